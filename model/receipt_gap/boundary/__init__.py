@@ -1,0 +1,1 @@
+"""Boundary Lab: which orderings of events break a receiver's idempotency design."""
