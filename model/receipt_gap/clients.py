@@ -1,0 +1,121 @@
+"""Retry stacks as engineers describe them, and their translation into the model's tables."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import lru_cache
+from itertools import islice
+from math import floor
+
+from receipt_gap.model import MAX_TICKS, Policy
+
+KEYS = ("none", "per-operation", "per-call", "per-attempt")
+JITTERS = {
+    "none": (Fraction(1), Fraction(1)),
+    "full": (Fraction(0), Fraction(1)),
+    "equal": (Fraction(1, 2), Fraction(1)),
+}
+MAX_ROWS = 10_000
+
+
+def nearest_tick(ticks: Fraction) -> int:
+    return floor(ticks + Fraction(1, 2))
+
+
+@dataclass(frozen=True)
+class Backoff:
+    """The wait before retry n is min(base * factor^(n-1), cap), times a pick from `jitter`."""
+
+    base: Fraction = Fraction(0)
+    factor: Fraction = Fraction(2)
+    cap: Fraction | None = None
+    jitter: tuple[Fraction, Fraction] = JITTERS["none"]
+    jitters_first: bool = True
+
+    def waits(self) -> Iterator[tuple[int, int]]:
+        """The range of each wait in ticks, up to the one that then repeats."""
+        ceiling = Fraction(MAX_TICKS if self.cap is None else self.cap)
+        wait = min(self.base, ceiling)
+        jitter = self.jitter if self.jitters_first else JITTERS["none"]
+        while True:
+            low, high = (min(nearest_tick(wait * share), MAX_TICKS) for share in jitter)
+            yield low, high
+            following = min(wait * self.factor, ceiling)
+            if (following, jitter) == (wait, self.jitter):
+                return
+            wait, jitter = following, self.jitter
+
+
+@dataclass(frozen=True)
+class Wrapper:
+    """An outer loop that calls the client again once it gives up."""
+
+    attempts: int | None
+    backoff: Backoff = Backoff()
+
+
+@dataclass(frozen=True)
+class Client:
+    """Times are in ticks, except in a preset, where they are in seconds."""
+
+    attempts: int | None = None  # sends of one job within one call
+    timeout: Fraction | None = None
+    backoff: Backoff = Backoff()
+    wrapper: Wrapper | None = None
+    key: str = "none"
+    accepts_late_acks: bool = True
+    picks_at_random: bool = False
+    cost: int = 1
+
+    def in_ticks(self, tick: Fraction) -> "Client":
+        """A preset's client, at a tick of so many seconds."""
+        backoff = self.backoff
+        return replace(
+            self,
+            timeout=self.timeout and self.timeout / tick,
+            backoff=replace(backoff, base=backoff.base / tick, cap=backoff.cap and backoff.cap / tick),
+        )
+
+
+@lru_cache(maxsize=4096)
+def as_policy(name: str, client: Client) -> Policy:
+    """The table runs on past the attempt limit, so that one can ask what more attempts would do."""
+    policy = Policy(
+        name,
+        attempts=client.attempts,
+        waits=tuple(islice(client.backoff.waits(), MAX_ROWS)),
+        timeout=None if client.timeout is None else nearest_tick(client.timeout),
+        keyed=client.key != "none",
+        sends_per_key=1 if client.key == "per-attempt" else None,
+        accepts_late_acks=client.accepts_late_acks,
+        picks_at_random=client.picks_at_random,
+        cost=client.cost,
+    )
+    _check_length(len(policy.waits) < MAX_ROWS, policy.attempts)
+    if client.wrapper is None:
+        return policy
+
+    per_call = client.attempts
+    if per_call is None:
+        raise ValueError("a client with no attempt limit never returns to its wrapper; give attempts")
+    _check_length(False, per_call)
+    attempts = client.wrapper.attempts and client.wrapper.attempts * per_call
+    room = MAX_ROWS // per_call
+    between_calls = list(islice(client.wrapper.backoff.waits(), room + 1))
+    _check_length(len(between_calls) <= room, attempts)
+    call = [policy.wait_before(attempt) for attempt in range(1, per_call)]
+    return replace(
+        policy,
+        attempts=attempts,
+        waits=tuple(row for between in between_calls[:room] for row in (*call, between)),
+        loop=per_call,
+        sends_per_key=per_call if client.key == "per-call" else policy.sends_per_key,
+    )
+
+
+def _check_length(levels_off: bool, attempts: int | None) -> None:
+    if not levels_off and (attempts is None or attempts > MAX_ROWS):
+        raise ValueError(
+            f"the waits still change after {MAX_ROWS:,} attempts; "
+            "give fewer attempts, or a backoff that reaches its cap sooner"
+        )
