@@ -1,0 +1,1 @@
+"""Everything that touches the outside: files, jobs, pages and the command line."""

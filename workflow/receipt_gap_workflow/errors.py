@@ -1,0 +1,45 @@
+"""Failures that get a message and an exit code rather than a traceback."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class Failure(Exception):
+    """The work was attempted, and cannot be stood behind."""
+
+    exit_code = 1
+
+
+class InputError(Failure):
+    """The request was refused before any work."""
+
+    exit_code = 2
+
+
+def suggest(name: str, known: Iterable[str], most: int = 30) -> str:
+    names = list(known)
+    near = get_close_matches(name.lower(), names, n=1)
+    listed = ", ".join(names[:most]) + (", ..." if len(names) > most else "")
+    return (f"did you mean {near[0]!r}? Valid" if near else "valid") + f" here: {listed}"
+
+
+@contextmanager
+def reported() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        # The reader, such as `head`, has gone; Python would complain again as it flushes.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except Failure as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        print(f"error: {place}{error.strerror or error}", file=sys.stderr)
+        sys.exit(1)

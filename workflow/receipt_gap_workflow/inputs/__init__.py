@@ -1,0 +1,1 @@
+"""Reading what users write: study files, scenario files, latency files and options."""

@@ -1,0 +1,192 @@
+"""YAML and JSON files as trees of text that know where each value stands.
+
+No scalar is given a type until its reader asks for one, so `no` can be a name and `1e6` a count.
+"""
+
+import json
+import re
+import unicodedata
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, NoReturn
+
+import yaml
+
+from receipt_gap_workflow.errors import InputError, suggest
+
+MAX_BYTES = 1_000_000
+MAX_VALUES = 200_000
+MAX_NAME_LENGTH = 64
+NUMBER = r"[-+]?(?:\d{1,30}(?:_\d{3}){0,9}(?:\.\d{0,40})?|\.\d{1,40})(?:[eE][-+]?\d{1,2})?"
+
+
+@dataclass(frozen=True)
+class Node:
+    value: "str | list[Node] | dict[str, Node]"
+    origin: str  # a file and line, or an option
+    path: str = ""
+
+    def fail(self, problem: str) -> NoReturn:
+        raise InputError(": ".join(filter(None, (self.origin, self.path, problem))))
+
+    def holding(self, value: "str | list[Node] | dict[str, Node]") -> "Node":
+        return replace(self, value=value)
+
+    def plain(self) -> Any:
+        if isinstance(self.value, dict):
+            return {key: node.plain() for key, node in self.value.items()}
+        return [node.plain() for node in self.value] if isinstance(self.value, list) else self.value
+
+    def entries(self) -> dict[str, "Node"]:
+        if self.value in ("", "null", "~"):
+            return {}
+        if not isinstance(self.value, dict):
+            self.fail("expected keys with values, written as `key: value`")
+        return self.value
+
+    def fields(
+        self,
+        known: Collection[str],
+        required: Collection[str] = (),
+        aliases: Mapping[str, str] | None = None,
+    ) -> dict[str, "Node"]:
+        found: dict[str, Node] = {}
+        for spelling, node in self.entries().items():
+            key = (aliases or {}).get(spelling, spelling)
+            if key not in known:
+                node.fail(f"unknown key; {suggest(key, known)}")
+            if key in found:
+                node.fail(f"{key} is given twice, in two spellings; keep one")
+            found[key] = node
+        for key in required:
+            if key not in found:
+                self.fail(f"`{key}` is missing; add it")
+        return found
+
+    def items(self) -> list["Node"]:
+        if not isinstance(self.value, list):
+            self.fail("expected a list, written as [a, b]")
+        return self.value
+
+    def text(self) -> str:
+        if not isinstance(self.value, str):
+            self.fail("expected a single value, not a list or keys")
+        if not self.value.strip():
+            self.fail("has no value; give one, or remove it")
+        return normalised(self.value)
+
+    def choice(self, options: Collection[str], what: str = "value") -> str:
+        if self.text() not in options:
+            self.fail(f"unknown {what} {self.text()!r}; {suggest(self.text(), options)}")
+        return self.text()
+
+    def label(self) -> str:
+        text = self.text()
+        if len(text) > MAX_NAME_LENGTH:
+            self.fail(f"has {len(text)} characters; use at most {MAX_NAME_LENGTH}")
+        if any(unicodedata.category(letter) in ("Cc", "Cs", "Zl", "Zp") for letter in text):
+            self.fail(f"{text!r} has a control character; remove it")
+        return text
+
+    def name(self) -> str:
+        text = self.label()
+        if "/" in text or "\\" in text or text.startswith("."):
+            self.fail(f"{text!r} is not safe as a path; use no / or \\, and no leading dot")
+        return text
+
+    def number(self, low: int, high: int, whole: bool = False) -> Fraction:
+        text = self.text()
+        wanted = f"must be a {'whole ' * whole}number from {low:,} to {high:,}, not {text!r}"
+        found = re.fullmatch(rf"({NUMBER})\s*(%?)", text)
+        if not found or (whole and found[2]):
+            self.fail(wanted + "; write it with no comma" * ("," in text))
+        value = Fraction(found[1]) / (100 if found[2] else 1)
+        if not low <= value <= high or (whole and value.denominator != 1):
+            self.fail(wanted)
+        return value
+
+    def count(self, low: int, high: int) -> int:
+        return int(self.number(low, high, whole=True))
+
+
+def normalised(text: str) -> str:
+    """One spelling for accents, however the keyboard composed them."""
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(limit + 1)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+    if len(content) > limit:
+        raise InputError(f"{path}: is larger than the limit of {limit:,} bytes")
+    return content
+
+
+def load(path: Path) -> Node:
+    content = read_bytes(path, MAX_BYTES)
+    try:
+        if path.suffix.lower() == ".json":
+            return from_json(content, str(path))
+        return _convert(yaml.compose(content, yaml.BaseLoader), str(path), "", _allowance())
+    except yaml.MarkedYAMLError as error:
+        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
+        hint = "indent with spaces, not tabs" if "\\t" in str(error.problem) else "check the layout"
+        raise InputError(f"{path}{line}: not valid YAML ({error.problem}); {hint}") from None
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}:{error.lineno}: not valid JSON ({error.msg})") from None
+    except (yaml.YAMLError, UnicodeDecodeError):
+        raise InputError(f"{path}: is not text in UTF-8; save it as UTF-8") from None
+    except RecursionError:
+        raise InputError(f"{path}: is nested too deeply, or contains itself") from None
+
+
+def from_json(content: str | bytes, origin: str) -> Node:
+    tree = json.loads(content, object_pairs_hook=tuple, parse_int=str, parse_float=str)
+    return _convert(_as_yaml(tree), origin, "", _allowance())
+
+
+def _as_yaml(tree: Any) -> yaml.Node:
+    if isinstance(tree, tuple):
+        return yaml.MappingNode("", [(_as_yaml(key), _as_yaml(value)) for key, value in tree])
+    if isinstance(tree, list):
+        return yaml.SequenceNode("", [_as_yaml(item) for item in tree])
+    return yaml.ScalarNode("", tree if isinstance(tree, str) else json.dumps(tree))
+
+
+def _allowance() -> Iterator[int]:
+    """Counts values as they are read, since aliases can make a short file enormous."""
+    return iter(range(1, MAX_VALUES + 1))
+
+
+def _convert(
+    tree: yaml.Node | None, file: str, path: str, allowance: Iterator[int], at: Any = None
+) -> Node:
+    if tree is None:
+        raise InputError(f"{file}: is empty")
+    mark = at or tree.start_mark
+    node = Node("", f"{file}:{mark.line + 1}" if mark else file, path)
+    if not next(allowance, None):
+        raise InputError(f"{file}: holds more than the limit of {MAX_VALUES:,} values")
+    if isinstance(tree, yaml.ScalarNode):
+        return node.holding(tree.value)
+    if isinstance(tree, yaml.SequenceNode):
+        items = enumerate(tree.value, start=1)
+        return node.holding([_convert(item, file, f"{path}[{n}]", allowance) for n, item in items])
+    entries: dict[str, Node] = {}
+    for key_tree, value in tree.value:
+        key = _convert(key_tree, file, path, allowance).text()
+        child = _convert(
+            value, file, f"{path}.{key}" if path else key, allowance, key_tree.start_mark
+        )
+        if key in entries:
+            child.fail("is repeated; keep one")
+        entries[key] = child
+    merged = entries.pop("<<", node)
+    for source in merged.value if isinstance(merged.value, list) else [merged]:
+        entries = source.entries() | entries
+    return node.holding(entries)
