@@ -1,0 +1,246 @@
+"""report.html: one page with no script and nothing to fetch.
+
+Each section that grows with the study has an allowance of bytes, and says what it leaves out, so
+the page stays under 5 MB at any size.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from math import ceil
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from receipt_gap.model import Event, simulate
+from receipt_gap_workflow.outputs import summary, wording
+from receipt_gap_workflow.outputs.tally import Tally, differences
+from receipt_gap_workflow.outputs.wording import HEADLINE_MEASURES
+from receipt_gap_workflow.pages import charts, diagram
+from receipt_gap_workflow.pages.svg import policy_colours
+from receipt_gap_workflow.sources import hash_folder
+from receipt_gap_workflow.study import MEASURES, SHARES, Json, Study
+
+RENDERER_MARK = r'<meta name="renderer" content="[0-9a-f]{64}">'
+MAX_PICTURED = 10
+MAX_CURVE_POINTS = 250
+MAX_SEED_BARS = 200
+_PAGES = Path(__file__).parent
+
+
+class Figure(NamedTuple):
+    caption: str
+    chart: Markup
+
+
+class Section(NamedTuple):
+    parts: list[Markup]
+    left_out: int
+
+
+def renderer() -> str:
+    """A hash of the code that words and draws the page."""
+    return hash_folder(_PAGES.parent)
+
+
+def pictured_points(study: Study) -> set[int]:
+    last = len(study.points) - 1
+    return {last * n // (MAX_PICTURED - 1) for n in range(MAX_PICTURED)}
+
+
+def _within(allowance: int, parts: Iterable[Markup], count: int) -> Section:
+    kept: list[Markup] = []
+    for part in parts:
+        allowance -= len(part.encode())
+        if allowance < 0 and kept:
+            break
+        kept.append(part)
+    return Section(kept, count - len(kept))
+
+
+def render(
+    study: Study,
+    batches: Sequence[Json],
+    pictured: Sequence[Tally],
+    verification: Json,
+    lab: Json | None,
+) -> str:
+    colours = policy_colours(study.policy_names)
+    pages = Environment(
+        loader=FileSystemLoader([_PAGES / "templates", _PAGES / "static"]),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.globals |= {"study": study, "say": wording, "colours": colours, "shares": list(SHARES)}
+    parts: Any = pages.get_template("report-parts.html").module
+    by_label = {batch["name"]: batch for batch in batches}
+    verdicts = summary.by_verdict(batches) if study.require else {}
+    meeting = verdicts.get("meets", [])
+    axes = _axes(study)
+    panels = _panels(batches, list(axes)[:2]) if axes else {}
+    sweeps = (
+        parts.sweep(name, _sweep_charts(study, axes, own, colours), n == 0)
+        for n, (name, own) in enumerate(islice(panels.items(), MAX_PICTURED))
+    )
+    details = (
+        parts.detail(
+            tally.point.label,
+            list(_distributions(tally, colours)),
+            _paired(tally, by_label[tally.point.label], colours),
+            n == 0,
+        )
+        for n, tally in enumerate(pictured)
+    )
+    return pages.get_template("report.html").render(
+        renderer=renderer(),
+        parts=parts,
+        verification=verification,
+        lab=lab,
+        ordering_diagram=diagram.ordering_diagram,
+        axes=axes,
+        thinned=len(axes) == 1 and len(*axes.values()) > MAX_CURVE_POINTS,
+        omissions=list(summary.omissions(study)),
+        asked=_asked(study),
+        verdicts=verdicts,
+        meeting=_within(200_000, (parts.meeting_row(*pair) for pair in meeting), len(meeting)),
+        means=_within(1_600_000, map(parts.mean_rows, batches), len(batches)),
+        comparisons=_within(400_000, map(parts.comparison_rows, batches), len(batches)),
+        sweeps=_within(1_200_000, sweeps, len(panels)),
+        details=_within(700_000, details, len(batches)),
+        worst=_worst(study, batches),
+    )
+
+
+def _axes(study: Study) -> dict[str, list[str]]:
+    """The swept keys that take more than one value."""
+    values = {
+        key: list(dict.fromkeys(str(point.swept[key]) for point in study.points))
+        for key in study.swept_types
+    }
+    return {key: own for key, own in values.items() if len(own) > 1}
+
+
+def _asked(study: Study) -> Json:
+    """What all settings share, and what each has of its own."""
+    firsts = {point.setting: point for point in reversed(study.points)}
+    swept = {key.partition(".")[0] for key in study.swept_types}
+    worlds = {
+        name: {
+            k: v
+            for k, v in wording.parameters(firsts[name].world, study.tick).items()
+            if k not in swept
+        }
+        for name in dict.fromkeys(point.setting for point in study.points)
+    }
+    keys = dict.fromkeys(key for world in worlds.values() for key in world)
+    common = {
+        key: Counter(world.get(key, "none") for world in worlds.values()).most_common(1)[0][0]
+        for key in keys
+    }
+    own = {
+        name: {k: world.get(k, "none") for k in keys if world.get(k, "none") != common[k]}
+        for name, world in worlds.items()
+    }
+    return {"common": {k: v for k, v in common.items() if v != "none"}, "settings": own}
+
+
+def _panels(batches: Sequence[Json], keys: Sequence[str]) -> dict[str, list[Json]]:
+    """Batches that differ only in the keys that a chart has as axes."""
+    panels = defaultdict(list)
+    for batch in batches:
+        rest = (f"{key}={value}" for key, value in batch["swept"].items() if key not in keys)
+        panels[" ".join([batch["setting"], *rest])].append(batch)
+    return panels
+
+
+def _estimate(figure: Json) -> charts.Estimate:
+    value = figure["mean" if "mean" in figure else "share"]
+    return charts.Estimate(value, *(figure["ci95"] or (value, value)))
+
+
+def _sweep_charts(
+    study: Study, axes: dict[str, list[str]], batches: list[Json], colours: dict[str, str]
+) -> list[tuple[str, list[Figure]]]:
+    """Groups of figures, each under a heading."""
+    keys, groups, curves = list(axes)[:2], [], []
+    if len(keys) == 1:
+        batches = batches[:: ceil(len(batches) / MAX_CURVE_POINTS)]
+    places: list[Any] = [tuple(str(batch["swept"][key]) for key in keys) for batch in batches]
+    for measure in (*HEADLINE_MEASURES, *SHARES):
+        title = wording.title(measure)
+        shown: charts.Format = wording.percent if measure in SHARES else charts.brief
+        lines = {
+            name: [_estimate(batch["summary"][index][measure]) for batch in batches]
+            for index, name in enumerate(study.policy_names)
+        }
+        if len(keys) == 1:
+            values = [place[0] for place in places]
+            label = f"{title} by {keys[0]}"
+            curves.append(
+                Figure(title, charts.curves(keys[0], values, lines, colours, shown, label))
+            )
+            continue
+        means = [estimate.value for line in lines.values() for estimate in line]
+        extent, maps = (min(means), max(means)), []
+        for name, line in lines.items():
+            cells = {place: estimate.value for place, estimate in zip(places, line, strict=True)}
+            label = f"{title} under {name}, by {' and '.join(keys)}"
+            chart = charts.heat_map(keys, axes[keys[0]], axes[keys[1]], cells, extent, shown, label)
+            maps.append(Figure(name, chart))
+        groups.append((Markup("{} {}").format(title, charts.shade_key(extent, shown)), maps))
+    return list(groups) or [("", curves)]
+
+
+def _distributions(tally: Tally, colours: dict[str, str]) -> Iterator[Figure]:
+    for measure in MEASURES:
+        rows = {name: histograms[measure] for name, histograms in tally.policies.items()}
+        yield Figure(
+            measure, charts.histograms(rows, colours, f"Seeds by {measure}, for each policy")
+        )
+
+
+def _paired(tally: Tally, batch: Json, colours: dict[str, str]) -> list[tuple[str, list[Figure]]]:
+    seeds, groups = tally.study.seeds, []
+    by_seed = "runs" in batch and len(seeds) <= MAX_SEED_BARS
+    for (first, second), histograms in islice(tally.pairs.items(), 6):
+        title, figures = f"{first} minus {second}", []
+        for measure in HEADLINE_MEASURES:
+            label = f"{measure}, {title}"
+            if by_seed:
+                values = [row[measure] for row in differences(batch, first, second)]
+                chart = charts.seed_bars(seeds, values, colours[first], label)
+            else:
+                chart = charts.histograms(
+                    {"seeds": histograms[measure]}, {"seeds": colours[first]}, label
+                )
+            figures.append(Figure(measure, chart))
+        groups.append((title + (", seed by seed" if by_seed else ", within each seed"), figures))
+    return groups
+
+
+def _worst(study: Study, batches: Sequence[Json]) -> Json:
+    batch, entry = summary.worst_run(batches)
+    point = next(point for point in study.points if point.label == batch["name"])
+    policy = point.policies[study.policy_names.index(entry["policy"])]
+    world = replace(point.world, seed=entry["worst"]["seed"])
+    effects = [0] * world.jobs
+
+    def count(event: Event) -> None:
+        if event.job is not None:
+            effects[event.job] += event.type in ("delivered", "duplicate")
+
+    simulate(world, policy, count)
+    job = effects.index(max(effects) if max(effects) > 1 else min(effects))
+    return {
+        **entry["worst"],
+        "setting": point.label,
+        "policy": policy.name,
+        "job": job,
+        "effects": effects[job],
+        "diagram": diagram.message_diagram(world, policy, job, study.tick),
+    }
