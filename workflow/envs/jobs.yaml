@@ -1,0 +1,12 @@
+# What jobs need if Snakemake is told to deploy with conda. Otherwise they use its own Python.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python >=3.11
+  - jinja2 >=3.1
+  - numba >=0.61
+  - pyarrow >=18
+  - pyyaml >=6
+  - scipy >=1.14
+  - tabulate >=0.9

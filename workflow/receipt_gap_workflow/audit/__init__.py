@@ -1,0 +1,1 @@
+"""Checking results without trusting them."""

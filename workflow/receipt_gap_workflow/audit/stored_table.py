@@ -1,0 +1,59 @@
+"""A Parquet table on disk, compared by value with the rows that it should hold."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from receipt_gap_workflow.audit.compare import table_differences
+
+
+class StoredTable:
+    """Reads no further than it must, and stops at the first row that differs."""
+
+    def __init__(self, files: list[Path]) -> None:
+        self._files, self._problems = files, list[object]()
+        self._batches: Iterator[pa.Table] | None = None
+        self._ahead: list[pa.Table] = []
+        self._row = 0
+
+    def expect(self, rows: pa.Table) -> None:
+        if self._problems or not self._files:
+            return
+        self._schema = pa.schema(
+            field.with_type(pa.string()) if pa.types.is_dictionary(field.type) else field
+            for field in rows.schema
+        )
+        self._compare(rows.cast(self._schema), len(rows))
+
+    def differences(self) -> list[object]:
+        if self._batches and not self._problems:
+            self._compare(self._schema.empty_table(), 1)
+        return self._problems
+
+    def _compare(self, expected: pa.Table, count: int) -> None:
+        self._batches = self._batches or self._read()
+        while (
+            sum(map(len, self._ahead)) < count and (more := next(self._batches, None)) is not None
+        ):
+            self._ahead.append(more)
+        if not self._problems:
+            ahead = pa.concat_tables(self._ahead or [self._schema.empty_table()])
+            self._problems += table_differences(ahead.slice(0, count), expected, self._row)
+            self._ahead, self._row = [ahead.slice(count)], self._row + count
+
+    def _read(self) -> Iterator[pa.Table]:
+        names = self._schema.names
+        for path in self._files:
+            try:
+                file = pq.ParquetFile(path, pre_buffer=False)
+                found = file.schema_arrow.names
+                if sorted(found) != sorted(names):
+                    odd = ", ".join(sorted(set(found) ^ set(names)))
+                    raise ValueError(f"its columns are not this table's; they differ in {odd}")
+                for batch in file.iter_batches(16_384):
+                    yield pa.table(batch).select(names).cast(self._schema)
+            except (pa.ArrowException, OSError, ValueError) as error:
+                self._problems.append(f"{path.name} cannot be read: {error}")
+                return

@@ -1,0 +1,1 @@
+"""Running a study: planning, cached shards, jobs, and publishing into a results folder."""
