@@ -1,0 +1,150 @@
+"""The command line's grammar. A command's module is imported only when it is run."""
+
+import argparse
+import sys
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NoReturn
+
+from receipt_gap_workflow.errors import InputError, reported
+
+WORLD_OPTIONS = {
+    "seed": "picks the luck (default 1)",
+    "jobs": "how many jobs (18)",
+    "horizon": "the last tick at which a request may be sent (80)",
+    "budget": "the most credits that a policy may spend (60)",
+    "request_loss": "the chance that a request is lost (0.2)",
+    "ack_loss": "the chance that an acknowledgement is lost (0.4)",
+    "delay": "each leg takes 1 to this many ticks (6)",
+    "timeout": "ticks until a job may be sent again (8)",
+    "retention": "ticks for which a key is kept (0: the whole run)",
+    "reset_at": "the tick at which all keys are forgotten (0: never)",
+    "job_interval": "ticks between jobs becoming ready (0: all at once)",
+    "request_outage": "FROM,TO: ticks in which every request is lost",
+    "ack_outage": "FROM,TO: ticks in which every acknowledgement is lost",
+}
+WINDOW_OPTIONS = {
+    "client": "a preset, as `receipt-gap presets` lists them",
+    "timeout": "how long an attempt waits, such as 30s",
+    "attempts": "total sends within one call, or unlimited",
+    "backoff": "such as base=1s,factor=2,cap=30s,jitter=full",
+    "wrapper": "how many times an outer loop calls the client",
+    "key": "none, per-operation, per-call or per-attempt",
+    "retention": "the key's life: a duration, a receiver such as sqs-fifo, or forever",
+    "delay": "the longest one-way delay (default: one tick)",
+    "reset_at": "when the receiver forgets every key, if it ever does",
+    "tick": "the resolution of the arithmetic (default 1ms)",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see {self.prog} --help)")
+
+
+def option_name(key: str) -> str:
+    return f"--{key.replace('_', '-')}"
+
+
+def _command(group: Any, name: str, handler: str, about: str) -> Any:
+    parser = group.add_parser(name, help=about, description=about, allow_abbrev=False)
+    parser.set_defaults(handler=handler)
+    return parser
+
+
+def _add_json(parser: Any) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def _add_studies(commands: Any) -> None:
+    run = _command(commands, "run", "studies:run", "run a study, or the frozen one")
+    run.epilog = "Anything after -- goes to Snakemake."
+    run.add_argument("study", nargs="?", type=Path, help="a study file, in YAML or JSON")
+    run.add_argument("--out", type=Path, metavar="DIR", help="default: results/studies/NAME")
+    run.add_argument("--cores", metavar="N", default="all", help="default: all")
+    run.add_argument("--setting", metavar="NAME", help="recompute it, and compare with the record")
+    run.add_argument("--dry-run", action="store_true", help="say how many runs and how much disk")
+    init = _command(commands, "init", "studies:init", "write a commented study file to start from")
+    init.add_argument("file", nargs="?", type=Path, default=Path("study.yaml"))
+    verify = _command(commands, "verify", "studies:verify", "audit results by recomputing them")
+    verify.epilog = "Exit codes: 0 verified, 1 something differs, 3 reproduced by other source."
+    verify.add_argument(
+        "path", nargs="?", type=Path, default=Path("results"), help="a folder, or a results.json"
+    )
+    clean = _command(commands, "clean", "studies:clean", "clear cached work that no study uses")
+    clean.add_argument("--all", action="store_true", help="clear all cached work; results stay")
+
+
+def _add_worlds(commands: Any) -> None:
+    world = _command(commands, "world", "world:world", "run one world, under each policy")
+    for key, about in WORLD_OPTIONS.items():
+        world.add_argument(option_name(key), help=about, metavar="X")
+    world.add_argument(
+        "--study", help="a study's file, results folder or name, to take a world from"
+    )
+    world.add_argument("--setting", metavar="NAME", help="which of that study's settings")
+    world.add_argument("--policy", action="append", metavar="NAME", help="only this; repeatable")
+    shown = world.add_mutually_exclusive_group()
+    shown.add_argument("--events", action="store_true", help="print what happened, tick by tick")
+    _add_json(shown)
+    play = _command(commands, "play", "play:play", "replay a world in the browser")
+    play.add_argument("--port", metavar="N", default="0", help="default: any free port")
+    play.add_argument("--no-browser", action="store_true", help="only print the address")
+    window = _command(commands, "window", "window:window", "can retries outlive the key?")
+    window.epilog = "Exit codes: 0 safe, 1 unsafe."
+    window.add_argument("study", nargs="?", type=Path, help="a study file, in place of options")
+    for key, about in WINDOW_OPTIONS.items():
+        window.add_argument(option_name(key), help=about, metavar="X")
+    _add_json(window)
+    _command(commands, "presets", "presets:presets", "list real clients' schedules and key windows")
+
+
+def _add_lab(commands: Any) -> None:
+    lab = commands.add_parser("lab", help="find orderings that break an idempotency design")
+    actions = lab.add_subparsers(required=True, metavar="{run,check}")
+    run = _command(actions, "run", "lab:run", "play scenarios against designs")
+    run.epilog = "Exit codes: 0 as declared, 1 an expectation fails."
+    run.add_argument(
+        "file", nargs="?", type=Path, help="JSON or YAML; default: the eight scenarios"
+    )
+    run.add_argument("--design", action="append", metavar="NAME", help="only this; repeatable")
+    run.add_argument("--scenario", action="append", metavar="NAME", help="only this; repeatable")
+    run.add_argument("--explain", action="store_true", help="explain each step")
+    _add_json(run)
+    check = _command(actions, "check", "lab:check", "search every ordering against a design")
+    check.epilog = "Exit codes: 0 holds, 1 violated, 3 inconclusive."
+    check.add_argument("design", help="cache, ledger, lease, reconcile, fenced, or one from --file")
+    check.add_argument("--set", action="append", default=[], metavar="SWITCH=VALUE")
+    check.add_argument("--file", type=Path, help="a scenario file with requests and designs")
+    check.add_argument(
+        "--requests", metavar="A,B", help="default: first,retry,new_key,changed,other"
+    )
+    check.add_argument(
+        "--faults", metavar="A,B", help="of lose, expire, lapse (default all), or none"
+    )
+    check.add_argument("--max-states", metavar="N", help="stop here, as inconclusive")
+    check.add_argument(
+        "--save", type=Path, metavar="FILE", help="write counterexamples as scenarios"
+    )
+    _add_json(check)
+
+
+def parser() -> argparse.ArgumentParser:
+    about = "Measure what retries do when acknowledgements are lost. Bad input exits with 2."
+    top = _Parser(prog="receipt-gap", description=about)
+    commands = top.add_subparsers(title="commands", metavar="COMMAND")
+    for add in (_add_studies, _add_worlds, _add_lab):
+        add(commands)
+    return top
+
+
+def main(words: list[str] | None = None) -> NoReturn:
+    words = sys.argv[1:] if words is None else words
+    split = words.index("--") if words[:1] == ["run"] and "--" in words else len(words)
+    with reported():
+        options = parser().parse_args(words[:split] or ["--help"])
+        options.snakemake = words[split + 1 :]
+        module, function = options.handler.split(":")
+        code = getattr(import_module(f"{__package__}.{module}"), function)(options)
+        sys.stdout.flush()
+    sys.exit(code)
