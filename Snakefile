@@ -1,4 +1,4 @@
-"""Runs the frozen study in config.yaml, or the study given with --configfile."""
+# Runs the frozen study in config.yaml, or the study given with --configfile.
 
 import sys
 from pathlib import Path

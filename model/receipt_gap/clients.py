@@ -73,7 +73,9 @@ class Client:
         return replace(
             self,
             timeout=self.timeout and self.timeout / tick,
-            backoff=replace(backoff, base=backoff.base / tick, cap=backoff.cap and backoff.cap / tick),
+            backoff=replace(
+                backoff, base=backoff.base / tick, cap=backoff.cap and backoff.cap / tick
+            ),
         )
 
 
@@ -97,7 +99,9 @@ def as_policy(name: str, client: Client) -> Policy:
 
     per_call = client.attempts
     if per_call is None:
-        raise ValueError("a client with no attempt limit never returns to its wrapper; give attempts")
+        raise ValueError(
+            "a client with no attempt limit never returns to its wrapper; give attempts"
+        )
     _check_length(False, per_call)
     attempts = client.wrapper.attempts and client.wrapper.attempts * per_call
     room = MAX_ROWS // per_call

@@ -5,7 +5,6 @@ keys and an attempt's whole fate is known as it leaves. Only sends are therefore
 Small, regular worlds go to lockstep.py, which is faster still.
 """
 
-from heapq import heappop, heappush
 from math import ceil
 from typing import Any, NamedTuple
 
@@ -14,23 +13,13 @@ from numba import njit
 from numpy.typing import NDArray
 
 from receipt_gap import lockstep
-from receipt_gap.model import (
-    ACK_LOSS,
-    ACK_TRAVEL,
-    CHOICE,
-    HASH_RANGE,
-    JITTER,
-    NEVER,
-    REQUEST_LOSS,
-    REQUEST_TRAVEL,
-    Outcome,
-    Policy,
-    World,
-    most_sends,
-    timeout_of,
-)
+from receipt_gap.model import Outcome, Policy, World, most_sends, timeout_of
 
 Ints = NDArray[np.int64]
+
+# Not imported, since numba's cache would keep a constant that another file has changed.
+HASH_RANGE, NEVER = 2**32, 2**61
+REQUEST_LOSS, ACK_LOSS, REQUEST_TRAVEL, ACK_TRAVEL, JITTER, CHOICE = 0, 1, 2, 3, 4, 9
 
 
 class _Leg(NamedTuple):
@@ -58,6 +47,30 @@ class _Rules(NamedTuple):
     at_random: bool
     request: _Leg
     ack: _Leg
+
+
+class _Scratch(NamedTuple):
+    """Working memory. A heap's rows are (tick, value), and row 0 holds its size."""
+
+    sends: Ints
+    last_send: Ints
+    effects: Ints
+    confirmed_at: Ints
+    key_of: Ints  # by job: its present key's row in `keys`
+    is_due: Ints
+    unsent_tree: Ints
+    due_tree: Ints
+    waiting: Ints  # a heap of (due tick, job)
+    oldest: Ints  # a heap of (last send, job), for jobs that are due
+    acks: Ints  # a heap of (landing, job), to keep due_tree exact
+    requests: Ints  # a heap of (landing, key)
+    keys: Ints  # rows of (the tick from which it is gone, job)
+
+    @classmethod
+    def sized(cls, jobs: int, at_random: bool, room: int) -> "_Scratch":
+        tree = 1 << jobs.bit_length() if at_random else 0
+        shapes = [(jobs,)] * 6 + [(tree,)] * 2 + [(jobs + 1, 2)] * 2 + [(room + 1, 2)] * 3
+        return cls(*(np.empty(shape, np.int64) for shape in shapes))
 
 
 def outcomes(world: World, policy: Policy, seeds: range) -> Ints:
@@ -101,8 +114,12 @@ def counts(world: World, policy: Policy, seeds: range) -> NDArray[np.signedinteg
         ack=_Leg(ceil(world.ack_loss * HASH_RANGE), *ack_outage, ACK_LOSS, ACK_TRAVEL),
     )
     bands = np.array([delays.ends, delays.lows, delays.highs], np.int64)
-    out = np.zeros((6, len(seeds)), np.int64)
-    _run(rules, np.array(policy.waits, np.int64), bands, seeds.start, out)
+    waits, out = np.array(policy.waits, np.int64), np.empty((6, len(seeds)), np.int64)
+    done, room = 0, world.jobs
+    while done < len(seeds):  # a run that outgrows its room starts again with more
+        room *= 2
+        scratch = _Scratch.sized(world.jobs, policy.picks_at_random, room)
+        done = _run_seeds(rules, waits, bands, scratch, seeds.start, done, out)
     return out
 
 
@@ -172,114 +189,135 @@ def _take(tree: Ints, index: int) -> int:
 
 
 @njit(inline="always")
-def _receive(
-    rules: _Rules, requests: list[tuple[int, int, int]], gone_at: list[int], effects: Ints, by: int
-) -> None:
+def _push(heap: Ints, tick: int, value: int) -> None:
+    heap[0, 0] = row = heap[0, 0] + 1
+    while row > 1 and heap[row >> 1, 0] > tick:
+        heap[row, 0], heap[row, 1] = heap[row >> 1, 0], heap[row >> 1, 1]
+        row >>= 1
+    heap[row, 0], heap[row, 1] = tick, value
+
+
+@njit(inline="always")
+def _pop(heap: Ints) -> int:
+    """The earliest row's value."""
+    value: int = heap[1, 1]
+    last, row = heap[0, 0], 1
+    heap[0, 0] = last - 1
+    while 2 * row < last:
+        child = 2 * row + (heap[2 * row + 1, 0] < heap[2 * row, 0])
+        if heap[child, 0] >= heap[last, 0]:
+            break
+        heap[row, 0], heap[row, 1] = heap[child, 0], heap[child, 1]
+        row = child
+    heap[row, 0], heap[row, 1] = heap[last, 0], heap[last, 1]
+    return value
+
+
+@njit(inline="always")
+def _earliest(heap: Ints) -> int:
+    tick: int = heap[1, 0] if heap[0, 0] else NEVER
+    return tick
+
+
+@njit(inline="always")
+def _receive(rules: _Rules, requests: Ints, keys: Ints, effects: Ints, by: int) -> None:
     """Hand the receiver the keyed requests that have landed by a tick."""
-    while requests and requests[0][0] <= by:
-        tick, job, key = heappop(requests)
-        if tick >= gone_at[key]:
-            effects[job] += 1
+    while _earliest(requests) <= by:
+        tick = _earliest(requests)
+        key = _pop(requests)
+        if tick >= keys[key, 0]:
+            effects[keys[key, 1]] += 1
             expiry = tick + rules.retention
-            gone_at[key] = min(expiry, rules.reset_at) if tick < rules.reset_at else expiry
+            keys[key, 0] = min(expiry, rules.reset_at) if tick < rules.reset_at else expiry
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
-def _run(rules: _Rules, waits: Ints, bands: Ints, first_seed: int, out: Ints) -> None:
-    jobs, at_random = rules.jobs, rules.at_random
-    sends, effects = np.empty(jobs, np.int64), np.empty(jobs, np.int64)
-    confirmed_at, key_of = np.empty(jobs, np.int64), np.empty(jobs, np.int64)
-    is_due = np.empty(jobs, np.bool_)
-    tree_size = 1
-    while at_random and tree_size <= jobs:
-        tree_size *= 2
-    unsent_tree, due_tree = np.empty(tree_size, np.int64), np.empty(tree_size, np.int64)
-    # The first items tell numba the lists' types, and are cleared before use.
-    waiting = [(0, 0, 0)]  # a heap of (due tick, last send, job)
-    oldest = [(0, 0)]  # a heap of (last send, job), for jobs that are due
-    acks = [(0, 0)]  # a heap of (tick, job), to keep due_tree exact
-    requests = [(0, 0, 0)]  # a heap of (tick, job, key)
-    gone_at = [0]  # by key
-
-    for column in range(out.shape[1]):
-        seed = first_seed + column
-        sends[:] = effects[:] = unsent_tree[:] = due_tree[:] = 0
+# Nothing is allocated in here, so numba's reference counting, half of the cost, is switched off.
+@njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+def _run_seeds(
+    rules: _Rules, waits: Ints, bands: Ints, scratch: _Scratch, first: int, done: int, out: Ints
+) -> int:
+    """Fills `out` from column `done`, and returns how far it got before room ran out."""
+    sends, last_send, effects, confirmed_at, key_of, is_due = scratch[:6]
+    unsent_tree, due_tree, waiting, oldest, acks, requests, keys = scratch[6:]
+    jobs, at_random, room = rules.jobs, rules.at_random, len(keys) - 1
+    for column in range(done, out.shape[1]):
+        seed = first + column
+        sends[:] = effects[:] = is_due[:] = unsent_tree[:] = due_tree[:] = 0
         confirmed_at[:] = NEVER
-        is_due[:] = False
-        waiting.clear()
-        oldest.clear()
-        acks.clear()
-        requests.clear()
-        gone_at.clear()
-        ready = started = due = attempts = arrivals = 0
+        waiting[0, 0] = oldest[0, 0] = acks[0, 0] = requests[0, 0] = 0
+        ready = started = due = attempts = arrivals = key_count = 0
         tick = 1
         while tick <= rules.horizon and attempts < rules.most_sends:
             while ready < jobs and 1 + ready * rules.job_interval <= tick:
                 if at_random:
                     _mark(unsent_tree, ready, 1)
                 ready += 1
-            while waiting and waiting[0][0] <= tick:
-                _, last_send, job = heappop(waiting)
+            while _earliest(waiting) <= tick:
+                job = _pop(waiting)
                 if not at_random:
-                    heappush(oldest, (last_send, job))
+                    _push(oldest, last_send[job], job)
                 elif confirmed_at[job] > tick:
                     _mark(due_tree, job, 1)
-                    is_due[job] = True
+                    is_due[job] = 1
                     due += 1
-            while acks and acks[0][0] <= tick:
-                _, job = heappop(acks)
+            while _earliest(acks) <= tick:
+                job = _pop(acks)
                 if is_due[job]:
                     _mark(due_tree, job, -1)
-                    is_due[job] = False
+                    is_due[job] = 0
                     due -= 1
-            while oldest and confirmed_at[oldest[0][1]] <= tick:
-                heappop(oldest)
+            while oldest[0, 0] and confirmed_at[oldest[1, 1]] <= tick:
+                _pop(oldest)
 
             if started < ready:
                 job = started
                 if at_random:
                     job = _take(unsent_tree, _pick(_luck(seed, tick, 0, CHOICE), ready - started))
                 started += 1
-            elif oldest:
-                _, job = heappop(oldest)
+            elif oldest[0, 0]:
+                job = _pop(oldest)
             elif due:
                 job = _take(due_tree, _pick(_luck(seed, tick, 0, CHOICE), due))
-                is_due[job] = False
+                is_due[job] = 0
                 due -= 1
             else:
                 next_ready = 1 + ready * rules.job_interval if ready < jobs else NEVER
-                tick = min(next_ready, waiting[0][0] if waiting else NEVER)
+                tick = min(next_ready, _earliest(waiting))
                 continue
 
+            if max(key_count, acks[0, 0], requests[0, 0]) == room:
+                return column
             attempt = sends[job]
-            sends[job] += 1
+            sends[job], last_send[job] = attempt + 1, tick
             attempts += 1
             if rules.sends_per_key > 1 and attempt % rules.sends_per_key == 0:
-                key_of[job] = len(gone_at)
-                gone_at.append(0)
+                key_of[job], keys[key_count, 0], keys[key_count, 1] = key_count, 0, job
+                key_count += 1
             arrival = _landing(rules.request, bands, seed, job, attempt, tick)
             if arrival < NEVER:
                 arrivals += 1
                 if rules.sends_per_key > 1:
-                    _receive(rules, requests, gone_at, effects, tick)
-                    heappush(requests, (arrival, job, key_of[job]))
+                    _receive(rules, requests, keys, effects, tick)
+                    _push(requests, arrival, key_of[job])
                 else:
                     effects[job] += 1
                 ack = _landing(rules.ack, bands, seed, job, attempt, arrival)
                 if ack < confirmed_at[job] and ack - tick <= rules.longest_round_trip:
                     confirmed_at[job] = ack
                     if at_random:
-                        heappush(acks, (ack, job))
+                        _push(acks, ack, job)
             if attempt + 1 < rules.attempts:
                 retry_at = tick + rules.timeout + _wait(rules, waits, seed, job, attempt + 1)
                 if retry_at < confirmed_at[job]:
-                    heappush(waiting, (retry_at, tick, job))
+                    _push(waiting, retry_at, job)
             tick += 1
 
-        _receive(rules, requests, gone_at, effects, NEVER)
+        _receive(rules, requests, keys, effects, NEVER - 1)
+        out[:, column] = 0
         out[0, column], out[2, column] = attempts, arrivals
         for job in range(jobs):
             out[1, column] += effects[job]
             out[3, column] += effects[job] > 0
             out[4, column] += effects[job] > 1
             out[5, column] += confirmed_at[job] < NEVER
+    return len(out[0])

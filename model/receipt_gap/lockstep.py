@@ -1,9 +1,9 @@
 """The kernel's fast path: many seeds stepped together, so that the compiler vectorises them.
 
 It takes worlds in which every job is ready at once and every retry waits alike. Each inner loop
-runs over LANES seeds with no branch. numba widens arithmetic to 64 bits, which would halve the
-lanes of a vector, so values are cast back to 32 as they are made. A block's fields lie in one
-array at constant offsets, which lets the compiler see that they do not overlap.
+runs over LANES seeds with no branch. numba widens an operator's result to 64 bits, which would
+halve the lanes of a vector, so the hash uses ufuncs, which keep 32, and other values are cast back.
+A block's fields lie in one array at constant offsets, so the compiler sees that none overlap.
 """
 
 from math import ceil
@@ -14,22 +14,16 @@ from numba import njit, types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from receipt_gap.model import (
-    ACK_LOSS,
-    ACK_TRAVEL,
-    CHOICE,
-    HASH_RANGE,
-    REQUEST_LOSS,
-    REQUEST_TRAVEL,
-    Policy,
-    World,
-    most_sends,
-    timeout_of,
-)
+from receipt_gap.model import Policy, World, most_sends, timeout_of
 
 Block = NDArray[np.int32]
 i32: Any = np.int32
 u32: Any = np.uint32
+times, shift, xor = np.multiply, np.right_shift, np.bitwise_xor
+
+# Not imported, since numba's cache would keep a constant that another file has changed.
+HASH_RANGE = 2**32
+REQUEST_LOSS, ACK_LOSS, REQUEST_TRAVEL, ACK_TRAVEL, CHOICE = 0, 1, 2, 3, 9
 
 LANES = 128
 FAR = 2**29  # stands for "never": past every tick, and twice it still fits
@@ -110,18 +104,18 @@ def _count_bits(_context: Any, _value: Any) -> Any:
 
 @njit(inline="always")
 def _luck(seed: Any, a: Any, b: Any, stream: int) -> Any:
-    x = u32(seed ^ u32((a + 1) * 0x9E3779B1) ^ u32((b + 1) * 0x85EBCA6B))
-    x = u32(x ^ u32((stream + 1) * 0xC2B2AE35))
-    x = u32(u32(x ^ u32(x >> 16)) * u32(0x7FEB352D))
-    x = u32(u32(x ^ u32(x >> 15)) * u32(0x846CA68B))
-    return u32(x ^ u32(x >> 16))
+    x = xor(times(u32(a + 1), u32(0x9E3779B1)), times(u32(b + 1), u32(0x85EBCA6B)))
+    x = xor(seed, xor(x, u32((stream + 1) * 0xC2B2AE35)))
+    x = times(xor(x, shift(x, u32(16))), u32(0x7FEB352D))
+    x = times(xor(x, shift(x, u32(15))), u32(0x846CA68B))
+    return xor(x, shift(x, u32(16)))
 
 
 @njit(inline="always")
 def _pick(roll: Any, options: Any) -> Any:
     """roll * options >> 32 without leaving 32 bits, for options below 2**16."""
-    low = u32(u32(u32(roll & 0xFFFF) * u32(options)) >> 16)
-    return i32(u32(u32(u32(roll >> 16) * u32(options)) + low) >> 16)
+    low = shift(times(u32(roll & 0xFFFF), u32(options)), u32(16))
+    return i32(shift(np.add(times(shift(roll, u32(16)), u32(options)), low), u32(16)))
 
 
 @njit(inline="always")
@@ -217,16 +211,17 @@ def _send_job(
 @njit(inline="always")
 def _halve(bits: Any, index: Any, position: Any, width: int) -> Any:
     """One step of a binary search for the index-th set bit."""
-    below = i32(_count_bits(u32(u32(bits >> u32(position & 31)) & u32((1 << width) - 1))))
+    below = _count_bits(np.bitwise_and(shift(bits, position), u32((1 << width) - 1)))
     above = index >= below
-    return i32(index - (below if above else i32(0))), i32(position + (width if above else 0))
+    index = np.subtract(index, below if above else u32(0))
+    return index, xor(position, u32(width) if above else u32(0))
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def _retry_at_random(rules: _Rules, first_seed: int, out: Block) -> None:
     """Every seed is at the same tick, and a set of jobs is the bits of a word."""
     block = np.empty(FIELDS, np.int32)
-    sends = np.empty((MAX_RANDOM_JOBS, LANES), np.int32)
+    sends = np.empty(MAX_RANDOM_JOBS * LANES, np.int32)
     retries = np.empty((rules.horizon + rules.gap + 1, LANES), np.int32)  # by tick
     acks = np.empty((rules.horizon + 2 * rules.delay + 1, LANES), np.int32)  # by tick
     for column in range(0, out.shape[1], LANES):
@@ -241,9 +236,9 @@ def _retry_at_random(rules: _Rules, first_seed: int, out: Block) -> None:
                 break
             # Each lane has a job of its own, so these two short loops stay scalar.
             for lane in range(LANES):
-                job = u32(block[JOB + lane])
-                block[ATTEMPT + lane] = attempt = sends[job, lane]
-                sends[job, lane] = attempt + (block[BIT + lane] != 0)
+                cell = u32(block[JOB + lane] * LANES + lane)
+                block[ATTEMPT + lane] = attempt = sends[cell]
+                sends[cell] = attempt + (block[BIT + lane] != 0)
             _send_chosen(rules, seed, tick, block, retries[tick + rules.gap])
             for lane in range(LANES):
                 acks[u32(block[ACK_AT + lane]), lane] |= block[BIT + lane]
@@ -267,12 +262,12 @@ def _choose_job(
         affordable = block[ATTEMPTS + lane] < i32(rules.most_sends)
         candidates = u32(unsent if unsent else due)
         index = _pick(_luck(u32(first_seed + lane), tick, 0, CHOICE), _count_bits(candidates))
-        index, job = _halve(candidates, index, i32(0), 16)
+        index, job = _halve(candidates, u32(index), u32(0), 16)
         index, job = _halve(candidates, index, job, 8)
         index, job = _halve(candidates, index, job, 4)
         index, job = _halve(candidates, index, job, 2)
         index, job = _halve(candidates, index, job, 1)
-        bit = i32(candidates & u32(1 << (job & 31))) if affordable else i32(0)
+        bit = i32(candidates & np.left_shift(u32(1), u32(job & 31))) if affordable else i32(0)
         block[JOB + lane], block[BIT + lane], block[ACKED + lane] = job, bit, acked
         block[UNSENT + lane], block[DUE + lane] = unsent & ~bit, due & ~bit
         still_open |= affordable & (acked != every_job)

@@ -243,7 +243,12 @@ class Sender:
         timeout: int,
         roll: Callable[[int, int, int], int],
     ) -> None:
-        self.policy, self.job_interval, self.timeout, self.roll = policy, job_interval, timeout, roll
+        self.policy, self.job_interval, self.timeout, self.roll = (
+            policy,
+            job_interval,
+            timeout,
+            roll,
+        )
         self.sends = [0] * jobs
         self.confirmed = [False] * jobs
         self._ready = 0  # how many jobs have become ready
@@ -262,7 +267,9 @@ class Sender:
         """The first tick after `tick` at which there may be a job to send."""
         if self._unsent or self._due:
             return tick + 1
-        return max(tick + 1, min(self._next_ready(), self._waiting[0][0] if self._waiting else NEVER))
+        return max(
+            tick + 1, min(self._next_ready(), self._waiting[0][0] if self._waiting else NEVER)
+        )
 
     def send(self, tick: int) -> tuple[int, int] | None:
         """The job to send now, if any, and which of its attempts this is."""

@@ -39,7 +39,9 @@ class Schedule:
 def sends_per_job(world: World, policy: Policy) -> float:
     """An estimate for sizing work, never a result: for a job that meets any outage in full."""
     schedule, delays = Schedule(world, policy), world.delays
-    travels = [delays.travel(roll) for roll in range(HASH_RANGE // 32, HASH_RANGE, HASH_RANGE // 16)]
+    travels = [
+        delays.travel(roll) for roll in range(HASH_RANGE // 32, HASH_RANGE, HASH_RANGE // 16)
+    ]
     silence = sum(o.end - o.start for o in (world.request_outage, world.ack_outage) if o)
     success = (1 - world.request_loss) * (1 - world.ack_loss)
     if policy.accepts_late_acks:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from receipt_gap.model import simulate
@@ -10,21 +11,21 @@ from receipt_gap_workflow import sizing
 from receipt_gap_workflow.errors import Failure
 from receipt_gap_workflow.study import MEASURES, Point, Study
 
-Values = NDArray[np.int64]  # indexed by measure, seed and policy
+Values = NDArray[np.int64]  # indexed by policy, measure and seed
 
-SAMPLE_SENDS = 200_000  # shared out among a study's runs
+SAMPLE_SENDS = 100_000  # shared out among a study's runs
 
 
 def compute(point: Point, seeds: range, compiled: bool) -> Values:
-    values = np.empty((len(MEASURES), len(seeds), len(point.policies)), np.int64)
+    values = np.empty((len(point.policies), len(MEASURES), len(seeds)), np.int64)
     for index, policy in enumerate(point.policies):
         if compiled:
             from receipt_gap import kernel  # numba takes half a second to load
 
-            values[:, :, index] = kernel.outcomes(point.world, policy, seeds)
+            values[index] = kernel.outcomes(point.world, policy, seeds)
         else:
             runs = [simulate(replace(point.world, seed=seed), policy) for seed in seeds]
-            values[:, :, index] = np.array(runs).T
+            values[index] = np.array(runs).T
     return values
 
 
@@ -36,7 +37,7 @@ class Recomputer:
         self._share = SAMPLE_SENDS / work if sizing.kernel_pays(work) else 1
         self.runs = 0
 
-    def check(self, point: Point, seeds: range, values: Values) -> None:
+    def check(self, point: Point, seeds: range, shard: pa.Table) -> None:
         policies = len(point.policies)
         runs = len(seeds) * policies
         cheap = sizing.work_per_seed(point) < 1000
@@ -47,10 +48,8 @@ class Recomputer:
             self.runs += 1
             policy = point.policies[index]
             outcome = simulate(replace(point.world, seed=seeds[offset]), policy)
-            for measure, found, true in zip(
-                MEASURES, values[:, offset, index], outcome, strict=True
-            ):
-                if found != true:
+            for measure, true in outcome._asdict().items():
+                if (found := shard[measure][offset * policies + index].as_py()) != true:
                     raise Failure(
                         f"setting {point.label}, seed {seeds[offset]}, policy {policy.name}, "
                         f"{measure}: found {found}, but model.py gives {true}"

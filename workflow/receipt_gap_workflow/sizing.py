@@ -141,4 +141,4 @@ def disk_bytes(study: Study) -> int:
     """Results and cache together, from the sizes that the example studies come to."""
     summaries = 6000 * len(study.points) * len(study.policy_names)
     listed = 500 * study.runs * lists_seeds(study)
-    return 12 * study.runs + trajectory_values(study) // 3 + summaries + listed + 200_000
+    return 6 * study.runs + trajectory_values(study) // 2 + summaries + listed + 200_000

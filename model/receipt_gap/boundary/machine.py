@@ -111,7 +111,9 @@ class Machine:
                 if self.design.fencing == "yes" and not owns_claim:
                     return self._move(state, who, Phase.ENDED, record), "fenced"
                 effects = _put(state.effects, self._operation[who], self.effects_of(state, who) + 1)
-                return self._move(state._replace(effects=effects), who, Phase.ACTED, record), "acted"
+                return self._move(
+                    state._replace(effects=effects), who, Phase.ACTED, record
+                ), "acted"
             case "complete" if phase == Phase.ACTED:
                 return self._move(state, who, Phase.ENDED, Record(who, completed=True)), "completed"
             case "lose" if phase in (Phase.ADMITTED, Phase.ACTED):
@@ -148,7 +150,13 @@ class Machine:
         records, slot = state.records, self._slot[who]
         if record is not records[slot]:
             records = _put(records, slot, record)
-        return State(_put(state.phases, who, phase), records, state.bindings, state.effects, state.wrong_replays)
+        return State(
+            _put(state.phases, who, phase),
+            records,
+            state.bindings,
+            state.effects,
+            state.wrong_replays,
+        )
 
     def counts(self, state: State) -> dict[str, int]:
         return {

@@ -113,6 +113,6 @@ def table_differences(found: pa.Table, expected: pa.Table, first_row: int) -> It
             same = middle
         else:
             unequal = middle
-    own, true = (next(iter(t.slice(same, 1).to_pylist()), ...) for t in (found, expected))
-    place = (f"row {first_row + same}", *_identity(true if isinstance(true, dict) else own))
-    yield from json_differences(own, true, place)
+    own, true = (table.slice(same, 1).to_pylist() for table in (found, expected))
+    place = (f"row {first_row + same}", *_identity(*true or own))
+    yield from json_differences(own[0] if own else ..., true[0] if true else ..., place)

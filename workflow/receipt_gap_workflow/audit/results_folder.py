@@ -42,7 +42,7 @@ class FreshShards:
                 if table == "outcomes":
                     self._progress.advance(len(shard))
                     if self.compiled:
-                        self.recomputer.check(point, seeds, tables.values_of(shard, point))
+                        self.recomputer.check(point, seeds, shard)
                 yield seeds, shard
 
     def method(self) -> str:
@@ -121,7 +121,7 @@ def _recorded_sources(folder: Path, findings: Findings) -> dict[str, str]:
     for name in own:
         if recorded[name] != own[name]:
             findings.other_source.append(
-                f"The {name}'s source here has the hash {own[name]}; the record has {recorded[name]}."
+                f"The {name}'s source hash is {own[name]} here; the record has {recorded[name]}."
             )
     return recorded
 

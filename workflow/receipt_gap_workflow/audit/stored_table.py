@@ -22,7 +22,7 @@ class StoredTable:
         if self._problems or not self._files:
             return
         self._schema = pa.schema(
-            field.with_type(pa.string()) if pa.types.is_dictionary(field.type) else field
+            (field.name, pa.string() if pa.types.is_dictionary(field.type) else field.type)
             for field in rows.schema
         )
         self._compare(rows.cast(self._schema), len(rows))

@@ -118,8 +118,8 @@ def check(options: Namespace) -> int:
 
 def _verdict_lines(name: str, found: Json) -> Iterator[str]:
     yield f"{name}: " + " ".join(f"{key}={value}" for key, value in found["switches"].items())
-    yield f"Requests: {', '.join(found['requests'])}. Faults: {', '.join(found['faults']) or 'none'}."
-    yield ""
+    yield f"Requests: {', '.join(found['requests'])}."
+    yield f"Faults: {', '.join(found['faults']) or 'none'}.\n"
     for prop, verdict in found["verdicts"].items():
         if verdict == "violated":
             moments = found["explanations"][prop]
@@ -129,7 +129,7 @@ def _verdict_lines(name: str, found: Json) -> Iterator[str]:
             yield f"{prop}: holds within these requests and faults"
         else:
             yield f"{prop}: inconclusive, since the state limit was reached; raise --max-states"
-    yield f"\nSearched {counted(found['states'], 'state')}. That says what can happen, not how often."
+    yield f"\nSearched {counted(found['states'], 'state')}. That shows what can happen, not odds."
 
 
 def _check_replaceable(path: Path) -> None:

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Iterator
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
@@ -101,7 +102,7 @@ def _read_stack(given: dict[str, Node], tick: Fraction) -> tuple[World, Policy]:
 
 def _leaves(world: World, policy: Policy, answer: Window) -> Iterator[tuple[int, int, int]]:
     """The first attempts and the last: each one's number, and its earliest and latest start."""
-    schedule = Schedule(world, policy)
+    schedule = Schedule(world, replace(policy, attempts=answer.attempts or MAX_ATTEMPTS_LISTED))
     listed = [*range(min(schedule.attempts, MAX_ATTEMPTS_LISTED))]
     listed += [schedule.attempts - 1] * ((answer.attempts or 0) > MAX_ATTEMPTS_LISTED)
     for attempt in listed:
@@ -129,7 +130,10 @@ def _lines(
 
     yield ", ".join(filter(None, (label, policy.name))) + f": {wording.policy_text(policy, tick)}"
     if in_full:
-        rows = [[n, wording.time_range(*span, tick)] for n, *span in _leaves(world, policy, answer)]
+        rows = [
+            [n, wording.time_range(low, high, tick)]
+            for n, low, high in _leaves(world, policy, answer)
+        ]
         yield f"\n{table(['attempt', 'leaves at'], rows, text_columns=0)}\n"
     span = "unbounded" if answer.span is None else length(answer.span)
     queueing = f" and up to {length(answer.queueing)} of queueing" * bool(answer.queueing)

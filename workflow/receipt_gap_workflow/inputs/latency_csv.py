@@ -15,6 +15,10 @@ from receipt_gap_workflow.units import SECONDS_IN
 
 MAX_BYTES = 20_000_000
 _ABOUT_TIME = re.compile("latenc|delay|duration|elapsed", re.IGNORECASE)
+_SUMMARY = re.compile(
+    "((grand |sub)?total|sum|average|avg|mean|median|min|max|count):?", re.IGNORECASE
+)
+_TALLIES = {"count", "frequency", "weight", "percentile", "quantile"}
 _GROUPED = {
     "point": re.compile(r"[1-9]\d{0,2}(,\d{3})+(?!\d)"),
     "comma": re.compile(r"[1-9]\d{0,2}(\.\d{3})+(?!\d)"),
@@ -64,25 +68,37 @@ def _is_sample(cell: str) -> bool:
 
 
 def _split_header(rows: list[_Row], column: str | None) -> tuple[list[str], list[_Row]]:
-    """The header is the row that names the column, or else the last above the first number."""
-    named = (
-        n for n, row in enumerate(rows[:50]) if _plain(column or "?") in map(_plain, row.cells)
-    )
-    numeric = (n for n, row in enumerate(rows) if any(map(_is_sample, row.cells)))
-    if column and not column.isdecimal() and (found := next(named, None)) is not None:
-        start = found + 1
-    elif (found := next(numeric, None)) is not None:
-        start = found
-    else:
+    """The header names the column, or else is the likeliest row above the first number."""
+    start = next((n for n, row in enumerate(rows) if any(map(_is_sample, row.cells))), None)
+    if start is None:
         raise ValueError("has no samples")
+    width = sum(map(bool, rows[start].cells))
+    likely = [
+        n
+        for n, row in enumerate(rows[:start])
+        if sum(map(bool, row.cells)) >= width and any(map(_is_about_time, row.cells))
+    ]
+    if column and not column.isdecimal():
+        naming = (n for n, row in enumerate(rows[:50]) if _plain(column) in map(_plain, row.cells))
+        likely = list(naming)[:1]
+    start = likely[-1] + 1 if likely else start
     header = rows[start - 1].cells if start else []
     for row in rows[start:]:
+        if _SUMMARY.fullmatch(row.cells[0]) and row in rows[-8:]:
+            raise ValueError(f"line {row.line} is a summary ({row.cells[0]}); remove that row")
         if header and any(row.cells[len(header) :]):
             raise ValueError(
                 f"line {row.line} has more cells than the header; "
                 "if its commas are decimal marks, add `decimal: comma`"
             )
     return header, rows[start:]
+
+
+def _is_about_time(heading: str) -> bool:
+    return (
+        bool(_ABOUT_TIME.search(heading) or _column_unit(heading, None))
+        and "stamp" not in heading.lower()
+    )
 
 
 def _plain(heading: str) -> str:
@@ -94,7 +110,12 @@ def _choose_column(header: list[str], rows: list[_Row], column: str | None) -> i
         filled = sorted({n for row in rows for n, cell in enumerate(row.cells) if cell})
         if len(filled) == 1:
             return filled[0]
-        timed = [n for n, heading in enumerate(header) if _ABOUT_TIME.search(heading)]
+        timed = [n for n, heading in enumerate(header) if _is_about_time(heading)]
+        if tallies := [heading for heading in header if _plain(heading) in _TALLIES]:
+            raise ValueError(
+                f"its {tallies[0]!r} column suggests totals, but each row is read as one sample; "
+                "give percentiles in the study, or choose with `column:` if they are samples"
+            )
         if len(timed) == 1:
             return timed[0]
         if header:
@@ -115,7 +136,7 @@ def _choose_column(header: list[str], rows: list[_Row], column: str | None) -> i
 
 
 def _column_unit(heading: str, stated: str | None) -> str | None:
-    """A heading's last word may be its unit; a last `min` or `m` more likely means something else."""
+    """A heading's last word may be its unit, though a last `min` is likelier a minimum."""
     words = re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", heading).lower())
     last = words[-1] if words else ""
     own = last if SECONDS_IN.get(last, 60) <= 1 else None

@@ -97,6 +97,8 @@ def _read_point(
         for name in fields:
             # `once` stays the baseline that never retries.
             exempt = name == "once" and path[0] in ("attempts", "wrapper", "preset")
+            # The world's timeout already reaches a policy that has none of its own.
+            exempt |= key == "timeout" and key not in fields[name]
             if path[0] in policies.FIELDS and not exempt:
                 fields[name] = sweeps.overlay(fields[name], path, node)
     world = worlds.read_world(parameters, tick, folder, at)

@@ -16,14 +16,14 @@ from receipt_gap_workflow.study import ORIGINAL_NAMES
 PARAMETERS = tuple(field.name for field in fields(World) if field.name != "seed")
 ALIASES = {original: name for name, original in ORIGINAL_NAMES.items()}
 # A study with `tick` inherits none of the frozen defaults.
-_TIMED_DEFAULTS = {
+_TIMED_DEFAULTS: dict[str, Any] = {
     "horizon": None,
     "budget": None,
     "timeout": None,
     "request_loss": 0.0,
     "ack_loss": 0.0,
 }
-_WORDS = {
+_WORDS: dict[str, dict[str, int | None]] = {
     "horizon": {"unlimited": None},
     "budget": {"unlimited": None},
     "retention": {"forever": 0},

@@ -38,7 +38,7 @@ class Derivation:
                 values.add(shard)
                 count += len(shard)
                 if table == "outcomes":
-                    self.digest.add(point, shard)
+                    self.digest.add(point, seeds, shard)
                     tally.add(seeds, tables.values_of(shard, point))
                 yield tables.labelled(self.study, table, point, shard)
             hashes.append(values.hexdigest())

@@ -39,7 +39,7 @@ def paired_rows(batches: list[Json]) -> Iterator[Json]:
 
 
 def _figures(entry: Json, measures: Iterable[str]) -> Json:
-    row = {}
+    row: Json = {}
     for measure in measures:
         figures = dict(entry[measure])
         figures["ci_low"], figures["ci_high"] = figures.pop("ci95") or (None, None)

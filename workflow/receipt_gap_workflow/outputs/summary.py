@@ -10,7 +10,7 @@ from receipt_gap_workflow.outputs import layout, wording
 from receipt_gap_workflow.outputs.wording import HEADLINE_MEASURES, counted, number
 from receipt_gap_workflow.study import SHARES, Json, Study
 
-MAX_POINTS_SHOWN = 12
+MAX_POINTS_COMPARED = 10
 MAX_ROWS_SHOWN = 40
 
 
@@ -19,30 +19,36 @@ def table(headers: Sequence[str], rows: Sequence[Sequence[object]], text_columns
     return tabulate(rows, headers, disable_numparse=True, colalign=align if rows else None)
 
 
-def point_text(study: Study, batch: Json) -> str:
-    seeds, shares = len(study.seeds), [] if study.scenarios else list(SHARES)
+def means_text(study: Study, batches: Sequence[Json]) -> str:
+    seeds, named = len(study.seeds), len(batches) > 1
+    shown = batches[: max(MAX_ROWS_SHOWN // len(study.policy_names), 1)]
+    measures = [*HEADLINE_MEASURES, *["duplicated_jobs", "unconfirmed"] * bool(study.tick)]
+    shares = [] if study.scenarios else list(SHARES)
     rows = [
         [
+            *[batch["name"]] * named,
             summary["policy"],
-            *(number(summary[measure]["mean"]) for measure in HEADLINE_MEASURES),
+            *(number(summary[measure]["mean"]) for measure in measures),
             *(wording.share(summary[share], seeds) for share in shares),
         ]
+        for batch in shown
         for summary in batch["summary"]
     ]
+    headers = [*["setting"] * named, "policy", *measures, *map(wording.title, shares)]
     lines = [
-        f"{batch['name']}: means over {counted(seeds, 'seed')}",
-        table(["policy", *HEADLINE_MEASURES, *map(wording.title, shares)], rows),
+        f"{study.name if named else batches[0]['name']}: means over {counted(seeds, 'seed')}",
+        table(headers, rows, text_columns=1 + named),
     ]
-    for pair in batch["comparisons"]:
-        gaps = (
-            f"{measure} {number(pair[measure]['mean'])} ({wording.interval(pair[measure])})"
-            for measure in ("delivered", "duplicates")
-        )
-        lines.append(f"{pair['policy']} minus {pair['minus']}: {', '.join(gaps)}")
-    if study.tick:
-        for measure in ("duplicated_jobs", "unconfirmed"):
-            means = (f"{s['policy']} {number(s[measure]['mean'])}" for s in batch["summary"])
-            lines.append(f"{measure}: {', '.join(means)}")
+    if len(shown) < len(batches):
+        lines.append(f"... and {counted(len(batches) - len(shown), 'more setting')}")
+    for batch in batches if len(batches) <= MAX_POINTS_COMPARED else ():
+        for pair in batch["comparisons"]:
+            gaps = (
+                f"{measure} {number(pair[measure]['mean'])} ({wording.interval(pair[measure])})"
+                for measure in ("delivered", "duplicates")
+            )
+            where = f"{batch['name']}, " * named
+            lines.append(f"{where}{pair['policy']} minus {pair['minus']}: {', '.join(gaps)}")
     return "\n".join(lines)
 
 
@@ -90,8 +96,7 @@ def omissions(study: Study) -> Iterator[str]:
 
 
 def summary_text(study: Study, batches: Sequence[Json], verification: Json, out: Path) -> str:
-    shown = 1 if study.scenarios or len(batches) > MAX_POINTS_SHOWN else len(batches)
-    parts = [point_text(study, batch) for batch in batches[:shown]]
+    parts = [means_text(study, batches[:1] if study.scenarios else batches)]
     if study.require:
         parts.append(_requirements_text(study, batches))
     worst = worst_run(batches)[1]["worst"]

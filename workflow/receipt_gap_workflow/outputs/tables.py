@@ -5,25 +5,31 @@ nothing. Names and parameters are added as shards are gathered.
 """
 
 from dataclasses import replace
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from receipt_gap.model import CHANCES, Delays, Frame, Policy, frames, history
+from receipt_gap.model import CHANCES, OPTIONAL, Delays, Frame, World, frames, history
 from receipt_gap_workflow import engines
 from receipt_gap_workflow.engines import Values
 from receipt_gap_workflow.study import MEASURES, Point, Study
 
 _COUNTS = Frame._fields[:8]
+_TYPES = {int: pa.int64(), float: pa.float64(), str: pa.string()}
+_NULLABLE = {
+    *("job", "attempt", *OPTIONAL),
+    *(f"{leg}_outage_{end}" for leg in ("request", "ack") for end in ("from", "to")),
+}
 
 
 def compute_shard(table: str, point: Point, seeds: range, compiled: bool) -> pa.Table:
     if table == "outcomes":
         values = engines.compute(point, seeds, compiled)
-        columns = {name: values[index].ravel() for index, name in enumerate(MEASURES)}
-        return pa.table(run_columns(point, seeds) | columns)
+        columns = {name: values[:, index].T.ravel() for index, name in enumerate(MEASURES)}
+        return _table(run_columns(point, seeds) | columns)
     rows: list[Any] = []
     lengths = []
     for seed in seeds:
@@ -34,7 +40,7 @@ def compute_shard(table: str, point: Point, seeds: range, compiled: bool) -> pa.
             rows += own
             lengths.append(len(own))
     runs = {name: ids.repeat(lengths) for name, ids in run_columns(point, seeds).items()}
-    return pa.table(runs | (_event_columns if table == "events" else _frame_columns)(rows, point))
+    return _table(runs | (_event_columns if table == "events" else _frame_columns)(rows, point))
 
 
 def run_columns(point: Point, seeds: range) -> dict[str, Values]:
@@ -65,42 +71,51 @@ def _frame_columns(rows: list[Frame], point: Point) -> dict[str, pa.Array]:
 
 
 def values_of(shard: pa.Table, point: Point) -> Values:
-    columns = [shard[name].to_numpy() for name in MEASURES]
-    return np.stack(columns).reshape(len(MEASURES), -1, len(point.policies))
+    policies = len(point.policies)
+    values = np.empty((policies, len(MEASURES), len(shard) // policies), np.int64)
+    for index, name in enumerate(MEASURES):
+        values[:, index] = shard[name].to_numpy().reshape(-1, policies).T
+    return values
 
 
 def labelled(study: Study, table: str, point: Point, shard: pa.Table) -> pa.Table:
     """A shard's rows as they stand in the results."""
-    policy = pa.array(shard["policy"].to_numpy().astype(np.int32))
-    everyone = len(point.policies)
+    policy = shard["policy"].combine_chunks().cast(pa.int32())
+    first = pa.array(np.zeros(len(shard), np.int32))
 
-    def by_policy(values: list[Any], kind: pa.DataType) -> pa.Array:
+    def constant(value: Any, kind: pa.DataType) -> pa.Array:
         if kind == pa.string():
-            return pa.DictionaryArray.from_arrays(policy, pa.array(values, kind))
-        if values.count(values[0]) == everyone:
-            return pa.repeat(pa.scalar(values[0], kind), len(policy))
-        return pa.array(values, kind).take(policy)
+            return pa.DictionaryArray.from_arrays(first, [value], safe=False)
+        return _repeated(value, kind, len(shard))
 
     columns = {
-        "setting": by_policy([point.setting] * everyone, pa.string()),
+        "setting": constant(point.setting, pa.string()),
         "seed": shard["seed"],
-        "policy": by_policy(study.policy_names, pa.string()),
+        "policy": pa.DictionaryArray.from_arrays(policy, study.policy_names),
         **{name: shard[name] for name in shard.column_names[2:]},
     }
     if table == "outcomes":
-        parameters = [_parameters(point, own) for own in point.policies]
-        for name in parameters[0]:
-            kind = pa.float64() if name in CHANCES else pa.int64()
-            columns[name] = by_policy([own[name] for own in parameters], kind)
-        for key, value in point.swept.items():
+        for name, value in _parameters(point.world).items():
+            columns[name] = constant(value, pa.float64() if name in CHANCES else pa.int64())
+        if any(own.timeout for own in point.policies):
+            timeouts = [own.timeout or point.world.timeout for own in point.policies]
+            columns["timeout"] = pa.array(timeouts, pa.int64()).take(policy)
+        for key, kind in study.swept_types.items():
             if (name := swept_column(key)) not in columns:
-                kind = _TYPES[study.swept_types[key]]
-                columns[name] = by_policy([study.swept_types[key](value)] * everyone, kind)
-    columns["point"] = by_policy([point.label] * everyone, pa.string())
-    return pa.table(columns)
+                columns[name] = constant(kind(point.swept[key]), _TYPES[kind])
+    columns["point"] = constant(point.label, pa.string())
+    return _table(columns)
 
 
-_TYPES = {int: pa.int64(), float: pa.float64(), str: pa.string()}
+@lru_cache(maxsize=32)
+def _repeated(value: float | None, kind: pa.DataType, count: int) -> pa.Array:
+    return pa.repeat(pa.scalar(value, kind), count)
+
+
+def _table(columns: dict[str, Any]) -> pa.Table:
+    """Columns that cannot be empty say so, which spares Parquet a level for each value."""
+    table = pa.table(columns)
+    return table.cast(pa.schema(f.with_nullable(f.name in _NULLABLE) for f in table.schema))
 
 
 def swept_column(key: str) -> str:
@@ -108,10 +123,8 @@ def swept_column(key: str) -> str:
     return "policy_attempts" if key == "attempts" else key.replace(".", "_")
 
 
-def _parameters(point: Point, policy: Policy) -> dict[str, Any]:
-    world = point.world
+def _parameters(world: World) -> dict[str, Any]:
     parameters = {name: value for name, value in vars(world).items() if name != "seed"}
-    parameters["timeout"] = policy.timeout or world.timeout
     if isinstance(world.delay, Delays):
         parameters["delay"] = max(world.delay.highs)
     for name in ("request_outage", "ack_outage"):

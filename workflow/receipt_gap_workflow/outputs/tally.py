@@ -27,7 +27,7 @@ class Tally:
 
     def add(self, seeds: range, values: Values) -> None:
         names = self.study.policy_names
-        columns = dict(zip(names, np.ascontiguousarray(values.transpose(2, 0, 1)), strict=True))
+        columns = dict(zip(names, values, strict=True))
         for name, own in columns.items():
             _count(self.policies[name], own)
             most = own[_DUPLICATES].max()
@@ -37,7 +37,7 @@ class Tally:
         for (first, second), histograms in self.pairs.items():
             _count(histograms, columns[first] - columns[second])
         if sizing.lists_seeds(self.study):
-            for seed, rows in zip(seeds, values.transpose(1, 2, 0).tolist(), strict=True):
+            for seed, rows in zip(seeds, values.transpose(2, 0, 1).tolist(), strict=True):
                 arms = [
                     {"policy": name, **dict(zip(MEASURES, row, strict=True))}
                     for name, row in zip(names, rows, strict=True)

@@ -24,7 +24,7 @@ def percent(share: float) -> str:
     """Three figures, or as many as it takes for "nearly all" not to read as 100%."""
     if not 0 < share < 1:
         return f"{share:.0%}"
-    decimals = max(2 - floor(log10(100 * share)), -floor(log10(100 * (1 - share))))
+    decimals = max(2 - floor(log10(100 * share)), 1 - floor(log10(100 * (1 - share))))
     return f"{100 * share:.{max(decimals, 1)}f}".rstrip("0").rstrip(".") + "%"
 
 

@@ -81,7 +81,8 @@ def histograms(rows: Mapping[str, Counter[int]], colours: Mapping[str, str], lab
         tallest = max(binned.values())
         # A bar is never thinner than a line, so that a rare value is still seen.
         bars = "".join(
-            f"M{left + n * width + 0.5:.1f} {base}v-{max(24 * times / tallest, 1):.1f}h{width - 1:.1f}V{base}z"
+            f"M{left + n * width + 0.5:.1f} {base}v-{max(24 * times / tallest, 1):.1f}"
+            f"h{width - 1:.1f}V{base}z"
             for n, times in sorted(binned.items())
         )
         parts.append(tag("line", x1=left, x2=_WIDTH - 16, y1=base, y2=base, class_="grid"))

@@ -37,14 +37,16 @@ def flush_to_disk(path: Path) -> None:
         os.fsync(file.fileno())
 
 
-def lock(folder: Path, refusal: str | None = None, shared: bool = False) -> int:
-    """Hold a folder until this process ends, however it ends. With no refusal to give, wait."""
+@contextmanager
+def locked(folder: Path, refusal: str | None = None, shared: bool = False) -> Iterator[None]:
+    """The system lets go if this process is killed. With no refusal to give, wait."""
     folder.mkdir(parents=True, exist_ok=True)
     handle = os.open(folder, os.O_RDONLY)
     mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
     try:
         fcntl.flock(handle, mode | (fcntl.LOCK_NB if refusal else 0))
+        yield
     except BlockingIOError:
-        os.close(handle)
         raise InputError(refusal) from None
-    return handle
+    finally:
+        os.close(handle)

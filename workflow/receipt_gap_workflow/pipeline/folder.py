@@ -10,7 +10,7 @@ from pathlib import Path
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.outputs import layout
 from receipt_gap_workflow.pipeline import cache
-from receipt_gap_workflow.pipeline.files import flush_to_disk, lock
+from receipt_gap_workflow.pipeline.files import flush_to_disk, locked
 from receipt_gap_workflow.sources import hash_json
 from receipt_gap_workflow.study import FORMAT_VERSION, Study, read_stored
 
@@ -61,14 +61,14 @@ def check_writable(folder: Path) -> None:
 def staging(out: Path) -> Iterator[Path]:
     """An empty folder on the results' own disk, from which a move is a rename."""
     # A job outlives a killed Snakemake, so the next run's may have to wait for it.
-    lock(cache.STATE / "publishing" / hash_json(str(out))[:32])
-    stage = out / _STAGING
-    shutil.rmtree(stage, ignore_errors=True)
-    stage.mkdir(parents=True)
-    try:
-        yield stage
-    finally:
+    with locked(cache.STATE / "publishing" / hash_json(str(out))[:32]):
+        stage = out / _STAGING
         shutil.rmtree(stage, ignore_errors=True)
+        stage.mkdir(parents=True)
+        try:
+            yield stage
+        finally:
+            shutil.rmtree(stage, ignore_errors=True)
 
 
 def install(stage: Path, out: Path, study: Study) -> None:

@@ -20,7 +20,7 @@ def simulate(plan: Plan, number: int) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    from receipt_gap_workflow.outputs.tables import write_options, compute_shard
+    from receipt_gap_workflow.outputs.tables import compute_shard, write_options
 
     for task in plan.jobs[number]:
         point, sink = plan.study.points[task.point], pa.BufferOutputStream()

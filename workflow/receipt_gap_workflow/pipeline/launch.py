@@ -6,10 +6,12 @@ never deletes, a result or a shard, and what a killed run leaves behind blocks n
 
 import atexit
 import os
+import re
 import shlex
 import shutil
 import sys
 import threading
+from contextlib import ExitStack
 from pathlib import Path
 from secrets import token_hex
 from time import sleep
@@ -20,7 +22,7 @@ from receipt_gap_workflow.errors import InputError, reported, suggest
 from receipt_gap_workflow.inputs.document import normalised
 from receipt_gap_workflow.inputs.study_file import is_frozen, read_study
 from receipt_gap_workflow.pipeline import cache, folder, registry
-from receipt_gap_workflow.pipeline.files import lock
+from receipt_gap_workflow.pipeline.files import locked
 from receipt_gap_workflow.pipeline.plan import Plan, make_plan
 from receipt_gap_workflow.pipeline.progress import Progress
 
@@ -47,9 +49,9 @@ def prepare(
 
 
 def _check_name_is_own(study_file: Path, name: str, out: Path) -> None:
-    """A copied study file that keeps its `name` is the easy way to overwrite the original's work."""
+    """A copied study file that keeps its `name` would replace the original's results."""
     earlier = Path(registry.entry_for(out.resolve()).get("study_file", study_file))
-    if not (out / "study.json").exists() or not earlier.is_file() or earlier.samefile(study_file):
+    if not out.exists() or not earlier.is_file() or earlier.samefile(study_file):
         return
     try:
         other = read_study(earlier)
@@ -71,6 +73,7 @@ class Launch:
         # Jobs import the source that this process did, and nothing from the working folder.
         python = ["env", f"PYTHONPATH={os.pathsep.join(roots)}", interpreter, "-P", "-m"]
         self.command = shlex.join([*python, "receipt_gap_workflow.pipeline.jobs"])
+        self._locks = ExitStack()  # held for as long as Snakemake lives
         self.shard_markers: list[str] = []
         self.lab_markers: list[str] = []
         if workflow.is_main_process:  # a cluster job reads this file again, and must not plan again
@@ -92,7 +95,8 @@ class Launch:
             config.get("setting"),
             cores=min(max(resources.cores or 1, resources.nodes or 1), 256),
             run=self.run,
-            force=bool(workflow.dag_settings and workflow.dag_settings.forceall),
+            # Snakemake has not yet told the workflow of --forceall, so look for it.
+            force=any(re.fullmatch("--forceall|-[a-z]*F[a-z]*", word) for word in sys.argv),
         )
         self.shard_markers = [self.marker(f"simulate-{n}") for n in range(len(self.plan.jobs))]
         self.lab_markers = [self.marker("boundary")] * self.plan.needs_lab
@@ -106,11 +110,12 @@ class Launch:
         plan = self.plan
         with reported():
             folder.check_writable(cache.STATE)
-            lock(cache.STATE, shared=True)
+            self._locks.enter_context(locked(cache.STATE, shared=True))
             (cache.STATE / ".gitignore").write_text("*\n")
             if not plan.recheck:
                 folder.check_writable(plan.out)
-                lock(plan.out, f"another run is writing to {plan.out}; wait for it to end")
+                busy = f"another run is writing to {plan.out}; wait for it to end"
+                self._locks.enter_context(locked(plan.out, busy))
             for path in plan.discard:
                 path.unlink(missing_ok=True)
             plan.save(self.run)

@@ -70,7 +70,8 @@ class Plan:
         new = sum(task.seed_count for task in tasks) * len(study.policy_names)
         engine = "the kernel" if self.compiled else "model.py"
         return (
-            f"{study.name}: {counted(study.runs, 'run')} ({counted(len(study.points), 'setting')} x "
+            f"{study.name}: {counted(study.runs, 'run')} "
+            f"({counted(len(study.points), 'setting')} x "
             f"{counted(len(study.seeds), 'seed')} x "
             f"{counted(len(study.policy_names), 'policy', 'policies')}), "
             f"about {wording.size(sizing.disk_bytes(study))} of disk. "

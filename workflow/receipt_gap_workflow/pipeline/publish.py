@@ -20,7 +20,7 @@ from receipt_gap_workflow.engines import Recomputer
 from receipt_gap_workflow.errors import Failure
 from receipt_gap_workflow.outputs import layout, tables
 from receipt_gap_workflow.outputs.derivation import Derivation
-from receipt_gap_workflow.outputs.summary import point_text, summary_text
+from receipt_gap_workflow.outputs.summary import means_text, summary_text
 from receipt_gap_workflow.outputs.text import json_text
 from receipt_gap_workflow.outputs.wording import counted
 from receipt_gap_workflow.pipeline import cache, folder, registry
@@ -66,7 +66,7 @@ class CheckedShards:
             for name, planned in tables.run_columns(point, seeds).items():
                 if not np.array_equal(rows[name].to_numpy(), planned):
                     raise Failure("it does not hold each of its runs exactly once")
-            self.recomputer.check(point, seeds, tables.values_of(rows, point))
+            self.recomputer.check(point, seeds, rows)
             self._progress.advance(len(rows))
         return rows
 
@@ -106,9 +106,13 @@ def _write_table(path: Path, parts: Iterator[pa.Table]) -> None:
                 rows += len(part) + part.nbytes // 1000
             if group and (part is None or rows >= sizing.MAX_BLOCK_RUNS):
                 writing.result()
-                writing = pool.submit(writer.write_table, pa.concat_tables(group).combine_chunks())
+                writing = pool.submit(writer.write_table, _joined(group))
                 group, rows = [], 0
         writing.result()
+
+
+def _joined(parts: list[pa.Table]) -> pa.Table:
+    return parts[0] if len(parts) == 1 else pa.concat_tables(parts).combine_chunks()
 
 
 def _lab_problems(plan: Plan, derivation: Derivation) -> list[str]:
@@ -141,7 +145,7 @@ def recheck(plan: Plan) -> str:
     derivation = Derivation(study, plan.sources, CheckedShards(plan))
     runs = counted(sum(map(len, derivation.rows("outcomes"))), "run")
     batches = json.loads(json_text(derivation.batches))
-    shown = "\n\n".join(point_text(study, batch) for batch in batches)
+    shown = means_text(study, batches)
     if not path.exists():
         return f"{shown}\n\nRecomputed {runs}. There is no record in {plan.out} to compare with."
     try:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from receipt_gap_workflow.outputs import layout
 from receipt_gap_workflow.pipeline import cache
-from receipt_gap_workflow.pipeline.files import lock, write_atomically
+from receipt_gap_workflow.pipeline.files import locked, write_atomically
 from receipt_gap_workflow.pipeline.plan import Plan
 from receipt_gap_workflow.sources import PACKAGE, hash_folder, hash_json
 from receipt_gap_workflow.study import Json, to_json
@@ -70,9 +70,12 @@ def clean(everything: bool) -> int:
     """Drop the shards that no study's latest run uses, and old runs' logs. Returns bytes freed."""
     if not cache.STATE.exists():
         return 0
-    lock(cache.STATE, "a run is using the cache; clean it when that run has ended")
-    live = [] if everything else [entry for entry in entries() if Path(entry["out"]).exists()]
-    used = {name for entry in live for name in entry["shards"]}
+    with locked(cache.STATE, "a run is using the cache; clean it when that run has ended"):
+        live = [] if everything else [entry for entry in entries() if Path(entry["out"]).exists()]
+        return _keep_only({name for entry in live for name in entry["shards"]})
+
+
+def _keep_only(used: set[str]) -> int:
     stale = [folder for folder in cache.SHARDS.glob("*") if folder.name not in used]
     freed = 0
     for path in (*stale, *cache.RUNS.glob("*"), *cache.SHARDS.glob("*/.*.partial")):

@@ -1,0 +1,89 @@
+"""Worlds and policies for property tests."""
+
+from hypothesis import strategies as st
+
+from receipt_gap.model import HASH_RANGE, MAX_TICKS, POLICIES, Delays, Outage, Policy, World
+
+seeds = st.integers(0, HASH_RANGE - 1)
+chances = st.sampled_from([0.0, 0.2, 0.5, 1.0]) | st.floats(0, 1)
+frozen_policies = st.sampled_from(list(POLICIES.values()))
+
+
+def optional(low, high):
+    return st.none() | st.integers(low, high)
+
+
+def spans(high):
+    return st.lists(st.integers(0, high), min_size=2, max_size=2).map(
+        lambda two: tuple(sorted(two))
+    )
+
+
+_ORIGINAL = {
+    "seed": seeds,
+    "jobs": st.integers(1, 40),
+    "horizon": st.integers(1, 200),
+    "budget": st.integers(0, 200),
+    "request_loss": chances,
+    "ack_loss": chances,
+    "delay": st.integers(1, 20),
+    "timeout": st.integers(1, 40),
+    "retention": st.integers(0, 20) | st.integers(0, 200),
+    "reset_at": st.integers(0, 200),
+}
+original_worlds = st.builds(World, **_ORIGINAL)
+
+
+@st.composite
+def distributions(draw, longest):
+    ends = sorted(draw(st.sets(st.integers(1, HASH_RANGE - 1), max_size=4)) | {HASH_RANGE})
+    bands = [draw(spans(longest - 1)) for _ in ends]
+    return Delays(tuple(ends), *(tuple(band[side] + 1 for band in bands) for side in (0, 1)))
+
+
+outages = st.none() | spans(120).map(lambda span: Outage(*span))
+extended_worlds = st.builds(
+    World,
+    **_ORIGINAL
+    | {
+        "jobs": st.integers(1, 12),
+        "budget": optional(0, 200),
+        "delay": st.integers(1, 20) | distributions(20),
+        "timeout": st.integers(1, 15),
+        "job_interval": st.integers(0, 12),
+        "request_outage": outages,
+        "ack_outage": outages,
+    },
+)
+vast_worlds = st.builds(
+    World,
+    **_ORIGINAL
+    | {
+        "horizon": optional(1, MAX_TICKS),
+        "budget": st.integers(0, 600),
+        "delay": st.integers(1, 70_000) | st.integers(1, 4 * 10**9) | distributions(4 * 10**9),
+        "timeout": st.integers(1, 10**5) | st.integers(1, MAX_TICKS),
+        "retention": st.integers(0, MAX_TICKS),
+        "reset_at": st.integers(0, MAX_TICKS),
+        "job_interval": st.just(0) | st.integers(0, 10**12),
+    },
+)
+
+
+@st.composite
+def policies(draw, longest_wait=12, one_wait=False):
+    waits = tuple(draw(st.lists(spans(longest_wait), min_size=1, max_size=4)))
+    if one_wait:
+        waits = ((waits[0][0],) * 2,)
+    return Policy(
+        "drawn",
+        attempts=draw(optional(1, 9)),
+        waits=waits,
+        loop=draw(st.integers(1, len(waits))),
+        timeout=draw(optional(1, 15)),
+        keyed=draw(st.booleans()),
+        sends_per_key=None if one_wait else draw(optional(1, 3)),
+        accepts_late_acks=draw(st.booleans()),
+        picks_at_random=draw(st.booleans()),
+        cost=draw(st.integers(1, 3)),
+    )
