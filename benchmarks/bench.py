@@ -1,21 +1,24 @@
 """Speed and memory against their targets, as ratios within one run.
 
     make bench                   everything, in a few minutes
-    make bench ONLY="engines"    some of: engines, stacks, lab, frozen, large
+    make bench ONLY="engines"    some of: engines, stacks, lab, replay, frozen, large
 
 Exits with 1 if a target is missed.
 """
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from pathlib import Path
+from statistics import median
 from time import perf_counter
 from typing import NamedTuple
 
+from receipt_gap_workflow.pages.server import MAX_JOBS, MAX_TICKS
 from receipt_gap_workflow.sources import ROOT, SNAKEFILE
 
 CORES = 2
@@ -152,6 +155,39 @@ def lab() -> Iterator[Figure]:
         yield Figure("receipt-gap --help: seconds", usage, None, 0.4)
 
 
+def replay() -> Iterator[Figure]:
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium")):
+        print("replay: skipped, since there is no chromium on PATH")
+        return
+    # From a change of control to the frame after the panels have been redrawn.
+    repaint = """seed => new Promise(done => {
+        const start = performance.now(), field = document.getElementById("seed");
+        const painted = () => setTimeout(() => done(performance.now() - start));
+        new MutationObserver(() => requestAnimationFrame(painted))
+            .observe(document.getElementById("clock"), {childList: true});
+        field.value = seed;
+        field.dispatchEvent(new Event("input", {bubbles: true}));
+    })"""
+    server = subprocess.Popen([*COMMAND, "play", "--no-browser"], stdout=subprocess.PIPE, text=True)
+    try:
+        assert server.stdout
+        address = next(word for word in server.stdout.readline().split() if "://" in word)
+        with sync_playwright() as playwright:
+            page = playwright.chromium.launch(executable_path=chromium).new_page()
+            largest = f"?jobs={MAX_JOBS}&horizon={MAX_TICKS - 12}&budget=1000&ackLoss=0.9"
+            for name, query in (("default", ""), ("largest", largest)):
+                page.goto(address + query)
+                page.click("#outcome")
+                times = [page.evaluate(repaint, FIRST_SEED + n) for n in range(15)]
+                yield Figure(
+                    f"replay of the {name} world: median repaint, ms", median(times), None, 100
+                )
+    finally:
+        server.terminate()
+
+
 def frozen() -> Iterator[Figure]:
     empty, cold, again = [], [], []
     for _ in range(3):
@@ -184,7 +220,7 @@ def large() -> Iterator[Figure]:
 
 
 def main(wanted: list[str]) -> int:
-    parts = {part.__name__: part for part in (engines, stacks, lab, frozen, large)}
+    parts = {part.__name__: part for part in (engines, stacks, lab, replay, frozen, large)}
     if unknown := set(wanted) - set(parts):
         sys.exit(f"no benchmark is called {unknown.pop()}; choose from {', '.join(parts)}")
     if hasattr(os, "sched_setaffinity"):  # else helper threads would borrow uncounted cores

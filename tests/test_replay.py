@@ -65,7 +65,7 @@ def test_controls_settings_and_tiles(replay):
     shows_outcome_of(replay, World(retention=8))
     *_, last = frames(World(retention=8), KEYED, history(World(retention=8), KEYED))
     tiles = replay.locator("[data-policy=keyed] .tile")
-    marks = [{0: "", 1: "✓"}.get(count, f"\u00d7{count}") for count in last.effects]
+    marks = [f"\u00d7{count}" if count else "" for count in last.effects]
     expect(tiles.locator("small")).to_have_text(marks)
     underlined = "all => all.map(e => getComputedStyle(e).textDecorationLine == 'underline')"
     assert tuple(tiles.locator("b").evaluate_all(underlined)) == last.acked

@@ -52,7 +52,7 @@ def test_none_seen_reads_as_a_bound():
 
 
 def test_small_figures_do_not_read_as_none_or_all():
-    assert wording.number(0.00002) == "0.00002"
+    assert [wording.number(x) for x in (0.00002, 17.99996, 18)] == ["0.00002", "17.99996", "18"]
     assert [wording.percent(x) for x in (0.999999, 1e-7, 0.5, 0.1)] == [
         "99.9999%",
         "0.00001%",

@@ -14,8 +14,9 @@ SCOPE = "Figures and intervals describe this model's randomness, not any real sy
 
 
 def number(value: float) -> str:
-    """Three decimals, or as many as it takes for a small mean not to read as zero."""
-    decimals = max(3, 1 - floor(log10(abs(value)))) if value else 0
+    """Three decimals, or as many as it takes for "nearly" not to read as "exactly"."""
+    gap = round(abs(value - round(value)), 10)
+    decimals = max(3, (abs(value) < 1) - floor(log10(gap))) if gap else 0
     text = f"{value:,.{decimals}f}"
     return text.rstrip("0").rstrip(".") if decimals else text
 

@@ -32,7 +32,7 @@ def brief(value: float) -> str:
     for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
         if abs(value) >= 10 * size:
             return f"{value / size:.4g}{suffix}"
-    return number(float(f"{value:.4g}"))
+    return number(float(f"{value:.3g}") if abs(value) < 100 else round(value))
 
 
 def _round_steps(low: float, high: float, whole: bool = False) -> list[float]:
@@ -159,7 +159,7 @@ def heat_map(
     columns: Sequence[str],
     rows: Sequence[str],
     cells: Mapping[tuple[str, str], float],
-    extent: tuple[float, float],
+    top: float,
     shown: Format,
     label: str,
 ) -> Markup:
@@ -172,11 +172,11 @@ def heat_map(
     for row, row_name in enumerate(rows):
         for column, column_name in enumerate(columns):
             value = cells[column_name, row_name]
-            level = round((len(_SHADES) - 1) * (value - extent[0]) / (extent[1] - extent[0] or 1))
+            level = round((len(_SHADES) - 1) * value / (top or 1))
             squares[level] += f"M{column} {row}h1v1h-1z"
             if len(columns) <= 7 and len(rows) <= 10:
                 style = "middle small" + " light" * (level >= len(_SHADES) // 2)
-                figures.append(text(shown(float(f"{value:.3g}")), xs[column], ys[row], style))
+                figures.append(text(shown(value), xs[column], ys[row], style))
     grid = (tag("path", d=path, fill=_SHADES[level]) for level, path in sorted(squares.items()))
     place = f"translate({left} {bottom}) scale({width:.4f} {-height:.4f})"
     parts = [tag("g", *grid, transform=place, shape_rendering="crispEdges"), *figures]
@@ -189,8 +189,8 @@ def heat_map(
     return picture(parts, _WIDTH, bottom + 38, label, "chart")
 
 
-def shade_key(extent: tuple[float, float], shown: Format) -> Markup:
+def shade_key(top: float, shown: Format) -> Markup:
     ramp = tag(
         "span", class_="ramp", style=f"background:linear-gradient(90deg,{_SHADES[0]},{_SHADES[-1]})"
     )
-    return tag("span", shown(extent[0]), ramp, shown(extent[1]), class_="note")
+    return tag("span", shown(0), ramp, shown(top), class_="note")

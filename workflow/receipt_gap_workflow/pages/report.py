@@ -28,6 +28,8 @@ RENDERER_MARK = r'<meta name="renderer" content="[0-9a-f]{64}">'
 MAX_PICTURED = 10
 MAX_CURVE_POINTS = 250
 MAX_SEED_BARS = 200
+# Shaded from zero, jobs delivered would all look alike where jobs missed do not.
+_MAPPED = ("duplicates", "missed", "unconfirmed", "credits")
 _PAGES = Path(__file__).parent
 
 
@@ -126,7 +128,7 @@ def _axes(study: Study) -> dict[str, list[str]]:
 
 
 def _asked(study: Study) -> Json:
-    """What all settings share, and what each has of its own."""
+    """What most settings share, and what each has of its own."""
     firsts = {point.setting: point for point in reversed(study.points)}
     swept = {key.partition(".")[0] for key in study.swept_types}
     worlds = {
@@ -138,15 +140,15 @@ def _asked(study: Study) -> Json:
         for name in dict.fromkeys(point.setting for point in study.points)
     }
     keys = dict.fromkeys(key for world in worlds.values() for key in world)
-    common = {
-        key: Counter(world.get(key, "none") for world in worlds.values()).most_common(1)[0][0]
-        for key in keys
-    }
+    common = {}
+    for key in keys:
+        [(value, count)] = Counter(w.get(key, "none") for w in worlds.values()).most_common(1)
+        common[key] = value if 2 * count > len(worlds) else None
     own = {
         name: {k: world.get(k, "none") for k in keys if world.get(k, "none") != common[k]}
         for name, world in worlds.items()
     }
-    return {"common": {k: v for k, v in common.items() if v != "none"}, "settings": own}
+    return {"common": {k: v for k, v in common.items() if v not in (None, "none")}, "settings": own}
 
 
 def _panels(batches: Sequence[Json], keys: Sequence[str]) -> dict[str, list[Json]]:
@@ -171,7 +173,7 @@ def _sweep_charts(
     if len(keys) == 1:
         batches = batches[:: ceil(len(batches) / MAX_CURVE_POINTS)]
     places: list[Any] = [tuple(str(batch["swept"][key]) for key in keys) for batch in batches]
-    for measure in (*HEADLINE_MEASURES, *SHARES):
+    for measure in (*(HEADLINE_MEASURES if len(keys) == 1 else _MAPPED), *SHARES):
         title = wording.title(measure)
         shown: charts.Format = wording.percent if measure in SHARES else charts.brief
         lines = {
@@ -185,14 +187,13 @@ def _sweep_charts(
                 Figure(title, charts.curves(keys[0], values, lines, colours, shown, label))
             )
             continue
-        means = [estimate.value for line in lines.values() for estimate in line]
-        extent, maps = (min(means), max(means)), []
+        top, maps = max(estimate.value for line in lines.values() for estimate in line), []
         for name, line in lines.items():
             cells = {place: estimate.value for place, estimate in zip(places, line, strict=True)}
             label = f"{title} under {name}, by {' and '.join(keys)}"
-            chart = charts.heat_map(keys, axes[keys[0]], axes[keys[1]], cells, extent, shown, label)
+            chart = charts.heat_map(keys, axes[keys[0]], axes[keys[1]], cells, top, shown, label)
             maps.append(Figure(name, chart))
-        groups.append((Markup("{} {}").format(title, charts.shade_key(extent, shown)), maps))
+        groups.append((Markup("{} {}").format(title, charts.shade_key(top, shown)), maps))
     return list(groups) or [("", curves)]
 
 

@@ -118,7 +118,7 @@ function drawPanel(panel, frames) {
     const effects = senderOnly() ? 0 : frame.effects[job];
     const acked = frame.acked[job];
     tile.className = `tile ${["", "once"][effects] ?? "twice"} ${acked ? "acked" : ""}`;
-    const mark = ["", "✓"][effects] ?? `×${effects}`;
+    const mark = effects ? `×${effects}` : "";
     tile.lastChild.textContent = senderOnly() && sends[job] ? `${sends[job]} sent` : mark;
     const truth = senderOnly() ? "" : `${effects} ${effects === 1 ? "effect" : "effects"}, `;
     const heard = acked ? "confirmed" : "not confirmed";
