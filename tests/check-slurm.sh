@@ -13,7 +13,7 @@ work=$(mktemp -d)
 chmod 755 "$work"
 daemons=()
 stop() {
-  scancel --user=root 2>/dev/null || true
+  [ "${#daemons[@]}" != 3 ] || scancel --user=root || true
   kill "${daemons[@]}" 2>/dev/null || true
   wait
   rm -rf "$work"

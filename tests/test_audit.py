@@ -132,7 +132,28 @@ def test_a_missing_or_cut_file(cli, out, name):
     write((out / name).read_bytes()[:300], out / name)
     assert cli("verify", out).code == 1
     (out / name).unlink()
-    assert cli("verify", out).code == 1
+    done = cli("verify", out)
+    assert name in done.out and done.code == (name != "report.html")
+
+
+def test_a_stored_study_that_no_run_wrote(cli, out):
+    text = (out / "study.json").read_text()
+    for old, new, cause in (
+        ('"cost": 1', '"cost": null', "wrong type"),
+        ('"count": 4', '"count": 4000000000', "past the limit"),
+        ('"format_version": 1', '"format_version": 2', "a later release"),
+    ):
+        write(text.replace(old, new, 1), out / "study.json")
+        done = cli("verify", out)
+        assert done.code == 1 and cause in done.out
+
+
+def test_a_report_by_another_release_is_checked_if_it_can_be(cli, out):
+    report = out / "report.html"
+    write(re.sub('content="[0-9a-f]{64}"', f'content="{"0" * 64}"', report.read_text()), report)
+    assert cli("verify", out).code == 0
+    replace_in(report, "What was asked", "The question")
+    assert cli("verify", out).code == 3
 
 
 def test_the_labs_files(cli, frozen):

@@ -68,6 +68,7 @@ def test_exports_give_the_same_distribution(content, options):
         ("id;latency_ms\n1;1.5\n2;4,5\n", "", "mixes"),
         ("name,latency_ms\na,12\nb,14\nTotal,26\n", "", "line 4 is a summary"),
         ("latency_ms,count\n12,900\n40,3\n", "", "suggests totals"),
+        ("latency_ms\n12\n#N/A\n", "", "line 3: '#N/A' is not a duration"),
         ("latency_ms\n", "", "no samples"),
         ("latency_us\n1\n2\n", "", "round to no ticks"),
         ("durée_ms\n12\n".encode("cp1252"), "", "UTF-8"),

@@ -154,9 +154,9 @@ def test_a_full_or_read_only_disk(fault, cause):
     if sys.platform != "linux" or finish(start(*private, mount)).code:
         pytest.skip("this machine does not let a test mount a small disk of its own")
     write(SMALL + "defaults: {jobs: 5}")
-    run = f"{shlex.quote(str(Path(sys.executable).with_name('receipt-gap')))} run study.yaml --out out"
-    script = f"{mount}; cp -r before/. out; {fault}; {run} || bad=1; "
-        "cp -r out after; test $bad"
+    command = Path(sys.executable).with_name("receipt-gap")
+    run = shlex.join([str(command), "run", "study.yaml", "--out", "out"])
+    script = f"{mount}; cp -r before/. out; {fault}; {run} || bad=1; cp -r out after; test $bad"
     done = finish(start(*private, script))
     assert done.code == 0 and cause in done.err and "Traceback" not in done.err
     Path("after/filler").unlink(missing_ok=True)

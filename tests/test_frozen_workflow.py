@@ -18,6 +18,7 @@ from helpers import (
     needs_reference,
     replace_in,
     snakemake,
+    start,
     write,
 )
 from receipt_gap import KEYED, World, frames, history
@@ -157,8 +158,6 @@ def test_the_cluster_generic_executor(frozen_run):
 
 
 def test_help_loads_nothing_heavy():
-    from helpers import start
-
     script = "import sys, receipt_gap_workflow.cli.main as m; m.parser(); print(*sys.modules)"
     loaded = set(finish(start(sys.executable, "-c", script)).out.split())
     assert "argparse" in loaded and not loaded & {"numpy", "yaml", "snakemake", "flask"}

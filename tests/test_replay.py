@@ -98,7 +98,7 @@ def test_bad_values_are_shown_and_never_replaced(page, address):
     for query, said in (
         ("?ackLos=0.1", "did you mean 'ackLoss'"),
         ("?seed=1&seed=2", "twice"),
-        ("?jobs=100000", "limit is 100 jobs and 500 ticks"),
+        ("?jobs=100000", "limit is 40 jobs and 240 ticks"),
         ("?delay=latency.csv", "One-way delay (delay): must be a whole number"),
         ("?ackLoss=<b>2", "Receipt loss (ackLoss): must be a number from 0 to 1, not '<b>2'"),
     ):

@@ -1,3 +1,4 @@
+import pandas as pd
 import pytest
 
 from helpers import EXAMPLES, SMALL, run_jobs
@@ -40,8 +41,6 @@ def test_a_one_way_sweep_has_curves_with_bands(page):
 
 
 def test_a_two_way_sweep_has_heat_maps_of_its_means(page):
-    import pandas as pd
-
     chart = opened(page, TWO_WAY).get_by_role(
         "img", name="duplicates under keyed, by retention and timeout"
     )

@@ -3,7 +3,7 @@
 import pytest
 
 from helpers import EXAMPLES, study
-from receipt_gap import history
+from receipt_gap.model import Sender, history
 from receipt_gap_workflow.engines import compute
 from receipt_gap_workflow.inputs.study_file import read_study
 from receipt_gap_workflow.study import MEASURES
@@ -85,8 +85,6 @@ def test_a_timed_study_inherits_no_frozen_default():
 
 
 def test_a_finer_tick_adds_no_steps(monkeypatch):
-    from receipt_gap.model import Sender
-
     steps, next_chance = [], Sender.next_chance
     monkeypatch.setattr(Sender, "next_chance", lambda s, t: steps.append(t) or next_chance(s, t))
     point = point_of("stripe-python", "jobs: 50, job_interval: 1h, delay: 1s, ack_loss: 0.5")

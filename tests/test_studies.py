@@ -17,6 +17,7 @@ from helpers import (
     snakemake,
     write,
 )
+from receipt_gap import kernel
 from receipt_gap_workflow import sizing
 from receipt_gap_workflow.errors import Failure, InputError
 from receipt_gap_workflow.pipeline import cache, launch, progress
@@ -126,8 +127,6 @@ def test_a_run_with_no_events():
 
 
 def test_a_wrong_kernel_is_caught_by_the_sample(monkeypatch):
-    from receipt_gap import kernel
-
     true = kernel.outcomes
     monkeypatch.setattr(kernel, "outcomes", lambda *run: true(*run) + 1)
     with pytest.raises(

@@ -1,7 +1,6 @@
 # What jobs need if Snakemake is told to deploy with conda. Otherwise they use its own Python.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python >=3.11
   - jinja2 >=3.1

@@ -1,5 +1,6 @@
 """Failures that get a message and an exit code rather than a traceback."""
 
+import io
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -28,6 +29,8 @@ def suggest(name: str, known: Iterable[str], most: int = 30) -> str:
 
 @contextmanager
 def reported() -> Iterator[None]:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # users' names must print under any locale
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         yield
     except BrokenPipeError:

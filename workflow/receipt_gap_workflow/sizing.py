@@ -102,7 +102,7 @@ def seed_blocks(point: Point, table: str, seeds: range) -> list[range]:
     if table == "outcomes":
         size = min(MAX_BLOCK_RUNS // len(point.policies), 5 * 10**7 // work_per_seed(point))
     else:
-        size = 3 * 10**6 // values_per_seed(point)
+        size = 10**6 // values_per_seed(point)
     size = max(size, 1)
     return [seeds[start : start + size] for start in range(0, len(seeds), size)]
 

@@ -24,12 +24,14 @@ def hash_json(value: object) -> str:
     return sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def source_hashes() -> dict[str, str]:
-    return {
+def source_hashes(with_lab: bool = True) -> dict[str, str]:
+    hashes = {
         "model": hash_source(MODEL / "model.py"),
         "kernel": hash_source(MODEL / "kernel.py", MODEL / "lockstep.py"),
-        "lab": hash_source(*sorted((MODEL / "boundary").glob("*.py"))),
     }
+    if with_lab:
+        hashes["lab"] = hash_source(*sorted((MODEL / "boundary").glob("*.py")))
+    return hashes
 
 
 def hash_folder(folder: Path) -> str:

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from receipt_gap.model import Delays, Outage, Outcome, Policy, World
+from receipt_gap.model import RANGES, Delays, Outage, Outcome, Policy, World
 from receipt_gap_workflow.errors import InputError, suggest
 
 FORMAT_VERSION = 1
@@ -130,7 +130,7 @@ def from_json(stored: Json) -> Study:
         chosen = tuple(policies[position] for position in row["policies"])
         return Point(row["setting"], dict(row["swept"]), World(**world), chosen)
 
-    return Study(
+    study = Study(
         name=stored["name"],
         tick=stored["tick_seconds"] and Fraction(stored["tick_seconds"]),
         seeds=_span(stored["seeds"]),
@@ -141,6 +141,21 @@ def from_json(stored: Json) -> Study:
         expect_sha256=stored["expect_sha256"],
         scenarios=stored["scenarios"],
     )
+    _check_fits_together(study)
+    return study
+
+
+def _check_fits_together(study: Study) -> None:
+    names, keys = study.policy_names, list(study.swept_types)
+    for seeds in (study.seeds, *study.trajectories):
+        if not seeds or seeds[0] < 0 or seeds[-1] > RANGES["seed"][1]:
+            raise ValueError("its seeds are out of range")
+    if any([p.name for p in x.policies] != names or list(x.swept) != keys for x in study.points):
+        raise ValueError("its points differ in their policies or their swept keys")
+    if not names or not {name for pair in study.compare for name in pair} <= set(names):
+        raise ValueError("it lacks a policy that it needs")
+    if not {limit.measure for limit in study.require} <= {*MEASURES, *SHARES}:
+        raise ValueError("it limits an unknown measure")
 
 
 def read_stored(path: Path) -> Study:

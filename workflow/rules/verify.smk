@@ -11,7 +11,7 @@ rule verify:
     conda:
         "../envs/jobs.yaml"
     resources:
-        mem_mb=1000,
+        mem_mb=2000,
         runtime=240,
     params:
         job=launch.command,

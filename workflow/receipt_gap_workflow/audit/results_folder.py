@@ -61,6 +61,8 @@ def audit_folder(folder: Path) -> Findings:
         _audit(folder, _read_study(folder / layout.STUDY), findings)
     except Failure as error:
         findings.differences.append(str(error))
+    except (TypeError, AttributeError) as error:
+        findings.differences.append(f"{layout.STUDY}: has a value of the wrong type: {error}")
     return findings
 
 
@@ -78,16 +80,9 @@ def _read_study(path: Path) -> Study:
 
 
 def _audit(folder: Path, study: Study, findings: Findings) -> None:
-    uncommitted = layout.uncommitted_files(study)
-    # A clone has none of these. Any one of them shows a folder that should have them all.
-    left_out = [] if any((folder / name).exists() for name in uncommitted) else uncommitted
-    if left_out:
-        findings.notes.append(f"Not there, as in a fresh clone: {', '.join(left_out)}.")
-    absent = [name for name in layout.files_of(study) if not (folder / name).is_file()]
-    findings.differences += [f"{name}: is missing" for name in absent if name not in left_out]
-
+    absent = _absent_files(folder, study, findings)
     shards = FreshShards(study)
-    derivation = Derivation(study, _recorded_sources(folder, findings), shards)
+    derivation = Derivation(study, _recorded_sources(folder, study, findings), shards)
     for table in layout.tables_of(study):
         stored = StoredTable(layout.dataset_files(folder, table))
         for rows in derivation.rows(table):
@@ -111,8 +106,20 @@ def _audit(folder: Path, study: Study, findings: Findings) -> None:
         findings.notes.append(wording.digest_verdict(study.runs, digest, study.expect_sha256))
 
 
-def _recorded_sources(folder: Path, findings: Findings) -> dict[str, str]:
-    own = source_hashes()
+def _absent_files(folder: Path, study: Study, findings: Findings) -> list[str]:
+    absent = [name for name in layout.files_of(study) if not (folder / name).is_file()]
+    uncommitted = layout.uncommitted_files(study)
+    # A clone has none of these. Any one of them shows a folder that should have its tables.
+    cloned = set(uncommitted) <= set(absent)
+    spared = uncommitted if cloned else [layout.REPORT, layout.ENVIRONMENT]
+    if noted := [name for name in absent if name in spared]:
+        findings.notes.append(f"Not there{', as in a fresh clone' * cloned}: {', '.join(noted)}.")
+    findings.differences += [f"{name}: is missing" for name in absent if name not in spared]
+    return absent
+
+
+def _recorded_sources(folder: Path, study: Study, findings: Findings) -> dict[str, str]:
+    own = source_hashes(with_lab=bool(study.scenarios))
     recorded = own
     # A damaged verification.json is reported when it is compared.
     with suppress(OSError, ValueError, LookupError, TypeError):
@@ -136,12 +143,22 @@ def _compare_file(folder: Path, name: str, expected: str, findings: Findings) ->
         elif name.endswith(".json"):
             differences = compare.json_differences(compare.parse_json(found), json.loads(expected))
             findings.add(name, _apart_from_sources(name, differences, findings))
-        elif re.search(report.RENDERER_MARK, found) and report.renderer() not in found:
-            findings.other_source.append(f"{name} was drawn by another release, and is unchecked.")
         else:
-            findings.add(name, compare.text_differences(found, expected))
+            _compare_report(found, expected, findings)
     except (OSError, ValueError, RecursionError, csv.Error) as error:
         findings.differences.append(f"{name}: cannot be read: {error}")
+
+
+def _compare_report(found: str, expected: str, findings: Findings) -> None:
+    """Another release may word or draw the same figures differently."""
+    mark = re.search(report.RENDERER_MARK, found)
+    own, true = (re.sub(report.RENDERER_MARK, "", text) for text in (found, expected))
+    if own != true and mark and mark[0] not in expected:
+        findings.other_source.append(
+            f"{layout.REPORT} was drawn by other source, and is unchecked."
+        )
+    else:
+        findings.add(layout.REPORT, compare.text_differences(own, true))
 
 
 def _apart_from_sources(

@@ -20,6 +20,11 @@ MAX_BYTES = 1_000_000
 MAX_VALUES = 200_000
 MAX_NAME_LENGTH = 64
 NUMBER = r"[-+]?(?:\d{1,30}(?:_\d{3}){0,9}(?:\.\d{0,40})?|\.\d{1,40})(?:[eE][-+]?\d{1,2})?"
+_YAML_HINTS = {
+    b"\t": "indent with spaces, not tabs",
+    "\u00a0".encode(): "it has no-break spaces, so type plain ones in their place",
+    b"```": "remove the ``` lines",
+}
 
 
 @dataclass(frozen=True)
@@ -135,10 +140,20 @@ def load(path: Path) -> Node:
         return _convert(yaml.compose(content, yaml.BaseLoader), str(path), "", _allowance())
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = "indent with spaces, not tabs" if "\\t" in str(error.problem) else "check the layout"
-        raise InputError(f"{path}{line}: not valid YAML ({error.problem}); {hint}") from None
+        begun = (
+            f" {error.context} from line {error.context_mark.line + 1}"
+            if error.context_mark
+            else ""
+        )
+        hint = next(
+            (fix for sign, fix in _YAML_HINTS.items() if sign in content), "check the layout"
+        )
+        raise InputError(f"{path}{line}: not valid YAML ({error.problem}{begun}); {hint}") from None
     except json.JSONDecodeError as error:
-        raise InputError(f"{path}:{error.lineno}: not valid JSON ({error.msg})") from None
+        raise InputError(
+            f"{path}:{error.lineno}: not valid JSON ({error.msg}); "
+            "check for a comment, or a stray or missing comma"
+        ) from None
     except (yaml.YAMLError, UnicodeDecodeError):
         raise InputError(f"{path}: is not text in UTF-8; save it as UTF-8") from None
     except RecursionError:
@@ -155,7 +170,7 @@ def _as_yaml(tree: Any) -> yaml.Node:
         return yaml.MappingNode("", [(_as_yaml(key), _as_yaml(value)) for key, value in tree])
     if isinstance(tree, list):
         return yaml.SequenceNode("", [_as_yaml(item) for item in tree])
-    return yaml.ScalarNode("", tree if isinstance(tree, str) else json.dumps(tree))
+    return yaml.ScalarNode("", "" if tree is None else str(tree))
 
 
 def _allowance() -> Iterator[int]:
@@ -183,6 +198,8 @@ def _convert(
         child = _convert(
             value, file, f"{path}.{key}" if path else key, allowance, key_tree.start_mark
         )
+        if key_tree.value.startswith("\u00a0"):
+            child.fail("is indented with no-break spaces; type plain ones in their place")
         if key in entries:
             child.fail("is repeated; keep one")
         entries[key] = child

@@ -52,7 +52,7 @@ def read_samples(
 
 def _rows(text: str, decimal: str | None) -> tuple[list[_Row], str]:
     lines = io.StringIO(text, newline=None).readlines()
-    lines = ["\n" if line.startswith(("#", "sep=")) else line for line in lines]
+    lines = ["\n" if line.startswith(("# ", "sep=")) else line for line in lines]
     ending = [line for line in lines if line.strip()][-20:]
     # A comma comes last, since beside either of the others it is a decimal mark.
     delimiter = next((mark for mark in "\t;" if any(mark in line for line in ending[-2:])), ",")

@@ -157,6 +157,8 @@ def _read_pairs(node: Node | None, names: list[str]) -> tuple[tuple[str, str], .
         if (pair[0], pair[1]) in pairs:
             item.fail("is repeated; keep one")
         pairs.append((pair[0], pair[1]))
+    if len(pairs) > sizing.MAX_POLICIES:
+        node.fail(f"has {len(pairs)} pairs, past the limit of {sizing.MAX_POLICIES}; list fewer")
     return tuple(pairs)
 
 

@@ -1,6 +1,7 @@
 """From a study's shards to every file of its results folder."""
 
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 
@@ -11,7 +12,7 @@ from receipt_gap_workflow.outputs.hashes import OutcomeDigest, ValueHash
 from receipt_gap_workflow.outputs.tally import Tally
 from receipt_gap_workflow.outputs.text import csv_text, json_text
 from receipt_gap_workflow.pages import report
-from receipt_gap_workflow.sources import hash_json
+from receipt_gap_workflow.sources import hash_json, source_hashes
 from receipt_gap_workflow.study import FORMAT_VERSION, Json, Point, Study, to_json
 
 # Given a table and a point, its shards in seed order, each with the seeds that it holds.
@@ -26,6 +27,7 @@ class Derivation:
         self.digest = OutcomeDigest()
         self.batches: list[Json] = []
         self.lab = study.scenarios and lab.lab_results(study.scenarios, sources["lab"])
+        self._helpers = ThreadPoolExecutor(2)
         self._tables: Json = {}
         self._pictured: list[Tally] = []
 
@@ -35,12 +37,14 @@ class Derivation:
         for position, point in enumerate(self.study.points):
             values, tally = ValueHash(), Tally(self.study, point)
             for seeds, shard in self._shards(table, point):
-                values.add(shard)
                 count += len(shard)
+                hashing = [self._helpers.submit(values.add, shard)]
                 if table == "outcomes":
-                    self.digest.add(point, seeds, shard)
+                    hashing.append(self._helpers.submit(self.digest.add, point, seeds, shard))
                     tally.add(seeds, tables.values_of(shard, point))
                 yield tables.labelled(self.study, table, point, shard)
+                for task in hashing:  # hashes take their shards in order
+                    task.result()
             hashes.append(values.hexdigest())
             if table == "outcomes":
                 self.batches.append(tally.batch(values.hexdigest()))
@@ -103,7 +107,7 @@ class Derivation:
             "expect_sha256": study.expect_sha256,
             "lab_cases": len(self.cases),
             "study_sha256": hash_json(to_json(study)),
-            "source_sha256": self.sources,
+            "source_sha256": {name: self.sources[name] for name in source_hashes(bool(self.lab))},
             "tables": self._tables,
             "files": layout.files_of(study),
         }

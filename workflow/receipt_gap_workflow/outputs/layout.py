@@ -16,6 +16,7 @@ REPORT = "report.html"
 LAB_RESULTS = "boundary/results.json"
 LAB_CSV = "boundary/results.csv"
 DESIGNS = "boundary/designs.csv"
+STAGING = ".receipt-gap-staging"  # there only while a run publishes, or after one was killed
 TABLE_FILES = {
     "outcomes": "outcomes.parquet",
     "trajectories": "trajectories/part-0.parquet",

@@ -10,19 +10,24 @@ from receipt_gap_workflow.study import Json
 
 def json_text(document: object) -> str:
     """Indented, except that an innermost record stays on one line, so that diffs are readable."""
-    return _indented(document, "\n") + "\n"
+    out = io.StringIO()
+    _write(out, document, "\n")
+    out.write("\n")
+    return out.getvalue()
 
 
-def _indented(value: object, newline: str) -> str:
-    inner = newline + "  "
+def _write(out: io.StringIO, value: object, newline: str) -> None:
     if isinstance(value, dict) and not _is_record(value):
-        lines = [f"{_compact(key)}: {_indented(item, inner)}" for key, item in value.items()]
-        return "{" + inner + f",{inner}".join(lines) + newline + "}"
-    if isinstance(value, list) and value and isinstance(value[0], dict):
-        return (
-            "[" + inner + f",{inner}".join(_indented(item, inner) for item in value) + newline + "]"
-        )
-    return _compact(value)
+        brackets, items = "{}", [(f"{_compact(key)}: ", item) for key, item in value.items()]
+    elif isinstance(value, list) and value and isinstance(value[0], dict):
+        brackets, items = "[]", [("", item) for item in value]
+    else:
+        out.write(_compact(value))
+        return
+    for position, (label, item) in enumerate(items):
+        out.write(f"{',' if position else brackets[0]}{newline}  {label}")
+        _write(out, item, f"{newline}  ")
+    out.write(newline + brackets[1])
 
 
 def _is_record(value: Json) -> bool:

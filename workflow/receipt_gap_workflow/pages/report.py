@@ -21,7 +21,7 @@ from receipt_gap_workflow.outputs.tally import Tally, differences
 from receipt_gap_workflow.outputs.wording import HEADLINE_MEASURES
 from receipt_gap_workflow.pages import charts, diagram
 from receipt_gap_workflow.pages.svg import policy_colours
-from receipt_gap_workflow.sources import hash_folder
+from receipt_gap_workflow.sources import PACKAGE, hash_folder
 from receipt_gap_workflow.study import MEASURES, SHARES, Json, Study
 
 RENDERER_MARK = r'<meta name="renderer" content="[0-9a-f]{64}">'
@@ -41,11 +41,6 @@ class Figure(NamedTuple):
 class Section(NamedTuple):
     parts: list[Markup]
     left_out: int
-
-
-def renderer() -> str:
-    """A hash of the code that words and draws the page."""
-    return hash_folder(_PAGES.parent)
 
 
 def pictured_points(study: Study) -> set[int]:
@@ -99,7 +94,7 @@ def render(
         for n, tally in enumerate(pictured)
     )
     return pages.get_template("report.html").render(
-        renderer=renderer(),
+        renderer=hash_folder(PACKAGE),
         parts=parts,
         verification=verification,
         lab=lab,

@@ -18,8 +18,9 @@ from receipt_gap_workflow.pages.diagram import message_diagram
 from receipt_gap_workflow.pages.svg import policy_colours
 from receipt_gap_workflow.sources import FROZEN_STUDY
 
-MAX_JOBS = 100
-MAX_TICKS = 500
+# The original's largest world, which still repaints within 100 ms.
+MAX_JOBS = 40
+MAX_TICKS = 240
 
 
 class Control(NamedTuple):

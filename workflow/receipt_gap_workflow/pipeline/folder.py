@@ -14,8 +14,6 @@ from receipt_gap_workflow.pipeline.files import flush_to_disk, locked
 from receipt_gap_workflow.sources import hash_json
 from receipt_gap_workflow.study import FORMAT_VERSION, Study, read_stored
 
-_STAGING = ".receipt-gap-staging"
-
 
 def owner(out: Path) -> tuple[str | None, set[str]]:
     """The study whose results are here, and the files that it wrote."""
@@ -62,7 +60,7 @@ def staging(out: Path) -> Iterator[Path]:
     """An empty folder on the results' own disk, from which a move is a rename."""
     # A job outlives a killed Snakemake, so the next run's may have to wait for it.
     with locked(cache.STATE / "publishing" / hash_json(str(out))[:32]):
-        stage = out / _STAGING
+        stage = out / layout.STAGING
         shutil.rmtree(stage, ignore_errors=True)
         stage.mkdir(parents=True)
         try:

@@ -103,7 +103,7 @@ def _write_table(path: Path, parts: Iterator[pa.Table]) -> None:
         for part in chain([first], parts, [None]):
             if part is not None:
                 group.append(part)
-                rows += len(part) + part.nbytes // 1000
+                rows += len(part) + part.nbytes // 400  # frames are wide, so bytes count too
             if group and (part is None or rows >= sizing.MAX_BLOCK_RUNS):
                 writing.result()
                 writing = pool.submit(writer.write_table, _joined(group))

@@ -50,8 +50,9 @@ def _fingerprint(plan: Plan) -> str:
 
 
 def is_current(plan: Plan) -> bool:
-    recorded = entry_for(plan.out).get("fingerprint")
-    return bool(recorded) and not plan.jobs and recorded == _fingerprint(plan)
+    if plan.jobs or (plan.out / layout.STAGING).exists():
+        return False
+    return entry_for(plan.out).get("fingerprint") == _fingerprint(plan)
 
 
 def record(plan: Plan, published: bool) -> None:
