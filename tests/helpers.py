@@ -1,5 +1,7 @@
 import json
+import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -31,7 +33,14 @@ def start(*words, cwd=None):
     """In a process group of its own, so that a test can signal all of it."""
     pipe = subprocess.PIPE
     return subprocess.Popen(
-        [str(word) for word in words], cwd=cwd, stdout=pipe, stderr=pipe, text=True, process_group=0
+        [str(word) for word in words],
+        cwd=cwd,
+        stdout=pipe,
+        stderr=pipe,
+        text=True,
+        process_group=0,
+        # A test run that was started in the background ignores Ctrl-C, and would pass that on.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
 
 
@@ -64,7 +73,7 @@ def run_jobs(text, out=None, **options):
     for path in plan.discard:
         path.unlink()
     for number in range(len(plan.jobs)):
-        jobs.simulate(plan, number)
+        jobs.simulate(plan, number, Path(os.devnull))
     return plan, jobs.verify(plan)
 
 

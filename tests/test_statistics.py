@@ -61,6 +61,12 @@ def test_small_figures_do_not_read_as_none_or_all():
     ]
 
 
+def test_one_sighting_does_not_narrow_a_judged_mean():
+    figure = statistics.describe(Counter({0: 999, 1: 1}))
+    assert figure["ci95"][1] < 0.004
+    assert statistics.judge(Limit("missed", "below", 0.004), figure, 1000)["verdict"] == "undecided"
+
+
 def test_huge_counts_lose_nothing():
     found = statistics.describe(Counter({10**14: 10**8, 10**14 + 2: 10**8}))
     assert found["mean"] == 10**14 + 1

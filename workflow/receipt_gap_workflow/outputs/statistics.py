@@ -83,10 +83,11 @@ def describe_share(counts: Counter[int]) -> Json:
 
 def judge(limit: Limit, figure: Json, seeds: int) -> Json:
     interval = figure["ci95"]
-    if interval and interval[0] == interval[1]:
-        # Seeds that all agree show no spread, yet a share of worlds may differ, by 1 at the least.
-        unseen = exact_interval(0, seeds)[1]
-        interval = [round(max(interval[0] - unseen, 0), 10), round(interval[1] + unseen, 10)]
+    if interval and "mean" in figure:
+        # However little the seeds spread, a share of worlds too rare to be seen may differ by 1.
+        mean, unseen = figure["mean"], exact_interval(0, seeds)[1]
+        ends = max(min(interval[0], mean - unseen), 0), max(interval[1], mean + unseen)
+        interval = [round(end, 10) for end in ends]
     verdict = "undecided"
     if interval:
         low, high = interval

@@ -16,7 +16,8 @@ from receipt_gap_workflow.pipeline.files import write_atomically
 from receipt_gap_workflow.pipeline.plan import Plan
 
 
-def simulate(plan: Plan, number: int) -> None:
+def simulate(plan: Plan, number: int, tally: Path) -> None:
+    """`tally` grows by a byte for each finished task, for the progress lines."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -28,6 +29,8 @@ def simulate(plan: Plan, number: int) -> None:
         pq.write_table(shard, sink, **write_options(shard.schema))
         plan.check_sources()
         cache.store(plan.folders[point.label], task.table, task.seeds, sink.getvalue().to_pybytes())
+        with tally.open("ab") as file:
+            file.write(b".")
 
 
 def boundary(plan: Plan) -> None:
@@ -65,7 +68,7 @@ def main(job: str, run: str, number: str = "0") -> None:
     plan = Plan.load(Path(run))
     plan.check_sources()
     if job == "simulate":
-        simulate(plan, int(number))
+        simulate(plan, int(number), Path(run, f"{number}.tally"))
     elif job == "boundary":
         boundary(plan)
     else:

@@ -11,7 +11,7 @@ import shlex
 import shutil
 import sys
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from secrets import token_hex
 from time import sleep
@@ -129,12 +129,17 @@ class Launch:
         threading.Thread(target=self._show_progress, daemon=True).start()
 
     def _show_progress(self) -> None:
-        jobs = zip(self.shard_markers, self.plan.jobs, strict=True)
-        left = {Path(marker): sum(task.seconds for task in job) for marker, job in jobs}
-        progress = Progress("Simulating", sum(left.values()))
-        while left:
+        jobs, seen = self.plan.jobs, [0] * len(self.plan.jobs)
+        progress = Progress("Simulating", sum(task.seconds for job in jobs for task in job))
+        while seen != [len(job) for job in jobs]:
             sleep(1)
-            progress.advance(sum(left.pop(marker) for marker in list(left) if marker.exists()))
+            fresh = []
+            for number, job in enumerate(jobs):
+                with suppress(FileNotFoundError):
+                    done = (self.run / f"{number}.tally").stat().st_size
+                    fresh += job[seen[number] : done]
+                    seen[number] = done
+            progress.advance(sum(task.seconds for task in fresh))
 
     def finish(self) -> None:
         # Printed on exit, so that it comes after Snakemake's own last lines.
