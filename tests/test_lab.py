@@ -231,7 +231,7 @@ def test_bad_files(cli, text, cause):
 
 def test_the_docs_say_what_breaks_without_each_switch():
     rows = [line.split("|")[1:-1] for line in (ROOT / "docs/lab.md").read_text().splitlines()]
-    claims = [[cell.strip(" `") for cell in row] for row in rows if row and "=" in row[0]]
+    claims = [[cell.strip(" `") for cell in row] for row in rows if len(row) == 4 and "=" in row[0]]
     assert len(claims) == 8
     for switches, name, events, _ in claims:
         changes = dict(change.split("=") for change in switches.split(","))

@@ -150,7 +150,7 @@ def test_a_pinned_digest():
 def test_requirements_mark_each_setting_and_policy():
     plan, said = run_jobs(
         "name: r\nseeds: {first: 9001, count: 400}\ntrajectories: none\npolicies: [retry, keyed]\n"
-        "defaults: {jobs: 2}\nsettings: {kept: , few: {budget: 8, request_loss: 0.17}}\n"
+        "defaults: {jobs: 2}\nsettings: {kept: , few: {budget: 4, request_loss: 0.005}}\n"
         "require: {worlds_with_duplicate: {below: 1%}, worlds_with_missed: {below: 1%}}"
     )
     assert pd.read_csv(plan.out / "results.csv").require.tolist() == [

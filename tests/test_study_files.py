@@ -3,7 +3,7 @@ import json
 import pytest
 
 from helpers import EXAMPLES, SMALL, study, write
-from receipt_gap.model import Outage
+from receipt_gap.model import Outage, timeout_of
 from receipt_gap_workflow.inputs.study_file import read_study
 from receipt_gap_workflow.outputs.text import json_text
 from receipt_gap_workflow.study import from_json, to_json
@@ -69,7 +69,7 @@ def test_durations_and_nested_fields_can_be_swept():
         "  timeout: {from: 500ms, to: 1s, step: 0.5s}\n  ack_outage.to: [1min]\n"
         "  wrapper: {attempts: [2]}\n  backoff.base: [2s]\n  key: [per-operation]"
     )
-    assert [point.policies[0].timeout for point in found.points] == [500, 1000]
+    assert [timeout_of(point.world, *point.policies) for point in found.points] == [500, 1000]
     world, [policy] = found.points[0].world, found.points[0].policies
     assert world.ack_outage == Outage(1000, 60_000)
     assert (policy.attempts, policy.waits[0], policy.sends_per_key) == (6, (2000, 2000), None)
