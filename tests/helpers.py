@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pytest
 
 from receipt_gap_workflow.inputs.study_file import read_study
-from receipt_gap_workflow.pipeline import jobs, launch
+from receipt_gap_workflow.pipeline import jobs, request
 
 ROOT = Path(__file__).resolve().parents[1]
 EXAMPLES = ROOT / "examples"
@@ -69,7 +69,7 @@ def study(text, name="study.yaml"):
 
 def run_jobs(text, out=None, **options):
     """The workflow's jobs without Snakemake. Returns the plan and the closing words."""
-    plan = launch.prepare(write(text), out and Path(out), options.pop("setting", None), **options)
+    plan = request.prepare(write(text), out and Path(out), options.pop("setting", None), **options)
     for path in plan.discard:
         path.unlink()
     for number in range(len(plan.jobs)):

@@ -55,6 +55,7 @@ def test_exports_give_the_same_distribution(content, options):
     [
         ("latency\n12\n", "", "line 2: '12' has no unit"),
         ("latency_ms\n12\n", "unit: s", "disagrees"),
+        ("elapsed_s,rtt\n1,20\n2,30\n", "", "several columns"),
         ("a,b\n1,2\n", "unit: ms", "several columns (a, b)"),
         ("a,rtt\n1,2\n", "column: rt, unit: ms", "did you mean 'rtt'"),
         ("latency_ms\n12\ntimeout\n", "", "line 3: 'timeout' is not a duration"),

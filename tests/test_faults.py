@@ -23,7 +23,7 @@ from helpers import (
     start,
     write,
 )
-from receipt_gap_workflow.pipeline import launch
+from receipt_gap_workflow.pipeline import request
 
 STUDY = (
     "name: s\nseeds: {first: 9001, count: 40}\ntrajectories: [9001]\n"
@@ -117,7 +117,7 @@ def test_editing_the_model(tmp_path):
     checkout = copy_checkout(tmp_path / "checkout")
     model = checkout / "model/receipt_gap/model.py"
     before = contents(run_jobs(STUDY)[0].out)
-    assert planned_runs(launch.prepare(Path("study.yaml"), None, None)) == {}
+    assert planned_runs(request.prepare(Path("study.yaml"), None, None)) == {}
 
     replace_in(model, "# Luck", "# Chance")
     process = snakemake("--cores", 1, "--configfile", "study.yaml", root=checkout)

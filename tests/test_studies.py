@@ -20,7 +20,7 @@ from helpers import (
 from receipt_gap import kernel
 from receipt_gap_workflow import sizing
 from receipt_gap_workflow.errors import Failure, InputError
-from receipt_gap_workflow.pipeline import cache, launch, progress
+from receipt_gap_workflow.pipeline import cache, progress, request
 
 TWO = SMALL + "settings: {a: {jobs: 5}, b: {jobs: 6}}\n"
 LARGE = "name: large\nseeds: {first: 9001, count: 7000}\nsweep: {retention: [0, 8]}\n"
@@ -60,9 +60,9 @@ def test_sharding_and_engine_change_nothing(monkeypatch, cli):
     text = SMALL.replace("count: 4", "count: 50") + "sweep: {retention: [0, 8], attempts: [2, 9]}"
     whole, _ = run_jobs(text, out="whole")
     monkeypatch.setattr(sizing, "MAX_BLOCK_RUNS", 28)
-    plan = launch.prepare(write(text), Path("split"), None, cores=8, force=True)
+    plan = request.prepare(write(text), Path("split"), None, cores=8, force=True)
     plan.compiled = True
-    monkeypatch.setattr(launch, "prepare", lambda *_: plan)
+    monkeypatch.setattr(request, "prepare", lambda *_: plan)
     split, _ = run_jobs(text)
     assert not whole.compiled and sum(map(len, split.jobs)) > sum(map(len, whole.jobs))
     for name, content in contents("whole").items():
@@ -190,7 +190,12 @@ def test_another_studys_results_are_never_replaced():
         run_jobs(SMALL.replace("small", "other"), out="out")
     run_jobs(SMALL)
     with pytest.raises(InputError, match="also named 'small'"):
-        launch.prepare(write(TWO, "copy.yaml"), None, None)
+        request.prepare(write(TWO, "copy.yaml"), None, None)
+
+
+def test_a_study_that_takes_the_frozen_name_cannot_replace_it(frozen):
+    with pytest.raises(InputError, match="another study, 'frozen'"):
+        run_jobs(SMALL.replace("small", "frozen"), out=frozen)
 
 
 def test_a_damaged_record_is_written_again():
@@ -227,16 +232,16 @@ def test_clean_drops_only_stale_work(cli):
     edited = TWO.replace("jobs: 6", "jobs: 7")
     before = contents(run_jobs(edited)[0].out)
     assert cli("clean").code == 0
-    assert planned_runs(launch.prepare(write(edited), None, None)) == {}
-    assert planned_runs(launch.prepare(write(TWO), None, None)) == {"b": 4}
+    assert planned_runs(request.prepare(write(edited), None, None)) == {}
+    assert planned_runs(request.prepare(write(TWO), None, None)) == {"b": 4}
     cli("clean", "--all")
-    plan = launch.prepare(write(edited), None, None)
+    plan = request.prepare(write(edited), None, None)
     assert planned_runs(plan) == {"a": 4, "b": 4} and contents(plan.out) == before
 
 
 def test_small_settings_share_jobs():
     sweep = "{budget: {from: 1, to: 40, step: 1}, timeout: {from: 1, to: 25, step: 1}}"
-    plan = launch.prepare(write(f"name: x\nseeds: 64\nsweep: {sweep}"), None, None, cores=2)
+    plan = request.prepare(write(f"name: x\nseeds: 64\nsweep: {sweep}"), None, None, cores=2)
     assert len(plan.jobs) <= 4 and len(planned_runs(plan)) == 1000
 
 

@@ -11,7 +11,7 @@ from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.inputs.document import Node
 from receipt_gap_workflow.outputs import wording
 from receipt_gap_workflow.outputs.summary import omissions
-from receipt_gap_workflow.pipeline import folder, launch, registry
+from receipt_gap_workflow.pipeline import folder, registry, request
 
 
 def run(options: Namespace) -> int:
@@ -23,12 +23,12 @@ def run(options: Namespace) -> int:
         if word.startswith(("--config", "-C")):
             raise InputError(f"{word} would replace the study; give the file, --out or --setting")
     # Refusals come from here, so that they are not buried in Snakemake's output.
-    plan = launch.prepare(study_file, options.out, options.setting)
+    plan = request.prepare(study_file, options.out, options.setting)
     if options.dry_run:
         print(plan.describe(), *omissions(plan.study), f"Results go to {plan.out}", sep="\n")
         return 0
     folder.check_writable(Path.cwd())
-    config = [f"study={plan.study_file}", f"out={plan.out}"]
+    config = [f"study={study_file.absolute()}", f"out={plan.out}"]
     config += [f"setting={options.setting}"] * plan.recheck
     snakemake = [sys.executable, "-P", "-m", "snakemake", "--config", *config, "--quiet", "all"]
     snakemake += ["--snakefile", str(sources.SNAKEFILE), "--cores", cores]

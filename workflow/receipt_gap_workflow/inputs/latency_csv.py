@@ -110,7 +110,10 @@ def _choose_column(header: list[str], rows: list[_Row], column: str | None) -> i
         filled = sorted({n for row in rows for n, cell in enumerate(row.cells) if cell})
         if len(filled) == 1:
             return filled[0]
-        timed = [n for n, heading in enumerate(header) if _is_about_time(heading)]
+        # A column such as elapsed_s may be a clock, so only a plain word is taken on trust.
+        timed = [
+            n for n, heading in enumerate(header) if re.search("latenc|delay", heading.lower())
+        ]
         if tallies := [heading for heading in header if _plain(heading) in _TALLIES]:
             raise ValueError(
                 f"its {tallies[0]!r} column suggests totals, but each row is read as one sample; "

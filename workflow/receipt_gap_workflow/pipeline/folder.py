@@ -32,7 +32,8 @@ def check_free(out: Path, study: Study) -> None:
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file; results need a folder")
     name, own = owner(out)
-    if name not in (None, study.name):
+    replaces_frozen = layout.LAB_RESULTS in own and not study.scenarios
+    if name not in (None, study.name) or replaces_frozen:
         raise InputError(
             f"{out} holds the results of another study, {name!r}; choose another folder"
         )
