@@ -40,7 +40,7 @@ class Recomputer:
     def check(self, point: Point, seeds: range, shard: pa.Table) -> None:
         policies = len(point.policies)
         runs = len(seeds) * policies
-        cheap = sizing.work_per_seed(point) < 1000
+        cheap = point.work_per_seed < 1000
         count = max(round(runs * self._share), policies if cheap else 1)
         for step in range(count):
             # Seeds are evenly spaced, and the policies take turns from one block to the next.

@@ -82,14 +82,8 @@ def study_problem(study: Study) -> str | None:
     return None
 
 
-def work_per_seed(point: Point) -> int:
-    """In sends. A job that is never sent still has to be counted."""
-    world = point.world
-    return sum(max(sends_per_run(world, policy), world.jobs) for policy in point.policies)
-
-
 def work(study: Study) -> int:
-    return sum(map(work_per_seed, study.points)) * len(study.seeds)
+    return sum(point.work_per_seed for point in study.points) * len(study.seeds)
 
 
 def kernel_pays(sends: int) -> bool:
@@ -100,7 +94,7 @@ def kernel_pays(sends: int) -> bool:
 def seed_blocks(point: Point, table: str, seeds: range) -> list[range]:
     """Seeds in blocks that take little memory and a few seconds at most."""
     if table == "outcomes":
-        size = min(MAX_BLOCK_RUNS // len(point.policies), 5 * 10**7 // work_per_seed(point))
+        size = min(MAX_BLOCK_RUNS // len(point.policies), 5 * 10**7 // point.work_per_seed)
     else:
         size = 10**6 // values_per_seed(point)
     size = max(size, 1)

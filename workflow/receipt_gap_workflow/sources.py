@@ -35,5 +35,5 @@ def source_hashes(with_lab: bool = True) -> dict[str, str]:
 
 
 def hash_folder(folder: Path) -> str:
-    kinds = (".py", ".html", ".svg", ".css")
+    kinds = (".py", ".html", ".css")
     return hash_source(*sorted(path for path in folder.rglob("*") if path.suffix in kinds))

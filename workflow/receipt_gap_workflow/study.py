@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from receipt_gap.model import RANGES, Delays, Outage, Outcome, Policy, World
+from receipt_gap.schedule import sends_per_run
 from receipt_gap_workflow.errors import InputError, suggest
 
 FORMAT_VERSION = 1
 MAX_POINTS = 10_000
 
 MEASURES = Outcome._fields
+ORIGINAL_MEASURES = MEASURES[:5]  # those that the original experiment published
 # Shares of worlds, and the measure that must be above zero for a world to count.
 SHARES = {"worlds_with_duplicate": "duplicates", "worlds_with_missed": "missed"}
 ORIGINAL_NAMES = {"request_loss": "requestLoss", "ack_loss": "ackLoss", "reset_at": "resetAt"}
@@ -40,6 +42,11 @@ class Point:
     @property
     def label(self) -> str:
         return " ".join([self.setting, *(f"{key}={value}" for key, value in self.swept.items())])
+
+    @cached_property
+    def work_per_seed(self) -> int:
+        """An estimate, in sends. A job that is never sent still has to be counted."""
+        return sum(max(sends_per_run(self.world, p), self.world.jobs) for p in self.policies)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from receipt_gap_workflow.inputs.study_file import read_study
 from receipt_gap_workflow.outputs.derivation import Derivation
 from receipt_gap_workflow.outputs.text import json_text
 from receipt_gap_workflow.sources import FROZEN_STUDY, source_hashes
-from receipt_gap_workflow.study import MEASURES, Json
+from receipt_gap_workflow.study import ORIGINAL_MEASURES, Json
 
 MAX_BYTES = 100_000_000
 
@@ -53,7 +53,7 @@ def audit_published(path: Path) -> Findings:
 
 def _original_fields(results: Json) -> Json:
     """Without the fields that this project adds."""
-    measures = MEASURES[:5]
+    measures = ORIGINAL_MEASURES
 
     def batch(own: Json) -> Json:
         return {

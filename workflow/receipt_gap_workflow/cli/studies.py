@@ -22,14 +22,15 @@ def run(options: Namespace) -> int:
     for word in options.snakemake:
         if word.startswith(("--config", "-C")):
             raise InputError(f"{word} would replace the study; give the file, --out or --setting")
-    # Refusals come from here, so that they are not buried in Snakemake's output.
-    plan = request.prepare(study_file, options.out, options.setting)
     if options.dry_run:
+        plan = request.prepare(study_file, options.out, options.setting)
         print(plan.describe(), *omissions(plan.study), f"Results go to {plan.out}", sep="\n")
         return 0
+    # Refusals come from here, so that they are not buried in Snakemake's output.
+    _, out, recheck = request.accept(study_file, options.out, options.setting)
     folder.check_writable(Path.cwd())
-    config = [f"study={study_file.absolute()}", f"out={plan.out}"]
-    config += [f"setting={options.setting}"] * plan.recheck
+    config = [f"study={study_file.absolute()}", f"out={out.resolve()}"]
+    config += [f"setting={options.setting}"] * recheck
     snakemake = [sys.executable, "-P", "-m", "snakemake", "--config", *config, "--quiet", "all"]
     snakemake += ["--snakefile", str(sources.SNAKEFILE), "--cores", cores]
     # Becoming Snakemake leaves no process in between to miss a signal.

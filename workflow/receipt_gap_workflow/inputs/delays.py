@@ -28,17 +28,15 @@ def read_delay(node: Node, tick: Fraction | None, folder: Path) -> int | Delays:
     fields = node.fields(_FILE_KEYS, required=["csv"], aliases={"file": "csv"})
     if tick is None:
         node.fail("measured delays are times, so the study needs a tick; add `tick: 1ms`")
+    path = folder / fields["csv"].text()
+    column = fields["column"].text() if "column" in fields else None
+    unit = fields["unit"].choice(SECONDS_IN, "unit") if "unit" in fields else None
+    decimal = fields["decimal"].choice(("point", "comma")) if "decimal" in fields else None
+    # A sweep asks for one file at each of its points; a change to the file must still show.
+    stamp = path.stat().st_mtime_ns if path.exists() else None
     try:
-        return _from_file(
-            folder / fields["csv"].text(),
-            fields["column"].text() if "column" in fields else None,
-            fields["unit"].choice(SECONDS_IN, "unit") if "unit" in fields else None,
-            fields["decimal"].choice(("point", "comma")) if "decimal" in fields else None,
-            tick,
-        )
+        return _from_samples(path.absolute(), stamp, column, unit, decimal, tick)
     except InputError as error:
-        if str(error).startswith(node.origin):
-            raise
         node.fail(str(error))
 
 
@@ -66,14 +64,6 @@ def _from_percentiles(node: Node, tick: Fraction | None) -> Delays:
             highs.append(high)
         floor, floor_key, low = high, key, high + bool(share)
     return Delays(tuple(ends), tuple(lows), tuple(highs))
-
-
-def _from_file(
-    path: Path, column: str | None, unit: str | None, decimal: str | None, tick: Fraction
-) -> Delays:
-    # A sweep asks for one file at each of its points; a change to the file must still show.
-    stamp = path.stat().st_mtime_ns if path.exists() else None
-    return _from_samples(path.absolute(), stamp, column, unit, decimal, tick)
 
 
 @lru_cache(maxsize=64)

@@ -63,9 +63,10 @@ def _interpret(root: Node, folder: Path, to_run: bool) -> Study:
                 own[choice.key].fail("is also swept, so this value would go unused; remove one")
         point = _read_point(setting, at, defaults | own, stacks, choices, tick, folder)
         for policy in point.policies:
-            problem = sizing.timeout_problem(point.world, policy)
             if to_run:
                 problem = sizing.run_problem(point.world, policy, tick)
+            else:
+                problem = sizing.timeout_problem(point.world, policy)
             if problem:
                 stacks[policy.name][0].fail(f"in setting {point.label!r}, {problem}")
         points.append(point)

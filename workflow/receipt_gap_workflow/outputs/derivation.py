@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 
 import pyarrow as pa
 
@@ -12,7 +13,7 @@ from receipt_gap_workflow.outputs.hashes import OutcomeDigest, ValueHash
 from receipt_gap_workflow.outputs.tally import Tally
 from receipt_gap_workflow.outputs.text import csv_text, json_text
 from receipt_gap_workflow.pages import report
-from receipt_gap_workflow.sources import hash_json, source_hashes
+from receipt_gap_workflow.sources import hash_json
 from receipt_gap_workflow.study import FORMAT_VERSION, Json, Point, Study, to_json
 
 # Given a table and a point, its shards in seed order, each with the seeds that it holds.
@@ -53,7 +54,7 @@ class Derivation:
 
     def files(self) -> Iterator[tuple[str, str]]:
         """The name and text of each file but the tables and environment.json."""
-        verification = self._verification()
+        verification = self.verification
         writers: dict[str, Callable[[], str]] = {
             layout.STUDY: lambda: json_text(to_json(self.study)),
             layout.RESULTS: lambda: json_text(self.results()),
@@ -94,7 +95,8 @@ class Derivation:
             unmet.append(f"the outcomes' digest is {found}, but expect_sha256 is {pinned}")
         return unmet
 
-    def _verification(self) -> Json:
+    @cached_property
+    def verification(self) -> Json:
         study = self.study
         sampled = sizing.kernel_pays(sizing.work(study))
         return {
@@ -107,7 +109,7 @@ class Derivation:
             "expect_sha256": study.expect_sha256,
             "lab_cases": len(self.cases),
             "study_sha256": hash_json(to_json(study)),
-            "source_sha256": {name: self.sources[name] for name in source_hashes(bool(self.lab))},
+            "source_sha256": {k: v for k, v in self.sources.items() if k != "lab" or self.lab},
             "tables": self._tables,
             "files": layout.files_of(study),
         }

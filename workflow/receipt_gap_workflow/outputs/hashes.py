@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from receipt_gap_workflow.engines import Values
-from receipt_gap_workflow.study import MEASURES, Point
+from receipt_gap_workflow.study import ORIGINAL_MEASURES, Point
 
 
 class ValueHash:
@@ -38,21 +38,21 @@ class ValueHash:
 class OutcomeDigest:
     """The SHA-256 that `expect_sha256` pins: of the outcomes as lines of text."""
 
-    FIELDS = MEASURES[:5]
-
     def __init__(self) -> None:
-        self._hash = sha256(f"setting,seed,policy,{','.join(self.FIELDS)}\n".encode())
+        self._hash = sha256(f"setting,seed,policy,{','.join(ORIGINAL_MEASURES)}\n".encode())
 
     def add(self, point: Point, seeds: range, shard: pa.Table) -> None:
         """Lines share their starts and their ends, so each is formatted once and then copied."""
         policies = len(point.policies)
         numbers = pa.array(np.arange(seeds.start, seeds.stop)).cast(pa.string())
         starts = pc.binary_join_element_wise(point.label, numbers, "", ",")
-        kinds, examples = _kinds_of_row([shard[n].to_numpy() for n in ("policy", *self.FIELDS)])
-        rows = shard.select(["policy", *self.FIELDS]).take(examples).combine_chunks()
+        kinds, examples = _kinds_of_row(
+            [shard[n].to_numpy() for n in ("policy", *ORIGINAL_MEASURES)]
+        )
+        rows = shard.select(["policy", *ORIGINAL_MEASURES]).take(examples).combine_chunks()
         names = pa.array([policy.name for policy in point.policies]).take(rows["policy"])
         ends = pc.binary_join_element_wise(
-            names, *(rows[n].cast(pa.string()) for n in self.FIELDS), ","
+            names, *(rows[n].cast(pa.string()) for n in ORIGINAL_MEASURES), ","
         )
         pieces = pa.concat_arrays([starts, *pc.binary_join_element_wise(ends, "", "\n").chunks])
         order = np.empty((len(shard), 2), np.int32)

@@ -40,7 +40,8 @@ def compute_shard(table: str, point: Point, seeds: range, compiled: bool) -> pa.
             rows += own
             lengths.append(len(own))
     runs = {name: ids.repeat(lengths) for name, ids in run_columns(point, seeds).items()}
-    return _table(runs | (_event_columns if table == "events" else _frame_columns)(rows, point))
+    details = _event_columns(rows) if table == "events" else _frame_columns(rows, point)
+    return _table(runs | details)
 
 
 def run_columns(point: Point, seeds: range) -> dict[str, Values]:
@@ -51,7 +52,7 @@ def run_columns(point: Point, seeds: range) -> dict[str, Values]:
     }
 
 
-def _event_columns(events: list[Any], _: Point) -> dict[str, pa.Array]:
+def _event_columns(events: list[Any]) -> dict[str, pa.Array]:
     types = {"tick": pa.int64(), "type": pa.string(), "job": pa.int64(), "attempt": pa.int64()}
     return {
         name: pa.array([event[index] for event in events], kind)

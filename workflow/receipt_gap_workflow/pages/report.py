@@ -164,32 +164,48 @@ def _sweep_charts(
     study: Study, axes: dict[str, list[str]], batches: list[Json], colours: dict[str, str]
 ) -> list[tuple[str, list[Figure]]]:
     """Groups of figures, each under a heading."""
-    keys, groups, curves = list(axes)[:2], [], []
-    if len(keys) == 1:
-        batches = batches[:: ceil(len(batches) / MAX_CURVE_POINTS)]
-    places: list[Any] = [tuple(str(batch["swept"][key]) for key in keys) for batch in batches]
-    for measure in (*(HEADLINE_MEASURES if len(keys) == 1 else _MAPPED), *SHARES):
-        title = wording.title(measure)
-        shown: charts.Format = wording.percent if measure in SHARES else charts.brief
-        lines = {
-            name: [_estimate(batch["summary"][index][measure]) for batch in batches]
-            for index, name in enumerate(study.policy_names)
-        }
-        if len(keys) == 1:
-            values = [place[0] for place in places]
-            label = f"{title} by {keys[0]}"
-            curves.append(
-                Figure(title, charts.curves(keys[0], values, lines, colours, shown, label))
-            )
-            continue
-        top, maps = max(estimate.value for line in lines.values() for estimate in line), []
+    if len(axes) == 1:
+        return [("", list(_curves(study, next(iter(axes)), batches, colours)))]
+    return list(_heat_maps(study, axes, batches))
+
+
+def _lines(study: Study, batches: list[Json], measure: str) -> dict[str, list[charts.Estimate]]:
+    return {
+        name: [_estimate(batch["summary"][index][measure]) for batch in batches]
+        for index, name in enumerate(study.policy_names)
+    }
+
+
+def _format(measure: str) -> charts.Format:
+    return wording.percent if measure in SHARES else charts.brief
+
+
+def _curves(
+    study: Study, key: str, batches: list[Json], colours: dict[str, str]
+) -> Iterator[Figure]:
+    batches = batches[:: ceil(len(batches) / MAX_CURVE_POINTS)]
+    values = [str(batch["swept"][key]) for batch in batches]
+    for measure in (*HEADLINE_MEASURES, *SHARES):
+        title, lines = wording.title(measure), _lines(study, batches, measure)
+        chart = charts.curves(key, values, lines, colours, _format(measure), f"{title} by {key}")
+        yield Figure(title, chart)
+
+
+def _heat_maps(
+    study: Study, axes: dict[str, list[str]], batches: list[Json]
+) -> Iterator[tuple[str, list[Figure]]]:
+    across, up = keys = list(axes)[:2]
+    places = [(str(batch["swept"][across]), str(batch["swept"][up])) for batch in batches]
+    for measure in (*_MAPPED, *SHARES):
+        title, shown = wording.title(measure), _format(measure)
+        lines, maps = _lines(study, batches, measure), []
+        top = max(estimate.value for line in lines.values() for estimate in line)
         for name, line in lines.items():
             cells = {place: estimate.value for place, estimate in zip(places, line, strict=True)}
-            label = f"{title} under {name}, by {' and '.join(keys)}"
-            chart = charts.heat_map(keys, axes[keys[0]], axes[keys[1]], cells, top, shown, label)
+            label = f"{title} under {name}, by {across} and {up}"
+            chart = charts.heat_map(keys, axes[across], axes[up], cells, top, shown, label)
             maps.append(Figure(name, chart))
-        groups.append((Markup("{} {}").format(title, charts.shade_key(top, shown)), maps))
-    return list(groups) or [("", curves)]
+        yield Markup("{} {}").format(title, charts.shade_key(top, shown)), maps
 
 
 def _distributions(tally: Tally, colours: dict[str, str]) -> Iterator[Figure]:
@@ -205,10 +221,11 @@ def _paired(tally: Tally, batch: Json, colours: dict[str, str]) -> list[tuple[st
     by_seed = "runs" in batch and len(seeds) <= MAX_SEED_BARS
     for (first, second), histograms in islice(tally.pairs.items(), 6):
         title, figures = f"{first} minus {second}", []
+        rows = differences(batch, first, second) if by_seed else []
         for measure in HEADLINE_MEASURES:
             label = f"{measure}, {title}"
             if by_seed:
-                values = [row[measure] for row in differences(batch, first, second)]
+                values = [row[measure] for row in rows]
                 chart = charts.seed_bars(seeds, values, colours[first], label)
             else:
                 chart = charts.histograms(

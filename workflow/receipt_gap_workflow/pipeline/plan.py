@@ -4,7 +4,7 @@ Jobs read the plan and never the study file, so an edit in mid-run cannot mislab
 """
 
 import json
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import ceil
 from pathlib import Path
@@ -97,13 +97,10 @@ def make_plan(
     out: Path,
     run: Path,
     cores: int,
-    setting: str | None = None,
-    force: bool = False,
+    recheck: bool,
+    force: bool,
 ) -> Plan:
     """Reads the cache and writes nothing."""
-    recheck = setting is not None
-    if setting is not None:
-        study = replace(study, points=study.select(setting), trajectories=(), scenarios=None)
     shards = run / "shards" if recheck else cache.SHARDS
     plan = Plan(study, study_file.resolve(), out.resolve(), shards, source_hashes(), recheck)
 
@@ -124,7 +121,7 @@ def make_plan(
                 blocks = sizing.seed_blocks(study.points[index], table, gap)
                 missing += [(table, index, block) for block in blocks]
 
-    work = {index: sizing.work_per_seed(study.points[index]) for index in distinct.values()}
+    work = [point.work_per_seed for point in study.points]
     sends = sum(work[index] * len(seeds) for table, index, seeds in missing if table == "outcomes")
     plan.compiled = sizing.kernel_pays(sends)
 

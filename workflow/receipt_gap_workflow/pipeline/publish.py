@@ -5,7 +5,7 @@ import platform
 import shutil
 import subprocess
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import distributions
 from itertools import chain
 from pathlib import Path
@@ -86,29 +86,36 @@ def publish(plan: Plan) -> str:
         environment = json_text(_environment(shards.recomputer.runs))
         for name, text in chain(derivation.files(), [(layout.ENVIRONMENT, environment)]):
             (stage / name).write_bytes(text.encode())
-        verification = json.loads((stage / layout.VERIFICATION).read_bytes())
         plan.check_sources()
         folder.install(stage, plan.out, study)
         registry.record(plan, published=True)
-    return summary_text(study, derivation.batches, verification, plan.out)
+    return summary_text(study, derivation.batches, derivation.verification, plan.out)
 
 
 def _write_table(path: Path, parts: Iterator[pa.Table]) -> None:
-    """Small parts share a row group. One is encoded while the next is derived."""
-    first = next(parts)
-    options = tables.write_options(first.schema)
-    with pq.ParquetWriter(path, first.schema, **options) as writer, ThreadPoolExecutor(1) as pool:
-        writing: Future[None] = pool.submit(lambda: None)
-        group, rows = [], 0
-        for part in chain([first], parts, [None]):
-            if part is not None:
-                group.append(part)
-                rows += len(part) + part.nbytes // 400  # frames are wide, so bytes count too
-            if group and (part is None or rows >= sizing.MAX_BLOCK_RUNS):
-                writing.result()
-                writing = pool.submit(writer.write_table, _joined(group))
-                group, rows = [], 0
+    """One row group is encoded while the next is derived."""
+    groups = _row_groups(parts)
+    group = next(groups)
+    options = tables.write_options(group.schema)
+    with pq.ParquetWriter(path, group.schema, **options) as writer, ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(writer.write_table, group)
+        for group in groups:
+            writing.result()
+            writing = pool.submit(writer.write_table, group)
         writing.result()
+
+
+def _row_groups(parts: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    """Small parts share a row group."""
+    group, rows = [], 0
+    for part in parts:
+        group.append(part)
+        rows += len(part) + part.nbytes // 400  # frames are wide, so bytes count too
+        if rows >= sizing.MAX_BLOCK_RUNS:
+            yield _joined(group)
+            group, rows = [], 0
+    if group:
+        yield _joined(group)
 
 
 def _joined(parts: list[pa.Table]) -> pa.Table:
