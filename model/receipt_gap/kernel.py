@@ -231,7 +231,7 @@ def _receive(rules: _Rules, requests: Ints, keys: Ints, effects: Ints, by: int) 
             keys[key, 0] = min(expiry, rules.reset_at) if tick < rules.reset_at else expiry
 
 
-# Nothing is allocated in here, so numba's reference counting, half of the cost, is switched off.
+# Nothing is allocated in here, so numba's reference counting is switched off.
 @njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
 def _run_seeds(
     rules: _Rules, waits: Ints, bands: Ints, scratch: _Scratch, first: int, done: int, out: Ints
