@@ -4,36 +4,38 @@ import sys
 from pathlib import Path
 
 # A checkout runs its own source, whichever copy is installed.
-sys.path[:0] = [str(Path(workflow.basedir, folder)) for folder in ("model", "workflow")]
+sys.path[:0] = [str(Path(workflow.snakefile).parent / folder) for folder in ("model", "workflow")]
 
-from receipt_gap_workflow.pipeline.launch import Launch
+from receipt_gap_workflow.pipeline import launch as steps
+from receipt_gap_workflow.studies import layout
 
-launch = Launch(workflow)
+# A cluster job reads this file again. It finds its work by the names in its own files' paths.
+launch = steps.Launch.of(workflow) if workflow.is_main_process else None
 
 
-wildcard_constraints:
-    run="[0-9a-f]+",
-    job="[0-9]+",
+include: "workflow/rules/common.smk"
 
 
 rule all:
     input:
-        launch.marker("verify"),
+        final_files(),
     localrule: True
 
 
 include: "workflow/rules/simulate.smk"
-include: "workflow/rules/boundary.smk"
-include: "workflow/rules/verify.smk"
+include: "workflow/rules/reduce.smk"
+include: "workflow/rules/lab.smk"
 
 
-onstart:
-    launch.start(workflow)
+if launch:
 
+    include: "workflow/rules/aggregate.smk"
+    include: "workflow/rules/report.smk"
+    include: "workflow/rules/verify.smk"
+    include: "workflow/rules/design_space.smk"
 
-onsuccess:
-    launch.finish()
+    onsuccess:
+        launch.finish()
 
-
-onerror:
-    launch.show_errors()
+    onerror:
+        launch.show_errors()

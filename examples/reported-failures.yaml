@@ -8,6 +8,8 @@ designs:
   shared-keys: {like: ledger, scope: global}
   unchecked: {like: ledger, check_fingerprint: no}
   forgetful: {like: ledger, expires: yes}
+  careless-clean-up: {like: redis-lock, on_error: release-any}
+  two-regions: {like: ledger, stores: 2}
 
 scenarios:
   - name: key-per-attempt
@@ -57,4 +59,32 @@ scenarios:
     events: [arrive first, complete first, expire first, arrive retry, complete retry]
     expect:
       forgetful: {decision: admitted, duplicates: 1}
+      ledger: {decision: replayed, effects: 1}
+
+  - name: throw-deletes-the-claim
+    assumes: The handler throws after the charge, and its clean-up deletes the claim.
+    events: [arrive first, fail first, arrive retry]
+    expect:
+      redis-lock: {decision: admitted, effects: 2, duplicates: 1}
+      stored-errors: {decision: replayed, effects: 1}
+
+  - name: refusal-deletes-a-running-claim
+    assumes: A refused request runs the same clean-up as a failed one.
+    events: [arrive first, arrive retry, arrive third]
+    expect:
+      careless-clean-up: {decision: admitted, duplicates: 1}
+      redis-lock: {decision: blocked, effects: 1}
+
+  - name: stale-read-overwrites-a-record
+    assumes: The check and the write are two statements, with no unique index.
+    events: [read retry, arrive first, complete first, claim retry, effect retry]
+    expect:
+      check-then-insert: {decision: admitted, duplicates: 1}
+      unique-row: {decision: replayed, effects: 1}
+
+  - name: a-store-for-each-node
+    assumes: Each node keeps its own records, and the retry reaches another node.
+    events: [arrive first@1, complete first, arrive retry@2]
+    expect:
+      two-regions: {decision: admitted, duplicates: 1}
       ledger: {decision: replayed, effects: 1}

@@ -6,7 +6,7 @@ from hypothesis import settings
 
 from helpers import Done, finish, snakemake
 from receipt_gap_workflow.cli.main import main
-from receipt_gap_workflow.pipeline.files import locked
+from receipt_gap_workflow.files import locked
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

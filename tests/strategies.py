@@ -1,7 +1,10 @@
 """Worlds and policies for property tests."""
 
+from dataclasses import replace
+
 from hypothesis import strategies as st
 
+from receipt_gap.boundary.designs import CHOICES, Design
 from receipt_gap.model import HASH_RANGE, MAX_TICKS, POLICIES, Delays, Outage, Policy, World
 
 seeds = st.integers(0, HASH_RANGE - 1)
@@ -87,3 +90,19 @@ def policies(draw, longest_wait=12, one_wait=False):
         picks_at_random=draw(st.booleans()),
         cost=draw(st.integers(1, 3)),
     )
+
+
+def workable(design):
+    """Drops what a design's other switches rule out."""
+    if design.reserve == "no":
+        design = replace(design, recovery="none", admission="atomic", transaction="none")
+    if design.recovery == "none":
+        return replace(design, fencing="no")
+    return replace(design, transaction="none")
+
+
+designs = st.builds(
+    Design,
+    **{switch: st.sampled_from(values) for switch, values in CHOICES.items()},
+    stores=st.sampled_from([1, 1, 2]),
+).map(workable)

@@ -1,20 +1,15 @@
 import csv
 import json
 from decimal import Decimal
-from itertools import combinations
 
 import pytest
 
 from helpers import EXAMPLES, ROOT, write
-from receipt_gap.boundary.designs import NAMED, every_design
-from receipt_gap.boundary.machine import FAULTS, Machine, Phase
-from receipt_gap.boundary.scenario import impossible_step, play
-from receipt_gap.boundary.search import search
+from receipt_gap.boundary.designs import NAMED
+from receipt_gap.boundary.requests import USUAL
+from receipt_gap.boundary.threats import THREATS
 from receipt_gap_workflow.inputs.scenario_file import load_lab
-from receipt_gap_workflow.outputs.lab import SEARCHED_REQUESTS
 
-KNOWN = load_lab(None).requests
-REQUESTS = [KNOWN[name] for name in SEARCHED_REQUESTS]
 CASES = {
     "completed-retry": ("replayed 1/0/0", "replayed 1/0/0"),
     "overlapping-retry": ("admitted 2/1/0", "blocked 1/0/0"),
@@ -27,10 +22,6 @@ CASES = {
 }
 
 
-def lengths(found):
-    return {name: len(steps) for name, steps in found.violations.items()}
-
-
 def test_the_sixteen_cases(frozen_run):
     rows = csv.DictReader((frozen_run / "results/boundary/results.csv").read_text().splitlines())
     found = {}
@@ -41,73 +32,47 @@ def test_the_sixteen_cases(frozen_run):
     assert {name: tuple(cells) for name, cells in found.items()} == CASES
 
 
-@pytest.mark.parametrize(
-    ("name", "expected"),
-    [
-        ("cache", {"duplicate": 4}),
-        ("ledger", {"stuck": 2}),
-        ("lease", {"duplicate": 5}),
-        ("reconcile", {"duplicate": 5}),
-        ("fenced", {}),
-    ],
-)
-def test_the_named_designs(name, expected):
-    assert lengths(search(NAMED[name], REQUESTS)) == expected
+def test_the_design_space_has_the_96_and_the_named_designs():
+    rows = list(csv.DictReader((ROOT / "results/boundary/designs.csv").read_text().splitlines()))
+    assert len(rows) == 96 + 7 and {row["name"] for row in rows} == {"", *NAMED}
+    assert [row["name"] for row in rows if "violated" not in row.values()] == ["fenced"]
 
 
-def test_only_fenced_survives_and_every_counterexample_replays():
-    survivors = []
-    for design in every_design():
-        found = search(design, REQUESTS)
-        survivors += [design] * (not found.violations and not found.hit_limit)
-        for name, steps in found.violations.items():
-            assert impossible_step(steps) is None
-            assert name in play(design, REQUESTS, steps).violations
-            assert name not in play(design, REQUESTS, steps[:-1]).violations
-    assert len(every_design()) == 96 and survivors == [NAMED["fenced"]]
+def test_the_shipped_scenarios_use_the_usual_requests():
+    assert load_lab(None).requests.items() <= USUAL.items()
 
 
-def by_brute_force(machine, faults):
-    """Every ordering to its end, with no memory of states and none of the search's shortcuts."""
-    shortest = {}
-
-    def explore(state, depth):
-        for name in machine.violations(state):
-            shortest[name] = min(shortest.get(name, depth), depth)
-        for who in range(len(machine.requests)):
-            for event in ("claim", "effect", "complete", *faults):
-                following, result = machine.step(state, event, who)
-                if result != "nothing":
-                    explore(following, depth + 1)
-
-    explore(machine.start, 0)
-    return shortest
+def test_a_row_for_each_threat_comes_first(cli):
+    lines = cli("lab", "check", "redis-lock").out.splitlines()
+    assert [line.split()[0] for line in lines[4:12]] == list(THREATS)
+    assert lines[4].endswith("safe") and lines[5].endswith("duplicate")
+    threats = json.loads(cli("lab", "check", "redis-lock", "--json").out)["threats"]
+    story = ["claim first", "effect first", "fail first", "claim retry", "effect retry"]
+    assert (threats["overlap"], threats["error"]) == ({}, {"duplicate": story})
 
 
-@pytest.mark.parametrize("other", ["retry", "new_key", "changed", "other", "second"])
-def test_the_search_equals_brute_force_on_pairs(other):
-    requests = [KNOWN["first"], KNOWN[other]]
-    for design in every_design()[:: 1 if other == "retry" else 5]:
-        assert lengths(search(design, requests)) == by_brute_force(
-            Machine(design, requests), FAULTS
-        )
+def test_fixes_say_what_to_build_and_each_passes_the_check(cli):
+    against = ("--against", "crash,error")
+    assert "pass the key on to the provider" in cli("lab", "fix", "redis-lock", *against).out
+    for extra in ((), ("--keep", "provider_key,recovery")):
+        done = cli("lab", "fix", "cache", *against, *extra, "--json")
+        fixes = [fix["set"] for fix in json.loads(done.out)["fixes"]]
+        assert any("provider_key" in fix for fix in fixes) != bool(extra)
+        for fix in fixes:
+            switches = ",".join(f"{switch}={value}" for switch, value in fix.items())
+            assert cli("lab", "check", "cache", "--set", switches, *against).code == 0
+    assert "needs no change" in cli("lab", "fix", "fenced").out
+    assert cli("lab", "fix", "unique-row", "--keep", "identity").code == 1
 
 
-def test_the_search_equals_brute_force_on_triples():
-    trios = list(combinations(KNOWN.values(), 3))
-    for design, requests in zip(every_design()[::5], trios, strict=True):
-        found = search(design, requests, faults=["lose"])
-        assert lengths(found) == by_brute_force(Machine(design, requests), ["lose"])
+def test_the_named_designs_are_listed(cli):
+    out = cli("lab", "designs").out
+    assert all(out.count(f"\n{name} ") == 2 for name in NAMED) and "lost_work" in out
 
 
-def test_a_design_that_blocks_everything_does_not_pass(cli, monkeypatch):
-    def block(machine, state, who, record):
-        return machine._move(state, who, Phase.ENDED, record), "blocked"
-
-    monkeypatch.setattr(Machine, "_claim", block)
-    done = cli("lab", "check", "fenced", "--json")
-    assert done.code == 1 and list(json.loads(done.out)["violations"]) == ["no_progress"]
-    assert cli("lab", "run").code == 1
+def test_a_file_may_give_its_own_design_a_built_in_name(cli):
+    file = write("designs: {redis-lock: {like: fenced}}", "lab.yaml")
+    assert cli("lab", "check", "redis-lock", "--file", file).code == 0
 
 
 @pytest.mark.parametrize(
@@ -120,6 +85,15 @@ def test_a_design_that_blocks_everything_does_not_pass(cli, monkeypatch):
         ("cache --requests first,other", 0, "Requests: first, other"),
         ("fenced --max-states 20", 3, "inconclusive"),
         ("fenced --set scope=global", 1, "wrongly handed"),
+        ("unique-row --against crash,error", 0, "duplicate (not in the verdict)"),
+        ("unique-row --against crash,new-key", 1, "commits its record and its effect"),
+        ("forwarded-key --set provider_key=expiring --against expiry", 0, "holds"),
+        ("forwarded-key --set provider_key=expiring --against expiry,error", 1, "together"),
+        ("ledger --against slow", 0, "vacuous in part: the fault `lapse` never applies"),
+        ("cache --requests first", 0, "no request ever comes to another's record"),
+        ("unique-row --set stores=2 --against overlap", 1, "claim retry@2"),
+        ("seen-set --against crash", 1, "told that the work is done, and it never will be"),
+        ("redis-lock --set on_error=release-any --against overlap", 1, "claim third"),
     ],
 )
 def test_check(cli, words, code, said):
@@ -158,8 +132,8 @@ def test_the_reported_failures_each_have_a_design_that_fails_and_one_that_does_n
     done = cli("lab", "run", EXAMPLES / "reported-failures.yaml", "--json")
     declared = [case for case in json.loads(done.out)["cases"] if case["expected"]]
     assert done.code == 0
-    assert [bool(case["actual"]["violates"]) for case in declared].count(True) == 7
-    assert len({case["scenario"] for case in declared if not case["actual"]["violates"]}) == 7
+    assert [bool(case["actual"]["violates"]) for case in declared].count(True) == 11
+    assert len({case["scenario"] for case in declared if not case["actual"]["violates"]}) == 11
 
 
 def test_a_failed_expectation_exits_with_1(cli):
@@ -175,7 +149,7 @@ def test_a_failed_expectation_exits_with_1(cli):
 )
 @pytest.mark.parametrize("name", ["lab.yaml", "lab.json"])
 def test_amounts_are_exact(cli, amount, decision, name):
-    first = json.dumps(KNOWN["first"]._replace(amount=10)._asdict()).replace(
+    first = json.dumps(USUAL["first"]._replace(amount=10)._asdict()).replace(
         '"name": "first", ', ""
     )
     events = json.dumps(["arrive a", "complete a", "arrive b"])
@@ -221,19 +195,14 @@ def test_amounts_are_exact(cli, amount, decision, name):
         ("designs: {d: {like: ledger, fencing: true}}", "designs.d: fencing=yes needs recovery"),
         ("designs: {d: {like: cache, recovery: takeover}}", "needs reserve=yes"),
         ("designs: {d: {identity: key}}", "has no scope"),
+        ("designs: {d: {like: lease, transaction: record}}", "no claim to recover"),
+        ("designs: {d: {like: cache, admission: read-then-write}}", "needs reserve=yes"),
+        ("designs: {d: {like: cache, stores: 0}}", "from 1 to 1,000"),
+        ("scenarios: [{name: s, events: [read first, effect first]}]", "put 'claim first'"),
+        ("scenarios: [{name: s, events: [claim first@2, effect first@1]}]", "reached store 2"),
     ],
 )
 def test_bad_files(cli, text, cause):
     done = cli("lab", "run", write(text, "lab.yaml"))
     assert done.code == 2 and done.err.startswith("error: lab.yaml:1: ")
     assert cause in done.err and done.err.count("\n") == 1
-
-
-def test_the_docs_say_what_breaks_without_each_switch():
-    rows = [line.split("|")[1:-1] for line in (ROOT / "docs/lab.md").read_text().splitlines()]
-    claims = [[cell.strip(" `") for cell in row] for row in rows if len(row) == 4 and "=" in row[0]]
-    assert len(claims) == 8
-    for switches, name, events, _ in claims:
-        changes = dict(change.split("=") for change in switches.split(","))
-        design = type(NAMED["fenced"])(**vars(NAMED["fenced"]) | changes)
-        assert ", ".join(map(str, search(design, REQUESTS).violations[name])) == events

@@ -1,4 +1,4 @@
-"""Retry stacks as engineers describe them, and their translation into the model's tables."""
+"""Backoff, and the published model's policies as engineers describe them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -32,18 +32,21 @@ class Backoff:
     jitter: tuple[Fraction, Fraction] = JITTERS["none"]
     jitters_first: bool = True
 
-    def waits(self) -> Iterator[tuple[int, int]]:
+    def exact_waits(self) -> Iterator[tuple[Fraction, Fraction]]:
         """The range of each wait in ticks, up to the one that then repeats."""
         ceiling = Fraction(MAX_TICKS if self.cap is None else self.cap)
         wait = min(self.base, ceiling)
         jitter = self.jitter if self.jitters_first else JITTERS["none"]
         while True:
-            low, high = (min(nearest_tick(wait * share), MAX_TICKS) for share in jitter)
+            low, high = (min(wait * share, Fraction(MAX_TICKS)) for share in jitter)
             yield low, high
             following = min(wait * self.factor, ceiling)
             if (following, jitter) == (wait, self.jitter):
                 return
             wait, jitter = following, self.jitter
+
+    def waits(self) -> Iterator[tuple[int, int]]:
+        return ((nearest_tick(low), nearest_tick(high)) for low, high in self.exact_waits())
 
 
 @dataclass(frozen=True)
@@ -56,27 +59,16 @@ class Wrapper:
 
 @dataclass(frozen=True)
 class Client:
-    """Times are in ticks, except in a preset, where they are in seconds."""
+    """A policy of the published model, before it is made a table. Times are in ticks."""
 
     attempts: int | None = None  # sends of one job within one call
-    timeout: Fraction | None = None
+    timeout: int | None = None
     backoff: Backoff = Backoff()
     wrapper: Wrapper | None = None
     key: str = "none"
     accepts_late_acks: bool = True
     picks_at_random: bool = False
     cost: int = 1
-
-    def in_ticks(self, tick: Fraction) -> "Client":
-        """A preset's client, at a tick of so many seconds."""
-        backoff = self.backoff
-        return replace(
-            self,
-            timeout=self.timeout and self.timeout / tick,
-            backoff=replace(
-                backoff, base=backoff.base / tick, cap=backoff.cap and backoff.cap / tick
-            ),
-        )
 
 
 @lru_cache(maxsize=4096)
@@ -86,14 +78,14 @@ def as_policy(name: str, client: Client) -> Policy:
         name,
         attempts=client.attempts,
         waits=tuple(islice(client.backoff.waits(), MAX_ROWS)),
-        timeout=None if client.timeout is None else nearest_tick(client.timeout),
+        timeout=client.timeout,
         keyed=client.key != "none",
         sends_per_key=1 if client.key == "per-attempt" else None,
         accepts_late_acks=client.accepts_late_acks,
         picks_at_random=client.picks_at_random,
         cost=client.cost,
     )
-    _check_length(len(policy.waits) < MAX_ROWS, policy.attempts)
+    check_length(len(policy.waits) < MAX_ROWS, policy.attempts)
     if client.wrapper is None:
         return policy
 
@@ -102,11 +94,11 @@ def as_policy(name: str, client: Client) -> Policy:
         raise ValueError(
             "a client with no attempt limit never returns to its wrapper; give attempts"
         )
-    _check_length(False, per_call)
+    check_length(False, per_call)
     attempts = client.wrapper.attempts and client.wrapper.attempts * per_call
     room = MAX_ROWS // per_call
     between_calls = list(islice(client.wrapper.backoff.waits(), room + 1))
-    _check_length(len(between_calls) <= room, attempts)
+    check_length(len(between_calls) <= room, attempts)
     call = [policy.wait_before(attempt) for attempt in range(1, per_call)]
     return replace(
         policy,
@@ -117,7 +109,7 @@ def as_policy(name: str, client: Client) -> Policy:
     )
 
 
-def _check_length(levels_off: bool, attempts: int | None) -> None:
+def check_length(levels_off: bool, attempts: int | None) -> None:
     if not levels_off and (attempts is None or attempts > MAX_ROWS):
         raise ValueError(
             f"the waits still change after {MAX_ROWS:,} attempts; "

@@ -13,6 +13,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 from receipt_gap import lockstep
+from receipt_gap.jit import compile_cached
 from receipt_gap.model import Outcome, Policy, World, most_sends, timeout_of
 
 Ints = NDArray[np.int64]
@@ -232,7 +233,7 @@ def _receive(rules: _Rules, requests: Ints, keys: Ints, effects: Ints, by: int) 
 
 
 # Nothing is allocated in here, so numba's reference counting is switched off.
-@njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+@compile_cached(nogil=True, error_model="numpy", _nrt=False)
 def _run_seeds(
     rules: _Rules, waits: Ints, bands: Ints, scratch: _Scratch, first: int, done: int, out: Ints
 ) -> int:

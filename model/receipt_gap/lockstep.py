@@ -14,6 +14,7 @@ from numba import njit, types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from receipt_gap.jit import compile_cached
 from receipt_gap.model import Policy, World, most_sends, timeout_of
 
 Block = NDArray[np.int32]
@@ -142,7 +143,7 @@ def _store(block: Block, out: Block, column: int) -> None:
             target[lane] = block[row * LANES + lane]
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compile_cached(nogil=True, error_model="numpy")
 def _retry_in_turn(rules: _Rules, first_seed: int, out: Block) -> None:
     """With one gap for all retries, "oldest first" goes round the jobs in order.
 
@@ -217,7 +218,7 @@ def _halve(bits: Any, index: Any, position: Any, width: int) -> Any:
     return index, xor(position, u32(width) if above else u32(0))
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compile_cached(nogil=True, error_model="numpy")
 def _retry_at_random(rules: _Rules, first_seed: int, out: Block) -> None:
     """Every seed is at the same tick, and a set of jobs is the bits of a word."""
     block = np.empty(FIELDS, np.int32)

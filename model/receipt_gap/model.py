@@ -1,4 +1,4 @@
-"""Every rule of the simulator.
+"""Every rule of the published model.
 
 A sender pushes jobs through a network that loses and delays requests and their acknowledgements.
 Time is whole ticks and luck is a hash of the seed, so a run depends on its arguments alone.
@@ -13,9 +13,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from heapq import heappop, heappush
+from numbers import Integral, Real
+from operator import itemgetter
 from typing import NamedTuple
 
 VERSION = "1.0.0"  # of the original's rules, which the frozen study follows
+RULES = "published-1"  # with this project's additions, as stored results name them
 
 HASH_RANGE = 2**32
 NEVER = 2**61  # later than any tick, and small enough to add to in 64 bits
@@ -122,11 +125,13 @@ class World:
             value = getattr(self, name)
             if isinstance(value, Delays) or (value is None and name in OPTIONAL):
                 continue
-            if not isinstance(value, (int, float) if name in CHANCES else int):
+            if not isinstance(value, Real if name in CHANCES else Integral):
                 kind = "a number" if name in CHANCES else "a whole number"
                 raise TypeError(f"{name} must be {kind}, not {value!r}")
             if not low <= value <= high:
                 raise ValueError(f"{name} must be from {low:,} to {high:,}, not {value!r}")
+            # NumPy's integers would overflow in the hash.
+            object.__setattr__(self, name, float(value) if name in CHANCES else int(value))
 
     @property
     def delays(self) -> Delays:
@@ -197,35 +202,52 @@ def most_sends(world: World, policy: Policy) -> int:
 
 
 class Candidates:
-    """Jobs that may be sent now, ordered by rank."""
+    """Jobs that may be sent now, ordered by rank.
+
+    They are kept in sorted piles, so that taking one from the middle moves only its own pile.
+    """
+
+    PILE = 4096
 
     def __init__(self) -> None:
         self._ranks: dict[int, int] = {}
-        self._order: list[tuple[int, int]] = []
-        self._head = 0  # taking the first steps past it, so a long queue costs no more
+        self._piles: list[list[tuple[int, int]]] = []
 
     def __len__(self) -> int:
         return len(self._ranks)
 
     def add(self, job: int, rank: int) -> None:
         self._ranks[job] = rank
-        insort(self._order, (rank, job), self._head)
+        if not self._piles:
+            self._piles.append([(rank, job)])
+            return
+        place = self._pile_for(job)
+        insort(pile := self._piles[place], (rank, job))
+        if len(pile) > 2 * self.PILE:
+            self._piles[place : place + 1] = pile[: self.PILE], pile[self.PILE :]
 
     def take(self, index: int) -> int:
-        _, job = self._order[self._head + index]
-        del self._ranks[job]
-        if index:
-            del self._order[self._head + index]
-        else:
-            self._head += 1
-        if self._head > len(self):
-            del self._order[: self._head]
-            self._head = 0
-        return job
+        place = 0
+        while index >= len(self._piles[place]):
+            index -= len(self._piles[place])
+            place += 1
+        return self._remove(place, index)
 
     def discard(self, job: int) -> None:
         if job in self._ranks:
-            self.take(bisect_left(self._order, (self._ranks[job], job), self._head) - self._head)
+            place = self._pile_for(job)
+            self._remove(place, bisect_left(self._piles[place], (self._ranks[job], job)))
+
+    def _pile_for(self, job: int) -> int:
+        last = len(self._piles) - 1
+        return bisect_left(self._piles, (self._ranks[job], job), hi=last, key=itemgetter(-1))
+
+    def _remove(self, place: int, index: int) -> int:
+        _, job = self._piles[place].pop(index)
+        del self._ranks[job]
+        if not self._piles[place]:
+            del self._piles[place]
+        return job
 
 
 class Sender:
@@ -376,8 +398,14 @@ class Network:
         return True
 
 
-def simulate(world: World, policy: Policy, watch: Callable[[Event], None] | None = None) -> Outcome:
-    """Run one policy in one world. `watch` is shown each event in order."""
+def simulate(
+    world: World, policy: Policy | str, watch: Callable[[Event], None] | None = None
+) -> Outcome:
+    """Run a policy, or the frozen one of that name. `watch` is shown each event in order."""
+    if isinstance(policy, str):
+        if policy not in POLICIES:
+            raise ValueError(f"no frozen policy is called {policy!r}; use {', '.join(POLICIES)}")
+        policy = POLICIES[policy]
     timeout, roll = timeout_of(world, policy), partial(luck, world.seed)
     sender = Sender(policy, world.jobs, world.job_interval, timeout, roll)
     receiver, network = Receiver(world.jobs, world.retention), Network(world)
@@ -459,7 +487,7 @@ class Frame(NamedTuple):
 MAX_DENSE_TICKS = 10_000
 
 
-def history(world: World, policy: Policy) -> list[Event]:
+def history(world: World, policy: Policy | str) -> list[Event]:
     events: list[Event] = []
     simulate(world, policy, events.append)
     return events

@@ -1,94 +1,211 @@
 """Real clients' retry defaults and real receivers' key windows. Times are in seconds."""
 
+from dataclasses import replace
 from fractions import Fraction
 from typing import NamedTuple
 
-from receipt_gap.clients import JITTERS, Backoff, Client
+from receipt_gap.clients import JITTERS, Backoff
+from receipt_gap.service.spec import Layer, Quota
 
 
 class Preset(NamedTuple):
-    client: Client
+    layer: Layer  # with times in seconds
     version: str
     source: str
     assumes: str
+    key_is: str = "known"  # or "the caller's", or "rare"
+    cap_in_first_waits: int | None = None
+    timeout_sets_connecting: bool = False
+    has_no_timeout: bool = False  # as against one that its user must set
 
 
 class KeyWindow(NamedTuple):
     seconds: int
     source: str
+    assumes: str = ""
+    design: str | None = None
 
 
-_CALLERS_KEY = "The caller sends one key for the whole operation, and sets the timeout."
+def _layer(**fields: object) -> Layer:
+    """An HTTP client closes the connection at its timeout, so it hears no late answer."""
+    return Layer(**{"name": "", "accepts_late_acks": False} | fields)  # type: ignore[arg-type]
+
+
+_NOT_409 = ("timeout", "unavailable", "error")
+_TRICKLES = "Nothing bounds a reply that trickles, since each byte restarts the read timer."
+_CALLERS_KEY = "It sends no key itself; any key is one that the caller keeps for the operation."
+_PASSES_KEY_ON = "It makes no key, and passes on any that it is given."
+_BOTOCORE = (
+    "Few AWS operations have an idempotency token, so `key` is as you state it. "
+    "Config's max_attempts counts retries: N there is N + 1 attempts here. "
+    f"No throttling. {_TRICKLES}"
+)
+_STAINLESS = Preset(
+    _layer(
+        attempts=3,
+        timeout=600,
+        connect_timeout=5,
+        backoff=Backoff(Fraction("0.5"), cap=Fraction(8), jitter=(Fraction("0.75"), Fraction(1))),
+    ),
+    version="",
+    source="",
+    assumes=f"It sends no idempotency key, and meets no Retry-After. {_TRICKLES}",
+    timeout_sets_connecting=True,
+)
 
 PRESETS = {
     "stripe-python": Preset(
-        Client(
+        _layer(
             attempts=3,
-            timeout=Fraction(80),
+            timeout=80,
+            connect_timeout=80,
             # The library never waits less than its base, which undoes the first wait's jitter.
             backoff=Backoff(
                 Fraction("0.5"), cap=Fraction(5), jitter=JITTERS["equal"], jitters_first=False
             ),
             key="per-call",
-            accepts_late_acks=False,
         ),
         version="17.2",
         source="stripe/_http_client.py in the stripe package",
-        assumes="The module-level API, which makes a new key for each call.",
+        assumes="The module-level API, which makes a new key for each call; "
+        f"StripeClient sends once unless told otherwise. {_TRICKLES}",
+        timeout_sets_connecting=True,
     ),
     "botocore-standard": Preset(
-        Client(
+        _layer(
             attempts=3,
-            timeout=Fraction(60),
+            timeout=60,
+            connect_timeout=60,
             backoff=Backoff(Fraction("0.05"), cap=Fraction(20), jitter=JITTERS["full"]),
-            key="per-call",
-            accepts_late_acks=False,
+            retry_on=_NOT_409,
+            quota=Quota(capacity=500, cost=14, refund=1, refunds_retry=True),
         ),
         version="1.45",
         source="botocore/retries/standard.py in the botocore package",
-        assumes="No throttling, and an API with an idempotency token (else set key: none). "
-        "For DynamoDB, set attempts: 4 and backoff: {base: 25ms}.",
+        assumes="One client, and so one quota, for all jobs. For DynamoDB, set attempts: 4 and "
+        f"backoff: {{base: 25ms}}. {_BOTOCORE}",
+        key_is="rare",
     ),
-    "openai-python": Preset(
-        Client(
-            attempts=3,
-            timeout=Fraction(600),
-            backoff=Backoff(
-                Fraction("0.5"), cap=Fraction(8), jitter=(Fraction("0.75"), Fraction(1))
-            ),
-            accepts_late_acks=False,
+    "botocore-legacy": Preset(
+        _layer(
+            attempts=5,
+            timeout=60,
+            connect_timeout=60,
+            backoff=Backoff(Fraction(1), jitter=JITTERS["full"]),
+            retry_on=_NOT_409,
         ),
-        version="3.76",
-        source="openai/_base_client.py and _constants.py in the openai package",
-        assumes="No idempotency key, since the library sends none by default.",
+        version="1.45",
+        source="botocore/retryhandler.py and data/_retry.json in the botocore package",
+        assumes="The legacy mode, which was the default up to 1.43. For DynamoDB, set attempts: 10 "
+        f"and backoff: {{base: 50ms, jitter: none}}. {_BOTOCORE}",
+        key_is="rare",
+    ),
+    "openai-python": _STAINLESS._replace(
+        version="3.76", source="openai/_base_client.py and _constants.py in the openai package"
+    ),
+    "anthropic-python": _STAINLESS._replace(
+        version="2.25",
+        source="anthropic/_base_client.py and _constants.py in the anthropic package",
     ),
     "tenacity": Preset(
-        Client(
-            backoff=Backoff(Fraction(1), jitter=JITTERS["full"]),
-            key="per-operation",
-            accepts_late_acks=False,
-        ),
+        _layer(backoff=Backoff(Fraction(1), jitter=JITTERS["full"])),
         version="9.2",
         source="wait_random_exponential in the tenacity package",
-        assumes=_CALLERS_KEY,
+        assumes=f"A bare @retry does not wait: for that, set backoff: none. {_CALLERS_KEY}",
+        key_is="the caller's",
     ),
     "temporal": Preset(
-        Client(
-            backoff=Backoff(Fraction(1), cap=Fraction(100)),
-            key="per-operation",
-            accepts_late_acks=False,
-        ),
+        _layer(backoff=Backoff(Fraction(1), cap=Fraction(100))),
         version="1.38",
         source="RetryPolicy, as an activity's default, in the temporalio package",
-        assumes=_CALLERS_KEY,
+        assumes="Waits are capped at 100 times the first. Nothing bounds the time that an attempt "
+        f"spends in the task queue, which is taken as none. {_CALLERS_KEY}",
+        key_is="the caller's",
+        cap_in_first_waits=100,
+    ),
+    "grpc": Preset(
+        _layer(
+            attempts=5,
+            backoff=Backoff(
+                Fraction("0.1"), cap=Fraction(1), jitter=(Fraction("0.8"), Fraction("1.2"))
+            ),
+            retry_on=("unavailable",),
+            stops_when_abandoned=True,
+        ),
+        version="1.86",
+        source="the retry policy of a service config, in the grpcio package",
+        assumes="Retries are off unless configured, so this is a usual policy: the most attempts "
+        f"allowed, on UNAVAILABLE alone, within your `deadline`. {_PASSES_KEY_ON}",
+    ),
+    "envoy": Preset(
+        _layer(
+            attempts=2,
+            backoff=Backoff(Fraction("0.025"), cap=Fraction("0.25"), jitter=JITTERS["full"]),
+            retry_on=_NOT_409,
+        ),
+        version="December 2026",
+        source="Envoy's documentation of a route's retry policy",
+        assumes="A retry policy on 5xx. `timeout` is per_try_timeout, and `deadline` the route's "
+        f"timeout. num_retries counts retries: N there is N + 1 attempts here. {_PASSES_KEY_ON}",
+    ),
+    "haproxy": Preset(
+        _layer(attempts=4, retry_on=_NOT_409),
+        version="2.6",
+        source="`retries` and `retry-on` in HAProxy's configuration manual",
+        assumes="`retries 3` and `retry-on all-retryable-errors`; `timeout` is `timeout server`. "
+        "It goes on after its client has left; with `option abortonclose`, set "
+        f"when_abandoned: stops. {_PASSES_KEY_ON}",
+    ),
+    "sqs-consumer": Preset(
+        _layer(attempts=10, timeout=30, hears_failures=False, accepts_late_acks=True),
+        version="December 2026",
+        source="VisibilityTimeout and maxReceiveCount in botocore's SQS service model",
+        assumes="A redrive policy; without one, attempts go on until the message expires. A "
+        "failure is silence, and the earlier consumer goes on working. It sends no key.",
+    ),
+    "sidekiq": Preset(
+        _layer(attempts=26, waits=tuple((c**4 + 15, c**4 + 15 + 10 * (c + 1)) for c in range(25))),
+        version="8.1",
+        source="Sidekiq's job retry schedule",
+        assumes="Any error is retried, for about 20 days, which outlives a key of 24 h. "
+        "It has no timeout, and sends no key.",
+        has_no_timeout=True,
     ),
 }
+
+
+def in_ticks(layer: Layer, tick: Fraction) -> Layer:
+    """A preset's layer, at a tick of so many seconds."""
+    backoff = layer.backoff
+    return replace(
+        layer,
+        timeout=layer.timeout and layer.timeout / tick,
+        connect_timeout=layer.connect_timeout and layer.connect_timeout / tick,
+        backoff=replace(backoff, base=backoff.base / tick, cap=backoff.cap and backoff.cap / tick),
+        waits=tuple((low / tick, high / tick) for low, high in layer.waits),
+    )
+
 
 # As their makers gave them in December 2026.
 KEY_WINDOWS = {
     "stripe": KeyWindow(24 * 3600, "docs.stripe.com/api/idempotent_requests (at least this long)"),
     "sqs-fifo": KeyWindow(5 * 60, "MessageDeduplicationId in botocore's SQS service model"),
-    "dynamodb": KeyWindow(10 * 60, "ClientRequestToken in botocore's DynamoDB service model"),
-    "nats-jetstream": KeyWindow(2 * 60, "server/stream.go in nats-io/nats-server (the default)"),
-    "lambda-powertools": KeyWindow(3600, "aws-lambda-powertools 3.42, idempotency (the default)"),
+    "dynamodb": KeyWindow(
+        10 * 60,
+        "ClientRequestToken in botocore's DynamoDB service model",
+        "Only 5 of DynamoDB's 62 operations take a token; PutItem and UpdateItem do not.",
+    ),
+    "nats-jetstream": KeyWindow(
+        2 * 60,
+        "server/stream.go in nats-io/nats-server (the default)",
+        "The window is shorter if the stream's MaxAge or the server's limit is, and a mirror "
+        "has none.",
+    ),
+    "lambda-powertools": KeyWindow(
+        3600,
+        "aws-lambda-powertools 3.42, idempotency (the default)",
+        "It deletes its record when the handler raises, and a claim lapses when the Lambda times "
+        "out: the lab's redis-lock.",
+        design="redis-lock",
+    ),
 }

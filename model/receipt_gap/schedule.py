@@ -58,14 +58,3 @@ def sends_per_job(world: World, policy: Policy) -> float:
 def sends_per_run(world: World, policy: Policy) -> int:
     wanted = round(world.jobs * sends_per_job(world, policy))
     return min(wanted, most_sends(world, policy), world.horizon or NEVER)
-
-
-def crowding(world: World, policy: Policy) -> float:
-    """How many sends a tick the policy asks for at its busiest. The sender manages one."""
-    schedule, interval = Schedule(world, policy), max(world.job_interval, 1)
-    if world.jobs == 1 or schedule.attempts < 2:
-        return 0
-    if not world.job_interval:
-        return world.jobs / schedule.earliest(1)
-    overlapping = schedule.attempts_within((world.jobs - 1) * interval)
-    return min(overlapping, sends_per_job(world, policy)) / interval

@@ -4,6 +4,7 @@ channels:
 dependencies:
   - python >=3.11
   - jinja2 >=3.1
+  - matplotlib-base >=3.9
   - numba >=0.61
   - pyarrow >=18
   - pyyaml >=6

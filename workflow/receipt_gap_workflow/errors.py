@@ -2,10 +2,13 @@
 
 import io
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+
+_CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class Failure(Exception):
@@ -20,11 +23,21 @@ class InputError(Failure):
     exit_code = 2
 
 
+def check_system() -> None:
+    if sys.platform in ("win32", "cygwin"):
+        raise InputError("Receipt Gap runs on Linux, and not on Windows; there, use it under WSL 2")
+
+
 def suggest(name: str, known: Iterable[str], most: int = 30) -> str:
     names = list(known)
     near = get_close_matches(name.lower(), names, n=1)
     listed = ", ".join(names[:most]) + (", ..." if len(names) > most else "")
     return (f"did you mean {near[0]!r}? Valid" if near else "valid") + f" here: {listed}"
+
+
+def inert(text: str) -> str:
+    """Text from a file or an option, with nothing left in it that a terminal would act on."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 @contextmanager
@@ -40,9 +53,9 @@ def reported() -> Iterator[None]:
     except KeyboardInterrupt:
         sys.exit(130)
     except Failure as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(inert(f"error: {error}"), file=sys.stderr)
         sys.exit(error.exit_code)
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        print(f"error: {place}{error.strerror or error}", file=sys.stderr)
+        print(inert(f"error: {place}{error.strerror or error}"), file=sys.stderr)
         sys.exit(1)

@@ -13,27 +13,35 @@ ROOT = PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parent
 SNAKEFILE = ROOT / "Snakefile"
 FROZEN_STUDY = ROOT / "config.yaml"
 SCENARIOS = ROOT / "scenarios.json"
+# Of the original experiment's 2,560 outcomes. Only this digest earns the words "the published ones".
+PUBLISHED_DIGEST = "ed93916b2cd7e5286b636e4a97d16b08c16ac6969a630accd88a01ce42ac5eea"
+
+
+def hash_text(content: bytes) -> str:
+    """Line ends are read as LF, so that a Windows checkout has the same hash."""
+    return sha256(content.replace(b"\r\n", b"\n")).hexdigest()
 
 
 def hash_source(*paths: Path) -> str:
-    """Line ends are read as LF, so that a Windows checkout has the same hash."""
-    return sha256(b"".join(path.read_bytes().replace(b"\r\n", b"\n") for path in paths)).hexdigest()
+    return hash_text(b"".join(path.read_bytes() for path in paths))
 
 
 def hash_json(value: object) -> str:
     return sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def source_hashes(with_lab: bool = True) -> dict[str, str]:
-    hashes = {
-        "model": hash_source(MODEL / "model.py"),
-        "kernel": hash_source(MODEL / "kernel.py", MODEL / "lockstep.py"),
-    }
+def source_hashes(is_service: bool, with_lab: bool) -> dict[str, str]:
+    """Of the source that a study's outcomes come from. They are provenance, and prove nothing."""
+    files = {"model": [MODEL / "model.py"], "kernel": [MODEL / "kernel.py", MODEL / "lockstep.py"]}
+    if is_service:
+        files = {"model": sorted((MODEL / "service").glob("*.py"))}
     if with_lab:
-        hashes["lab"] = hash_source(*sorted((MODEL / "boundary").glob("*.py")))
-    return hashes
+        files["lab"] = sorted((MODEL / "boundary").glob("*.py"))
+    return {name: hash_source(*paths) for name, paths in files.items()}
 
 
-def hash_folder(folder: Path) -> str:
+def code_hash() -> str:
+    """Of everything that any job runs."""
     kinds = (".py", ".html", ".css")
-    return hash_source(*sorted(path for path in folder.rglob("*") if path.suffix in kinds))
+    found = (sorted(p for p in top.rglob("*") if p.suffix in kinds) for top in (MODEL, PACKAGE))
+    return hash_source(*(path for paths in found for path in paths))

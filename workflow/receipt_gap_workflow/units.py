@@ -19,13 +19,20 @@ def decimal_text(value: Fraction) -> str:
     return format((Decimal(value.numerator) / value.denominator).normalize(), "f")
 
 
+def rough_duration(seconds: float) -> str:
+    """To three figures, for a measurement rather than a setting."""
+    units = (("d", 2), ("h", 2), ("min", 10), ("s", 1), ("ms", 1), ("us", 0))
+    unit = next(unit for unit, least in units if seconds >= least * SECONDS_IN[unit])
+    return f"{float(f'{seconds / float(SECONDS_IN[unit]):.3g}'):,g}{unit if seconds else 's'}"
+
+
 def duration_text(seconds: Fraction) -> str:
     if seconds >= 3600 and seconds % 3600 == 0:
         return f"{seconds // 3600}h"
     unit = next((unit for unit in ("s", "ms", "us") if seconds >= SECONDS_IN[unit]), "ns")
-    return f"{decimal_text(seconds / SECONDS_IN[unit])}{unit}" if seconds else "0s"
+    return f"{decimal_text(round(seconds / SECONDS_IN[unit], 9))}{unit}" if seconds else "0s"
 
 
 def time_text(ticks: int | Fraction, tick: Fraction | None) -> str:
     """A duration if ticks have a length, and otherwise a count of ticks."""
-    return duration_text(ticks * tick) if tick else decimal_text(Fraction(ticks))
+    return duration_text(Fraction(ticks) * tick) if tick else decimal_text(Fraction(ticks))

@@ -1,19 +1,47 @@
-rule verify:
-    """Check every shard, derive the results, and only then move them into place."""
-    input:
-        shards=launch.shard_markers,
-        lab=launch.lab_markers,
-    output:
-        touch(".receipt-gap/runs/{run}/verify.done"),
-    log:
-        ".receipt-gap/runs/{run}/verify.log",
-    localrule: True
-    conda:
-        "../envs/jobs.yaml"
-    resources:
-        mem_mb=2000,
-        runtime=240,
-    params:
-        job=launch.command,
-    shell:
-        "{params.job} verify .receipt-gap/runs/{wildcards.run} 2> {log}"
+if launch.plan.is_recheck:
+
+    rule recheck:
+        """Compare one setting, computed afresh, with the record."""
+        input:
+            launch.plan.reduced,
+        output:
+            final_files(),
+        log:
+            f".receipt-gap/logs/{launch.plan.name}.recheck.log",
+        localrule: True
+        conda:
+            "../envs/jobs.yaml"
+        resources:
+            mem_mb=1000,
+            runtime=30,
+        params:
+            job=job,
+            study=launch.plan.name,
+        shell:
+            "{params.job} gathering.recheck {params.study} 2> {log}"
+
+else:
+
+    rule verify:
+        """Check the pins, hash the model, write verification.json, and only then publish."""
+        input:
+            stamp=launch.stamp,
+            totals=rules.aggregate.output.totals,
+            summary=rules.aggregate.output.summary,
+            files=launch.staged(*layout.staged_names(launch.plan.study)),
+            parts=launch.shard_tables(*launch.tables_in_parts),
+        output:
+            [published(name) for name in launch.plan.names],
+        log:
+            f".receipt-gap/logs/{launch.plan.name}.verify.log",
+        localrule: True
+        conda:
+            "../envs/jobs.yaml"
+        resources:
+            mem_mb=1000,
+            runtime=60,
+        params:
+            job=job,
+            study=launch.plan.name,
+        shell:
+            "{params.job} publish.verify {params.study} 2> {log}"

@@ -1,45 +1,23 @@
-"""A design as one pure transition function, which scenarios and the search share."""
+"""A design as one pure transition function, which scenarios and the search share.
 
-from collections.abc import Sequence
-from decimal import Decimal
-from enum import IntEnum
+A request sees its own progress and what is stored, and never another request's progress.
+"""
+
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from receipt_gap.boundary.designs import Design
+from receipt_gap.boundary.requests import Request
 
 T = TypeVar("T")
 
-DECISIONS = ("admitted", "replayed", "blocked", "conflict")
-FAULTS = ("lose", "expire", "lapse")
+DECISIONS = ("admitted", "replayed", "blocked", "conflict", "acknowledged")
+# Each fault, and the events that it allows.
+FAULTS = {"lose": ("lose",), "fail": ("fail",), "expire": ("expire", "forget"), "lapse": ("lapse",)}
 
-
-class Request(NamedTuple):
-    name: str
-    principal: str
-    key: str
-    operation: str
-    destination: str
-    amount: Decimal
-    asset: str
-
-    @property
-    def fingerprint(self) -> tuple[str, str, Decimal, str]:
-        return self.operation, self.destination, self.amount, self.asset
-
-
-class Step(NamedTuple):
-    event: str
-    request: str
-
-    def __str__(self) -> str:
-        return f"{self.event} {self.request}"
-
-
-class Phase(IntEnum):
-    NEW = 0
-    ADMITTED = 1
-    ACTED = 2
-    ENDED = 3
+# A request's phases. CLEARED has read that it may go on, and has not yet written its claim.
+NEW, CLEARED, ADMITTED, ACTED, ENDED = range(5)
+RUNNING = frozenset((CLEARED, ADMITTED, ACTED))
 
 
 class Record(NamedTuple):
@@ -48,23 +26,39 @@ class Record(NamedTuple):
     lapsed: bool = False
 
 
-class State(NamedTuple):
-    phases: tuple[Phase, ...]  # by request
-    records: tuple[Record | None, ...]  # by what they are filed under
-    bindings: tuple[int | None, ...]  # by key: the fingerprint that it is bound to
+class Shared(NamedTuple):
+    """All that outlives a request."""
+
+    records: tuple[Record | None, ...]  # by store, and then by what they are filed under
+    bindings: tuple[int | None, ...]  # by store and key: the fingerprint that it is bound to
     effects: tuple[int, ...]  # by principal and operation
-    wrong_replays: int
+    forwarded: frozenset[int] = frozenset()  # the identities that the provider has seen
+    promised: frozenset[int] = frozenset()  # the operations that a caller was told are done
+    wrong_replays: int = 0
+
+
+class Action(NamedTuple):
+    event: str
+    who: int
+    store: int
+
+
+class Moved(NamedTuple):
+    shared: Shared
+    phase: int
+    result: str  # a word for what happened: "nothing" if the event does not apply
 
 
 def _numbered(values: Sequence[object]) -> list[int]:
     """Equal values get equal numbers, so that states hold only small integers."""
-    return [values.index(value) for value in values]
+    distinct = list(dict.fromkeys(values))
+    return [distinct.index(value) for value in values]
 
 
-def _put(items: tuple[T, ...], index: int, item: T) -> tuple[T, ...]:
-    changed = list(items)
-    changed[index] = item
-    return tuple(changed)
+def put(items: tuple[T, ...], index: int, item: T) -> tuple[T, ...]:
+    edited = list(items)
+    edited[index] = item
+    return tuple(edited)
 
 
 class Machine:
@@ -72,109 +66,149 @@ class Machine:
 
     def __init__(self, design: Design, requests: Sequence[Request]) -> None:
         self.design, self.requests = design, requests
-        scopes = [r.principal if design.scope == "principal" else None for r in requests]
-        scoped = list(zip(scopes, requests, strict=True))
-        self._slot = _numbered([(scope, getattr(r, design.identity)) for scope, r in scoped])
+        scoped = [(r.principal if design.scope == "principal" else None, r) for r in requests]
+        self._identity = _numbered([(scope, getattr(r, design.identity)) for scope, r in scoped])
         self._key = _numbered([(scope, r.key) for scope, r in scoped])
         self._operation = _numbered([(r.principal, r.operation) for r in requests])
         self._fingerprint = _numbered([r.fingerprint for r in requests])
-        count = len(requests)
-        self.start = State((Phase.NEW,) * count, (None,) * count, (None,) * count, (0,) * count, 0)
-        # With no recovery, nothing but its owner can release or finish a claim.
-        self.can_stick = design.reserve == "yes" and design.recovery == "none"
-
-    def independent_groups(self) -> list[list[Request]]:
-        """The requests, split so that no two groups share a record, a key or an operation."""
-        group = list(range(len(self.requests)))
-        for first_sharers in (self._slot, self._key, self._operation):
-            for who, other in enumerate(first_sharers):
-                group = [group[other] if number == group[who] else number for number in group]
-        return [
-            [request for request, own in zip(self.requests, group, strict=True) if own == number]
-            for number in dict.fromkeys(group)
-        ]
-
-    def record_of(self, state: State, who: int) -> Record | None:
-        return state.records[self._slot[who]]
-
-    def effects_of(self, state: State, who: int) -> int:
-        return state.effects[self._operation[who]]
-
-    def step(self, state: State, event: str, who: int) -> tuple[State, str]:
-        """The next state, and a word for what happened: "nothing" if the event does not apply."""
-        phase, record = state.phases[who], self.record_of(state, who)
-        match event:
-            case "claim" if phase == Phase.NEW:
-                return self._claim(state, who, record)
-            case "effect" if phase == Phase.ADMITTED:
-                owns_claim = record and record.owner == who and not record.completed
-                if self.design.fencing == "yes" and not owns_claim:
-                    return self._move(state, who, Phase.ENDED, record), "fenced"
-                effects = _put(state.effects, self._operation[who], self.effects_of(state, who) + 1)
-                return self._move(
-                    state._replace(effects=effects), who, Phase.ACTED, record
-                ), "acted"
-            case "complete" if phase == Phase.ACTED:
-                return self._move(state, who, Phase.ENDED, Record(who, completed=True)), "completed"
-            case "lose" if phase in (Phase.ADMITTED, Phase.ACTED):
-                return self._move(state, who, Phase.ENDED, record), "lost"
-            case "expire" if record and record.completed and self.design.expires == "yes":
-                return self._move(state, who, phase, None), "expired"
-            case "lapse" if record and not record.completed and not record.lapsed:
-                if self.design.recovery != "none":
-                    return self._move(state, who, phase, record._replace(lapsed=True)), "lapsed"
-        return state, "nothing"
-
-    def _claim(self, state: State, who: int, record: Record | None) -> tuple[State, str]:
-        design, fingerprint = self.design, self._fingerprint[who]
-        differs = record is not None and self._fingerprint[record.owner] != fingerprint
-        if design.check_fingerprint == "yes":
-            if differs or state.bindings[self._key[who]] not in (None, fingerprint):
-                return self._move(state, who, Phase.ENDED, record), "conflict"
-            if design.identity == "operation":
-                state = state._replace(bindings=_put(state.bindings, self._key[who], fingerprint))
-
-        reconciles = record and record.lapsed and design.recovery == "reconcile"
-        if record and reconciles and self.effects_of(state, record.owner):
-            record = Record(record.owner, completed=True)
-        if record and record.completed:
-            if differs or self.requests[record.owner].principal != self.requests[who].principal:
-                state = state._replace(wrong_replays=state.wrong_replays + 1)
-            return self._move(state, who, Phase.ENDED, record), "replayed"
-        if record and not record.lapsed:
-            return self._move(state, who, Phase.ENDED, record), "blocked"
-        claim = Record(who) if design.reserve == "yes" else None
-        return self._move(state, who, Phase.ADMITTED, claim), "admitted"
-
-    def _move(self, state: State, who: int, phase: Phase, record: Record | None) -> State:
-        records, slot = state.records, self._slot[who]
-        if record is not records[slot]:
-            records = _put(records, slot, record)
-        return State(
-            _put(state.phases, who, phase),
-            records,
-            state.bindings,
-            state.effects,
-            state.wrong_replays,
+        self._identities, self._keys = max(self._identity) + 1, max(self._key) + 1
+        self.empty = Shared(
+            records=(None,) * (self._identities * design.stores),
+            bindings=(None,) * (self._keys * design.stores),
+            effects=(0,) * (max(self._operation) + 1),
         )
 
-    def counts(self, state: State) -> dict[str, int]:
-        return {
-            "effects": sum(state.effects),
-            "duplicates": sum(count - 1 for count in state.effects if count),
-            "unresolved": sum(not record.completed for record in state.records if record),
-            "wrong_replays": state.wrong_replays,
-        }
+    def record_of(self, shared: Shared, who: int, store: int) -> Record | None:
+        return shared.records[store * self._identities + self._identity[who]]
 
-    def violations(self, state: State) -> list[str]:
-        found = []
-        if max(state.effects) > 1:
-            found.append("duplicate")
-        if state.wrong_replays:
-            found.append("wrong_replay")
-        if self.can_stick and any(
-            record and not record.completed and state.phases[record.owner] == Phase.ENDED
-            for record in state.records
-        ):
-            found.append("stuck")
-        return found
+    def effects_of(self, shared: Shared, who: int) -> int:
+        return shared.effects[self._operation[who]]
+
+    def actions(self, shared: Shared, phase: int, who: int, store: int) -> Iterator[Action]:
+        """All that could happen next to a request that is at `store`, or to its record."""
+        if phase == NEW:
+            for any_store in range(self.design.stores):
+                yield Action("claim", who, any_store)
+                yield Action("read", who, any_store)
+            return
+        events = ["claim", "effect", "complete", "lose", "fail", "forget"]
+        if (record := self.record_of(shared, who, store)) and record.owner == who:
+            events += ["expire", "lapse"]
+        yield from (Action(event, who, store) for event in events)
+
+    def step(self, shared: Shared, phase: int, action: Action) -> Moved:
+        event, who, store = action
+        design, record = self.design, self.record_of(shared, who, store)
+        match event:
+            case "read" if phase == NEW and design.admission == "read-then-write":
+                return self._decide(shared, action, record)
+            case "claim" if phase == NEW:
+                return self._decide(shared, action, record)
+            case "claim" if phase == CLEARED:
+                return Moved(self._write(shared, action, Record(who)), ADMITTED, "admitted")
+            case "effect" if phase == ADMITTED:
+                return self._effect(shared, who, record)
+            case "complete" if phase == ACTED:
+                if design.transaction == "record-and-effect":
+                    shared, _ = self._act(shared, who)
+                completed = Record(who, completed=True)
+                return Moved(self._write(shared, action, completed), ENDED, "completed")
+            case "lose" | "fail" if phase in (ADMITTED, ACTED):
+                left, result = self._after_fault(event, who, record)
+                return Moved(self._write(shared, action, left), ENDED, result)
+            case "expire" if record and record.completed and design.expires == "yes":
+                return Moved(self._write(shared, action, None), phase, "expired")
+            case "lapse" if record and not (record.completed or record.lapsed):
+                if design.recovery != "none":
+                    lapsed = record._replace(lapsed=True)
+                    return Moved(self._write(shared, action, lapsed), phase, "lapsed")
+            case "forget" if design.provider_key == "expiring":
+                if (identity := self._identity[who]) in shared.forwarded:
+                    kept = shared.forwarded - {identity}
+                    return Moved(shared._replace(forwarded=kept), phase, "forgotten")
+        return Moved(shared, phase, "nothing")
+
+    def _decide(self, shared: Shared, action: Action, record: Record | None) -> Moved:
+        event, who, store = action
+        design, fingerprint = self.design, self._fingerprint[who]
+        if design.check_fingerprint == "yes":
+            key = store * self._keys + self._key[who]
+            differs = record and self._fingerprint[record.owner] != fingerprint
+            if differs or shared.bindings[key] not in (None, fingerprint):
+                return Moved(shared, ENDED, "conflict")
+            if design.identity == "operation":
+                shared = shared._replace(bindings=put(shared.bindings, key, fingerprint))
+
+        reconciles = record and record.lapsed and design.recovery == "reconcile"
+        if record and reconciles and self.effects_of(shared, record.owner):
+            record = Record(record.owner, completed=True)
+            shared = self._write(shared, action, record)
+        if record and not record.lapsed:
+            return self._turn_away(shared, action, record)
+        if event == "read":
+            return Moved(shared, CLEARED, "cleared")
+        if design.reserve == "yes":
+            shared = self._write(shared, action, Record(who))
+        return Moved(shared, ADMITTED, "admitted")
+
+    def _turn_away(self, shared: Shared, action: Action, record: Record) -> Moved:
+        if not record.completed and self.design.busy != "acknowledge":
+            if self.design.on_error == "release-any":
+                shared = self._write(shared, action, None)
+            return Moved(shared, ENDED, "blocked")
+        request, answered = self.requests[action.who], self.requests[record.owner]
+        if (request.principal, request.fingerprint) != (answered.principal, answered.fingerprint):
+            shared = shared._replace(wrong_replays=shared.wrong_replays + 1)
+        if record.completed:
+            return Moved(shared, ENDED, "replayed")
+        promised = shared.promised | {self._operation[action.who]}
+        return Moved(shared._replace(promised=promised), ENDED, "acknowledged")
+
+    def _effect(self, shared: Shared, who: int, record: Record | None) -> Moved:
+        if self.design.fencing == "yes" and not _is_claim_of(record, who):
+            return Moved(shared, ENDED, "fenced")
+        if self.design.transaction == "record-and-effect":
+            return Moved(shared, ACTED, "uncommitted")
+        shared, result = self._act(shared, who)
+        return Moved(shared, ACTED, result)
+
+    def _act(self, shared: Shared, who: int) -> tuple[Shared, str]:
+        if self.design.provider_key != "none":
+            if self._identity[who] in shared.forwarded:
+                return shared, "ignored"
+            shared = shared._replace(forwarded=shared.forwarded | {self._identity[who]})
+        effects = put(shared.effects, self._operation[who], self.effects_of(shared, who) + 1)
+        return shared._replace(effects=effects), "acted"
+
+    def _after_fault(
+        self, event: str, who: int, record: Record | None
+    ) -> tuple[Record | None, str]:
+        """What a death or an error leaves of the record."""
+        on_error, owns = self.design.on_error, _is_claim_of(record, who)
+        if self.design.transaction != "none" and owns:
+            return None, "rolled back"
+        if event == "lose":
+            return record, "lost"
+        if on_error == "store" and self.design.transaction == "none":
+            return Record(who, completed=True), "stored"
+        unfinished = record and not record.completed
+        if (on_error == "release" and owns) or (on_error == "release-any" and unfinished):
+            return None, "released"
+        return record, "failed"
+
+    def _write(self, shared: Shared, action: Action, record: Record | None) -> Shared:
+        slot = action.store * self._identities + self._identity[action.who]
+        return shared._replace(records=put(shared.records, slot, record))
+
+
+def counts(shared: Shared) -> dict[str, int]:
+    return {
+        "effects": sum(shared.effects),
+        "duplicates": sum(count - 1 for count in shared.effects if count),
+        "unresolved": sum(not record.completed for record in shared.records if record),
+        "wrong_replays": shared.wrong_replays,
+    }
+
+
+def _is_claim_of(record: Record | None, who: int) -> bool:
+    return record is not None and record.owner == who and not record.completed

@@ -1,23 +1,30 @@
-"""Playing an ordered list of events against a design, and saying what each one did."""
+"""Playing an ordered list of events against a design."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from receipt_gap.boundary.designs import Design
-from receipt_gap.boundary.machine import DECISIONS, Machine, Request, State, Step
+from receipt_gap.boundary.machine import DECISIONS, NEW, Action, Machine, counts
+from receipt_gap.boundary.narration import consequences, describe
+from receipt_gap.boundary.properties import violations
+from receipt_gap.boundary.requests import Request, Step
 
-EVENTS = ("arrive", "claim", "effect", "complete", "lose", "expire", "lapse")
+ARRIVALS = ("arrive", "read", "claim")
+ENDINGS = ("complete", "lose", "fail")
+RECORD_EVENTS = ("expire", "lapse", "forget")
+EVENTS = (*ARRIVALS, "effect", *ENDINGS, *RECORD_EVENTS)
 
 
 class Moment(NamedTuple):
     step: Step
     result: str
+    effects: int  # of all requests, so far
     words: str
 
 
 class Playback(NamedTuple):
     moments: list[Moment]  # an arrival is its claim and, if admitted, its effect
-    decisions: dict[str, str]  # by request, in order of arrival
+    decisions: dict[str, str]  # by request, in the order in which they were made
     counts: dict[str, int]
     violations: list[str]
 
@@ -25,79 +32,60 @@ class Playback(NamedTuple):
 def impossible_step(steps: Sequence[Step]) -> tuple[int, str] | None:
     """The position of the first step that no design could follow, and why."""
     last: dict[str, str] = {}
-    for position, (event, name) in enumerate(steps):
-        if event in ("expire", "lapse"):
+    stores: dict[str, int] = {}
+    for position, (event, name, store) in enumerate(steps):
+        if event in RECORD_EVENTS:
             continue
-        before, arrives = last.get(name), event in ("arrive", "claim")
+        reached = stores.setdefault(name, store or 1)
+        if problem := _impossible_order(last.get(name), event, name):
+            return position, problem
+        if store not in (None, reached):
+            return position, f"{name} reached store {reached}, and cannot move to another"
         last[name] = event
-        if arrives and before:
-            return position, f"{name} has already arrived; give the retry a request of its own"
-        if not arrives and not before:
-            return position, f"{name} has not arrived yet; put 'arrive {name}' before this"
-        if before in ("complete", "lose"):
-            return position, f"{name} already ended at '{before} {name}'; remove one of the two"
-        if event == "effect" and before != "claim":
-            return position, f"{name} has already had its one effect; start with 'claim {name}'"
-        if event == "complete" and before == "claim":
-            return position, f"{name} has had no effect yet; put 'effect {name}' before this"
     return None
+
+
+def _impossible_order(before: str | None, event: str, name: str) -> str | None:
+    if before == "read":
+        if event not in ("claim", "arrive"):
+            return f"{name} has only read so far; put 'claim {name}' before this"
+    elif event in ARRIVALS:
+        if before:
+            return f"{name} has already arrived; give the retry a request of its own"
+    elif not before:
+        return f"{name} has not arrived yet; put 'arrive {name}' before this"
+    elif before in ENDINGS:
+        return f"{name} already ended at '{before} {name}'; remove one of the two"
+    elif event == "effect" and before != "claim":
+        return f"{name} has already had its one effect; start with 'claim {name}'"
+    elif event == "complete" and before == "claim":
+        return f"{name} has had no effect yet; put 'effect {name}' before this"
+    return None
+
+
+def action_of(step: Step, names: Sequence[str]) -> Action:
+    return Action(step.event, names.index(step.request), (step.store or 1) - 1)
 
 
 def play(design: Design, requests: Sequence[Request], steps: Sequence[Step]) -> Playback:
     machine, names = Machine(design, requests), [request.name for request in requests]
-    state, moments = machine.start, []
+    shared, phases, moments = machine.empty, [NEW] * len(requests), []
+    stores: dict[str, int | None] = {}
+    violated: list[str] = []
     for step in steps:
-        who = names.index(step.request)
+        if step.event not in RECORD_EVENTS:
+            stores.setdefault(step.request, step.store)
+        _, who, store = action_of(step._replace(store=step.store or stores.get(step.request)), names)
         for event in ("claim", "effect") if step.event == "arrive" else (step.event,):
-            before = state
-            state, result = machine.step(state, event, who)
+            # One scenario runs against many designs, and some have fewer stores than it names.
+            action = Action(event, who, store % design.stores)
+            moved = machine.step(shared, phases[who], action)
+            words = describe(machine, shared, phases[who], action, moved)
+            shared, phases[who], result = moved
+            earlier, violated = violated, violations(machine, shared, phases)
+            words += consequences(set(violated) - set(earlier))
             if step.event != "arrive" or result != "nothing":
-                words = _describe(machine, before, state, event, who, result)
-                moments.append(Moment(Step(event, step.request), result, words))
+                shown = step.store if event != "effect" else None
+                moments.append(Moment(Step(event, step.request, shown), result, sum(shared.effects), words))
     decisions = {m.step.request: m.result for m in moments if m.result in DECISIONS}
-    return Playback(moments, decisions, machine.counts(state), machine.violations(state))
-
-
-def _describe(
-    machine: Machine, before: State, after: State, event: str, who: int, result: str
-) -> str:
-    request, record = machine.requests[who], machine.record_of(before, who)
-    name = request.name
-    owner = machine.requests[record.owner].name if record else ""
-    arrives = f"{name} ({request.principal}, key {request.key}, {request.operation}) arrives and"
-    match result:
-        case "admitted" if record:
-            return f"{arrives} takes over the lapsed claim of {owner}."
-        case "admitted" if machine.design.reserve == "yes":
-            return f"{arrives} is admitted; it claims the record."
-        case "admitted":
-            return f"{arrives} is admitted: it finds no record, and reserves none."
-        case "replayed" if after.wrong_replays > before.wrong_replays:
-            return f"{arrives} is wrongly handed the answer to {owner}, a different request."
-        case "replayed":
-            found = ", whose effect is found to have happened" if record and record.lapsed else ""
-            return f"{arrives} is handed the answer to {owner}{found}."
-        case "blocked":
-            return f"{arrives} is blocked by the claim of {owner}."
-        case "conflict":
-            return f"{arrives} is refused: its key or record belongs to another payload."
-        case "acted":
-            effects = machine.effects_of(after, who)
-            again = f" {request.operation} has now happened {effects} times." if effects > 1 else ""
-            return f"{name} sends {request.amount} {request.asset} to {request.destination}.{again}"
-        case "fenced":
-            return f"{name} no longer owns the claim, so it ends with no effect."
-        case "completed":
-            return f"{name} writes the completed record."
-        case "lost":
-            stuck = owner == name and "stuck" in machine.violations(after)
-            return f"{name} dies without writing anything." + stuck * (
-                " Its claim stays, and nothing in this design can release it."
-            )
-        case "expired":
-            return f"The completed record of {owner} is deleted."
-        case "lapsed":
-            return f"The lease on the claim of {owner} runs out."
-    if event in ("expire", "lapse"):
-        return f"Nothing happens: this design has nothing here that can {event}."
-    return f"Nothing happens: {name} was turned away."
+    return Playback(moments, decisions, counts(shared), violated)

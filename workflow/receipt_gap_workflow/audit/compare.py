@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from receipt_gap_workflow.study import Json
+from receipt_gap_workflow.text import Json
 
 # The keys that say which row or record is meant, and the word for each.
 _NAMES = {"name": "setting", "point": "setting", "seed": "seed", "policy": "policy"}

@@ -4,46 +4,56 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from receipt_gap_workflow.audit import compare
+from receipt_gap_workflow.audit import compare, format_1, format_2
 from receipt_gap_workflow.audit.findings import Findings
-from receipt_gap_workflow.audit.results_folder import FreshShards
+from receipt_gap_workflow.audit.recomputing import Recomputing
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.inputs.document import read_bytes
 from receipt_gap_workflow.inputs.study_file import read_study
-from receipt_gap_workflow.outputs.derivation import Derivation
-from receipt_gap_workflow.outputs.text import json_text
+from receipt_gap_workflow.outputs import documents, wording
 from receipt_gap_workflow.sources import FROZEN_STUDY, source_hashes
-from receipt_gap_workflow.study import ORIGINAL_MEASURES, Json
+from receipt_gap_workflow.studies.study import FORMAT_VERSION, ORIGINAL_MEASURES
+from receipt_gap_workflow.text import Json
 
 MAX_BYTES = 100_000_000
 
 
 def audit_published(path: Path) -> Findings:
-    findings = Findings()
+    findings, content = Findings(), read_bytes(path, MAX_BYTES)
+    not_results = InputError(
+        f"{path} is not a results.json; give that file or a results folder, and unpack an archive first"
+    )
+    if not content.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{"):
+        raise not_results
     try:
-        found = compare.parse_json(read_bytes(path, MAX_BYTES).decode("utf-8-sig"))
+        found = compare.parse_json(content.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         findings.differences.append(f"{path.name}: cannot be read: {error}")
         return findings
-    study = replace(read_study(FROZEN_STUDY), scenarios=None)
-    if not isinstance(found, dict) or "batches" not in found:
-        raise InputError(f"{path} is not a results.json; give that file, or a results folder")
+    study = replace(read_study(FROZEN_STUDY), trajectories=())
+    if "batches" not in found:
+        raise not_results
     if found.get("study", study.name) != study.name:
         raise InputError(f"{path} is not the frozen study's; give the folder that it came from")
 
-    shards = FreshShards(study)
-    derivation = Derivation(study, source_hashes(), shards)
-    runs = sum(map(len, derivation.rows("outcomes")))
-    expected = json.loads(json_text(derivation.results()))
+    study = replace(study, format_version=1 if found.get("format_version") == 1 else FORMAT_VERSION)
+    recomputing = Recomputing(study, {}, hashes_lines=True)
+    expected = documents.results_head(study, source_hashes(False, False)["model"])
+    if study.format_version == 1:
+        expected["batches"] = list(format_1.point_batches(study, recomputing))
+    else:
+        batches = [format_2.reduced(study, point, recomputing).batch for point in study.points]
+        expected |= {"rules": study.rules, "batches": batches}
+    expected = json.loads(json.dumps(expected))
     if "format_version" not in found:
         expected = _original_fields(expected)
     recorded, own = found.pop("modelSha256", None), expected.pop("modelSha256")
-    findings.notes.append(shards.method())
+    findings.notes.append(recomputing.method())
     findings.add(path.name, compare.json_differences(found, expected))
     if not findings.differences:
-        findings.notes.append(
-            f"{runs:,} of {runs:,} outcomes match, as do the summaries and paired differences."
-        )
+        digest = recomputing.line_digest.hexdigest()
+        findings.notes.append(wording.digest_verdict(study.runs, digest, None))
+        findings.notes.append("The file's outcomes, summaries and paired differences equal those.")
     if recorded != own:
         findings.other_source.append(
             f"Its modelSha256, {recorded}, names another implementation; model.py's is {own}."
@@ -69,5 +79,5 @@ def _original_fields(results: Json) -> Json:
             ],
         }
 
-    kept = {key: value for key, value in results.items() if key not in ("format_version", "study")}
+    kept = {k: v for k, v in results.items() if k not in ("format_version", "rules", "study")}
     return kept | {"batches": [batch(own) for own in results["batches"]]}

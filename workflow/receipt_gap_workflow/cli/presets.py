@@ -2,23 +2,26 @@
 
 from argparse import Namespace
 from fractions import Fraction
+from textwrap import fill
 
-from receipt_gap.clients import as_policy
-from receipt_gap.presets import KEY_WINDOWS, PRESETS
-from receipt_gap_workflow.outputs.summary import table
-from receipt_gap_workflow.outputs.wording import policy_text
+from receipt_gap.presets import KEY_WINDOWS, PRESETS, in_ticks
+from receipt_gap_workflow.outputs.descriptions import layer_text
 from receipt_gap_workflow.units import duration_text
 
 _TICK = Fraction(1, 1000)
 
 
+def _show(title: str, *paragraphs: str) -> None:
+    indented = (fill(own, 100, initial_indent="  ", subsequent_indent="  ") for own in paragraphs if own)
+    print(title, *indented, "", sep="\n")
+
+
 def presets(_: Namespace) -> int:
-    print("Clients. A wait starts when the timeout ends, and a range is a uniform pick.\n")
+    print("Clients. A wait starts when an attempt has failed, and a range is a uniform pick.\n")
     for name, preset in PRESETS.items():
-        policy = as_policy(name, preset.client.in_ticks(_TICK))
-        print(f"{name} {preset.version}, key {preset.client.key}")
-        print(f"  {policy_text(policy, _TICK)}\n  {preset.assumes}\n  Source: {preset.source}\n")
-    rows = [[name, duration_text(Fraction(w.seconds)), w.source] for name, w in KEY_WINDOWS.items()]
+        schedule = layer_text(in_ticks(preset.layer, _TICK), _TICK)
+        _show(f"{name} ({preset.version})", schedule, preset.assumes, f"Source: {preset.source}")
     print("Receivers' key windows, as of December 2026.\n")
-    print(table(["receiver", "window", "source"], rows, text_columns=3))
+    for name, window in KEY_WINDOWS.items():
+        _show(f"{name}: {duration_text(Fraction(window.seconds))}", window.assumes, f"Source: {window.source}")
     return 0

@@ -3,68 +3,78 @@
 import json
 from argparse import Namespace
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from fractions import Fraction
-from pathlib import Path
+from typing import Any
 
 from receipt_gap.model import POLICIES, RANGES, Policy, World, history, simulate
-from receipt_gap.schedule import sends_per_run
-from receipt_gap_workflow import sizing, sources
+from receipt_gap.service.runs import UNWATCHED, Watch
+from receipt_gap.service.state import MAX_LISTED_JOBS
+from receipt_gap_workflow import sources
+from receipt_gap_workflow.cli.finding import find_study, one_point
 from receipt_gap_workflow.cli.main import WORLD_OPTIONS, option_name
-from receipt_gap_workflow.errors import InputError, suggest
-from receipt_gap_workflow.inputs.document import Node, normalised
+from receipt_gap_workflow.engines.outcomes import run_once
+from receipt_gap_workflow.errors import InputError
+from receipt_gap_workflow.inputs.document import Node
 from receipt_gap_workflow.inputs.study_file import read_stacks
 from receipt_gap_workflow.inputs.worlds import read_world
-from receipt_gap_workflow.outputs import layout, wording
-from receipt_gap_workflow.outputs.summary import table
+from receipt_gap_workflow.outputs import documents, inspection, stories
+from receipt_gap_workflow.outputs.descriptions import Tick, parameters
 from receipt_gap_workflow.outputs.world_json import world_json
-from receipt_gap_workflow.pipeline import registry
-from receipt_gap_workflow.study import MEASURES, Study, read_stored
+from receipt_gap_workflow.studies import limits, workload
+from receipt_gap_workflow.studies.study import MEASURES, ServicePoint, Study, TickPoint
+from receipt_gap_workflow.text import table
 from receipt_gap_workflow.units import time_text
 
 MAX_LISTED_SENDS = 10**6
+_HARMED_JOBS_NAMED = 8
 
 
 def world(options: Namespace) -> int:
-    given = {
-        key: _option_node(key, text)
-        for key in WORLD_OPTIONS
-        if (text := getattr(options, key)) is not None
-    }
-    if options.study or options.setting:
-        chosen, policies, tick = _from_study(options, given)
-    else:
-        chosen, tick = read_world(given, None, Path(), Node("", "world")), None
-        policies = list(POLICIES.values())
-    by_name = {policy.name: policy for policy in policies}
-    wanted = [
-        Node(name, "--policy").choice(by_name, "policy") for name in options.policy or by_name
-    ]
-    policies = [by_name[name] for name in dict.fromkeys(wanted)]
-    for policy in policies:
-        if problem := sizing.run_problem(chosen, policy, tick):
+    study, seed = _chosen_study(options)
+    point = one_point(study, options.setting)
+    by_name = {policy.name: policy for policy in point.policies}
+    wanted = (Node(name, "--policy").choice(by_name, "policy") for name in options.policy or by_name)
+    chosen: Any = tuple(by_name[name] for name in dict.fromkeys(wanted))
+    point = replace(point, policies=chosen)
+    job = None if options.job is None else Node(options.job, "--job").count(0, point.world.jobs - 1)
+    for policy in point.policies:
+        if problem := limits.run_problem(point.world, policy):
             raise InputError(problem)
-
+        lists_all = options.json or options.events
+        if lists_all and (problem := limits.history_problem(point.world, policy)):
+            if job is None and (study.is_service or options.json):
+                raise InputError(f"{problem}, or see one job with --job")
+        if options.events and job is None and workload.sends(point.world, policy) > MAX_LISTED_SENDS:
+            raise InputError(f"--events: a run would pass the limit of {MAX_LISTED_SENDS:,} sends")
     if options.json:
-        if max(sizing.frame_values(chosen, p) for p in policies) > sizing.MAX_TRAJECTORY_A_RUN:
-            raise InputError(
-                f"--json: a run's frames would pass the limit of {sizing.MAX_TRAJECTORY_A_RUN:,} "
-                "values; use fewer jobs, or --events"
-            )
-        print(json.dumps(world_json(chosen, policies)))
+        print(json.dumps(_as_json(point, seed, job)))
         return 0
-    if options.events and max(sends_per_run(chosen, p) for p in policies) > MAX_LISTED_SENDS:
-        raise InputError(f"--events: a run would pass the limit of {MAX_LISTED_SENDS:,} sends")
-    parameters = (f"{name} {text}" for name, text in wording.parameters(chosen, tick).items())
-    print(f"seed {chosen.seed}: {', '.join(parameters)}\n")
-    if options.events:
-        for policy in policies:
-            print(_events_text(chosen, policy, tick), end="\n\n")
-    outcomes = [simulate(chosen, policy) for policy in policies]
-    rows = [[name, *(f"{getattr(own, name):,}" for own in outcomes)] for name in MEASURES]
-    print(table(["", *(policy.name for policy in policies)], rows))
+
+    described = (f"{name} {text}" for name, text in parameters(point.world, study.tick).items())
+    print(f"seed {seed}: {', '.join(described)}\n")
+    shows_events = options.events or job is not None
+    if isinstance(point, TickPoint):
+        print(*_published_lines(point, seed, study.tick, shows_events, job), sep="\n")
+    else:
+        print(*_service_lines(point, seed, study.tick, shows_events, job), *documents.notes(study), sep="\n")
     return 0
+
+
+def _chosen_study(options: Namespace) -> tuple[Study, int]:
+    given = {k: _option_node(k, text) for k in WORLD_OPTIONS if (text := getattr(options, k)) is not None}
+    if not (options.study or options.setting):
+        own = read_world(given)
+        point = TickPoint("", {}, own, tuple(POLICIES.values()))
+        return Study("", None, range(1), (point,)), own.seed
+    if options.study:
+        study = find_study(options.study, options.setting, options.world_hash)
+    else:
+        study = read_stacks(sources.FROZEN_STUDY)
+    seed = given.pop("seed").count(*RANGES["seed"]) if "seed" in given else study.seeds[0]
+    for node in given.values():
+        node.fail("a study's world is replayed as it is; change the study file instead")
+    return study, seed
 
 
 def _option_node(key: str, text: str) -> Node:
@@ -77,57 +87,56 @@ def _option_node(key: str, text: str) -> Node:
     return node.holding({"from": node.holding(start), "to": node.holding(end)})
 
 
-def _from_study(
-    options: Namespace, given: dict[str, Node]
-) -> tuple[World, Sequence[Policy], Fraction | None]:
-    study = _find_study(options.study) if options.study else read_stacks(sources.FROZEN_STUDY)
-    seed = given.pop("seed").count(*RANGES["seed"]) if "seed" in given else study.seeds[0]
-    for node in given.values():
-        node.fail("a study's world is replayed as it is; change the study file instead")
-    points = study.select(normalised(options.setting)) if options.setting else study.points
-    if len(points) > 1:
-        labels = suggest("", (point.label for point in points))
-        raise InputError(f"--setting: choose one of {len(points):,}; {labels}")
-    return replace(points[0].world, seed=seed), points[0].policies, study.tick
+def _as_json(point: TickPoint | ServicePoint, seed: int, job: int | None) -> object:
+    if isinstance(point, ServicePoint):
+        return inspection.runs_json(point, seed, range(point.world.jobs) if job is None else range(job, job + 1))
+    if job is not None:
+        raise InputError("--job: the JSON of a world with no `tick` has every job; leave it out")
+    return world_json(replace(point.world, seed=seed), point.policies)
 
 
-def _find_study(wanted: str) -> Study:
-    """A name is looked for among the results published from this folder, and in this folder."""
-    path = Path(wanted)
-    if path.is_file():
-        return (
-            read_stored(path)
-            if path.name == layout.STUDY and _is_resolved(path)
-            else read_stacks(path)
-        )
-    if (path / layout.STUDY).is_file():
-        return read_stored(path / layout.STUDY)
-    name = normalised(wanted)
-    published = [Path(entry["out"]) for entry in registry.entries() if entry["name"] == name]
-    for folder in (Path(), *published, Path("results", "studies", name), Path("results")):
-        record = folder / layout.STUDY
-        if (
-            record.is_file()
-            and _is_resolved(record)
-            and (study := read_stored(record)).name == name
-        ):
-            return study
-    raise InputError(
-        f"--study: no file, results folder or study run from here is called {wanted!r}; "
-        "give the study's file or its results folder"
-    )
+def _measures_table(names: list[str], outcomes: list[list[int]], *more: list[str]) -> str:
+    rows = [[name, *(f"{own[n]:,}" for own in outcomes)] for n, name in enumerate(MEASURES)]
+    return table(["", *names], [*rows, *more])
 
 
-def _is_resolved(path: Path) -> bool:
-    """A user's own study file may be called study.json too."""
-    return b'"format_version"' in path.read_bytes()
+def _published_lines(point: TickPoint, seed: int, tick: Tick, shows_events: bool, job: int | None) -> Iterator[str]:
+    own = replace(point.world, seed=seed)
+    for policy in point.policies if shows_events else ():
+        yield _published_events(own, policy, tick, job) + "\n"
+    outcomes = [list(simulate(own, policy)) for policy in point.policies]
+    yield _measures_table([policy.name for policy in point.policies], outcomes)
 
 
-def _events_text(chosen: World, policy: Policy, tick: Fraction | None) -> str:
+def _published_events(own: World, policy: Policy, tick: Tick, only: int | None) -> str:
     by_tick = defaultdict(list)
-    for event in history(chosen, policy):
-        job = "" if event.attempt is None else f" job {event.job} (attempt {event.attempt + 1})"
-        by_tick[event.tick].append(event.type + job)
+    for event in history(own, policy):
+        if only is None or event.job in (only, None):
+            job = "" if event.attempt is None else f" job {event.job} (attempt {event.attempt + 1})"
+            by_tick[event.tick].append(event.type + job)
     unit = "" if tick else "tick "
-    lines = (f"  {unit}{time_text(at, tick):>3}: {', '.join(own)}" for at, own in by_tick.items())
+    lines = (f"  {unit}{time_text(at, tick):>3}: {', '.join(some)}" for at, some in by_tick.items())
     return "\n".join([policy.name, *lines])
+
+
+def _service_lines(point: ServicePoint, seed: int, tick: Tick, shows_events: bool, job: int | None) -> Iterator[str]:
+    jobs = range(point.world.jobs) if job is None else range(job, job + 1)
+    watch = Watch(jobs if shows_events else UNWATCHED.jobs, point.world.jobs <= MAX_LISTED_JOBS)
+    outcomes, recoveries, harmed = [], [], []
+    for stack in point.policies:
+        run = run_once(point, stack, seed, watch)
+        *totals, recovery = run.totals[:, 0].tolist()
+        outcomes.append(totals)
+        recoveries.append("never" if recovery < 0 else time_text(recovery, tick))
+        if shows_events:
+            yield stack.name if job is None else f"{stack.name}, job {job}"
+            for event in stories.job_events(run.events):
+                whose = f"job {event.job}: " if job is None and event.job is not None else ""
+                words = stories.event_words(event, stack, tick)
+                yield f"  {time_text(event.tick, tick):>10}  {event.type:<14} {whose}{words}"
+            yield ""
+        elif numbers := inspection.harmed_jobs(run.jobs)[:_HARMED_JOBS_NAMED]:
+            harmed.append(f"Under {stack.name}, see the worst jobs with --job: {', '.join(map(str, numbers))}")
+    more = [["recovery", *recoveries]] if point.world.disturbances else []
+    yield _measures_table([stack.name for stack in point.policies], outcomes, *more)
+    yield from harmed

@@ -9,6 +9,7 @@ import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -20,6 +21,7 @@ MAX_BYTES = 1_000_000
 MAX_VALUES = 200_000
 MAX_NAME_LENGTH = 64
 NUMBER = r"[-+]?(?:\d{1,30}(?:_\d{3}){0,9}(?:\.\d{0,40})?|\.\d{1,40})(?:[eE][-+]?\d{1,2})?"
+_YES_NO = {"true": "yes", "false": "no", "on": "yes", "off": "no"}
 _YAML_HINTS = {
     b"\t": "indent with spaces, not tabs",
     "\u00a0".encode(): "it has no-break spaces, so type plain ones in their place",
@@ -87,6 +89,13 @@ class Node:
             self.fail(f"unknown {what} {self.text()!r}; {suggest(self.text(), options)}")
         return self.text()
 
+    def is_word(self, *words: str) -> bool:
+        return isinstance(self.value, str) and self.value.strip() in words
+
+    def flag(self) -> bool:
+        spelt = _YES_NO.get(self.text().lower(), self.text().lower())
+        return self.holding(spelt).choice(("yes", "no")) == "yes"
+
     def label(self) -> str:
         text = self.text()
         if len(text) > MAX_NAME_LENGTH:
@@ -133,7 +142,10 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 
 def load(path: Path) -> Node:
-    content = read_bytes(path, MAX_BYTES)
+    return parse(read_bytes(path, MAX_BYTES), path)
+
+
+def parse(content: bytes, path: Path) -> Node:
     try:
         if path.suffix.lower() == ".json":
             return from_json(content, str(path))
@@ -190,8 +202,10 @@ def _convert(
     if isinstance(tree, yaml.ScalarNode):
         return node.holding(tree.value)
     if isinstance(tree, yaml.SequenceNode):
+        _refuse_split_number(node, tree.value)
         items = enumerate(tree.value, start=1)
         return node.holding([_convert(item, file, f"{path}[{n}]", allowance) for n, item in items])
+    _refuse_split_number(node, [part for pair in tree.value for part in pair])
     entries: dict[str, Node] = {}
     for key_tree, value in tree.value:
         key = _convert(key_tree, file, path, allowance).text()
@@ -207,3 +221,21 @@ def _convert(
     for source in merged.value if isinstance(merged.value, list) else [merged]:
         entries = source.entries() | entries
     return node.holding(entries)
+
+
+def _refuse_split_number(node: Node, parts: list[yaml.Node]) -> None:
+    """In [500, 1,000] YAML sees three numbers, and in [0,5, 1,5] four."""
+    gaps = [
+        (left, right, right.start_mark.index - left.end_mark.index > 1)
+        for left, right in pairwise(parts)
+        if isinstance(left, yaml.ScalarNode) and isinstance(right, yaml.ScalarNode)
+        if left.end_mark and not left.style and not right.style
+    ]
+    some_spaced = any(spaced for *_, spaced in gaps)
+    for left, right, spaced in gaps:
+        joins = re.fullmatch(r"[-+]?\d{1,3}", left.value) and re.match(r"\d", right.value)
+        if joins and not spaced and (some_spaced or re.match(r"0\d", right.value)):
+            node.fail(
+                f"{left.value},{right.value} is read as two values; write a number with no comma, "
+                "or put a space after each comma of a list"
+            )

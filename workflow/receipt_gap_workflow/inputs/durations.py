@@ -33,6 +33,16 @@ def read_tick(node: Node) -> Fraction:
     return read_seconds(node) or node.fail("must be longer than nothing, such as 1ms")
 
 
+def read_rate(node: Node) -> Fraction:
+    """Jobs a second."""
+    count, slash, period = (part.strip() for part in node.text().partition("/"))
+    if not slash or not period:
+        node.fail(f"{node.text()!r} is not a rate; write one such as 50/s or 3000/min")
+    seconds = read_seconds(node.holding(f"1{period}" if period[0].isalpha() else period))
+    jobs = node.holding(count or "none").number(0, 10**15)
+    return jobs / seconds if jobs and seconds else node.fail("must be more than nothing")
+
+
 def exact_ticks(node: Node, tick: Fraction | None, low: int = 0, high: int = MAX_TICKS) -> Fraction:
     text = node.text()
     if tick is None:

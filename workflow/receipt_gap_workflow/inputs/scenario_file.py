@@ -1,24 +1,23 @@
 """Reading the lab's files: requests, designs, scenarios and what is expected of them."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import asdict
 from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
-from receipt_gap.boundary.designs import NAMED, SWITCHES, Design
-from receipt_gap.boundary.machine import DECISIONS, Request, Step
+from receipt_gap.boundary.designs import MAX_STORES, NAMED, Design
+from receipt_gap.boundary.machine import DECISIONS
+from receipt_gap.boundary.properties import PROPERTIES
+from receipt_gap.boundary.requests import USUAL, Request, Step
 from receipt_gap.boundary.scenario import EVENTS, impossible_step
-from receipt_gap.boundary.search import PROPERTIES
 from receipt_gap_workflow import sources
 from receipt_gap_workflow.inputs import document
+from receipt_gap_workflow.inputs.designs import read_design
 from receipt_gap_workflow.inputs.document import NUMBER, Node
 
 COUNTS = ("effects", "duplicates", "unresolved", "wrong_replays")
 MAX_REQUESTS = 100
 _REQUEST_FIELDS = Request._fields[1:]
-_YES_NO = {"true": "yes", "false": "no", "on": "yes", "off": "no"}
 
 Expectation = dict[str, str | int | list[str]]
 
@@ -46,15 +45,10 @@ def load_lab(path: Path | None) -> Lab:
 
 def read_lab(root: Node) -> Lab:
     top = root.fields(("about", "requests", "designs", "scenarios"))
-    requests = _read_requests(top["requests"]) if "requests" in top else load_lab(None).requests
+    requests = _read_requests(top["requests"]) if "requests" in top else USUAL
     designs: dict[str, Design] = {}
     for name, node in top.get("designs", root.holding({})).entries().items():
-        if name in NAMED:
-            node.fail(f"is a built-in design; choose another name, with `like: {name}`")
-        switches = dict(node.fields(("like", *SWITCHES)))
-        like, known = switches.pop("like", None), NAMED | designs
-        base = known[like.choice(known, "design")] if like else None
-        designs[node.holding(name).label()] = read_design(base, switches, node)
+        designs[node.holding(name).label()] = read_design(node, NAMED | designs)
     lab = Lab(requests, designs, [])
     for node in top.get("scenarios", root.holding([])).items():
         scenario = _read_scenario(node, lab)
@@ -62,20 +56,6 @@ def read_lab(root: Node) -> Lab:
             node.fail(f"the name {scenario.name!r} is repeated; give each scenario its own")
         lab.scenarios.append(scenario)
     return lab
-
-
-def read_design(base: Design | None, switches: Mapping[str, Node], at: Node) -> Design:
-    values = asdict(base) if base else {}
-    for switch, node in switches.items():
-        text = node.text().lower()
-        spelt = _YES_NO.get(text, text) if "yes" in SWITCHES[switch] else text
-        values[switch] = node.holding(spelt).choice(SWITCHES[switch])
-    if missing := [switch for switch in SWITCHES if switch not in values]:
-        at.fail(f"has no {', '.join(missing)}; give every switch, or start from `like: ledger`")
-    design = Design(**values)
-    if need := design.unmet_need():
-        at.fail(need)
-    return design
 
 
 def _read_requests(node: Node) -> dict[str, Request]:
@@ -119,9 +99,14 @@ def _read_step(node: Node, lab: Lab) -> Step:
     words = node.text().split(maxsplit=1)
     if len(words) != 2:
         node.fail(f"{node.text()!r} must be an event and a request, such as `arrive first`")
+    name, store = words[1], None
+    if "@" in name and name not in lab.requests:
+        name, _, number = name.rpartition("@")
+        store = node.holding(number or "none").count(1, MAX_STORES)
     return Step(
         node.holding(words[0]).choice(EVENTS, "event"),
-        node.holding(words[1]).choice(lab.requests, "request"),
+        node.holding(name).choice(lab.requests, "request"),
+        store,
     )
 
 

@@ -1,114 +1,129 @@
 """Reading a study file into a Study."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection
 from dataclasses import replace
-from fractions import Fraction
 from itertools import product
 from math import prod
 from pathlib import Path
+from typing import NamedTuple
 
 from receipt_gap.model import POLICIES, RANGES
-from receipt_gap_workflow import sizing, sources
-from receipt_gap_workflow.inputs import document, policies, sweeps, worlds
+from receipt_gap_workflow import sources
+from receipt_gap_workflow.inputs import document, points, policies, services, stacks, sweeps, worlds
+from receipt_gap_workflow.inputs.distributions import Context
 from receipt_gap_workflow.inputs.document import Node
 from receipt_gap_workflow.inputs.durations import read_tick
-from receipt_gap_workflow.study import MEASURES, SHARES, Limit, Point, Study
+from receipt_gap_workflow.inputs.points import Named
+from receipt_gap_workflow.inputs.requirements import read_limits
+from receipt_gap_workflow.studies import layout, limits, workload
+from receipt_gap_workflow.studies.stored import is_stored, read_stored
+from receipt_gap_workflow.studies.study import Point, Study, TickPoint
 
 _KEYS = (
     *("name", "seeds", "tick", "defaults", "settings", "sweep", "policies"),
     *("compare", "require", "trajectories", "expect_sha256"),
 )
-_Stacks = dict[str, tuple[Node, dict[str, Node]]]  # by name: where a policy stands, and its fields
+_SMALL_HISTORY = 3 * 10**7  # values; up to this, trajectories are kept unasked
 
 
-def is_frozen(path: Path) -> bool:
-    return path.resolve() == sources.FROZEN_STUDY
+class StudyFile(NamedTuple):
+    """Read once, so that what is run and the copy that is kept cannot differ."""
+
+    path: Path
+    content: bytes
+
+    @classmethod
+    def at(cls, path: Path) -> "StudyFile":
+        return cls(path, document.read_bytes(path, document.MAX_BYTES))
 
 
-def read_study(path: Path) -> Study:
+def read_study(file: Path | StudyFile) -> Study:
     """A study that is fit to run."""
-    root = document.load(path)
-    study = _interpret(root, path.parent, to_run=True)
+    path, content = file if isinstance(file, StudyFile) else StudyFile.at(file)
+    root = document.parse(content, path)
+    study = _interpret(root, path, to_run=True)
     chosen = root.entries().get("trajectories")
     study = replace(study, trajectories=_read_trajectories(chosen, study))
-    if problem := sizing.study_problem(study):
+    if problem := limits.study_problem(study):
         root.fail(problem)
-    if is_frozen(path):
-        study = replace(study, scenarios=document.load(sources.SCENARIOS).plain())
+    if path.resolve() == sources.FROZEN_STUDY:
+        study = replace(study, is_frozen=True, scenarios=document.load(sources.SCENARIOS).plain())
     return study
 
 
 def read_stacks(path: Path) -> Study:
     """A study's worlds and policies, however long they would take to run."""
-    return _interpret(document.load(path), path.parent, to_run=False)
+    return _interpret(document.load(path), path, to_run=False)
 
 
-def _interpret(root: Node, folder: Path, to_run: bool) -> Study:
+def _interpret(root: Node, path: Path, to_run: bool) -> Study:
+    if "format_version" in root.entries():
+        root.fail(f"is a run's record; the study file is beside it, as {layout.STUDY_FILES[0]}")
     top = root.fields(_KEYS, required=("name", "seeds"))
     name, seeds = top["name"].name(), _read_seeds(top["seeds"])
-    tick = read_tick(top["tick"]) if "tick" in top else None
-    defaults = _read_parameters(top["defaults"]) if "defaults" in top else {}
-    settings = _read_settings(top["settings"]) if "settings" in top else {}
-    settings = settings or {"default": (top.get("defaults", root), {})}
-    stacks = _read_stacks(top.get("policies", root.holding([root.holding(p) for p in POLICIES])))
-    axes = sweeps.read_axes(top["sweep"]) if "sweep" in top else []
-    if problem := sizing.count_problem(len(settings) * prod(map(len, axes)), len(stacks), seeds):
+    context = _context(top["tick"], path) if "tick" in top else None
+    every_policy = root.holding([root.holding(policy) for policy in POLICIES])
+    written = _read_policies(top.get("policies", every_policy), timed=bool(context))
+    settings = _read_settings(top, root, timed=bool(context))
+    sweepable = (*worlds.SWEEPABLE, *policies.SWEEPABLE)
+    axes = []
+    if "sweep" in top:
+        keys = points.service_sweepable(written) if context else list(dict.fromkeys(sweepable))
+        axes = sweeps.read_axes(top["sweep"], keys, worlds.ALIASES)
+    if problem := limits.count_problem(len(settings) * prod(map(len, axes)), len(written), seeds):
         root.fail(problem)
 
-    points = []
-    for (setting, (at, own)), choices in product(settings.items(), product(*axes)):
+    found: list[Point] = []
+    for (setting, own), choices in product(settings, product(*axes)):
         for choice in choices:
-            if choice.key in own:
-                own[choice.key].fail("is also swept, so this value would go unused; remove one")
-        point = _read_point(setting, at, defaults | own, stacks, choices, tick, folder)
-        for policy in point.policies:
-            if to_run:
-                problem = sizing.run_problem(point.world, policy, tick)
-            else:
-                problem = sizing.timeout_problem(point.world, policy)
-            if problem:
-                stacks[policy.name][0].fail(f"in setting {point.label!r}, {problem}")
-        points.append(point)
+            _refuse_unused(own, choice.key)
+        if context:
+            found.append(points.service_point(setting, written, choices, context))
+        else:
+            found.append(points.tick_point(setting, written, choices))
+        _check_point(found[-1], setting, written, seeds if to_run else None)
     return Study(
         name=name,
-        tick=tick,
+        tick=context.tick if context else None,
         seeds=seeds,
-        points=tuple(points),
-        compare=_read_pairs(top.get("compare"), list(stacks)),
-        require=_read_limits(top["require"]) if "require" in top else (),
+        points=tuple(found),
+        compare=_read_pairs(top.get("compare"), [policy.name for policy in written]),
+        require=read_limits(top["require"], bool(context)) if "require" in top else (),
         expect_sha256=_read_digest(top["expect_sha256"]) if "expect_sha256" in top else None,
+        readings=tuple(context.readings.values()) if context else (),
+        assumptions=context.assumptions if context else {},
     )
 
 
-def _read_point(
-    setting: str,
-    at: Node,
-    parameters: Mapping[str, Node],
-    stacks: _Stacks,
-    choices: Sequence[sweeps.Choice],
-    tick: Fraction | None,
-    folder: Path,
-) -> Point:
-    fields = {name: own for name, (_, own) in stacks.items()}
-    for key, node, _ in choices:
-        path = key.split(".")
-        if path[0] in worlds.PARAMETERS:
-            parameters = sweeps.overlay(parameters, path, node)
-        for name in fields:
-            # `once` stays the baseline that never retries.
-            exempt = name == "once" and path[0] in ("attempts", "wrapper", "preset")
-            # The world's timeout already reaches a policy that has none of its own.
-            exempt |= key == "timeout" and key not in fields[name]
-            if path[0] in policies.FIELDS and not exempt:
-                fields[name] = sweeps.overlay(fields[name], path, node)
-    world = worlds.read_world(parameters, tick, folder, at)
-    return Point(
-        setting,
-        {choice.key: choice.shown for choice in choices},
-        world,
-        tuple(policies.read_policy(n, fields[n], world, tick, stacks[n][0]) for n in stacks),
-    )
+def _context(tick: Node, path: Path) -> Context:
+    context, record = Context(read_tick(tick), path.parent), path.with_name(layout.STUDY)
+    if path.name in layout.STUDY_FILES and is_stored(record):
+        earlier = read_stored(record)
+        if earlier.tick == context.tick:
+            context.stored = {reading.request: reading for reading in earlier.readings}
+    return context
+
+
+def _refuse_unused(own: dict[str, Node], key: str) -> None:
+    node = Node(own, "")
+    for part in key.split("."):
+        if not isinstance(node.value, dict) or part not in node.value:
+            return
+        node = node.value[part]
+    # An outage has to be given whole, even if one of its ends is then swept.
+    if "." not in key or key.split(".")[-1] not in ("from", "to", "factor"):
+        node.fail("is also swept, so this value would go unused; remove one")
+
+
+def _check_point(point: Point, setting: Named, written: list[Named], seeds: range | None) -> None:
+    """`seeds` is None if the point is only to be looked at."""
+    for policy, source in zip(point.policies, written, strict=True):
+        check = limits.run_problem if seeds else limits.timeout_problem
+        if problem := check(point.world, policy):
+            source.at.fail(f"in setting {point.label!r}, {problem}")
+    if seeds and isinstance(point, TickPoint) and (problem := limits.luck_problem(point, seeds)):
+        setting.at.fail(f"in setting {point.label!r}, {problem}")
 
 
 def _read_seeds(node: Node) -> range:
@@ -123,26 +138,48 @@ def _read_seeds(node: Node) -> range:
     return range(first, first + count)
 
 
-def _read_parameters(node: Node) -> dict[str, Node]:
+def _refuse_timed(node: Node, allowed: Collection[str], timed_keys: Collection[str]) -> None:
     for key, value in node.entries().items():
-        if key in policies.FIELDS and key not in worlds.PARAMETERS:
+        if key in timed_keys and key not in allowed:
+            value.fail("needs real time; add `tick: 1ms` to the study")
+
+
+def _read_parameters(node: Node, timed: bool) -> dict[str, Node]:
+    known = services.PARAMETERS if timed else worlds.PARAMETERS
+    _refuse_timed(node, known, services.PARAMETERS)
+    for key, value in node.entries().items():
+        if key in stacks.FIELDS and key not in known:
             value.fail("belongs to a policy; move it under `policies`, or sweep it")
-    return node.fields(worlds.PARAMETERS, aliases=worlds.ALIASES)
+        if timed and f"receiver.{key}" in services.SWEEPABLE:
+            value.fail("belongs to the receiver; move it under `receiver`")
+    return node.fields(known, aliases=worlds.ALIASES)
 
 
-def _read_settings(node: Node) -> dict[str, tuple[Node, dict[str, Node]]]:
-    entries = node.entries() or node.fail("is empty; name a setting, or remove it")
-    return {own.holding(name).name(): (own, _read_parameters(own)) for name, own in entries.items()}
+def _read_settings(
+    top: dict[str, Node], root: Node, timed: bool
+) -> list[tuple[Named, dict[str, Node]]]:
+    """Each setting with the defaults filled in, and the parameters that are its own."""
+    defaults = _read_parameters(top["defaults"], timed) if "defaults" in top else {}
+    if "settings" not in top:
+        return [(Named("default", defaults, top.get("defaults", root)), {})]
+    settings = []
+    entries = top["settings"].entries() or top["settings"].fail("is empty; name one, or remove it")
+    for name, node in entries.items():
+        own = _read_parameters(node, timed)
+        settings.append((Named(node.holding(name).name(), services.merged(defaults, own), node), own))
+    return settings
 
 
-def _read_stacks(node: Node) -> _Stacks:
-    stacks: _Stacks = {}
+def _read_policies(node: Node, timed: bool) -> list[Named]:
+    known, written = stacks.FIELDS if timed else policies.FIELDS, list[Named]()
     for item in node.items() or node.fail("is empty; list a policy, or remove it"):
-        name, fields = policies.policy_fields(item)
-        if name in stacks:
+        if isinstance(item.value, dict):
+            _refuse_timed(item, known, stacks.FIELDS)
+        name, fields = policies.named_fields(item, known)
+        if any(policy.name == name for policy in written):
             item.fail(f"the name {name!r} is repeated; give each policy its own")
-        stacks[name] = item, fields
-    return stacks
+        written.append(Named(name, fields, item))
+    return written
 
 
 def _read_pairs(node: Node | None, names: list[str]) -> tuple[tuple[str, str], ...]:
@@ -158,24 +195,9 @@ def _read_pairs(node: Node | None, names: list[str]) -> tuple[tuple[str, str], .
         if (pair[0], pair[1]) in pairs:
             item.fail("is repeated; keep one")
         pairs.append((pair[0], pair[1]))
-    if len(pairs) > sizing.MAX_POLICIES:
-        node.fail(f"has {len(pairs)} pairs, past the limit of {sizing.MAX_POLICIES}; list fewer")
+    if len(pairs) > limits.MAX_POLICIES:
+        node.fail(f"has {len(pairs)} pairs, past the limit of {limits.MAX_POLICIES}; list fewer")
     return tuple(pairs)
-
-
-def _read_limits(node: Node) -> tuple[Limit, ...]:
-    limits = []
-    for measure, bounds in node.fields((*SHARES, *MEASURES)).items():
-        if not isinstance(bounds.value, dict) or not bounds.value:
-            bounds.fail("say which side is allowed, as in {below: 1%} or {above: 17}")
-        for side, bound in bounds.fields(("below", "above")).items():
-            if measure in MEASURES and bound.text().endswith("%"):
-                bound.fail(f"limits a mean count; for a share of worlds use {' or '.join(SHARES)}")
-            value = bound.number(0, 1 if measure in SHARES else 10**15)
-            if side == "below" and not value:
-                bound.fail("no number of seeds can show that; give a small limit such as 0.001")
-            limits.append(Limit(measure, side, float(value)))
-    return tuple(limits)
 
 
 def _read_digest(node: Node) -> str:
@@ -186,14 +208,16 @@ def _read_digest(node: Node) -> str:
 
 def _read_trajectories(node: Node | None, study: Study) -> tuple[range, ...]:
     if node is None:
-        return (study.seeds,) if sizing.trajectories_are_small(study) else ()
+        whole = replace(study, trajectories=(study.seeds,))
+        small = layout.lists_seeds(study) and workload.total_history_values(whole) <= _SMALL_HISTORY
+        return whole.trajectories if small and not limits.study_problem(whole) else ()
     if isinstance(node.value, dict):
         chosen = [_read_seeds(node)]
     elif isinstance(node.value, list):
         seeds = sorted({item.count(*RANGES["seed"]) for item in node.value})
         chosen = [range(seed, seed + 1) for seed in seeds]
     elif node.text() in ("all", "none"):
-        chosen = [study.seeds] * (node.text() == "all")
+        chosen = [study.seeds] if node.text() == "all" else []
     else:
         node.fail("must be a list of seeds such as [1, 2], {first: 1, count: 10}, all or none")
     for span in chosen:

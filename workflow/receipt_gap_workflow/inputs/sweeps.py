@@ -1,22 +1,16 @@
 """Reading `sweep`, and laying one of its values over a setting or a policy."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from receipt_gap_workflow.inputs import policies, worlds
 from receipt_gap_workflow.inputs.document import Node
-from receipt_gap_workflow.inputs.durations import read_seconds, split_unit
-from receipt_gap_workflow.study import MAX_POINTS, Swept
+from receipt_gap_workflow.inputs.durations import read_rate, read_seconds, split_unit
+from receipt_gap_workflow.studies.limits import MAX_POINTS
+from receipt_gap_workflow.studies.study import Swept
 from receipt_gap_workflow.units import SECONDS_IN, decimal_text
 
-_SWEEPABLE = (
-    *dict.fromkeys((*worlds.PARAMETERS, *policies.FIELDS)),
-    *(f"{outage}_outage.{end}" for outage in ("request", "ack") for end in ("from", "to")),
-    *(f"{outer}backoff.{field}" for outer in ("", "wrapper.") for field in policies.BACKOFF_FIELDS),
-    "wrapper.attempts",
-    "wrapper.backoff",
-)
+_RANGE = ("from", "to", "step")
 
 
 class Choice(NamedTuple):
@@ -25,12 +19,12 @@ class Choice(NamedTuple):
     shown: Swept
 
 
-def read_axes(node: Node) -> list[list[Choice]]:
+def read_axes(node: Node, keys: Collection[str], aliases: Mapping[str, str]) -> list[list[Choice]]:
     entries = _flattened(node.entries())
     if not entries:
         node.fail("is empty; list values such as `retention: [4, 8]`, or remove it")
     axes = []
-    for key, axis in node.holding(entries).fields(_SWEEPABLE, aliases=worlds.ALIASES).items():
+    for key, axis in node.holding(entries).fields(keys, aliases=aliases).items():
         if any(other.startswith(f"{key}.") for other in entries):
             axis.fail("is swept both whole and in part; keep one")
         values = _steps(axis) if isinstance(axis.value, dict) else axis.items()
@@ -49,7 +43,9 @@ def _flattened(entries: Mapping[str, Node], prefix: str = "") -> dict[str, Node]
     """`wrapper: {attempts: [1, 2]}` says the same as `wrapper.attempts: [1, 2]`."""
     flat: dict[str, Node] = {}
     for key, node in entries.items():
-        nests = isinstance(node.value, dict) and key in ("wrapper", "backoff")
+        nests = isinstance(node.value, dict) and not any(
+            isinstance(node.value[end].value, str) for end in _RANGE if end in node.value
+        )
         found = _flattened(node.entries(), f"{prefix}{key}.") if nests else {}
         for name, axis in (found or {prefix + key: node}).items():
             if name in flat:
@@ -62,13 +58,18 @@ def overlay(fields: Mapping[str, Node], path: Sequence[str], value: Node) -> dic
     if path[1:]:
         inner = fields.get(path[0])
         kept = inner.value if inner and isinstance(inner.value, dict) else {}
+        if inner and path[0] == "design" and isinstance(inner.value, str):
+            kept = {"like": inner}
         value = (inner or value).holding(overlay(kept, path[1:], value))
     return {**fields, path[0]: value}
 
 
 def _steps(node: Node) -> list[Node]:
     """Exact fractions, so that 0 to 0.3 by 0.1 ends at 0.3."""
-    ends = node.fields(("from", "to", "step"), required=("from", "to", "step"))
+    ends = node.fields(_RANGE, required=_RANGE)
+    if all("/" in end.text() for end in ends.values()):
+        bare = {key: end.holding(str(float(read_rate(end)))) for key, end in ends.items()}
+        return [step.holding(f"{step.text()}/s") for step in _steps(node.holding(bare))]
     units = [parts[1] for end in ends.values() if (parts := split_unit(end.text())) and parts[1]]
     unit = min(units, key=SECONDS_IN.__getitem__, default="")
 

@@ -1,19 +1,21 @@
 """The lab's results: its cases, its searches, and the table of all designs."""
 
 import json
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import asdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
-from receipt_gap.boundary.designs import NAMED, Design, every_design
-from receipt_gap.boundary.machine import FAULTS, Request
+from receipt_gap.boundary.designs import NAMED, Design, core_designs, name_of
+from receipt_gap.boundary.properties import PROPERTIES
+from receipt_gap.boundary.requests import Request, Step
 from receipt_gap.boundary.scenario import play
-from receipt_gap.boundary.search import MAX_STATES, PROPERTIES, search
+from receipt_gap.boundary.search import Findings, search
+from receipt_gap.boundary.threats import EVERYTHING, THREATS, situation_of
 from receipt_gap_workflow.inputs import document
-from receipt_gap_workflow.inputs.scenario_file import COUNTS, Lab, Scenario, load_lab, read_lab
+from receipt_gap_workflow.inputs.scenario_file import COUNTS, Lab, Scenario, read_lab
 from receipt_gap_workflow.sources import SCENARIOS
-from receipt_gap_workflow.study import FORMAT_VERSION, Json
-
-SEARCHED_REQUESTS = ("first", "retry", "new_key", "changed", "other")
+from receipt_gap_workflow.studies import layout
+from receipt_gap_workflow.studies.study import FORMAT_VERSION
+from receipt_gap_workflow.text import Json, write_csv, write_json
 
 
 def run_case(lab: Lab, scenario: Scenario, design: str) -> Json:
@@ -34,6 +36,11 @@ def run_case(lab: Lab, scenario: Scenario, design: str) -> Json:
     }
 
 
+def declared_cases(scenarios: Json) -> list[Json]:
+    lab = read_lab(document.from_json(json.dumps(scenarios), SCENARIOS.name))
+    return [run_case(lab, one, design) for one in lab.scenarios for design in one.expect]
+
+
 def unmet_expectations(cases: Sequence[Json]) -> list[str]:
     return [
         f"{case['scenario']} against {case['design']}: {key} is {case['actual'][key]}, "
@@ -44,41 +51,49 @@ def unmet_expectations(cases: Sequence[Json]) -> list[str]:
     ]
 
 
-def check_design(
-    design: Design,
-    requests: Sequence[Request],
-    faults: Collection[str] = FAULTS,
-    max_states: int = MAX_STATES,
+def events_of(found: Findings) -> dict[str, list[str]]:
+    return {name: [str(step) for step in steps] for name, steps in found.violations.items()}
+
+
+def explanation(design: Design, requests: Sequence[Request], steps: Sequence[Step]) -> list[Json]:
+    return [
+        {"event": step.event, "request": step.request}
+        | ({"store": step.store} if step.store else {})
+        | {"result": result, "effects": effects, "words": words}
+        for step, result, effects, words in play(design, requests, steps).moments
+    ]
+
+
+def search_json(
+    design: Design, requests: Sequence[Request], faults: Sequence[str], found: Findings
 ) -> Json:
-    found = search(design, requests, faults, max_states)
     return {
-        "violations": {name: list(map(str, steps)) for name, steps in found.violations.items()},
-        "states": found.states,
+        "violations": events_of(found),
         "verdicts": {name: found.verdict(name) for name in (*PROPERTIES, *found.violations)},
-        "switches": asdict(design),
+        "switches": design.switches(),
         "requests": [request.name for request in requests],
         "faults": list(faults),
         "explanations": {
-            name: [
-                {**moment.step._asdict(), "result": moment.result, "words": moment.words}
-                for moment in play(design, requests, steps).moments
-            ]
-            for name, steps in found.violations.items()
+            name: explanation(design, requests, steps) for name, steps in found.violations.items()
         },
     }
 
 
-def lab_results(scenarios: Json, lab_sha256: str) -> Json:
-    lab = read_lab(document.from_json(json.dumps(scenarios), SCENARIOS.name))
-    requests = [lab.requests[name] for name in SEARCHED_REQUESTS]
-    checks = [{"design": name, **check_design(design, requests)} for name, design in NAMED.items()]
-    return {
-        "format_version": FORMAT_VERSION,
-        "labSha256": lab_sha256,
-        "cases": [run_case(lab, one, design) for one in lab.scenarios for design in one.expect],
-        # How many states a search visits depends on the search, and is no result of the design.
-        "searches": [{key: check[key] for key in check if key != "states"} for check in checks],
-    }
+def lab_results(scenarios: Json) -> Json:
+    searches = [
+        {"design": name}
+        | search_json(design, EVERYTHING.requests, EVERYTHING.faults, search(design, EVERYTHING))
+        | {"threats": {t: events_of(search(design, situation_of([t]))) for t in THREATS}}
+        for name, design in NAMED.items()
+    ]
+    return {"cases": declared_cases(scenarios), "searches": searches}
+
+
+def write_lab(scenarios: Json, lab_sha256: str, folder: Path) -> Json:
+    results: Json = {"format_version": FORMAT_VERSION, "labSha256": lab_sha256, **lab_results(scenarios)}
+    write_json(folder / layout.LAB_RESULTS, results)
+    write_csv(folder / layout.LAB_CSV, case_rows(results["cases"]))
+    return results
 
 
 def case_rows(cases: Sequence[Json]) -> Iterator[Json]:
@@ -88,14 +103,12 @@ def case_rows(cases: Sequence[Json]) -> Iterator[Json]:
         yield names | counts | {"as_expected": "yes" if case["as_expected"] else "no"}
 
 
-def design_rows() -> Iterator[Json]:
-    known = load_lab(None).requests
-    requests = [known[name] for name in SEARCHED_REQUESTS]
-    names = {design: name for name, design in NAMED.items()}
-    for design in every_design():
-        found = search(design, requests)
-        row: Json = {**asdict(design), "name": names.get(design)}
-        row |= {name: found.verdict(name) for name in PROPERTIES}
-        yield row | {
-            f"{name}_length": len(found.violations.get(name, ())) or None for name in PROPERTIES
-        }
+def design_space() -> list[Design]:
+    return list(dict.fromkeys([*core_designs(), *NAMED.values()]))
+
+
+def design_row(design: Design) -> Json:
+    found = search(design, EVERYTHING)
+    lengths = {f"{n}_length": len(found.violations.get(n, ())) or None for n in PROPERTIES}
+    verdicts = {name: found.verdict(name) for name in PROPERTIES}
+    return {**design.switches(), "name": name_of(design), **verdicts, **lengths}

@@ -1,98 +1,151 @@
-"""Statistics over seeds, from exact counts.
+"""Statistics from exact counts, which say how many samples gave each value.
 
-Sums are integers, and what scipy gives is cut to six figures before use, so that no figure moves
+Sums are integers, and what a library gives is cut to six figures before use, so that no figure moves
 with the sharding or with the last bits of a library.
 """
 
 from bisect import bisect_left
 from collections import Counter
-from functools import cache
+from collections.abc import Callable, Mapping
+from fractions import Fraction
+from functools import cache, lru_cache
 from itertools import accumulate
-from math import sqrt
+from math import log, sqrt
 
+import numpy as np
 from scipy.special import betaincinv, stdtrit
 
-from receipt_gap_workflow.study import Json, Limit
+from receipt_gap_workflow.text import Json
+
+Interval = tuple[float, float]
 
 QUANTILES = (5, 25, 50, 75, 95, 99)
+_TAIL = 0.025
+_ENOUGH_TO_SPREAD = 10
+# How much of its stake a test bets on each sample, and the share of the stake that each test has.
+_BETS = 0.5 ** np.arange(21)
+_STAKES = np.array([1 / 2, *[1 / 40] * 20])
+_GAPS_A_HALVING, _HALVINGS = 256, 64
 
 
 def _six_figures(value: float) -> float:
     return float(f"{value:.6g}")
 
 
-def _tidy(value: float) -> float:
-    return int(value) if value.is_integer() else value
+def tidy(value: float) -> float:
+    return int(value) if float(value).is_integer() else value
+
+
+def rounded(interval: Interval, scale: float = 1) -> Interval:
+    low, high = (tidy(float(f"{end * scale:.12g}")) for end in interval)
+    return low, high
+
+
+def mean_of(counts: Mapping[int, float]) -> float:
+    return sum(value * times for value, times in counts.items()) / sum(counts.values())
+
+
+def quantile(counts: Counter[int], share: Fraction, unbounded: int = 0) -> int | None:
+    """The lowest value that at least this share do not exceed. None if it is an unbounded one."""
+    values = sorted(counts)
+    seen = list(accumulate(counts[value] * share.denominator for value in values))
+    index = bisect_left(seen, share.numerator * (counts.total() + unbounded))
+    return values[index] if index < len(values) else None
 
 
 @cache
-def _t_multiplier(seeds: int) -> float:
-    return _six_figures(stdtrit(seeds - 1, 0.975))
+def _t_multiplier(samples: int) -> float:
+    return _six_figures(stdtrit(samples - 1, 1 - _TAIL))
 
 
-def describe(counts: Counter[int], signed: bool = False) -> Json:
-    """`counts` says how many seeds gave each value. The interval is Student's, for the mean."""
-    values, seeds = sorted(counts), counts.total()
-    total = sum(value * times for value, times in counts.items())
-    mean, interval = total / seeds, None
-    if seeds > 1:
-        squares = sum(value * value * times for value, times in counts.items())
-        error = sqrt((seeds * squares - total * total) / (seeds * seeds * (seeds - 1)))
-        low, high = mean - _t_multiplier(seeds) * error, mean + _t_multiplier(seeds) * error
-        interval = [_tidy(round(end, 10)) for end in (low if signed else max(low, 0.0), high)]
-    seen = [100 * times for times in accumulate(counts[value] for value in values)]
-    return {
-        "mean": _tidy(mean),
-        "min": values[0],
-        "max": values[-1],
-        "ci95": interval,
-        "quantiles": {f"p{q}": values[bisect_left(seen, q * seeds)] for q in QUANTILES},
-    }
-
-
-def describe_difference(counts: Counter[int]) -> Json:
-    """A win is a seed in which the first policy has more, whether or not more is better."""
-    wins = sum(times for value, times in counts.items() if value > 0)
-    signs = {"wins": wins, "ties": counts[0], "losses": counts.total() - wins - counts[0]}
-    return describe(counts, signed=True) | signs
+def student_interval(counts: Counter[int]) -> Interval:
+    samples, total = counts.total(), sum(value * times for value, times in counts.items())
+    squares = sum(value * value * times for value, times in counts.items())
+    error = sqrt((samples * squares - total * total) / (samples * samples * (samples - 1)))
+    mean, margin = total / samples, _t_multiplier(samples) * error
+    return mean - margin, mean + margin
 
 
 @cache
-def exact_interval(count: int, seeds: int) -> tuple[float, float]:
+def exact_interval(count: int, samples: int) -> Interval:
     """Clopper and Pearson's 95% interval for a share."""
-    low = betaincinv(count, seeds - count + 1, 0.025) if count else 0.0
-    high = betaincinv(count + 1, seeds - count, 0.975) if count < seeds else 1.0
-    # Near 1, six figures would round a small chance of the opposite to none.
+    low = betaincinv(count, samples - count + 1, _TAIL) if count else 0.0
+    high = betaincinv(count + 1, samples - count, 1 - _TAIL) if count < samples else 1.0
     return _share_figure(low), _share_figure(high)
 
 
 def _share_figure(share: float) -> float:
-    return _tidy(_six_figures(share) if share < 0.99 else round(1 - _six_figures(1 - share), 15))
+    # Near 1, six figures would round a small chance of the opposite to none.
+    return tidy(_six_figures(share) if share < 0.99 else round(1 - _six_figures(1 - share), 15))
 
 
-def describe_share(counts: Counter[int]) -> Json:
-    """The share of seeds whose value is above zero."""
-    seeds = counts.total()
-    count = seeds - counts[0]
+def sure_interval(counts: Mapping[int, float], floor: int, ceiling: int) -> Interval:
+    """A 95% interval for the mean of any distribution between these bounds, whatever its tail.
+
+    A mean is ruled out once bets against it, which would be fair if it were true, have multiplied
+    their stake forty times. Markov's inequality gives that one chance in forty. Counts that are not
+    whole stand for pooled shares, for which only this bound holds.
+    """
+    floor, ceiling = min(floor, *counts), max(ceiling, floor + 1, *counts)
+    if ceiling - floor == 1 and all(isinstance(times, int) for times in counts.values()):
+        low, high = exact_interval(counts.get(ceiling, 0), sum(counts.values()))
+        return floor + low, floor + high
+    seen = sorted((value, times) for value, times in counts.items() if times)
+    above = _room_above(tuple((ceiling - value, times) for value, times in seen))
+    below = _room_above(tuple((value - floor, times) for value, times in seen))
+    return max(mean_of(counts) - below, floor), min(mean_of(counts) + above, ceiling)
+
+
+@lru_cache(maxsize=2**14)
+def _room_above(distances: tuple[tuple[int, float], ...]) -> float:
+    """How much nearer a bound the mean may be, given each sample's distance from that bound."""
+    gaps, times = np.array(distances, np.float64).T
+    mean_gap = mean_of(dict(distances))
+
+    def room(step: int) -> float:
+        return _six_figures(mean_gap * 0.5 ** (step / _GAPS_A_HALVING))
+
+    def is_possible(step: int) -> bool:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            gains = np.log1p(np.outer(_BETS, gaps / (mean_gap - room(step)) - 1)) @ times
+        return bool(np.logaddexp.reduce(gains + np.log(_STAKES)) < -log(_TAIL))
+
+    if not mean_gap:
+        return 0
+    steps = range(1, _GAPS_A_HALVING * _HALVINGS)
+    ruled_out = bisect_left(steps, True, key=is_possible)
+    return room(ruled_out) if ruled_out else mean_gap
+
+
+def shows_its_spread(counts: Counter[int]) -> bool:
+    """Whether enough samples differ from the commonest for Student's interval to mean anything."""
+    samples = counts.total()
+    differing = samples - max(counts.values())
+    return differing >= (_ENOUGH_TO_SPREAD if samples >= 2 * _ENOUGH_TO_SPREAD else 1)
+
+
+def describe(counts: Counter[int], floor: int, otherwise: Callable[[], Interval]) -> Json:
+    """The interval is Student's or, for a measure that hardly varies, `otherwise`."""
+    interval = None
+    if counts.total() > 1:
+        low, high = student_interval(counts) if shows_its_spread(counts) else otherwise()
+        interval = list(rounded((max(low, floor), high)))
     return {
-        "count": count,
-        "share": _tidy(count / seeds),
-        "ci95": list(exact_interval(count, seeds)),
+        "mean": tidy(mean_of(counts)),
+        "min": min(counts),
+        "max": max(counts),
+        "ci95": interval,
+        "quantiles": {f"p{q}": quantile(counts, Fraction(q, 100)) for q in QUANTILES},
     }
 
 
-def judge(limit: Limit, figure: Json, seeds: int) -> Json:
-    interval = figure["ci95"]
-    if interval and "mean" in figure:
-        # However little the seeds spread, a share of worlds too rare to be seen may differ by 1.
-        mean, unseen = figure["mean"], exact_interval(0, seeds)[1]
-        ends = max(min(interval[0], mean - unseen), 0), max(interval[1], mean + unseen)
-        interval = [round(end, 10) for end in ends]
-    verdict = "undecided"
-    if interval:
-        low, high = interval
-        if high < limit.bound if limit.side == "below" else low > limit.bound:
-            verdict = "meets"
-        elif low >= limit.bound if limit.side == "below" else high <= limit.bound:
-            verdict = "fails"
-    return {**limit._asdict(), "ci95": interval, "verdict": verdict}
+def signs(differences: Counter[int]) -> Json:
+    """A win is a seed in which the first policy has more, whether or not more is better."""
+    wins = sum(times for value, times in differences.items() if value > 0)
+    ties = differences[0]
+    return {"wins": wins, "ties": ties, "losses": differences.total() - wins - ties}
+
+
+def describe_share(count: int, seeds: int) -> Json:
+    interval = list(exact_interval(count, seeds))
+    return {"count": count, "share": tidy(count / seeds), "ci95": interval}

@@ -1,117 +1,104 @@
 """What a run prints at its end."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
-from tabulate import tabulate
+from receipt_gap_workflow.outputs import wording
+from receipt_gap_workflow.outputs.documents import notes
+from receipt_gap_workflow.outputs.overview import HEADLINE_MEASURES, Overview, Row
+from receipt_gap_workflow.studies import layout
+from receipt_gap_workflow.studies.study import Study
+from receipt_gap_workflow.text import Json, counted, listed, table
 
-from receipt_gap_workflow import sizing
-from receipt_gap_workflow.outputs import layout, wording
-from receipt_gap_workflow.outputs.wording import HEADLINE_MEASURES, counted, number
-from receipt_gap_workflow.study import SHARES, Json, Study
-
-MAX_POINTS_COMPARED = 10
+MAX_PAIRS_SHOWN = 10
 MAX_ROWS_SHOWN = 40
+_WITH_INTERVALS = (*wording.PER_MILLION, "worlds_with_duplicate", "worlds_with_missed")
 
 
-def table(headers: Sequence[str], rows: Sequence[Sequence[object]], text_columns: int = 1) -> str:
-    align = ["left"] * text_columns + ["right"] * (len(headers) - text_columns)
-    return tabulate(rows, headers, disable_numparse=True, colalign=align if rows else None)
+def _cell(measure: str, row: Row) -> str:
+    say = wording.in_full if measure in _WITH_INTERVALS else wording.estimate
+    return say(measure, row.figures[measure])
 
 
-def means_text(study: Study, batches: Sequence[Json]) -> str:
-    seeds, named = len(study.seeds), len(batches) > 1
-    shown = batches[: max(MAX_ROWS_SHOWN // len(study.policy_names), 1)]
-    measures = [*HEADLINE_MEASURES, *["duplicated_jobs", "unconfirmed"] * bool(study.tick)]
-    shares = [] if study.scenarios else list(SHARES)
-    rows = [
-        [
-            *[batch["name"]] * named,
-            summary["policy"],
-            *(number(summary[measure]["mean"]) for measure in measures),
-            *(wording.share(summary[share], seeds) for share in shares),
-        ]
-        for batch in shown
-        for summary in batch["summary"]
+def figures_text(overview: Overview) -> str:
+    study, rows, columns = overview.study, overview.rows, overview.columns
+    if study.is_frozen:
+        rows, columns = rows[: len(study.policy_names)], list(HEADLINE_MEASURES)
+    shown, seeds = rows[:MAX_ROWS_SHOWN], counted(len(study.seeds), "seed")
+    settings = ["setting"] if rows[0].point is not rows[-1].point else []
+    cells = [
+        [*(row.point.label for _ in settings), row.policy, *(_cell(m, row) for m in columns)]
+        for row in shown
     ]
-    headers = [*["setting"] * named, "policy", *measures, *map(wording.title, shares)]
+    headers = [*settings, "policy", *map(wording.title, columns)]
+    if study.is_service:
+        headers = [h.replace(" a million", "\na million").replace("worlds not ", "worlds not\n") for h in headers]
+    basis = f"{seeds}, with 95% intervals" if study.is_service else f"means over {seeds}"
     lines = [
-        f"{study.name if named else batches[0]['name']}: means over {counted(seeds, 'seed')}",
-        table(headers, rows, text_columns=1 + named),
+        f"{study.name if settings or study.is_service else rows[0].point.label}: {basis}",
+        table(headers, cells, text_columns=len(settings) + 1),
     ]
-    if len(shown) < len(batches):
-        lines.append(f"... and {counted(len(batches) - len(shown), 'more setting')}")
-    for batch in batches if len(batches) <= MAX_POINTS_COMPARED else ():
-        for pair in batch["comparisons"]:
-            gaps = (
-                f"{measure} {number(pair[measure]['mean'])} ({wording.interval(pair[measure])})"
-                for measure in ("delivered", "duplicates")
-            )
-            where = f"{batch['name']}, " * named
-            lines.append(f"{where}{pair['policy']} minus {pair['minus']}: {', '.join(gaps)}")
+    if len(shown) < len(rows):
+        lines.append(f"... and {counted(len(rows) - len(shown), 'more row')}, in results.csv")
+    pairs = overview.pairs[:1] if study.is_frozen else overview.pairs
+    for pair in pairs if len(pairs) <= MAX_PAIRS_SHOWN else ():
+        gaps = (f"{m} {wording.in_full(m, pair.figures[m])}" for m in ("delivered", "duplicates"))
+        where = f"{pair.point.label}, " if settings else ""
+        lines.append(f"{where}{pair.title}: {', '.join(gaps)}")
     return "\n".join(lines)
 
 
-def worst_run(batches: Sequence[Json]) -> tuple[Json, Json]:
-    """The batch and summary with the most duplicates in one world, and then most missed jobs."""
-    pairs = ((batch, summary) for batch in batches for summary in batch["summary"])
-    return max(pairs, key=lambda pair: (pair[1]["worst"]["duplicates"], pair[1]["worst"]["missed"]))
-
-
-def by_verdict(batches: Sequence[Json]) -> dict[str, list[tuple[Json, Json]]]:
-    """Each setting and policy under its verdict, cheapest first."""
-    groups: dict[str, list[tuple[Json, Json]]] = {"meets": [], "undecided": [], "fails": []}
-    for batch in batches:
-        for summary in batch["summary"]:
-            groups[summary["require"]["verdict"]].append((batch, summary))
-    return {
-        verdict: sorted(group, key=lambda pair: pair[1]["credits"]["mean"])
-        for verdict, group in groups.items()
-    }
-
-
-def _requirements_text(study: Study, batches: Sequence[Json]) -> str:
-    groups = by_verdict(batches)
+def _requirements_text(overview: Overview) -> str:
+    study, groups = overview.study, overview.by_verdict()
+    cost = "attempts_per_job" if study.is_service else "credits"
     rows = [
-        [verdict, batch["name"], summary["policy"], number(summary["credits"]["mean"])]
-        for verdict, group in groups.items()
-        for batch, summary in group
-    ]
-    return "\n".join(
         [
-            f"Required: {'; '.join(map(wording.limit, study.require))}",
-            f"{len(groups['meets'])} meet it, {len(groups['fails'])} fail it, and "
-            f"{len(groups['undecided'])} are undecided at {counted(len(study.seeds), 'seed')}.",
-            table(["verdict", "setting", "policy", "mean credits"], rows[:MAX_ROWS_SHOWN], 3),
-            *["results.csv has the rest."] * (len(rows) > MAX_ROWS_SHOWN),
+            f"{verdict}: {wording.to_decide(row.seeds_to_decide)}" if verdict == "undecided" else verdict,
+            row.point.label,
+            row.policy,
+            wording.estimate(cost, row.figures[cost]),
         ]
-    )
+        for verdict, group in groups.items()
+        for row in group[:MAX_ROWS_SHOWN]
+    ]
+    lines = [
+        f"Required: {'; '.join(map(wording.limit, study.require))}",
+        f"{len(groups['meets'])} meet it, {len(groups['fails'])} fail it, and "
+        f"{len(groups['undecided'])} are undecided at {counted(len(study.seeds), 'seed')}.",
+        table(["verdict", "setting", "policy", wording.title(cost)], rows[:MAX_ROWS_SHOWN], 3),
+    ]
+    if len(overview.rows) > MAX_ROWS_SHOWN:
+        lines.append("results.csv has the rest.")
+    return "\n".join(lines)
 
 
 def omissions(study: Study) -> Iterator[str]:
-    if not sizing.lists_seeds(study):
+    if not layout.lists_seeds(study):
         yield "Per-seed lists are left out of the JSON and CSV; outcomes.parquet has every run."
     if not study.trajectories:
         yield "Trajectories and events are left out; `trajectories: [SEED, ...]` keeps some."
 
 
-def summary_text(study: Study, batches: Sequence[Json], verification: Json, out: Path) -> str:
-    parts = [means_text(study, batches[:1] if study.scenarios else batches)]
-    if study.require:
-        parts.append(_requirements_text(study, batches))
-    worst = worst_run(batches)[1]["worst"]
-    place = out.relative_to(Path.cwd()) if out.is_relative_to(Path.cwd()) else out
-    cases = verification["lab_cases"]
-    notes = [
-        f"Worst world, with {counted(worst['duplicates'], 'duplicate')} and "
-        f"{worst['missed']:,} missed: {worst['replay']}",
-        *omissions(study),
-        wording.SCOPE,
-        f"{counted(len(batches), 'setting')} in full: {place / layout.REPORT}",
-    ]
-    verdict = [
-        *[f"{cases} of {cases} Boundary Lab cases are as declared."] * bool(cases),
-        f"Verified: model.py recomputed {verification['recomputed_by_model']}.",
-        wording.digest_verdict(study.runs, verification["outcomes_sha256"], study.expect_sha256),
-    ]
-    return "\n\n".join([*parts, "\n".join(notes), "\n".join(verdict)])
+def harms_text(worst: Json) -> str:
+    harms = [counted(worst["duplicates"], "duplicate"), f"{worst['missed']:,} missed"]
+    if "unconfirmed" in worst:
+        harms.append(f"{worst['unconfirmed']:,} unconfirmed")
+    return listed(harms)
+
+
+def results_text(overview: Overview) -> str:
+    parts = [figures_text(overview)]
+    if overview.study.require:
+        parts.append(_requirements_text(overview))
+    closing = ["No duplicate or missed job was seen in any world."]
+    if (row := overview.worst()) and row.worst:
+        closing = [f"Worst world, with {harms_text(row.worst)}: {row.worst['replay']}"]
+    closing += [*notes(overview.study), *omissions(overview.study), wording.SCOPE]
+    return "\n\n".join([*parts, "\n".join(closing)])
+
+
+def verdict_lines(verification: Json) -> Sequence[str]:
+    digests = (verification[key] for key in ("runs", "outcomes_sha256", "expect_sha256"))
+    lines = [verification["checked"], wording.digest_verdict(*digests)]
+    if cases := verification["lab_cases"]:
+        lines.insert(0, f"{cases} of {cases} Boundary Lab cases are as declared.")
+    return lines

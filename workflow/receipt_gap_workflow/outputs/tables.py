@@ -1,145 +1,137 @@
-"""The Parquet tables' rows.
+"""The Parquet tables' columns.
 
-A shard knows a policy by its position and a point not at all, so that renaming either recomputes
-nothing. Names and parameters are added as shards are gathered.
+Bare rows know a policy by its position and a point not at all. Labelling adds names and parameters.
 """
 
-from dataclasses import replace
+from collections.abc import Iterable
 from functools import lru_cache
-from itertools import chain
+from math import ceil
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from receipt_gap.model import CHANCES, OPTIONAL, Delays, Frame, World, frames, history
-from receipt_gap_workflow import engines
-from receipt_gap_workflow.engines import Values
-from receipt_gap_workflow.study import MEASURES, Point, Study
+from receipt_gap.clients import nearest_tick
+from receipt_gap.model import CHANCES, OPTIONAL
+from receipt_gap_workflow.engines.outcomes import Block
+from receipt_gap_workflow.inputs.worlds import PARAMETERS
+from receipt_gap_workflow.studies.study import MEASURES, TIMELINE_COUNTS, Labelling, Point, Study, TickPoint, swept_column
+from receipt_gap_workflow.text import Json
 
-_COUNTS = Frame._fields[:8]
-_TYPES = {int: pa.int64(), float: pa.float64(), str: pa.string()}
+_OUTAGES = ("request_outage", "ack_outage")
+_TYPES = {"int": (int, pa.int64()), "float": (float, pa.float64()), "str": (str, pa.string())}
 _NULLABLE = {
-    *("job", "attempt", *OPTIONAL),
-    *(f"{leg}_outage_{end}" for leg in ("request", "ack") for end in ("from", "to")),
+    *("job", "attempt", "layer", "answer", "key", "store", "until", "recovery", "tick_seconds"),
+    *(*OPTIONAL, "retention", "reset_at", "delay"),
+    *(f"{outage}_{end}" for outage in _OUTAGES for end in ("from", "to")),
 }
 
 
-def compute_shard(table: str, point: Point, seeds: range, compiled: bool) -> pa.Table:
-    if table == "outcomes":
-        values = engines.compute(point, seeds, compiled)
-        columns = {name: values[:, index].T.ravel() for index, name in enumerate(MEASURES)}
-        return _table(run_columns(point, seeds) | columns)
-    rows: list[Any] = []
-    lengths = []
-    for seed in seeds:
-        world = replace(point.world, seed=seed)
-        for policy in point.policies:
-            events = history(world, policy)
-            own = events if table == "events" else list(frames(world, policy, events))
-            rows += own
-            lengths.append(len(own))
-    runs = {name: ids.repeat(lengths) for name, ids in run_columns(point, seeds).items()}
-    details = _event_columns(rows) if table == "events" else _frame_columns(rows, point)
-    return _table(runs | details)
-
-
-def run_columns(point: Point, seeds: range) -> dict[str, Values]:
-    policies = len(point.policies)
-    return {
-        "seed": np.arange(seeds.start, seeds.stop, dtype=np.int64).repeat(policies),
-        "policy": np.tile(np.arange(policies, dtype=np.int64), len(seeds)),
-    }
-
-
-def _event_columns(events: list[Any]) -> dict[str, pa.Array]:
-    types = {"tick": pa.int64(), "type": pa.string(), "job": pa.int64(), "attempt": pa.int64()}
-    return {
-        name: pa.array([event[index] for event in events], kind)
-        for index, (name, kind) in enumerate(types.items())
-    }
-
-
-def _frame_columns(rows: list[Frame], point: Point) -> dict[str, pa.Array]:
-    jobs = point.world.jobs
-    counts = np.array([frame[:8] for frame in rows], np.int64)
-    columns = {name: pa.array(counts[:, index]) for index, name in enumerate(_COUNTS)}
-    offsets = np.arange(len(rows) + 1, dtype=np.int32) * jobs
-    for name, kind in (("effects", np.int64), ("acked", np.bool_)):
-        per_job = chain.from_iterable(getattr(frame, name) for frame in rows)
-        columns[name] = pa.ListArray.from_arrays(offsets, np.fromiter(per_job, kind))
-    return columns
-
-
-def values_of(shard: pa.Table, point: Point) -> Values:
-    policies = len(point.policies)
-    values = np.empty((policies, len(MEASURES), len(shard) // policies), np.int64)
-    for index, name in enumerate(MEASURES):
-        values[:, index] = shard[name].to_numpy().reshape(-1, policies).T
-    return values
-
-
-def labelled(study: Study, table: str, point: Point, shard: pa.Table) -> pa.Table:
-    """A shard's rows as they stand in the results."""
-    policy = shard["policy"].combine_chunks().cast(pa.int32())
-    first = pa.array(np.zeros(len(shard), np.int32))
-
-    def constant(value: Any, kind: pa.DataType) -> pa.Array:
-        if kind == pa.string():
-            return pa.DictionaryArray.from_arrays(first, [value], safe=False)
-        return _repeated(value, kind, len(shard))
-
+def outcome_rows(block: Block) -> pa.Table:
+    policies, seeds = len(block.values), block.seeds
     columns = {
-        "setting": constant(point.setting, pa.string()),
-        "seed": shard["seed"],
-        "policy": pa.DictionaryArray.from_arrays(policy, study.policy_names),
-        **{name: shard[name] for name in shard.column_names[2:]},
+        "seed": np.arange(seeds.start, seeds.stop, dtype=np.int64).repeat(policies),
+        "policy": _policy_positions(policies, len(seeds)),
+    }
+    for index, name in enumerate(MEASURES):
+        columns[name] = _interleaved(block.values[:, index])
+    if block.measured:
+        recovery = _interleaved(block.values[:, -1])
+        columns["recovery"] = pa.array(recovery, mask=recovery < 0)
+    return pa.table(columns)
+
+
+@lru_cache(maxsize=4)
+def _policy_positions(policies: int, seeds: int) -> Any:
+    return np.tile(np.arange(policies, dtype=np.int32), seeds)
+
+
+def _interleaved(by_policy: Any) -> Any:
+    """Quicker than a transpose, whose inner loop would run over the few policies."""
+    column = np.empty(by_policy.size, np.int64)
+    for index, own in enumerate(by_policy):
+        column[index :: len(by_policy)] = own
+    return column
+
+
+def timeline_rows(study: Study, timelines: Iterable[Json]) -> pa.Table:
+    """Means over the seeds, for each policy and step."""
+    parts = []
+    for policy, own in enumerate(timelines):
+        starts = np.arange(len(own["ready"]), dtype=np.int64) * own["step"]
+        columns = {"policy": np.full_like(starts, policy), "tick": starts}
+        columns |= {"seconds": starts * float(study.tick or 1), "step": np.full_like(starts, own["step"])}
+        means = {name: np.array(own[name], np.int64) / len(study.seeds) for name in TIMELINE_COUNTS}
+        parts.append(pa.table(columns | means))
+    return pa.concat_tables(parts)
+
+
+def labelled(how: Labelling, table: str, point: Point, rows: pa.Table) -> pa.Table:
+    """Bare rows as they stand in the results."""
+    count, policy = len(rows), rows["policy"].combine_chunks()
+    if policy.type != pa.int32():
+        policy = pa.array(policy.to_numpy().astype(np.int32))
+    columns = {
+        "setting": _repeated(point.setting, pa.string(), count),
+        **({"seed": rows["seed"]} if "seed" in rows.column_names else {}),
+        "policy": pa.DictionaryArray.from_arrays(policy, how.policy_names, safe=False),
+        **{name: rows[name] for name in rows.column_names if name not in ("seed", "policy")},
     }
     if table == "outcomes":
-        for name, value in _parameters(point.world).items():
-            columns[name] = constant(value, pa.float64() if name in CHANCES else pa.int64())
-        if any(own.timeout for own in point.policies):
-            timeouts = [own.timeout or point.world.timeout for own in point.policies]
+        for name, value in _parameters(how, point).items():
+            columns[name] = _repeated(value, pa.float64() if name in CHANCES else pa.int64(), count)
+        if len(set(timeouts := _timeouts(point))) > 1:
             columns["timeout"] = pa.array(timeouts, pa.int64()).take(policy)
-        for key, kind in study.swept_types.items():
+    if table in ("outcomes", "timeline"):
+        for key, kind in how.swept_kinds.items():
             if (name := swept_column(key)) not in columns:
-                columns[name] = constant(kind(point.swept[key]), _TYPES[kind])
-    columns["point"] = constant(point.label, pa.string())
-    return _table(columns)
+                convert, column_type = _TYPES[kind]
+                columns[name] = _repeated(convert(point.swept[key]), column_type, count)
+    if how.format_version > 1:
+        columns["tick_seconds"] = _repeated(how.tick and float(how.tick), pa.float64(), count)
+    columns["point"] = _repeated(point.label, pa.string(), count)
+    # Columns that cannot be empty say so, which spares Parquet a level for each value.
+    schema = pa.schema(pa.field(k, v.type, nullable=k in _NULLABLE) for k, v in columns.items())
+    return pa.Table.from_arrays(list(columns.values()), schema=schema)
 
 
-@lru_cache(maxsize=32)
-def _repeated(value: float | None, kind: pa.DataType, count: int) -> pa.Array:
+@lru_cache(maxsize=24)
+def _repeated(value: Any, kind: pa.DataType, count: int) -> pa.Array:
+    if kind == pa.string():
+        return pa.DictionaryArray.from_arrays(_repeated(0, pa.int32(), count), [value], safe=False)
     return pa.repeat(pa.scalar(value, kind), count)
 
 
-def _table(columns: dict[str, Any]) -> pa.Table:
-    """Columns that cannot be empty say so, which spares Parquet a level for each value."""
-    table = pa.table(columns)
-    return table.cast(pa.schema(f.with_nullable(f.name in _NULLABLE) for f in table.schema))
+def _whole(ticks: Any) -> int | None:
+    return None if ticks is None else nearest_tick(ticks)
 
 
-def swept_column(key: str) -> str:
-    """`attempts` is also a measure, so the policy's field takes another name beside it."""
-    return "policy_attempts" if key == "attempts" else key.replace(".", "_")
+def _timeouts(point: Point) -> list[int | None]:
+    """Of each policy, or its innermost layer."""
+    if isinstance(point, TickPoint):
+        return [policy.timeout or point.world.timeout for policy in point.policies]
+    return [_whole(stack.layers[-1].timeout) for stack in point.policies]
 
 
-def _parameters(world: World) -> dict[str, Any]:
-    parameters = {name: value for name, value in vars(world).items() if name != "seed"}
-    if isinstance(world.delay, Delays):
-        parameters["delay"] = max(world.delay.highs)
-    for name in ("request_outage", "ack_outage"):
-        parameters[f"{name}_from"], parameters[f"{name}_to"] = parameters.pop(name) or (None, None)
-    return parameters
+def _parameters(how: Labelling, point: Point) -> Json:
+    found = {name: getattr(point.world, name, None) for name in PARAMETERS}
+    found["timeout"] = _timeouts(point)[0]
+    if isinstance(point, TickPoint):
+        found["delay"] = max(point.world.delays.highs)
+    else:
+        longest = point.world.delay.longest
+        found["delay"] = None if longest is None else ceil(longest)
+        found |= {name: _whole(found[name]) for name in ("retention", "job_interval")}
+    found |= {name: float(found[name]) for name in CHANCES}
+    if how.format_version > 1:
+        found |= {name: found[name] or None for name in ("retention", "reset_at")}
+    for name in _OUTAGES:
+        found[f"{name}_from"], found[f"{name}_to"], *_ = found.pop(name) or (None, None)
+    return found
 
 
-def write_options(schema: pa.Schema) -> dict[str, Any]:
-    """Without Arrow's own schema in the file, names are read back as plain text."""
-    leaves = [f"{f.name}.list.element" if pa.types.is_list(f.type) else f.name for f in schema]
-    return {
-        "compression": "zstd",
-        "store_schema": False,
-        "use_dictionary": [name for name in leaves if name != "seed"],
-        "column_encoding": {"seed": "DELTA_BINARY_PACKED"},
-        "write_statistics": ["setting", "seed"],
-    }
+def bare_columns(table: str, labelled_names: list[str]) -> list[str]:
+    """Those of a labelled table that a run computed, apart from the seed and the policy."""
+    if table == "outcomes":
+        return [name for name in (*MEASURES, "recovery") if name in labelled_names]
+    return labelled_names[3:-2]

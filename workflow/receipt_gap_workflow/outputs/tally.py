@@ -1,124 +1,162 @@
-"""One point's counts, which add up across shards, and the entry in results.json that they give."""
+"""What is counted of a point's runs. Tallies add, so reducing is a sum in order of seed."""
 
 from collections import Counter
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from hashlib import sha256
 
 import numpy as np
 
-from receipt_gap.model import Delays, World
-from receipt_gap_workflow import sizing
-from receipt_gap_workflow.engines import Values
-from receipt_gap_workflow.outputs import statistics
-from receipt_gap_workflow.outputs.replay_command import replay_command
-from receipt_gap_workflow.sources import hash_json
-from receipt_gap_workflow.study import MEASURES, ORIGINAL_NAMES, SHARES, Json, Point, Study
+from receipt_gap.service.runs import Measured
+from receipt_gap_workflow.codec import TEXT, WHOLE, Codec, many, mapping, optional, record
+from receipt_gap_workflow.engines.outcomes import Block, Values
+from receipt_gap_workflow.studies.study import MEASURES
 
-Histograms = dict[str, Counter[int]]  # by measure: how many seeds gave each value
-_DUPLICATES, _MISSED = MEASURES.index("duplicates"), MEASURES.index("missed")
+Histograms = list[Counter[int]]  # by measure: how many seeds gave each value
+_HARMS = [MEASURES.index(measure) for measure in ("duplicates", "missed", "unconfirmed")]
 
 
-class Tally:
-    def __init__(self, study: Study, point: Point) -> None:
-        self.study, self.point = study, point
-        self.policies = {name: _empty() for name in study.policy_names}
-        self.pairs = {pair: _empty() for pair in study.compare}
-        self._worst: dict[str, tuple[int, int, int]] = {}  # duplicates, missed, minus the seed
-        self._runs: list[Json] = []
-
-    def add(self, seeds: range, values: Values) -> None:
-        names = self.study.policy_names
-        columns = dict(zip(names, values, strict=True))
-        for name, own in columns.items():
-            _count(self.policies[name], own)
-            most = own[_DUPLICATES].max()
-            at = int(np.where(own[_DUPLICATES] == most, own[_MISSED], -1).argmax())
-            worst = int(most), int(own[_MISSED, at]), -seeds[at]
-            self._worst[name] = max(worst, self._worst.get(name, worst))
-        for (first, second), histograms in self.pairs.items():
-            _count(histograms, columns[first] - columns[second])
-        if sizing.lists_seeds(self.study):
-            for seed, rows in zip(seeds, values.transpose(2, 0, 1).tolist(), strict=True):
-                arms = [
-                    {"policy": name, **dict(zip(MEASURES, row, strict=True))}
-                    for name, row in zip(names, rows, strict=True)
-                ]
-                self._runs.append({"seed": seed, "arms": arms})
-
-    def batch(self, values_sha256: str) -> Json:
-        batch: Json = {
-            "name": self.point.label,
-            "setting": self.point.setting,
-            "swept": self.point.swept,
-            "controls": controls(self.point.world, every=self.study.tick is not None),
-        }
-        if self._runs:
-            batch["runs"] = self._runs
-        batch["summary"] = [self._summary(name) for name in self.policies]
-        if self._runs and ("keyed", "retry") in self.pairs:
-            rows = differences(batch, "keyed", "retry")
-            kept = ("seed", "delivered", "duplicates")
-            batch["keyedMinusRetry"] = [{key: row[key] for key in kept} for row in rows]
-        batch["comparisons"] = [
-            {"policy": first, "minus": second}
-            | {m: statistics.describe_difference(counts) for m, counts in histograms.items()}
-            for (first, second), histograms in self.pairs.items()
-        ]
-        return batch | {"valuesSha256": values_sha256}
-
-    def _summary(self, name: str) -> Json:
-        histograms, (duplicates, missed, seed) = self.policies[name], self._worst[name]
-        summary: Json = {"policy": name}
-        summary |= {m: statistics.describe(counts) for m, counts in histograms.items()}
-        summary |= {share: statistics.describe_share(histograms[m]) for share, m in SHARES.items()}
-        summary["worst"] = {
-            "seed": -seed,
-            "duplicates": duplicates,
-            "missed": missed,
-            "replay": replay_command(self.study, self.point, name, -seed),
-        }
-        if self.study.require:
-            seeds = len(self.study.seeds)
-            limits = [statistics.judge(x, summary[x.measure], seeds) for x in self.study.require]
-            verdicts = [limit["verdict"] for limit in limits]
-            verdict = min(verdicts, key=["fails", "undecided", "meets"].index)
-            summary["require"] = {"verdict": verdict, "limits": limits}
-        return summary
+def _sum_each(ours: Histograms, theirs: Histograms) -> Histograms:
+    return [one + other for one, other in zip(ours, theirs, strict=True)]
 
 
-def _empty() -> Histograms:
-    return {measure: Counter() for measure in MEASURES}
+@dataclass(frozen=True)
+class Timeline:
+    shift: int  # a step is 2^shift ticks
+    counts: Values  # rows of ready, sends, confirmed, duplicates, and the change in the queue
+
+    def coarsened(self, shift: int) -> Values:
+        merged = np.zeros_like(self.counts)
+        steps = np.arange(self.counts.shape[1]) >> (shift - self.shift)
+        np.add.at(merged.T, steps, self.counts.T)
+        return merged
+
+    def __add__(self, other: "Timeline") -> "Timeline":
+        shift = max(self.shift, other.shift)
+        return Timeline(shift, self.coarsened(shift) + other.coarsened(shift))
 
 
-def _count(histograms: Histograms, rows: Values) -> None:
-    for counts, row in zip(histograms.values(), rows, strict=True):
-        low = row.min()
-        if row.max() - low < len(row):  # binning beats sorting, unless the values are far apart
-            bins = np.bincount(row - low)
-            seen = bins.nonzero()[0]
-            values, times = seen + low, bins[seen]
-        else:
-            values, times = np.unique(row, return_counts=True)
-        counts.update(dict(zip(values.tolist(), times.tolist(), strict=True)))
+@dataclass(frozen=True)
+class JobTally:
+    """What the service model counts job by job."""
 
+    jobs_by: dict[str, Counter[int]]
+    latencies: Counter[int]
+    unanswered: int
+    longest_latency: int
+    timeline: Timeline
 
-def controls(world: World, every: bool) -> Json:
-    """Parameters under the original's names: all, or those that differ from the frozen defaults."""
-    found: dict[str, Any] = {}
-    for name, value in vars(world).items():
-        if name != "seed" and (every or value != getattr(World, name)):
-            measured = isinstance(value, Delays)
-            found[ORIGINAL_NAMES.get(name, name)] = (
-                {"max": max(value.highs), "sha256": hash_json(vars(value))} if measured else value
-            )
-    return found
-
-
-def differences(batch: Json, first: str, second: str) -> list[Json]:
-    """One policy minus another, seed by seed."""
-    rows = []
-    for run in batch["runs"]:
-        arms = {arm["policy"]: arm for arm in run["arms"]}
-        rows.append(
-            {"seed": run["seed"], **{m: arms[first][m] - arms[second][m] for m in MEASURES}}
+    def __add__(self, other: "JobTally") -> "JobTally":
+        return JobTally(
+            {measure: own + other.jobs_by[measure] for measure, own in self.jobs_by.items()},
+            self.latencies + other.latencies,
+            self.unanswered + other.unanswered,
+            max(self.longest_latency, other.longest_latency),
+            self.timeline + other.timeline,
         )
-    return rows
+
+
+@dataclass(frozen=True)
+class PolicyTally:
+    histograms: Histograms
+    worst: tuple[int, ...]  # duplicates, missed, unconfirmed, and minus the seed
+    jobs: JobTally | None
+
+    def __add__(self, other: "PolicyTally") -> "PolicyTally":
+        return PolicyTally(
+            _sum_each(self.histograms, other.histograms),
+            max(self.worst, other.worst),
+            self.jobs and other.jobs and self.jobs + other.jobs,
+        )
+
+
+@dataclass(frozen=True)
+class Tally:
+    policies: tuple[PolicyTally, ...]
+    pairs: tuple[Histograms, ...]
+    block_hashes: tuple[str, ...]
+    runs: tuple[list[list[int]], ...]  # by seed, policy and measure, in a study that lists them
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(
+            tuple(one + own for one, own in zip(self.policies, other.policies, strict=True)),
+            tuple(map(_sum_each, self.pairs, other.pairs)),
+            self.block_hashes + other.block_hashes,
+            self.runs + other.runs,
+        )
+
+    @property
+    def values_sha256(self) -> str:
+        return sha256("".join(self.block_hashes).encode()).hexdigest()
+
+
+def tally(block: Block, pairs: Sequence[tuple[int, int]], lists_runs: bool) -> Tally:
+    values = block.values
+    lows, highs = values.min(axis=2), values.max(axis=2)
+    policies = [
+        PolicyTally(
+            list(map(_histogram, values[index], lows[index], highs[index])),
+            _worst(values[index], block.seeds, len(_HARMS) if block.measured else 2),
+            _job_tally(block.measured[index]) if block.measured else None,
+        )
+        for index in range(len(values))
+    ]
+    differences = ((values[one] - values[other])[: len(MEASURES)] for one, other in pairs)
+    return Tally(
+        tuple(policies),
+        tuple([_histogram(row, row.min(), row.max()) for row in rows] for rows in differences),
+        (_block_hash(values, lows.min(), highs.max()),),
+        tuple(values.transpose(2, 0, 1).tolist()) if lists_runs else (),
+    )
+
+
+def _histogram(row: Values, low: int, high: int) -> Counter[int]:
+    if low == high:
+        return Counter({int(low): len(row)})
+    if high - low < len(row):  # binning beats sorting, unless the values are far apart
+        base = 0 if 0 <= low <= high < len(row) else low
+        bins = np.bincount(row - base if base else row)
+        seen = bins.nonzero()[0]
+        values, times = seen + base, bins[seen]
+    else:
+        values, times = np.unique(row, return_counts=True)
+    return Counter(dict(zip(values.tolist(), times.tolist(), strict=True)))
+
+
+def _worst(values: Values, seeds: range, harms: int) -> tuple[int, ...]:
+    places = (values[_HARMS[0]] == values[_HARMS[0]].max()).nonzero()[0]
+    for measure in _HARMS[1:harms]:
+        own = values[measure][places]
+        places = places[own == own.max()]
+    return (*values[_HARMS[:harms], places[0]].tolist(), -seeds[places[0]])
+
+
+def _block_hash(values: Values, low: int, high: int) -> str:
+    """Of the values by policy, measure and seed, in the fewest bytes that hold them all."""
+    size = next(size for size in (1, 2, 4, 8) if max(high, -low) < 2 ** (8 * size - 1))
+    return sha256(values.astype(f"<i{size}", order="C").data).hexdigest()
+
+
+def _job_tally(own: Measured) -> JobTally:
+    timeline = Timeline(own.step_shift, own.timeline)
+    return JobTally(own.jobs_by, own.latencies, own.unanswered, own.longest_latency, timeline)
+
+
+_COUNTS = Codec(lambda counts: sorted(counts.items()), lambda pairs: Counter(dict(pairs)))
+_HISTOGRAMS = many(_COUNTS, list)
+_AS_IS = Codec(lambda value: value, tuple)
+_JOBS = record(
+    JobTally,
+    jobs_by=mapping(_COUNTS),
+    latencies=_COUNTS,
+    unanswered=WHOLE,
+    longest_latency=WHOLE,
+    timeline=record(Timeline, shift=WHOLE, counts=Codec(np.ndarray.tolist, np.array)),
+)
+TALLY = record(
+    Tally,
+    policies=many(record(PolicyTally, histograms=_HISTOGRAMS, worst=_AS_IS, jobs=optional(_JOBS))),
+    pairs=many(_HISTOGRAMS),
+    block_hashes=many(TEXT),
+    runs=_AS_IS,
+)

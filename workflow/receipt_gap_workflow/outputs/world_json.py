@@ -1,19 +1,43 @@
-"""One world's runs in full: what `world --json` prints and the replay downloads."""
+"""A world's parameters and runs in JSON: what `world --json` prints and the replay downloads."""
 
 from collections.abc import Iterable
 
-from receipt_gap.model import VERSION, Frame, Policy, World, frames, history
-from receipt_gap_workflow.study import ORIGINAL_NAMES, Json
+from receipt_gap.model import VERSION, Delays, Frame, Policy, World, frames, history
+from receipt_gap.service.distributions import Distribution
+from receipt_gap.service.spec import Service
+from receipt_gap_workflow.codec import Codec
+from receipt_gap_workflow.inputs.worlds import PARAMETERS
+from receipt_gap_workflow.studies import stored
+from receipt_gap_workflow.studies.study import ORIGINAL_NAMES
+from receipt_gap_workflow.text import Json
 
 _ADDED_PARAMETERS = ("job_interval", "request_outage", "ack_outage")
 
 
+def controls(world: World | Service, every: bool) -> Json:
+    """Parameters under the original's names: all, or those that differ from the frozen defaults."""
+    if isinstance(world, Service):
+        found = stored.service_codec(Codec(_brief, str)).write(world)
+        found |= {name: float(getattr(world, name)) for name in ("request_loss", "ack_loss")}
+    else:
+        found = {name: getattr(world, name) for name in PARAMETERS}
+        found = {k: v for k, v in found.items() if every or v != getattr(World, k)}
+        if isinstance(delay := world.delay, Delays):
+            found["delay"] = {"max": max(delay.highs), "sha256": stored.distribution_hash(delay)}
+    return {ORIGINAL_NAMES.get(name, name): value for name, value in found.items()}
+
+
+def _brief(distribution: Distribution) -> Json:
+    if len(distribution.ticks) <= 16:
+        return dict(stored.DISTRIBUTION.write(distribution))
+    return {"kind": distribution.kind, "sha256": stored.distribution_hash(distribution)}
+
+
 def world_json(world: World, policies: Iterable[Policy]) -> Json:
-    config = {
-        ORIGINAL_NAMES.get(name, name): getattr(value, "__dict__", value)
-        for name, value in vars(world).items()
-        if value or name not in _ADDED_PARAMETERS
-    }
+    config = {"seed": world.seed} | controls(world, every=True)
+    config = {k: v for k, v in config.items() if v or k not in _ADDED_PARAMETERS}
+    if isinstance(world.delay, Delays):
+        config["delay"] = stored.DELAYS.write(world.delay)
     runs = []
     for policy in policies:
         own = [_frame_json(frame) for frame in frames(world, policy, history(world, policy))]

@@ -1,196 +1,174 @@
-"""The report's four kinds of chart, as inline SVG."""
+"""Charts, drawn by matplotlib as SVG that takes the page's colours and font.
 
-from collections import Counter, defaultdict
+Each carries the numbers that it was drawn from, which an audit checks even if it cannot redraw it.
+"""
+
+import io
+import json
+import re
+import textwrap
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from math import ceil, floor, log10
-from typing import NamedTuple
+from contextlib import contextmanager
+from math import ceil
+from threading import Lock
+from typing import Any
 
+import matplotlib
 from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure as Canvas
+from matplotlib.ticker import MaxNLocator
 
-from receipt_gap_workflow.outputs.wording import number
-from receipt_gap_workflow.pages.svg import picture, shortened, tag, text
+from receipt_gap_workflow.outputs.overview import Figure
+from receipt_gap_workflow.pages.palette import Pen
 
-_WIDTH = 320
-_MAX_BINS = 40
-# From pale to dark in one hue, so that order survives any colour blindness and a grey print.
-_SHADES = tuple(
-    "#{:02x}{:02x}{:02x}".format(
-        *(round(a + (b - a) * n / 11) for a, b in ((244, 44), (241, 24), (250, 102)))
-    )
-    for n in range(12)
-)
-Format = Callable[[float], str]
+LIBRARY = f"matplotlib {matplotlib.__version__}"
+DRAWING = re.compile(r'(?<=<!--drawing-->).*?(?=<!--/drawing-->)', re.DOTALL)
 
-
-class Estimate(NamedTuple):
-    value: float
-    low: float
-    high: float
-
-
-def brief(value: float) -> str:
-    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
-        if abs(value) >= 10 * size:
-            return f"{value / size:.4g}{suffix}"
-    return number(float(f"{value:.3g}") if abs(value) < 100 else round(value))
+_WIDTH, _LINE, _LETTERS_A_LINE = 350, 14, 52  # a point is drawn as a pixel
+_INK, _RULE = "#010101", "#020202"  # replaced by the page's own colours
+_STYLE: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "receipt-gap",
+    "text.parse_math": False,
+    "font.size": 11,
+    **dict.fromkeys(("text.color", "xtick.color", "ytick.color", "axes.labelcolor"), _INK),
+    **dict.fromkeys(("axes.edgecolor", "grid.color"), _RULE),
+    **dict.fromkeys(("axes.spines.top", "axes.spines.right", "axes.spines.left"), False),
+    **dict.fromkeys(("xtick.major.size", "ytick.major.size"), 0),
+    "axes.axisbelow": True,
+}
+_ONE_AT_A_TIME = Lock()  # matplotlib's settings are global, and the replay has threads
 
 
-def _round_steps(low: float, high: float, whole: bool = False) -> list[float]:
-    """Three to six round values that enclose a range."""
-    rough = (high - low) / 4 or 1
-    power = 10.0 ** floor(log10(rough))
-    step = max(next(power * m for m in (1, 2, 5, 10) if power * m >= rough), float(whole))
-    first = floor(low / step + 1e-9)
-    return [n * step for n in range(first, max(ceil(high / step - 1e-9), first + 1) + 1)]
+@contextmanager
+def _axes(height: float, left: float, bottom: float) -> Iterator[Axes]:
+    with _ONE_AT_A_TIME, matplotlib.rc_context(), warnings.catch_warnings():
+        matplotlib.rcdefaults()  # a user's own settings must not reach an audited file
+        matplotlib.rcParams.update(_STYLE)
+        warnings.filterwarnings("ignore", "Glyph")  # the browser has the fonts
+        canvas = Canvas(figsize=(_WIDTH / 72, height / 72))
+        box = (left / _WIDTH, bottom / height, 1 - (left + 26) / _WIDTH, 1 - (bottom + 8) / height)
+        yield canvas.add_axes(box)
 
 
-def _value_axis(
-    steps: list[float], bottom: int, shown: Format
-) -> tuple[list[Markup], Callable[[float], float]]:
-    def y_of(value: float) -> float:
-        return round(bottom - (bottom - 10) * (value - steps[0]) / (steps[-1] - steps[0]), 1)
-
-    parts = []
-    for step in steps:
-        y = y_of(step)
-        parts.append(
-            tag("line", x1=50, x2=_WIDTH - 14, y1=y, y2=y, class_="grid" if step else "axis")
-        )
-        parts.append(text(shown(step), 45, y + 4, "end note"))
-    return parts, y_of
+def _finished(axes: Axes, label: str, data: object) -> Markup:
+    out = io.StringIO()
+    canvas: Any = axes.figure
+    canvas.savefig(out, format="svg", transparent=True, metadata={"Date": None, "Creator": None})
+    svg = re.sub(r"<metadata>.*?</metadata>|<style.*?</style>", "", out.getvalue(), flags=re.DOTALL)
+    svg = re.sub(r"\s*\n\s*", " ", svg[svg.index("<svg") :])
+    svg = re.sub(r'<g id="[^"]*"', "<g", svg).replace(_INK, "currentColor").replace(_RULE, "var(--rule)")
+    opening = Markup('<div class="chart" role="img" aria-label="{}" data-values="{}">')
+    return opening.format(label, json.dumps(data)) + Markup(f"<!--drawing-->{svg}<!--/drawing--></div>")
 
 
-def _spaced(count: int, most: int) -> range:
-    return range(0, count, ceil(count / most))
+def _scale(low: float, high: float, count: int = 4) -> tuple[list[float], list[str]]:
+    """Ticks from zero or below, with as many figures as it takes to tell them apart."""
+    ticks = MaxNLocator(count, steps=[1, 2, 5, 10]).tick_values(min(low, 0), high or 1).tolist()
+    unit, suffix = next((u, s) for u, s in ((1e9, "G"), (1e6, "M"), (1e3, "k"), (1, "")) if max(map(abs, ticks)) >= 10 * u or u == 1)
+    return ticks, [f"{tick / unit:,.6g}{suffix}" if tick else "0" for tick in ticks]
 
 
-def histograms(rows: Mapping[str, Counter[int]], colours: Mapping[str, str], label: str) -> Markup:
-    """A row for each policy on one axis, each scaled to its own tallest bar."""
-    low, high = min(map(min, rows.values())), max(map(max, rows.values()))
-    if high - low < 4:
-        high = low + 4
-    size = ceil((high - low + 1) / _MAX_BINS)
-    left, bins = 78, (high - low) // size + 1
-    width = (_WIDTH - left - 16) / bins
-    parts, base = [], 0
-    for name, counts in rows.items():
-        base += 30
-        binned: Counter[int] = Counter()
-        for value, times in counts.items():
-            binned[(value - low) // size] += times
-        tallest = max(binned.values())
-        # A bar is never thinner than a line, so that a rare value is still seen.
-        bars = "".join(
-            f"M{left + n * width + 0.5:.1f} {base}v-{max(24 * times / tallest, 1):.1f}"
-            f"h{width - 1:.1f}V{base}z"
-            for n, times in sorted(binned.items())
-        )
-        parts.append(tag("line", x1=left, x2=_WIDTH - 16, y1=base, y2=base, class_="grid"))
-        parts += [
-            tag("path", d=bars, fill=colours[name]),
-            text(shortened(name, 13), left - 5, base - 3, "end"),
-        ]
-    for step in _round_steps(low, high, whole=True):
-        if low <= step <= high:
-            x = left + (step - low + 0.5) / size * width
-            parts.append(
-                text(number(step) if high < 1e5 else brief(step), x, base + 15, "middle note")
-            )
-    return picture(parts, _WIDTH, base + 20, label, "chart")
+def _labelled_rows(
+    labels: Sequence[str], low: float, high: float, draw: Callable[[Axes, int, float], None], label: str, data: object
+) -> Markup:
+    """Each label has whole lines above its row, so that none is ever cut or dropped."""
+    wrapped = [textwrap.wrap(text, _LETTERS_A_LINE) for text in labels]
+    height = sum(_LINE * (len(lines) + 1.3) for lines in wrapped)
+    with _axes(height + 30, left=10, bottom=22) as axes:
+        y = 0.0
+        for index, lines in enumerate(wrapped):
+            for line in lines:
+                y += _LINE
+                axes.text(0, y - 2, line, transform=axes.get_yaxis_transform())
+            draw(axes, index, y + _LINE * 0.55)
+            y += _LINE * 1.3
+        ticks, texts = _scale(low, high)
+        axes.set_xticks(ticks, texts)
+        axes.set(xlim=(ticks[0], ticks[-1]), ylim=(height, 0), yticks=[])
+        axes.grid(axis="x")
+        return _finished(axes, label, data)
 
 
-def seed_bars(seeds: range, values: Sequence[int], colour: str, label: str) -> Markup:
-    steps = _round_steps(min(0, *values), max(0, *values), whole=True)
-    parts, y_of = _value_axis(steps, 110, brief)
-    width = (_WIDTH - 64) / len(values)
-    bars = "".join(
-        f"M{50 + n * width:.1f} {y_of(0)}V{y_of(value)}h{width * 0.75:.1f}V{y_of(0)}z"
-        for n, value in enumerate(values)
-        if value
-    )
-    parts += [tag("path", d=bars, fill=colour), text(f"seed {seeds[0]}", 50, 126, "note")]
-    parts.append(text(f"seed {seeds[-1]}", _WIDTH - 14, 126, "end note"))
-    return picture(parts, _WIDTH, 132, label, "chart")
+def dots(rows: Sequence[tuple[str, Figure, Pen]], label: str) -> Markup:
+    """A dot for each value, and a bar for its interval. None seen is a hollow dot."""
+
+    def draw(axes: Axes, index: int, y: float) -> None:
+        _, (value, low, high), (colour, _) = rows[index]
+        if low is not None and high is not None:
+            axes.plot([low, high], [y, y], color=colour, linewidth=3, alpha=0.5)
+        if value is not None:
+            fill = colour if value else "none"
+            axes.plot([value], [y], "o", color=colour, markerfacecolor=fill, clip_on=False)
+
+    top = max(max(figure.value or 0, figure.high or 0) for _, figure, _ in rows)
+    return _labelled_rows([row[0] for row in rows], 0, top, draw, label, [row[:2] for row in rows])
+
+
+def boxes(rows: Sequence[tuple[str, Sequence[int], Pen]], label: str) -> Markup:
+    """From thin to thick: all seeds, the middle 90% and the middle half. The mark is the median."""
+
+    def draw(axes: Axes, index: int, y: float) -> None:
+        _, spread, (colour, _) = rows[index]
+        starts, ends = spread[:3], spread[:3:-1]
+        axes.hlines([y] * 3, starts, ends, colour, linewidths=[1, 3, 8])
+        axes.plot([spread[3]], [y], "|", color=_INK, markersize=11, clip_on=False)
+
+    top = max(spread[-1] for _, spread, _ in rows)
+    return _labelled_rows([row[0] for row in rows], 0, top, draw, label, [row[:2] for row in rows])
+
+
+def _value_axis(axes: Axes, low: float, high: float) -> None:
+    ticks, texts = _scale(low, high)
+    axes.set_yticks(ticks, texts)
+    axes.set_ylim(ticks[0], ticks[-1])
+    axes.grid(axis="y")
+
+
+def named_every(values: Sequence[str]) -> int:
+    """Of how many values a curve's axis has room to name one."""
+    return ceil(len(values) / max(40 // (max(map(len, values)) + 2), 1))
 
 
 def curves(
-    key: str,
-    values: Sequence[str],
-    lines: Mapping[str, Sequence[Estimate]],
-    colours: Mapping[str, str],
-    shown: Format,
-    label: str,
+    key: str, values: Sequence[str], lines: Mapping[str, Sequence[Figure]], pens: Mapping[str, Pen], label: str
 ) -> Markup:
-    """The swept values stand evenly spaced, in the order in which the study gave them."""
-    top = max(estimate.high for line in lines.values() for estimate in line)
-    parts, y_of = _value_axis(_round_steps(0, top), 160, shown)
-    xs = [round(60 + (_WIDTH - 84) * n / (len(values) - 1), 1) for n in range(len(values))]
-    for order, (name, line) in enumerate(lines.items()):
-        lows, highs, means = (
-            [
-                f"{x:g},{y_of(getattr(estimate, part)):g}"
-                for x, estimate in zip(xs, line, strict=True)
-            ]
-            for part in ("low", "high", "value")
-        )
-        band = " ".join(highs + lows[::-1])
-        parts.append(tag("polygon", points=band, fill=colours[name], class_="band"))
-        # Dashes keep a line in sight where another lies on it.
-        style = f"curve dash{order % 4}"
-        parts.append(tag("polyline", points=" ".join(means), stroke=colours[name], class_=style))
-        if len(values) <= 16:
-            for x, estimate in zip(xs, line, strict=True):
-                parts.append(
-                    tag("circle", cx=x, cy=y_of(estimate.value), r=2.5, fill=colours[name])
-                )
-    parts += _column_labels(values, xs, 176)
-    parts.append(text(key, (_WIDTH + 36) / 2, 193, "middle"))
-    return picture(parts, _WIDTH, 199, label, "chart")
+    places, top = range(len(values)), 0.0
+    with _axes(210, left=48, bottom=38) as axes:
+        for name, figures in lines.items():
+            middle, low, high = ([float("nan") if v is None else v for v in own] for own in zip(*figures, strict=True))
+            colour, dashes = pens[name]
+            axes.fill_between(places, low, high, color=colour, alpha=0.2, linewidth=0)
+            marker = "o" if len(values) <= 24 else ""
+            axes.plot(places, middle, color=colour, dashes=dashes, marker=marker, markersize=3.5, clip_on=False)
+            top = max(top, *(v for figure in figures for v in figure if v), 0)
+        step = named_every(values)
+        axes.set_xticks(places[::step], values[::step])
+        axes.set_xlabel(key)
+        _value_axis(axes, 0, top)
+        return _finished(axes, label, {"values": values, "lines": lines})
 
 
-def _column_labels(values: Sequence[str], xs: Sequence[float], y: int) -> Iterator[Markup]:
-    longest = min(max(map(len, values)), 16)
-    for n in _spaced(len(values), 42 // (longest + 2)):
-        yield text(shortened(values[n], 16), xs[n], y, "middle note")
+def bars(seeds: range, values: Sequence[int], pen: Pen, label: str) -> Markup:
+    with _axes(150, left=40, bottom=38) as axes:
+        axes.stairs(values, [n - 0.5 for n in range(len(seeds) + 1)], fill=True, color=pen.colour)
+        axes.set_xticks([0, len(seeds) - 1], [f"{seeds[0]:,}", f"{seeds[-1]:,}"])
+        axes.set_xlabel("seed")
+        _value_axis(axes, min(values), max(*values, 0))
+        return _finished(axes, label, values)
 
 
-def heat_map(
-    keys: Sequence[str],
-    columns: Sequence[str],
-    rows: Sequence[str],
-    cells: Mapping[tuple[str, str], float],
-    top: float,
-    shown: Format,
-    label: str,
-) -> Markup:
-    left, bottom = 66, 184
-    width, height = (_WIDTH - left - 8) / len(columns), (bottom - 4) / len(rows)
-    xs = [left + (n + 0.5) * width for n in range(len(columns))]
-    ys = [bottom - (n + 0.5) * height + 4 for n in range(len(rows))]
-    squares: dict[int, str] = defaultdict(str)
-    figures = []
-    for row, row_name in enumerate(rows):
-        for column, column_name in enumerate(columns):
-            value = cells[column_name, row_name]
-            level = round((len(_SHADES) - 1) * value / (top or 1))
-            squares[level] += f"M{column} {row}h1v1h-1z"
-            if len(columns) <= 7 and len(rows) <= 10:
-                style = "middle small" + " light" * (level >= len(_SHADES) // 2)
-                figures.append(text(shown(value), xs[column], ys[row], style))
-    grid = (tag("path", d=path, fill=_SHADES[level]) for level, path in sorted(squares.items()))
-    place = f"translate({left} {bottom}) scale({width:.4f} {-height:.4f})"
-    parts = [tag("g", *grid, transform=place, shape_rendering="crispEdges"), *figures]
-    parts += _column_labels(columns, xs, bottom + 15)
-    parts += (
-        text(shortened(rows[n], 7), left - 5, ys[n], "end note") for n in _spaced(len(rows), 10)
-    )
-    parts.append(text(keys[0], (left + _WIDTH) / 2, bottom + 32, "middle"))
-    parts.append(tag("text", keys[1], transform="translate(11 94) rotate(-90)", class_="middle"))
-    return picture(parts, _WIDTH, bottom + 38, label, "chart")
-
-
-def shade_key(top: float, shown: Format) -> Markup:
-    ramp = tag(
-        "span", class_="ramp", style=f"background:linear-gradient(90deg,{_SHADES[0]},{_SHADES[-1]})"
-    )
-    return tag("span", shown(0), ramp, shown(top), class_="note")
+def over_time(step_seconds: float, lines: Mapping[str, Sequence[float]], pens: Mapping[str, Pen], label: str) -> Markup:
+    steps = len(next(iter(lines.values())))
+    unit, name = next((u, n) for u, n in ((3600, "hours"), (60, "minutes"), (1, "seconds")) if steps * step_seconds >= 20 * u or u == 1)
+    with _axes(170, left=44, bottom=38) as axes:
+        edges = [n * step_seconds / unit for n in range(steps + 1)]
+        for own, values in lines.items():
+            colour, dashes = pens[own]
+            axes.plot(edges, [*values, values[-1]], color=colour, dashes=dashes, linewidth=1.2, drawstyle="steps-post")
+        axes.set_xticks(*_scale(0, edges[-1], 5))
+        axes.set(xlim=(0, edges[-1]), xlabel=name)
+        _value_axis(axes, 0, max(max(values) for values in lines.values()))
+        return _finished(axes, label, {"step_seconds": step_seconds, "lines": lines})

@@ -4,256 +4,177 @@ Each section that grows with the study has an allowance of bytes, and says what 
 the page stays under 5 MB at any size.
 """
 
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from itertools import islice
-from math import ceil
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from receipt_gap.model import Event, simulate
-from receipt_gap_workflow.outputs import summary, wording
-from receipt_gap_workflow.outputs.tally import Tally, differences
-from receipt_gap_workflow.outputs.wording import HEADLINE_MEASURES
-from receipt_gap_workflow.pages import charts, diagram
-from receipt_gap_workflow.pages.svg import policy_colours
-from receipt_gap_workflow.sources import PACKAGE, hash_folder
-from receipt_gap_workflow.study import MEASURES, SHARES, Json, Study
+from receipt_gap_workflow import text
+from receipt_gap_workflow.outputs import documents, summary, wording
+from receipt_gap_workflow.outputs.overview import COMPARED_MEASURES, Overview, Row
+from receipt_gap_workflow.pages import charts, findings, sweep_views, timeline
+from receipt_gap_workflow.pages.diagram import ordering_diagram
+from receipt_gap_workflow.pages.palette import pens
+from receipt_gap_workflow.pages.question import Question
+from receipt_gap_workflow.pages.sweep_views import Drawn, caption, in_its_unit, shown_label
+from receipt_gap_workflow.pages.worst_job import worst_job
+from receipt_gap_workflow.sources import code_hash
+from receipt_gap_workflow.studies import layout
+from receipt_gap_workflow.studies.study import NOT_RECOVERED
+from receipt_gap_workflow.text import Json
+from receipt_gap_workflow.units import time_text
 
-RENDERER_MARK = r'<meta name="renderer" content="[0-9a-f]{64}">'
-MAX_PICTURED = 10
-MAX_CURVE_POINTS = 250
-MAX_SEED_BARS = 200
-# Shaded from zero, jobs delivered would all look alike where jobs missed do not.
-_MAPPED = ("duplicates", "missed", "unconfirmed", "credits")
+_MOST_LEAD_ROWS, _MOST_DOTS, _MOST_TIMELINES, _MOST_SEED_BARS = 8, 48, 6, 400
 _PAGES = Path(__file__).parent
-
-
-class Figure(NamedTuple):
-    caption: str
-    chart: Markup
 
 
 class Section(NamedTuple):
     parts: list[Markup]
-    left_out: int
+    is_cut: bool
 
 
-def pictured_points(study: Study) -> set[int]:
-    last = len(study.points) - 1
-    return {last * n // (MAX_PICTURED - 1) for n in range(MAX_PICTURED)}
-
-
-def _within(allowance: int, parts: Iterable[Markup], count: int) -> Section:
+def _within(allowance: int, parts: Iterable[Markup]) -> Section:
     kept: list[Markup] = []
     for part in parts:
         allowance -= len(part.encode())
-        if allowance < 0 and kept:
-            break
+        if allowance < 0:
+            return Section(kept, is_cut=True)
         kept.append(part)
-    return Section(kept, count - len(kept))
+    return Section(kept, is_cut=False)
 
 
-def render(
-    study: Study,
-    batches: Sequence[Json],
-    pictured: Sequence[Tally],
-    verification: Json,
-    lab: Json | None,
-) -> str:
-    colours = policy_colours(study.policy_names)
-    pages = Environment(
-        loader=FileSystemLoader([_PAGES / "templates", _PAGES / "static"]),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    pages.globals |= {"study": study, "say": wording, "colours": colours, "shares": list(SHARES)}
-    parts: Any = pages.get_template("report-parts.html").module
-    by_label = {batch["name"]: batch for batch in batches}
-    verdicts = summary.by_verdict(batches) if study.require else {}
-    meeting = verdicts.get("meets", [])
-    axes = _axes(study)
-    panels = _panels(batches, list(axes)[:2]) if axes else {}
-    sweeps = (
-        parts.sweep(name, _sweep_charts(study, axes, own, colours), n == 0)
-        for n, (name, own) in enumerate(islice(panels.items(), MAX_PICTURED))
-    )
-    details = (
-        parts.detail(
-            tally.point.label,
-            list(_distributions(tally, colours)),
-            _paired(tally, by_label[tally.point.label], colours),
-            n == 0,
+def _by_point(rows: Iterable[Any]) -> Iterator[list[Any]]:
+    return (list(own) for _, own in groupby(rows, key=lambda row: row.point.label))
+
+
+class Report:
+    """What the template shows, a method for each section."""
+
+    def __init__(self, overview: Overview) -> None:
+        self.overview, self.study = overview, overview.study
+        self.pens, self.axes = pens(self.study.policy_names), sweep_views.axes_of(self.study)
+        self.question, self.columns = Question(self.study), overview.columns
+        self.pages = Environment(
+            loader=FileSystemLoader([_PAGES / "templates", _PAGES / "static"]),
+            autoescape=True,
+            undefined=StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
         )
-        for n, tally in enumerate(pictured)
-    )
-    return pages.get_template("report.html").render(
-        renderer=hash_folder(PACKAGE),
-        parts=parts,
+        self.pages.globals |= {"report": self, "study": self.study, "say": wording, "text": text}
+        self.pages.globals |= {"label": shown_label, "compared": COMPARED_MEASURES}
+        self.parts: Any = self.pages.get_template("report-parts.html").module
+
+    def _dots(self, rows: Sequence[Row], measures: Sequence[str]) -> Iterator[Drawn]:
+        one_point = rows[0].point is rows[-1].point
+        for measure in measures:
+            marks = []
+            for row in rows:
+                name = row.policy if one_point else findings.row_name(self.overview, row)
+                figure = row.figures[measure]
+                words = f"{name}: {wording.estimate(measure, figure)}"
+                marks.append((words, in_its_unit(measure, figure), self.pens[row.policy]))
+            yield Drawn(caption(measure), charts.dots(marks, wording.title(measure)))
+
+    def lead(self) -> tuple[list[Drawn], str]:
+        """The first picture, and which rows it shows."""
+        rows, measures = self.overview.rows, findings.lead_measures(self.overview)
+        if len(rows) <= max(_MOST_LEAD_ROWS, len(self.pens)):
+            return list(self._dots(rows, measures)), ""
+        if self.study.is_frozen:
+            return list(self._dots(rows[: len(self.pens)], measures)), "This is the default setting."
+        drawn, half = [], _MOST_LEAD_ROWS // 2 - 1
+        for measure in measures:
+            ranked = sorted(rows, key=lambda row: -(row.figures[measure].value or 0))
+            drawn += self._dots([*ranked[:half], *ranked[-half:]], [measure])
+        return drawn, f"Each shows the {half} highest and the {half} lowest of {len(rows):,} cases."
+
+    def timelines(self) -> Section:
+        rows = [row for row in self.overview.rows if row.timeline]
+        rows.sort(key=lambda row: -(row.figures[NOT_RECOVERED].value or 0))
+
+        def panel(row: Row) -> Markup:
+            assert row.timeline and self.study.tick
+            name = findings.row_name(self.overview, row)
+            drawn = timeline.timeline_charts(row.timeline, len(self.study.seeds), self.study.tick, name)
+            return self.parts.panel(name, drawn)  # type: ignore[no-any-return]
+
+        section = _within(500_000, map(panel, rows[:_MOST_TIMELINES]))
+        return Section(section.parts, len(section.parts) < len(self.overview.rows))
+
+    def sweeps(self) -> tuple[Section, list[str]]:
+        keys, measures = list(self.axes)[:2], sweep_views.swept_measures(self.overview)
+        panels, values = sweep_views.panels(self.overview, keys), self.axes[keys[0]]
+        as_curves = len(keys) == 1 and sweep_views.is_ordered(values)
+
+        def drawn() -> Iterator[Markup]:
+            for name, rows in islice(panels.items(), sweep_views.MOST_PANELS):
+                if as_curves:
+                    yield self.parts.panel(name, sweep_views.curves(keys[0], rows, measures, self.pens))
+                elif len(keys) == 1:
+                    yield self.parts.panel(name, self._dots(rows[:_MOST_DOTS], measures))
+                else:
+                    yield self.parts.panel(name, [])
+                    yield from map(self.parts.heat_map, sweep_views.heat_maps(self.axes, rows, measures))
+
+        section = _within(1_100_000, drawn())
+        too_many = len(keys) == 1 and not as_curves and len(values) * len(self.pens) > _MOST_DOTS
+        is_cut = section.is_cut or too_many or len(panels) > sweep_views.MOST_PANELS
+        return Section(section.parts, is_cut), list(sweep_views.curve_notes(values)) if as_curves else []
+
+    def results(self) -> Section:
+        return _within(1_700_000, map(self.parts.result_rows, _by_point(self.overview.rows)))
+
+    def meeting(self) -> Section:
+        rows = self.overview.by_verdict()["meets"]
+        return _within(450_000, (self.parts.result_rows([row]) for row in rows))
+
+    def pairs(self) -> Section:
+        section = _within(300_000, map(self.parts.pair_rows, _by_point(self.overview.pairs)))
+        return Section(section.parts, len(section.parts) < len(self.study.points))
+
+    def seed_bars(self) -> list[Drawn]:
+        pair, seeds = self.overview.pairs[0], self.study.seeds
+        if not 1 < len(pair.by_seed) <= _MOST_SEED_BARS:
+            return []
+        pen, drawn = self.pens[self.study.compare[0][0]], []
+        for measure in ("delivered", "duplicates"):
+            label, values = f"{measure}, {pair.title}", [row[measure] for row in pair.by_seed]
+            drawn.append(Drawn(f"{label}, in {shown_label(pair.point)}", charts.bars(seeds, values, pen, label)))
+        return drawn
+
+    def spreads(self) -> Section:
+        def panel(rows: list[Row]) -> Markup:
+            drawn = [
+                Drawn(m, charts.boxes([(r.policy, r.spreads[m], self.pens[r.policy]) for r in rows], f"Seeds by {m}"))
+                for m in ("delivered", "duplicates")
+            ]
+            return self.parts.panel(shown_label(rows[0].point), drawn)  # type: ignore[no-any-return]
+
+        points = _by_point(row for row in self.overview.rows if row.spreads)
+        section = _within(400_000, map(panel, islice(points, 10 if layout.lists_seeds(self.study) else 1)))
+        return Section(section.parts, len(section.parts) < len(self.study.points))
+
+
+def render(overview: Overview, verification: Json, lab: Json | None) -> str:
+    report, study, worst = Report(overview), overview.study, overview.worst()
+    return report.pages.get_template("report.html").render(
+        renderer=code_hash(),
+        library=charts.LIBRARY,
+        parts=report.parts,
+        sentences=findings.sentences(overview),
         verification=verification,
-        lab=lab,
-        ordering_diagram=diagram.ordering_diagram,
-        axes=axes,
-        thinned=len(axes) == 1 and len(*axes.values()) > MAX_CURVE_POINTS,
+        verdict_lines=summary.verdict_lines(verification),
+        notes=documents.notes(study),
         omissions=list(summary.omissions(study)),
-        asked=_asked(study),
-        verdicts=verdicts,
-        meeting=_within(200_000, (parts.meeting_row(*pair) for pair in meeting), len(meeting)),
-        means=_within(1_600_000, map(parts.mean_rows, batches), len(batches)),
-        comparisons=_within(400_000, map(parts.comparison_rows, batches), len(batches)),
-        sweeps=_within(1_200_000, sweeps, len(panels)),
-        details=_within(700_000, details, len(batches)),
-        worst=_worst(study, batches),
+        tick=time_text(1, study.tick),
+        timeline_pens=timeline.PENS,
+        worst=worst,
+        harms_text=summary.harms_text,
+        worst_job=worst and worst.worst and worst_job(study, worst.point, worst.policy, worst.worst["seed"]),
+        lab=lab,
+        ordering_diagram=ordering_diagram,
     )
-
-
-def _axes(study: Study) -> dict[str, list[str]]:
-    """The swept keys that take more than one value."""
-    values = {
-        key: list(dict.fromkeys(str(point.swept[key]) for point in study.points))
-        for key in study.swept_types
-    }
-    return {key: own for key, own in values.items() if len(own) > 1}
-
-
-def _asked(study: Study) -> Json:
-    """What most settings share, and what each has of its own."""
-    firsts = {point.setting: point for point in reversed(study.points)}
-    swept = {key.partition(".")[0] for key in study.swept_types}
-    worlds = {
-        name: {
-            k: v
-            for k, v in wording.parameters(firsts[name].world, study.tick).items()
-            if k not in swept
-        }
-        for name in dict.fromkeys(point.setting for point in study.points)
-    }
-    keys = dict.fromkeys(key for world in worlds.values() for key in world)
-    common = {}
-    for key in keys:
-        [(value, count)] = Counter(w.get(key, "none") for w in worlds.values()).most_common(1)
-        common[key] = value if 2 * count > len(worlds) else None
-    own = {
-        name: {k: world.get(k, "none") for k in keys if world.get(k, "none") != common[k]}
-        for name, world in worlds.items()
-    }
-    return {"common": {k: v for k, v in common.items() if v not in (None, "none")}, "settings": own}
-
-
-def _panels(batches: Sequence[Json], keys: Sequence[str]) -> dict[str, list[Json]]:
-    """Batches that differ only in the keys that a chart has as axes."""
-    panels = defaultdict(list)
-    for batch in batches:
-        rest = (f"{key}={value}" for key, value in batch["swept"].items() if key not in keys)
-        panels[" ".join([batch["setting"], *rest])].append(batch)
-    return panels
-
-
-def _estimate(figure: Json) -> charts.Estimate:
-    value = figure["mean" if "mean" in figure else "share"]
-    return charts.Estimate(value, *(figure["ci95"] or (value, value)))
-
-
-def _sweep_charts(
-    study: Study, axes: dict[str, list[str]], batches: list[Json], colours: dict[str, str]
-) -> list[tuple[str, list[Figure]]]:
-    """Groups of figures, each under a heading."""
-    if len(axes) == 1:
-        return [("", list(_curves(study, next(iter(axes)), batches, colours)))]
-    return list(_heat_maps(study, axes, batches))
-
-
-def _lines(study: Study, batches: list[Json], measure: str) -> dict[str, list[charts.Estimate]]:
-    return {
-        name: [_estimate(batch["summary"][index][measure]) for batch in batches]
-        for index, name in enumerate(study.policy_names)
-    }
-
-
-def _format(measure: str) -> charts.Format:
-    return wording.percent if measure in SHARES else charts.brief
-
-
-def _curves(
-    study: Study, key: str, batches: list[Json], colours: dict[str, str]
-) -> Iterator[Figure]:
-    batches = batches[:: ceil(len(batches) / MAX_CURVE_POINTS)]
-    values = [str(batch["swept"][key]) for batch in batches]
-    for measure in (*HEADLINE_MEASURES, *SHARES):
-        title, lines = wording.title(measure), _lines(study, batches, measure)
-        chart = charts.curves(key, values, lines, colours, _format(measure), f"{title} by {key}")
-        yield Figure(title, chart)
-
-
-def _heat_maps(
-    study: Study, axes: dict[str, list[str]], batches: list[Json]
-) -> Iterator[tuple[str, list[Figure]]]:
-    across, up = keys = list(axes)[:2]
-    places = [(str(batch["swept"][across]), str(batch["swept"][up])) for batch in batches]
-    for measure in (*_MAPPED, *SHARES):
-        title, shown = wording.title(measure), _format(measure)
-        lines, maps = _lines(study, batches, measure), []
-        top = max(estimate.value for line in lines.values() for estimate in line)
-        for name, line in lines.items():
-            cells = {place: estimate.value for place, estimate in zip(places, line, strict=True)}
-            label = f"{title} under {name}, by {across} and {up}"
-            chart = charts.heat_map(keys, axes[across], axes[up], cells, top, shown, label)
-            maps.append(Figure(name, chart))
-        yield Markup("{} {}").format(title, charts.shade_key(top, shown)), maps
-
-
-def _distributions(tally: Tally, colours: dict[str, str]) -> Iterator[Figure]:
-    for measure in MEASURES:
-        rows = {name: histograms[measure] for name, histograms in tally.policies.items()}
-        yield Figure(
-            measure, charts.histograms(rows, colours, f"Seeds by {measure}, for each policy")
-        )
-
-
-def _paired(tally: Tally, batch: Json, colours: dict[str, str]) -> list[tuple[str, list[Figure]]]:
-    seeds, groups = tally.study.seeds, []
-    by_seed = "runs" in batch and len(seeds) <= MAX_SEED_BARS
-    for (first, second), histograms in islice(tally.pairs.items(), 6):
-        title, figures = f"{first} minus {second}", []
-        rows = differences(batch, first, second) if by_seed else []
-        for measure in HEADLINE_MEASURES:
-            label = f"{measure}, {title}"
-            if by_seed:
-                values = [row[measure] for row in rows]
-                chart = charts.seed_bars(seeds, values, colours[first], label)
-            else:
-                chart = charts.histograms(
-                    {"seeds": histograms[measure]}, {"seeds": colours[first]}, label
-                )
-            figures.append(Figure(measure, chart))
-        groups.append((title + (", seed by seed" if by_seed else ", within each seed"), figures))
-    return groups
-
-
-def _worst(study: Study, batches: Sequence[Json]) -> Json:
-    batch, entry = summary.worst_run(batches)
-    point = next(point for point in study.points if point.label == batch["name"])
-    policy = point.policies[study.policy_names.index(entry["policy"])]
-    world = replace(point.world, seed=entry["worst"]["seed"])
-    effects = [0] * world.jobs
-
-    def count(event: Event) -> None:
-        if event.job is not None:
-            effects[event.job] += event.type in ("delivered", "duplicate")
-
-    simulate(world, policy, count)
-    job = effects.index(max(effects) if max(effects) > 1 else min(effects))
-    return {
-        **entry["worst"],
-        "setting": point.label,
-        "policy": policy.name,
-        "job": job,
-        "effects": effects[job],
-        "diagram": diagram.message_diagram(world, policy, job, study.tick),
-    }

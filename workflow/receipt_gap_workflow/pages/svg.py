@@ -1,19 +1,9 @@
-"""SVG elements, with all text escaped, and the colours that every page shares."""
+"""The parts of a message diagram, with all text escaped."""
 
-from collections.abc import Iterable, Sequence
-from itertools import cycle
+from collections.abc import Iterable, Iterator, Mapping
+from math import atan2, degrees
 
 from markupsafe import Markup
-
-# Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
-_FROZEN_COLOURS = {"once": "#56b4e9", "retry": "#e69f00", "random": "#cc79a7", "keyed": "#0072b2"}
-_PALETTE = ("#009e73", "#d55e00", "#000000", "#999999", *reversed(_FROZEN_COLOURS.values()))
-
-
-def policy_colours(names: Sequence[str]) -> dict[str, str]:
-    taken = {_FROZEN_COLOURS.get(name) for name in names}
-    spare = cycle(colour for colour in _PALETTE if colour not in taken)
-    return {name: _FROZEN_COLOURS.get(name) or next(spare) for name in names}
 
 
 def tag(name: str, *content: str, **attributes: object) -> Markup:
@@ -31,10 +21,19 @@ def text(words: str, x: float, y: float, style: str = "") -> Markup:
     return tag("text", words, x=x, y=y, class_=style)
 
 
-def picture(parts: Iterable[str], width: int, height: float, label: str, style: str) -> Markup:
-    box = f"0 0 {width} {height:g}"
-    return tag("svg", *parts, viewBox=box, role="img", aria_label=label, class_=style)
+def arrow(x1: float, y1: float, x2: float, y2: float, style: str) -> Markup:
+    turn = f"translate({x2:g} {y2:g}) rotate({degrees(atan2(y2 - y1, x2 - x1)):.0f})"
+    line = tag("line", x1=x1, y1=y1, x2=x2, y2=y2)
+    return tag("g", line, tag("path", d="M0 0l-8-3.5v7z", transform=turn), class_=f"arrow {style}")
 
 
-def shortened(words: str, most: int) -> str:
-    return words if len(words) <= most else f"{words[: most - 1]}…"
+def lifelines(lanes: Mapping[str, int], height: float) -> Iterator[Markup]:
+    for name, x in lanes.items():
+        yield text(name, x, 16, "middle strong")
+        yield tag("line", x1=x, y1=24, x2=x, y2=height, class_="lifeline")
+
+
+def diagram(parts: Iterable[str], width: int, height: float, label: str) -> Markup:
+    """At a fixed size, so that its words stay legible on a narrow screen, which scrolls instead."""
+    picture = tag("svg", *parts, width=width, height=height, viewBox=f"0 0 {width} {height:g}", role="img", aria_label=label, class_="diagram")
+    return tag("div", picture, class_="sideways", tabindex=0)

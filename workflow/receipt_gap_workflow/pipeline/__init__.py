@@ -1,1 +1,1 @@
-"""Running a study: planning, cached shards, jobs, and publishing into a results folder."""
+"""What the Snakefile needs: the names of the work, each rule's job, and publishing."""

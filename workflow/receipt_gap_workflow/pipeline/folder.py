@@ -1,51 +1,59 @@
 """Whose a results folder is, and replacing its files without harming anyone else's."""
 
 import json
-import shutil
+import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from receipt_gap_workflow.errors import InputError
-from receipt_gap_workflow.outputs import layout
-from receipt_gap_workflow.pipeline import cache
-from receipt_gap_workflow.pipeline.files import flush_to_disk, locked
-from receipt_gap_workflow.sources import hash_json
-from receipt_gap_workflow.study import FORMAT_VERSION, Study, read_stored
+from receipt_gap_workflow.files import files_under, flush_to_disk, locked, remove
+from receipt_gap_workflow.pipeline import work
+from receipt_gap_workflow.studies import layout
+from receipt_gap_workflow.studies.stored import read_stored
+from receipt_gap_workflow.studies.study import Study
+
+_PART = re.compile(r"part-\d+\.parquet")
 
 
-def owner(out: Path) -> tuple[str | None, set[str]]:
-    """The study whose results are here, and the files that it wrote."""
-    with suppress(FileNotFoundError, InputError):
+class Owner(NamedTuple):
+    study: str | None
+    names: set[str]  # of the files and tables that it wrote
+
+
+def owner(out: Path) -> Owner:
+    with suppress(OSError, InputError):
         study = read_stored(out / layout.STUDY)
-        return study.name, set(layout.files_of(study))
-    with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
+        copies = layout.STUDY_FILES if study.format_version > 1 else ()
+        return Owner(study.name, {*layout.names_of(study), *copies})
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
         record = json.loads((out / layout.VERIFICATION).read_bytes())
-        if record["format_version"] == FORMAT_VERSION:
-            return record["study"], set(record["files"]) & layout.EVERY_FILE
-    return None, set()
+        names = {name.removesuffix("/part-0.parquet") for name in record["files"]}
+        return Owner(record["study"], names & layout.EVERY_NAME)
+    return Owner(None, set())
 
 
-def check_free(out: Path, study: Study) -> None:
+def check_free(out: Path, study: Study, names: Sequence[str]) -> None:
     """Refuse a folder in which the study would replace, or mix with, files that are not its own."""
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file; results need a folder")
     name, own = owner(out)
-    replaces_frozen = layout.LAB_RESULTS in own and not study.scenarios
+    replaces_frozen = layout.LAB_RESULTS in own and not study.is_frozen
     if name not in (None, study.name) or replaces_frozen:
-        raise InputError(
-            f"{out} holds the results of another study, {name!r}; choose another folder"
-        )
-    in_the_way = [out / file for file in layout.files_of(study) if (out / file).exists()]
-    for table in layout.tables_of(study):
-        in_the_way += layout.dataset_files(out, table)
-    for path in in_the_way:
-        if path.relative_to(out).as_posix() not in own:
-            raise InputError(
-                f"{path} is in the way, and this study did not write it; "
-                "move it, or choose another folder"
-            )
+        raise InputError(f"{out} holds the results of another study, {name!r}; choose another folder")
+    for wanted in names:
+        for path in layout.dataset_files(out / wanted):
+            if wanted not in own or not (path == out / wanted or _is_part(path, out / wanted)):
+                raise InputError(
+                    f"{path} is in the way, and this study did not write it; "
+                    "move it, or choose another folder"
+                )
+
+
+def _is_part(path: Path, table: Path) -> bool:
+    return path.parent == table and bool(_PART.fullmatch(path.name))
 
 
 def check_writable(folder: Path) -> None:
@@ -57,32 +65,49 @@ def check_writable(folder: Path) -> None:
 
 
 @contextmanager
+def publishing(out: Path) -> Iterator[None]:
+    """A job outlives a killed Snakemake, so the next run may have to wait for it."""
+    with locked(work.about(out)):
+        yield
+
+
+@contextmanager
 def staging(out: Path) -> Iterator[Path]:
     """An empty folder on the results' own disk, from which a move is a rename."""
-    # A job outlives a killed Snakemake, so the next run's may have to wait for it.
-    with locked(cache.STATE / "publishing" / hash_json(str(out))[:32]):
-        stage = out / layout.STAGING
-        shutil.rmtree(stage, ignore_errors=True)
-        stage.mkdir(parents=True)
-        try:
-            yield stage
-        finally:
-            shutil.rmtree(stage, ignore_errors=True)
+    stage = out / layout.STAGING
+    remove(stage)
+    stage.mkdir(parents=True)
+    try:
+        yield stage
+    finally:
+        remove(stage)
 
 
-def install(stage: Path, out: Path, study: Study) -> None:
+def install(stage: Path, out: Path, study: Study, names: Sequence[str]) -> None:
     """verification.json goes first and comes last, so a folder caught half-way has none."""
-    check_free(out, study)
-    names = sorted(layout.files_of(study), key=lambda name: name == layout.VERIFICATION)
-    for name in names:
-        flush_to_disk(stage / name)
-        (out / name).parent.mkdir(exist_ok=True)
-        check_writable((out / name).parent)
-    outdated = owner(out)[1] - set(names)
-    for name in (layout.VERIFICATION, *outdated):
-        (out / name).unlink(missing_ok=True)
-        with suppress(OSError):
-            if (out / name).parent != out:
-                (out / name).parent.rmdir()
-    for name in names:
-        (stage / name).replace(out / name)
+    check_free(out, study, names)
+    in_order = sorted(names, key=lambda name: name == layout.VERIFICATION)
+    files = [file.relative_to(stage) for name in in_order for file in files_under(stage / name)]
+    for file in files:
+        flush_to_disk(stage / file)
+    for folder in {(out / file).parent for file in files}:
+        if folder.is_dir():
+            check_writable(folder)
+    outdated = owner(out).names - set(names)
+    for name in (layout.VERIFICATION, *outdated, *set(layout.TABLES.values()) & set(names)):
+        _clear(out / name)
+    for file in files:
+        (out / file).parent.mkdir(exist_ok=True)
+        (stage / file).replace(out / file)
+
+
+def _clear(path: Path) -> None:
+    """A file, or a table's own parts, and then its folder if nothing else is in it."""
+    if not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    for part in path.iterdir():
+        if _is_part(part, path) or part.name == layout.SNAKEMAKE_MARK:
+            part.unlink()
+    with suppress(OSError):
+        path.rmdir()

@@ -1,116 +1,178 @@
-"""The Snakefile's side of a run: reading the request, naming targets, and the start and end.
+"""The Snakefile's side of a run: reading the request, and naming the files that the rules pass on.
 
-Each run's targets are empty markers in a folder of its own. Snakemake therefore never owns, and
-never deletes, a result or a shard, and what a killed run leaves behind blocks nothing.
+Snakemake goes by file times, which a clone or an old copy can get wrong. So the last rule also
+depends on a stamp, which is written anew here unless the results are exactly those last verified.
 """
 
 import atexit
 import os
-import re
 import shlex
-import shutil
 import sys
-import threading
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from secrets import token_hex
-from time import sleep
+from time import time
 from typing import Any
 
 from receipt_gap_workflow import sources
-from receipt_gap_workflow.errors import InputError, reported, suggest
-from receipt_gap_workflow.pipeline import cache, folder, registry
-from receipt_gap_workflow.pipeline.files import locked
-from receipt_gap_workflow.pipeline.progress import Progress
-from receipt_gap_workflow.pipeline.request import prepare
+from receipt_gap_workflow.errors import InputError, check_system, reported, suggest
+from receipt_gap_workflow.files import locked, remove, write_atomically
+from receipt_gap_workflow.pipeline import folder, receipts, shards, work
+from receipt_gap_workflow.pipeline import plan as plans
+from receipt_gap_workflow.pipeline.plan import Plan
+from receipt_gap_workflow.pipeline.request import accept
+from receipt_gap_workflow.studies import layout
 
 _CONFIG_KEYS = ("study", "out", "setting")
 
 
+def job_command(workflow: Any) -> str:
+    """Jobs use this Python, unless they are to have conda environments of their own."""
+    methods = {str(method) for method in workflow.deployment_settings.deployment_method}
+    python = "python" if "conda" in methods else sys.executable
+    return shlex.join([python, "-P", str(sources.PACKAGE / "pipeline" / "entry.py")])
+
+
+def reduce_inputs(wildcards: Any) -> list[str]:
+    """Looked up by the name in the output's path, so a cluster job needs no study file."""
+    packs = plans.load(wildcards.study).packs_in(int(wildcards.part))
+    return [str(shards.record_path(pack)) for pack in packs]
+
+
+def requested_plan(workflow: Any) -> Plan:
+    # The raw words, since Snakemake would read a setting named 010 as a number.
+    config = dict(word.partition("=")[::2] for word in workflow.config_settings.config_args)
+    for key in config.keys() - _CONFIG_KEYS:
+        raise InputError(f"--config {key}: unknown key; {suggest(key, _CONFIG_KEYS)}")
+    files = [*workflow.config_settings.configfiles, *filter(None, [config.get("study")])]
+    if len(files) > 1:
+        raise InputError("study files are not merged; give one")
+    study_file = Path(files[0]) if files else sources.FROZEN_STUDY
+    return accept(study_file, Path(config["out"]) if "out" in config else None, config.get("setting"))
+
+
+def is_current(plan: Plan) -> bool:
+    receipt = receipts.receipt_for(plan.out)
+    if not receipt or receipt.plan != plan.name or (plan.out / layout.STAGING).exists():
+        return False
+    return receipt.file_hashes == receipts.hash_files(plan.out, plan.names, known={})
+
+
+def recheck_path(plan: Plan) -> Path:
+    labels = [point.label for point in plan.study.points]
+    return work.about(plan.out) / f"recheck-{work.name_for(labels)}.txt"
+
+
+def closing_words(plan: Plan) -> str | None:
+    """What the latest run found, if it is a run of this plan."""
+    if plan.is_recheck:
+        return recheck_path(plan).read_text("utf-8") if recheck_path(plan).exists() else None
+    receipt = receipts.receipt_for(plan.out)
+    return receipt.closing_words if receipt and receipt.plan == plan.name else None
+
+
+def job_errors(since: float) -> list[str]:
+    logs = (path for path in sorted(work.LOGS.glob("*.log")) if path.stat().st_mtime >= since)
+    return list(dict.fromkeys(filter(None, (p.read_text("utf-8", "replace").strip() for p in logs))))
+
+
 class Launch:
-    def __init__(self, workflow: Any) -> None:
-        self.run = cache.RUNS / token_hex(8)
-        roots = dict.fromkeys(str(path.parent) for path in (sources.MODEL, sources.PACKAGE))
-        deployed = workflow.deployment_settings.deployment_method
-        interpreter = "python" if deployed else sys.executable
-        # Jobs import the source that this process did, and nothing from the working folder.
-        python = ["env", f"PYTHONPATH={os.pathsep.join(roots)}", interpreter, "-P", "-m"]
-        self.command = shlex.join([*python, "receipt_gap_workflow.pipeline.jobs"])
-        self._locks = ExitStack()  # held for as long as Snakemake lives
-        self.shard_markers: list[str] = []
-        self.lab_markers: list[str] = []
-        if workflow.is_main_process:  # a cluster job reads this file again, and must not plan again
-            with reported():
-                self._plan(workflow)
+    """Made once, by Snakemake's main process."""
 
-    def _plan(self, workflow: Any) -> None:
-        # The raw words, since Snakemake would read a setting named 010 as a number.
-        config = dict(word.partition("=")[::2] for word in workflow.config_settings.config_args)
-        for key in config.keys() - _CONFIG_KEYS:
-            raise InputError(f"--config {key}: unknown key; {suggest(key, _CONFIG_KEYS)}")
-        files = [*workflow.overwrite_configfiles, *filter(None, [config.get("study")])]
-        if len(files) > 1:
-            raise InputError("study files are not merged; give one")
-        resources = workflow.resource_settings
-        self.plan = prepare(
-            Path(files[0]) if files else sources.FROZEN_STUDY,
-            Path(config["out"]) if "out" in config else None,
-            config.get("setting"),
-            cores=min(max(resources.cores or 1, resources.nodes or 1), 256),
-            run=self.run,
-            # Snakemake has not yet told the workflow of --forceall, so look for it.
-            force=any(re.fullmatch("--forceall|-[a-z]*F[a-z]*", word) for word in sys.argv),
-        )
-        self.shard_markers = [self.marker(f"simulate-{n}") for n in range(len(self.plan.jobs))]
-        self.lab_markers = [self.marker("boundary")] * self.plan.needs_lab
-        if workflow.output_settings.dryrun:
-            print(self.plan.describe())
+    def __init__(self, plan: Plan, only_looks: bool = False) -> None:
+        self.plan, self._began = plan, time() - 1
+        self.locks = ExitStack()  # held for as long as Snakemake lives
+        folder.check_writable(work.STATE)
+        self.locks.enter_context(locked(work.STATE, shared=True))
+        (work.STATE / ".gitignore").write_text("*\n")
+        self.out = self._visible_out()
+        self.stamp, self.design_stamp = (work.about(plan.out) / n for n in ("stamp", "design-stamp"))
+        if plan.is_recheck:
+            recheck_path(plan).unlink(missing_ok=True)
+        elif self._lock_results(only_looks):
+            with folder.publishing(plan.out):
+                self._prepare_results()
+        plan.save()
 
-    def marker(self, job: str) -> str:
-        return str(self.run / f"{job}.done")
-
-    def start(self, workflow: Any) -> None:
-        plan = self.plan
+    @classmethod
+    def of(cls, workflow: Any) -> "Launch":
         with reported():
-            folder.check_writable(cache.STATE)
-            self._locks.enter_context(locked(cache.STATE, shared=True))
-            (cache.STATE / ".gitignore").write_text("*\n")
-            if not plan.recheck:
-                folder.check_writable(plan.out)
-                busy = f"another run is writing to {plan.out}; wait for it to end"
-                self._locks.enter_context(locked(plan.out, busy))
-            for path in plan.discard:
-                path.unlink(missing_ok=True)
-            plan.save(self.run)
-            if any(job.rule.name == "verify" for job in workflow.dag.jobs):
-                self._announce()
+            check_system()
+            return cls(requested_plan(workflow), only_looks=workflow.output_settings.dryrun)
 
-    def _announce(self) -> None:
-        print(self.plan.describe(), flush=True)
-        if not self.plan.recheck:
-            registry.record(self.plan, published=False)
-        threading.Thread(target=self._show_progress, daemon=True).start()
+    def _visible_out(self) -> Path:
+        """Snakemake reads braces in a path as a wildcard, so such a folder is reached by a link."""
+        if not set("{}") & set(str(self.plan.out)):
+            return self.plan.out
+        link = work.about(self.plan.out) / "link"
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.unlink(missing_ok=True)
+        link.symlink_to(self.plan.out.resolve())
+        return link
 
-    def _show_progress(self) -> None:
-        jobs, seen = self.plan.jobs, [0] * len(self.plan.jobs)
-        progress = Progress("Simulating", sum(task.seconds for job in jobs for task in job))
-        while seen != [len(job) for job in jobs]:
-            sleep(1)
-            fresh = []
-            for number, job in enumerate(jobs):
-                with suppress(FileNotFoundError):
-                    done = (self.run / f"{number}.tally").stat().st_size
-                    fresh += job[seen[number] : done]
-                    seen[number] = done
-            progress.advance(sum(task.seconds for task in fresh))
+    def _lock_results(self, only_looks: bool) -> bool:
+        busy = f"another run is writing to {self.plan.out}; wait for it to end"
+        try:
+            self.locks.enter_context(locked(self.plan.out, busy))
+        except InputError:
+            if only_looks:
+                return False
+            raise
+        return True
+
+    def _prepare_results(self) -> None:
+        plan, current = self.plan, is_current(self.plan)
+        for pack in plan.packs:
+            shards.discard_if_damaged(pack)
+        remove(plan.stage)
+        # Snakemake's backup of a folder outlives a kill, and would then fail the next run.
+        for table in layout.TABLES.values():
+            remove(Path(".snakemake", "backups", *(self.out / table).parts[self.out.is_absolute() :]))
+        if not current:
+            folder.check_writable(plan.out)
+        _set_stamp(self.stamp, current, [plan.out / name for name in plan.names])
+        made, shown = self.design_table, plan.out / layout.DESIGNS
+        same = made.is_file() and shown.is_file() and made.read_bytes() == shown.read_bytes()
+        _set_stamp(self.design_stamp, same, [shown])
+
+    @property
+    def design_table(self) -> Path:
+        return work.DESIGNS / self.plan.code / "designs.csv"
+
+    @property
+    def design_parts(self) -> list[Path]:
+        return [self.design_table.with_name(f"part-{n}.json") for n in range(work.DESIGN_PARTS)]
+
+    def result(self, name: str) -> str:
+        """The path of one of the study's results, such as "results.csv", for a rule's input."""
+        return str(self.out / name)
+
+    def staged(self, *names: str) -> list[str]:
+        return [str(self.plan.stage / name) for name in names]
+
+    @property
+    def tables_in_parts(self) -> list[str]:
+        study = self.plan.study
+        return [table for table in layout.tables_of(study) if layout.is_in_parts(study, table)]
+
+    def shard_tables(self, *tables: str) -> list[Path]:
+        return [shards.table_path(p, table) for table in tables for p in self.plan.packs_with(table)]
 
     def finish(self) -> None:
-        # Printed on exit, so that it comes after Snakemake's own last lines.
-        for path in sorted(self.run.glob("*.txt"), reverse=True):
-            atexit.register(print, "\n" + path.read_text(encoding="utf-8"))
-        shutil.rmtree(self.run, ignore_errors=True)
+        if words := closing_words(self.plan):
+            atexit.register(print, f"\n{words}")  # so that it comes after Snakemake's last lines
 
     def show_errors(self) -> None:
-        logs = (path.read_text("utf-8", "replace").strip() for path in self.run.glob("*.log"))
-        for text in dict.fromkeys(filter(None, logs)):
-            atexit.register(print, text, file=sys.stderr)
+        for error in job_errors(self._began):
+            atexit.register(print, error, file=sys.stderr)
+
+
+def _set_stamp(stamp: Path, is_current: bool, outputs: list[Path]) -> None:
+    if not is_current:
+        for path in outputs:
+            if path.exists() and path.stat().st_mtime > time() - 1:
+                os.utime(path, (time() - 2,) * 2)  # or the stamp might not be the newer
+    if not is_current or not stamp.exists():
+        write_atomically(stamp, token_hex(16).encode())
+    if is_current:
+        os.utime(stamp, (0, 0))

@@ -1,0 +1,173 @@
+"""Arithmetic on a stack for the worst luck: how many sends, how late, and for how long."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from fractions import Fraction
+from math import ceil, floor, inf, prod
+from typing import NamedTuple
+
+from receipt_gap.clients import MAX_ROWS
+from receipt_gap.service.distributions import Distribution, Ticks
+from receipt_gap.service.spec import Layer, Service, Stack
+
+Bound = Fraction | float  # a whole number or a fraction, or else infinity
+
+
+def limit(value: Ticks | None) -> Bound:
+    return inf if value is None else value
+
+
+def _times(count: Bound, length: Bound) -> Bound:
+    return count * length if count and length else 0
+
+
+def _longest(distribution: Distribution) -> Bound:
+    return inf if distribution.longest is None else ceil(distribution.longest)
+
+
+def start_of(layer: Layer, attempt: Bound, attempt_length: Bound, latest: bool) -> Bound:
+    """When an attempt, counted from 0, starts if each before it took so long."""
+    waits = [wait[latest] for wait in layer.wait_table[: int(min(attempt, MAX_ROWS))]]
+    if latest and attempt > MAX_ROWS == len(waits):
+        return inf  # the waits are still growing where the table ends
+    repeats = _times(attempt - len(waits), waits[-1]) if waits else 0
+    return _times(attempt, attempt_length) + sum(waits) + repeats
+
+
+class Call(NamedTuple):
+    """Bounds on one call of a layer, in ticks from its start."""
+
+    attempts: Bound
+    shortest_failed_attempt: Bound
+    longest_attempt: Bound  # of those that end
+    fails_from: Bound
+    answers_by: Bound  # if it answers at all
+    may_hang: bool
+    last_send: Bound
+
+
+class WorstCase:
+    """Any message may be lost, and every wait and every piece of work may be its longest."""
+
+    def __init__(self, world: Service, stack: Stack, attempts: Sequence[Bound] = ()) -> None:
+        self.world, self.layers, receiver = world, stack.layers, world.receiver
+        self._attempts = attempts or [limit(layer.attempts) for layer in stack.layers]
+        self._affordable = inf if world.budget is None else world.budget // stack.cost
+        self.longest_delay = _longest(world.delay)
+        self.shortest_delay = min(max(floor(world.delay.shortest), 1), self.longest_delay)
+        self.holds = bool(receiver.design and receiver.design.busy == "wait")
+        slowest = max(receiver.slowdown.factor, 1) if receiver.slowdown else 1
+        self._paused = receiver.pause.end - receiver.pause.start if receiver.pause else 0
+        self._longest_work = _longest(receiver.processing) * slowest
+        if 1 < slowest and 0 < self._longest_work < inf:
+            self._longest_work = ceil(self._longest_work * Fraction(1001, 1000))  # it is rounded
+        self.work = self._longest_work + self._paused
+        # The wait for a worker depends on the sends, and a layer with no timeout on that wait.
+        self.queueing: Bound = 0 if receiver.workers is None else inf
+        self.calls = self._bound_calls()
+        if self.queueing:
+            self.queueing = self._longest_queueing()
+            self.calls = self._bound_calls()
+
+    @property
+    def sends(self) -> Bound:
+        return min(prod(call.attempts for call in self.calls), self._affordable)
+
+    @property
+    def stay(self) -> Bound:
+        """From a send until the end of its work."""
+        return self.longest_delay + self.queueing + self.work
+
+    @property
+    def span(self) -> Bound:
+        """From the first of a job's requests being taken up, to the last."""
+        if self.sends < 2:
+            return 0
+        last_send = min(self.calls[0].last_send, limit(self.world.horizon) - 1)
+        return last_send + self.longest_delay - self.shortest_delay + self.queueing
+
+    @property
+    def longest_job(self) -> Bound:
+        return inf if self.calls[0].may_hang else self.calls[0].answers_by
+
+    def leaves(self, send: int, latest: bool) -> Bound:
+        """When a send, counted from 0, leaves if none before it is answered."""
+        offset: Bound = 0
+        for layer, call in zip(self.layers[::-1], self.calls[::-1], strict=True):
+            send, own = (0, send) if call.attempts == inf else divmod(send, int(call.attempts))
+            length = call.longest_attempt if latest else call.shortest_failed_attempt
+            offset += start_of(layer, own, length, latest)
+        return offset
+
+    def _bound_calls(self) -> list[Call]:
+        receiver = self.world.receiver
+        faults = (receiver.unavailable, receiver.error_before_effect, receiver.error_after_effect)
+        says_no = any(faults) or receiver.queue is not None or receiver.design is not None
+        round_trip = inf if self.holds else self.stay + self.longest_delay
+        fails_from = 2 * self.shortest_delay if says_no else inf
+        inner = Call(1, 0, 0, fails_from, round_trip, may_hang=True, last_send=0)
+        calls: list[Call] = []
+        for depth in reversed(range(len(self.layers))):
+            inner = self._bound_call(depth, inner)
+            calls.insert(0, inner)
+        return calls
+
+    def _bound_call(self, depth: int, inner: Call) -> Call:
+        layer = self.layers[depth]
+        connecting, deadline = layer.connect_timeout or 0, limit(layer.deadline)
+        timeout = limit(layer.timeout)
+        silent = inner.may_hang or not layer.hears_failures
+        shortest = min(timeout, inner.fails_from) if layer.hears_failures else timeout
+        shortest = 0 if shortest == inf else shortest
+        longest = timeout if silent and timeout < inf else min(timeout, inner.answers_by)
+        attempts = self._attempts[depth]
+        if (room := min(deadline, limit(self.world.horizon) - 1)) < inf:
+            attempts = min(attempts, _attempts_within(layer, shortest, room))
+        last_start = min(start_of(layer, attempts - 1, longest + connecting, latest=True), deadline)
+
+        inner_layers, last_inner_send = self.layers[depth + 1 :], inner.last_send
+        stops_inner = all(not own.accepts_late_acks for own in self.layers[depth:-1])
+        if stops_inner and all(own.stops_when_abandoned for own in inner_layers):
+            last_inner_send = min(last_inner_send, timeout)
+        # Only a call that can end in no other way has to use up its attempts.
+        persists = len(layer.retry_on) == 4 and not (layer.quota or layer.stops_when_abandoned)
+        tries = attempts if persists else 1
+        fails_from = start_of(layer, tries - 1, shortest, latest=False) + shortest
+        return Call(
+            attempts=attempts,
+            shortest_failed_attempt=shortest,
+            longest_attempt=longest + connecting,
+            fails_from=min(fails_from, deadline),
+            answers_by=min(last_start + longest + connecting, deadline),
+            may_hang=silent and min(timeout, deadline) == inf,
+            last_send=last_start + connecting + last_inner_send,
+        )
+
+    def _longest_queueing(self) -> Bound:
+        world, receiver, work = self.world, self.world.receiver, self._longest_work
+        assert receiver.workers
+        ahead = min(limit(receiver.queue), world.jobs * self.sends)
+        interval = floor(world.job_interval)
+        steady = interval and not (world.arrives_at_random or world.surge or self.holds)
+        # If even the worst load fits the workers, only the jobs of one span can be ahead.
+        if steady and _times(self.sends, work) <= interval * receiver.workers:
+            reach = self.calls[0].last_send + self.longest_delay + self._paused
+            ahead = min(ahead, self.sends * (reach / Fraction(interval) + 1) + receiver.workers)
+        waiting = _times(ahead / Fraction(receiver.workers) + 1, work) + self._paused
+        if receiver.queue == 0:
+            return 0
+        if receiver.drop_abandoned:
+            waiting = min(waiting, limit(self.layers[-1].timeout))
+        return waiting if waiting == inf else ceil(waiting)
+
+
+def _attempts_within(layer: Layer, attempt_length: Bound, ticks: Bound) -> Bound:
+    def start(attempt: int) -> Bound:
+        return start_of(layer, attempt, attempt_length, latest=False)
+
+    enough = 2
+    while start(enough) <= ticks:
+        if enough > 2**50:
+            return inf
+        enough *= 32
+    return bisect_right(range(enough), ticks, key=start)

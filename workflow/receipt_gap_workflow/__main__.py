@@ -1,0 +1,3 @@
+from receipt_gap_workflow.cli.main import main
+
+main()

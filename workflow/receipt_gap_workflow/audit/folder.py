@@ -1,0 +1,107 @@
+"""Auditing a results folder: everything is derived again from study.json, and nothing written."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from receipt_gap_workflow.audit import format_1, format_2
+from receipt_gap_workflow.audit.files import compare_file
+from receipt_gap_workflow.audit.findings import Findings
+from receipt_gap_workflow.audit.stored_table import StoredTable
+from receipt_gap_workflow.errors import Failure, InputError
+from receipt_gap_workflow.files import files_under
+from receipt_gap_workflow.outputs import wording
+from receipt_gap_workflow.sources import source_hashes
+from receipt_gap_workflow.studies import layout, limits
+from receipt_gap_workflow.studies.stored import read_stored
+from receipt_gap_workflow.studies.study import Study
+
+
+def audit_folder(folder: Path) -> Findings:
+    if not any((folder / name).exists() for name in layout.EVERY_NAME):
+        raise InputError(f"{folder} holds no results; give the folder that has {layout.STUDY}")
+    findings = Findings()
+    try:
+        with TemporaryDirectory() as scratch:
+            _audit(folder, _read_study(folder / layout.STUDY), Path(scratch), findings)
+    except Failure as error:
+        findings.differences.append(str(error))
+    return findings
+
+
+def _read_study(path: Path) -> Study:
+    if not path.exists():
+        raise Failure(f"{path.name}: is missing, so there is nothing to recompute from")
+    study = read_stored(path)
+    problem = limits.count_problem(len(study.points), len(study.policy_names), study.seeds)
+    for point in study.points:
+        for policy in point.policies:
+            problem = problem or limits.run_problem(point.world, policy)
+    if problem := problem or limits.study_problem(study):
+        raise Failure(f"{path.name}: no run could have written this: {problem}")
+    return study
+
+
+def _audit(folder: Path, study: Study, scratch: Path, findings: Findings) -> None:
+    absent = _absent_names(folder, study, findings)
+    paths = {table: folder / layout.TABLES[table] for table in layout.tables_of(study)}
+    tables = {table: StoredTable(layout.dataset_files(path)) for table, path in paths.items()}
+    sources = _recorded_sources(folder, study, findings)
+    derive = format_1.derive if study.format_version == 1 else format_2.derive
+    digest, also_checked = derive(folder, study, sources, tables, scratch, findings)
+    for table, stored in tables.items():
+        findings.add(layout.TABLES[table], stored.differences())
+
+    expected = [file.relative_to(scratch).as_posix() for file in files_under(scratch)]
+    for name in expected:
+        if name not in absent:
+            compare_file(folder, name, scratch / name, findings)
+    own = {*layout.names_of(study), *also_checked}
+    for name in sorted(layout.EVERY_NAME - own):
+        if (folder / name).exists():
+            findings.differences.append(f"{name}: is no file of this study's, and cannot be checked")
+    checked = {folder / name for name in (*expected, *also_checked)}
+    checked |= {file for path in paths.values() for file in layout.dataset_files(path)}
+    findings.unchecked += _other_files(folder, checked)
+    if not findings.differences:
+        findings.notes.append(wording.digest_verdict(study.runs, digest, study.expect_sha256))
+
+
+def _other_files(folder: Path, checked: set[Path]) -> list[str]:
+    """A folder in which nothing was checked is named once."""
+    found = []
+    for path in sorted(folder.iterdir()):
+        if not any(file.is_relative_to(path) for file in checked):
+            found.append(f"{path.name}/" if path.is_dir() else path.name)
+        elif path.is_dir():
+            others = (f for f in files_under(path) if f not in checked and f.name != layout.SNAKEMAKE_MARK)
+            found += [file.relative_to(folder).as_posix() for file in others]
+    return [name for name in found if name.removesuffix("/") not in layout.HISTORIES]
+
+
+def _absent_names(folder: Path, study: Study, findings: Findings) -> list[str]:
+    absent = [name for name in layout.names_of(study) if not layout.dataset_files(folder / name)]
+    uncommitted = layout.uncommitted_names(study)
+    # A clone has none of these. Any one of them shows a folder that should have its tables.
+    cloned = set(uncommitted) <= set(absent)
+    spared = uncommitted if cloned else [layout.REPORT, layout.ENVIRONMENT]
+    if noted := [name for name in absent if name in spared]:
+        why = ", as in a fresh clone" if cloned else ""
+        findings.notes.append(f"Not there{why}: {', '.join(noted)}.")
+    findings.differences += [f"{name}: is missing" for name in absent if name not in spared]
+    return absent
+
+
+def _recorded_sources(folder: Path, study: Study, findings: Findings) -> dict[str, str]:
+    own = recorded = source_hashes(study.is_service, with_lab=bool(study.scenarios))
+    # A damaged verification.json is reported when it is compared.
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        stored = json.loads((folder / layout.VERIFICATION).read_bytes())["source_sha256"]
+        recorded = {name: str(stored[name]) for name in own}
+    findings.other_source += [
+        f"The {name}'s source hash is {own[name]} here; the record has {recorded[name]}."
+        for name in own
+        if recorded[name] != own[name]
+    ]
+    return recorded

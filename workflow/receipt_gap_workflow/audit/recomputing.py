@@ -1,0 +1,74 @@
+"""Computing a stored study's rows again, and holding its tables to them."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from time import monotonic
+
+import pyarrow as pa
+
+from receipt_gap_workflow.audit.stored_table import StoredTable
+from receipt_gap_workflow.engines import cross_check
+from receipt_gap_workflow.engines.histories import histories
+from receipt_gap_workflow.engines.outcomes import compute
+from receipt_gap_workflow.outputs import tables
+from receipt_gap_workflow.outputs.derivation import outcome_blocks
+from receipt_gap_workflow.outputs.documents import how_computed
+from receipt_gap_workflow.outputs.hashes import LineDigest
+from receipt_gap_workflow.outputs.method import method_of
+from receipt_gap_workflow.outputs.tally import Tally
+from receipt_gap_workflow.studies.study import MEASURES, Point, Study
+from receipt_gap_workflow.text import counted
+
+_QUIET_SECONDS = 5
+
+
+class Recomputing:
+    """Take each point's outcomes, and then its histories, in the study's order."""
+
+    def __init__(self, study: Study, stored: Mapping[str, StoredTable], hashes_lines: bool) -> None:
+        self._study, self._stored, self._method = study, stored, method_of(study)
+        self._hashes_lines, self.line_digest = hashes_lines, LineDigest()
+        self._twice = not self._method.compiled and not study.is_service
+        self._done, self._spoke = 0, monotonic()
+
+    def outcomes(self, point: Point) -> Iterator[tuple[pa.Table, Tally]]:
+        for bare, tally in outcome_blocks(point, self._study.seeds, self._method):
+            if self._twice:
+                self._hold_to_kernel(point, bare)
+            rows = self.expect("outcomes", point, bare)
+            if self._hashes_lines:
+                self.line_digest.add(rows)
+            self._count(len(bare))
+            yield bare, tally
+
+    def _hold_to_kernel(self, point: Point, bare: pa.Table) -> None:
+        seeds = range(bare["seed"][0].as_py(), bare["seed"][-1].as_py() + 1)
+        theirs = compute(point, seeds, compiled=True).values
+        ours = theirs.copy()
+        for index, measure in enumerate(MEASURES):
+            ours[:, index] = bare[measure].to_numpy().reshape(len(seeds), -1).T
+        cross_check.require_equal(point, seeds, theirs, ours, "model.py")
+
+    def histories(self, point: Point) -> Iterator[tuple[str, pa.Table]]:
+        for seed in (seed for span in self._study.trajectories for seed in span):
+            for table, bare in histories(point, seed).items():
+                self.expect(table, point, bare)
+                yield table, bare
+
+    def expect(self, table: str, point: Point, bare: pa.Table) -> pa.Table:
+        rows = tables.labelled(self._study.labelling, table, point, bare)
+        if table in self._stored:
+            self._stored[table].expect(rows)
+        return rows
+
+    def _count(self, runs: int) -> None:
+        self._done += runs
+        if monotonic() - self._spoke > _QUIET_SECONDS and self._done < self._study.runs:
+            self._spoke = monotonic()
+            print(f"Recomputing: {self._done / self._study.runs:.0%}", file=sys.stderr, flush=True)
+
+    def method(self) -> str:
+        runs = f"Recomputed all {counted(self._study.runs, 'run')}"
+        if self._twice:
+            return f"{runs} with model.py, and again with the kernel, a second implementation."
+        return f"{runs}. {how_computed(self._study)}"

@@ -1,0 +1,79 @@
+"""Writing and locking in ways that survive being killed."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from hashlib import file_digest
+from pathlib import Path
+from secrets import token_hex
+
+from receipt_gap_workflow.errors import InputError
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """A failed write says only that the disk is full, and not which."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and not error.filename:
+            raise OSError(error.errno, os.strerror(error.errno), str(path)) from None
+        raise
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A file to write, which then takes the path's place in one step."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{token_hex(8)}.partial")
+    try:
+        with naming(path):
+            yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def files_under(path: Path) -> list[Path]:
+    """The file itself, or every file in a folder."""
+    return [file for file in (path, *sorted(path.rglob("*"))) if file.is_file()]
+
+
+def hash_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return file_digest(file, "sha256").hexdigest()
+
+
+def flush_to_disk(path: Path) -> None:
+    with naming(path), path.open("rb+") as file:
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def locked(folder: Path, refusal: str | None = None, shared: bool = False) -> Iterator[None]:
+    """The system lets go if this process is killed. With no refusal to give, wait."""
+    import fcntl  # Windows has none, and is told so by the command before it gets here
+
+    folder.mkdir(parents=True, exist_ok=True)
+    handle = os.open(folder, os.O_RDONLY)
+    mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+    try:
+        fcntl.flock(handle, mode | (fcntl.LOCK_NB if refusal else 0))
+        yield
+    except BlockingIOError:
+        raise InputError(refusal) from None
+    finally:
+        os.close(handle)

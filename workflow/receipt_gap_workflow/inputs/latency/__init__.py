@@ -1,0 +1,1 @@
+"""Files of measured latencies: plain columns, and the exports of load tools."""

@@ -1,0 +1,105 @@
+"""From a study's words for a file to a distribution, and a line that says what was read."""
+
+import csv
+from bisect import bisect_left
+from collections import Counter
+from decimal import ROUND_CEILING, Context
+from fractions import Fraction
+from itertools import accumulate
+from math import ceil
+from pathlib import Path
+
+from receipt_gap.service.distributions import MAX_DRAW, Distribution, constant
+from receipt_gap_workflow.inputs.document import Node
+from receipt_gap_workflow.inputs.latency import columns, exports
+from receipt_gap_workflow.inputs.latency.measured import Percentiles, Samples, Unreadable
+from receipt_gap_workflow.text import counted
+from receipt_gap_workflow.units import duration_text, rough_duration
+
+MAX_BYTES = 2 * 10**9
+MAX_PLAIN_BYTES = 2 * 10**8
+_READERS = {"csv": (columns.read, columns.OPTIONS), **exports.READERS}
+_ALIASES = {"file": "csv", "label": "endpoint", "name": "endpoint"}
+# Past this many different values they are rounded up to four figures, which keeps study.json small.
+_EXACT_VALUES, _FOUR_FIGURES = 10_000, Context(prec=4, rounding=ROUND_CEILING)
+
+
+def read(node: Node, folder: Path, tick: Fraction) -> tuple[str, Distribution]:
+    kinds = [kind for key in node.entries() if (kind := _ALIASES.get(key, key)) in _READERS]
+    if len(kinds) != 1:
+        node.fail(f"name one file, as one of {', '.join(_READERS)}")
+    reader, options = _READERS[kinds[0]]
+    fields = node.fields((kinds[0], *options), aliases=_ALIASES)
+    path = folder / fields.pop(kinds[0]).text()
+    most = MAX_PLAIN_BYTES if kinds[0] == "csv" else MAX_BYTES
+    try:
+        if path.stat().st_size > most or not path.is_file():
+            raise Unreadable(f"is not a file within the limit of {most:,} bytes")
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            found = reader(file, fields)
+        return _summary(path, found), _in_ticks(found, tick)
+    except OSError as error:
+        node.fail(f"{path}: cannot be read: {error.strerror}")
+    except UnicodeDecodeError:
+        node.fail(f"{path}: is not text in UTF-8; save it as CSV UTF-8")
+    except (Unreadable, csv.Error) as error:
+        node.fail(f"{path}: {error}")
+
+
+def _summary(path: Path, found: Samples | Percentiles) -> str:
+    if isinstance(found, Samples):
+        values = sorted(found.counts)
+        seen = list(accumulate(found.counts[value] for value in values))
+        if not seen or not seen[-1]:
+            raise Unreadable("has no samples")
+        count = seen[-1]
+        figures = [float(values[bisect_left(seen, count * share / 100)]) for share in (50, 99, 100)]
+    else:
+        nanosecond = Fraction(1, 10**9) * ceil(found.marks[-1][1] / 100 + 1)
+        count, curve = found.count, _curve(found, nanosecond)
+        figures = [float(curve.quantile(share) * nanosecond) for share in (0.5, 0.99, 1)]
+    median, p99, longest = map(rough_duration, figures)
+    return (
+        f"{path.name}: {found.source}; {counted(count, 'sample')}, "
+        f"median {median}, p99 {p99}, maximum {longest}"
+    )
+
+
+def _in_ticks(found: Samples | Percentiles, tick: Fraction) -> Distribution:
+    longest = Fraction(max(found.counts)) if isinstance(found, Samples) else found.marks[-1][1]
+    if longest / tick > MAX_DRAW:
+        raise Unreadable(
+            f"a sample of {duration_text(longest)} is past the limit of {MAX_DRAW:,} ticks; "
+            "check the column and the unit"
+        )
+    if isinstance(found, Percentiles):
+        return _curve(found, tick)
+    brief = sum(n for seconds, n in found.counts.items() if 0 < 2 * seconds * tick.denominator < tick.numerator)
+    if 2 * brief > found.counts.total():
+        raise Unreadable(
+            f"most samples round to no ticks of {duration_text(tick)}; "
+            "use a finer tick, or check the unit"
+        )
+    # Rounding up keeps the share of samples above any timeout exact.
+    counts: Counter[int] = Counter()
+    for seconds, times in found.counts.items():
+        counts[ceil(seconds * tick.denominator / tick.numerator)] += times
+    if len(counts) > _EXACT_VALUES:
+        exact, counts = counts, Counter()
+        for ticks, times in exact.items():
+            counts[int(_FOUR_FIGURES.create_decimal(ticks))] += times
+    values, weights = zip(*sorted(counts.items()), strict=True)
+    return Distribution("samples", values, weights)
+
+
+def _curve(found: Percentiles, tick: Fraction) -> Distribution:
+    marks = [(share, seconds / tick) for share, seconds in found.marks if share or seconds]
+    shares, ticks = zip(*marks, strict=True)
+    if len(set(shares)) == 1:
+        return constant(ceil(ticks[-1]))
+    if set(shares) == {0, 1}:
+        return Distribution("uniform", (ceil(ticks[0]), ceil(ticks[-1])))
+    try:
+        return Distribution("percentiles", ticks, shares)
+    except ValueError:
+        raise Unreadable("its percentiles do not rise, so it is not a whole export") from None

@@ -1,0 +1,117 @@
+"""Running a study and reading its results from Python."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from receipt_gap_workflow.errors import Failure, InputError, check_system
+from receipt_gap_workflow.pipeline import request
+from receipt_gap_workflow.studies import layout
+from receipt_gap_workflow.studies.stored import is_stored, read_stored
+from receipt_gap_workflow.studies.study import Study
+
+Place = str | os.PathLike[str]
+
+
+@dataclass
+class Results:
+    """A results folder. Each table is read when first asked for, and is empty if the study has none."""
+
+    folder: Path
+    study: Study
+
+    def __repr__(self) -> str:
+        return f"<Results of {self.study.name!r} in {self.folder}>"
+
+    def _table(self, table: str) -> pd.DataFrame:
+        if table not in layout.tables_of(self.study):
+            return pd.DataFrame()
+        if not (path := self.folder / layout.TABLES[table]).exists():
+            raise InputError(f"{path} is not there, as in a fresh clone; run the study again")
+        return pd.read_parquet(path)
+
+    def _sheet(self, name: str) -> pd.DataFrame:
+        if name not in layout.summaries_of(self.study):
+            return pd.DataFrame()
+        swept = [key for key, kind in self.study.labelling.swept_kinds.items() if kind == "str"]
+        names = dict.fromkeys(("setting", "policy", "minus", "point", *swept), _name)
+        return pd.read_csv(self.folder / name, converters=names, float_precision="round_trip")
+
+    @cached_property
+    def outcomes(self) -> pd.DataFrame:
+        """A row for each run."""
+        table = self._table("outcomes")
+        if self.study.format_version == 1:  # which stored "for ever" and "never" as 0
+            table = table.assign(**{n: table[n].where(table[n] > 0) for n in ("retention", "reset_at")})
+        return table
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        """A row for each setting and policy."""
+        return self._sheet(layout.RESULTS_CSV)
+
+    @cached_property
+    def comparisons(self) -> pd.DataFrame:
+        return self._sheet(layout.COMPARISONS_CSV)
+
+    @cached_property
+    def events(self) -> pd.DataFrame:
+        return self._table("events")
+
+    @cached_property
+    def timeline(self) -> pd.DataFrame:
+        return self._table("timeline")
+
+
+def _name(cell: str) -> str:
+    """Without the apostrophe that keeps a spreadsheet from running it."""
+    return cell[1:] if cell[:2] in ("'=", "'+", "'-", "'@") else cell
+
+
+def load_results(folder: Place = "results") -> Results:
+    record = Path(folder, layout.STUDY)
+    if not is_stored(record):
+        raise InputError(f"{folder} holds no results; give the folder that has {layout.STUDY}")
+    return Results(Path(folder).absolute(), read_stored(record))
+
+
+def run_study(study: Place | Mapping[str, Any], out: Place | None = None, cores: int | None = None) -> Results:
+    """Runs a study file, or a dict with the same keys, as `receipt-gap run` does."""
+    check_system()
+    if not isinstance(study, Mapping):
+        return _run(Path(study), out, cores)
+    # In the working folder, since that is what any latency file's path is then relative to.
+    with NamedTemporaryFile("w", encoding="utf-8", dir=".", prefix=".study-", suffix=".json") as file:
+        json.dump(study, file, indent=2, default=_plain)
+        file.flush()
+        try:
+            return _run(Path(file.name), out, cores)
+        except InputError as error:
+            raise InputError(str(error).replace(file.name, "the study")) from None
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    return list(value) if isinstance(value, range) else str(value)
+
+
+def _run(study_file: Path, out: Place | None, cores: int | None) -> Results:
+    folder = request.accept(study_file, None if out is None else Path(out), None).out
+    command = [sys.executable, "-P", "-m", "receipt_gap_workflow", "run", str(study_file.absolute())]
+    command += [f"--out={folder}", f"--cores={cores or 'all'}"]
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
+    if done.returncode:
+        cause = done.stderr.rpartition("\nerror: ")[2].removeprefix("error: ")
+        raise Failure(cause.strip())
+    return load_results(folder)

@@ -1,0 +1,130 @@
+"""From one policy's tally to its figures, their intervals and its verdict."""
+
+from collections import Counter
+from fractions import Fraction
+from functools import partial
+
+from receipt_gap.model import Policy, World
+from receipt_gap.service.loop import NOT_RECOVERED as NO_RECOVERY
+from receipt_gap.service.spec import Service, Stack, jobs_are_independent
+from receipt_gap_workflow.outputs import ceilings, statistics, verdicts
+from receipt_gap_workflow.outputs.statistics import Interval, rounded, tidy
+from receipt_gap_workflow.outputs.tally import PolicyTally
+from receipt_gap_workflow.outputs.verdicts import Evidence
+from receipt_gap_workflow.studies.study import (
+    LATENCIES,
+    MEASURES,
+    NOT_RECOVERED,
+    PER_JOB,
+    RECOVERIES,
+    SHARES,
+    Limit,
+    Study,
+)
+from receipt_gap_workflow.text import Json
+
+
+class Figures:
+    samples_jobs = False  # whether the job is the sample, and not the seed
+
+    def __init__(
+        self, study: Study, world: World | Service, policy: Policy | Stack, tally: PolicyTally
+    ) -> None:
+        self._study, self._world, self._policy, self._jobs = study, world, policy, tally.jobs
+        self._seeds, self._tick = len(study.seeds), study.tick or Fraction(1)
+        self.by_seed = dict(zip((*MEASURES, "recovery"), tally.histograms, strict=False))
+        self.run_ceilings = ceilings.of_a_run(world, policy)
+        self._job_ceilings = {}
+        if isinstance(world, Service) and isinstance(policy, Stack):
+            self._job_ceilings = ceilings.of_a_job(world, policy)
+            self.samples_jobs = jobs_are_independent(world, policy)
+
+    def evidence(self, measure: str) -> Evidence:
+        """For a measure's mean in a run, from the finest samples that are independent."""
+        if measure == "credits":
+            sends = self.evidence("attempts")
+            return sends._replace(scale=sends.scale * self._policy.cost)
+        if not (self._jobs and self.samples_jobs):
+            return Evidence(self.by_seed[measure], self.run_ceilings[measure])
+        total = sum(value * times for value, times in self.by_seed[measure].items())
+        yes_or_no = +Counter({0: self._world.jobs * self._seeds - total, 1: total})
+        counts = self._jobs.jobs_by.get(measure, yes_or_no)
+        return Evidence(counts, self._job_ceilings[measure], self._world.jobs)
+
+    def interval(self, measure: str) -> Interval:
+        evidence = self.evidence(measure)
+        counts = Counter(evidence.counts)  # type: ignore[arg-type]
+        if evidence.ceiling == 1 or not statistics.shows_its_spread(counts):
+            return evidence.interval()
+        low, high = statistics.student_interval(counts)
+        return rounded((max(low, 0), min(high, evidence.ceiling)), evidence.scale)
+
+    def summary(self) -> Json:
+        summary: Json = {"policy": self._policy.name}
+        for measure in MEASURES:
+            summary[measure] = statistics.describe(
+                self.by_seed[measure], 0, partial(self.interval, measure)
+            )
+        for share in SHARES:
+            summary[share] = statistics.describe_share(self._worlds(share), self._seeds)
+        summary |= self._service_figures() if self._jobs else {}
+        if self._study.require:
+            summary["require"] = verdicts.overall(map(self._judge, self._study.require))
+        return summary
+
+    def _worlds(self, share: str) -> int:
+        if share == NOT_RECOVERED:
+            return self.by_seed["recovery"][NO_RECOVERY]
+        return self._seeds - self.by_seed[SHARES[share]][0]
+
+    def _times(self, figure: str) -> tuple[Counter[int], int]:
+        """The ticks that jobs or recoveries took, and how many never ended."""
+        assert self._jobs
+        if figure in LATENCIES:
+            return self._jobs.latencies, self._jobs.unanswered
+        recoveries = self.by_seed["recovery"].copy()
+        return recoveries, recoveries.pop(NO_RECOVERY, 0)
+
+    def _service_figures(self) -> Json:
+        assert self._jobs
+        figures: Json = {"sample": "job" if self.samples_jobs else "seed"}
+        for name, measure in PER_JOB.items():
+            mean = tidy(statistics.mean_of(self.by_seed[measure]) / self._world.jobs)
+            interval = rounded(self.interval(measure), 1 / self._world.jobs)
+            figures[name] = {"mean": mean, "ci95": list(interval)}
+        longest = self._jobs.longest_latency
+        for name, share in (LATENCIES | RECOVERIES).items():
+            counts, endless = self._times(name)
+            ticks = statistics.quantile(counts, share, endless)
+            figures[name] = self._seconds(ticks and min(ticks, longest) if name in LATENCIES else ticks)
+        figures["latency_max_seconds"] = None if self._jobs.unanswered else self._seconds(longest)
+        figures["jobs_unanswered"] = self._jobs.unanswered
+        figures[NOT_RECOVERED] = statistics.describe_share(self._worlds(NOT_RECOVERED), self._seeds)
+        return figures
+
+    def _seconds(self, ticks: int | None) -> float | None:
+        return None if ticks is None else tidy(float(ticks * self._tick))
+
+    def _judge(self, limit: Limit) -> Json:
+        name, seeds = limit.measure, self._seeds
+        if name in MEASURES:
+            return verdicts.judge(limit, self.evidence(name), seeds)
+        if name in PER_JOB:
+            evidence = self.evidence(PER_JOB[name])
+            per_job = evidence._replace(scale=evidence.scale / self._world.jobs)
+            return verdicts.judge(limit, per_job, seeds)
+        if name not in LATENCIES | RECOVERIES:
+            count = self._worlds(name)
+            return verdicts.judge(limit, Evidence({0: seeds - count, 1: count}, 1), seeds)
+
+        # A quantile is below a limit if few enough samples reach that limit.
+        counts, endless = self._times(name)
+        bound = Fraction(str(limit.bound)) / self._tick
+        past = endless + sum(
+            times for ticks, times in counts.items() if ticks > bound or (ticks == bound and limit.side == "below")
+        )
+        samples: dict[int, float] = {0: counts.total() + endless - past, 1: past}
+        if name in LATENCIES and not self.samples_jobs:
+            samples = {value: times / self._world.jobs for value, times in samples.items()}
+        allowed = float(1 - (LATENCIES | RECOVERIES)[name])
+        return verdicts.judge(limit, Evidence(samples, 1), seeds, share_bound=allowed)

@@ -1,0 +1,41 @@
+"""Looking inside one run of the service model: its jobs, and one job's events."""
+
+import numpy as np
+
+from receipt_gap.service import RULES
+from receipt_gap.service.runs import Ints, Watch
+from receipt_gap.service.spec import Stack
+from receipt_gap_workflow.engines.outcomes import run_once
+from receipt_gap_workflow.outputs.stories import JobEvent, job_events
+from receipt_gap_workflow.outputs.world_json import controls
+from receipt_gap_workflow.studies.study import MEASURES, ServicePoint
+from receipt_gap_workflow.text import Json
+
+
+def events_of(point: ServicePoint, stack: Stack, seed: int, job: int) -> list[JobEvent]:
+    return job_events(run_once(point, stack, seed, Watch(range(job, job + 1))).events)
+
+
+def worst_first(jobs: dict[str, Ints]) -> Ints:
+    """The jobs' numbers: the most duplicated, then the missed, then the unconfirmed, then the rest."""
+    effects = jobs["effects"]
+    return np.lexsort((jobs["number"], jobs["confirmed"], effects > 0, -np.maximum(effects, 1)))
+
+
+def harmed_jobs(jobs: dict[str, Ints]) -> list[int]:
+    order = worst_first(jobs)
+    harmed: list[int] = order[(jobs["effects"][order] != 1) | (jobs["confirmed"][order] == 0)].tolist()
+    return harmed
+
+
+def runs_json(point: ServicePoint, seed: int, jobs: range) -> Json:
+    """Each policy's totals, and the events of these jobs."""
+    config, runs = {"seed": seed} | controls(point.world, every=True), []
+    for stack in point.policies:
+        run = run_once(point, stack, seed, Watch(jobs))
+        *totals, recovery = run.totals[:, 0].tolist()
+        summary = dict(zip(MEASURES, totals, strict=True)) | {"recovery": None if recovery < 0 else recovery}
+        events = [event._asdict() for event in job_events(run.events)]
+        layers = [layer.name for layer in stack.layers]
+        runs.append({"policy": stack.name, "layers": layers, "config": config, "summary": summary, "events": events})
+    return {"rules": RULES, "runs": runs}

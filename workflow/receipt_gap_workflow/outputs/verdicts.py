@@ -1,0 +1,66 @@
+"""Judging a limit. "Meets" and "fails" are each wrong at most one time in forty, whatever the tail."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping
+from math import ceil
+from typing import NamedTuple
+
+from receipt_gap_workflow.outputs.statistics import Interval, rounded, sure_interval
+from receipt_gap_workflow.studies.study import Limit
+from receipt_gap_workflow.text import Json
+
+VERDICTS = ("fails", "undecided", "meets")
+_MOST_SEEDS = 10**12
+
+
+class Evidence(NamedTuple):
+    """Independent samples from 0 to `ceiling`, whose mean times `scale` is the figure."""
+
+    counts: Mapping[int, float]
+    ceiling: int
+    scale: float = 1
+
+    def interval(self, repeats: int = 1) -> Interval:
+        counts = {value: times * repeats for value, times in self.counts.items()}
+        return rounded(sure_interval(counts, 0, self.ceiling), self.scale)
+
+
+def verdict_of(side: str, bound: float, interval: Interval) -> str:
+    low, high = interval
+    if side == "below":
+        return "meets" if high < bound else "fails" if low >= bound else "undecided"
+    return "meets" if low > bound else "fails" if high <= bound else "undecided"
+
+
+def judge(limit: Limit, evidence: Evidence, seeds: int, share_bound: float | None = None) -> Json:
+    """For a quantile, the evidence is the share of samples past the limit, and that has a bound."""
+    bound = limit.bound if share_bound is None else share_bound
+    interval = evidence.interval()
+    judged = {"measure": limit.measure, "side": limit.side, "bound": limit.bound}
+    judged |= {"ci95": list(interval), "verdict": verdict_of(limit.side, bound, interval)}
+    if share_bound is not None:
+        judged["share_bound"] = share_bound
+    if judged["verdict"] == "undecided":
+        judged["seeds_to_decide"] = _seeds_to_decide(limit.side, bound, evidence, seeds)
+    return judged
+
+
+def _seeds_to_decide(side: str, bound: float, evidence: Evidence, seeds: int) -> int | None:
+    """If further seeds are like these. None if the figure stands on its limit."""
+    repeats = [ceil(1.1**step) for step in range(1, 300) if seeds * 1.1**step < _MOST_SEEDS]
+
+    def decides(times: int) -> bool:
+        return verdict_of(side, bound, evidence.interval(times)) != "undecided"
+
+    index = bisect_left(repeats, True, key=decides)
+    return seeds * repeats[index] if index < len(repeats) else None
+
+
+def overall(limits: Iterable[Json]) -> Json:
+    judged = list(limits)
+    verdict = min((limit["verdict"] for limit in judged), key=VERDICTS.index)
+    if verdict != "undecided":
+        return {"verdict": verdict, "limits": judged}
+    needed = [limit["seeds_to_decide"] for limit in judged if limit["verdict"] == "undecided"]
+    seeds = None if None in needed else max(needed)
+    return {"verdict": verdict, "seeds_to_decide": seeds, "limits": judged}

@@ -1,0 +1,36 @@
+"""The lab's jobs."""
+
+import json
+
+from receipt_gap_workflow.files import write_atomically
+from receipt_gap_workflow.outputs import lab as results
+from receipt_gap_workflow.pipeline import plan as plans
+from receipt_gap_workflow.pipeline import work
+from receipt_gap_workflow.sources import source_hashes
+from receipt_gap_workflow.studies import layout
+from receipt_gap_workflow.text import write_csv, write_json
+
+
+def lab(name: str) -> None:
+    plan = plans.load(name)
+    plans.check_code(plan.code)
+    assert plan.study.scenarios
+    results.write_lab(plan.study.scenarios, source_hashes(False, with_lab=True)["lab"], plan.stage)
+
+
+def check_designs(code: str, part: str) -> None:
+    plans.check_code(code)
+    designs = results.design_space()[int(part) :: work.DESIGN_PARTS]
+    write_json(work.DESIGNS / code / f"part-{part}.json", list(map(results.design_row, designs)))
+
+
+def design_table(name: str) -> None:
+    plan = plans.load(name)
+    made = work.DESIGNS / plan.code
+    parts = [json.loads((made / f"part-{n}.json").read_bytes()) for n in range(work.DESIGN_PARTS)]
+    rows = [parts[n % len(parts)][n // len(parts)] for n in range(sum(map(len, parts)))]
+    write_csv(made / "designs.csv", rows)
+    write_atomically(plan.out / layout.DESIGNS, (made / "designs.csv").read_bytes())
+    sound = [row["name"] or "(unnamed)" for row in rows if not {"violated", "inconclusive"} & set(row.values())]
+    print(f"{len(sound)} of {len(rows)} designs violate nothing under every threat at once: {', '.join(sound)}.")
+    print("`receipt-gap lab designs` shows which threats break which, and `lab fix` what to change.")

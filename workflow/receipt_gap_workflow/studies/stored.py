@@ -1,0 +1,273 @@
+"""study.json: the schema of a resolved study, in the present format and in format 1."""
+
+import json
+from functools import lru_cache
+from pathlib import Path
+
+from receipt_gap import model, service
+from receipt_gap.boundary.designs import Design
+from receipt_gap.clients import Backoff
+from receipt_gap.model import RANGES, Delays, Outage, Policy, World
+from receipt_gap.service.distributions import Distribution
+from receipt_gap.service.spec import Layer, Quota, Receiver, Service, Span, Stack
+from receipt_gap_workflow.codec import (
+    EXACT,
+    FLAG,
+    FRACTION,
+    NUMBER,
+    TEXT,
+    WHOLE,
+    Codec,
+    Table,
+    many,
+    mapping,
+    optional,
+    plain,
+    record,
+)
+from receipt_gap_workflow.errors import InputError
+from receipt_gap_workflow.sources import hash_json
+from receipt_gap_workflow.studies.study import (
+    FORMAT_VERSION,
+    MEASURES,
+    SERVICE_FIGURES,
+    SHARES,
+    Limit,
+    Point,
+    Reading,
+    ServicePoint,
+    Study,
+    TickPoint,
+)
+from receipt_gap_workflow.text import Json
+
+SEEDS = Codec(
+    lambda seeds: {"first": seeds.start, "count": len(seeds)},
+    lambda stored: range(stored["first"], stored["first"] + stored["count"]),
+)
+_COUNT, _TICKS = optional(WHOLE), optional(EXACT)
+
+DELAYS = record(Delays, ends=many(WHOLE), lows=many(WHOLE), highs=many(WHOLE))
+_OUTAGE = optional(many(WHOLE, lambda ends: Outage(*ends)))
+_POLICY = record(
+    Policy,
+    name=TEXT,
+    attempts=_COUNT,
+    waits=many(many(WHOLE)),
+    loop=WHOLE,
+    timeout=_COUNT,
+    keyed=FLAG,
+    sends_per_key=_COUNT,
+    accepts_late_acks=FLAG,
+    picks_at_random=FLAG,
+    cost=WHOLE,
+)
+
+
+def world_codec(delays: Codec) -> Codec:
+    delay = Codec(
+        lambda value: value if isinstance(value, int) else {"distribution": delays.write(value)},
+        lambda stored: stored if isinstance(stored, int) else delays.read(stored["distribution"]),
+    )
+    return record(
+        World,
+        jobs=WHOLE,
+        horizon=_COUNT,
+        budget=_COUNT,
+        request_loss=NUMBER,
+        ack_loss=NUMBER,
+        delay=delay,
+        timeout=_COUNT,
+        retention=WHOLE,
+        reset_at=WHOLE,
+        job_interval=WHOLE,
+        request_outage=_OUTAGE,
+        ack_outage=_OUTAGE,
+    )
+
+
+DISTRIBUTION = record(Distribution, kind=TEXT, ticks=many(EXACT), weights=many(EXACT))
+_SPAN = optional(record(Span, start=WHOLE, end=WHOLE, factor=FRACTION))
+_DESIGN = record(
+    Design,
+    **dict.fromkeys(("identity", "scope", "reserve", "check_fingerprint", "expires"), TEXT),
+    **dict.fromkeys(("recovery", "fencing", "admission", "on_error", "transaction"), TEXT),
+    busy=TEXT,
+    provider_key=TEXT,
+    stores=WHOLE,
+)
+_LAYER = record(
+    Layer,
+    name=TEXT,
+    preset=optional(TEXT),
+    attempts=_COUNT,
+    timeout=_TICKS,
+    connect_timeout=_TICKS,
+    deadline=_TICKS,
+    backoff=record(
+        Backoff,
+        base=FRACTION,
+        factor=FRACTION,
+        cap=optional(FRACTION),
+        jitter=many(FRACTION),
+        jitters_first=FLAG,
+    ),
+    waits=many(many(EXACT)),
+    retry_on=many(TEXT),
+    hears_failures=FLAG,
+    accepts_late_acks=FLAG,
+    stops_when_abandoned=FLAG,
+    quota=optional(record(Quota, capacity=WHOLE, cost=WHOLE, refund=WHOLE, refunds_retry=FLAG)),
+    key=TEXT,
+)
+_STACK = record(Stack, name=TEXT, layers=many(_LAYER), cost=WHOLE)
+
+
+def service_codec(distributions: Codec) -> Codec:
+    receiver = record(
+        Receiver,
+        processing=distributions,
+        unavailable=FRACTION,
+        error_before_effect=FRACTION,
+        error_after_effect=FRACTION,
+        crash=FRACTION,
+        workers=_COUNT,
+        queue=_COUNT,
+        drop_abandoned=FLAG,
+        slowdown=_SPAN,
+        pause=_SPAN,
+        design=optional(_DESIGN),
+        lease=_TICKS,
+    )
+    return record(
+        Service,
+        jobs=WHOLE,
+        job_interval=EXACT,
+        arrives_at_random=FLAG,
+        surge=_SPAN,
+        horizon=_COUNT,
+        budget=_COUNT,
+        request_loss=FRACTION,
+        ack_loss=FRACTION,
+        delay=distributions,
+        request_outage=_SPAN,
+        ack_outage=_SPAN,
+        retention=_TICKS,
+        reset_at=_COUNT,
+        receiver=receiver,
+    )
+
+
+class _Schema:
+    """Policies and distributions stand once each, and points refer to them by position."""
+
+    def __init__(self, rules: str, stored: Json) -> None:
+        if rules not in (model.RULES, service.RULES):
+            raise ValueError(f"its rules, {rules!r}, are unknown; a later release may have them")
+        timed = rules == service.RULES
+        self.policies = Table(_STACK if timed else _POLICY, stored.get("policies", ()))
+        self.distributions = Table(DISTRIBUTION if timed else DELAYS, stored.get("distributions", ()))
+        self.point = record(
+            ServicePoint if timed else TickPoint,
+            setting=TEXT,
+            swept=mapping(plain(int, float, str)),
+            world=(service_codec if timed else world_codec)(self.distributions.reference),
+            policies=many(self.policies.reference),
+        )
+
+    def fields(self, version: int) -> dict[str, Codec]:
+        first = {
+            "name": TEXT,
+            "seeds": SEEDS,
+            "points": many(self.point),
+            "compare": many(many(TEXT)),
+            "require": many(record(Limit, measure=TEXT, side=TEXT, bound=NUMBER)),
+            "trajectories": many(SEEDS),
+            "expect_sha256": optional(TEXT),
+            "scenarios": optional(plain(dict)),
+        }
+        reading = record(
+            Reading, request=TEXT, summary=TEXT, distribution=self.distributions.reference
+        )
+        second = {"is_frozen": FLAG, "readings": many(reading), "assumptions": mapping(TEXT)}
+        return first if version == 1 else first | second
+
+
+def to_json(study: Study) -> Json:
+    schema = _Schema(study.rules, {})
+    return {
+        "format_version": FORMAT_VERSION,
+        "rules": study.rules,
+        "tick_seconds": study.tick and str(study.tick),
+        **record(Study, **schema.fields(FORMAT_VERSION)).write(study),
+        "policies": schema.policies.rows(),
+        "distributions": schema.distributions.rows(),
+    }
+
+
+def from_json(stored: Json) -> Study:
+    version = stored["format_version"]
+    if version not in (1, FORMAT_VERSION):
+        raise ValueError(
+            f"its format version is {version}, and this release reads up to {FORMAT_VERSION}; "
+            "a later release may have written it"
+        )
+    schema = _Schema(model.RULES if version == 1 else stored["rules"], stored)
+    fields = record(dict, **schema.fields(version)).read(stored)
+    fields.setdefault("is_frozen", fields["scenarios"] is not None)
+    tick = optional(FRACTION).read(stored["tick_seconds"])
+    study = Study(tick=tick, format_version=version, **fields)
+    _check_fits_together(study)
+    return study
+
+
+@lru_cache(maxsize=256)
+def distribution_hash(distribution: Distribution | Delays) -> str:
+    return hash_json((DELAYS if isinstance(distribution, Delays) else DISTRIBUTION).write(distribution))
+
+
+_HASHED = Codec(distribution_hash, str)
+_PHYSICS = {
+    TickPoint: record(dict, world=world_codec(_HASHED), policies=many(_POLICY)),
+    ServicePoint: record(dict, world=service_codec(_HASHED), policies=many(_STACK)),
+}
+
+
+def physics_json(point: Point) -> Json:
+    """All that a point's outcomes depend on, and none of its own or its policies' names."""
+    stored: Json = _PHYSICS[type(point)].write(point)
+    return stored | {"policies": [policy | {"name": ""} for policy in stored["policies"]]}
+
+
+def world_hash(point: Point) -> str:
+    """Enough to tell a point from another study's of the same name."""
+    return hash_json([physics_json(point), [policy.name for policy in point.policies]])[:12]
+
+
+def _check_fits_together(study: Study) -> None:
+    names, keys = study.policy_names, list(study.points[0].swept)
+    for seeds in (study.seeds, *study.trajectories):
+        if not seeds or seeds[0] < 0 or seeds[-1] > RANGES["seed"][1]:
+            raise ValueError("its seeds are out of range")
+    if any([p.name for p in x.policies] != names or list(x.swept) != keys for x in study.points):
+        raise ValueError("its points differ in their policies or their swept keys")
+    if not names or not all(len(set(pair) & set(names)) == len(pair) == 2 for pair in study.compare):
+        raise ValueError("it lacks a policy that it needs")
+    known = {*MEASURES, *SHARES, *(SERVICE_FIGURES if study.is_service else ())}
+    if not {limit.measure for limit in study.require} <= known:
+        raise ValueError("it limits an unknown measure")
+    if (study.is_service and not study.tick) or (study.tick is not None and study.tick <= 0):
+        raise ValueError("its tick has no length")
+
+
+def is_stored(path: Path) -> bool:
+    """A user's own study file may be called study.json too."""
+    return path.is_file() and b'"format_version"' in path.read_bytes()
+
+
+def read_stored(path: Path) -> Study:
+    try:
+        return from_json(json.loads(path.read_bytes()))
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"{path}: cannot be read as a resolved study: {cause}") from None

@@ -1,0 +1,22 @@
+rule aggregate:
+    """Write the means, ranges and paired differences of results.json and the CSV files."""
+    input:
+        reduced=launch.plan.reduced,
+        shards=launch.shard_tables("outcomes"),
+    output:
+        totals=temp(launch.staged("totals.json")),
+        summary=temp(launch.staged("summary.txt")),
+        files=temp(launch.staged(*layout.aggregated_names(launch.plan.study))),
+    log:
+        f".receipt-gap/logs/{launch.plan.name}.aggregate.log",
+    localrule: True
+    conda:
+        "../envs/jobs.yaml"
+    resources:
+        mem_mb=1000,
+        runtime=60,
+    params:
+        job=job,
+        study=launch.plan.name,
+    shell:
+        "{params.job} gathering.aggregate {params.study} 2> {log}"

@@ -1,0 +1,17 @@
+rule reduce:
+    """Add up some settings' tallies, and work out their intervals and verdicts."""
+    input:
+        steps.reduce_inputs,
+    output:
+        temp(".receipt-gap/studies/{study}/staged/reduced-{part}.jsonl"),
+    log:
+        ".receipt-gap/logs/{study}.reduce-{part}.log",
+    conda:
+        "../envs/jobs.yaml"
+    resources:
+        mem_mb=1000,
+        runtime=30,
+    params:
+        job=job,
+    shell:
+        "{params.job} reducing.reduce {wildcards.study} {wildcards.part} 2> {log}"
