@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-import pyarrow as pa
-
 from receipt_gap_workflow.text import Json
 
 # The keys that say which row or record is meant, and the word for each.
@@ -28,7 +26,7 @@ class Difference(NamedTuple):
         return f"{where}: found {self.found}, expected {self.expected}"
 
 
-def _identity(record: Json) -> tuple[str, ...]:
+def identity(record: Json) -> tuple[str, ...]:
     named = (key for key in _NAMES if record.get(key) not in (None, ""))
     return tuple(f"{_NAMES[key]} {record[key]}" for key in named)
 
@@ -59,7 +57,7 @@ def json_differences(
     elif isinstance(found, list) and isinstance(expected, list):
         for index, (own, true) in enumerate(zip_longest(found, expected, fillvalue=...)):
             record = true if true is not ... else own
-            if names := _identity(record) if isinstance(record, dict) else ():
+            if names := identity(record) if isinstance(record, dict) else ():
                 yield from json_differences(own, true, (*place, *names))
             else:
                 yield from json_differences(own, true, place, f"{field}[{index}]")
@@ -76,7 +74,7 @@ def csv_differences(found: str, expected: str) -> Iterator[Difference]:
     for line, (row, true_row) in enumerate(zip_longest(filter(None, own), true), start=2):
         if row != true_row:
             record = dict(zip(header, true_row or row, strict=False))
-            place = (f"line {line}", *_identity(record))
+            place = (f"line {line}", *identity(record))
             if row is None or true_row is None or len(row) != len(true_row):
                 yield Difference(place, "row", _shown(row or ...), _shown(true_row or ...))
                 return
@@ -100,19 +98,3 @@ def text_differences(found: str, expected: str) -> Iterator[Difference]:
             near = slice(max(at - 40, 0), at + 40)
             yield Difference((f"line {number}",), "", _shown(own[near]), _shown(true[near]))
             return
-
-
-def table_differences(found: pa.Table, expected: pa.Table, first_row: int) -> Iterator[Difference]:
-    """The first row that differs, for tables of the same columns and types."""
-    if found.equals(expected):
-        return
-    same, unequal = 0, min(len(found), len(expected)) + 1
-    while unequal - same > 1:
-        middle = (same + unequal) // 2
-        if found.slice(same, middle - same).equals(expected.slice(same, middle - same)):
-            same = middle
-        else:
-            unequal = middle
-    own, true = (table.slice(same, 1).to_pylist() for table in (found, expected))
-    place = (f"row {first_row + same}", *_identity(*true or own))
-    yield from json_differences(own[0] if own else ..., true[0] if true else ..., place)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from receipt_gap_workflow.audit.compare import table_differences
+from receipt_gap_workflow.audit.compare import Difference, identity, json_differences
 
 
 class StoredTable:
@@ -57,3 +57,19 @@ class StoredTable:
             except (pa.ArrowException, OSError, ValueError) as error:
                 self._problems.append(f"{path.name} cannot be read: {error}")
                 return
+
+
+def table_differences(found: pa.Table, expected: pa.Table, first_row: int) -> Iterator[Difference]:
+    """The first row that differs, for tables of the same columns and types."""
+    if found.equals(expected):
+        return
+    same, unequal = 0, min(len(found), len(expected)) + 1
+    while unequal - same > 1:
+        middle = (same + unequal) // 2
+        if found.slice(same, middle - same).equals(expected.slice(same, middle - same)):
+            same = middle
+        else:
+            unequal = middle
+    own, true = (table.slice(same, 1).to_pylist() for table in (found, expected))
+    place = (f"row {first_row + same}", *identity(*true or own))
+    yield from json_differences(own[0] if own else ..., true[0] if true else ..., place)

@@ -60,5 +60,5 @@ def _run_stack(
 
 
 def run_once(point: ServicePoint, stack: Stack, seed: int, watch: runs.Watch, steps: int = 1) -> runs.Measured:
-    compiled = workload.sends(point.world, stack) > _QUICK_TO_INTERPRET
+    compiled = workload.likely_sends(point.world, stack) > _QUICK_TO_INTERPRET
     return _run_stack(point, stack, range(seed, seed + 1), compiled, steps, watch)

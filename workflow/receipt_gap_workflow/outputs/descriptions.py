@@ -8,11 +8,27 @@ from receipt_gap.model import Delays, Policy, World
 from receipt_gap.service.distributions import Distribution, Ticks
 from receipt_gap.service.spec import FAILURES, Layer, Receiver, Service, Span, Stack
 from receipt_gap_workflow.outputs.wording import number, percent
+from receipt_gap_workflow.studies.study import Point, Study
 from receipt_gap_workflow.text import counted, listed
 from receipt_gap_workflow.units import time_text
 
 Tick = Fraction | None
 _MOST_WAITS = 8
+
+
+def shown_value(key: str, value: object) -> str:
+    """A zero that stands for something else says so."""
+    return {"retention": "forever", "reset_at": "never"}.get(key, "0") if value == 0 else str(value)
+
+
+def shown_label(point: Point) -> str:
+    return " ".join([point.setting, *(f"{k}={shown_value(k, v)}" for k, v in point.swept.items())])
+
+
+def short_label(study: Study, point: Point) -> str:
+    """Without the setting's name, if that is the same for all the points of a sweep."""
+    one_setting = study.points[0].setting == study.points[-1].setting
+    return shown_label(point).removeprefix(f"{point.setting} " if one_setting else "")
 
 
 def time_range(low: Ticks, high: Ticks, tick: Tick) -> str:

@@ -1,37 +1,41 @@
 """What a run prints at its end."""
 
 from collections.abc import Iterator, Sequence
+from textwrap import fill
 
 from receipt_gap_workflow.outputs import wording
+from receipt_gap_workflow.outputs.descriptions import short_label
 from receipt_gap_workflow.outputs.documents import notes
 from receipt_gap_workflow.outputs.overview import HEADLINE_MEASURES, Overview, Row
 from receipt_gap_workflow.studies import layout
-from receipt_gap_workflow.studies.study import Study
+from receipt_gap_workflow.studies.study import SHARES, Study
 from receipt_gap_workflow.text import Json, counted, listed, table
 
 MAX_PAIRS_SHOWN = 10
 MAX_ROWS_SHOWN = 40
-_WITH_INTERVALS = (*wording.PER_MILLION, "worlds_with_duplicate", "worlds_with_missed")
 
 
 def _cell(measure: str, row: Row) -> str:
-    say = wording.in_full if measure in _WITH_INTERVALS else wording.estimate
-    return say(measure, row.figures[measure])
+    figure = row.figures[measure]
+    if measure in wording.PER_MILLION:
+        return f"{wording.estimate(measure, figure)}\n{wording.interval(measure, figure)}"
+    return (wording.in_full if measure in SHARES else wording.estimate)(measure, figure)
 
 
 def figures_text(overview: Overview) -> str:
     study, rows, columns = overview.study, overview.rows, overview.columns
-    if study.is_frozen:
-        rows, columns = rows[: len(study.policy_names)], list(HEADLINE_MEASURES)
+    if study.is_frozen and len(study.points) > 1:
+        rows = rows[: len(study.policy_names)]
+    columns = list(HEADLINE_MEASURES) if study.is_frozen else columns
     shown, seeds = rows[:MAX_ROWS_SHOWN], counted(len(study.seeds), "seed")
     settings = ["setting"] if rows[0].point is not rows[-1].point else []
     cells = [
-        [*(row.point.label for _ in settings), row.policy, *(_cell(m, row) for m in columns)]
+        [*(short_label(study, row.point) for _ in settings), row.policy, *(_cell(m, row) for m in columns)]
         for row in shown
     ]
     headers = [*settings, "policy", *map(wording.title, columns)]
     if study.is_service:
-        headers = [h.replace(" a million", "\na million").replace("worlds not ", "worlds not\n") for h in headers]
+        headers = [fill(header, 16 if "million" in header else 10) for header in headers]
     basis = f"{seeds}, with 95% intervals" if study.is_service else f"means over {seeds}"
     lines = [
         f"{study.name if settings or study.is_service else rows[0].point.label}: {basis}",
@@ -53,7 +57,7 @@ def _requirements_text(overview: Overview) -> str:
     rows = [
         [
             f"{verdict}: {wording.to_decide(row.seeds_to_decide)}" if verdict == "undecided" else verdict,
-            row.point.label,
+            short_label(study, row.point),
             row.policy,
             wording.estimate(cost, row.figures[cost]),
         ]

@@ -26,13 +26,13 @@ from receipt_gap_workflow.pages.palette import Pen
 LIBRARY = f"matplotlib {matplotlib.__version__}"
 DRAWING = re.compile(r'(?<=<!--drawing-->).*?(?=<!--/drawing-->)', re.DOTALL)
 
-_WIDTH, _LINE, _LETTERS_A_LINE = 350, 14, 52  # a point is drawn as a pixel
+_WIDTH, _LINE, _LETTERS_A_LINE = 350, 15, 48  # a point is drawn as a pixel
 _INK, _RULE = "#010101", "#020202"  # replaced by the page's own colours
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "receipt-gap",
     "text.parse_math": False,
-    "font.size": 11,
+    "font.size": 12,
     **dict.fromkeys(("text.color", "xtick.color", "ytick.color", "axes.labelcolor"), _INK),
     **dict.fromkeys(("axes.edgecolor", "grid.color"), _RULE),
     **dict.fromkeys(("axes.spines.top", "axes.spines.right", "axes.spines.left"), False),
@@ -129,7 +129,7 @@ def _value_axis(axes: Axes, low: float, high: float) -> None:
 
 def named_every(values: Sequence[str]) -> int:
     """Of how many values a curve's axis has room to name one."""
-    return ceil(len(values) / max(40 // (max(map(len, values)) + 2), 1))
+    return ceil(len(values) / max(38 // (max(map(len, values)) + 2), 1))
 
 
 def curves(

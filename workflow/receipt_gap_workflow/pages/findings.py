@@ -1,8 +1,8 @@
 """What a study found, in two or three sentences."""
 
 from receipt_gap_workflow.outputs import wording
+from receipt_gap_workflow.outputs.descriptions import short_label
 from receipt_gap_workflow.outputs.overview import Overview, Row
-from receipt_gap_workflow.pages.sweep_views import shown_label
 from receipt_gap_workflow.studies.study import NOT_RECOVERED
 from receipt_gap_workflow.text import counted
 
@@ -11,10 +11,8 @@ def row_name(overview: Overview, row: Row) -> str:
     study = overview.study
     if len(study.points) == 1:
         return row.policy
-    label = shown_label(row.point)
-    if study.points[0].setting == study.points[-1].setting:
-        label = label.removeprefix(f"{row.point.setting} ")
-    return label if len(study.policy_names) == 1 else f"{label}, {row.policy}"
+    label = short_label(study, row.point)
+    return label if len(study.policy_names) == 1 else f"{row.policy} in {label}"
 
 
 def lead_measures(overview: Overview) -> list[str]:

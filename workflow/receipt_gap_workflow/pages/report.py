@@ -14,12 +14,13 @@ from markupsafe import Markup
 
 from receipt_gap_workflow import text
 from receipt_gap_workflow.outputs import documents, summary, wording
+from receipt_gap_workflow.outputs.descriptions import shown_label
 from receipt_gap_workflow.outputs.overview import COMPARED_MEASURES, Overview, Row
 from receipt_gap_workflow.pages import charts, findings, sweep_views, timeline
 from receipt_gap_workflow.pages.diagram import ordering_diagram
 from receipt_gap_workflow.pages.palette import pens
 from receipt_gap_workflow.pages.question import Question
-from receipt_gap_workflow.pages.sweep_views import Drawn, caption, in_its_unit, shown_label
+from receipt_gap_workflow.pages.sweep_views import Drawn, caption, in_its_unit
 from receipt_gap_workflow.pages.worst_job import worst_job
 from receipt_gap_workflow.sources import code_hash
 from receipt_gap_workflow.studies import layout

@@ -10,10 +10,11 @@ from markupsafe import Markup
 
 from receipt_gap_workflow.inputs.durations import split_unit
 from receipt_gap_workflow.outputs import wording
+from receipt_gap_workflow.outputs.descriptions import shown_value
 from receipt_gap_workflow.outputs.overview import Figure, Overview, Row
 from receipt_gap_workflow.pages import charts
 from receipt_gap_workflow.pages.palette import Pen
-from receipt_gap_workflow.studies.study import SHARES, Point, Study
+from receipt_gap_workflow.studies.study import SHARES, Study
 
 MOST_PANELS, _MOST_CURVE_POINTS, _MAP_COLUMNS = 6, 250, 10
 _LEAST_SHADE, _MOST_SHADE = 14, 62  # per cent of the colour
@@ -35,15 +36,6 @@ class HeatMap(NamedTuple):
     keys: Sequence[str]  # across, and down
     columns: Sequence[str]
     rows: dict[str, list[Cell]]
-
-
-def shown_value(key: str, value: object) -> str:
-    """A zero that stands for something else says so."""
-    return {"retention": "forever", "reset_at": "never"}.get(key, "0") if value == 0 else str(value)
-
-
-def shown_label(point: Point) -> str:
-    return " ".join([point.setting, *(f"{k}={shown_value(k, v)}" for k, v in point.swept.items())])
 
 
 def axes_of(study: Study) -> dict[str, list[str]]:

@@ -25,8 +25,14 @@ def sends(world: World | Service, policy: Policy | Stack) -> int:
     return max(ceil(world.jobs * each), world.jobs)
 
 
+def likely_sends(world: World | Service, policy: Policy | Stack) -> int:
+    """With room for a storm, which no quick estimate foresees. Nothing is refused on this."""
+    may_storm = isinstance(world, Service) and (world.disturbances or world.receiver.workers)
+    return sends(world, policy) * (4 if may_storm else 1)
+
+
 def sends_per_seed(point: Point) -> int:
-    return sum(sends(point.world, policy) for policy in point.policies)
+    return sum(likely_sends(point.world, policy) for policy in point.policies)
 
 
 def total_sends(study: Study) -> int:
@@ -62,8 +68,7 @@ def total_history_values(study: Study) -> int:
 def seconds_per_seed(point: Point, compiled: bool) -> float:
     """To compute, count and write a seed's outcomes."""
     if isinstance(point, ServicePoint):
-        crowded = 3 if point.world.disturbances else 1
-        send = crowded * (1.5e-7 if compiled else 3e-5)
+        send = 1.5e-7 if compiled else 3e-5
     elif not compiled:
         send = 7e-6
     else:

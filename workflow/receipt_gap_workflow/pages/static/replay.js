@@ -1,69 +1,109 @@
 // Draws the frames that the server sends. Nothing is simulated here.
 
 const TICK_MS = 160;
+const PATIENCE_MS = 8000;
+const FLICKER_MS = 120; // an answer that comes sooner replaces the old one with no gap
 const byId = (id) => document.getElementById(id);
 const fields = [...byId("world").elements];
 const panels = [...document.querySelectorAll(".panel")];
 const slider = byId("time");
 
-let world = null; // {query, text, runs}, or null while the controls hold an error
+let world = null; // {query, text, runs}, and null whenever it would not match the controls
 let tick = 0;
+let wanted = 0; // the tick last chosen, which outlasts a shorter world; Infinity is the outcome
 let timer = null;
+let blanking = null;
 let chosen = null; // {panel, job}
 
 const lastTick = () => world.runs[0].frames.length - 1;
 const senderOnly = () => byId("sender-only").checked;
-const controlsQuery = () => new URLSearchParams(fields.map((field) => [field.name, field.value]));
+
+function controlsQuery() {
+  // The original's links have neither of these, so they appear only when changed.
+  const isAdded = (field) => ["jobs", "horizon"].includes(field.name);
+  const shown = fields.filter((field) => !isAdded(field) || field.value !== field.defaultValue);
+  return new URLSearchParams(shown.map((field) => [field.name, field.value]));
+}
 
 // Returns a fetcher that drops an answer once a later question has been asked.
 function latestOnly() {
-  let asked = 0;
+  let asking = null;
   return async (url) => {
-    const mine = ++asked;
+    asking?.abort();
+    const mine = (asking = new AbortController());
     let answer;
     try {
-      const text = await (await fetch(url)).text();
+      const signal = AbortSignal.any([mine.signal, AbortSignal.timeout(PATIENCE_MS)]);
+      const text = await (await fetch(url, { signal })).text();
       answer = { text, ...JSON.parse(text) };
     } catch {
-      answer = { error: "The server does not answer. Is receipt-gap play still running?" };
+      answer = { error: "The server does not answer. Is receipt-gap play still running?", canRetry: true };
     }
-    return mine === asked ? answer : null;
+    return mine === asking ? answer : null;
   };
 }
 const fetchRun = latestOnly();
 const fetchDiagram = latestOnly();
 
 async function load(query = controlsQuery()) {
+  const wasPlaying = Boolean(timer);
+  forgetWorld();
   const answer = await fetchRun(`/run?${query}`);
   if (!answer) return;
-  showError(answer.error);
-  byId("status").textContent = "";
+  showError(answer);
   if (answer.error) return;
-  const atOutcome = tick > 0 && tick === Number(slider.max);
+  clearTimeout(blanking);
   world = { query, ...answer };
+  setReady(true);
   const { jobs, horizon } = world.runs[0].config;
   slider.max = lastTick();
   byId("drain").style.width = `${(100 * (lastTick() - horizon)) / lastTick()}%`;
   if (chosen?.job >= jobs) chosen = null;
   panels.forEach((panel) => makeTiles(panel, jobs));
-  seek(atOutcome ? lastTick() : tick);
+  if (wasPlaying) play(wanted);
+  draw();
   loadDiagram();
 }
 
-function showError(message) {
-  byId("error").hidden = !message;
-  byId("error").textContent = message ?? "";
-  document.body.classList.toggle("invalid", Boolean(message));
-  for (const id of ["play", "step", "replay", "outcome", "time", "link", "download"]) {
-    byId(id).disabled = Boolean(message);
+function setReady(ready) {
+  for (const id of ["play", "step", "replay", "outcome", "time", "link", "download"]) byId(id).disabled = !ready;
+  if (ready) document.body.classList.remove("stale");
+}
+
+function forgetWorld() {
+  world = null;
+  pause();
+  setReady(false);
+  byId("status").textContent = "";
+  byId("diagram").replaceChildren();
+  clearTimeout(blanking);
+  blanking = setTimeout(blank, FLICKER_MS);
+}
+
+function blank() {
+  document.body.classList.add("stale");
+  byId("clock").textContent = byId("error").hidden ? "Waiting for the server…" : "No world to show";
+  for (const cell of document.querySelectorAll("[data-count]")) cell.textContent = "–";
+  for (const tile of document.querySelectorAll(".tile")) {
+    tile.className = "tile";
+    tile.lastChild.textContent = "";
+    tile.removeAttribute("aria-label");
   }
+}
+
+function showError({ error, canRetry }) {
+  byId("error").hidden = !error;
+  byId("error").firstChild.textContent = error ?? "";
+  byId("retry").hidden = !canRetry;
   for (const field of fields) {
-    field.setAttribute("aria-invalid", Boolean(message?.includes(`(${field.name})`)));
+    const label = `${field.labels[0].textContent}: `;
+    const problem = error?.startsWith(label) ? error.slice(label.length) : "";
+    field.setAttribute("aria-invalid", Boolean(problem));
+    Object.assign(byId(`${field.name}-problem`), { textContent: problem, hidden: !problem });
   }
-  if (message) {
-    world = null;
-    pause();
-  }
+  if (!error) return;
+  forgetWorld();
+  blank();
 }
 
 function makeTiles(panel, jobs) {
@@ -75,12 +115,14 @@ function makeTiles(panel, jobs) {
     tile.firstChild.textContent = job;
     tile.tabIndex = job ? -1 : 0; // one tab stop a panel; arrow keys do the rest
     tile.onclick = () => {
+      if (!world) return;
       chosen = chosen?.panel === panel && chosen.job === job ? null : { panel, job };
-      seek(tick);
+      draw();
       loadDiagram().then(() => byId("job").scrollIntoView({ block: "nearest" }));
     };
     tile.onkeydown = (event) => {
-      const moves = { ArrowRight: job + 1, ArrowDown: job + 1, ArrowLeft: job - 1, ArrowUp: job - 1 };
+      const across = tiles.filter((other) => other.offsetTop === tiles[0].offsetTop).length;
+      const moves = { ArrowRight: job + 1, ArrowDown: job + across, ArrowLeft: job - 1, ArrowUp: job - across };
       const next = tiles[{ ...moves, Home: 0, End: jobs - 1 }[event.key]];
       if (!next) return;
       event.preventDefault();
@@ -92,7 +134,12 @@ function makeTiles(panel, jobs) {
   box.replaceChildren(...tiles);
 }
 
-function seek(wanted) {
+function seek(to) {
+  wanted = to >= lastTick() ? Infinity : to;
+  draw();
+}
+
+function draw() {
   tick = Math.min(wanted, lastTick());
   slider.value = tick;
   const { horizon } = world.runs[0].config;
@@ -118,7 +165,7 @@ function drawPanel(panel, frames) {
     const effects = senderOnly() ? 0 : frame.effects[job];
     const acked = frame.acked[job];
     tile.className = `tile ${["", "once"][effects] ?? "twice"} ${acked ? "acked" : ""}`;
-    const mark = effects ? `×${effects}` : "";
+    const mark = effects || (tick === lastTick() && !senderOnly()) ? `×${effects}` : "";
     tile.lastChild.textContent = senderOnly() && sends[job] ? `${sends[job]} sent` : mark;
     const truth = senderOnly() ? "" : `${effects} ${effects === 1 ? "effect" : "effects"}, `;
     const heard = acked ? "confirmed" : "not confirmed";
@@ -129,13 +176,15 @@ function drawPanel(panel, frames) {
 
 async function loadDiagram() {
   byId("job").hidden = !chosen;
-  if (!chosen) return;
+  byId("diagram").replaceChildren(); // or a stalled server would leave another view standing
+  if (!chosen || !world) return;
   const { panel, job } = chosen;
+  const asked = world;
+  byId("job-title").textContent = `Job ${job} under ${panel.ariaLabel}`;
   const view = senderOnly() ? "sender" : "all";
   const answer = await fetchDiagram(`/diagram/${view}/${panel.dataset.policy}/${job}?${world.query}`);
-  if (!answer) return;
-  if (answer.error) return showError(answer.error);
-  byId("job-title").textContent = `Job ${job} under ${panel.ariaLabel}`;
+  if (!answer || world !== asked) return;
+  if (answer.error) return showError(answer);
   byId("diagram").innerHTML = answer.svg;
   revealDiagram();
 }
@@ -159,9 +208,9 @@ function play(from) {
   byId("play").textContent = "Pause";
 }
 
-function jump(wanted) {
+function jump(to) {
   pause();
-  seek(wanted);
+  seek(to);
 }
 
 function setControls(values) {
@@ -170,7 +219,19 @@ function setControls(values) {
 
 function changeControls(values) {
   setControls(values);
+  followControls();
+}
+
+// The address always has the world on show. One that was opened or linked stays in the history.
+function followControls() {
+  history[history.state?.isDraft ? "replaceState" : "pushState"]({ isDraft: true }, "", `?${controlsQuery()}`);
   load();
+}
+
+function showView() {
+  document.body.classList.toggle("sender-only", senderOnly());
+  if (world) draw();
+  loadDiagram();
 }
 
 function openLink() {
@@ -184,29 +245,22 @@ byId("step").onclick = () => jump(tick + 1);
 byId("replay").onclick = () => play(0);
 byId("outcome").onclick = () => jump(lastTick());
 slider.oninput = () => jump(Number(slider.value));
-byId("sender-only").onchange = () => {
-  document.body.classList.toggle("sender-only", senderOnly());
-  if (!world) return;
-  seek(tick);
-  loadDiagram();
-};
-byId("world").oninput = () => load();
+byId("sender-only").onchange = showView;
+byId("retry").onclick = () => load();
+byId("world").oninput = followControls;
 byId("defaults").onclick = () => changeControls({});
 byId("next-seed").onclick = () => {
   const seed = byId("seed");
   if (seed.getAttribute("aria-invalid") !== "true") {
     seed.value = (Number(seed.value.replaceAll("_", "")) + 1) % 2 ** 32;
   }
-  load();
+  followControls();
 };
 for (const button of document.querySelectorAll("[data-setting]")) {
   button.onclick = () => changeControls({ ...JSON.parse(button.dataset.setting), seed: byId("seed").value });
 }
 byId("link").onclick = async () => {
-  const query = controlsQuery();
-  // The original's links have neither of these, so they appear only when changed.
-  for (const id of ["jobs", "horizon"]) if (byId(id).value === byId(id).defaultValue) query.delete(id);
-  history.replaceState(null, "", `?${query}`);
+  history.replaceState(null, "", `?${controlsQuery()}`);
   const copied = await navigator.clipboard?.writeText(location.href).then(() => true, () => false);
   byId("status").textContent = `The link is in the address bar${copied ? ", and copied" : ""}.`;
 };
@@ -217,4 +271,6 @@ byId("download").onclick = () => {
   link.click();
 };
 
+window.onpopstate = openLink;
+window.onpageshow = showView;
 openLink();
