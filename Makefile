@@ -31,7 +31,7 @@ test-slurm: .venv/.run
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --all-extras \
-		--group test --group clients --group lint --generate-hashes \
+		--group test --group clients --group real --group lint --generate-hashes \
 		--custom-compile-command 'make lock' --output-file requirements.lock
 
 $(BIN)/uv:
@@ -43,5 +43,5 @@ $(BIN)/uv:
 	touch $@
 
 .venv/.dev: .venv/.run
-	$(INSTALL) --group test --group clients --group lint
+	$(INSTALL) --group test --group clients --group real --group lint
 	touch $@

@@ -114,9 +114,10 @@ def engines() -> Iterator[Figure]:
 
 
 def stacks() -> Iterator[Figure]:
+    from receipt_gap_workflow.study import MEASURES
+
     from receipt_gap_workflow.engines import compute
     from receipt_gap_workflow.inputs.study_file import read_study
-    from receipt_gap_workflow.study import MEASURES
 
     def timed(text: str, seeds: int, compiled: bool) -> tuple[float, int]:
         with tempfile.TemporaryDirectory() as folder:

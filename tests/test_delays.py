@@ -2,12 +2,12 @@ import re
 from collections import Counter
 
 import pytest
+from receipt_gap_workflow.study import to_json
 
 from helpers import SMALL, run_jobs, study, write
 from receipt_gap.model import HASH_RANGE
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.sources import hash_json
-from receipt_gap_workflow.study import to_json
 
 
 def with_delay(delay):

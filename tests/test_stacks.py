@@ -1,12 +1,12 @@
 """Real retry stacks against answers worked out by hand."""
 
 import pytest
+from receipt_gap_workflow.study import MEASURES
 
 from helpers import EXAMPLES, study
 from receipt_gap.model import Sender, history
 from receipt_gap_workflow.engines import compute
 from receipt_gap_workflow.inputs.study_file import read_study
-from receipt_gap_workflow.study import MEASURES
 
 TIMED = "name: t\nseeds: 1\ntick: 1ms\n"
 

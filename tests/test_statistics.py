@@ -2,11 +2,11 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from receipt_gap_workflow.study import Limit
 from scipy import stats
 
 from receipt_gap import ONCE, World, kernel
 from receipt_gap_workflow.outputs import statistics, wording
-from receipt_gap_workflow.study import Limit
 
 
 def test_figures_equal_scipys_on_the_raw_values():

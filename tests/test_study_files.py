@@ -1,12 +1,12 @@
 import json
 
 import pytest
+from receipt_gap_workflow.study import from_json, to_json
 
 from helpers import EXAMPLES, SMALL, study, write
 from receipt_gap.model import Outage, timeout_of
 from receipt_gap_workflow.inputs.study_file import read_study
 from receipt_gap_workflow.text import json_text
-from receipt_gap_workflow.study import from_json, to_json
 
 CLEAN = "name: café two\nseeds: {first: 1, count: 1000}\nsettings:\n  a: {ack_loss: 0.002}\n"
 TIMED = SMALL + "tick: 1ms\npolicies: [stripe-python]\n"

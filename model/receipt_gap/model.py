@@ -125,7 +125,8 @@ class World:
             value = getattr(self, name)
             if isinstance(value, Delays) or (value is None and name in OPTIONAL):
                 continue
-            if not isinstance(value, Real if name in CHANCES else Integral):
+            is_right_kind = isinstance(value, Real if name in CHANCES else Integral)
+            if not is_right_kind:
                 kind = "a number" if name in CHANCES else "a whole number"
                 raise TypeError(f"{name} must be {kind}, not {value!r}")
             if not low <= value <= high:

@@ -1,6 +1,6 @@
 """Everything that touches the outside: files, jobs, pages and the command line.
 
-    from receipt_gap_workflow import load_results, run_study
+from receipt_gap_workflow import load_results, run_study
 """
 
 from typing import TYPE_CHECKING, Any

@@ -1,4 +1,4 @@
-"""Explicit schemas for JSON. Each stored field is named, so a new one in a class changes no file."""
+"""Explicit schemas for JSON. Stored fields are named, so a new one in a class changes no file."""
 
 from collections.abc import Callable
 from fractions import Fraction

@@ -25,7 +25,7 @@ Place = str | os.PathLike[str]
 
 @dataclass
 class Results:
-    """A results folder. Each table is read when first asked for, and is empty if the study has none."""
+    """A results folder. A table is read when first asked for, and is empty if there is none."""
 
     folder: Path
     study: Study
@@ -52,7 +52,9 @@ class Results:
         """A row for each run."""
         table = self._table("outcomes")
         if self.study.format_version == 1:  # which stored "for ever" and "never" as 0
-            table = table.assign(**{n: table[n].where(table[n] > 0) for n in ("retention", "reset_at")})
+            table = table.assign(
+                **{n: table[n].where(table[n] > 0) for n in ("retention", "reset_at")}
+            )
         return table
 
     @cached_property
@@ -85,13 +87,17 @@ def load_results(folder: Place = "results") -> Results:
     return Results(Path(folder).absolute(), read_stored(record))
 
 
-def run_study(study: Place | Mapping[str, Any], out: Place | None = None, cores: int | None = None) -> Results:
+def run_study(
+    study: Place | Mapping[str, Any], out: Place | None = None, cores: int | None = None
+) -> Results:
     """Runs a study file, or a dict with the same keys, as `receipt-gap run` does."""
     check_system()
     if not isinstance(study, Mapping):
         return _run(Path(study), out, cores)
     # In the working folder, since that is what any latency file's path is then relative to.
-    with NamedTemporaryFile("w", encoding="utf-8", dir=".", prefix=".study-", suffix=".json") as file:
+    with NamedTemporaryFile(
+        "w", encoding="utf-8", dir=".", prefix=".study-", suffix=".json"
+    ) as file:
         json.dump(study, file, indent=2, default=_plain)
         file.flush()
         try:
@@ -108,7 +114,14 @@ def _plain(value: object) -> object:
 
 def _run(study_file: Path, out: Place | None, cores: int | None) -> Results:
     folder = request.accept(study_file, None if out is None else Path(out), None).out
-    command = [sys.executable, "-P", "-m", "receipt_gap_workflow", "run", str(study_file.absolute())]
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "receipt_gap_workflow",
+        "run",
+        str(study_file.absolute()),
+    ]
     command += [f"--out={folder}", f"--cores={cores or 'all'}"]
     done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
     if done.returncode:

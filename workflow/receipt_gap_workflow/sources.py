@@ -13,7 +13,7 @@ ROOT = PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parent
 SNAKEFILE = ROOT / "Snakefile"
 FROZEN_STUDY = ROOT / "config.yaml"
 SCENARIOS = ROOT / "scenarios.json"
-# Of the original experiment's 2,560 outcomes. Only this digest earns the words "the published ones".
+# Of the original experiment's 2,560 outcomes. No other earns the words "the published ones".
 PUBLISHED_DIGEST = "ed93916b2cd7e5286b636e4a97d16b08c16ac6969a630accd88a01ce42ac5eea"
 
 

@@ -1,7 +1,9 @@
 """Idempotency designs, as switches. The lab, the service model and the probe share them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import product
+from typing import Any
 
 _YES_NO = ("yes", "no")
 # How records are filed, claimed and recovered. Every combination of these is searched.
@@ -104,8 +106,8 @@ def core_designs() -> list[Design]:
     return [design for design in designs if not design.unmet_need()]
 
 
-def changed(design: Design, switches: "dict[str, str] | dict[str, str | int]") -> Design:
-    return replace(design, **switches)  # type: ignore[arg-type]
+def changed(design: Design, switches: Mapping[str, Any]) -> Design:
+    return replace(design, **switches)
 
 
 def name_of(design: Design) -> str | None:

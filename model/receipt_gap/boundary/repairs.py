@@ -24,7 +24,10 @@ _WHAT_TO_BUILD: dict[tuple[str, str | int], str] = {
     ("expires", "no"): "keep finished records for good",
     ("recovery", "none"): "never hand a claim on",
     ("recovery", "takeover"): "give each claim a lease, and let a retry take over a lapsed one",
-    ("recovery", "reconcile"): "when a claim's lease lapses, look for its effect before taking over",
+    (
+        "recovery",
+        "reconcile",
+    ): "when a claim's lease lapses, look for its effect before taking over",
     ("fencing", "yes"): "let only the claim's present owner cause the effect",
     ("fencing", "no"): "drop the fencing check",
     ("admission", "atomic"): "check and claim in one atomic step, as a unique index does",
@@ -75,7 +78,7 @@ def _repairs(others: dict[str, list[str | int]], size: int) -> Iterator[Repair]:
 
 
 class _Tester:
-    """Most designs fall to an ordering that broke an earlier one, which is quicker than a search."""
+    """Most designs fall to an ordering that broke an earlier one, and so need no search."""
 
     def __init__(self, situations: Sequence[Situation]) -> None:
         self._situations = situations

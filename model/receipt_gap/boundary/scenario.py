@@ -75,7 +75,9 @@ def play(design: Design, requests: Sequence[Request], steps: Sequence[Step]) -> 
     for step in steps:
         if step.event not in RECORD_EVENTS:
             stores.setdefault(step.request, step.store)
-        _, who, store = action_of(step._replace(store=step.store or stores.get(step.request)), names)
+        _, who, store = action_of(
+            step._replace(store=step.store or stores.get(step.request)), names
+        )
         for event in ("claim", "effect") if step.event == "arrive" else (step.event,):
             # One scenario runs against many designs, and some have fewer stores than it names.
             action = Action(event, who, store % design.stores)
@@ -86,6 +88,8 @@ def play(design: Design, requests: Sequence[Request], steps: Sequence[Step]) -> 
             words += consequences(set(violated) - set(earlier))
             if step.event != "arrive" or result != "nothing":
                 shown = step.store if event != "effect" else None
-                moments.append(Moment(Step(event, step.request, shown), result, sum(shared.effects), words))
+                moments.append(
+                    Moment(Step(event, step.request, shown), result, sum(shared.effects), words)
+                )
     decisions = {m.step.request: m.result for m in moments if m.result in DECISIONS}
     return Playback(moments, decisions, counts(shared), violated)

@@ -7,7 +7,17 @@ from typing import NamedTuple
 
 from receipt_gap.boundary.checker import explore
 from receipt_gap.boundary.designs import Design
-from receipt_gap.boundary.machine import ACTED, ENDED, FAULTS, NEW, RUNNING, Action, Machine, Shared, put
+from receipt_gap.boundary.machine import (
+    ACTED,
+    ENDED,
+    FAULTS,
+    NEW,
+    RUNNING,
+    Action,
+    Machine,
+    Shared,
+    put,
+)
 from receipt_gap.boundary.properties import PROPERTIES, Property
 from receipt_gap.boundary.requests import Request, Step
 
@@ -135,7 +145,9 @@ class Orderings:
     def _requests_meet(self, state: State) -> bool:
         machine, shared = self._machine, self._shared[state[2]]
         waiting = (who for who, phase in enumerate(state[0]) if phase == NEW)
-        return any(machine.record_of(shared, n, 0) or machine.effects_of(shared, n) for n in waiting)
+        return any(
+            machine.record_of(shared, n, 0) or machine.effects_of(shared, n) for n in waiting
+        )
 
     def _strikes(self, events: Collection[str], state: State) -> bool:
         return not {move.action.event for move in self.actions(state)}.isdisjoint(events)
@@ -164,7 +176,9 @@ def search(
     machine = Machine(design, situation.requests)
     orderings = Orderings(machine, situation)
     reached = explore(orderings, max_states, stop_at)
-    paths = {n: [move.action for move in reached.paths[n]] for n in PROPERTIES if n in reached.paths}
+    paths = {
+        n: [move.action for move in reached.paths[n]] for n in PROPERTIES if n in reached.paths
+    }
     paths |= _unserved(machine)
     return Findings(
         violations={name: [_step(machine, a) for a in path] for name, path in paths.items()},

@@ -8,7 +8,7 @@ from receipt_gap.service.portable import portable, portable_apart
 from receipt_gap.service.state import NEVER, Call, Sim
 
 _ROW_BITS = 22
-_ROW = 2**_ROW_BITS - 1
+_ROW = (1 << _ROW_BITS) - 1
 _LISTED = -1  # in place of a timer's position in the heap
 
 

@@ -44,7 +44,7 @@ class Band(NamedTuple):
 class Distribution:
     """`ticks` holds a uniform's two ends, an exponential's mean, or the values in rising order.
 
-    `weights` holds each percentile's share, with 0 for `min` and 1 for `max`, or each sample's count.
+    `weights` holds each percentile's share (0 for `min`, 1 for `max`), or each sample's count.
     """
 
     kind: str

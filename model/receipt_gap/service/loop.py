@@ -1,7 +1,7 @@
 """Jobs arriving, and time passing.
 
-Within a tick, messages land and work ends first, then new jobs start, and then timers run out. So an
-answer that lands as its timeout ends is in time.
+Within a tick, messages land and work ends first, then new jobs start, and then timers run out. So
+an answer that lands as its timeout ends is in time.
 """
 
 from receipt_gap.service import agenda, layers, luck, receiver

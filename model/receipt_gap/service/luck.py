@@ -9,7 +9,7 @@ REFUSAL, PROCESSING, FAULT, STORE, GAP = range(5, 10)
 # SplitMix64's constants (Steele, Lea and Flood; Vigna's are public domain), as signed numbers.
 _GOLDEN = 0x9E3779B97F4A7C15 - 2**64
 _FIRST, _SECOND = 0xBF58476D1CE4E5B9 - 2**64, 0x94D049BB133111EB - 2**64
-_LOW_30, _LOW_33, _LOW_34, _LOW_37, _LOW_62 = (2**bits - 1 for bits in (30, 33, 34, 37, 62))
+_LOW_30, _LOW_33, _LOW_34, _LOW_37, _LOW_62 = ((1 << bits) - 1 for bits in (30, 33, 34, 37, 62))
 
 
 @portable

@@ -1,4 +1,4 @@
-"""Rows for calls, requests and records. They are used again, so memory follows what is in flight."""
+"""Rows for calls, requests and records. They are reused, so memory follows what is in flight."""
 
 from receipt_gap.service.measures import settle
 from receipt_gap.service.portable import portable

@@ -1,4 +1,4 @@
-"""Can a stack do a job twice? Arithmetic finds the threats that are possible, and the lab the rest."""
+"""Can a stack do a job twice? Arithmetic finds the possible threats, and the lab judges them."""
 
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
@@ -146,7 +146,9 @@ def _stories(worst: WorstCase, threats: Collection[str]) -> dict[str, list[Step]
         requests[1] = USUAL["new_key"]
     faults = tuple(filter(None, (THREATS[threat].fault for threat in threats)))
     late_errors = bool(receiver.error_after_effect)
-    return _violations(design, Situation(tuple(requests), faults, "overlap" in threats, late_errors))
+    return _violations(
+        design, Situation(tuple(requests), faults, "overlap" in threats, late_errors)
+    )
 
 
 @cache

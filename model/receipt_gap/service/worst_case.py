@@ -56,10 +56,10 @@ class WorstCase:
         self.longest_delay = _longest(world.delay)
         self.shortest_delay = min(max(floor(world.delay.shortest), 1), self.longest_delay)
         self.holds = bool(receiver.design and receiver.design.busy == "wait")
-        slowest = max(receiver.slowdown.factor, 1) if receiver.slowdown else 1
+        slowest = max(receiver.slowdown.factor, Fraction(1)) if receiver.slowdown else 1
         self._paused = receiver.pause.end - receiver.pause.start if receiver.pause else 0
         self._longest_work = _longest(receiver.processing) * slowest
-        if 1 < slowest and 0 < self._longest_work < inf:
+        if slowest > 1 and 0 < self._longest_work < inf:
             self._longest_work = ceil(self._longest_work * Fraction(1001, 1000))  # it is rounded
         self.work = self._longest_work + self._paused
         # The wait for a worker depends on the sends, and a layer with no timeout on that wait.

@@ -12,7 +12,9 @@ from receipt_gap_workflow.pages.charts import DRAWING
 from receipt_gap_workflow.studies import layout
 
 _SOURCE_FIELDS = ("modelSha256", "labSha256")
-_RENDERER, _CHARTS = (re.compile(f'<meta name="{name}" content="[^"]*">') for name in ("renderer", "charts"))
+_RENDERER, _CHARTS = (
+    re.compile(f'<meta name="{name}" content="[^"]*">') for name in ("renderer", "charts")
+)
 
 
 def compare_file(folder: Path, name: str, true_file: Path, findings: Findings) -> None:
@@ -39,7 +41,7 @@ def _compare_json(name: str, found: str, expected: str, findings: Findings) -> N
         return difference.field not in _SOURCE_FIELDS
 
     differences = compare.json_differences(compare.parse_json(found), json.loads(expected))
-    findings.add(name, filter(apart_from_sources, differences))
+    findings.add(name, (own for own in differences if apart_from_sources(own)))
 
 
 def _compare_report(found: str, expected: str, findings: Findings) -> None:
@@ -53,6 +55,8 @@ def _compare_report(found: str, expected: str, findings: Findings) -> None:
         own, true = DRAWING.sub("", own), DRAWING.sub("", true)
         findings.unchecked.append(f"the drawings in {layout.REPORT}, though their numbers were")
     if own != true and differs(_RENDERER):
-        findings.other_source.append(f"{layout.REPORT} was drawn by other source, and is unchecked.")
+        findings.other_source.append(
+            f"{layout.REPORT} was drawn by other source, and is unchecked."
+        )
     else:
         findings.add(layout.REPORT, compare.text_differences(own, true))

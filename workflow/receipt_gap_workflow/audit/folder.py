@@ -60,7 +60,9 @@ def _audit(folder: Path, study: Study, scratch: Path, findings: Findings) -> Non
     own = {*layout.names_of(study), *also_checked}
     for name in sorted(layout.EVERY_NAME - own):
         if (folder / name).exists():
-            findings.differences.append(f"{name}: is no file of this study's, and cannot be checked")
+            findings.differences.append(
+                f"{name}: is no file of this study's, and cannot be checked"
+            )
     checked = {folder / name for name in (*expected, *also_checked)}
     checked |= {file for path in paths.values() for file in layout.dataset_files(path)}
     findings.unchecked += _other_files(folder, checked)
@@ -75,7 +77,9 @@ def _other_files(folder: Path, checked: set[Path]) -> list[str]:
         if not any(file.is_relative_to(path) for file in checked):
             found.append(f"{path.name}/" if path.is_dir() else path.name)
         elif path.is_dir():
-            others = (f for f in files_under(path) if f not in checked and f.name != layout.SNAKEMAKE_MARK)
+            others = (
+                f for f in files_under(path) if f not in checked and f.name != layout.SNAKEMAKE_MARK
+            )
             found += [file.relative_to(folder).as_posix() for file in others]
     return [name for name in found if name.removesuffix("/") not in layout.HISTORIES]
 

@@ -1,7 +1,7 @@
 """What a results folder of format 1 should hold. Nothing here may change.
 
-Its outcomes are the published model's, with `tick` or without. Its intervals are Student's alone, and
-its hashes run over all of a point's seeds at once.
+Its outcomes are the published model's, with `tick` or without. Its intervals are Student's alone,
+and its hashes run over all of a point's seeds at once.
 """
 
 import json
@@ -51,24 +51,43 @@ def derive(
     head = documents.results_head(study, sources["model"])
     documents.write_summaries(study, point_batches(study, recomputing, tables), head, scratch)
     findings.notes.append(f"This folder is of format 1. {recomputing.method()}")
-    digest, cases = recomputing.line_digest.hexdigest(), lab.declared_cases(study.scenarios) if study.scenarios else []
+    digest, cases = (
+        recomputing.line_digest.hexdigest(),
+        lab.declared_cases(study.scenarios) if study.scenarios else [],
+    )
     unmet = documents.unmet_declarations(study, digest, cases)
     findings.add(layout.STUDY, unmet)
-    question = {k: v for k, v in to_json(study).items() if k not in _ADDED_SINCE} | {"format_version": 1}
-    parts = [f"{name}/part-0.parquet" if name in layout.HISTORIES else name for name in layout.uncommitted_names(study)]
+    question = {k: v for k, v in to_json(study).items() if k not in _ADDED_SINCE} | {
+        "format_version": 1
+    }
+    parts = [
+        f"{name}/part-0.parquet" if name in layout.HISTORIES else name
+        for name in layout.uncommitted_names(study)
+    ]
     record = {
         "format_version": 1,
         "study": study.name,
         "verified": not unmet,
         "runs": study.runs,
-        "recomputed_by_model": "a sample of every shard" if workload.is_compiled(study) else "every run",
+        "recomputed_by_model": "a sample of every shard"
+        if workload.is_compiled(study)
+        else "every run",
         "outcomes_sha256": digest,
         "expect_sha256": study.expect_sha256,
         "lab_cases": len(cases),
         "study_sha256": hash_json(question),
         "source_sha256": sources,
-        "tables": {t: {"rows": tables.rows[t], "values_sha256": hash_json(own)} for t, own in tables.hashes.items()},
-        "files": [layout.STUDY, *layout.summaries_of(study), *layout.lab_files_of(study), layout.VERIFICATION, *parts],
+        "tables": {
+            t: {"rows": tables.rows[t], "values_sha256": hash_json(own)}
+            for t, own in tables.hashes.items()
+        },
+        "files": [
+            layout.STUDY,
+            *layout.summaries_of(study),
+            *layout.lab_files_of(study),
+            layout.VERIFICATION,
+            *parts,
+        ],
     }
     write_json(scratch / layout.STUDY, question)
     write_json(scratch / layout.VERIFICATION, record)
@@ -88,7 +107,9 @@ class _Tables:
         self.rows, self.hashes = Counter[str](), defaultdict[str, list[str]](list)
 
 
-def point_batches(study: Study, recomputing: Recomputing, tables: _Tables | None = None) -> Iterator[Json]:
+def point_batches(
+    study: Study, recomputing: Recomputing, tables: _Tables | None = None
+) -> Iterator[Json]:
     tables = tables or _Tables()
     for point in study.points:
         hashes, tallies = defaultdict[str, ValueHash](ValueHash), list[Tally]()
@@ -108,7 +129,10 @@ def _batch(study: Study, point: Point, tally: Tally) -> Json:
     named = zip(study.policy_names, tally.policies, strict=True)
     comparisons = [
         {"policy": first, "minus": second}
-        | {m: _describe(own, signed=True) | statistics.signs(own) for m, own in zip(MEASURES, counts, strict=True)}
+        | {
+            m: _describe(own, signed=True) | statistics.signs(own)
+            for m, own in zip(MEASURES, counts, strict=True)
+        }
         for (first, second), counts in zip(study.compare, tally.pairs, strict=True)
     ]
     summaries = [_summary(study, point, name, own) for name, own in named]
@@ -127,7 +151,9 @@ def _summary(study: Study, point: Point, policy: str, tally: PolicyTally) -> Jso
     counts, seeds = dict(zip(MEASURES, tally.histograms, strict=True)), len(study.seeds)
     duplicates, missed, seed = tally.worst
     summary: Json = {"policy": policy} | {m: _describe(own) for m, own in counts.items()}
-    summary |= {s: statistics.describe_share(seeds - counts[m][0], seeds) for s, m in SHARES.items()}
+    summary |= {
+        s: statistics.describe_share(seeds - counts[m][0], seeds) for s, m in SHARES.items()
+    }
     replay = replay_command(study, point, policy, -seed)
     summary["worst"] = {"seed": -seed, "duplicates": duplicates, "missed": missed, "replay": replay}
     if study.require:

@@ -21,7 +21,8 @@ MAX_BYTES = 100_000_000
 def audit_published(path: Path) -> Findings:
     findings, content = Findings(), read_bytes(path, MAX_BYTES)
     not_results = InputError(
-        f"{path} is not a results.json; give that file or a results folder, and unpack an archive first"
+        f"{path} is not a results.json; give that file or a results folder, "
+        "and unpack an archive first"
     )
     if not content.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{"):
         raise not_results

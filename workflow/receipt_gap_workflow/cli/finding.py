@@ -21,7 +21,10 @@ def _candidates(wanted: str) -> Iterator[Study]:
         yield read_stored(path / layout.STUDY)
     published = [Path(own.out) for own in receipts.every_receipt() if own.study == name]
     for folder in (Path(), *published, Path("results", "studies", name), Path("results")):
-        if is_stored(record := folder / layout.STUDY) and (study := read_stored(record)).name == name:
+        if (
+            is_stored(record := folder / layout.STUDY)
+            and (study := read_stored(record)).name == name
+        ):
             yield study
 
 
@@ -43,7 +46,9 @@ def find_study(wanted: str, setting: str | None = None, pinned: str | None = Non
             "give that study's results folder as --study"
         )
     if len(found) > 1:
-        raise InputError(f"--study: {len(found)} different studies are called {wanted!r}; give a results folder")
+        raise InputError(
+            f"--study: {len(found)} different studies are called {wanted!r}; give a results folder"
+        )
     if not found:
         raise InputError(
             f"--study: no file, results folder or study run from here is called {wanted!r}; "

@@ -47,7 +47,7 @@ _THREATS = "of overlap, crash, error, slow, expiry, new-key, changed, other (def
 
 
 class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> NoReturn:  # type: ignore[override]
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> NoReturn:
         from importlib.metadata import version  # slow to load, and --help does without
 
         print(f"receipt-gap {version('receipt-gap')}")
@@ -135,16 +135,24 @@ def _add_lab(commands: Any) -> None:
     run.add_argument("--scenario", action="append", metavar="NAME", help="only this; repeatable")
     run.add_argument("--explain", action="store_true", help="explain each step")
     _add_json(run)
-    _add_json(_command(actions, "designs", "lab_check:designs", "list the named designs against the threats"))
+    _add_json(
+        _command(
+            actions, "designs", "lab_check:designs", "list the named designs against the threats"
+        )
+    )
     check = _command(actions, "check", "lab_check:check", "search every ordering against a design")
     check.epilog = "Exit codes: 0 holds, 1 violated, 3 inconclusive."
-    fix = _command(actions, "fix", "lab_check:fix", "find the fewest changes that make a design safe")
+    fix = _command(
+        actions, "fix", "lab_check:fix", "find the fewest changes that make a design safe"
+    )
     for action in (check, fix):
         action.add_argument("design", help="one that `lab designs` lists, or one from --file")
         action.add_argument("--set", action="append", default=[], metavar="SWITCH=VALUE")
         action.add_argument("--file", type=Path, help="a scenario file with requests and designs")
         action.add_argument("--against", action="append", metavar="A,B", help=_THREATS)
-    fix.add_argument("--keep", action="append", default=[], metavar="SWITCH", help="leave this as it is")
+    fix.add_argument(
+        "--keep", action="append", default=[], metavar="SWITCH", help="leave this as it is"
+    )
     _add_json(fix)
     check.add_argument(
         "--requests", metavar="A,B", help="default: first,retry,new_key,changed,other"

@@ -12,7 +12,9 @@ _TICK = Fraction(1, 1000)
 
 
 def _show(title: str, *paragraphs: str) -> None:
-    indented = (fill(own, 100, initial_indent="  ", subsequent_indent="  ") for own in paragraphs if own)
+    indented = (
+        fill(own, 100, initial_indent="  ", subsequent_indent="  ") for own in paragraphs if own
+    )
     print(title, *indented, "", sep="\n")
 
 
@@ -23,5 +25,9 @@ def presets(_: Namespace) -> int:
         _show(f"{name} ({preset.version})", schedule, preset.assumes, f"Source: {preset.source}")
     print("Receivers' key windows, as of December 2026.\n")
     for name, window in KEY_WINDOWS.items():
-        _show(f"{name}: {duration_text(Fraction(window.seconds))}", window.assumes, f"Source: {window.source}")
+        _show(
+            f"{name}: {duration_text(Fraction(window.seconds))}",
+            window.assumes,
+            f"Source: {window.source}",
+        )
     return 0

@@ -27,14 +27,20 @@ _SECONDS_BETWEEN_LINES = 2
 
 
 def run(options: Namespace) -> int:
-    cores = options.cores if options.cores == "all" else str(Node(options.cores, "--cores").count(1, 100_000))
+    cores = (
+        options.cores
+        if options.cores == "all"
+        else str(Node(options.cores, "--cores").count(1, 100_000))
+    )
     for word in options.snakemake:
         if word.startswith(("--config", "-C")):
             raise InputError(f"{word} would replace the study; give the file, --out or --setting")
     # Refusals come from here, so that they are quick and are not buried in Snakemake's log.
     plan = request.accept(options.study or sources.FROZEN_STUDY, options.out, options.setting)
     if options.check and (plan.is_recheck or not plan.study.require):
-        raise InputError("--check judges a whole study's limits; give some under `require`, and no --setting")
+        raise InputError(
+            "--check judges a whole study's limits; give some under `require`, and no --setting"
+        )
     print(_size(plan.study), flush=True)
     if options.dry_run:
         notes = (*documents.notes(plan.study), *omissions(plan.study))
@@ -66,7 +72,15 @@ def _run_snakemake(plan: Plan, options: Namespace, cores: str) -> int:
     config = [f"study={plan.file.path}", f"out={plan.out}"]
     if plan.is_recheck:
         config.append(f"setting={options.setting}")
-    words = ["--config", *config, "--no-hooks", "--snakefile", str(sources.SNAKEFILE), "--cores", cores]
+    words = [
+        "--config",
+        *config,
+        "--no-hooks",
+        "--snakefile",
+        str(sources.SNAKEFILE),
+        "--cores",
+        cores,
+    ]
     began, progress, code = time() - 1, _Progress(), 0
     snakemake.logging.logger.addFilter(progress)
     with tempfile.TemporaryFile() as log:
@@ -123,7 +137,7 @@ def _check(plan: Plan) -> int:
     if not launch.is_current(plan):
         raise InputError("--check: the study has not been run, so there is nothing to judge")
     verdicts = json.loads((plan.out / layout.VERIFICATION).read_bytes())["requirements"]
-    total = sum(verdicts.values())
-    passed = verdicts.get("meets", 0) == total
-    print(f"Check {'passed' if passed else 'FAILED'}: {verdicts.get('meets', 0):,} of {total:,} meet the limits.")
+    met, total = verdicts.get("meets", 0), sum(verdicts.values())
+    passed = met == total
+    print(f"Check {'passed' if passed else 'FAILED'}: {met:,} of {total:,} meet the limits.")
     return 0 if passed else 1

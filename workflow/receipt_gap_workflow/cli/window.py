@@ -26,14 +26,20 @@ _SHOWN_IN_FULL = 4
 
 
 def window(options: Namespace) -> int:
-    given = {k: Node(text, option_name(k)) for k in WINDOW_OPTIONS if (text := getattr(options, k)) is not None}
+    given = {
+        k: Node(text, option_name(k))
+        for k in WINDOW_OPTIONS
+        if (text := getattr(options, k)) is not None
+    }
     if options.study:
         for node in given.values():
             node.fail("a study file is judged as it is; put this in the file instead")
         study, unsaid = read_stacks(options.study), list[str]()
     else:
         study, unsaid = _read_options(given)
-    answers = [answer_for(point, policy, study.tick) for point in study.points for policy in point.policies]
+    answers = [
+        answer_for(point, policy, study.tick) for point in study.points for policy in point.policies
+    ]
     assumes = [*assumptions(study), *unsaid, *documents.notes(study)]
     if options.wrapper and not (options.wrapper_wait or options.wrapper_backoff):
         assumes.append(_wrapper_wait(answers[0], study))
@@ -76,7 +82,9 @@ def _read_options(given: dict[str, Node]) -> tuple[Study, list[str]]:
     # A coarser tick could only round in the user's favour.
     tick = min(read_tick(given.pop("tick")), _COARSEST_TICK) if "tick" in given else _COARSEST_TICK
     context = Context(tick)
-    unsaid = [] if "delay" in given else ["No --delay was given, so the network is all but instant."]
+    unsaid = (
+        [] if "delay" in given else ["No --delay was given, so the network is all but instant."]
+    )
     world = {"jobs": at.holding("1"), "delay": at.holding(duration_text(tick))}
     world |= {key: given.pop(key) for key in ("retention", "delay", "reset_at") if key in given}
     if receiver := _receiver(given, world["retention"], at, unsaid):
@@ -85,22 +93,32 @@ def _read_options(given: dict[str, Node]) -> tuple[Study, list[str]]:
     try:
         point = points.service_point(Named("", world, at), [policy], [], context)
     except InputError as error:
-        raise InputError(str(error).replace("`key: ", "`--key ").replace("`design: ", "`--design ")) from None
+        raise InputError(
+            str(error).replace("`key: ", "`--key ").replace("`design: ", "`--design ")
+        ) from None
     if problem := limits.timeout_problem(point.world, point.policies[0]):
         raise InputError(problem.replace("a `timeout`", "--timeout"))
     found = Study("", tick, range(1), (point,), assumptions=context.assumptions)
     return found, unsaid
 
 
-def _receiver(given: dict[str, Node], retention: Node, at: Node, unsaid: list[str]) -> dict[str, Node]:
+def _receiver(
+    given: dict[str, Node], retention: Node, at: Node, unsaid: list[str]
+) -> dict[str, Node]:
     """With a design, whatever the options leave unsaid is taken at its worst."""
-    fields = {key: given.pop(key) for key in ("design", "processing", "lease", "against") if key in given}
+    fields = {
+        key: given.pop(key) for key in ("design", "processing", "lease", "against") if key in given
+    }
     implied = retention.is_word(*KEY_WINDOWS) and KEY_WINDOWS[retention.text()].design
     if not fields and not implied:
         return {}
     faults = list(_FAULTS)
     if against := fields.pop("against", None):
-        faults = [] if against.is_word("none") else chosen([against.text()], against.origin, _FAULTS, "threat")
+        faults = (
+            []
+            if against.is_word("none")
+            else chosen([against.text()], against.origin, _FAULTS, "threat")
+        )
     else:
         unsaid.append("No --against was given, so a worker may die, or throw after its effect.")
     worst = {"processing": at.holding({"mean": at.holding("1s")}), "lease": at.holding("1ms")}

@@ -34,18 +34,23 @@ def world(options: Namespace) -> int:
     study, seed = _chosen_study(options)
     point = one_point(study, options.setting)
     by_name = {policy.name: policy for policy in point.policies}
-    wanted = (Node(name, "--policy").choice(by_name, "policy") for name in options.policy or by_name)
+    wanted = (
+        Node(name, "--policy").choice(by_name, "policy") for name in options.policy or by_name
+    )
     chosen: Any = tuple(by_name[name] for name in dict.fromkeys(wanted))
     point = replace(point, policies=chosen)
     job = None if options.job is None else Node(options.job, "--job").count(0, point.world.jobs - 1)
     for policy in point.policies:
         if problem := limits.run_problem(point.world, policy):
             raise InputError(problem)
-        lists_all = options.json or options.events
-        if lists_all and (problem := limits.history_problem(point.world, policy)):
-            if job is None and (study.is_service or options.json):
-                raise InputError(f"{problem}, or see one job with --job")
-        if options.events and job is None and workload.sends(point.world, policy) > MAX_LISTED_SENDS:
+        keeps_all = job is None and (options.json or (options.events and study.is_service))
+        if keeps_all and (problem := limits.history_problem(point.world, policy)):
+            raise InputError(f"{problem}, or see one job with --job")
+        if (
+            options.events
+            and job is None
+            and workload.sends(point.world, policy) > MAX_LISTED_SENDS
+        ):
             raise InputError(f"--events: a run would pass the limit of {MAX_LISTED_SENDS:,} sends")
     if options.json:
         print(json.dumps(_as_json(point, seed, job)))
@@ -57,12 +62,18 @@ def world(options: Namespace) -> int:
     if isinstance(point, TickPoint):
         print(*_published_lines(point, seed, study.tick, shows_events, job), sep="\n")
     else:
-        print(*_service_lines(point, seed, study.tick, shows_events, job), *documents.notes(study), sep="\n")
+        print(
+            *_service_lines(point, seed, study.tick, shows_events, job),
+            *documents.notes(study),
+            sep="\n",
+        )
     return 0
 
 
 def _chosen_study(options: Namespace) -> tuple[Study, int]:
-    given = {k: _option_node(k, text) for k in WORLD_OPTIONS if (text := getattr(options, k)) is not None}
+    given = {
+        k: _option_node(k, text) for k in WORLD_OPTIONS if (text := getattr(options, k)) is not None
+    }
     if not (options.study or options.setting):
         own = read_world(given)
         point = TickPoint("", {}, own, tuple(POLICIES.values()))
@@ -89,7 +100,9 @@ def _option_node(key: str, text: str) -> Node:
 
 def _as_json(point: TickPoint | ServicePoint, seed: int, job: int | None) -> object:
     if isinstance(point, ServicePoint):
-        return inspection.runs_json(point, seed, range(point.world.jobs) if job is None else range(job, job + 1))
+        return inspection.runs_json(
+            point, seed, range(point.world.jobs) if job is None else range(job, job + 1)
+        )
     if job is not None:
         raise InputError("--job: the JSON of a world with no `tick` has every job; leave it out")
     return world_json(replace(point.world, seed=seed), point.policies)
@@ -100,7 +113,9 @@ def _measures_table(names: list[str], outcomes: list[list[int]], *more: list[str
     return table(["", *names], [*rows, *more])
 
 
-def _published_lines(point: TickPoint, seed: int, tick: Tick, shows_events: bool, job: int | None) -> Iterator[str]:
+def _published_lines(
+    point: TickPoint, seed: int, tick: Tick, shows_events: bool, job: int | None
+) -> Iterator[str]:
     own = replace(point.world, seed=seed)
     for policy in point.policies if shows_events else ():
         yield _published_events(own, policy, tick, job) + "\n"
@@ -119,7 +134,9 @@ def _published_events(own: World, policy: Policy, tick: Tick, only: int | None) 
     return "\n".join([policy.name, *lines])
 
 
-def _service_lines(point: ServicePoint, seed: int, tick: Tick, shows_events: bool, job: int | None) -> Iterator[str]:
+def _service_lines(
+    point: ServicePoint, seed: int, tick: Tick, shows_events: bool, job: int | None
+) -> Iterator[str]:
     jobs = range(point.world.jobs) if job is None else range(job, job + 1)
     watch = Watch(jobs if shows_events else UNWATCHED.jobs, point.world.jobs <= MAX_LISTED_JOBS)
     outcomes, recoveries, harmed = [], [], []
@@ -136,7 +153,9 @@ def _service_lines(point: ServicePoint, seed: int, tick: Tick, shows_events: boo
                 yield f"  {time_text(event.tick, tick):>10}  {event.type:<14} {whose}{words}"
             yield ""
         elif numbers := inspection.harmed_jobs(run.jobs)[:_HARMED_JOBS_NAMED]:
-            harmed.append(f"Under {stack.name}, see the worst jobs with --job: {', '.join(map(str, numbers))}")
+            harmed.append(
+                f"Under {stack.name}, see the worst jobs with --job: {', '.join(map(str, numbers))}"
+            )
     more = [["recovery", *recoveries]] if point.world.disturbances else []
     yield _measures_table([stack.name for stack in point.policies], outcomes, *more)
     yield from harmed

@@ -31,7 +31,9 @@ def histories(point: Point, seed: int) -> dict[str, pa.Table]:
     for table, parts in zip(("trajectories", "events"), zip(*runs, strict=True), strict=True):
         policies = np.arange(len(parts)).repeat([len(part["tick"]) for part in parts])
         columns = {name: pa.concat_arrays([part[name] for part in parts]) for name in parts[0]}
-        tables[table] = pa.table({"seed": np.full_like(policies, seed), "policy": policies} | columns)
+        tables[table] = pa.table(
+            {"seed": np.full_like(policies, seed), "policy": policies} | columns
+        )
     return tables
 
 
@@ -43,11 +45,15 @@ def _published(point: TickPoint, index: int, seed: int) -> tuple[Columns, Column
 
 def _event_columns(events: list[Event]) -> Columns:
     types = {"tick": pa.int64(), "type": pa.string(), "job": pa.int64(), "attempt": pa.int64()}
-    return {name: pa.array([getattr(e, name) for e in events], kind) for name, kind in types.items()}
+    return {
+        name: pa.array([getattr(e, name) for e in events], kind) for name, kind in types.items()
+    }
 
 
 def _frame_columns(rows: list[Frame], jobs: int) -> Columns:
-    columns = {name: pa.array([getattr(f, name) for f in rows], pa.int64()) for name in FRAME_COUNTS}
+    columns = {
+        name: pa.array([getattr(f, name) for f in rows], pa.int64()) for name in FRAME_COUNTS
+    }
     offsets = np.arange(len(rows) + 1, dtype=np.int32) * jobs
     for name, kind in (("effects", np.int64), ("acked", np.bool_)):
         per_job = chain.from_iterable(getattr(frame, name) for frame in rows)

@@ -59,6 +59,8 @@ def _run_stack(
         raise InputError(f"setting {point.label!r}, policy {stack.name}: {error}") from None
 
 
-def run_once(point: ServicePoint, stack: Stack, seed: int, watch: runs.Watch, steps: int = 1) -> runs.Measured:
+def run_once(
+    point: ServicePoint, stack: Stack, seed: int, watch: runs.Watch, steps: int = 1
+) -> runs.Measured:
     compiled = workload.likely_sends(point.world, stack) > _QUICK_TO_INTERPRET
     return _run_stack(point, stack, range(seed, seed + 1), compiled, steps, watch)

@@ -45,7 +45,7 @@ def read_delay(node: Node, context: Context) -> Distribution:
     """A lone duration is the longest of a uniform delay, which takes a tick at least."""
     if isinstance(node.value, str) and not names_a_file(node):
         longest = exact_ticks(node, context.tick, high=MAX_DRAW)
-        return Distribution("uniform", (min(longest, 1), longest))
+        return Distribution("uniform", (min(longest, Fraction(1)), longest))
     for tool in set(TOOLS) & set(node.value):
         node.fail(
             f"{tool} measures round trips, and `delay` is one way, drawn apart for each leg; "
@@ -72,7 +72,7 @@ def _read_distribution(node: Node, context: Context) -> Distribution:
         return Distribution("uniform", (min(values[0], 1), values[0]))
     if shares == (0, 1):
         return Distribution("uniform", values)
-    if marks[0] == (0, 0):  # log time has no zero, and a tail with no `min` nears it anyway
+    if not any(marks[0]):  # log time has no zero, and a tail with no `min` nears it anyway
         shares, values = shares[1:], values[1:]
     if len(shares) < 2:
         node.fail("one figure does not make a curve; add another, such as p99 or `max`")

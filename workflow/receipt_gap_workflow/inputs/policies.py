@@ -22,7 +22,9 @@ MAX_ATTEMPTS = 10**9
 MAX_COST = 10**6
 
 
-def named_fields(node: Node, known: tuple[str, ...], unnamed: str = "") -> tuple[str, dict[str, Node]]:
+def named_fields(
+    node: Node, known: tuple[str, ...], unnamed: str = ""
+) -> tuple[str, dict[str, Node]]:
     """A policy's or a layer's name, and its fields. A bare name is a preset of that name."""
     if isinstance(node.value, str):
         return node.choice([*POLICIES, *PRESETS], "policy"), {"preset": node}

@@ -26,7 +26,11 @@ SWEEPABLE = (
     *worlds.SWEEPABLE,
     *PARAMETERS[-3:],
     *(f"receiver.{key}" for key in _RECEIVER),
-    *(f"{span}.{end}" for span in ("surge", "receiver.slowdown") for end in ("from", "to", "factor")),
+    *(
+        f"{span}.{end}"
+        for span in ("surge", "receiver.slowdown")
+        for end in ("from", "to", "factor")
+    ),
     *("receiver.pause.from", "receiver.pause.to"),
     *(f"receiver.processing.{key}" for key in ("mean", "min", "p50", "p90", "p95", "p99", "max")),
     *(f"receiver.design.{switch}" for switch in SWITCHES),

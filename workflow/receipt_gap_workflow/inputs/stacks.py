@@ -1,9 +1,10 @@
 """Reading a retry stack of the service model: its layers, each a preset and what overrides it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from fractions import Fraction
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 from receipt_gap.clients import KEYS, MAX_ROWS, Backoff, nearest_tick
 from receipt_gap.model import POLICIES
@@ -15,6 +16,8 @@ from receipt_gap_workflow.inputs.distributions import Context
 from receipt_gap_workflow.inputs.document import Node
 from receipt_gap_workflow.inputs.durations import exact_ticks
 from receipt_gap_workflow.units import duration_text
+
+T = TypeVar("T")
 
 _QUOTA = ("capacity", "cost", "refund")
 LAYER_FIELDS = (
@@ -78,11 +81,10 @@ def read_stack(
         outer = {"backoff": wrapper.backoff, "accepts_late_acks": layers[0].accepts_late_acks}
         layers.insert(0, _built(written[0].at, Layer, "wrapper", None, wrapper.attempts, **outer))
     cost = fields["cost"].count(1, policies.MAX_COST) if "cost" in fields else 1
-    stack: Stack = _built(written[0].at, Stack, name, tuple(layers), cost)
-    return stack
+    return _built(written[0].at, Stack, name, tuple(layers), cost)
 
 
-def _built(at: Node, build: Any, *values: Any, **named: Any) -> Any:
+def _built(at: Node, build: Callable[..., T], *values: Any, **named: Any) -> T:
     try:
         return build(*values, **named)
     except ValueError as error:
@@ -133,7 +135,7 @@ def _read_layer(written: Written, setting_timeout: Node | None, context: Context
         changes |= _read_field(field, node, layer, tick)
     if preset:
         changes = changes | _knock_on(preset, fields, changes)
-    layer = _built(at, replace, layer, **changes)
+    layer = _built(at, partial(replace, layer), **changes)
     if layer.backoff.base and not nearest_tick(layer.backoff.base):
         at.fail(
             f"{name}'s {duration_text(layer.backoff.base * tick)} rounds to no ticks of "
@@ -171,7 +173,9 @@ def _read_field(field: str, node: Node, layer: Layer, tick: Fraction) -> dict[st
     return {}
 
 
-def _knock_on(preset: Preset, fields: Mapping[str, Node], changes: dict[str, Any]) -> dict[str, Any]:
+def _knock_on(
+    preset: Preset, fields: Mapping[str, Node], changes: dict[str, Any]
+) -> dict[str, Any]:
     """What else a library changes when one of its settings is changed."""
     more: dict[str, Any] = {}
     if preset.timeout_sets_connecting and "timeout" in changes and "connect_timeout" not in changes:

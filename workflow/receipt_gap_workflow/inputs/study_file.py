@@ -18,7 +18,7 @@ from receipt_gap_workflow.inputs.points import Named
 from receipt_gap_workflow.inputs.requirements import read_limits
 from receipt_gap_workflow.studies import layout, limits, workload
 from receipt_gap_workflow.studies.stored import is_stored, read_stored
-from receipt_gap_workflow.studies.study import Point, Study, TickPoint
+from receipt_gap_workflow.studies.study import Point, Study, TickPoint, policies_of
 
 _KEYS = (
     *("name", "seeds", "tick", "defaults", "settings", "sweep", "policies"),
@@ -118,7 +118,7 @@ def _refuse_unused(own: dict[str, Node], key: str) -> None:
 
 def _check_point(point: Point, setting: Named, written: list[Named], seeds: range | None) -> None:
     """`seeds` is None if the point is only to be looked at."""
-    for policy, source in zip(point.policies, written, strict=True):
+    for policy, source in zip(policies_of(point), written, strict=True):
         check = limits.run_problem if seeds else limits.timeout_problem
         if problem := check(point.world, policy):
             source.at.fail(f"in setting {point.label!r}, {problem}")
@@ -166,7 +166,9 @@ def _read_settings(
     entries = top["settings"].entries() or top["settings"].fail("is empty; name one, or remove it")
     for name, node in entries.items():
         own = _read_parameters(node, timed)
-        settings.append((Named(node.holding(name).name(), services.merged(defaults, own), node), own))
+        settings.append(
+            (Named(node.holding(name).name(), services.merged(defaults, own), node), own)
+        )
     return settings
 
 

@@ -9,7 +9,7 @@ from receipt_gap_workflow.outputs.spreadsheets import differences
 from receipt_gap_workflow.outputs.statistics import Interval
 from receipt_gap_workflow.outputs.tally import Tally
 from receipt_gap_workflow.outputs.world_json import controls
-from receipt_gap_workflow.studies.study import MEASURES, Point, Study
+from receipt_gap_workflow.studies.study import MEASURES, Point, Study, policies_of
 from receipt_gap_workflow.text import Json
 
 
@@ -17,7 +17,7 @@ def batch(study: Study, point: Point, tally: Tally) -> Json:
     names = study.policy_names
     figures = {
         policy.name: Figures(study, point.world, policy, own)
-        for policy, own in zip(point.policies, tally.policies, strict=True)
+        for policy, own in zip(policies_of(point), tally.policies, strict=True)
     }
     entry = heading(study, point, tally)
     entry["summary"] = [

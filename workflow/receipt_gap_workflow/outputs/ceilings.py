@@ -1,4 +1,4 @@
-"""The most that each measure could be, however rare. An interval needs it to allow for the unseen."""
+"""The most that each measure could be. An interval needs that to allow for the unseen."""
 
 from receipt_gap.model import NEVER, Policy, World, most_sends
 from receipt_gap.schedule import Schedule

@@ -53,7 +53,9 @@ def parameters(world: World | Service, tick: Tick) -> dict[str, str]:
         delays = world.delays
         words["delay"] = time_range(min(delays.lows), max(delays.highs), tick)
         if isinstance(world.delay, Delays):
-            words["delay"] = f"{words['delay']} (median {time_text(delays.travel(2**31 - 1), tick)})"
+            words["delay"] = (
+                f"{words['delay']} (median {time_text(delays.travel(2**31 - 1), tick)})"
+            )
         words["timeout"] = world.timeout and time_text(world.timeout, tick)
     else:
         if world.arrives_at_random and tick:
@@ -94,7 +96,9 @@ def design_text(design: Design) -> str:
 
     def changes(name: str) -> list[str]:
         theirs = NAMED[name].switches()
-        return [f"{key}={value}" for key, value in design.switches().items() if value != theirs[key]]
+        return [
+            f"{key}={value}" for key, value in design.switches().items() if value != theirs[key]
+        ]
 
     nearest = min(NAMED, key=lambda name: len(changes(name)))
     return name_of(design) or f"{nearest} with {', '.join(changes(nearest))}"
@@ -111,9 +115,9 @@ def distribution_text(distribution: Distribution, tick: Tick) -> str:
     if distribution.kind == "samples" or len(marks) > 8:
         shares = (Fraction(1, 2), Fraction(99, 100), 1)
         marks = [(share, distribution.quantile(float(share))) for share in shares]
-    names = {0: "min", 1: "max"}
+    names: dict[Ticks, str] = {0: "min", 1: "max"}
     return ", ".join(
-        f"{names.get(share) or f'p{100 * float(share):g}'} {time_text(own, tick)}"  # type: ignore[call-overload]
+        f"{names.get(share) or f'p{100 * float(share):g}'} {time_text(own, tick)}"
         for share, own in marks
     )
 
@@ -146,7 +150,9 @@ def policy_text(policy: Policy | Stack, tick: Tick) -> str:
         parts[0] += f", as a wrapper's calls of {policy.loop}"
     if policy.timeout:
         parts.append(f"timeout {time_text(policy.timeout, tick)}")
-    waits: list[tuple[Ticks, Ticks]] = [policy.wait_before(n + 1) for n in _listed_retries(policy.attempts)]
+    waits: list[tuple[Ticks, Ticks]] = [
+        policy.wait_before(n + 1) for n in _listed_retries(policy.attempts)
+    ]
     parts += _waits(waits, policy.attempts, tick)
     if not policy.keyed:
         parts.append("no key")
@@ -176,7 +182,9 @@ def layer_text(layer: Layer, tick: Tick) -> str:
         not layer.hears_failures and "hears no failures",
         "accepts late answers" if layer.accepts_late_acks else "ignores late answers",
         layer.stops_when_abandoned and "stops when abandoned",
-        quota and f"a quota of {quota.capacity:,}, at {quota.cost:,} a retry and {quota.refund:,} back a success",
+        quota
+        and f"a quota of {quota.capacity:,}, at {quota.cost:,} a retry "
+        f"and {quota.refund:,} back a success",
         "no key of its own" if layer.key == "none" else f"key {layer.key}",
     ]
     return "; ".join(str(part) for part in parts if part)

@@ -80,7 +80,9 @@ def aggregate(
         for point in points:
             for table, own in point.tables.items():
                 hashes[table].append(own)
-            verdicts.update(s["require"]["verdict"] for s in point.batch["summary"] if "require" in s)
+            verdicts.update(
+                s["require"]["verdict"] for s in point.batch["summary"] if "require" in s
+            )
             yield point.batch
 
     head = results_head(study, model_sha256) | {"rules": study.rules}
@@ -101,7 +103,10 @@ def aggregate(
 
 def notes(study: Study) -> list[str]:
     """What was read from files, and what the presets take for granted."""
-    return [*(f"Read {reading.summary}." for reading in study.readings), *study.assumptions.values()]
+    return [
+        *(f"Read {reading.summary}." for reading in study.readings),
+        *study.assumptions.values(),
+    ]
 
 
 def how_computed(study: Study) -> str:
@@ -114,8 +119,13 @@ def how_computed(study: Study) -> str:
     if study.is_service:
         return "The service model ran interpreted. No second implementation checked these runs."
     if compiled:
-        return "The kernel computed every run. model.py agreed on a sample of every setting and policy."
-    return "model.py computed every run. `receipt-gap verify` holds them to a second implementation."
+        return (
+            "The kernel computed every run. "
+            "model.py agreed on a sample of every setting and policy."
+        )
+    return (
+        "model.py computed every run. `receipt-gap verify` holds them to a second implementation."
+    )
 
 
 def unmet_declarations(study: Study, outcomes_sha256: str, cases: Sequence[Json]) -> list[str]:
@@ -128,7 +138,11 @@ def unmet_declarations(study: Study, outcomes_sha256: str, cases: Sequence[Json]
 
 
 def verification(
-    study: Study, totals: Totals, cases: Sequence[Json], sources: dict[str, str], copy: tuple[str, str]
+    study: Study,
+    totals: Totals,
+    cases: Sequence[Json],
+    sources: dict[str, str],
+    copy: tuple[str, str],
 ) -> Json:
     """`copy` is the name and the hash of the study file's copy."""
     return {
@@ -147,7 +161,8 @@ def verification(
         "study_file_sha256": copy[1],
         "source_sha256": sources,
         "tables": {
-            table: {"rows": own.rows, "values_sha256": own.sha256} for table, own in totals.tables.items()
+            table: {"rows": own.rows, "values_sha256": own.sha256}
+            for table, own in totals.tables.items()
         },
         "files": [copy[0], *layout.names_of(study)],
     }

@@ -53,7 +53,7 @@ class Figures:
 
     def interval(self, measure: str) -> Interval:
         evidence = self.evidence(measure)
-        counts = Counter(evidence.counts)  # type: ignore[arg-type]
+        counts = Counter(evidence.counts)
         if evidence.ceiling == 1 or not statistics.shows_its_spread(counts):
             return evidence.interval()
         low, high = statistics.student_interval(counts)
@@ -96,7 +96,9 @@ class Figures:
         for name, share in (LATENCIES | RECOVERIES).items():
             counts, endless = self._times(name)
             ticks = statistics.quantile(counts, share, endless)
-            figures[name] = self._seconds(ticks and min(ticks, longest) if name in LATENCIES else ticks)
+            figures[name] = self._seconds(
+                ticks and min(ticks, longest) if name in LATENCIES else ticks
+            )
         figures["latency_max_seconds"] = None if self._jobs.unanswered else self._seconds(longest)
         figures["jobs_unanswered"] = self._jobs.unanswered
         figures[NOT_RECOVERED] = statistics.describe_share(self._worlds(NOT_RECOVERED), self._seeds)
@@ -121,7 +123,9 @@ class Figures:
         counts, endless = self._times(name)
         bound = Fraction(str(limit.bound)) / self._tick
         past = endless + sum(
-            times for ticks, times in counts.items() if ticks > bound or (ticks == bound and limit.side == "below")
+            times
+            for ticks, times in counts.items()
+            if ticks > bound or (ticks == bound and limit.side == "below")
         )
         samples: dict[int, float] = {0: counts.total() + endless - past, 1: past}
         if name in LATENCIES and not self.samples_jobs:

@@ -17,14 +17,16 @@ def events_of(point: ServicePoint, stack: Stack, seed: int, job: int) -> list[Jo
 
 
 def worst_first(jobs: dict[str, Ints]) -> Ints:
-    """The jobs' numbers: the most duplicated, then the missed, then the unconfirmed, then the rest."""
+    """The jobs' numbers: the most duplicated, then the missed, the unconfirmed and the rest."""
     effects = jobs["effects"]
     return np.lexsort((jobs["number"], jobs["confirmed"], effects > 0, -np.maximum(effects, 1)))
 
 
 def harmed_jobs(jobs: dict[str, Ints]) -> list[int]:
     order = worst_first(jobs)
-    harmed: list[int] = order[(jobs["effects"][order] != 1) | (jobs["confirmed"][order] == 0)].tolist()
+    harmed: list[int] = order[
+        (jobs["effects"][order] != 1) | (jobs["confirmed"][order] == 0)
+    ].tolist()
     return harmed
 
 
@@ -34,8 +36,18 @@ def runs_json(point: ServicePoint, seed: int, jobs: range) -> Json:
     for stack in point.policies:
         run = run_once(point, stack, seed, Watch(jobs))
         *totals, recovery = run.totals[:, 0].tolist()
-        summary = dict(zip(MEASURES, totals, strict=True)) | {"recovery": None if recovery < 0 else recovery}
+        summary = dict(zip(MEASURES, totals, strict=True)) | {
+            "recovery": None if recovery < 0 else recovery
+        }
         events = [event._asdict() for event in job_events(run.events)]
         layers = [layer.name for layer in stack.layers]
-        runs.append({"policy": stack.name, "layers": layers, "config": config, "summary": summary, "events": events})
+        runs.append(
+            {
+                "policy": stack.name,
+                "layers": layers,
+                "config": config,
+                "summary": summary,
+                "events": events,
+            }
+        )
     return {"rules": RULES, "runs": runs}

@@ -90,7 +90,11 @@ def lab_results(scenarios: Json) -> Json:
 
 
 def write_lab(scenarios: Json, lab_sha256: str, folder: Path) -> Json:
-    results: Json = {"format_version": FORMAT_VERSION, "labSha256": lab_sha256, **lab_results(scenarios)}
+    results: Json = {
+        "format_version": FORMAT_VERSION,
+        "labSha256": lab_sha256,
+        **lab_results(scenarios),
+    }
     write_json(folder / layout.LAB_RESULTS, results)
     write_csv(folder / layout.LAB_CSV, case_rows(results["cases"]))
     return results

@@ -66,7 +66,9 @@ class Overview:
         """The row with the most duplicates in one world, then missed, then unconfirmed jobs."""
 
         def harms(row: Row) -> list[int]:
-            return [(row.worst or {}).get(name, 0) for name in ("duplicates", "missed", "unconfirmed")]
+            return [
+                (row.worst or {}).get(name, 0) for name in ("duplicates", "missed", "unconfirmed")
+            ]
 
         return max((row for row in self.rows if row.worst), key=harms, default=None)
 
@@ -106,13 +108,20 @@ def overview(study: Study, points: Iterable[Reduced]) -> Overview:
             )
             found.rows.append(row)
         for pair in batch["comparisons"] if len(found.pairs) < _MOST_PAIRS else ():
-            first, second, listed = pair["policy"], pair["minus"], "runs" in batch and not found.pairs
+            first, second, listed = (
+                pair["policy"],
+                pair["minus"],
+                "runs" in batch and not found.pairs,
+            )
             found.pairs.append(
                 Pair(
                     point,
                     f"{first} minus {second}",
                     {m: _figure(pair[m]) for m in COMPARED_MEASURES},
-                    {m: (pair[m]["wins"], pair[m]["ties"], pair[m]["losses"]) for m in COMPARED_MEASURES},
+                    {
+                        m: (pair[m]["wins"], pair[m]["ties"], pair[m]["losses"])
+                        for m in COMPARED_MEASURES
+                    },
                     list(differences(batch, first, second)) if listed else [],
                 )
             )

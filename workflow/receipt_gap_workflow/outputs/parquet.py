@@ -23,7 +23,9 @@ def writer(path: Path) -> Iterator[Callable[[pa.Table], None]]:
         def flush() -> None:
             nonlocal file, weight
             rows = pa.concat_tables(group).combine_chunks()
-            file = file or closing.enter_context(pq.ParquetWriter(partial, rows.schema, **_options(rows.schema)))
+            file = file or closing.enter_context(
+                pq.ParquetWriter(partial, rows.schema, **_options(rows.schema))
+            )
             file.write_table(rows)
             group.clear()
             weight = 0
@@ -49,7 +51,9 @@ def write(path: Path, pieces: Iterable[pa.Table]) -> None:
 
 def _options(schema: pa.Schema) -> dict[str, Any]:
     """The quickest encodings that keep a file small, since writing costs as much as simulating."""
-    counts = [f.name for f in schema if f.name in ("seed", "tick", *MEASURES) and f.type == pa.int64()]
+    counts = [
+        f.name for f in schema if f.name in ("seed", "tick", *MEASURES) and f.type == pa.int64()
+    ]
     leaves = {
         f"{f.name}.list.element" if pa.types.is_list(f.type) else f.name: f.type for f in schema
     }

@@ -15,14 +15,19 @@ from receipt_gap_workflow.text import Json
 
 
 def reduce_point(
-    study: Study, point: Point, tallies: Iterable[Tally], histories: Mapping[str, Sequence[TableHash]]
+    study: Study,
+    point: Point,
+    tallies: Iterable[Tally],
+    histories: Mapping[str, Sequence[TableHash]],
 ) -> Reduced:
     """`histories` has a hash for each kept seed, by table."""
     tally = reduce(add, tallies)
     tables = {"outcomes": TableHash(len(study.seeds) * len(point.policies), tally.values_sha256)}
     timelines = [timeline_json(own.jobs.timeline) for own in tally.policies if own.jobs]
     if timelines:
-        tables["timeline"] = TableHash(sum(len(t["ready"]) for t in timelines), hash_json(timelines))
+        tables["timeline"] = TableHash(
+            sum(len(t["ready"]) for t in timelines), hash_json(timelines)
+        )
     for table, seeds in histories.items():
         rows, hashes = zip(*seeds, strict=True)
         tables[table] = TableHash(sum(rows), hash_json(hashes))

@@ -33,12 +33,16 @@ def summary_rows(study: Study, point: Point, batch: Json) -> Iterator[Json]:
             row["seeds_to_decide"] = summary["require"].get("seeds_to_decide")
         if isinstance(point, ServicePoint):
             presets = dict.fromkeys(layer.preset for layer in point.policies[index].layers)
-            row["assumes"] = " ".join(study.assumptions.get(name or "", "") for name in presets).strip()
+            row["assumes"] = " ".join(
+                study.assumptions.get(name or "", "") for name in presets
+            ).strip()
         yield row | {"point": batch["name"]}
 
 
 def _service_figures(summary: Json) -> Json:
-    row = {f"{m}_per_million": float(f"{summary[f'{m}_per_job']['mean'] * 1e6:.12g}") for m in HARMS}
+    row = {
+        f"{m}_per_million": float(f"{summary[f'{m}_per_job']['mean'] * 1e6:.12g}") for m in HARMS
+    }
     row["attempts_per_job"] = summary["attempts_per_job"]["mean"]
     times = (*LATENCIES, "latency_max_seconds", "jobs_unanswered", *RECOVERIES)
     row |= {name: summary[name] for name in times} | _figures(summary, [NOT_RECOVERED])

@@ -1,7 +1,7 @@
 """Statistics from exact counts, which say how many samples gave each value.
 
-Sums are integers, and what a library gives is cut to six figures before use, so that no figure moves
-with the sharding or with the last bits of a library.
+Sums are integers, and what a library gives is cut to six figures before use, so that no figure
+moves with the sharding or with the last bits of a library.
 """
 
 from bisect import bisect_left

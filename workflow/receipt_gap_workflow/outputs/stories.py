@@ -64,7 +64,10 @@ class JobEvent(NamedTuple):
 def job_events(columns: Mapping[str, Ints]) -> list[JobEvent]:
     names = {"type": TYPES, "answer": ANSWERS}
     lists = [
-        [None if v == NOTHING else names[name][v] if name in names else v for v in columns[name].tolist()]
+        [
+            None if v == NOTHING else names[name][v] if name in names else v
+            for v in columns[name].tolist()
+        ]
         for name in JobEvent._fields
     ]
     return [JobEvent(*row) for row in zip(*lists, strict=True)]

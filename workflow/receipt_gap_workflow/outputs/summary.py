@@ -30,7 +30,11 @@ def figures_text(overview: Overview) -> str:
     shown, seeds = rows[:MAX_ROWS_SHOWN], counted(len(study.seeds), "seed")
     settings = ["setting"] if rows[0].point is not rows[-1].point else []
     cells = [
-        [*(short_label(study, row.point) for _ in settings), row.policy, *(_cell(m, row) for m in columns)]
+        [
+            *(short_label(study, row.point) for _ in settings),
+            row.policy,
+            *(_cell(m, row) for m in columns),
+        ]
         for row in shown
     ]
     headers = [*settings, "policy", *map(wording.title, columns)]
@@ -56,7 +60,9 @@ def _requirements_text(overview: Overview) -> str:
     cost = "attempts_per_job" if study.is_service else "credits"
     rows = [
         [
-            f"{verdict}: {wording.to_decide(row.seeds_to_decide)}" if verdict == "undecided" else verdict,
+            f"{verdict}: {wording.to_decide(row.seeds_to_decide)}"
+            if verdict == "undecided"
+            else verdict,
             short_label(study, row.point),
             row.policy,
             wording.estimate(cost, row.figures[cost]),

@@ -15,7 +15,15 @@ from receipt_gap.clients import nearest_tick
 from receipt_gap.model import CHANCES, OPTIONAL
 from receipt_gap_workflow.engines.outcomes import Block
 from receipt_gap_workflow.inputs.worlds import PARAMETERS
-from receipt_gap_workflow.studies.study import MEASURES, TIMELINE_COUNTS, Labelling, Point, Study, TickPoint, swept_column
+from receipt_gap_workflow.studies.study import (
+    MEASURES,
+    TIMELINE_COUNTS,
+    Labelling,
+    Point,
+    Study,
+    TickPoint,
+    swept_column,
+)
 from receipt_gap_workflow.text import Json
 
 _OUTAGES = ("request_outage", "ack_outage")
@@ -60,7 +68,10 @@ def timeline_rows(study: Study, timelines: Iterable[Json]) -> pa.Table:
     for policy, own in enumerate(timelines):
         starts = np.arange(len(own["ready"]), dtype=np.int64) * own["step"]
         columns = {"policy": np.full_like(starts, policy), "tick": starts}
-        columns |= {"seconds": starts * float(study.tick or 1), "step": np.full_like(starts, own["step"])}
+        columns |= {
+            "seconds": starts * float(study.tick or 1),
+            "step": np.full_like(starts, own["step"]),
+        }
         means = {name: np.array(own[name], np.int64) / len(study.seeds) for name in TIMELINE_COUNTS}
         parts.append(pa.table(columns | means))
     return pa.concat_tables(parts)
@@ -114,7 +125,7 @@ def _timeouts(point: Point) -> list[int | None]:
 
 
 def _parameters(how: Labelling, point: Point) -> Json:
-    found = {name: getattr(point.world, name, None) for name in PARAMETERS}
+    found: Json = {name: getattr(point.world, name, None) for name in PARAMETERS}
     found["timeout"] = _timeouts(point)[0]
     if isinstance(point, TickPoint):
         found["delay"] = max(point.world.delays.highs)

@@ -1,4 +1,4 @@
-"""Judging a limit. "Meets" and "fails" are each wrong at most one time in forty, whatever the tail."""
+"""Judging a limit. "Meets" is wrong at most one time in forty, and so is "fails"."""
 
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping

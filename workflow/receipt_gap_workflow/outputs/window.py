@@ -23,14 +23,17 @@ _REASONS = {
     "key-changes": "its key changes, so a later attempt looks new, at any retention",
     "receiver-resets": "the receiver resets and forgets its keys, at any retention",
     "outlives-key": "retries can outlive the key, which is kept for {retention}",
-    "may-queue": "one job's retries fit in {retention}, but may not if they queue behind other jobs",
+    "may-queue": "one job's retries fit in {retention}, but may not if they queue behind others",
     "separate-stores": "a retry can reach a store that has not seen its key",
     "overlap": "a retry can arrive while earlier work still runs, and the design lets both act",
     "crash": "a worker can die after its effect, and the design then lets a retry act again",
     "error": "the handler can throw, and the design then lets a retry act again",
     "slow": "work can outlast its lease, and the design then lets two workers act",
 }
-_OTHER_HARMS = {"stuck": "a job can be blocked for good", "lost_work": "a job can be confirmed and never done"}
+_OTHER_HARMS = {
+    "stuck": "a job can be blocked for good",
+    "lost_work": "a job can be confirmed and never done",
+}
 
 
 @dataclass
@@ -63,7 +66,9 @@ class Answer:
 
     @property
     def reasons(self) -> list[str]:
-        return [_REASONS[cause].format(retention=self.length(self.retention)) for cause in self.causes]
+        return [
+            _REASONS[cause].format(retention=self.length(self.retention)) for cause in self.causes
+        ]
 
     def as_json(self) -> Json:
         def number(ticks: Ticks | None) -> float | None:
@@ -100,7 +105,9 @@ def answer_for(point: Point, policy: Policy | Stack, tick: Tick) -> Answer:
     return _published_answer(point.label, point.world, policy, tick)
 
 
-def _leaves(sends: int | None, leaves: Callable[[int, bool], Ticks | None]) -> list[tuple[int, Ticks | None, Ticks | None]]:
+def _leaves(
+    sends: int | None, leaves: Callable[[int, bool], Ticks | None]
+) -> list[tuple[int, Ticks | None, Ticks | None]]:
     """The first sends, and the last."""
     shown = list(range(min(MAX_SENDS_LISTED if sends is None else sends, MAX_SENDS_LISTED)))
     if sends and sends > MAX_SENDS_LISTED:
@@ -151,7 +158,9 @@ def _published_answer(label: str, world: World, policy: Policy, tick: Tick) -> A
         longest_job=None,
         retention=world.retention or None,
         shortest_retention=found.shortest_retention,
-        leaves=_leaves(found.attempts, lambda n, late: schedule.latest(n) if late else schedule.earliest(n)),
+        leaves=_leaves(
+            found.attempts, lambda n, late: schedule.latest(n) if late else schedule.earliest(n)
+        ),
     )
 
 
@@ -160,7 +169,10 @@ def answer_lines(answer: Answer, in_full: bool) -> Iterator[str]:
     yield f"{name}: {policy_text(answer.policy, answer.tick)}"
     if in_full:
         rows = [
-            [send, "unbounded" if low is None or high is None else time_range(low, high, answer.tick)]
+            [
+                send,
+                "unbounded" if low is None or high is None else time_range(low, high, answer.tick),
+            ]
             for send, low, high in answer.leaves
         ]
         yield f"\n{table(['send', 'leaves at'], rows, text_columns=0)}\n"
@@ -171,15 +183,20 @@ def answer_lines(answer: Answer, in_full: bool) -> Iterator[str]:
     yield f"Most sends for one job: {count(answer.attempts)}"
     if isinstance(answer.policy, Stack):
         yield f"Longest that a job can take: {answer.length(answer.longest_job)}"
-    queueing = "" if answer.queueing == 0 else f", of which queueing: {answer.length(answer.queueing)}"
+    queueing = (
+        "" if answer.queueing == 0 else f", of which queueing: {answer.length(answer.queueing)}"
+    )
     yield f"Longest span from first arrival to last: {answer.length(answer.span)}{queueing}"
     yield f"Key retention: {answer.length(answer.retention, 'forever')}"
     yield f"Most sends that are safe: {count(answer.max_safe_attempts)}"
-    yield f"Shortest retention that is safe: {answer.length(answer.shortest_retention, 'none is enough')}"
+    shortest = answer.length(answer.shortest_retention, "none is enough")
+    yield f"Shortest retention that is safe: {shortest}"
     if answer.threats:
         yield f"Threats that can happen here: {listed(answer.threats)}"
     for harm, steps in answer.stories.items():
-        also = f"Also, {_OTHER_HARMS[harm]}" if harm in _OTHER_HARMS else f"The lab's shortest {harm}"
+        also = (
+            f"Also, {_OTHER_HARMS[harm]}" if harm in _OTHER_HARMS else f"The lab's shortest {harm}"
+        )
         yield f"{also}: {', '.join(steps)}"
     if answer.safe:
         yield "SAFE: no job can have two effects."
@@ -190,7 +207,9 @@ def answer_lines(answer: Answer, in_full: bool) -> Iterator[str]:
 def assumptions(study: Study) -> Iterator[str]:
     yield "Any request or answer may be lost, and every wait may be its longest."
     yield "A key's life starts when its work is done, and repeats do not extend it."
-    receivers = [p.world.receiver if isinstance(p, ServicePoint) else Receiver() for p in study.points]
+    receivers = [
+        p.world.receiver if isinstance(p, ServicePoint) else Receiver() for p in study.points
+    ]
     if not all(receiver.design for receiver in receivers):
         yield "With no design given, the receiver records a key and causes its effect in one step."
     if any(receiver != Receiver() for receiver in receivers):

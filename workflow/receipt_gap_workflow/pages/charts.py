@@ -24,7 +24,7 @@ from receipt_gap_workflow.outputs.overview import Figure
 from receipt_gap_workflow.pages.palette import Pen
 
 LIBRARY = f"matplotlib {matplotlib.__version__}"
-DRAWING = re.compile(r'(?<=<!--drawing-->).*?(?=<!--/drawing-->)', re.DOTALL)
+DRAWING = re.compile(r"(?<=<!--drawing-->).*?(?=<!--/drawing-->)", re.DOTALL)
 
 _WIDTH, _LINE, _LETTERS_A_LINE = 350, 15, 48  # a point is drawn as a pixel
 _INK, _RULE = "#010101", "#020202"  # replaced by the page's own colours
@@ -59,20 +59,36 @@ def _finished(axes: Axes, label: str, data: object) -> Markup:
     canvas.savefig(out, format="svg", transparent=True, metadata={"Date": None, "Creator": None})
     svg = re.sub(r"<metadata>.*?</metadata>|<style.*?</style>", "", out.getvalue(), flags=re.DOTALL)
     svg = re.sub(r"\s*\n\s*", " ", svg[svg.index("<svg") :])
-    svg = re.sub(r'<g id="[^"]*"', "<g", svg).replace(_INK, "currentColor").replace(_RULE, "var(--rule)")
+    svg = (
+        re.sub(r'<g id="[^"]*"', "<g", svg)
+        .replace(_INK, "currentColor")
+        .replace(_RULE, "var(--rule)")
+    )
     opening = Markup('<div class="chart" role="img" aria-label="{}" data-values="{}">')
-    return opening.format(label, json.dumps(data)) + Markup(f"<!--drawing-->{svg}<!--/drawing--></div>")
+    return opening.format(label, json.dumps(data)) + Markup(
+        f"<!--drawing-->{svg}<!--/drawing--></div>"
+    )
 
 
 def _scale(low: float, high: float, count: int = 4) -> tuple[list[float], list[str]]:
     """Ticks from zero or below, with as many figures as it takes to tell them apart."""
-    ticks = MaxNLocator(count, steps=[1, 2, 5, 10]).tick_values(min(low, 0), high or 1).tolist()
-    unit, suffix = next((u, s) for u, s in ((1e9, "G"), (1e6, "M"), (1e3, "k"), (1, "")) if max(map(abs, ticks)) >= 10 * u or u == 1)
+    locator = MaxNLocator(count, steps=[1, 2, 5, 10])
+    ticks = list(map(float, locator.tick_values(min(low, 0), high or 1)))
+    unit, suffix = next(
+        (u, s)
+        for u, s in ((1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""))
+        if max(map(abs, ticks)) >= 10 * u or u == 1
+    )
     return ticks, [f"{tick / unit:,.6g}{suffix}" if tick else "0" for tick in ticks]
 
 
 def _labelled_rows(
-    labels: Sequence[str], low: float, high: float, draw: Callable[[Axes, int, float], None], label: str, data: object
+    labels: Sequence[str],
+    low: float,
+    high: float,
+    draw: Callable[[Axes, int, float], None],
+    label: str,
+    data: object,
 ) -> Markup:
     """Each label has whole lines above its row, so that none is ever cut or dropped."""
     wrapped = [textwrap.wrap(text, _LETTERS_A_LINE) for text in labels]
@@ -133,16 +149,31 @@ def named_every(values: Sequence[str]) -> int:
 
 
 def curves(
-    key: str, values: Sequence[str], lines: Mapping[str, Sequence[Figure]], pens: Mapping[str, Pen], label: str
+    key: str,
+    values: Sequence[str],
+    lines: Mapping[str, Sequence[Figure]],
+    pens: Mapping[str, Pen],
+    label: str,
 ) -> Markup:
     places, top = range(len(values)), 0.0
     with _axes(210, left=48, bottom=38) as axes:
         for name, figures in lines.items():
-            middle, low, high = ([float("nan") if v is None else v for v in own] for own in zip(*figures, strict=True))
+            middle, low, high = (
+                [float("nan") if v is None else v for v in own]
+                for own in zip(*figures, strict=True)
+            )
             colour, dashes = pens[name]
             axes.fill_between(places, low, high, color=colour, alpha=0.2, linewidth=0)
             marker = "o" if len(values) <= 24 else ""
-            axes.plot(places, middle, color=colour, dashes=dashes, marker=marker, markersize=3.5, clip_on=False)
+            axes.plot(
+                places,
+                middle,
+                color=colour,
+                dashes=dashes,
+                marker=marker,
+                markersize=3.5,
+                clip_on=False,
+            )
             top = max(top, *(v for figure in figures for v in figure if v), 0)
         step = named_every(values)
         axes.set_xticks(places[::step], values[::step])
@@ -160,14 +191,27 @@ def bars(seeds: range, values: Sequence[int], pen: Pen, label: str) -> Markup:
         return _finished(axes, label, values)
 
 
-def over_time(step_seconds: float, lines: Mapping[str, Sequence[float]], pens: Mapping[str, Pen], label: str) -> Markup:
+def over_time(
+    step_seconds: float, lines: Mapping[str, Sequence[float]], pens: Mapping[str, Pen], label: str
+) -> Markup:
     steps = len(next(iter(lines.values())))
-    unit, name = next((u, n) for u, n in ((3600, "hours"), (60, "minutes"), (1, "seconds")) if steps * step_seconds >= 20 * u or u == 1)
+    unit, name = next(
+        (u, n)
+        for u, n in ((3600, "hours"), (60, "minutes"), (1, "seconds"))
+        if steps * step_seconds >= 20 * u or u == 1
+    )
     with _axes(170, left=44, bottom=38) as axes:
         edges = [n * step_seconds / unit for n in range(steps + 1)]
         for own, values in lines.items():
             colour, dashes = pens[own]
-            axes.plot(edges, [*values, values[-1]], color=colour, dashes=dashes, linewidth=1.2, drawstyle="steps-post")
+            axes.plot(
+                edges,
+                [*values, values[-1]],
+                color=colour,
+                dashes=dashes,
+                linewidth=1.2,
+                drawstyle="steps-post",
+            )
         axes.set_xticks(*_scale(0, edges[-1], 5))
         axes.set(xlim=(0, edges[-1]), xlabel=name)
         _value_axis(axes, 0, max(max(values) for values in lines.values()))

@@ -1,4 +1,4 @@
-"""Message diagrams of the published model and the lab. Time runs down the page, a row for each event, and not to scale."""
+"""Message diagrams of the published model and the lab. Time runs down, a row for each event."""
 
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
@@ -36,7 +36,9 @@ def _stub(x: int, y: float, toward: int, words: str, style: str) -> Markup:
     """A message that is seen to leave, and never to land."""
     end = x + 20 * toward
     line = tag("g", tag("line", x1=x, y1=y, x2=end, y2=y + 4), class_=f"arrow {style}")
-    return line + text(words, end + 3 * toward, y + 8, f"small {style} {'end' if toward < 0 else ''}")
+    return line + text(
+        words, end + 3 * toward, y + 8, f"small {style} {'end' if toward < 0 else ''}"
+    )
 
 
 def _key_lives(world: World, policy: Policy, events: Sequence[Event]) -> dict[Event, int]:

@@ -33,7 +33,9 @@ def sentences(overview: Overview) -> list[str]:
         )
     elif overview.has_recovery:
         stuck = sum(bool(row.figures[NOT_RECOVERED].value) for row in overview.rows)
-        found.append(f"In {stuck:,} of {count}, some world's queue had not emptied by its last job.")
+        found.append(
+            f"In {stuck:,} of {count}, some world's queue had not emptied by its last job."
+        )
     return found
 
 
@@ -52,4 +54,5 @@ def _range(overview: Overview, measure: str) -> str:
     best = f"the fewest are {wording.estimate(measure, least)}, for {row_name(overview, rows[0])}"
     if clean:
         best = f"none were seen in {clean:,} of the {len(rows):,} cases"
-    return f"{subject} reach {wording.estimate(measure, most)}, for {row_name(overview, rows[-1])}; {best}."
+    worst = f"{wording.estimate(measure, most)}, for {row_name(overview, rows[-1])}"
+    return f"{subject} reach {worst}; {best}."

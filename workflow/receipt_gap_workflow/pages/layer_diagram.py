@@ -14,7 +14,11 @@ MAX_ROWS = 200
 _TOP, _ROW, _LEFT, _LETTER = 44, 21, 100, 7
 # Each bar's style and meaning, by the event that starts it, and the events of its send that end it.
 _BARS = {
-    "admitted": ("work", "work", ("delivered", "duplicate", "repeat-ignored", "fenced", "error", "crash")),
+    "admitted": (
+        "work",
+        "work",
+        ("delivered", "duplicate", "repeat-ignored", "fenced", "error", "crash"),
+    ),
     "claimed": ("claim", "the claim", ("completed", "released", "rolled-back", "lapsed")),
     "completed": ("key", "the key's life", ("expired",)),
 }
@@ -41,7 +45,10 @@ def layer_diagram(
 
     parts = [text("after", 0, 16, "note"), *lifelines(lanes, height - _ROW)]
     for row, event in enumerate(events):
-        y, style = _TOP + _ROW * row, f"strong {event.type}" if event.type in ("delivered", "duplicate") else ""
+        y, style = (
+            _TOP + _ROW * row,
+            f"strong {event.type}" if event.type in ("delivered", "duplicate") else "",
+        )
         drawn = [
             text(time_text(event.tick - ready.tick, tick), 0, y + 4, "note"),
             *_bar(events, row, places[-1], height - _ROW),
@@ -52,7 +59,9 @@ def layer_diagram(
     if left_out > 0:
         parts.append(text(f"{left_out:,} later events are left out.", 0, height - 4, "note"))
     width = places[-1] + 50 + 6 * max(map(len, words))
-    return diagram(parts, width, height, f"Messages of job {ready.job} under {stack.name}. {'; '.join(words)}")
+    return diagram(
+        parts, width, height, f"Messages of job {ready.job} under {stack.name}. {'; '.join(words)}"
+    )
 
 
 def _mark(event: JobEvent, places: Sequence[int], y: int) -> Markup:
@@ -69,7 +78,9 @@ def _mark(event: JobEvent, places: Sequence[int], y: int) -> Markup:
         return text("\u00d7", (innermost + receiver) / 2, y + 4, "middle strong lost")
     x = receiver if event.layer is None else places[event.layer]
     is_effect = event.type in ("delivered", "duplicate")
-    return tag("circle", cx=x, cy=y, r=5 if is_effect else 2.5, class_=event.type if is_effect else "dot")
+    return tag(
+        "circle", cx=x, cy=y, r=5 if is_effect else 2.5, class_=event.type if is_effect else "dot"
+    )
 
 
 def _bar(events: Sequence[JobEvent], row: int, receiver: int, bottom: int) -> Iterator[Markup]:
@@ -82,9 +93,19 @@ def _bar(events: Sequence[JobEvent], row: int, receiver: int, bottom: int) -> It
         its_own = event.attempt == start.attempt or (style == "claim" and event.key == start.key)
         forgotten = event.type == "ledger-reset" and style != "work"
         over = start.until is not None and event.tick > start.until
-        return forgotten or over or (event.type in endings and its_own and event.store == start.store)
+        return (
+            forgotten or over or (event.type in endings and its_own and event.store == start.store)
+        )
 
     last = next((n for n in range(row + 1, len(events)) if ends_it(events[n])), None)
     top, end = _TOP + _ROW * row, bottom if last is None else _TOP + _ROW * last
     x = receiver + {"work": 8 + 5 * ((start.attempt or 0) % 3), "claim": 26, "key": 34}[style]
-    yield tag("rect", tag("title", meaning), class_=style, x=x, y=top, width=4 if style == "work" else 6, height=end - top)
+    yield tag(
+        "rect",
+        tag("title", meaning),
+        class_=style,
+        x=x,
+        y=top,
+        width=4 if style == "work" else 6,
+        height=end - top,
+    )

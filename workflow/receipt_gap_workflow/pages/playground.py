@@ -34,10 +34,19 @@ CONTROLS = (
     Control("budget", "Credits", "The most that each policy may spend.", *RANGES["budget"]),
     Control("requestLoss", "Request loss", "Chance, 0 to 1, that a request is lost.", 0, 1),
     Control("ackLoss", "Receipt loss", "Chance, 0 to 1, that its receipt is lost.", 0, 1),
-    Control("delay", "One-way delay", "A message takes up to this many ticks.", 1, (MAX_TICKS - 1) // 2),
+    Control(
+        "delay", "One-way delay", "A message takes up to this many ticks.", 1, (MAX_TICKS - 1) // 2
+    ),
     Control("timeout", "Retry after", "Ticks of silence before another try.", *RANGES["timeout"]),
-    Control("retention", "Key retention", "Ticks that a key is kept; 0 is for ever.", *RANGES["retention"]),
-    Control("resetAt", "Forget keys", "Tick at which all keys go; 0 is never.", *RANGES["reset_at"]),
+    Control(
+        "retention",
+        "Key retention",
+        "Ticks that a key is kept; 0 is for ever.",
+        *RANGES["retention"],
+    ),
+    Control(
+        "resetAt", "Forget keys", "Tick at which all keys go; 0 is never.", *RANGES["reset_at"]
+    ),
     Control("jobs", "Jobs", "How many jobs there are to get done.", 1, MAX_JOBS),
     Control("horizon", "Last dispatch", "The last tick at which to send.", 1, MAX_TICKS - 2),
 )
@@ -59,11 +68,14 @@ def read_link(query: Mapping[str, list[str]]) -> World:
         node = nodes[parameter] = Node(values[0], control.label)
         if len(values) > 1:
             node.fail("is in the link twice")
-        node.holding(values[0].strip() or "nothing").number(control.low, control.high, whole=parameter not in CHANCES)
+        node.holding(values[0].strip() or "nothing").number(
+            control.low, control.high, whole=parameter not in CHANCES
+        )
     world = read_world(nodes)
     if (last_tick(world) or 0) > MAX_TICKS:
         raise InputError(
-            f"{known['horizon'].label}: with twice the delay, it must come to at most {MAX_TICKS} ticks"
+            f"{known['horizon'].label}: with twice the delay, "
+            f"it must come to at most {MAX_TICKS} ticks"
         )
     return world
 

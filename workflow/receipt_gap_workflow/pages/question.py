@@ -11,7 +11,10 @@ class Question:
 
     def __init__(self, study: Study) -> None:
         self._tick = study.tick
-        seen, stacks = defaultdict[str, Counter[str]](Counter), defaultdict[str, Counter[str]](Counter)
+        seen, stacks = (
+            defaultdict[str, Counter[str]](Counter),
+            defaultdict[str, Counter[str]](Counter),
+        )
         for point in study.points:
             for tallies, facts in ((seen, self._world(point)), (stacks, self._policies(point))):
                 for name, words in facts.items():
@@ -34,7 +37,11 @@ class Question:
 
     def own(self, point: Point) -> str:
         world = dict.fromkeys(self.world, "none") | self._world(point)
-        parts = [f"{name} {words}" for name, words in world.items() if words != self.world.get(name)]
+        parts = [
+            f"{name} {words}" for name, words in world.items() if words != self.world.get(name)
+        ]
         policies = self._policies(point).items()
-        stacks = [f"{name}: {words}" for name, words in policies if words != self.policies.get(name)]
+        stacks = [
+            f"{name}: {words}" for name, words in policies if words != self.policies.get(name)
+        ]
         return ". ".join(filter(None, [", ".join(parts), *stacks]))

@@ -86,8 +86,10 @@ class Report:
         if len(rows) <= max(_MOST_LEAD_ROWS, len(self.pens)):
             return list(self._dots(rows, measures)), ""
         if self.study.is_frozen:
-            return list(self._dots(rows[: len(self.pens)], measures)), "This is the default setting."
-        drawn, half = [], _MOST_LEAD_ROWS // 2 - 1
+            return list(
+                self._dots(rows[: len(self.pens)], measures)
+            ), "This is the default setting."
+        drawn, half = list[Drawn](), _MOST_LEAD_ROWS // 2 - 1
         for measure in measures:
             ranked = sorted(rows, key=lambda row: -(row.figures[measure].value or 0))
             drawn += self._dots([*ranked[:half], *ranked[-half:]], [measure])
@@ -100,7 +102,9 @@ class Report:
         def panel(row: Row) -> Markup:
             assert row.timeline and self.study.tick
             name = findings.row_name(self.overview, row)
-            drawn = timeline.timeline_charts(row.timeline, len(self.study.seeds), self.study.tick, name)
+            drawn = timeline.timeline_charts(
+                row.timeline, len(self.study.seeds), self.study.tick, name
+            )
             return self.parts.panel(name, drawn)  # type: ignore[no-any-return]
 
         section = _within(500_000, map(panel, rows[:_MOST_TIMELINES]))
@@ -114,17 +118,23 @@ class Report:
         def drawn() -> Iterator[Markup]:
             for name, rows in islice(panels.items(), sweep_views.MOST_PANELS):
                 if as_curves:
-                    yield self.parts.panel(name, sweep_views.curves(keys[0], rows, measures, self.pens))
+                    yield self.parts.panel(
+                        name, sweep_views.curves(keys[0], rows, measures, self.pens)
+                    )
                 elif len(keys) == 1:
                     yield self.parts.panel(name, self._dots(rows[:_MOST_DOTS], measures))
                 else:
                     yield self.parts.panel(name, [])
-                    yield from map(self.parts.heat_map, sweep_views.heat_maps(self.axes, rows, measures))
+                    yield from map(
+                        self.parts.heat_map, sweep_views.heat_maps(self.axes, rows, measures)
+                    )
 
         section = _within(1_100_000, drawn())
         too_many = len(keys) == 1 and not as_curves and len(values) * len(self.pens) > _MOST_DOTS
         is_cut = section.is_cut or too_many or len(panels) > sweep_views.MOST_PANELS
-        return Section(section.parts, is_cut), list(sweep_views.curve_notes(values)) if as_curves else []
+        return Section(section.parts, is_cut), list(
+            sweep_views.curve_notes(values)
+        ) if as_curves else []
 
     def results(self) -> Section:
         return _within(1_700_000, map(self.parts.result_rows, _by_point(self.overview.rows)))
@@ -144,19 +154,31 @@ class Report:
         pen, drawn = self.pens[self.study.compare[0][0]], []
         for measure in ("delivered", "duplicates"):
             label, values = f"{measure}, {pair.title}", [row[measure] for row in pair.by_seed]
-            drawn.append(Drawn(f"{label}, in {shown_label(pair.point)}", charts.bars(seeds, values, pen, label)))
+            drawn.append(
+                Drawn(
+                    f"{label}, in {shown_label(pair.point)}", charts.bars(seeds, values, pen, label)
+                )
+            )
         return drawn
 
     def spreads(self) -> Section:
         def panel(rows: list[Row]) -> Markup:
             drawn = [
-                Drawn(m, charts.boxes([(r.policy, r.spreads[m], self.pens[r.policy]) for r in rows], f"Seeds by {m}"))
+                Drawn(
+                    m,
+                    charts.boxes(
+                        [(r.policy, r.spreads[m], self.pens[r.policy]) for r in rows],
+                        f"Seeds by {m}",
+                    ),
+                )
                 for m in ("delivered", "duplicates")
             ]
             return self.parts.panel(shown_label(rows[0].point), drawn)  # type: ignore[no-any-return]
 
         points = _by_point(row for row in self.overview.rows if row.spreads)
-        section = _within(400_000, map(panel, islice(points, 10 if layout.lists_seeds(self.study) else 1)))
+        section = _within(
+            400_000, map(panel, islice(points, 10 if layout.lists_seeds(self.study) else 1))
+        )
         return Section(section.parts, len(section.parts) < len(self.study.points))
 
 
@@ -175,7 +197,9 @@ def render(overview: Overview, verification: Json, lab: Json | None) -> str:
         timeline_pens=timeline.PENS,
         worst=worst,
         harms_text=summary.harms_text,
-        worst_job=worst and worst.worst and worst_job(study, worst.point, worst.policy, worst.worst["seed"]),
+        worst_job=worst
+        and worst.worst
+        and worst_job(study, worst.point, worst.policy, worst.worst["seed"]),
         lab=lab,
         ordering_diagram=ordering_diagram,
     )

@@ -78,9 +78,16 @@ class StudyReplay:
     def _run(self, point: int, policy: int, seed: int) -> Run:
         own = self.study.points[point]
         problem = limits.run_problem(own.world, own.policies[policy])
-        if problem or workload.sends(own.world, own.policies[policy]) > _MOST_SENDS[self.study.is_service]:
+        if (
+            problem
+            or workload.sends(own.world, own.policies[policy]) > _MOST_SENDS[self.study.is_service]
+        ):
             raise InputError(problem or "This world takes too long to run for a page.")
-        return _published_run(own, policy, seed) if isinstance(own, TickPoint) else _service_run(own, policy, seed)
+        return (
+            _published_run(own, policy, seed)
+            if isinstance(own, TickPoint)
+            else _service_run(own, policy, seed)
+        )
 
     def read(self, query: Mapping[str, str]) -> tuple[Choice, dict[str, str]]:
         """The choice, and what is wrong with any field."""
@@ -94,7 +101,9 @@ class StudyReplay:
                 return default
 
         names = self.study.policy_names
-        point = field("setting", 0, lambda node: self.labels.index(node.choice(self.labels, "setting")))
+        point = field(
+            "setting", 0, lambda node: self.labels.index(node.choice(self.labels, "setting"))
+        )
         last_job = self.study.points[point].world.jobs - 1
         choice = Choice(
             point=point,
@@ -108,16 +117,30 @@ class StudyReplay:
 
     def link(self, choice: Choice, **changes: Any) -> str:
         own = choice._replace(**changes)
-        query = {"setting": self.labels[own.point], "seed": own.seed, "policy": self.study.policy_names[own.policy]}
-        extra = {"job": own.job, "page": own.page if own.page > 1 else None, "sender": own.sender_only or None}
-        return "?" + urlencode(query | {key: int(value) for key, value in extra.items() if value is not None})
+        query = {
+            "setting": self.labels[own.point],
+            "seed": own.seed,
+            "policy": self.study.policy_names[own.policy],
+        }
+        extra = {
+            "job": own.job,
+            "page": own.page if own.page > 1 else None,
+            "sender": own.sender_only or None,
+        }
+        return "?" + urlencode(
+            query | {key: int(value) for key, value in extra.items() if value is not None}
+        )
 
     def view(self, choice: Choice) -> Json:
         study, point = self.study, self.study.points[choice.point]
         runs = [self.run(choice.point, n, choice.seed) for n in range(len(point.policies))]
         run, shown = runs[choice.policy], _KNOWN_TO_SENDER if choice.sender_only else MEASURES
         # The sender cannot rank jobs by their effects, but it knows which were never confirmed.
-        order = run.jobs["confirmed"].argsort(kind="stable") if choice.sender_only else inspection.worst_first(run.jobs)
+        order = (
+            run.jobs["confirmed"].argsort(kind="stable")
+            if choice.sender_only
+            else inspection.worst_first(run.jobs)
+        )
         listed = order[(choice.page - 1) * JOBS_A_PAGE :][:JOBS_A_PAGE].tolist()
         job = choice.job if choice.job is not None else next(iter(listed), 0)
         name, charts = study.policy_names[choice.policy], []
@@ -137,16 +160,24 @@ class StudyReplay:
     def _job_row(self, jobs: Mapping[str, Ints], number: int) -> Json:
         row: Json = {name: int(column[number]) for name, column in jobs.items()}
         if "latency" in row:
-            row["latency"] = "no answer" if row["latency"] == NEVER else time_text(row["latency"], self.study.tick)
+            row["latency"] = (
+                "no answer"
+                if row["latency"] == NEVER
+                else time_text(row["latency"], self.study.tick)
+            )
         return row
 
     def _diagram(self, choice: Choice, job: int) -> Markup:
         point, tick = self.study.points[choice.point], self.study.tick
         if isinstance(point, TickPoint):
             world = replace(point.world, seed=choice.seed)
-            return message_diagram(world, point.policies[choice.policy], job, tick, choice.sender_only)
+            return message_diagram(
+                world, point.policies[choice.policy], job, tick, choice.sender_only
+            )
         stack = point.policies[choice.policy]
-        return layer_diagram(inspection.events_of(point, stack, choice.seed, job), stack, tick, choice.sender_only)
+        return layer_diagram(
+            inspection.events_of(point, stack, choice.seed, job), stack, tick, choice.sender_only
+        )
 
 
 def add_pages(app: Flask, study: Study) -> None:

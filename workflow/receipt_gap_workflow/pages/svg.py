@@ -35,5 +35,14 @@ def lifelines(lanes: Mapping[str, int], height: float) -> Iterator[Markup]:
 
 def diagram(parts: Iterable[str], width: int, height: float, label: str) -> Markup:
     """At a fixed size, so that its words stay legible on a narrow screen, which scrolls instead."""
-    picture = tag("svg", *parts, width=width, height=height, viewBox=f"0 0 {width} {height:g}", role="img", aria_label=label, class_="diagram")
+    picture = tag(
+        "svg",
+        *parts,
+        width=width,
+        height=height,
+        viewBox=f"0 0 {width} {height:g}",
+        role="img",
+        aria_label=label,
+        class_="diagram",
+    )
     return tag("div", picture, class_="sideways", tabindex=0)

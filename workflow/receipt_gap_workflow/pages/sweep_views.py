@@ -85,7 +85,9 @@ def curve_notes(values: Sequence[str]) -> Iterator[str]:
         yield f"The axis has room to name one in {step} of them."
 
 
-def curves(key: str, rows: Sequence[Row], measures: Sequence[str], pens: Mapping[str, Pen]) -> Iterator[Drawn]:
+def curves(
+    key: str, rows: Sequence[Row], measures: Sequence[str], pens: Mapping[str, Pen]
+) -> Iterator[Drawn]:
     by_policy = {name: [row for row in rows if row.policy == name] for name in pens}
     stride = ceil(len(rows) / len(pens) / _MOST_CURVE_POINTS)
     values = [shown_value(key, row.point.swept[key]) for row in next(iter(by_policy.values()))]
@@ -98,7 +100,9 @@ def curves(key: str, rows: Sequence[Row], measures: Sequence[str], pens: Mapping
         yield Drawn(caption(measure), charts.curves(key, values[::stride], lines, pens, label))
 
 
-def heat_maps(axes: Mapping[str, Sequence[str]], rows: Sequence[Row], measures: Sequence[str]) -> Iterator[HeatMap]:
+def heat_maps(
+    axes: Mapping[str, Sequence[str]], rows: Sequence[Row], measures: Sequence[str]
+) -> Iterator[HeatMap]:
     """A wide map is cut into several, so that every number fits on a printed page."""
     across, down = keys = list(islice(axes, 2))
     for measure in measures:
@@ -113,7 +117,9 @@ def heat_maps(axes: Mapping[str, Sequence[str]], rows: Sequence[Row], measures: 
             for start in range(0, len(axes[across]), _MAP_COLUMNS):
                 part = slice(start, start + _MAP_COLUMNS)
                 title = f"{wording.title(measure)} under {policy}"
-                yield HeatMap(title, keys, axes[across][part], {k: v[part] for k, v in grid.items()})
+                yield HeatMap(
+                    title, keys, axes[across][part], {k: v[part] for k, v in grid.items()}
+                )
 
 
 def _shade(value: float | None, least: float, most: float) -> int:
@@ -122,4 +128,6 @@ def _shade(value: float | None, least: float, most: float) -> int:
         return _MOST_SHADE
     if not value:
         return 0
-    return round(_LEAST_SHADE + (_MOST_SHADE - _LEAST_SHADE) * log(value / least) / log(most / least))
+    return round(
+        _LEAST_SHADE + (_MOST_SHADE - _LEAST_SHADE) * log(value / least) / log(most / least)
+    )

@@ -23,13 +23,18 @@ def timeline_charts(
 ) -> list[tuple[str, Markup]]:
     """Each with its caption. The counts are sums over `seeds`."""
     merged = -(-len(timeline["ready"]) // _MOST_DRAWN)
-    starts, seconds = range(0, len(timeline["ready"]), merged), float(timeline["step"] * merged * tick)
+    starts, seconds = (
+        range(0, len(timeline["ready"]), merged),
+        float(timeline["step"] * merged * tick),
+    )
 
     def per_second(name: str) -> list[float]:
         return [round(sum(timeline[name][at : at + merged]) / seeds / seconds, 6) for at in starts]
 
     names = ["ready", "sends", "confirmed"] if sender_only else list(PENS)[:4]
-    flows = charts.over_time(seconds, {n: per_second(n) for n in names}, PENS, f"Each second: {label}")
+    flows = charts.over_time(
+        seconds, {n: per_second(n) for n in names}, PENS, f"Each second: {label}"
+    )
     drawn = [("each second", flows)]
     if any(timeline["queue"]) and not sender_only:
         queue = [round(max(timeline["queue"][at : at + merged]) / seeds, 3) for at in starts]

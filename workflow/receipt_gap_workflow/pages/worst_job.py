@@ -39,7 +39,9 @@ def worst_job(study: Study, point: Point, policy: str, seed: int) -> WorstJob | 
 
         simulate(world, point.policies[index], count)
         job = effects.index(max(effects) if max(effects) > 1 else min(effects))
-        return WorstJob(job, effects[job], message_diagram(world, point.policies[index], job, study.tick))
+        return WorstJob(
+            job, effects[job], message_diagram(world, point.policies[index], job, study.tick)
+        )
     stack = point.policies[index]
     jobs = run_once(point, stack, seed, Watch(lists_jobs=True)).jobs
     job = int(inspection.worst_first(jobs)[0])

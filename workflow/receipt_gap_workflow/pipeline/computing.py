@@ -23,7 +23,11 @@ def simulate(name: str) -> None:
             for bare, tally in outcome_blocks(point, own.seeds, pack.method, own.is_first):
                 total = total + tally if total else tally
                 for start in range(0, len(bare), _ROWS_AT_ONCE):
-                    add(labelled(pack.labelling, "outcomes", point, bare.slice(start, _ROWS_AT_ONCE)))
+                    add(
+                        labelled(
+                            pack.labelling, "outcomes", point, bare.slice(start, _ROWS_AT_ONCE)
+                        )
+                    )
             slices.append(TALLY.write(total))
     check_code(pack.code)
     shards.write_record(pack, slices)
@@ -34,7 +38,9 @@ def trace(name: str) -> None:
     check_code(pack.code)
     slices: list[Json] = [{table: [] for table in pack.tables} for _ in pack.slices]
     with ExitStack() as files:
-        add = {t: files.enter_context(parquet.writer(shards.table_path(pack, t))) for t in pack.tables}
+        add = {
+            t: files.enter_context(parquet.writer(shards.table_path(pack, t))) for t in pack.tables
+        }
         for own, point, hashes in zip(pack.slices, pack.points, slices, strict=True):
             for seed in own.seeds:
                 for table, bare in histories(point, seed).items():

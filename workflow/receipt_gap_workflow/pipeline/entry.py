@@ -1,6 +1,6 @@
 """What each rule runs: python -P entry.py JOB ARGUMENT...
 
-It is run by its path, so that a job has the same source as the Snakefile, and the caller's PYTHONPATH.
+It is run by its path, so that a job has the Snakefile's source and the caller's PYTHONPATH.
 """
 
 import gc

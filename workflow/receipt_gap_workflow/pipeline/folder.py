@@ -42,7 +42,9 @@ def check_free(out: Path, study: Study, names: Sequence[str]) -> None:
     name, own = owner(out)
     replaces_frozen = layout.LAB_RESULTS in own and not study.is_frozen
     if name not in (None, study.name) or replaces_frozen:
-        raise InputError(f"{out} holds the results of another study, {name!r}; choose another folder")
+        raise InputError(
+            f"{out} holds the results of another study, {name!r}; choose another folder"
+        )
     for wanted in names:
         for path in layout.dataset_files(out / wanted):
             if wanted not in own or not (path == out / wanted or _is_part(path, out / wanted)):

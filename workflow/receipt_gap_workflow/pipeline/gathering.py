@@ -57,10 +57,14 @@ def _join_tables(plan: Plan) -> None:
     study = plan.study
     pieces = {
         "outcomes": (
-            rows for pack in plan.packs_with("outcomes") for rows in shards.read_rows(pack, "outcomes")
+            rows
+            for pack in plan.packs_with("outcomes")
+            for rows in shards.read_rows(pack, "outcomes")
         ),
         "timeline": (
-            tables.labelled(study.labelling, "timeline", point, tables.timeline_rows(study, own.timelines))
+            tables.labelled(
+                study.labelling, "timeline", point, tables.timeline_rows(study, own.timelines)
+            )
             for point, own in zip(study.points, read_reduced(plan.reduced), strict=True)
         ),
     }
@@ -69,7 +73,9 @@ def _join_tables(plan: Plan) -> None:
 
 
 def staged_lab(plan: Plan) -> Json | None:
-    return json.loads((plan.stage / layout.LAB_RESULTS).read_bytes()) if plan.study.scenarios else None
+    return (
+        json.loads((plan.stage / layout.LAB_RESULTS).read_bytes()) if plan.study.scenarios else None
+    )
 
 
 def verification(plan: Plan) -> Json:
@@ -83,7 +89,9 @@ def report(name: str) -> None:
 
     plan = plans.load(name)
     plans.check_code(plan.code)
-    page = render(overview(plan.study, read_reduced(plan.reduced)), verification(plan), staged_lab(plan))
+    page = render(
+        overview(plan.study, read_reduced(plan.reduced)), verification(plan), staged_lab(plan)
+    )
     write_atomically(plan.stage / layout.REPORT, page.encode())
 
 

@@ -48,7 +48,9 @@ def requested_plan(workflow: Any) -> Plan:
     if len(files) > 1:
         raise InputError("study files are not merged; give one")
     study_file = Path(files[0]) if files else sources.FROZEN_STUDY
-    return accept(study_file, Path(config["out"]) if "out" in config else None, config.get("setting"))
+    return accept(
+        study_file, Path(config["out"]) if "out" in config else None, config.get("setting")
+    )
 
 
 def is_current(plan: Plan) -> bool:
@@ -73,7 +75,9 @@ def closing_words(plan: Plan) -> str | None:
 
 def job_errors(since: float) -> list[str]:
     logs = (path for path in sorted(work.LOGS.glob("*.log")) if path.stat().st_mtime >= since)
-    return list(dict.fromkeys(filter(None, (p.read_text("utf-8", "replace").strip() for p in logs))))
+    return list(
+        dict.fromkeys(filter(None, (p.read_text("utf-8", "replace").strip() for p in logs)))
+    )
 
 
 class Launch:
@@ -86,7 +90,9 @@ class Launch:
         self.locks.enter_context(locked(work.STATE, shared=True))
         (work.STATE / ".gitignore").write_text("*\n")
         self.out = self._visible_out()
-        self.stamp, self.design_stamp = (work.about(plan.out) / n for n in ("stamp", "design-stamp"))
+        self.stamp, self.design_stamp = (
+            work.about(plan.out) / n for n in ("stamp", "design-stamp")
+        )
         if plan.is_recheck:
             recheck_path(plan).unlink(missing_ok=True)
         elif self._lock_results(only_looks):
@@ -127,7 +133,9 @@ class Launch:
         remove(plan.stage)
         # Snakemake's backup of a folder outlives a kill, and would then fail the next run.
         for table in layout.TABLES.values():
-            remove(Path(".snakemake", "backups", *(self.out / table).parts[self.out.is_absolute() :]))
+            remove(
+                Path(".snakemake", "backups", *(self.out / table).parts[self.out.is_absolute() :])
+            )
         if not current:
             folder.check_writable(plan.out)
         _set_stamp(self.stamp, current, [plan.out / name for name in plan.names])
@@ -156,7 +164,9 @@ class Launch:
         return [table for table in layout.tables_of(study) if layout.is_in_parts(study, table)]
 
     def shard_tables(self, *tables: str) -> list[Path]:
-        return [shards.table_path(p, table) for table in tables for p in self.plan.packs_with(table)]
+        return [
+            shards.table_path(p, table) for table in tables for p in self.plan.packs_with(table)
+        ]
 
     def finish(self) -> None:
         if words := closing_words(self.plan):

@@ -1,4 +1,4 @@
-"""Cutting a study into packs of a few seconds' work, by the study alone, so that names are stable."""
+"""Cutting a study into packs of a few seconds' work, by the study alone, so names are stable."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +9,17 @@ from math import ceil
 from pathlib import Path
 from typing import NamedTuple
 
-from receipt_gap_workflow.codec import FLAG, FRACTION, TEXT, WHOLE, Codec, many, mapping, optional, record
+from receipt_gap_workflow.codec import (
+    FLAG,
+    FRACTION,
+    TEXT,
+    WHOLE,
+    Codec,
+    many,
+    mapping,
+    optional,
+    record,
+)
 from receipt_gap_workflow.outputs.method import METHOD, Method, block_seeds, method_of
 from receipt_gap_workflow.pipeline import work
 from receipt_gap_workflow.studies import layout, workload
@@ -59,7 +69,9 @@ class Pack:
     def standing_alone(self) -> "Pack":
         """With only its own points, for a job to read."""
         first, last = self.slices[0].point, self.slices[-1].point
-        own = Study(self.study.name, self.study.tick, self.study.seeds, self.study.points[first : last + 1])
+        own = Study(
+            self.study.name, self.study.tick, self.study.seeds, self.study.points[first : last + 1]
+        )
         slices = tuple(one._replace(point=one.point - first) for one in self.slices)
         return replace(self, study=own, slices=slices)
 
@@ -140,5 +152,6 @@ def _cut(
 
     packs: list[list[Slice]] = []
     for is_long, run in groupby(whole, key=lambda own: seconds(own) > most):
-        packs += [pack for own in run for pack in split(own)] if is_long else halved(list(run))
+        alike = list(run)
+        packs += [pack for own in alike for pack in split(own)] if is_long else halved(alike)
     return packs

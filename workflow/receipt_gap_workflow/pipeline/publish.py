@@ -1,4 +1,4 @@
-"""The final rule: check what was made, write verification.json, and only then move it into place."""
+"""The final rule: check what was made, write verification.json, and only then publish."""
 
 import platform
 import shutil
@@ -19,7 +19,16 @@ from receipt_gap_workflow.studies import layout
 from receipt_gap_workflow.studies.stored import to_json
 from receipt_gap_workflow.text import Json, counted, write_json
 
-_LIBRARIES = ("receipt-gap", "matplotlib", "numba", "numpy", "pandas", "pyarrow", "scipy", "snakemake")
+_LIBRARIES = (
+    "receipt-gap",
+    "matplotlib",
+    "numba",
+    "numpy",
+    "pandas",
+    "pyarrow",
+    "scipy",
+    "snakemake",
+)
 
 
 def verify(name: str) -> None:
@@ -29,7 +38,9 @@ def verify(name: str) -> None:
         record = gathering.verification(plan)
         cases = (gathering.staged_lab(plan) or {}).get("cases", [])
         if unmet := documents.unmet_declarations(study, record["outcomes_sha256"], cases):
-            raise Failure("verification failed, so no result was replaced:\n  " + "\n  ".join(unmet))
+            raise Failure(
+                "verification failed, so no result was replaced:\n  " + "\n  ".join(unmet)
+            )
         words = _closing_words(plan, record)
         known = _stage_parts(plan, stage)
         for made in layout.staged_names(study):
@@ -44,7 +55,9 @@ def verify(name: str) -> None:
         folder.install(stage, out, study, plan.names)
         packs = [pack.name for pack in plan.packs]
         place = str(out.resolve())
-        receipts.write(receipts.Receipt(study.name, str(plan.file.path), place, name, packs, hashes, words))
+        receipts.write(
+            receipts.Receipt(study.name, str(plan.file.path), place, name, packs, hashes, words)
+        )
 
 
 def _closing_words(plan: Plan, record: Json) -> str:

@@ -30,4 +30,6 @@ def reduce(name: str, part: str) -> None:
     with replacing(plan.reduced[int(part)]) as partial, partial.open("wb") as file:
         for point, own in groupby(slices("outcomes"), key=lambda pair: pair[0]):
             tallies = (TALLY.read(stored) for _, stored in own)
-            file.write(reduce_point(plan.study, plan.study.points[point], tallies, histories[point]).line())
+            file.write(
+                reduce_point(plan.study, plan.study.points[point], tallies, histories[point]).line()
+            )

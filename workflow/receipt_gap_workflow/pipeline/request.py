@@ -18,7 +18,9 @@ def accept(study_file: Path, out: Path | None, setting: str | None) -> Plan:
     file = StudyFile.at(study_file)
     study = read_study(file)
     named_folder = out is None and not study.is_frozen
-    out = _shortest(Path("results", "studies", study.name) if named_folder else out or Path("results"))
+    out = _shortest(
+        Path("results", "studies", study.name) if named_folder else out or Path("results")
+    )
     file = file._replace(path=study_file.absolute())
     if setting is not None:
         points = study.select(normalised(setting))

@@ -76,7 +76,9 @@ def _read(pack: Pack) -> Shard | None:
 
 def discard_if_damaged(pack: Pack) -> None:
     shard, paths = _read(pack), {table: table_path(pack, table) for table in pack.tables}
-    if not shard or shard.file_hashes != {k: p.is_file() and hash_file(p) for k, p in paths.items()}:
+    if not shard or shard.file_hashes != {
+        k: p.is_file() and hash_file(p) for k, p in paths.items()
+    }:
         remove(work.SHARDS / pack.name)
 
 
@@ -106,7 +108,9 @@ def read_rows(pack: Pack, table: str) -> "Iterator[pa.Table]":
     names = ["seed", "policy", *bare_columns(table, file.schema_arrow.names)]
     batches = (pa.table(batch) for batch in file.iter_batches(2**14, columns=[*names, "point"]))
     for rows in batches if file.metadata.num_rows else [file.schema_arrow.empty_table()]:
-        rows = rows.set_column(rows.column_names.index("policy"), "policy", pc.index_in(rows["policy"], policies))
+        rows = rows.set_column(
+            rows.column_names.index("policy"), "policy", pc.index_in(rows["policy"], policies)
+        )
         runs, start = pc.run_end_encode(rows["point"].combine_chunks()), 0
         ends = zip(runs.values.to_pylist(), runs.run_ends.to_pylist(), strict=True)
         for label, end in ends if len(rows) else [(shard.point_labels[0], 0)]:

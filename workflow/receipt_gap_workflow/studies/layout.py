@@ -88,7 +88,13 @@ def uncommitted_names(study: Study) -> list[str]:
 
 def names_of(study: Study) -> list[str]:
     """Every file and table but the copy of the study file, whose name depends on its kind."""
-    return [STUDY, *summaries_of(study), *lab_files_of(study), *uncommitted_names(study), VERIFICATION]
+    return [
+        STUDY,
+        *summaries_of(study),
+        *lab_files_of(study),
+        *uncommitted_names(study),
+        VERIFICATION,
+    ]
 
 
 def dataset_files(path: Path) -> list[Path]:

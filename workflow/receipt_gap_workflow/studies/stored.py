@@ -166,7 +166,9 @@ class _Schema:
             raise ValueError(f"its rules, {rules!r}, are unknown; a later release may have them")
         timed = rules == service.RULES
         self.policies = Table(_STACK if timed else _POLICY, stored.get("policies", ()))
-        self.distributions = Table(DISTRIBUTION if timed else DELAYS, stored.get("distributions", ()))
+        self.distributions = Table(
+            DISTRIBUTION if timed else DELAYS, stored.get("distributions", ())
+        )
         self.point = record(
             ServicePoint if timed else TickPoint,
             setting=TEXT,
@@ -223,7 +225,9 @@ def from_json(stored: Json) -> Study:
 
 @lru_cache(maxsize=256)
 def distribution_hash(distribution: Distribution | Delays) -> str:
-    return hash_json((DELAYS if isinstance(distribution, Delays) else DISTRIBUTION).write(distribution))
+    return hash_json(
+        (DELAYS if isinstance(distribution, Delays) else DISTRIBUTION).write(distribution)
+    )
 
 
 _HASHED = Codec(distribution_hash, str)
@@ -251,7 +255,9 @@ def _check_fits_together(study: Study) -> None:
             raise ValueError("its seeds are out of range")
     if any([p.name for p in x.policies] != names or list(x.swept) != keys for x in study.points):
         raise ValueError("its points differ in their policies or their swept keys")
-    if not names or not all(len(set(pair) & set(names)) == len(pair) == 2 for pair in study.compare):
+    if not names or not all(
+        len(set(pair) & set(names)) == len(pair) == 2 for pair in study.compare
+    ):
         raise ValueError("it lacks a policy that it needs")
     known = {*MEASURES, *SHARES, *(SERVICE_FIGURES if study.is_service else ())}
     if not {limit.measure for limit in study.require} <= known:

@@ -1,5 +1,6 @@
 """A resolved study: ticks and tables, with nothing left to look up."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
@@ -84,6 +85,10 @@ class ServicePoint(_Labelled):
 
 
 Point = TickPoint | ServicePoint  # one setting at one combination of swept values
+
+
+def policies_of(point: Point) -> Sequence[Policy | Stack]:
+    return point.policies
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ def seconds_of(cell: str, unit: str | None, decimal: str = "point") -> Decimal:
         )
     if not (unit or parts[0][1]):
         raise ValueError("has no unit; add `unit: ms`, or whichever it is")
-    return sum((Decimal(n) * _SECONDS[own.lower() or unit] for n, own in parts), Decimal(0))
+    return sum((Decimal(n) * _SECONDS[own.lower() or unit or ""] for n, own in parts), Decimal(0))
 
 
 def counted_seconds(

@@ -42,7 +42,11 @@ def _header_place(head: list[_Row], column: str | None) -> int | None:
     place = None
     for position, row in enumerate(head):
         cells = [normalised(cell) for cell in row.cells]
-        if column and not column.isdecimal() and headings.plain(column) in map(headings.plain, cells):
+        if (
+            column
+            and not column.isdecimal()
+            and headings.plain(column) in map(headings.plain, cells)
+        ):
             return position
         if any(map(headings.is_heading, cells)) and not any(map(_is_number, cells)):
             place = position
@@ -84,7 +88,9 @@ def read(file: TextIO, options: Mapping[str, Node]) -> Samples:
         raise Unreadable("has no samples")
     _check_widths(header, head)
     filled = sorted({n for row in head for n in range(len(row.cells)) if row.cell(n)})
-    weight = None if count in (None, "none") else headings.find_column(header, filled[-1] + 1, count)
+    weight = (
+        None if count in (None, "none") else headings.find_column(header, filled[-1] + 1, count)
+    )
     if column:
         index = headings.find_column(header, filled[-1] + 1, column)
     else:
@@ -157,7 +163,8 @@ def _refuse_summary_rows(rows: Iterable[_Row], index: int) -> None:
 def _refuse_totals(header: list[str], heading: str, head: list[_Row], index: int) -> None:
     if headings.is_statistic(heading):
         raise Unreadable(
-            f"{heading!r} is a figure for many requests; give percentiles in the study, {_IF_SAMPLES}"
+            f"{heading!r} is a figure for many requests; "
+            f"give percentiles in the study, {_IF_SAMPLES}"
         )
     others = [own for own in header if own and own != heading]
     suspects = headings.tallies(others)

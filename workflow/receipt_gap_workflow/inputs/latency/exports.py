@@ -40,7 +40,9 @@ def refuse_as_plain(head: Sequence[str]) -> None:
             )
 
 
-def _records(lines: Iterator[str], tool: str, columns: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
+def _records(
+    lines: Iterator[str], tool: str, columns: Sequence[str]
+) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row's line and cells. The header shows the delimiter, which a spreadsheet may change."""
     first = next(lines, "")
     delimiter = max(",;\t", key=first.count)
@@ -78,7 +80,9 @@ def _which(wanted: str | None, endpoints: Collection[str]) -> str:
 
 
 def _jmeter(file: TextIO, options: Options) -> Samples:
-    return _samples(_records(file, "JMeter", ("elapsed", "label")), "elapsed", "ms", "label", options)
+    return _samples(
+        _records(file, "JMeter", ("elapsed", "label")), "elapsed", "ms", "label", options
+    )
 
 
 def _k6(file: TextIO, options: Options) -> Samples:
@@ -160,8 +164,12 @@ def _prometheus(file: TextIO, options: Options) -> Percentiles:
         raise Unreadable('has no histogram, whose lines read NAME_bucket{le="0.5"} COUNT')
     if len(metrics) > 1 and "metric" not in options:
         raise Unreadable(f"has several histograms; choose with `metric:`, of {', '.join(metrics)}")
-    name = options["metric"].choice(metrics, "metric") if "metric" in options else next(iter(metrics))
-    wanted = {k: v.text() for k, v in options["labels"].entries().items()} if "labels" in options else {}
+    name = (
+        options["metric"].choice(metrics, "metric") if "metric" in options else next(iter(metrics))
+    )
+    wanted = (
+        {k: v.text() for k, v in options["labels"].entries().items()} if "labels" in options else {}
+    )
     chosen = [own for labels, own in metrics[name].items() if labels >= wanted.items()]
     if not chosen:
         known = sorted({f"{key}: {value}" for labels in metrics[name] for key, value in labels})

@@ -56,7 +56,7 @@ def _summary(path: Path, found: Samples | Percentiles) -> str:
         figures = [float(values[bisect_left(seen, count * share / 100)]) for share in (50, 99, 100)]
     else:
         nanosecond = Fraction(1, 10**9) * ceil(found.marks[-1][1] / 100 + 1)
-        count, curve = found.count, _curve(found, nanosecond)
+        count, curve = found.samples, _curve(found, nanosecond)
         figures = [float(curve.quantile(share) * nanosecond) for share in (0.5, 0.99, 1)]
     median, p99, longest = map(rough_duration, figures)
     return (
@@ -74,7 +74,11 @@ def _in_ticks(found: Samples | Percentiles, tick: Fraction) -> Distribution:
         )
     if isinstance(found, Percentiles):
         return _curve(found, tick)
-    brief = sum(n for seconds, n in found.counts.items() if 0 < 2 * seconds * tick.denominator < tick.numerator)
+    brief = sum(
+        n
+        for seconds, n in found.counts.items()
+        if 0 < 2 * seconds * tick.denominator < tick.numerator
+    )
     if 2 * brief > found.counts.total():
         raise Unreadable(
             f"most samples round to no ticks of {duration_text(tick)}; "

@@ -32,7 +32,7 @@ def _words(heading: str) -> list[str]:
 
 
 def unit_of(heading: str) -> str | None:
-    """The unit in brackets, or else the last word. `min` is likelier a minimum, and `US` a place."""
+    """The unit in brackets, or else the last word. `min` may be a minimum, and `US` a place."""
 
     def units(words: list[str]) -> list[str]:
         return [w.lower() for w in words if w != "US" and SECONDS_IN.get(w.lower(), 60) <= 1]
@@ -76,7 +76,9 @@ def find_column(header: Sequence[str], width: int, column: str) -> int:
 def only_latency_column(header: Sequence[str], filled: Sequence[int]) -> int:
     if len(filled) == 1:
         return filled[0]
-    timed = [n for n, own in enumerate(header) if _is_about_time(own) and "stamp" not in own.lower()]
+    timed = [
+        n for n, own in enumerate(header) if _is_about_time(own) and "stamp" not in own.lower()
+    ]
     if len(timed) == 1 and not _SOMETHING_ELSE.search(header[timed[0]]):
         return timed[0]
     if header:

@@ -17,7 +17,7 @@ class Samples(NamedTuple):
 
 class Percentiles(NamedTuple):
     source: str
-    count: int
+    samples: int
     marks: list[tuple[Fraction, Fraction]]  # (share, seconds), in rising order
 
 
