@@ -1,10 +1,12 @@
 """receipt-gap run: Snakemake in this process, with its log kept back unless it is wanted."""
 
+import gc
 import json
 import logging
 import os
 import sys
 import tempfile
+import threading
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -66,8 +68,12 @@ def _size(study: Study) -> str:
 
 
 def _run_snakemake(plan: Plan, options: Namespace, cores: str) -> int:
+    gc.disable()  # Snakemake loads a great many objects that are never garbage
     import snakemake.cli
     import snakemake.logging
+
+    gc.freeze()
+    gc.enable()
 
     config = [f"study={plan.file.path}", f"out={plan.out}"]
     if plan.is_recheck:
@@ -89,6 +95,7 @@ def _run_snakemake(plan: Plan, options: Namespace, cores: str) -> int:
                 snakemake.cli.main([*words, *map(_shipped_profile, options.snakemake)])
             except SystemExit as stop:
                 code = int(stop.code or 0)
+        _cancel_timers()
         log.seek(0)
         # Options such as --dry-run or --summary are given for what Snakemake then prints.
         if code or (options.snakemake and not progress.steps):
@@ -98,6 +105,13 @@ def _run_snakemake(plan: Plan, options: Namespace, cores: str) -> int:
     if not (code or progress.steps or options.snakemake):
         print("Nothing has changed since these results were verified.")
     return code
+
+
+def _cancel_timers() -> None:
+    """Snakemake's scheduler leaves some behind, and Python would wait for them before it exits."""
+    for thread in threading.enumerate():
+        if isinstance(thread, threading.Timer):
+            thread.cancel()
 
 
 class _Progress(logging.Filter):

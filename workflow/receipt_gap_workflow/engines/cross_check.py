@@ -9,14 +9,14 @@ from receipt_gap_workflow.studies import workload
 from receipt_gap_workflow.studies.study import MEASURES, Point, ServicePoint, TickPoint
 
 _NAMES = (*MEASURES, "recovery")
-_AFFORDABLE_SEEDS = 4096  # model.py takes as long over one seed as the kernel over a tenth of these
+_SEEDS_A_CHECK = 2**18  # model.py takes as long over one seed as the kernel over 2,000
 _FEWEST_JOBS, _MOST_SENDS = 10, 3000
 
 
 def check(point: Point, block: Block, is_first: bool) -> None:
-    """A point's first block is always checked, and each later one if that costs little."""
+    """A point's first block is always checked, and later ones at even intervals."""
     if isinstance(point, TickPoint):
-        if is_first or len(block.seeds) >= _AFFORDABLE_SEEDS:
+        if is_first or block.seeds.start % _SEEDS_A_CHECK < len(block.seeds):
             _compare(point, block, len(block.seeds) // 2, "model.py")
         return
     _check_counts(point, block)

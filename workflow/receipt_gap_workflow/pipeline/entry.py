@@ -27,6 +27,8 @@ if __name__ == "__main__":
     sys.meta_path.insert(0, WithoutPandas())
     # Loading numba makes a great many objects that are never garbage.
     gc.set_threshold(200_000)
+    # A job has one core, so idle helper threads would only take time from other jobs.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
     from receipt_gap_workflow.errors import reported
 

@@ -3,12 +3,13 @@
 import platform
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
 from importlib.metadata import distributions
 from pathlib import Path
 
 from receipt_gap_workflow.errors import Failure
-from receipt_gap_workflow.files import naming, write_atomically
+from receipt_gap_workflow.files import flush_to_disk, hash_file, naming, write_atomically
 from receipt_gap_workflow.outputs import documents, summary
 from receipt_gap_workflow.pipeline import folder, gathering, receipts, shards
 from receipt_gap_workflow.pipeline import plan as plans
@@ -19,6 +20,7 @@ from receipt_gap_workflow.studies import layout
 from receipt_gap_workflow.studies.stored import to_json
 from receipt_gap_workflow.text import Json, counted, write_json
 
+_COPIES_AT_ONCE = 3  # they mostly wait for the disk
 _LIBRARIES = (
     "receipt-gap",
     "matplotlib",
@@ -67,20 +69,26 @@ def _closing_words(plan: Plan, record: Json) -> str:
 
 
 def _stage_parts(plan: Plan, stage: Path) -> dict[str, str]:
-    """Returns the hashes of the parts that were copied as they are."""
-    known = {}
+    """Returns each part's hash."""
+    parts = {}
     for table in layout.tables_of(plan.study):
         packs = plan.packs_with(table) if layout.is_in_parts(plan.study, table) else []
         for number, pack in enumerate(packs):
             name = f"{layout.TABLES[table]}/part-{number:0{len(str(len(packs) - 1))}}.parquet"
-            shard = shards.read_record(pack)
-            if shard.labels == shards.labels_of(pack):
-                known[name] = _copy_checked(pack, table, shard.file_hashes[table], stage / name)
-            else:
-                from receipt_gap_workflow.outputs import parquet  # only a renaming needs pyarrow
+            parts[name] = pack, table
+    with ThreadPoolExecutor(_COPIES_AT_ONCE) as threads:
+        hashes = threads.map(lambda name: _stage_part(*parts[name], stage / name), parts)
+        return dict(zip(parts, hashes, strict=True))
 
-                parquet.write(stage / name, shards.read_rows(pack, table))
-    return known
+
+def _stage_part(pack: Pack, table: str, target: Path) -> str:
+    shard = shards.read_record(pack)
+    if shard.labels == shards.labels_of(pack):
+        return _copy_checked(pack, table, shard.file_hashes[table], target)
+    from receipt_gap_workflow.outputs import parquet  # only a renaming needs pyarrow
+
+    parquet.write(target, shards.read_rows(pack, table))
+    return hash_file(target)
 
 
 def _copy_checked(pack: Pack, table: str, expected: str, target: Path) -> str:
@@ -92,6 +100,7 @@ def _copy_checked(pack: Pack, table: str, expected: str, target: Path) -> str:
             copy.write(piece)
     if digest.hexdigest() != expected:
         raise shards.damaged(pack)
+    flush_to_disk(target)
     return expected
 
 
