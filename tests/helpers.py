@@ -4,19 +4,40 @@ import shutil
 import signal
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 
 from receipt_gap_workflow.inputs.study_file import read_study
-from receipt_gap_workflow.pipeline import jobs, request
+from receipt_gap_workflow.outputs.derivation import outcome_blocks
+from receipt_gap_workflow.outputs.method import method_of
+from receipt_gap_workflow.outputs.reduction import reduce_point
+from receipt_gap_workflow.pipeline import (
+    computing,
+    gathering,
+    launch,
+    publish,
+    reducing,
+    request,
+    shards,
+)
+from receipt_gap_workflow.pipeline.plan import Plan
 
 ROOT = Path(__file__).resolve().parents[1]
 EXAMPLES = ROOT / "examples"
 REFERENCE = ROOT.parent / "shared" / "reference"
 PUBLISHED_DIGEST = "ed93916b2cd7e5286b636e4a97d16b08c16ac6969a630accd88a01ce42ac5eea"
 SMALL = "name: small\nseeds: {first: 9001, count: 4}\n"
+
+SERVICE = SMALL + (
+    "tick: 1ms\ndefaults:\n  jobs: 20\n  rate: 5/s\n  retention: 1s\n  receiver:\n"
+    "    {processing: {mean: 300ms}, error_after_effect: 20%, design: redis-lock, lease: 1s}\n"
+    "policies:\n  - name: mine\n    layers:\n"
+    "      - {name: queue, attempts: 2, timeout: 3s, key: per-operation}\n"
+    "      - {name: gateway, attempts: 3, timeout: 400ms, waits: [200ms]}\n"
+)
 
 needs_reference = pytest.mark.skipif(
     not REFERENCE.is_dir(), reason="the original's results are not beside this checkout"
@@ -67,23 +88,44 @@ def study(text, name="study.yaml"):
     return read_study(write(text, name))
 
 
-def run_jobs(text, out=None, **options):
-    """The workflow's jobs without Snakemake. Returns the plan and the closing words."""
-    plan = request.prepare(write(text), out and Path(out), options.pop("setting", None), **options)
-    for path in plan.discard:
-        path.unlink()
-    for number in range(len(plan.jobs)):
-        jobs.simulate(plan, number, Path(os.devnull))
-    return plan, jobs.verify(plan)
+class Ran(NamedTuple):
+    plan: Plan
+    said: str
+    computed: dict[str, int]  # how many seeds of which settings were not in the cache
+
+    @property
+    def out(self):
+        return self.plan.out
+
+    def summary(self, policy=0, point=0):
+        return load(self.out / "results.json")["batches"][point]["summary"][policy]
 
 
-def planned_runs(plan):
-    """How many seeds of which settings the plan computes."""
-    counts = {}
-    for task in (task for job in plan.jobs for task in job if task.table == "outcomes"):
-        label = plan.study.points[task.point].label
-        counts[label] = counts.get(label, 0) + task.seed_count
-    return counts
+def run_jobs(text, out=None, name="study.yaml"):
+    """The rules' jobs in this process, without Snakemake."""
+    plan, computed = request.accept(write(text, name), out and Path(out), None), Counter()
+    with launch.Launch(plan).locks:
+        for pack in plan.packs:
+            if not shards.record_path(pack).exists():
+                (computing.simulate if pack.kind == "outcomes" else computing.trace)(pack.name)
+                for own in pack.slices if pack.kind == "outcomes" else ():
+                    computed[plan.study.points[own.point].label] += len(own.seeds)
+        for part in range(len(plan.parts)):
+            reducing.reduce(plan.name, str(part))
+        for job in (gathering.aggregate, gathering.report, publish.verify):
+            job(plan.name)
+    return Ran(plan, launch.closing_words(plan), dict(computed))
+
+
+def summaries(text):
+    """Each point's summaries by policy, with nothing written but the study file."""
+    found = study(text)
+    method = method_of(found)._replace(lists_runs=False, steps=1)
+    tallies = ([t for _, t in outcome_blocks(p, found.seeds, method)] for p in found.points)
+    return [
+        reduce_point(found, point, own, {}).batch["summary"]
+        for point, own in zip(found.points, tallies, strict=True)
+    ]
 
 
 def contents(folder):
@@ -91,7 +133,7 @@ def contents(folder):
     return {
         p.relative_to(folder).as_posix(): p.read_bytes()
         for p in files
-        if p.name != "environment.json"
+        if p.name not in ("environment.json", ".snakemake_timestamp")
     }
 
 
@@ -107,8 +149,8 @@ def replace_in(path, old, new):
 
 def copy_checkout(target):
     """The source, for a test that edits it."""
-    for name in ("model", "workflow"):
-        shutil.copytree(ROOT / name, target / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("model", "workflow", "profiles"):
+        shutil.copytree(ROOT / name, target / name)  # with numba's cache, which goes by file times
     for name in ("Snakefile", "config.yaml", "scenarios.json"):
         shutil.copy(ROOT / name, target)
     return target

@@ -1,11 +1,15 @@
 """Worlds and policies for property tests."""
 
 from dataclasses import replace
+from fractions import Fraction
 
 from hypothesis import strategies as st
 
 from receipt_gap.boundary.designs import CHOICES, Design
 from receipt_gap.model import HASH_RANGE, MAX_TICKS, POLICIES, Delays, Outage, Policy, World
+from receipt_gap.clients import JITTERS, KEYS, Backoff
+from receipt_gap.service.distributions import Distribution
+from receipt_gap.service.spec import FAILURES, Layer, Quota, Receiver, Service, Span, Stack
 
 seeds = st.integers(0, HASH_RANGE - 1)
 chances = st.sampled_from([0.0, 0.2, 0.5, 1.0]) | st.floats(0, 1)
@@ -106,3 +110,67 @@ designs = st.builds(
     **{switch: st.sampled_from(values) for switch, values in CHOICES.items()},
     stores=st.sampled_from([1, 1, 2]),
 ).map(workable)
+
+timed_designs = designs.map(
+    lambda own: replace(
+        own, admission="atomic", provider_key=own.provider_key.replace("expiring", "none")
+    )
+)
+shares = st.sampled_from([Fraction(0), Fraction(0), Fraction(1, 10), Fraction(3, 10)])
+
+
+def times(longest):
+    return spans(longest).map(lambda ends: Distribution("uniform", ends))
+
+
+def stretches(factors=(1,)):
+    some = st.builds(lambda ends, f: Span(*ends, Fraction(f)), spans(90), st.sampled_from(factors))
+    return st.none() | st.none() | some
+
+
+layers = st.builds(
+    Layer,
+    name=st.just("layer"),
+    attempts=st.integers(1, 3),
+    timeout=st.integers(1, 30) | st.integers(1, 8) | st.none(),
+    deadline=st.none() | optional(1, 60),
+    backoff=st.builds(
+        Backoff, st.integers(0, 8).map(Fraction), jitter=st.sampled_from(list(JITTERS.values()))
+    ),
+    retry_on=st.just(FAILURES) | st.sets(st.sampled_from(FAILURES)).map(sorted).map(tuple),
+    hears_failures=st.sampled_from([True, True, False]),
+    accepts_late_acks=st.booleans(),
+    stops_when_abandoned=st.booleans(),
+    quota=st.none() | st.none() | st.builds(Quota, *[st.integers(0, n) for n in (9, 3, 2)]),
+    key=st.sampled_from([*KEYS, "per-operation"]),
+)
+stacks = st.builds(Stack, st.just("drawn"), st.lists(layers, min_size=1, max_size=3).map(tuple))
+receivers = st.builds(
+    Receiver,
+    processing=times(25) | st.integers(1, 9).map(lambda mean: Distribution("exponential", (mean,))),
+    **dict.fromkeys(("unavailable", "error_before_effect", "error_after_effect", "crash"), shares),
+    workers=optional(1, 3),
+    queue=optional(0, 4),
+    drop_abandoned=st.booleans(),
+    slowdown=stretches((3, "1/2")),
+    pause=stretches(),
+    design=timed_designs,
+    lease=st.integers(1, 60),
+)
+services = st.builds(
+    Service,
+    jobs=st.integers(1, 10),
+    job_interval=st.integers(1, 30),
+    arrives_at_random=st.booleans(),
+    surge=stretches((4, "1/2")),
+    horizon=st.none() | optional(1, 200),
+    budget=st.none() | optional(0, 30),
+    request_loss=shares,
+    ack_loss=shares,
+    delay=times(5),
+    request_outage=stretches(),
+    ack_outage=stretches(),
+    retention=optional(1, 80),
+    reset_at=st.none() | optional(1, 80),
+    receiver=st.just(Receiver()) | receivers | receivers,
+)

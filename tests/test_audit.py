@@ -32,7 +32,7 @@ TABLES = ("outcomes.parquet", "trajectories/part-0.parquet", "events/part-0.parq
 
 @pytest.fixture
 def out():
-    return run_jobs(STUDY, out="out")[0].out
+    return run_jobs(STUDY, out="out").out
 
 
 def rewrite(path, change):
@@ -103,7 +103,7 @@ CHANGES = {
 
 @pytest.mark.parametrize("name", TABLES)
 def test_changed_rows_and_damaged_files(cli, out, name):
-    path, other = out / name, run_jobs(SMALL, out="other")[0].out / name
+    path, other = out / name, run_jobs(SMALL, out="other").out / name
     content = path.read_bytes()
     harms = {label: lambda c=change: rewrite(path, c) for label, change in CHANGES.items()}
     harms["truncated"] = lambda: write(content[: len(content) // 2], path)
@@ -195,7 +195,7 @@ def test_a_fresh_clone_says_what_was_not_there(cli):
 
 def test_edited_source(out, tmp_path):
     checkout = copy_checkout(tmp_path / "checkout")
-    model, large = checkout / "model/receipt_gap/model.py", run_jobs(LARGE, out="large")[0].out
+    model, large = checkout / "model/receipt_gap/model.py", run_jobs(LARGE, out="large").out
     path = f"PYTHONPATH={checkout / 'model'}{os.pathsep}{checkout / 'workflow'}"
 
     def verify(folder):
@@ -214,7 +214,7 @@ def test_edited_source(out, tmp_path):
 
 
 def test_a_large_study_says_which_engine_did_what(cli):
-    out = run_jobs(LARGE, out="large")[0].out
+    out = run_jobs(LARGE, out="large").out
     done = cli("verify", out)
     assert done.code == 0 and re.search(
         r"all 20,000 runs with the kernel, and a sample of [\d,]+", done.out
@@ -248,8 +248,8 @@ def test_our_own_results_file_alone(cli):
 def test_stored_results_and_studies_of_each_format_still_open(cli, folder):
     assert cli("verify", folder / "results").code in (0, 3)
     shutil.copy(folder / "latency.csv", ".")
-    plan, _ = run_jobs((folder / "study.yaml").read_text())
-    assert (plan.out / "results.csv").read_text() == (folder / "results/results.csv").read_text()
+    ran = run_jobs((folder / "study.yaml").read_text())
+    assert (ran.out / "results.csv").read_text() == (folder / "results/results.csv").read_text()
 
 
 def test_what_is_no_results_folder(cli):

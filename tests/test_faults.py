@@ -15,7 +15,6 @@ from helpers import (
     copy_checkout,
     finish,
     load,
-    planned_runs,
     receipt_gap,
     replace_in,
     run_jobs,
@@ -85,7 +84,7 @@ def test_jobs_that_outlive_a_killed_snakemake_do_no_harm(cli):
 def test_a_folder_caught_half_replaced_is_not_verified_and_is_mended(cli, monkeypatch):
     rename, edited = Path.replace, SMALL + "defaults: {jobs: 5}\ncompare: []"
     for survivors in range(8):
-        out, moved = run_jobs(SMALL)[0].out, []
+        out, moved = run_jobs(SMALL).out, []
 
         def dying(source, target, out=out, moved=moved, survivors=survivors):
             if Path(target).is_relative_to(out):
@@ -116,7 +115,7 @@ def test_a_second_run_is_refused_and_an_edited_study_mislabels_nothing(cli):
 def test_editing_the_model(tmp_path):
     checkout = copy_checkout(tmp_path / "checkout")
     model = checkout / "model/receipt_gap/model.py"
-    before = contents(run_jobs(STUDY)[0].out)
+    before = contents(run_jobs(STUDY).out)
     assert planned_runs(request.prepare(Path("study.yaml"), None, None)) == {}
 
     replace_in(model, "# Luck", "# Chance")
@@ -148,7 +147,7 @@ def test_a_failed_verification_leaves_the_frozen_results_whole(frozen, tmp_path)
 )
 def test_a_full_or_read_only_disk(fault, cause):
     private = ("unshare", "--map-root-user", "--mount", "sh", "-ec")
-    before = contents(run_jobs(SMALL, out="before")[0].out)
+    before = contents(run_jobs(SMALL, out="before").out)
     Path("out").mkdir()
     mount = "mount -t tmpfs -o size=2m tmpfs out"
     if sys.platform != "linux" or finish(start(*private, mount)).code:

@@ -3,23 +3,29 @@
 import inspect
 import random
 import re
-from fractions import Fraction
+from importlib import import_module
 from importlib.metadata import version
 from types import SimpleNamespace
 
 import pytest
 
-from receipt_gap.clients import as_policy
+from helpers import SMALL, run_jobs, study, summaries
+from receipt_gap_workflow.errors import InputError
+from servers import serving
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from receipt_gap.presets import KEY_WINDOWS, PRESETS
 
-MICROSECOND = Fraction(1, 10**6)
+ANSWERS = {"unavailable": 503, "error": 500, "in_progress": 409}
 
 
 def assert_waits(name, wait):
     """`wait(n, roll)` is the library's wait before retry n, when its dice give `roll`."""
-    policy = as_policy(name, PRESETS[name].client.in_ticks(MICROSECOND))
+    table = PRESETS[name].layer.wait_table
     for retry in range(1, 16):
-        low, high = (float(ticks * MICROSECOND) for ticks in policy.wait_before(retry))
+        low, high = map(float, table[min(retry, len(table)) - 1])
         real = sorted(wait(retry, roll) for roll in (0, 0.5, 1))
         assert real == pytest.approx([low, (low + high) / 2, high]), retry
 
@@ -34,7 +40,10 @@ def rolling(monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "package"),
-    list(zip(PRESETS, ("stripe", "botocore", "openai", "tenacity", "temporalio"), strict=True)),
+    [
+        *((name, name.partition("-")[0]) for name in PRESETS if re.search("python|boto", name)),
+        *(("tenacity", "tenacity"), ("temporal", "temporalio"), ("grpc", "grpcio")),
+    ],
 )
 def test_the_recorded_version_is_the_one_tested(name, package):
     assert version(package).startswith(PRESETS[name].version + ".")
@@ -44,7 +53,7 @@ def test_stripe(rolling):
     import stripe
     from stripe._api_requestor import _APIRequestor
 
-    http, client = stripe.RequestsClient(), PRESETS["stripe-python"].client
+    http, client = stripe.RequestsClient(), PRESETS["stripe-python"].layer
     assert_waits("stripe-python", lambda n, roll: rolling(roll) or http._sleep_time_seconds(n))
     assert (client.attempts, client.timeout) == (stripe.max_network_retries + 1, http._timeout)
     requestor = _APIRequestor._global_instance()
@@ -64,30 +73,191 @@ def test_botocore():
         return standard.ExponentialBackoff(random=lambda: roll).delay_amount(context)
 
     assert_waits("botocore-standard", wait)
-    client = PRESETS["botocore-standard"].client
+    client = PRESETS["botocore-standard"].layer
     assert (client.attempts, client.timeout) == (
         standard.DEFAULT_MAX_ATTEMPTS,
         Config().read_timeout,
     )
 
 
-def test_openai(monkeypatch):
-    import openai
-    from openai._models import FinalRequestOptions
+def test_botocores_legacy_mode(monkeypatch):
+    from botocore import retryhandler
+    from botocore.loaders import Loader
 
-    real, options = (
-        openai.OpenAI(api_key="none"),
-        FinalRequestOptions(method="post", url="/", max_retries=20),
-    )
+    real = Loader().load_data("_retry")["retry"]["__default__"]
 
     def wait(retry, roll):
-        monkeypatch.setattr(openai._base_client, "random", lambda: roll)
+        monkeypatch.setattr(random, "random", lambda: roll or 1e-20)
+        return retryhandler.delay_exponential(
+            real["delay"]["base"], real["delay"]["growth_factor"], retry
+        )
+
+    assert_waits("botocore-legacy", wait)
+    assert PRESETS["botocore-legacy"].layer.attempts == real["max_attempts"]
+
+
+@pytest.mark.parametrize(("package", "kind"), [("openai", "OpenAI"), ("anthropic", "Anthropic")])
+def test_openai_and_anthropic(monkeypatch, package, kind):
+    library = import_module(package)
+    real = getattr(library, kind)(api_key="none")
+    options = library._models.FinalRequestOptions(method="post", url="/", max_retries=20)
+
+    def wait(retry, roll):
+        monkeypatch.setattr(library._base_client, "random", lambda: roll)
         return real._calculate_retry_timeout(21 - retry, options)
 
-    assert_waits("openai-python", wait)
-    client = PRESETS["openai-python"].client
-    assert (client.attempts, client.timeout) == (real.max_retries + 1, real.timeout.read)
-    assert real._idempotency_header is None and client.key == "none"
+    assert_waits(f"{package}-python", wait)
+    layer = PRESETS[f"{package}-python"].layer
+    assert (layer.attempts, layer.timeout, layer.connect_timeout) == (
+        real.max_retries + 1,
+        real.timeout.read,
+        real.timeout.connect,
+    )
+
+
+def caller(name, url):
+    """One call of the real library, to a server of the test's own."""
+    if name == "stripe-python":
+        import stripe
+
+        stripe.api_base = url
+        return lambda: stripe.Charge.create(api_key="none", amount=1)
+    if name.startswith("botocore"):
+        from botocore.config import Config
+        from botocore.session import Session
+
+        config = Config(retries={"mode": name.partition("-")[2]}, proxies={})
+        own = Session().create_client(
+            "lambda", "x", None, False, None, url, "id", "secret", config=config
+        )
+        return lambda: own.invoke(FunctionName="f")
+    package = import_module(name.partition("-")[0])
+    own = (getattr(package, "OpenAI", None) or package.Anthropic)(api_key="none", base_url=url)
+    return lambda: own.post("/", cast_to=object, body={})
+
+
+@pytest.fixture
+def sent_by(monkeypatch):
+    """The headers of each send, when every answer has this status."""
+    monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setattr(time, "sleep", lambda _: None)
+    monkeypatch.setattr("stripe.api_base", "")
+
+    def sends(name, status, calls=1):
+        seen = []
+        with serving(lambda asked: seen.append(asked.headers) or (status, {"error": {}})) as url:
+            call = caller(name, url)
+            for _ in range(calls):
+                with suppress(Exception):
+                    call()
+        return seen
+
+    return sends
+
+
+@pytest.mark.parametrize("name", [name for name in PRESETS if re.search("python|boto", name)])
+def test_what_each_library_retries_and_whether_it_sends_a_key(sent_by, name):
+    layer = PRESETS[name].layer
+    for answer, status in ANSWERS.items():
+        seen = sent_by(name, status)
+        assert len(seen) == (layer.attempts if answer in layer.retry_on else 1), answer
+        assert {"Idempotency-Key" in headers for headers in seen} == {layer.key != "none"}
+
+
+def test_botocores_quota(sent_by):
+    [[own]] = summaries(
+        f"{SMALL}tick: 1ms\ndefaults: {{jobs: 100, job_interval: 1min, receiver: {{unavailable: 1}}}}\n"
+        "policies: [{preset: botocore-standard, key: none}]"
+    )
+    assert own["attempts"]["mean"] == len(sent_by("botocore-standard", 503, calls=100)) < 300
+
+
+def test_grpc_caps_its_attempts_and_retries_only_the_codes_listed():
+    import grpc
+
+    codes, layer = [], PRESETS["grpc"].layer
+
+    def refuse(request, context):
+        codes.append(request.decode())
+        context.abort(grpc.StatusCode[codes[-1]], "")
+
+    method = {"Pay": grpc.unary_unary_rpc_method_handler(refuse)}
+    server = grpc.server(ThreadPoolExecutor(1), [grpc.method_handlers_generic_handler("s", method)])
+    port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    policy = {"maxAttempts": 99, "initialBackoff": "0.05s", "maxBackoff": "0.05s"}
+    policy |= {"backoffMultiplier": 2, "retryableStatusCodes": ["UNAVAILABLE"]}
+    config = json.dumps({"methodConfig": [{"name": [{}], "retryPolicy": policy}]})
+    options = [("grpc.service_config", config), ("grpc.enable_http_proxy", 0)]
+    with grpc.insecure_channel(f"ipv4:127.0.0.1:{port}", options) as channel:
+        for code in (b"UNAVAILABLE", b"INTERNAL"):
+            with pytest.raises(grpc.RpcError):
+                channel.unary_unary("/s/Pay")(code, timeout=5)
+    server.stop(0)
+    assert codes == ["UNAVAILABLE"] * layer.attempts + ["INTERNAL"]
+
+
+def test_sqs_consumer():
+    from botocore.session import Session
+
+    shape = Session().get_service_model("sqs").operation_model("CreateQueue").input_shape
+    text, layer = shape.members["Attributes"].documentation, PRESETS["sqs-consumer"].layer
+    defaults = [
+        re.search(rf"{name}</code> .*?Default: (\d+)", text)[1]
+        for name in ("maxReceiveCount", "VisibilityTimeout")
+    ]
+    assert defaults == [str(layer.attempts), str(layer.timeout)]
+
+
+def test_sidekiq_outlives_a_key_of_a_day(cli):
+    done = cli(
+        "window",
+        "--client",
+        "sidekiq",
+        "--key",
+        "per-operation",
+        "--timeout",
+        "1s",
+        "--retention",
+        "24h",
+        "--json",
+    )
+    assert done.code == 1 and json.loads(done.out)["span"] / 86400 == pytest.approx(20.5, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("policy", "world", "key"),
+    [
+        ("preset: botocore-standard", "retention: dynamodb", None),
+        ("preset: botocore-legacy", "", None),
+        ("preset: temporal, attempts: 2", "", None),
+        ("preset: tenacity, attempts: 2", "retention: 1h", "per-operation"),
+        ("preset: temporal, attempts: 2", "receiver: {design: ledger}", "per-operation"),
+        *(
+            (f"preset: {name}", "retention: 1h", "none")
+            for name in ("sqs-consumer", "envoy", "haproxy")
+        ),
+    ],
+)
+def test_no_preset_assumes_a_key_that_its_library_does_not_send(policy, world, key):
+    text = f"{SMALL}tick: 1ms\ndefaults: {{jobs: 1, delay: 1ms, timeout: 1s, {world}}}\npolicies: [{{{policy}}}]"
+    if key:
+        assert study(text).points[0].policies[0].layers[0].key == key
+    else:
+        with pytest.raises(InputError, match="`key: none`"):
+            study(text)
+
+
+def test_a_presets_version_and_assumptions_stand_with_its_results(cli):
+    ran = run_jobs(
+        f"{SMALL}tick: 1ms\ndefaults: {{jobs: 1, delay: 1ms}}\npolicies: [stripe-python]"
+    )
+    files = [
+        (ran.out / name).read_text() for name in ("results.csv", "results.json", "report.html")
+    ]
+    for text in (ran.said, cli("window", "study.yaml").out, *files):
+        assert "stripe-python (17.2)" in text and "StripeClient sends once" in text
 
 
 def test_tenacity(rolling):
@@ -98,7 +268,7 @@ def test_tenacity(rolling):
         "tenacity", lambda n, roll: rolling(roll) or wait(SimpleNamespace(attempt_number=n))
     )
     assert tenacity.Retrying().stop is tenacity.stop_never
-    assert PRESETS["tenacity"].client.attempts is None
+    assert PRESETS["tenacity"].layer.attempts is None
 
 
 def test_temporal():
@@ -109,7 +279,7 @@ def test_temporal():
     # The server applies the cap, so the library only documents it.
     cap = first * int(re.search(r"Default (\d+)x", inspect.getsource(RetryPolicy))[1])
     assert_waits("temporal", lambda n, _: min(first * real.backoff_coefficient ** (n - 1), cap))
-    assert (real.maximum_attempts, PRESETS["temporal"].client.attempts) == (0, None)
+    assert (real.maximum_attempts, PRESETS["temporal"].layer.attempts) == (0, None)
 
 
 @pytest.mark.parametrize(
@@ -130,4 +300,4 @@ def test_windows_in_botocores_service_models(name, service, operation, member):
 def test_presets_are_listed_with_their_schedules(cli):
     out = cli("presets").out
     assert all(name in out for name in (*PRESETS, *KEY_WINDOWS))
-    assert "3 attempts; timeout 80s; waits 500ms, 500ms to 1s;" in out
+    assert "3 attempts; timeout 80s; 80s more to connect; waits 500ms, 500ms to 1s;" in out

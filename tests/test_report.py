@@ -9,7 +9,7 @@ TWO_WAY = SMALL + "policies: [retry, keyed]\nsweep: {retention: [4, 8], timeout:
 
 
 def opened(page, text):
-    page.goto((run_jobs(text)[0].out / "report.html").as_uri())
+    page.goto((run_jobs(text).out / "report.html").as_uri())
     return page
 
 
@@ -65,17 +65,15 @@ def test_a_policy_keeps_its_colour():
 
 def test_a_thousand_settings_stay_under_5_mb():
     sweep = "{budget: {from: 1, to: 40, step: 1}, timeout: {from: 1, to: 25, step: 1}}"
-    plan, _ = run_jobs(
-        f"name: x\nseeds: 2\ntrajectories: none\ndefaults: {{jobs: 2}}\nsweep: {sweep}"
-    )
-    report = (plan.out / "report.html").read_text()
+    ran = run_jobs(f"name: x\nseeds: 2\ntrajectories: none\ndefaults: {{jobs: 2}}\nsweep: {sweep}")
+    report = (ran.out / "report.html").read_text()
     assert len(report.encode()) < 5_000_000 and report.count("default budget=40 timeout=25") >= 2
 
 
 def test_the_worst_jobs_diagram_shows_why():
     text = (EXAMPLES / "wrapper-in-an-outage.yaml").read_text()
-    plan, _ = run_jobs(text.replace("30000", "30").replace("20ms", "20s"))
-    report = (plan.out / "report.html").read_text()
+    ran = run_jobs(text.replace("30000", "30").replace("20ms", "20s"))
+    report = (ran.out / "report.html").read_text()
     assert all(
         words in report for words in ("attempt 4, key 2", "duplicate effect", "repeat suppressed")
     )

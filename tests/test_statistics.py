@@ -1,17 +1,47 @@
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from receipt_gap_workflow.study import Limit
 from scipy import stats
 
+from helpers import study, summaries
 from receipt_gap import ONCE, World, kernel
-from receipt_gap_workflow.outputs import statistics, wording
+from receipt_gap_workflow.engines.outcomes import compute
+from receipt_gap_workflow.outputs import statistics, verdicts, wording
+from receipt_gap_workflow.outputs.figures import Figures
+from receipt_gap_workflow.outputs.overview import Figure
+from receipt_gap_workflow.outputs.tally import tally
+from receipt_gap_workflow.outputs.verdicts import Evidence
+from receipt_gap_workflow.studies.study import Limit
+
+TIMED = "name: t\ntick: 1ms\nseeds: {first: 9001, count: %d}\n"
+RARE_AND_RUINOUS = TIMED % 1000 + (
+    "defaults: {jobs: 1, delay: 50ms, request_loss: 0.05%, horizon: 1h,"
+    " ack_outage: {from: 1s, to: 10min}}\n"
+    "policies: [{name: p, timeout: 1s, cost: 1000}]\n"
+    "require: {duplicates: {below: 0.01}, credits: {below: 1010}}"
+)
+
+
+def described(values):
+    counts = Counter(values.tolist())
+    return statistics.describe(counts, -99, lambda: statistics.sure_interval(counts, -99, 99))
+
+
+def in_blocks_of_seeds(text, blocks):
+    """The same study's summary, on one block of seeds after another."""
+    found = study(text)
+    [point], size = found.points, len(found.seeds)
+    for first in range(9001, 9001 + blocks * size, size):
+        own = replace(found, seeds=range(first, first + size))
+        [counted] = tally(compute(point, own.seeds, compiled=True), (), False).policies
+        yield Figures(own, point.world, *point.policies, counted).summary()
 
 
 def test_figures_equal_scipys_on_the_raw_values():
     values = np.random.default_rng(9001).integers(-5, 40, 501)
-    found = statistics.describe_difference(Counter(values.tolist()))
+    found = described(values) | statistics.signs(Counter(values.tolist()))
     assert found["mean"] == values.mean() and (found["min"], found["max"]) == (-5, 39)
     assert found["ci95"] == pytest.approx(
         stats.ttest_1samp(values, 0).confidence_interval(), rel=1e-6
@@ -36,19 +66,40 @@ def test_intervals_cover_the_binomial_answer_for_once():
     studies = kernel.outcomes(World(jobs=18), ONCE, range(10_000, 10_000 + 2000 * 64))[0].reshape(
         -1, 64
     )
-    means = [statistics.describe(Counter(own.tolist()))["ci95"] for own in studies]
-    shares = [statistics.describe_share(Counter((18 - own).tolist()))["ci95"] for own in studies]
+    means = [described(own)["ci95"] for own in studies]
+    shares = [statistics.describe_share(int(sum(own < 18)), 64)["ci95"] for own in studies]
     assert np.mean([low <= 18 * 0.8 <= high for low, high in means]) == pytest.approx(
         0.95, abs=0.015
     )
     assert np.mean([low <= 1 - 0.8**18 <= high for low, high in shares]) >= 0.95
 
 
-def test_none_seen_reads_as_a_bound():
-    assert (
-        wording.share(statistics.describe_share(Counter({0: 100_000})), 100_000)
-        == "below 3.7 in 100,000"
+@pytest.mark.parametrize(("workers", "sample"), [("unlimited", "job"), ("2", "seed")])
+def test_per_job_intervals_cover_the_truth(workers, sample):
+    text = TIMED % 8 + (
+        "defaults: {jobs: 400, rate: 15/s, receiver: "
+        f"{{processing: {{mean: 100ms}}, workers: {workers}}}}}\n"
+        "policies: [{name: p, attempts: 2, timeout: 500ms, late_acks: ignored}]"
     )
+    found = list(in_blocks_of_seeds(text, 400))
+    assert {own["sample"] for own in found} == {sample}
+    for measure in ("duplicated_jobs_per_job", "attempts_per_job"):
+        truth = np.mean([own[measure]["mean"] for own in found])
+        covered = [low <= truth <= high for low, high in (own[measure]["ci95"] for own in found)]
+        assert 0.91 <= np.mean(covered) < 0.99
+
+
+def test_none_seen_reads_as_a_bound_and_never_as_an_interval_of_no_width():
+    [[own]] = summaries(
+        TIMED % 1 + "defaults: {jobs: 1e6, rate: 1/s, delay: 1ms}\n"
+        "policies: [{name: p, attempts: 2, timeout: 1s}]"
+    )
+    figure = Figure(0, *own["duplicated_jobs_per_job"]["ci95"])
+    assert wording.in_full("duplicated_jobs_per_job", figure) == "none seen (below 3.69)"
+    for [own] in summaries(
+        "name: t\nseeds: 50\npolicies: [keyed]\ndefaults: {ack_loss: 1e-6, request_loss: 0}"
+    ):
+        assert own["duplicates"]["max"] == 0 < own["duplicates"]["ci95"][1]
 
 
 def test_small_figures_do_not_read_as_none_or_all():
@@ -61,15 +112,26 @@ def test_small_figures_do_not_read_as_none_or_all():
     ]
 
 
-def test_one_sighting_does_not_narrow_a_judged_mean():
-    figure = statistics.describe(Counter({0: 999, 1: 1}))
-    assert figure["ci95"][1] < 0.004
-    assert statistics.judge(Limit("missed", "below", 0.004), figure, 1000)["verdict"] == "undecided"
-
-
 def test_huge_counts_lose_nothing():
-    found = statistics.describe(Counter({10**14: 10**8, 10**14 + 2: 10**8}))
-    assert found["mean"] == 10**14 + 1
+    counts = Counter({10**14: 10**8, 10**14 + 2: 10**8})
+    assert statistics.describe(counts, 0, tuple)["mean"] == 10**14 + 1
+
+
+def test_a_rare_and_ruinous_world_is_allowed_for():
+    found = list(in_blocks_of_seeds(RARE_AND_RUINOUS, 40))
+    assert np.mean([own["duplicates"]["mean"] for own in found]) > 0.2
+    assert sum(own["duplicates"]["max"] == 0 for own in found) > 15
+    assert "meets" not in {limit["verdict"] for own in found for limit in own["require"]["limits"]}
+
+
+@pytest.mark.parametrize("rare", [0.0002, 0.002, 0.02, 0.3])
+@pytest.mark.parametrize("ceiling", [2, 1000])
+def test_meets_is_seldom_wrong_whatever_the_tail(rare, ceiling):
+    limit = Limit("duplicates", "below", rare * ceiling + 0.3)  # the true mean
+    blocks = np.random.default_rng(9001).multinomial(1000, [0.7 - rare, 0.3, rare], size=200)
+    counts = (dict(zip((0, 1, ceiling), block, strict=True)) for block in blocks.tolist())
+    found = [verdicts.verdict_of(*limit[1:], Evidence(own, ceiling).interval()) for own in counts]
+    assert found.count("meets") <= 10 and found.count("fails") <= 10
 
 
 @pytest.mark.parametrize(
@@ -84,18 +146,34 @@ def test_huge_counts_lose_nothing():
     ],
 )
 def test_limits_are_judged_by_the_interval(hits, seeds, side, verdict):
-    figure = statistics.describe_share(Counter({0: seeds - hits, 1: hits}))
+    evidence = Evidence({0: seeds - hits, 1: hits}, 1)
     assert (
-        statistics.judge(Limit("worlds_with_duplicate", side, 0.001), figure, seeds)["verdict"]
+        verdicts.judge(Limit("worlds_with_duplicate", side, 0.001), evidence, seeds)["verdict"]
         == verdict
     )
 
 
+def test_undecided_says_about_how_many_seeds_would_decide():
+    def judged(seeds):
+        return verdicts.judge(Limit("duplicates", "below", 0.01), Evidence({0: seeds}, 50), seeds)
+
+    needed = judged(100)["seeds_to_decide"]
+    assert (judged(needed)["verdict"], judged(needed * 4 // 5)["verdict"]) == ("meets", "undecided")
+
+
 @pytest.mark.parametrize(
-    ("seeds", "verdict"), [(1, "undecided"), (64, "undecided"), (10**4, "meets")]
+    ("limit", "verdict"),
+    [
+        ("latency_p99_seconds: {below: 1.1s}", "meets"),
+        ("latency_p99_seconds: {below: 0.9}", "fails"),
+        ("latency_p50_seconds: {above: 400ms}", "meets"),
+        ("duplicates_per_job: {below: 0.1%}", "meets"),
+        ("missed_per_job: {below: 1e-6}", "undecided"),
+        ("attempts_per_job: {above: 1.5}", "fails"),
+        ("worlds_not_recovered: {below: 1%}", "undecided"),
+    ],
 )
-def test_a_few_seeds_that_agree_prove_no_small_mean(seeds, verdict):
-    figure = statistics.describe(Counter({0: seeds}))
-    assert (
-        statistics.judge(Limit("duplicates", "below", 0.001), figure, seeds)["verdict"] == verdict
-    )
+def test_limits_on_jobs_and_seconds(limit, verdict):
+    world = "defaults: {jobs: 20000, rate: 9/s, receiver: {processing: {min: 0s, max: 1s}}}"
+    [[own]] = summaries(TIMED % 5 + f"{world}\npolicies: [once]\nrequire: {{{limit}}}")
+    assert own["require"]["verdict"] == verdict

@@ -11,7 +11,6 @@ from helpers import (
     contents,
     finish,
     load,
-    planned_runs,
     receipt_gap,
     run_jobs,
     snakemake,
@@ -45,14 +44,14 @@ def test_both_commands_run_a_study_alike_in_an_awkward_folder():
 
 
 def test_only_what_changed_is_computed():
-    assert planned_runs(run_jobs(TWO)[0]) == {"a": 4, "b": 4}
-    assert planned_runs(run_jobs(TWO)[0]) == {}
-    assert planned_runs(run_jobs(TWO.replace("jobs: 6", "jobs: 7"))[0]) == {"b": 4}
-    assert planned_runs(run_jobs(TWO.replace("count: 4", "count: 10"))[0]) == {"a": 6, "b": 6}
-    plan, _ = run_jobs(SMALL.replace("9001", "9003") + "settings: {renamed: {jobs: 5}}")
-    assert planned_runs(plan) == {}
+    assert run_jobs(TWO).computed == {"a": 4, "b": 4}
+    assert run_jobs(TWO).computed == {}
+    assert run_jobs(TWO.replace("jobs: 6", "jobs: 7")).computed == {"b": 4}
+    assert run_jobs(TWO.replace("count: 4", "count: 10")).computed == {"a": 6, "b": 6}
+    ran = run_jobs(SMALL.replace("9001", "9003") + "settings: {renamed: {jobs: 5}}")
+    assert ran.computed == {}
     for name in ("outcomes.parquet", "trajectories", "events"):
-        table = pd.read_parquet(plan.out / name)
+        table = pd.read_parquet(ran.out / name)
         assert set(table.setting) == {"renamed"} and set(table.seed) == {9003, 9004, 9005, 9006}
 
 
@@ -81,12 +80,12 @@ def test_a_large_study_uses_the_kernel_and_says_what_it_leaves_out():
         and "Per-seed lists are left out" in said
         and "Trajectories and events are" in said
     )
-    assert not (plan.out / "paired.csv").exists() and not (plan.out / "events").exists()
-    assert "runs" not in load(plan.out / "results.json")["batches"][0]
+    assert not (ran.out / "paired.csv").exists() and not (ran.out / "events").exists()
+    assert "runs" not in load(ran.out / "results.json")["batches"][0]
 
-    outcomes = pd.read_parquet(plan.out / "outcomes.parquet")
+    outcomes = pd.read_parquet(ran.out / "outcomes.parquet")
     assert len(outcomes.drop_duplicates(["retention", "seed", "policy"])) == len(outcomes) == 56_000
-    summary = pd.read_csv(plan.out / "results.csv").set_index(["retention", "policy"]).sort_index()
+    summary = pd.read_csv(ran.out / "results.csv").set_index(["retention", "policy"]).sort_index()
     groups = outcomes.groupby(["retention", "policy"]).duplicates
     assert summary.duplicates_mean.tolist() == pytest.approx(groups.mean().tolist(), rel=1e-12)
     assert summary.duplicates_max.tolist() == groups.max().tolist()
@@ -94,36 +93,34 @@ def test_a_large_study_uses_the_kernel_and_says_what_it_leaves_out():
         outcomes.assign(setting=outcomes.point).iloc[:, :8].to_csv(index=False, lineterminator="\n")
     )
     assert (
-        load(plan.out / "verification.json")["outcomes_sha256"]
-        == sha256(lines.encode()).hexdigest()
+        load(ran.out / "verification.json")["outcomes_sha256"] == sha256(lines.encode()).hexdigest()
     )
 
-    plan, _ = run_jobs(LARGE + "trajectories: [9500, 9002]")
-    assert planned_runs(plan) == {}
-    assert set(pd.read_parquet(plan.out / "trajectories").seed) == {9002, 9500}
+    ran = run_jobs(LARGE + "trajectories: [9500, 9002]")
+    assert ran.computed == {}
+    assert set(pd.read_parquet(ran.out / "trajectories").seed) == {9002, 9500}
 
 
 def test_the_digest_of_counts_too_wide_to_pack():
     text = (
         "defaults: {jobs: 4000, horizon: 1e5, budget: 1e12}\npolicies: [{preset: retry, cost: 1e6}]"
     )
-    plan, _ = run_jobs(SMALL.replace("count: 4", "count: 2") + text)
-    lines = pd.read_parquet(plan.out / "outcomes.parquet").iloc[:, :8].to_csv(index=False)
+    ran = run_jobs(SMALL.replace("count: 4", "count: 2") + text)
+    lines = pd.read_parquet(ran.out / "outcomes.parquet").iloc[:, :8].to_csv(index=False)
     assert (
-        load(plan.out / "verification.json")["outcomes_sha256"]
-        == sha256(lines.encode()).hexdigest()
+        load(ran.out / "verification.json")["outcomes_sha256"] == sha256(lines.encode()).hexdigest()
     )
 
 
 def test_a_long_world_has_frames_only_where_something_happens():
-    plan, _ = run_jobs(SMALL + "defaults: {jobs: 2, horizon: 1e9, timeout: 1e8}\npolicies: [retry]")
-    events, frames = (pd.read_parquet(plan.out / name) for name in ("events", "trajectories"))
+    ran = run_jobs(SMALL + "defaults: {jobs: 2, horizon: 1e9, timeout: 1e8}\npolicies: [retry]")
+    events, frames = (pd.read_parquet(ran.out / name) for name in ("events", "trajectories"))
     assert set(frames.tick) == {0, *events.tick} and frames.tick.max() > 10**8
 
 
 def test_a_run_with_no_events():
-    plan, _ = run_jobs(SMALL + "defaults: {budget: 0}")
-    assert len(pd.read_parquet(plan.out / "events")) == 0
+    ran = run_jobs(SMALL + "defaults: {budget: 0}")
+    assert len(pd.read_parquet(ran.out / "events")) == 0
 
 
 def test_a_wrong_kernel_is_caught_by_the_sample(monkeypatch):
@@ -137,11 +134,11 @@ def test_a_wrong_kernel_is_caught_by_the_sample(monkeypatch):
 
 
 def test_a_pinned_digest():
-    plan, _ = run_jobs(TWO)
-    before, digest = contents(plan.out), load(plan.out / "verification.json")["outcomes_sha256"]
+    ran = run_jobs(TWO)
+    before, digest = contents(ran.out), load(ran.out / "verification.json")["outcomes_sha256"]
     with pytest.raises(Failure, match="but expect_sha256 is"):
         run_jobs(TWO.replace("jobs: 6", "jobs: 7") + f"expect_sha256: {digest}")
-    assert contents(plan.out) == before
+    assert contents(ran.out) == before
     assert run_jobs(TWO + f"expect_sha256: {digest}")[1].endswith(
         "32 of 32 outcomes match expect_sha256."
     )
@@ -153,7 +150,7 @@ def test_requirements_mark_each_setting_and_policy():
         "defaults: {jobs: 2}\nsettings: {kept: , few: {budget: 4, request_loss: 0.005}}\n"
         "require: {worlds_with_duplicate: {below: 1%}, worlds_with_missed: {below: 1%}}"
     )
-    assert pd.read_csv(plan.out / "results.csv").require.tolist() == [
+    assert pd.read_csv(ran.out / "results.csv").require.tolist() == [
         "fails",
         "meets",
         "fails",
@@ -163,10 +160,10 @@ def test_requirements_mark_each_setting_and_policy():
 
 
 def test_names_stay_text_in_a_spreadsheet():
-    plan, _ = run_jobs(SMALL + "settings: {'=1+1': , '@é, \"x\"': }")
+    ran = run_jobs(SMALL + "settings: {'=1+1': , '@é, \"x\"': }")
     for name in ("results.csv", "paired.csv", "comparisons.csv"):
-        assert set(pd.read_csv(plan.out / name).setting) == {"'=1+1", '\'@é, "x"'}
-    assert pd.read_csv(plan.out / "paired.csv").duplicates.max() < 0
+        assert set(pd.read_csv(ran.out / name).setting) == {"'=1+1", '\'@é, "x"'}
+    assert pd.read_csv(ran.out / "paired.csv").duplicates.max() < 0
 
 
 def test_users_own_files_are_never_deleted_or_replaced():
@@ -199,18 +196,18 @@ def test_a_study_that_takes_the_frozen_name_cannot_replace_it(frozen):
 
 
 def test_a_damaged_record_is_written_again():
-    plan, _ = run_jobs(SMALL)
-    before = contents(plan.out)
-    write("{", plan.out / "study.json")
-    (plan.out / "results.csv").unlink()
+    ran = run_jobs(SMALL)
+    before = contents(ran.out)
+    write("{", ran.out / "study.json")
+    (ran.out / "results.csv").unlink()
     run_jobs(SMALL)
-    assert contents(plan.out) == before
+    assert contents(ran.out) == before
 
 
 @pytest.mark.parametrize("damage", ["truncated", "one bit", "swapped"])
 def test_a_damaged_shard_is_recomputed(damage):
-    plan, _ = run_jobs(TWO)
-    before = contents(plan.out)
+    ran = run_jobs(TWO)
+    before = contents(ran.out)
     [own], [other] = (cache.stored(folder, "outcomes") for folder in plan.folders.values())
     content = own.path.read_bytes()
     if damage == "swapped":
@@ -223,26 +220,26 @@ def test_a_damaged_shard_is_recomputed(damage):
             else content[:99] + bytes([content[99] ^ 1]) + content[100:],
             own.path,
         )
-    assert planned_runs(run_jobs(TWO)[0]) == {"a": 4}
-    assert contents(plan.out) == before
+    assert run_jobs(TWO).computed == {"a": 4}
+    assert contents(ran.out) == before
 
 
 def test_clean_drops_only_stale_work(cli):
     run_jobs(TWO)
     edited = TWO.replace("jobs: 6", "jobs: 7")
-    before = contents(run_jobs(edited)[0].out)
+    before = contents(run_jobs(edited).out)
     assert cli("clean").code == 0
     assert planned_runs(request.prepare(write(edited), None, None)) == {}
     assert planned_runs(request.prepare(write(TWO), None, None)) == {"b": 4}
     cli("clean", "--all")
     plan = request.prepare(write(edited), None, None)
-    assert planned_runs(plan) == {"a": 4, "b": 4} and contents(plan.out) == before
+    assert ran.computed == {"a": 4, "b": 4} and contents(ran.out) == before
 
 
 def test_small_settings_share_jobs():
     sweep = "{budget: {from: 1, to: 40, step: 1}, timeout: {from: 1, to: 25, step: 1}}"
     plan = request.prepare(write(f"name: x\nseeds: 64\nsweep: {sweep}"), None, None, cores=2)
-    assert len(plan.jobs) <= 4 and len(planned_runs(plan)) == 1000
+    assert len(plan.jobs) <= 4 and len(ran.computed) == 1000
 
 
 def test_progress_gives_the_time_left(monkeypatch, capsys):

@@ -5,10 +5,15 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from helpers import EXAMPLES
+from helpers import EXAMPLES, SMALL, write
+from receipt_gap.service import runs
+from receipt_gap.service import window as service_window
+from receipt_gap_workflow.studies.study import MEASURES
+from fractions import Fraction
+from math import inf
 from receipt_gap import Outage, Policy, World, history, kernel
 from receipt_gap.window import assess
-from strategies import extended_worlds, policies
+from strategies import extended_worlds, policies, services, stacks
 
 TEMPORAL = ["window", "--client", "temporal", "--timeout", "30s", "--retention", "sqs-fifo"]
 
@@ -59,6 +64,113 @@ def test_some_stacks_are_unsafe_at_any_retention(cli, options, why):
     assert done.code == 1 and why in done.out and "assumes" in done.out
 
 
+@pytest.mark.parametrize(
+    ("options", "span"),
+    [
+        # Its waits are 300 s and 600 s, since the cap is 100 times the first.
+        (
+            "--client temporal --timeout 10s --attempts 3 --backoff base=5min --retention sqs-fifo",
+            920,
+        ),
+        ("--client botocore-standard --key per-call --attempts 5 --retention sqs-fifo", 540.75),
+        ("--client stripe-python --retention 5min", 401.5),
+        ("--client openai-python --key per-call --retention 1205s", 1216.5),
+        ("--timeout 1.4s --attempts 10 --key per-operation --retention 12s --tick 1s", 12.6),
+        (
+            "--timeout 1s --attempts 2 --key per-operation --retention 1min --wrapper 5 --wrapper-wait 15s",
+            69,
+        ),
+    ],
+)
+def test_the_whole_of_the_worst_case_counts(cli, options, span):
+    done = cli("window", *options.split(), "--json")
+    answer = json.loads(done.out)
+    assert (done.code, answer["causes"], answer["span"]) == (1, ["outlives-key"], span)
+
+
+@pytest.mark.parametrize(
+    ("options", "assumed"),
+    [
+        ("--client stripe-python --retention stripe", "StripeClient sends once"),
+        ("--client stripe-python --retention stripe", "reply that trickles"),
+        ("--client temporal --timeout 1s --attempts 2 --retention nats-jetstream", "task queue"),
+        ("--client temporal --timeout 1s --attempts 2 --retention nats-jetstream", "MaxAge"),
+        ("--client botocore-standard --key per-call --retention dynamodb", "counts retries"),
+        (
+            "--timeout 1s --attempts 2 --key per-operation --retention 1min --wrapper 5",
+            "add up to 51s",
+        ),
+    ],
+)
+def test_a_safe_verdict_says_what_it_assumes(cli, options, assumed):
+    done = cli("window", *options.split())
+    assert done.code == 0 and assumed in done.out
+
+
+def test_powertools_releases_its_record_on_an_error(cli):
+    options = "--timeout 9s --attempts 2 --key per-operation --retention lambda-powertools --json"
+    done = cli(
+        "window", *options.split(), "--against", "error", "--processing", "1s", "--lease", "1h"
+    )
+    assert (done.code, json.loads(done.out)["causes"]) == (1, ["error"])
+
+
+def judged(cli, defaults, policy):
+    text = f"{SMALL}tick: 1ms\ndefaults: {{{defaults}}}\npolicies: [{{name: p, {policy}}}]"
+    return json.loads(cli("window", write(text), "--json").out)["stacks"][0]
+
+
+def test_an_ordinary_safe_stack_is_called_safe(cli):
+    answer = judged(
+        cli,
+        "jobs: 30000, job_interval: 20ms, delay: 50ms, retention: 2min",
+        "attempts: 6, timeout: 2s, backoff: {base: 100ms, jitter: full}, key: per-operation",
+    )
+    assert (answer["safe"], answer["most_sends"], answer["longest_job"]) == (True, 6, 15.1)
+
+
+@pytest.mark.parametrize(
+    ("receiver", "causes"),
+    [
+        ("design: cache, processing: 900ms", []),
+        ("design: cache, processing: 1100ms", ["overlap"]),
+        ("design: cache, processing: 900ms, workers: 1", ["overlap", "may-queue"]),
+        ("design: redis-lock, lease: 3s, processing: 2s", []),
+        ("design: redis-lock, lease: 1.5s, processing: 2s", ["slow"]),
+        ("design: redis-lock, lease: 3s, error_after_effect: 1e-9", ["error"]),
+        ("design: redis-lock, lease: 3s, crash: 1e-9", ["crash"]),
+        ("design: redis-lock, lease: 1h, crash: 1e-9", []),
+        ("design: unique-row, processing: 2s, crash: 1%, error_after_effect: 1%", []),
+        ("design: {like: unique-row, stores: 2}", ["separate-stores"]),
+    ],
+)
+def test_the_receivers_design_is_judged_by_the_threats_that_can_happen(cli, receiver, causes):
+    layers = "layers: [{attempts: 2, timeout: 5s, key: per-operation}, {attempts: 3, timeout: 1s}]"
+    answer = judged(cli, f"jobs: 100, rate: 1/s, retention: 1min, receiver: {{{receiver}}}", layers)
+    assert (answer["causes"], answer["most_sends"]) == (causes, 6)
+
+
+@given(services, stacks, st.booleans())
+@settings(max_examples=500)
+def test_no_run_of_the_service_model_passes_its_window(world, stack, at_the_edge):
+    if at_the_edge:
+        outermost = replace(stack.layers[0], key="per-operation")
+        stack, world = (
+            replace(stack, layers=(outermost, *stack.layers[1:])),
+            replace(world, reset_at=None),
+        )
+        shortest = service_window.assess(world, stack).shortest_retention
+        world = replace(world, retention=None if shortest == inf else shortest)
+    judgement = service_window.assess(world, stack).judgement
+    for own in (world, replace(world, ack_loss=Fraction(4, 5))):
+        run = runs.run(own, stack, range(9001, 9041), compiled=True, steps=1)
+        assert judgement.causes or not run.totals[MEASURES.index("duplicates")].any()
+        assert max(run.jobs_by["attempts"]) <= judgement.worst.sends
+        assert run.longest_latency <= judgement.worst.longest_job
+        may_never_start = world.horizon or world.budget is not None
+        assert not run.unanswered or may_never_start or judgement.worst.longest_job == inf
+
+
 def test_a_study_file(cli):
     done = cli("window", EXAMPLES / "key-window.yaml", "--json")
     answer = json.loads(done.out)
@@ -75,6 +187,7 @@ def test_a_study_file(cli):
         ("--client stripe-python --retention 0", "forever"),
         ("--client stripe-python", "--retention"),
         ("--timeout 1s --retention 5min", "--key"),
+        ("--client botocore-standard --attempts 4 --retention dynamodb", "--key none"),
     ],
 )
 def test_bad_options(cli, options, cause):

@@ -52,8 +52,8 @@ def test_a_bad_option_gets_one_line(cli, words, cause):
     ],
 )
 def test_each_replay_command_gives_its_worst_world(cli, text):
-    plan, _ = run_jobs(text, out="somewhere else")
-    for batch in load(plan.out / "results.json")["batches"]:
+    ran = run_jobs(text, out="somewhere else")
+    for batch in load(ran.out / "results.json")["batches"]:
         for summary in batch["summary"]:
             out = cli(*shlex.split(summary["worst"]["replay"])[1:]).out
             assert row(out, "duplicates") == [str(summary["duplicates"]["max"])]

@@ -65,13 +65,14 @@ def smallest_repairs(
     }
     tester = _Tester(situations)
     for size in range(len(others) + 1):
-        found = [r for r in _repairs(others, size) if tester.is_safe(changed(design, r))]
+        found = [r for r in changes_of(others, size) if tester.is_safe(changed(design, r))]
         if found:
             return found
     return []
 
 
-def _repairs(others: dict[str, list[str | int]], size: int) -> Iterator[Repair]:
+def changes_of(others: dict[str, list[str | int]], size: int) -> Iterator[Repair]:
+    """Each way to give so many switches one of their other values."""
     for switches in combinations(others, size):
         for values in product(*(others[switch] for switch in switches)):
             yield dict(zip(switches, values, strict=True))

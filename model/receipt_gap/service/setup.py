@@ -84,6 +84,7 @@ def _design(world: Service, design: Design) -> DesignRules:
 
 def new_sim(world: Service, stack: Stack) -> Sim:
     receiver, surge = world.receiver, _stretch(world.surge)
+    surge.start, surge.end = max(surge.start, 1), max(surge.end, 1)  # no job is ready sooner
     design = receiver.design or ONE_STEP
     waits = [layer.wait_table[: layer.attempts] for layer in stack.layers]
     rounded = [(_whole(low), _whole(high)) for table in waits for low, high in table]

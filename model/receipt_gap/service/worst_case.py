@@ -125,6 +125,12 @@ class WorstCase:
             attempts = min(attempts, _attempts_within(layer, shortest, room))
         last_start = min(start_of(layer, attempts - 1, longest + connecting, latest=True), deadline)
 
+        ends = last_start + longest + connecting
+        if attempts < self._attempts[depth]:  # it may wait for an attempt that comes too late
+            ends = start_of(layer, attempts, longest + connecting, latest=True)
+        if silent and timeout == inf > deadline:
+            ends = deadline
+
         inner_layers, last_inner_send = self.layers[depth + 1 :], inner.last_send
         stops_inner = all(not own.accepts_late_acks for own in self.layers[depth:-1])
         if stops_inner and all(own.stops_when_abandoned for own in inner_layers):
@@ -138,7 +144,7 @@ class WorstCase:
             shortest_failed_attempt=shortest,
             longest_attempt=longest + connecting,
             fails_from=min(fails_from, deadline),
-            answers_by=min(last_start + longest + connecting, deadline),
+            answers_by=min(ends, deadline),
             may_hang=silent and min(timeout, deadline) == inf,
             last_send=last_start + connecting + last_inner_send,
         )

@@ -34,6 +34,7 @@ class Node:
     value: "str | list[Node] | dict[str, Node]"
     origin: str  # a file and line, or an option
     path: str = ""
+    is_quoted: bool = False
 
     def fail(self, problem: str) -> NoReturn:
         raise InputError(": ".join(filter(None, (self.origin, self.path, problem))))
@@ -172,8 +173,12 @@ def parse(content: bytes, path: Path) -> Node:
         raise InputError(f"{path}: is nested too deeply, or contains itself") from None
 
 
+class _Digits(str):
+    """A JSON number, as it was written."""
+
+
 def from_json(content: str | bytes, origin: str) -> Node:
-    tree = json.loads(content, object_pairs_hook=tuple, parse_int=str, parse_float=str)
+    tree = json.loads(content, object_pairs_hook=tuple, parse_int=_Digits, parse_float=_Digits)
     return _convert(_as_yaml(tree), origin, "", _allowance())
 
 
@@ -182,7 +187,8 @@ def _as_yaml(tree: Any) -> yaml.Node:
         return yaml.MappingNode("", [(_as_yaml(key), _as_yaml(value)) for key, value in tree])
     if isinstance(tree, list):
         return yaml.SequenceNode("", [_as_yaml(item) for item in tree])
-    return yaml.ScalarNode("", "" if tree is None else str(tree))
+    style = '"' if type(tree) is str else None
+    return yaml.ScalarNode("", "" if tree is None else str(tree), style=style)
 
 
 def _allowance() -> Iterator[int]:
@@ -200,7 +206,7 @@ def _convert(
     if not next(allowance, None):
         raise InputError(f"{file}: holds more than the limit of {MAX_VALUES:,} values")
     if isinstance(tree, yaml.ScalarNode):
-        return node.holding(tree.value)
+        return replace(node, value=tree.value, is_quoted=bool(tree.style))
     if isinstance(tree, yaml.SequenceNode):
         _refuse_split_number(node, tree.value)
         items = enumerate(tree.value, start=1)

@@ -1,0 +1,72 @@
+"""The probe against real programs."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from demo import HERE, running
+from designs import DESIGNS
+from helpers import write
+from receipt_gap.boundary.designs import NAMED
+from receipt_gap.boundary.search import search
+from receipt_gap.boundary.threats import situation_of
+
+pytestmark = pytest.mark.real
+
+FILE = (HERE / "probe.yaml").read_text()
+ALWAYS = ("retry", "overlap", "hangup", "error", "changed", "other")
+
+
+def probed(cli, monkeypatch, variables, text):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    answer = json.loads(cli("probe", write(text, "probe.yaml"), "--json").out)
+    ran = {name: own for name, own in answer["checks"].items() if own["verdict"] != "skipped"}
+    assert [own["reason"] for own in ran.values() if own["verdict"] == "inconclusive"] == []
+    return {name: own["violations"] for name, own in ran.items()}, answer["designs"]
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+def test_the_probe_finds_what_the_lab_does(cli, monkeypatch, stores, postgresql, design):
+    threats = ("overlap", "crash", "error", "changed", "other", "new-key")
+    query = "select count(*) from charges where reference = '{operation}'"
+    effects = f"effects: {{command: {json.dumps(['psql', '-XAtc', query, postgresql])}}}\n#"
+    text = FILE.replace("effects:", effects) + f"checks: [retry, {', '.join(threats)}]"
+    with running(design, *stores, "--linger", "0.6") as variables:
+        seen, fits = probed(cli, monkeypatch, variables, text)
+
+    def in_the_lab(threat):
+        # The probe lets requests overlap only in the check of that name.
+        situation = situation_of([threat])._replace(overlap=threat == "overlap")
+        return list(search(NAMED[design], situation).violations)
+
+    assert seen == {threat: in_the_lab(threat) for threat in ("retry", *threats)}
+    assert design in fits
+
+
+def test_asgi_idempotency_header(cli, monkeypatch, start_server):
+    uvicorn = [sys.executable, "-m", "uvicorn", "--app-dir", Path(__file__).parent, "asgi_shop:app"]
+    with start_server(
+        lambda port: [*uvicorn, "--port", port], stderr=subprocess.DEVNULL
+    ) as address:
+        seen, _ = probed(
+            cli, monkeypatch, {"SERVICE": f"http://{address}"}, FILE.partition("restart")[0]
+        )
+    faults = {"error": ["stuck"], "changed": ["wrong_replay"], "other": ["wrong_replay"]}
+    assert seen == {name: faults.get(name, []) for name in ALWAYS}
+
+
+def test_django_idempotency_key(cli, monkeypatch, start_server):
+    """Its source agrees: its lock covers only the look-up, it stores a response only after a
+    success, and it hashes the body and the caller into the key."""
+    script = Path(__file__).with_name("django_shop.py")
+    with start_server(
+        lambda port: [sys.executable, script, port], stderr=subprocess.DEVNULL
+    ) as address:
+        seen, _ = probed(
+            cli, monkeypatch, {"SERVICE": f"http://{address}"}, FILE.partition("restart")[0]
+        )
+    assert seen == {name: [] if name in ("retry", "other") else ["duplicate"] for name in ALWAYS}

@@ -1,0 +1,39 @@
+"""Small HTTP servers on loopback, for tests to aim at."""
+
+import json
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
+from threading import Thread
+
+
+@contextmanager
+def serving(answer, one_at_a_time=False):
+    """`answer(request)` gives a status and a body, or None if it has dealt with the socket itself."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            with suppress(ConnectionError):
+                if given := answer(self):
+                    status, body, *headers = given
+                    content = body if isinstance(body, bytes) else json.dumps(body).encode()
+                    self.send_response(status)
+                    for header in (("Content-Length", len(content)), *headers):
+                        self.send_header(*header)
+                    self.end_headers()
+                    self.wfile.write(content)
+
+        do_GET = do_PUT = do_POST
+
+        def log_message(self, *_):
+            """Quiet."""
+
+    class Server(HTTPServer if one_at_a_time else ThreadingHTTPServer):
+        request_queue_size = 64
+
+    with Server(("127.0.0.1", 0), Handler) as server:
+        Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()

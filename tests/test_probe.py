@@ -1,0 +1,374 @@
+"""The probe, against small services whose faults are known."""
+
+import json
+import socket
+import sys
+import time
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+from threading import Lock, Timer
+from urllib.parse import parse_qsl
+from uuid import UUID, uuid4
+from xml.etree import ElementTree
+
+import pytest
+
+from demo import HERE, running
+from helpers import SMALL, study, write
+from receipt_gap_workflow.probe import checks
+from servers import serving
+
+QUICK = "patience: 400ms\nsettle: 100ms\nrounds: 2\ncopies: 4\n"
+FILE = (
+    'url: URL/charges\nbody: {amount: 10, reference: "{operation}"}\nchanged: {amount: 11}\n'
+    "principals: [{Authorization: alice}, {Authorization: bob}]\n"
+    'effects: {url: "URL/count?{operation}"}\nfail_after_effect: {X-Fail: "1"}\n' + QUICK
+)
+
+
+class Shop:
+    """With no quirk it is sound: it claims a key, and stores whatever comes of it."""
+
+    def __init__(self, *quirks, work=0.08, lag=0):
+        self.quirks, self.work, self.lag = quirks, work, lag
+        self.effects, self.records, self.lock, self.asked = Counter(), {}, Lock(), []
+
+    def __call__(self, asked):
+        if asked.command == "GET":
+            return 200, self.effects[asked.path.partition("?")[2]]
+        self.asked.append(asked)
+        is_json = asked.headers.get_content_type() == "application/json"
+        fields = json.loads(asked.body) if is_json else dict(parse_qsl(asked.body.decode()))
+        caller = None if "global" in self.quirks else asked.headers["Authorization"]
+        key = caller, asked.headers["Idempotency-Key"]
+        if "alice only" in self.quirks and (caller != "alice" or fields["amount"] != 10):
+            return 403, {"error": "not allowed"}
+        with self.lock:
+            record = self.records.get(key)
+            if record and "forgets" in self.quirks and time.monotonic() > record["at"] + 0.4:
+                record = None
+            own = {"fields": fields, "answer": None, "at": time.monotonic()}
+            if not record and "no claim" not in self.quirks:
+                self.records[key] = own
+        return self.repeat(record, fields) if record else self.charge(key, own, asked)
+
+    def repeat(self, record, fields):
+        if record["fields"] != fields and "unchecked" not in self.quirks:
+            return 422, {"error": "another payload"}
+        while "holds" in self.quirks and not record["answer"]:
+            time.sleep(0.005)
+        if not record["answer"] and "acknowledges" in self.quirks:
+            return 200, {}
+        if not record["answer"]:
+            return 409, {"error": "in progress"}
+        if "refuses" in self.quirks:
+            return 409, {"error": "done already"}
+        status, body = record["answer"]
+        return 409 if "409" in self.quirks else status, body
+
+    def charge(self, key, own, asked):
+        time.sleep(self.work)
+        if "cancels" in self.quirks and has_left(asked):
+            return None
+        act = Timer(self.lag, self.effects.update, [[own["fields"]["reference"]]])
+        act.start() if self.lag else act.run()
+        answer = 201, {"id": str(uuid4())}
+        if asked.headers["X-Fail"] and "never fails" not in self.quirks:
+            answer = 500, {"error": "thrown"}
+            if "releases" in self.quirks or "no claim" in self.quirks:
+                self.records.pop(key, None)
+            if {"releases", "keeps", "no claim"} & set(self.quirks):
+                return answer
+        self.records[key] = own
+        own["answer"] = answer
+        return answer
+
+
+def has_left(asked):
+    try:
+        return not asked.connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+    except BlockingIOError:
+        return False
+
+
+@pytest.fixture
+def probe(cli):
+    with ExitStack() as servers:
+
+        def run(service, text=FILE, *options, **how):
+            url = servers.enter_context(serving(service, **how))
+            return cli("probe", write(text.replace("URL", url), "probe.yaml"), *options)
+
+        yield run
+
+
+def found(done):
+    """Each check that ran and did not hold: its violations, or that it is inconclusive."""
+    ran = json.loads(done.out)["checks"].items()
+    others = ("holds", "skipped")
+    return {
+        n: ", ".join(c["violations"]) or c["verdict"] for n, c in ran if c["verdict"] not in others
+    }
+
+
+def only(*names):
+    return f"{FILE}checks: [{', '.join(names)}]\n"
+
+
+@pytest.mark.parametrize(
+    ("quirks", "expected", "fits"),
+    [
+        ((), {}, "stored-errors"),
+        (("holds",), {}, "unique-row"),
+        (("409",), {}, "stored-errors"),
+        (("no claim",), dict.fromkeys(("overlap", "hangup", "error"), "duplicate"), "cache"),
+        (("releases",), {"error": "duplicate"}, "redis-lock"),
+        (("keeps",), {"error": "stuck"}, "ledger"),
+        (("unchecked",), {"changed": "wrong_replay"}, "seen-set"),
+        (("unchecked", "409"), {"changed": "wrong_replay"}, "seen-set"),
+        (("global",), {"other": "wrong_replay"}, {"like": "stored-errors", "scope": "global"}),
+        (("acknowledges", "cancels"), {"hangup": "lost_work"}, None),
+        (("cancels",), {"hangup": "stuck"}, "stored-errors"),
+    ],
+    ids=str,
+)
+def test_each_fault_is_found_and_no_other(probe, quirks, expected, fits):
+    done = probe(Shop(*quirks), FILE, "--json")
+    assert (found(done), done.code) == (expected, int(bool(expected)))
+    answer = json.loads(done.out)
+    assert fits is None or fits in answer["designs"]
+    assert all(
+        answer["checks"][name]["fixes"] and answer["checks"][name]["evidence"] for name in expected
+    )
+    for design in answer["designs"]:
+        receiver = f"receiver: {{design: {json.dumps(design)}, lease: 1s}}"
+        assert study(
+            f"{SMALL}tick: 1ms\npolicies: [once]\ndefaults: {{jobs: 1, retention: 1h, {receiver}}}"
+        )
+
+
+def test_refusing_a_finished_key_is_no_fault(probe):
+    done = probe(Shop("refuses"), only("retry", "overlap", "hangup"))
+    assert done.code == 0 and "a repeat is refused" in done.out
+
+
+def test_a_violation_shows_its_requests_counts_and_fix(probe):
+    done = probe(Shop("releases"), only("error", "crash"), "--junit", "out/probe.xml")
+    story = (
+        "POST, made to fail -> 500",
+        "POST -> 201",
+        "count effects -> 2",
+        "store an error as the result",
+    )
+    assert all(
+        words in done.out for words in (*story, "needs a `restart`", "never prove its absence")
+    )
+    suite = ElementTree.parse("out/probe.xml").find("testsuite")
+    assert [suite.get(count) for count in ("tests", "failures", "skipped")] == ["9", "1", "8"]
+    assert story[0] in suite.find("testcase[@name='error']/failure").text
+
+
+def test_expiry_and_a_new_key(probe):
+    text = only("expiry", "new-key") + "retention: 1s"
+    assert found(probe(Shop(), text, "--json")) == {"new-key": "duplicate"}
+    assert found(probe(Shop("forgets"), text, "--json")) == {
+        "new-key": "duplicate",
+        "expiry": "duplicate",
+    }
+    assert "since it waits 24h" in probe(Shop(), FILE + "retention: 24h", "--dry-run").out
+
+
+def test_nodes_with_stores_of_their_own(probe):
+    one, other = Shop(), Shop()
+    other.effects = one.effects
+    with serving(other) as url:
+        done = probe(one, only("overlap").replace("URL/charges", f"[URL, {url}]"), "--json")
+    assert found(done) == {"overlap": "duplicate"}
+
+
+def test_effects_that_land_late_are_counted(probe):
+    assert found(probe(Shop("releases", lag=0.3), only("retry", "error", "other"), "--json")) == {
+        "error": "duplicate"
+    }
+
+
+def test_a_count_of_all_effects_will_do(probe):
+    shop = Shop("releases")
+    text = only("retry", "error", "other").replace("?{operation}", "")
+    done = probe(
+        lambda asked: shop(asked) if asked.body else (200, 7 + shop.effects.total()), text, "--json"
+    )
+    assert found(done) == {"error": "duplicate"}
+
+
+@pytest.mark.parametrize(
+    ("shop", "names", "how"),
+    [
+        (Shop("no claim"), ["overlap"], {"one_at_a_time": True}),
+        (Shop("never fails"), ["error"], {}),
+        (Shop("alice only"), ["changed", "other"], {}),
+        (Shop(), ["crash"], {}),
+    ],
+)
+def test_a_check_that_could_not_have_failed_is_inconclusive(probe, shop, names, how):
+    done = probe(shop, only(*names) + "restart: ['true']", "--json", **how)
+    assert (done.code, found(done)) == (3, dict.fromkeys(names, "inconclusive"))
+
+
+def test_requests_too_quick_to_overlap_or_cut(probe, monkeypatch):
+    monkeypatch.setattr(checks, "LEAST_WORK", 5)  # so that a slow machine changes nothing
+    done = probe(Shop("holds", work=0), only("overlap", "hangup"), "--json")
+    assert found(done) == dict.fromkeys(("overlap", "hangup"), "inconclusive")
+
+
+def test_a_real_crash(cli, monkeypatch):
+    write((HERE / "probe.yaml").read_text() + "checks: [crash]\nsettle: 100ms", "probe.yaml")
+    for design, expected in (("cache", {"crash": "duplicate"}), ("unique-row", {})):
+        with running(design) as variables:
+            for name, value in variables.items():
+                monkeypatch.setenv(name, value)
+            assert found(cli("probe", "--json")) == expected
+
+
+def trickle(asked):
+    asked.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n")
+    while True:
+        asked.wfile.write(b" ")
+        time.sleep(0.05)
+
+
+def answering(post, count=lambda _: (200, 0)):
+    return lambda asked: (count if asked.command == "GET" else post)(asked)
+
+
+@pytest.mark.parametrize(
+    ("service", "cause"),
+    [
+        (answering(lambda _: (201, {})), "had 0 effects"),
+        (answering(lambda _: (201, {}), lambda _: (200, 1)), "had 0 effects"),
+        (answering(lambda _: (401, b"who\x1b[2J")), r"401 who\x1b[2J"),
+        (answering(lambda _: (307, b"", ("Location", "/count"))), "redirects are not followed"),
+        (answering(trickle), "no answer in time"),
+        (answering(lambda _: (200, bytes(3 * 10**6))), "past the limit"),
+        (answering(None, lambda _: (200, {"n": 1})), "`path`"),
+        (answering(None, lambda _: (200, True)), "expected a whole number"),
+        (answering(None, lambda _: (404, 0)), "its URL gave 404"),
+    ],
+)
+def test_nothing_is_checked_unless_a_lone_request_has_one_effect(probe, service, cause):
+    done = probe(service, FILE + "timeout: 500ms", "--junit", "probe.xml")
+    assert (done.code, done.out) == (2, "") and cause in done.err
+    assert cause in ElementTree.parse("probe.xml").find(".//error").get("message")
+
+
+def test_no_service(cli):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        done = cli(
+            "probe", write(FILE.replace("URL", f"http://127.0.0.1:{unheard.getsockname()[1]}"))
+        )
+    assert done.code == 2 and "no connection" in done.err
+
+
+def test_a_form_a_list_in_json_and_a_command_with_no_shell(probe):
+    shop, text = Shop(), only("retry").replace("body: {", "form: {meta: {a: [1.50]}, ")
+
+    def listing(asked):
+        answer = shop(asked)
+        return answer if asked.body else (200, {"data": [{"rows": [{}] * answer[1]}]})
+
+    assert probe(listing, text.replace('}"}\nfail', '}", path: "$.data[0].rows"}\nfail')).code == 0
+    assert shop.asked[0].body.startswith(b"meta%5Ba%5D%5B0%5D=1.50&amount=10&reference=")
+    script = "import sys, http.client as h; c = h.HTTPConnection(sys.argv[1][7:]); c.request('GET', '/?' + sys.argv[2]); print(int(c.getresponse().read()))"
+    command = json.dumps([sys.executable, "-c", script, "URL", "{operation}", "; touch made"])
+    assert (
+        probe(shop, text.replace('{url: "URL/count?{operation}"}', f"{{command: {command}}}")).code
+        == 0
+    )
+    assert not Path("made").exists()
+
+
+def test_the_body_keeps_its_types_and_each_operation_is_fresh(probe):
+    shop, fields = Shop(), 'a: "10", b: 1.5, c: true, d: no, e: 010, f: , g: {operation}, '
+    probe(shop, only("retry").replace("body: {", "body: {" + fields))
+    lone, first, again = ((json.loads(a.body), a.headers["Idempotency-Key"]) for a in shop.asked)
+    assert list(lone[0].values())[:7] == ["10", 1.5, True, "no", "010", None, lone[0]["reference"]]
+    assert (
+        first == again
+        and len({*(UUID(own[0]["g"]) for own in (lone, first)), UUID(lone[1]), UUID(first[1])}) == 4
+    )
+
+
+def test_nothing_from_the_environment_is_shown_and_no_proxy_is_used(probe, monkeypatch):
+    shop, through_proxy = Shop("no claim"), []
+    monkeypatch.setenv("TOKEN", 'Bearer s3cret"/é+token')
+
+    def echoing(asked):
+        status, body = shop(asked)
+        seen = asked.headers["Authorization"] or ""
+        return status, {"token": seen[7:], "pad": "x" * 150, "you": seen} if asked.body else body
+
+    text = only("overlap").replace("alice", '"${TOKEN}"')
+    with serving(through_proxy.append) as proxy:
+        for name in ("http_proxy", "HTTP_PROXY", "all_proxy"):
+            monkeypatch.setenv(name, proxy)
+        monkeypatch.setenv("no_proxy", "")
+        runs = [
+            probe(echoing, text, *own)
+            for own in ([], ["--json", "--junit", "p.xml"], ["--dry-run"])
+        ]
+    runs.append(probe(answering(lambda asked: (401, asked.headers["Authorization"])), text))
+    failing = '{command: [sh, -c, "echo $0 >&2; exit 1", "${TOKEN}"]}'
+    runs.append(probe(shop, text.replace('{url: "URL/count?{operation}"}', failing)))
+    for shown in (*(done.out + done.err for done in runs), Path("p.xml").read_text()):
+        assert "${TOKEN}" in shown and "s3c" not in shown
+    assert not through_proxy and shop.asked[0].headers["Authorization"].startswith("Bearer s3cret")
+
+
+def test_a_dry_run_sends_and_runs_nothing(probe):
+    asked = []
+    done = probe(asked.append, FILE + "restart: [touch, made]", "--dry-run")
+    assert done.code == 0 and '{"amount": 11, "reference": "{operation}"}' in done.out
+    assert not asked and not Path("made").exists()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("URL/charges", "http://shop.invalid/", "add --allow-host shop.invalid"),
+        ("URL/charges", "[URL, 'http://127.0.0.1.invalid/']", "is not loopback"),
+        ("URL/count", "http://localhost.invalid/", "is not loopback"),
+        ("URL/charges", "http://127.0.0.1@shop.invalid/", "Authorization header"),
+        ("URL/charges", "127.0.0.1:8000/charges", "whole address"),
+        ("alice", '"${NOT_SET_HERE}"', "NOT_SET_HERE is not set"),
+        ("bob", "alice", "the same headers"),
+        ("amount: 11", "amount: 10", "changes nothing"),
+        ("X-Fail", "idempotency-key", "makes Idempotency-Key itself"),
+        ('"1"', '"1\\r\\nHost: x"', "line break"),
+        ("rounds: 2", "restart: kill -9 1", "list of arguments"),
+        ("rounds: 2", "checks: [overlapp]", "did you mean 'overlap'"),
+        ("rounds: 2", "retention: 30", "needs a unit"),
+        ("copies: 4", "copies: 1e6", "from 2 to 200"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_line(probe, old, new, cause):
+    done = probe(Shop(), FILE.replace(old, new), "--dry-run")
+    assert done.code == 2 and done.err.startswith("error: probe.yaml:") and cause in done.err
+
+
+def test_allow_host_allows_that_host_alone(probe):
+    text = FILE.replace("URL", "https://Shop.invalid:8443")
+    codes = [
+        probe(Shop(), text, "--dry-run", "--allow-host", host).code
+        for host in ("shop.invalid", "invalid")
+    ]
+    assert codes == [0, 2]
+
+
+def test_the_starter_is_a_whole_file_and_replaces_nothing(cli):
+    assert (
+        cli("probe", "--init").code,
+        cli("probe", "--dry-run").code,
+        cli("probe", "--init").code,
+    ) == (0, 0, 2)

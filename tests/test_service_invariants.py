@@ -1,0 +1,192 @@
+"""What must be true of any run of the service model."""
+
+from collections import Counter
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+import simpy_service
+from helpers import EXAMPLES, SMALL, study
+from receipt_gap.boundary import machine
+from receipt_gap.boundary.requests import USUAL
+from receipt_gap.service import luck, runs, state
+from receipt_gap.service.setup import ONE_STEP, new_sim
+from receipt_gap.service.spec import Layer, Service, Stack
+from receipt_gap_workflow.engines.outcomes import compute
+from receipt_gap_workflow.errors import InputError
+from receipt_gap_workflow.inputs.study_file import read_study
+from receipt_gap_workflow.outputs.stories import job_events
+from receipt_gap_workflow.outputs.tally import TALLY, tally
+from receipt_gap_workflow.studies.study import MEASURES, ServicePoint
+from strategies import seeds, services, stacks
+
+
+def watched(world, stack, seed, compiled=False):
+    watch = runs.Watch(range(world.jobs), lists_jobs=True)
+    return runs.run(world, stack, range(seed, seed + 1), compiled, watch=watch)
+
+
+@given(services, stacks, seeds)
+@settings(max_examples=300)
+def test_interpreted_equals_compiled(world, stack, seed):
+    np.testing.assert_equal(*(tuple(watched(world, stack, seed, own)) for own in (False, True)))
+
+
+@given(services, stacks, seeds)
+@settings(max_examples=400)
+def test_every_send_is_accounted_for_and_no_effect_lacks_an_admission(world, stack, seed):
+    run = watched(world, stack, seed)
+    events, sends = job_events(run.events), {}
+    for event in (e for e in events if e.layer is None and e.job is not None):
+        if event.type not in ("lapsed", "expired"):  # those are told under the record's owner
+            sends.setdefault((event.job, event.attempt), []).append(event)
+    fates = {"request-lost", "ack-lost", "ack", "ack-ignored", "dropped", "crash"}
+    for own in sends.values():
+        kinds = [event.type for event in own]
+        held_for_good = (kinds[-1], own[-1].until) == ("held", None)
+        assert kinds[0] == "send" and sum(kind in fates for kind in kinds) + held_for_good == 1
+        effects = [n for n, kind in enumerate(kinds) if kind in ("delivered", "duplicate")]
+        assert len(effects) <= 1 and all("admitted" in kinds[:n] for n in effects)
+
+    seen = Counter(event.type for event in events)
+    totals = dict(zip(MEASURES, run.totals[:, 0].tolist(), strict=False))
+    assert (totals["attempts"], totals["duplicates"]) == (len(sends), seen["duplicate"])
+    assert totals["delivered"] == seen["delivered"] == world.jobs - totals["missed"]
+    assert run.latencies.total() + run.unanswered == seen["ready"] == world.jobs
+    assert len(sends) <= (len(sends) if world.budget is None else world.budget)
+    work = [(e.tick, e.until) for e in events if e.type == "admitted"]
+    busiest = max((sum(a <= at < b for a, b in work) for at, _ in work), default=0)
+    assert busiest <= (world.receiver.workers or busiest)
+
+
+@given(services, stacks, seeds)
+@settings(max_examples=60)
+def test_sharding_changes_nothing(world, stack, seed):
+    point, own = ServicePoint("", {}, world, (stack,)), range(seed // 2, seed // 2 + 7)
+    whole, first, rest = (
+        tally(compute(point, part, True, steps=16), (), True) for part in (own, own[:2], own[2:])
+    )
+    assert TALLY.write(replace(first + rest, block_hashes=whole.block_hashes)) == TALLY.write(whole)
+
+
+DECISIONS = {"admitted": "admitted", "suppressed": "replayed", "acknowledged": "acknowledged"}
+DECISIONS |= {"in-progress": "blocked", "held": "blocked"}
+
+
+def disagreements_with_the_lab(world, stack, seed):
+    """Each of one job's events is put to the lab, which has no clock, as the step that it is."""
+    design = replace(world.receiver.design or ONE_STEP, expires="yes")
+    run = watched(world, stack, seed)
+    events = [e for e in job_events(run.events) if e.layer is None]
+    keys = [str(e.key) for e in events if e.type == "send"]
+    if not keys:
+        return
+    # A new key starts a new record here, unless records are filed by operation.
+    lab = machine.Machine(design, [USUAL["first"]._replace(key=key) for key in keys])
+    shared, phases = lab.empty, [machine.NEW] * len(keys)
+
+    def step(kind, event):
+        nonlocal shared
+        action = machine.Action(kind, event.attempt, event.store)
+        shared, phases[event.attempt], result = lab.step(shared, phases[event.attempt], action)
+        return result
+
+    def lapse_or_expire_by(now):
+        for event in events:
+            if event.type in ("lapsed", "expired") and event.tick == now and event not in done:
+                record = lab.record_of(shared, event.attempt, event.store)
+                if record and (event.type == "expired") == record.completed:
+                    done.append(event)
+                    step({"lapsed": "lapse", "expired": "expire"}[event.type], event)
+
+    done = []
+    for event in events:
+        if event.type in ("lapsed", "expired") or event.type in DECISIONS:
+            lapse_or_expire_by(event.tick)
+        if event.type in DECISIONS:
+            phases[event.attempt] = machine.NEW  # a held request comes again
+            if (result := step("claim", event)) != DECISIONS[event.type]:
+                yield event, result
+        elif event.type in ("delivered", "duplicate", "repeat-ignored", "fenced"):
+            if (step("effect", event) == "fenced") != (event.type == "fenced"):
+                yield event, "fenced"
+        elif event.type in ("error", "crash"):
+            step("fail" if event.type == "error" else "lose", event)
+        elif event.type in ("ack", "ack-lost", "ack-ignored"):
+            assert phases[event.attempt] not in machine.RUNNING
+        if event.type in ("completed", "delivered", "duplicate", "repeat-ignored"):
+            later = [e.type for e in events if e.attempt == event.attempt]
+            if not {"error", "crash"} & set(later):
+                step("complete", event)
+    if sum(shared.effects) != run.jobs["effects"][0]:
+        yield "effects", sum(shared.effects)
+
+
+@given(services, stacks, seeds)
+@settings(max_examples=600)
+def test_the_lab_makes_the_same_decisions(world, stack, seed):
+    outermost = replace(stack.layers[0], key=stack.layers[0].key.replace("none", "per-call"))
+    stack = replace(stack, layers=(outermost, *stack.layers[1:]))
+    world = replace(world, jobs=1, reset_at=None, horizon=None, budget=None)
+    assert list(disagreements_with_the_lab(world, stack, seed)) == []
+
+
+def test_policies_meet_the_same_luck():
+    world = Service(jobs=200, job_interval=9, request_loss=Fraction(1, 2))
+    stacks = [Stack("", (Layer("", attempts=n, timeout=3),)) for n in (1, 4)]
+    once, again = (watched(world, stack, 9001).jobs for stack in stacks)
+    assert ((again["sends"] > 1) == (once["effects"] == 0)).all() and 70 < once[
+        "effects"
+    ].sum() < 130
+
+
+def test_luck_does_not_repeat_across_seeds_and_a_tiny_chance_is_kept():
+    rolls = {
+        luck.roll(luck.mixed(luck.mixed(0, seed), job), 0, luck.REQUEST_LOSS)
+        for seed in range(600)
+        for job in range(500)
+    }
+    assert len(rolls) == 300_000  # 32 bits would repeat about ten times
+    world = Service(jobs=1, request_loss=Fraction("1.25e-10"))
+    below = new_sim(world, Stack("", (Layer("", attempts=1),))).request_lost_below
+    assert below / 2**62 == pytest.approx(1.25e-10)
+
+
+@pytest.mark.parametrize(
+    ("defaults", "policy", "cause"),
+    [
+        (
+            "jobs: 3e6, job_interval: 1ms, receiver: {processing: 1h, workers: 1}",
+            "attempts: 1",
+            f"limit of {state.MAX_CALLS:,} calls",
+        ),
+        (
+            "jobs: 1, horizon: 1h, receiver: {processing: 1h, workers: 1, queue: 0, "
+            "pause: {from: 0s, to: 1s}}",
+            "attempts: unlimited, timeout: 1s",
+            f"limit of {state.MAX_JOB_SENDS:,} sends",
+        ),
+        (
+            "jobs: 1, receiver: {unavailable: 1}",
+            f"layers: [{', '.join(['{attempts: 100, timeout: 1s}'] * 8)}]",
+            f"limit of {state.MAX_JOB_SENDS:,} sends",
+        ),
+    ],
+)
+def test_a_study_that_outgrows_a_limit_is_stopped_with_the_cause(defaults, policy, cause):
+    with pytest.raises(InputError, match=cause):
+        found = study(
+            f"{SMALL}tick: 1ms\ndefaults: {{{defaults}}}\npolicies: [{{name: p, {policy}}}]"
+        )
+        compute(found.points[0], range(1), compiled=True)
+
+
+@pytest.mark.parametrize(("name", "jobs"), [("checkout", 4000), ("retry-storm", 15_000)])
+def test_the_benchmarks_simpy_version_agrees(name, jobs):
+    for point in read_study(EXAMPLES / f"{name}.yaml").points:
+        for stack in point.policies[::2]:
+            world = replace(point.world, jobs=jobs)
+            assert simpy_service.disagreements(world, stack, range(9001, 9002)) == []

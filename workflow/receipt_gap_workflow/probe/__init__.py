@@ -1,0 +1,1 @@
+"""Trying the lab's threats on a running service."""
