@@ -1,22 +1,35 @@
 PYTHON ?= python3
 CORES ?= 8
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses auto --dist worksteal
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
 	--constraints requirements.lock
 
-.PHONY: run test lint bench test-wheel test-slurm lock
+.PHONY: run demo test test-slow test-real lint bench test-wheel test-slurm lock
 
 run: .venv/.run
-	$(BIN)/snakemake --cores $(CORES)
+	$(BIN)/receipt-gap run --cores $(CORES)
+
+# The probe exits with 1 when it finds a fault, which is what this is to show.
+demo: .venv/.run
+	$(BIN)/python examples/service/demo.py $(DESIGN) || test $$? = 1
 
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses auto --dist worksteal
+	$(PYTEST) -m 'not slow and not real'
+
+test-slow: .venv/.dev
+	$(PYTEST) -m slow
+
+# One at a time, since these keep real time.
+test-real: .venv/.dev
+	bash tests/install-packages.sh postgresql redis-server haproxy
+	$(BIN)/pytest tests/real
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/snakefmt --check Snakefile workflow/rules
+	$(BIN)/snakefmt --check Snakefile workflow/rules examples/own-rule
 	$(BIN)/snakemake --lint
 
 bench: .venv/.dev

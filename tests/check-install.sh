@@ -18,7 +18,11 @@ check() {
   "$command" run | tail -n 1 | grep "2,560 of 2,560 outcomes match the published ones"
   "$command" verify >/dev/null
   "$command" init >/dev/null
-  "$command" run study.yaml | grep "with the kernel"
+  "$command" run study.yaml | grep "The service model ran"
+  "$command" world --study my-study --setting 'default receiver.design=cache' --job 0 | grep "is ready"
+  "$command" probe --init >/dev/null
+  "$command" probe --dry-run | grep "Nothing was sent"
+  "$env/bin/python" -c 'import receipt_gap_workflow as w; assert len(w.load_results().outcomes) == 2560'
   "$command" lab run | grep "16 of 16"
   "$command" lab check fenced >/dev/null
   "$command" window --client stripe-python --retention stripe | grep "^SAFE"

@@ -4,10 +4,7 @@
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 [ "$(id -u)" = 0 ] || { echo "make test-slurm needs root, to start slurmd" >&2; exit 2; }
-if ! type slurmctld munged >/dev/null 2>&1; then
-  apt-get update -qq
-  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq slurm-wlm munge
-fi
+bash "$root/tests/install-packages.sh" slurm-wlm munge
 
 work=$(mktemp -d)
 chmod 755 "$work"

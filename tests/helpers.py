@@ -1,5 +1,5 @@
 import json
-import os
+import re
 import shutil
 import signal
 import subprocess
@@ -154,3 +154,9 @@ def copy_checkout(target):
     for name in ("Snakefile", "config.yaml", "scenarios.json"):
         shutil.copy(ROOT / name, target)
     return target
+
+
+def brightness(page, colour):
+    """Of one of the body's colours, from 0 to 255."""
+    levels = re.findall(r"\d+", page.evaluate(f"getComputedStyle(document.body).{colour}"))
+    return sum(map(int, levels[:3])) / 3

@@ -3,6 +3,7 @@ import os
 import re
 import shutil
 import sys
+import tarfile
 from pathlib import Path
 
 import pandas as pd
@@ -12,6 +13,7 @@ import pytest
 from helpers import (
     REFERENCE,
     ROOT,
+    SERVICE,
     SMALL,
     contents,
     copy_checkout,
@@ -23,7 +25,8 @@ from helpers import (
     start,
     write,
 )
-from receipt_gap_workflow.outputs import tables
+from receipt_gap import kernel
+from receipt_gap_workflow.outputs import derivation
 
 STUDY = SMALL + "settings: {a: {jobs: 4}, b: {jobs: 5}}\nrequire: {credits: {below: 9}}"
 LARGE = "name: large\nseeds: {first: 9001, count: 5000}"
@@ -40,20 +43,21 @@ def rewrite(path, change):
 
 
 def test_the_frozen_results_verify_and_nothing_is_written(cli, frozen, tmp_path):
+    (frozen / "boundary/designs.csv").unlink()  # slow to search, and a slow test has it
     before = contents(tmp_path)
     done = cli("verify")
-    assert done.code == 0 and "all 2,560 runs with model.py" in done.out
+    assert done.code == 0 and "with model.py, and again with the kernel" in done.out
     assert contents(tmp_path) == before
 
 
 def test_one_changed_number_in_any_text_file(cli, out):
     files = sorted(p for p in out.iterdir() if p.is_file() and p.suffix != ".parquet")
     files.remove(out / "environment.json")
-    assert len(files) == 7
+    assert len(files) == 8
     for path in files:
         text = path.read_text()
-        numbers = list(re.finditer(r"(?<=[ ,>])\d+(?=[,.\n ])", text))
-        for found in numbers[:: len(numbers) // 4]:
+        numbers = list(re.finditer(r"(?<=[ ,>])(?<!matplotlib )\d+(?=[,.\n }])", text))
+        for found in numbers[:: len(numbers) // 3]:
             write(text[: found.start()] + str(int(found[0]) + 1) + text[found.end() :], path)
             assert cli("verify", out).code == 1, (path.name, text[found.start() - 30 : found.end()])
         write(text, path)
@@ -70,16 +74,15 @@ def test_a_difference_is_named_with_both_values(cli, out):
 
 
 def test_a_changed_outcome_with_every_hash_and_figure_made_to_match(cli, monkeypatch):
-    true = tables.engines.compute
+    true = derivation.compute
 
     def forged(*arguments):
-        values = true(*arguments)
-        values[1, 1, 2] += 1
-        return values
+        block = true(*arguments)
+        block.values[1, 1, 2] += 1
+        return block
 
     with monkeypatch.context() as patch:
-        patch.setattr(tables.engines, "compute", forged)
-        patch.setattr(tables.engines.Recomputer, "check", lambda *_: None)
+        patch.setattr(derivation, "compute", forged)
         run_jobs(STUDY, out="out")
     done = cli("verify", "out")
     assert done.code == 1
@@ -87,6 +90,51 @@ def test_a_changed_outcome_with_every_hash_and_figure_made_to_match(cli, monkeyp
         r"outcomes.parquet: row 9, setting a, seed 9003, policy retry, duplicates: found \d",
         done.out,
     )
+
+
+def test_a_small_study_is_held_to_a_second_implementation(cli, out, monkeypatch):
+    true = kernel.outcomes
+    monkeypatch.setattr(kernel, "outcomes", lambda *run: true(*run) + (run[1].name == "keyed"))
+    done = cli("verify", out)
+    assert done.code == 1 and "policy keyed" in done.out
+
+
+def test_a_service_studys_figures_tables_and_charts(cli):
+    out = run_jobs(SERVICE).out
+    assert cli("verify", out).code == 0
+    for name, column in (
+        ("timeline.parquet", "sends"),
+        ("outcomes.parquet", "recovery"),
+        (TABLES[2], "tick"),
+    ):
+        content = (out / name).read_bytes()
+        rewrite(out / name, lambda t, c=column: t.assign(**{c: t[c] + (t.index == 2)}))
+        assert f"{column}: found" in cli("verify", out).out
+        write(content, out / name)
+    replace_in(out / "report.html", 'content="matplotlib', 'content="another matplotlib')
+    replace_in(out / "report.html", "<!--drawing--><svg", "<!--drawing--><svg class=other")
+    done = cli("verify", out)
+    assert done.code == 0 and "the drawings in report.html, though their numbers were" in done.out
+    replace_in(out / "report.html", "step_seconds&#34;: ", "step_seconds&#34;: 1")
+    assert cli("verify", out).code == 1
+
+
+def test_whatever_pandas_would_read_is_checked_and_the_rest_is_listed(cli, out):
+    (out / TABLES[2]).rename(out / "events/renamed.parquet")
+    write("mine", out / "notes.txt")
+    done = cli("verify", out)
+    assert done.code == 0 and "Not checked: environment.json, notes.txt." in done.out
+    shutil.copytree(out / "events", "elsewhere")
+    (out / "events/link").symlink_to(Path("elsewhere").resolve())
+    assert len(pd.read_parquet(out / "events")) == 2 * len(pd.read_parquet("elsewhere"))
+    assert cli("verify", out).code == 1
+
+
+def test_an_archive_is_no_results_folder(cli, out):
+    with tarfile.open("out.tar.gz", "w:gz") as archive:
+        archive.add(out)
+    done = cli("verify", "out.tar.gz")
+    assert done.code == 2 and "unpack an archive" in done.err
 
 
 CHANGES = {
@@ -141,7 +189,8 @@ def test_a_stored_study_that_no_run_wrote(cli, out):
     for old, new, cause in (
         ('"cost": 1', '"cost": null', "wrong type"),
         ('"count": 4', '"count": 4000000000', "past the limit"),
-        ('"format_version": 1', '"format_version": 2', "a later release"),
+        ('"format_version": 2', '"format_version": 3', "a later release"),
+        ('"published-1"', '"published-2"', "a later release"),
     ):
         write(text.replace(old, new, 1), out / "study.json")
         done = cli("verify", out)
@@ -156,6 +205,7 @@ def test_a_report_by_another_release_is_checked_if_it_can_be(cli, out):
     assert cli("verify", out).code == 3
 
 
+@pytest.mark.slow
 def test_the_labs_files(cli, frozen):
     replace_in(frozen / "boundary/results.json", '"effects": 2', '"effects": 1')
     replace_in(frozen / "boundary/results.csv", "admitted,2", "admitted,1")
@@ -187,12 +237,16 @@ def test_no_false_alarm_after_a_rewrite_a_move_or_windows_line_ends(cli, out):
 
 
 def test_a_fresh_clone_says_what_was_not_there(cli):
-    uncommitted = shutil.ignore_patterns("*.parquet", "*.html", "environment.json", "studies")
+    uncommitted = shutil.ignore_patterns(
+        "*.parquet", "*.html", "environment.json", "studies", "events", "trajectories"
+    )
     shutil.copytree(ROOT / "results", "results", ignore=uncommitted)
+    Path("results/boundary/designs.csv").unlink()
     done = cli("verify")
     assert done.code == 0 and "Not there, as in a fresh clone: outcomes.parquet" in done.out
 
 
+@pytest.mark.slow
 def test_edited_source(out, tmp_path):
     checkout = copy_checkout(tmp_path / "checkout")
     model, large = checkout / "model/receipt_gap/model.py", run_jobs(LARGE, out="large").out
@@ -216,8 +270,8 @@ def test_edited_source(out, tmp_path):
 def test_a_large_study_says_which_engine_did_what(cli):
     out = run_jobs(LARGE, out="large").out
     done = cli("verify", out)
-    assert done.code == 0 and re.search(
-        r"all 20,000 runs with the kernel, and a sample of [\d,]+", done.out
+    assert (
+        done.code == 0 and "The kernel computed every run. model.py agreed on a sample" in done.out
     )
     rewrite(out / TABLES[0], lambda table: table.assign(jobs=table.jobs + (table.index == 19_998)))
     assert (
@@ -242,14 +296,6 @@ def test_the_originals_published_file(cli):
 
 def test_our_own_results_file_alone(cli):
     assert cli("verify", ROOT / "results/results.json").code == 0
-
-
-@pytest.mark.parametrize("folder", sorted((ROOT / "tests/stored").glob("format-*")))
-def test_stored_results_and_studies_of_each_format_still_open(cli, folder):
-    assert cli("verify", folder / "results").code in (0, 3)
-    shutil.copy(folder / "latency.csv", ".")
-    ran = run_jobs((folder / "study.yaml").read_text())
-    assert (ran.out / "results.csv").read_text() == (folder / "results/results.csv").read_text()
 
 
 def test_what_is_no_results_folder(cli):

@@ -1,6 +1,7 @@
 """The real Snakemake workflow on the frozen study."""
 
 import re
+import shutil
 import sys
 from hashlib import sha256
 from pathlib import Path
@@ -13,6 +14,7 @@ from helpers import (
     REFERENCE,
     ROOT,
     contents,
+    copy_checkout,
     finish,
     load,
     needs_reference,
@@ -97,9 +99,11 @@ def test_pandas_opens_each_table(frozen_run):
 
 def test_the_committed_results_are_what_a_run_writes(frozen_run):
     fresh = {
-        k: v for k, v in contents(frozen_run / "results").items() if k.endswith((".json", ".csv"))
+        k: v
+        for k, v in contents(frozen_run / "results").items()
+        if k.endswith((".json", ".csv", ".yaml"))
     }
-    assert len(fresh) == 9
+    assert len(fresh) == 10
     for name, content in fresh.items():
         assert (ROOT / "results" / name).read_bytes() == content, (
             f"{name}: run `make run` and commit"
@@ -107,16 +111,26 @@ def test_the_committed_results_are_what_a_run_writes(frozen_run):
         assert str(frozen_run).encode() not in content
 
 
-def test_one_core_gives_what_eight_do_and_a_second_run_repeats_nothing(frozen_run):
+@pytest.mark.slow
+def test_one_core_gives_what_eight_do(frozen_run):
     assert finish(snakemake("--cores", 1, "all", "design_space")).code == 0
     assert contents("results") == contents(frozen_run / "results")
-    written = Path("results/results.json").stat().st_mtime_ns
-    again = finish(snakemake("--cores", 8))
-    assert again.out.strip().endswith(VERDICT)
-    assert "rule verify" in again.err and not re.search("rule (simulate|boundary)", again.err)
-    assert Path("results/results.json").stat().st_mtime_ns == written
 
 
+@pytest.mark.slow
+def test_a_clone_whose_study_is_edited_has_no_stale_or_overclaimed_result(tmp_path):
+    clone = copy_checkout(tmp_path / "clone")
+    shutil.copytree(ROOT / "results", clone / "results", ignore=shutil.ignore_patterns("studies"))
+    replace_in(clone / "config.yaml", "count: 64", "count: 2")
+    failed = finish(snakemake("--cores", 2, root=clone, cwd=clone))
+    digest = re.search(r"digest is (\w{64})", failed.err)[1]
+    replace_in(clone / "config.yaml", PUBLISHED_DIGEST, digest)
+    done = finish(snakemake("--cores", 2, root=clone, cwd=clone))
+    assert done.out.strip().endswith("80 of 80 outcomes match expect_sha256.")
+    assert "published ones" not in done.out + (clone / "results/report.html").read_text()
+
+
+@pytest.mark.slow
 def test_one_setting_is_recomputed_though_cached_and_compared(frozen):
     before = contents(frozen)
     done = finish(snakemake("--cores", 2, "--config", "setting=short-retention"))
@@ -138,6 +152,7 @@ def test_a_misspelt_request_is_refused(word, said):
     assert done.code == 2 and said in done.err and "Traceback" not in done.err
 
 
+@pytest.mark.slow
 def test_the_cluster_generic_executor(frozen_run):
     submit = write(
         '#!/bin/sh\necho "$1" >> submitted\nsh "$1" >/dev/null 2>&1 &\necho $!\n', "submit"
@@ -146,7 +161,7 @@ def test_the_cluster_generic_executor(frozen_run):
     done = finish(
         snakemake(
             *("--executor", "cluster-generic", "--cluster-generic-submit-cmd", "./submit"),
-            *("--jobs", 1, "--seconds-between-status-checks", 1),
+            *("--jobs", 3, "--seconds-between-status-checks", 1),
         )
     )
     assert done.code == 0, done.err

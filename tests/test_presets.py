@@ -1,8 +1,12 @@
 """Each preset against the real library, offline."""
 
 import inspect
+import json
 import random
 import re
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from importlib import import_module
 from importlib.metadata import version
 from types import SimpleNamespace
@@ -10,13 +14,9 @@ from types import SimpleNamespace
 import pytest
 
 from helpers import SMALL, run_jobs, study, summaries
+from receipt_gap.presets import KEY_WINDOWS, PRESETS
 from receipt_gap_workflow.errors import InputError
 from servers import serving
-import json
-import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from receipt_gap.presets import KEY_WINDOWS, PRESETS
 
 ANSWERS = {"unavailable": 503, "error": 500, "in_progress": 409}
 

@@ -1,11 +1,13 @@
 import json
 import re
 import socket
+from contextlib import contextmanager
 
+import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
-from helpers import receipt_gap
+from helpers import EXAMPLES, SERVICE, SMALL, brightness, receipt_gap, run_jobs, write
 from receipt_gap import KEYED, POLICIES, World, frames, history, simulate
 from receipt_gap_workflow.pages.server import create_app
 
@@ -14,12 +16,20 @@ LINKED = World(7, 18, 80, 24, 0.125, 0.333, 5, 7, 8, 30)
 expect.set_options(timeout=15_000)
 
 
+@contextmanager
+def playing(*words):
+    server = receipt_gap("play", "--no-browser", *words)
+    try:
+        yield re.search(r"http://127.0.0.1:\S+", server.stdout.readline())[0]
+    finally:
+        server.terminate()
+        server.communicate()
+
+
 @pytest.fixture(scope="module")
 def address():
-    server = receipt_gap("play", "--no-browser")
-    yield re.search(r"http://127.0.0.1:\d+/", server.stdout.readline())[0]
-    server.terminate()
-    server.communicate()
+    with playing() as own:
+        yield own
 
 
 @pytest.fixture
@@ -65,7 +75,7 @@ def test_controls_settings_and_tiles(replay):
     shows_outcome_of(replay, World(retention=8))
     *_, last = frames(World(retention=8), KEYED, history(World(retention=8), KEYED))
     tiles = replay.locator("[data-policy=keyed] .tile")
-    marks = [f"\u00d7{count}" if count else "" for count in last.effects]
+    marks = [f"\u00d7{count}" for count in last.effects]
     expect(tiles.locator("small")).to_have_text(marks)
     underlined = "all => all.map(e => getComputedStyle(e).textDecorationLine == 'underline')"
     assert tuple(tiles.locator("b").evaluate_all(underlined)) == last.acked
@@ -98,9 +108,9 @@ def test_bad_values_are_shown_and_never_replaced(page, address):
     for query, said in (
         ("?ackLos=0.1", "did you mean 'ackLoss'"),
         ("?seed=1&seed=2", "twice"),
-        ("?jobs=100000", "limit is 40 jobs and 240 ticks"),
-        ("?delay=latency.csv", "One-way delay (delay): must be a whole number"),
-        ("?ackLoss=<b>2", "Receipt loss (ackLoss): must be a number from 0 to 1, not '<b>2'"),
+        ("?jobs=100000", "Jobs: must be a whole number from 1 to 40"),
+        ("?delay=latency.csv", "One-way delay: must be a whole number"),
+        ("?ackLoss=<b>2", "Receipt loss: must be a number from 0 to 1, not '<b>2'"),
     ):
         page.goto(address + query)
         expect(page.get_by_role("alert")).to_contain_text(said)
@@ -111,7 +121,7 @@ def test_bad_values_are_shown_and_never_replaced(page, address):
     expect(page.get_by_role("alert")).to_be_hidden()
     field.fill("")
     expect(field).to_have_attribute("aria-invalid", "true")
-    expect(page.locator("#panels")).to_be_hidden()
+    expect(page.locator("[data-count]").first).to_have_text("\u2013")
 
 
 def test_by_keyboard_alone_to_a_diagram_and_the_senders_view(page, address):
@@ -138,11 +148,141 @@ def test_by_keyboard_alone_to_a_diagram_and_the_senders_view(page, address):
     expect(page.get_by_label("Seed")).to_have_value("9")
 
 
-def test_a_phone_and_labels(replay):
-    replay.set_viewport_size({"width": 340, "height": 700})
-    replay.locator(".tile").first.click()
-    expect(replay.locator(".diagram")).to_be_visible()
-    assert replay.evaluate("document.documentElement.scrollWidth") <= 340
+def test_the_address_follows_the_controls_and_back_stays_in_the_app(page, address):
+    page.goto(address + "?seed=7")
+    seed = page.get_by_label("Seed")
+    for value in ("99", "5"):
+        press(page, "Link this world")
+        seed.fill(value)
+        page.reload()
+        expect(seed).to_have_value(value)
+    page.go_back()
+    expect(seed).to_have_value("99")
+    press(page, "Show outcome")
+    shows_outcome_of(page, World(seed=99))
+
+
+@pytest.mark.parametrize(
+    ("label", "value"), [("Jobs", "50"), ("Key retention", "5min"), ("Key retention", "sqs-fifo")]
+)
+def test_an_error_stands_beside_its_field_and_advises_nothing_impossible(replay, label, value):
+    replay.set_viewport_size({"width": 1280, "height": 800})
+    replay.locator(".tile").last.click()
+    replay.get_by_label(label, exact=True).fill(value)
+    problem = replay.locator(".control", has_text=label).locator(".problem:visible")
+    expect(problem).to_be_in_viewport()
+    expect(problem).not_to_contain_text(re.compile("tick:|1,000,000$"))
+    expect(replay.locator("#panels")).to_be_visible()
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_playback_stays_with_the_diagram_whose_words_are_legible(replay, width):
+    replay.set_viewport_size({"width": width, "height": 800})
+    press(replay, "Show outcome")
+    replay.locator(".tile").last.click()
+    for part in (".diagram", "#play", "#step", "#time"):
+        expect(replay.locator(part)).to_be_in_viewport()
+    heights = "all => all.map(e => e.getBoundingClientRect().height)"
+    assert min(replay.locator(".diagram text").evaluate_all(heights)) >= 11
+    assert replay.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_typing_a_last_dispatch_keeps_the_tick(replay):
+    replay.get_by_label("Time", exact=True).fill("40")
+    replay.get_by_label("Last dispatch").fill("6")
+    expect(replay.locator("#clock")).to_contain_text("of 18")
+    replay.get_by_label("Last dispatch").fill("60")
+    expect(replay.locator("#clock")).to_have_text("Tick 40 of 72")
+
+
+def test_a_stalled_server_leaves_nothing_stale_and_can_be_tried_again(replay):
+    press(replay, "Show outcome")
+    replay.locator("[data-policy=retry] .tile").first.click()
+    expect(replay.locator(".diagram")).to_contain_text("effect")
+    stalled = []
+    replay.route(re.compile("/run|/diagram"), lambda route: stalled.append(route))
+    replay.get_by_label("Only what the sender knows").check()
+    expect(replay.locator(".diagram, .tile.once, .tile.twice")).to_have_count(0)
+    replay.get_by_label("Seed").fill("9")
+    expect(replay.locator("[data-count]")).to_have_text(["\u2013"] * 16)
+    expect(replay.get_by_role("button", name="Download run")).to_be_disabled()
+    stalled[-1].fulfill(body="")
+    replay.unroute_all()
+    replay.get_by_label("Only what the sender knows").uncheck()
+    press(replay, "Try again")
+    shows_outcome_of(replay, World(seed=9))
+
+
+def test_back_never_shows_the_effects_legend_under_a_ticked_box(replay, address):
+    replay.get_by_label("Only what the sender knows").check()
+    replay.goto(address + "?seed=2")
+    replay.go_back()
+    expect(replay.locator("#clock")).to_have_text("Tick 0 of 92")
+    assert (
+        replay.get_by_label("Only what the sender knows").is_checked()
+        != replay.get_by_text("duplicated").is_visible()
+    )
+
+
+def test_costs_the_missed_keys_and_arrow_down(page, address):
+    page.goto(address + "?resetAt=9&jobs=40")
+    expect(page.locator("[data-policy=keyed]")).to_contain_text("an attempt costs 2")
+    expect(page.locator("#key")).to_contain_text("missed")
+    for policy, count in (("keyed", 1), ("retry", 0)):
+        page.locator(f"[data-policy={policy}] .tile").first.click()
+        expect(
+            page.get_by_role("img", name=f"under {policy}").get_by_text("all keys forgotten")
+        ).to_have_count(count)
+    above = page.locator(":focus").bounding_box()
+    page.keyboard.press("ArrowDown")
+    below = page.locator(":focus").bounding_box()
+    assert below["x"] == above["x"] and below["y"] > above["y"]
+
+
+def test_a_service_world_of_100_000_jobs(page, cli):
+    study, setting = EXAMPLES / "checkout.yaml", "default receiver.design=redis-lock"
+    with playing("--study", study, "--setting", setting, "--seed", 3) as address:
+        page.goto(address, timeout=120_000)
+        expect(page.get_by_role("img", name="Each second")).to_be_visible()
+        effects = [int(text) for text in page.locator("#jobs td:nth-child(3)").all_inner_texts()]
+        assert effects == sorted(effects, reverse=True) and effects[-1] > 1
+        job = page.locator("#jobs th a").nth(1).inner_text()
+        page.locator("#jobs th a").nth(1).click()
+        diagram = page.get_by_role("img", name=f"Messages of job {job} ")
+        assert diagram.locator(".lifeline").count() == 4
+        assert all(diagram.locator(f"rect.{bar}").count() for bar in ("work", "claim", "key"))
+        printed = cli(
+            "world", "--study", study, "--setting", setting, "--seed", 3, "--job", job
+        ).out
+        assert all(
+            words in printed for words in diagram.locator("g > text:last-child").all_text_contents()
+        )
+        page.get_by_label("Only what the sender knows").check()
+        expect(page).to_have_url(re.compile("sender=1"))
+        expect(page.locator("#inside, #totals")).not_to_contain_text(
+            [re.compile("effect|claim|duplicate")] * 2
+        )
+
+
+@pytest.mark.parametrize("text", [SERVICE, SMALL + "policies: [retry]"], ids=["service", "ticks"])
+def test_a_results_folder_replays_its_own_runs(page, text):
+    out = run_jobs(text).out
+    row = pd.read_parquet(out / "outcomes.parquet").iloc[2]
+    write("name: edited")
+    with playing("--study", out) as address:
+        page.goto(address)
+        page.get_by_label("Seed").fill("x")
+        expect(page.locator("main")).to_be_hidden()
+        press(page, "Show")
+        expect(page.get_by_role("alert")).to_contain_text("whole number")
+        page.get_by_label("Seed").fill(str(row.seed))
+        press(page, "Show")
+        expect(page.locator("#totals td")).to_have_text([str(count) for count in row.iloc[3:12]])
+
+
+def test_dark_mode_and_labels(replay):
+    replay.emulate_media(color_scheme="dark")
+    assert brightness(replay, "backgroundColor") < 60 and brightness(replay, "color") > 190
     unnamed = (
         "all => all.filter(e => !(e.labels.length || e.ariaLabel || e.textContent.trim())).length"
     )

@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 
 from helpers import (
+    EXAMPLES,
+    SERVICE,
     SMALL,
     contents,
     finish,
@@ -17,14 +19,17 @@ from helpers import (
     write,
 )
 from receipt_gap import kernel
-from receipt_gap_workflow import sizing
+from receipt_gap.service import compiled
 from receipt_gap_workflow.errors import Failure, InputError
-from receipt_gap_workflow.pipeline import cache, progress, request
+from receipt_gap_workflow.outputs import method
+from receipt_gap_workflow.pipeline import packs, receipts, request, shards
+from receipt_gap_workflow.studies import layout
 
 TWO = SMALL + "settings: {a: {jobs: 5}, b: {jobs: 6}}\n"
 LARGE = "name: large\nseeds: {first: 9001, count: 7000}\nsweep: {retention: [0, 8]}\n"
 
 
+@pytest.mark.slow
 def test_both_commands_run_a_study_alike_in_an_awkward_folder():
     folder = Path("mes études, 100% {à} 'moi'")
     folder.mkdir()
@@ -35,7 +40,7 @@ def test_both_commands_run_a_study_alike_in_an_awkward_folder():
     done = finish(
         receipt_gap("run", "my study.yaml", "--out", "à=b c", "--", "--forceall", cwd=folder)
     )
-    assert done.code == 0 and "24 runs to compute" in done.out
+    assert done.code == 0 and "24 runs" in done.out and "rule " not in done.out + done.err
     assert [path.name for path in (folder / "results").iterdir()] == ["studies"]
     assert contents(folder / "results/studies/été 1") == contents(folder / "à=b c")
     assert [b["name"] for b in load(folder / "à=b c/results.json")["batches"]] == ["no", "010"]
@@ -43,47 +48,104 @@ def test_both_commands_run_a_study_alike_in_an_awkward_folder():
     assert "equals the record" in done.out
 
 
-def test_only_what_changed_is_computed():
+def test_only_what_changed_is_computed(cli):
     assert run_jobs(TWO).computed == {"a": 4, "b": 4}
     assert run_jobs(TWO).computed == {}
     assert run_jobs(TWO.replace("jobs: 6", "jobs: 7")).computed == {"b": 4}
-    assert run_jobs(TWO.replace("count: 4", "count: 10")).computed == {"a": 6, "b": 6}
-    ran = run_jobs(SMALL.replace("9001", "9003") + "settings: {renamed: {jobs: 5}}")
+    ran = run_jobs(TWO.replace("a: {", "renamed: {"))
     assert ran.computed == {}
     for name in ("outcomes.parquet", "trajectories", "events"):
-        table = pd.read_parquet(ran.out / name)
-        assert set(table.setting) == {"renamed"} and set(table.seed) == {9003, 9004, 9005, 9006}
+        assert set(pd.read_parquet(ran.out / name).setting) == {"renamed", "b"}
+    assert cli("verify", ran.out).code == 0
 
 
-def test_sharding_and_engine_change_nothing(monkeypatch, cli):
-    text = SMALL.replace("count: 4", "count: 50") + "sweep: {retention: [0, 8], attempts: [2, 9]}"
-    whole, _ = run_jobs(text, out="whole")
-    monkeypatch.setattr(sizing, "MAX_BLOCK_RUNS", 28)
-    plan = request.prepare(write(text), Path("split"), None, cores=8, force=True)
-    plan.compiled = True
-    monkeypatch.setattr(request, "prepare", lambda *_: plan)
-    split, _ = run_jobs(text)
-    assert not whole.compiled and sum(map(len, split.jobs)) > sum(map(len, whole.jobs))
-    for name, content in contents("whole").items():
-        if name.endswith(".parquet"):
+@pytest.mark.parametrize("text", [SMALL + "sweep: {retention: [0, 8], attempts: [2, 9]}", SERVICE])
+def test_packs_and_the_engine_change_nothing(monkeypatch, text):
+    monkeypatch.setattr(method, "_JOBS_A_BLOCK", 64)
+    text = text.replace("count: 4", "count: 9")
+    whole = run_jobs(text, out="whole")
+    monkeypatch.setattr(packs, "_PACK_SECONDS", {"outcomes": 1e-9, "histories": 1e-9})
+    monkeypatch.setattr(packs, "method_of", lambda s: method.method_of(s)._replace(compiled=True))
+    assert len(run_jobs(text, out="split").plan.packs) > 2 * len(whole.plan.packs)
+    for name in layout.names_of(whole.plan.study):
+        if name in layout.TABLES.values():
             assert pd.read_parquet(f"whole/{name}").equals(pd.read_parquet(f"split/{name}"))
         else:
-            assert content == Path("split", name).read_bytes(), name
+            assert Path("whole", name).read_bytes() == Path("split", name).read_bytes(), name
+
+
+def test_a_service_study_speaks_of_jobs_and_seconds():
+    ran = run_jobs(SERVICE)
+    table, outcomes = (
+        pd.read_csv(ran.out / "results.csv"),
+        pd.read_parquet(ran.out / "outcomes.parquet"),
+    )
+    assert list(table.columns[2:6]) == [
+        *(f"{harm}_per_million" for harm in ("duplicated_jobs", "missed", "unconfirmed")),
+        "attempts_per_job",
+    ]
+    [row] = table.itertuples()
+    assert row.duplicates_per_job_ci_low < row.duplicates_per_job == outcomes.duplicates.mean() / 20
+    assert (
+        0 < row.latency_p50_seconds < row.latency_p99_seconds
+        and row.worlds_not_recovered_share == 0
+    )
+    timeline, events = (pd.read_parquet(ran.out / name) for name in ("timeline.parquet", "events"))
+    assert timeline.sends.sum() == outcomes.attempts.mean() == sum(events.type == "send") / 4
+    assert set(outcomes.tick_seconds) == set(events.tick_seconds) == {0.001}
+    assert "a million" in ran.said and "p99" in ran.said
+
+
+def test_no_worst_world_is_named_when_nothing_went_wrong():
+    ran = run_jobs(
+        SMALL + "tick: 1ms\npolicies: [once]\ndefaults: {jobs: 500, rate: 1/s, delay: 1ms}"
+    )
+    assert (
+        "none seen" in ran.said and "orst world" not in ran.said and ran.summary()["worst"] is None
+    )
+    assert len(pd.read_parquet(ran.out / "events").query("type == 'ready'")) == 2000
+
+
+def test_forever_and_never_are_null():
+    outcomes = pd.read_parquet(
+        run_jobs(SMALL + "sweep: {retention: [0, 8]}").out / "outcomes.parquet"
+    )
+    assert outcomes.retention.isna().tolist() == [True] * 16 + [False] * 16
+    assert outcomes.reset_at.isna().all()
+
+
+def test_the_folders_copy_of_the_study_runs_again_without_its_latency_file():
+    write("40ms\n900ms\n", "latency.csv")
+    first = run_jobs(SERVICE.replace("{mean: 300ms}", "latency.csv"), out="first")
+    Path("latency.csv").unlink()
+    copy = first.out / "study-file.yaml"
+    assert contents(run_jobs(copy.read_text(), out="again", name=copy).out) == contents("first")
+
+
+def test_a_very_large_studys_outcomes_are_parts_and_a_line_digest_still_pins_it(cli, monkeypatch):
+    pinned = load(run_jobs(TWO).out / "verification.json")["outcomes_sha256"]
+    monkeypatch.setattr(layout, "MAX_RUNS_IN_ONE_FILE", 10)
+    out = run_jobs(TWO + "# again").out
+    record = load(out / "verification.json")
+    assert record["outcomes_hashed_as"] == "blocks" and (out / "outcomes.parquet").is_dir()
+    assert len(pd.read_parquet(out / "outcomes.parquet")) == 32 and cli("verify", out).code == 0
+    for digest in (pinned, record["outcomes_sha256"]):
+        assert run_jobs(TWO + f"expect_sha256: {digest}").said.endswith("match expect_sha256.")
+        assert cli("verify", out).code == 0
 
 
 def test_a_large_study_uses_the_kernel_and_says_what_it_leaves_out():
-    small, _ = run_jobs(LARGE.replace("7000", "2"))
+    small = run_jobs(LARGE.replace("7000", "2"))
     assert (small.out / "paired.csv").exists() and (small.out / "events").exists()
-    plan, said = run_jobs(LARGE)
-    assert (
-        plan.compiled
-        and "Per-seed lists are left out" in said
-        and "Trajectories and events are" in said
+    ran = run_jobs(LARGE)
+    assert all(
+        words in ran.said for words in ("The kernel", "Per-seed lists are", "Trajectories and")
     )
     assert not (ran.out / "paired.csv").exists() and not (ran.out / "events").exists()
     assert "runs" not in load(ran.out / "results.json")["batches"][0]
 
     outcomes = pd.read_parquet(ran.out / "outcomes.parquet")
+    outcomes["retention"] = outcomes.retention.fillna(0)
     assert len(outcomes.drop_duplicates(["retention", "seed", "policy"])) == len(outcomes) == 56_000
     summary = pd.read_csv(ran.out / "results.csv").set_index(["retention", "policy"]).sort_index()
     groups = outcomes.groupby(["retention", "policy"]).duplicates
@@ -123,13 +185,36 @@ def test_a_run_with_no_events():
     assert len(pd.read_parquet(ran.out / "events")) == 0
 
 
-def test_a_wrong_kernel_is_caught_by_the_sample(monkeypatch):
+@pytest.mark.parametrize("wrong", [(0, "once"), (8, "retry"), (8, "keyed")])
+def test_a_kernel_that_is_wrong_for_one_point_and_policy_is_caught(monkeypatch, wrong):
     true = kernel.outcomes
-    monkeypatch.setattr(kernel, "outcomes", lambda *run: true(*run) + 1)
+    monkeypatch.setattr(
+        kernel, "outcomes", lambda w, p, s: true(w, p, s) + ((w.retention, p.name) == wrong)
+    )
     with pytest.raises(
-        Failure, match=r"seed \d+, policy \w+, delivered: found \d+, but model.py gives"
+        Failure, match=rf"policy {wrong[1]}, delivered: found \d+, but model.py gives"
     ):
         run_jobs(LARGE)
+    assert contents("results") == {}
+
+
+@pytest.mark.parametrize("keeps_counts_in_step", [False, True])
+def test_a_compiled_service_model_that_is_wrong_for_one_policy_is_caught(
+    monkeypatch, keeps_counts_in_step
+):
+    true = compiled.run
+
+    def wrong(sim):
+        is_second = sim.key_depth == 0
+        if is_second and keeps_counts_in_step:
+            sim.ack_lost_below = 2**61
+        ended = true(sim)
+        ended["outcomes"][1] += 1000 * (is_second and not keeps_counts_in_step)
+        return ended
+
+    monkeypatch.setattr(compiled, "run", wrong)
+    with pytest.raises(Failure, match="policy per-operation"):
+        run_jobs((EXAMPLES / "wrapper-in-an-outage.yaml").read_text())
     assert contents("results") == {}
 
 
@@ -139,13 +224,13 @@ def test_a_pinned_digest():
     with pytest.raises(Failure, match="but expect_sha256 is"):
         run_jobs(TWO.replace("jobs: 6", "jobs: 7") + f"expect_sha256: {digest}")
     assert contents(ran.out) == before
-    assert run_jobs(TWO + f"expect_sha256: {digest}")[1].endswith(
+    assert run_jobs(TWO + f"expect_sha256: {digest}").said.endswith(
         "32 of 32 outcomes match expect_sha256."
     )
 
 
 def test_requirements_mark_each_setting_and_policy():
-    plan, said = run_jobs(
+    ran = run_jobs(
         "name: r\nseeds: {first: 9001, count: 400}\ntrajectories: none\npolicies: [retry, keyed]\n"
         "defaults: {jobs: 2}\nsettings: {kept: , few: {budget: 4, request_loss: 0.005}}\n"
         "require: {worlds_with_duplicate: {below: 1%}, worlds_with_missed: {below: 1%}}"
@@ -156,7 +241,10 @@ def test_requirements_mark_each_setting_and_policy():
         "fails",
         "undecided",
     ]
-    assert "1 meet it, 2 fail it, and 1 are undecided at 400 seeds" in said
+    assert (
+        "1 meet it, 2 fail it, and 1 are undecided at 400 seeds" in ran.said
+        and "seeds would decide" in ran.said
+    )
 
 
 def test_names_stay_text_in_a_spreadsheet():
@@ -187,7 +275,7 @@ def test_another_studys_results_are_never_replaced():
         run_jobs(SMALL.replace("small", "other"), out="out")
     run_jobs(SMALL)
     with pytest.raises(InputError, match="also named 'small'"):
-        request.prepare(write(TWO, "copy.yaml"), None, None)
+        run_jobs(TWO, name="copy.yaml")
 
 
 def test_a_study_that_takes_the_frozen_name_cannot_replace_it(frozen):
@@ -204,47 +292,43 @@ def test_a_damaged_record_is_written_again():
     assert contents(ran.out) == before
 
 
-@pytest.mark.parametrize("damage", ["truncated", "one bit", "swapped"])
-def test_a_damaged_shard_is_recomputed(damage):
+@pytest.mark.parametrize("name", ["outcomes.parquet", "tally.json"])
+@pytest.mark.parametrize("damage", ["truncated", "one bit", "swapped", "{}"])
+def test_a_damaged_shard_is_recomputed(name, damage):
     ran = run_jobs(TWO)
     before = contents(ran.out)
-    [own], [other] = (cache.stored(folder, "outcomes") for folder in plan.folders.values())
-    content = own.path.read_bytes()
-    if damage == "swapped":
-        own.path.unlink()
-        write(other.path.read_bytes(), own.path.with_name(other.path.name))
-    else:
-        write(
-            content[:-9]
-            if damage == "truncated"
-            else content[:99] + bytes([content[99] ^ 1]) + content[100:],
-            own.path,
-        )
+    own, other = (shards.record_path(pack).with_name(name) for pack in ran.plan.packs[:2])
+    content = own.read_bytes()
+    damaged = {
+        "truncated": content[:-9],
+        "one bit": content[:199] + bytes([content[199] ^ 1]) + content[200:],
+        "swapped": other.read_bytes(),
+    }
+    write(damaged.get(damage, damage), own)
     assert run_jobs(TWO).computed == {"a": 4}
     assert contents(ran.out) == before
+
+
+def test_a_damaged_receipt_is_as_good_as_none(cli):
+    out = run_jobs(SMALL).out
+    write("{}", next(Path(".receipt-gap").rglob("receipt.json")))
+    assert receipts.receipt_for(out) is None and cli("clean").code == 0
+    assert cli("verify", run_jobs(SMALL).out).code == 0
 
 
 def test_clean_drops_only_stale_work(cli):
     run_jobs(TWO)
     edited = TWO.replace("jobs: 6", "jobs: 7")
-    before = contents(run_jobs(edited).out)
+    run_jobs(edited)
     assert cli("clean").code == 0
-    assert planned_runs(request.prepare(write(edited), None, None)) == {}
-    assert planned_runs(request.prepare(write(TWO), None, None)) == {"b": 4}
-    cli("clean", "--all")
-    plan = request.prepare(write(edited), None, None)
-    assert ran.computed == {"a": 4, "b": 4} and contents(ran.out) == before
+    assert run_jobs(edited).computed == {}
+    ran = run_jobs(TWO)
+    before = contents(ran.out)
+    assert ran.computed == {"b": 4} and cli("clean", "--all").code == 0
+    assert contents(ran.out) == before and run_jobs(TWO).computed == {"a": 4, "b": 4}
 
 
 def test_small_settings_share_jobs():
     sweep = "{budget: {from: 1, to: 40, step: 1}, timeout: {from: 1, to: 25, step: 1}}"
-    plan = request.prepare(write(f"name: x\nseeds: 64\nsweep: {sweep}"), None, None, cores=2)
-    assert len(plan.jobs) <= 4 and len(ran.computed) == 1000
-
-
-def test_progress_gives_the_time_left(monkeypatch, capsys):
-    monkeypatch.setattr(progress, "monotonic", iter([0, 1, 60]).__next__)
-    shown = progress.Progress("Simulating", total=100)
-    shown.advance(1)
-    shown.advance(24)
-    assert capsys.readouterr().out == "Simulating: 25%, about 3 min left\n"
+    plan = request.accept(write(f"name: x\nseeds: 64\nsweep: {sweep}"), None, None)
+    assert len(plan.packs) <= 4 and sum(len(pack.slices) for pack in plan.packs) == 1000

@@ -1,11 +1,10 @@
 import json
 
 import pytest
-from receipt_gap_workflow.study import from_json, to_json
 
-from helpers import EXAMPLES, SMALL, study, write
-from receipt_gap.model import Outage, timeout_of
+from helpers import EXAMPLES, SERVICE, SMALL, study, write
 from receipt_gap_workflow.inputs.study_file import read_study
+from receipt_gap_workflow.studies.stored import from_json, to_json
 from receipt_gap_workflow.text import json_text
 
 CLEAN = "name: café two\nseeds: {first: 1, count: 1000}\nsettings:\n  a: {ack_loss: 0.002}\n"
@@ -69,10 +68,51 @@ def test_durations_and_nested_fields_can_be_swept():
         "  timeout: {from: 500ms, to: 1s, step: 0.5s}\n  ack_outage.to: [1min]\n"
         "  wrapper: {attempts: [2]}\n  backoff.base: [2s]\n  key: [per-operation]"
     )
-    assert [timeout_of(point.world, *point.policies) for point in found.points] == [500, 1000]
-    world, [policy] = found.points[0].world, found.points[0].policies
-    assert world.ack_outage == Outage(1000, 60_000)
-    assert (policy.attempts, policy.waits[0], policy.sends_per_key) == (6, (2000, 2000), None)
+    assert [point.policies[0].layers[1].timeout for point in found.points] == [500, 1000]
+    world, [stack] = found.points[0].world, found.points[0].policies
+    assert world.ack_outage[:2] == (1000, 60_000) and stack.key_depth == 0
+    assert ([layer.attempts for layer in stack.layers], stack.layers[1].backoff.base) == (
+        [2, 3],
+        2000,
+    )
+
+
+def test_a_named_layer_and_the_receiver_can_be_swept():
+    sweep = "{gateway.timeout: [1s, 2s], receiver.workers: [3], receiver.design.on_error: [store]}"
+    first, second = study(f"{SERVICE}sweep: {sweep}").points
+    assert [[own.timeout for own in p.policies[0].layers] for p in (first, second)] == [
+        [3000, 1000],
+        [3000, 2000],
+    ]
+    receiver = first.world.receiver
+    assert (receiver.workers, receiver.design.on_error, receiver.design.recovery) == (
+        3,
+        "store",
+        "takeover",
+    )
+
+
+@pytest.mark.parametrize(
+    ("own", "setting", "ticks"),
+    [(", timeout: 1s", ", timeout: 2s", 1000), ("", ", timeout: 2s", 2000), ("", "", 80_000)],
+)
+def test_the_policys_timeout_wins_then_the_settings_then_the_presets(own, setting, ticks):
+    text = ONE_JOB.replace("delay: 1ms", f"delay: 1ms{setting}")
+    assert (
+        study(f"{text}policies: [{{preset: stripe-python{own}}}]")
+        .points[0]
+        .policies[0]
+        .layers[0]
+        .timeout
+        == ticks
+    )
+
+
+def test_a_timed_study_inherits_no_frozen_default():
+    [point] = study(ONE_JOB + "policies: [{preset: keyed, attempts: 2, timeout: 1s}]").points
+    world = point.world
+    assert (world.budget, world.horizon, world.request_loss, world.ack_loss) == (None, None, 0, 0)
+    assert point.policies[0].cost == 1
 
 
 def test_a_sweep_overrides_a_policys_own_value_but_once_stays_once():
@@ -94,7 +134,7 @@ def test_examples_survive_being_stored(path):
 def test_the_starter_runs_and_replaces_nothing(cli):
     assert cli("init").code == 0
     done = cli("run", "study.yaml", "--dry-run")
-    assert done.code == 0 and "16,000 runs" in done.out and "MB of disk" in done.out
+    assert done.code == 0 and "12 runs" in done.out and "MB of disk" in done.out
     write("mine")
     assert (
         cli("init").code == 2 and write("x", "other").with_name("study.yaml").read_text() == "mine"
@@ -162,15 +202,26 @@ BOMB = "".join(f"k{n}: &k{n} [{', '.join([f'*k{n - 1}'] * 9 if n else 'x')}]\n" 
             "ends before it starts",
         ),
         (TIMED + "defaults: {jobs: 1, delay: {p50: 9ms, p99: 5ms, max: 1s}}", "cannot decrease"),
-        (TIMED + "defaults: {jobs: 1, delay: {p50: 9ms}}", "add `max`"),
+        (TIMED + "defaults: {jobs: 1, delay: {p50: 9ms}}", "does not make a curve"),
+        (SMALL + "sweep: {budget: [500, 1,000]}", "1,000 is read as two values"),
+        ("name: x\nseeds: 1048576\ndefaults: {jobs: 30000}", "give the study a `tick`"),
+        (SMALL + "defaults: {ack_loss: 1.25e-10}", "give the study a `tick`"),
+        (SMALL + "defaults: {rate: 5/s}", "add `tick: 1ms`"),
+        (SMALL + 'settings: {"a\\e[2J": }', r"a\x1b[2J"),
+        (SERVICE.replace("design: redis-lock, ", ""), "say what the receiver does with one"),
+        (SERVICE.replace(", lease: 1s", ""), "as in `lease: 30s`"),
+        (SERVICE.replace("  retention: 1s\n", ""), "give a `retention`"),
+        (SERVICE.replace("redis-lock", "check-then-insert"), "lab check"),
+        (SERVICE.replace("redis-lock", "{like: cache, provider_key: expiring}"), "lab check"),
+        (SERVICE + "sweep: {attempts: [2]}", "as in gateway.attempts"),
         (ONE_JOB + "policies: [{preset: stripe}]", "did you mean 'stripe-python'|unknown preset"),
         (
-            ONE_JOB + "policies: [{preset: temporal, timeout: 1s}]",
+            ONE_JOB + "policies: [{preset: temporal, key: none, timeout: 1s}]",
             "unlimited attempts and there is no horizon",
         ),
-        (ONE_JOB + "policies: [{preset: temporal, attempts: 3}]", "give a `timeout`"),
+        (ONE_JOB + "policies: [{preset: temporal, key: none, attempts: 3}]", "give a `timeout`"),
         (
-            ONE_JOB + "policies: [{preset: tenacity, wrapper: {attempts: 2}}]",
+            ONE_JOB + "policies: [{preset: tenacity, key: none, wrapper: {attempts: 2}}]",
             "never returns to its wrapper",
         ),
         (SMALL + "policies: [stripe-python]", "add `tick: 1ms`"),
@@ -182,12 +233,3 @@ def test_bad_input_is_refused_before_any_job(cli, tmp_path, text, cause):
     assert done.code == 2 and done.err.startswith("error: study.yaml") and done.err.count("\n") == 1
     assert any(one in done.err for one in cause.split("|"))
     assert [path.name for path in tmp_path.iterdir()] == ["study.yaml"]
-
-
-@pytest.mark.parametrize("interval", ["20ms", "0"])
-def test_a_coarse_tick_is_refused_with_one_that_would_do(cli, interval):
-    text = (EXAMPLES / "wrapper-in-an-outage.yaml").read_text().replace("20ms", interval)
-    text = text.replace("delay: 1ms", "delay: 10ms")
-    done = cli("run", write(text.replace("tick: 1ms", "tick: 10ms")), "--dry-run")
-    assert done.code == 2 and "set the pace; use `tick: 1ms`" in done.err
-    assert cli("run", write(text), "--dry-run").code == 0

@@ -1,8 +1,9 @@
+import json
 import shlex
 
 import pytest
 
-from helpers import SMALL, load, run_jobs
+from helpers import SERVICE, SMALL, load, run_jobs
 from receipt_gap import POLICIES, World, simulate
 
 
@@ -49,12 +50,36 @@ def test_a_bad_option_gets_one_line(cli, words, cause):
         + 'settings: {"-it\'s $HOME": {ack_outage: {from: 3, to: 30}}}\nsweep: {cost: [1, 3]}',
         SMALL + "tick: 1ms\npolicies: [{name: a b, preset: openai-python}]\n"
         "defaults: {jobs: 9, job_interval: 1s, ack_loss: 0.5, delay: {p50: 5ms, max: 1s}}",
+        SERVICE.replace("small", "two  spaces"),
     ],
 )
 def test_each_replay_command_gives_its_worst_world(cli, text):
     ran = run_jobs(text, out="somewhere else")
     for batch in load(ran.out / "results.json")["batches"]:
-        for summary in batch["summary"]:
+        for summary in filter(lambda own: own["worst"], batch["summary"]):
             out = cli(*shlex.split(summary["worst"]["replay"])[1:]).out
             assert row(out, "duplicates") == [str(summary["duplicates"]["max"])]
             assert row(out, "missed") == [str(summary["worst"]["missed"])]
+
+
+def test_a_replay_command_gives_its_own_world_or_refuses(cli):
+    first = run_jobs(SERVICE)
+    worst, command = first.summary()["worst"], shlex.split(first.summary()["worst"]["replay"])[1:]
+    changed = SERVICE.replace("redis-lock", "unique-row")
+    run_jobs(changed, out="other", name="copy.yaml")
+    assert row(cli(*command).out, "duplicates") == [str(worst["duplicates"])] != ["0"]
+    run_jobs(changed)
+    done = cli(*command)
+    assert done.code == 2 and "not the study that this command came from" in done.err
+
+
+def test_one_jobs_story_has_its_layers_claims_and_errors(cli):
+    run_jobs(SERVICE.replace("retention: 1s", "retention: 10ms"))
+    events = json.loads(cli("world", "--study", "small", "--json").out)["runs"][0]["events"]
+    for kind, words in (("released", "the claim is deleted"), ("expired", "the key expires")):
+        job = next(event["job"] for event in events if event["type"] == kind)
+        out = cli("world", "--study", "small", "--job", job).out
+        assert all(
+            own in out for own in (words, "claims the key for 1s", "queue: attempt 1", "gateway: ")
+        )
+    assert "from 0 to 19" in cli("world", "--study", "small", "--job", 20).err

@@ -45,7 +45,7 @@ class Results:
             return pd.DataFrame()
         swept = [key for key, kind in self.study.labelling.swept_kinds.items() if kind == "str"]
         names = dict.fromkeys(("setting", "policy", "minus", "point", *swept), _name)
-        return pd.read_csv(self.folder / name, converters=names, float_precision="round_trip")
+        return pd.read_csv(self.folder / name, converters=names)
 
     @cached_property
     def outcomes(self) -> pd.DataFrame:

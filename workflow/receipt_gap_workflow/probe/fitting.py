@@ -1,5 +1,6 @@
 """Holding what a probe saw against the lab: which designs fit it, and what would fix them."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
@@ -40,7 +41,7 @@ _OPEN_SWITCHES: dict[str, tuple[str | int, ...]] = {
     "expires": ("yes",),
     "stores": (2,),
 }
-_MOST_CHANGES = 3
+_MOST_CHANGES, _MOST_FIXES = 3, 5
 
 
 class Fit(NamedTuple):
@@ -99,15 +100,19 @@ def fitting_designs(seen: Seen) -> list[Fit]:
 
 
 def fixes(check: str, seen: Seen, fits: list[Fit]) -> list[str]:
-    """Alternatives, each the lab's smallest for a design that breaks as the service did."""
+    """Alternatives, each the lab's smallest for some design that breaks as the service did."""
     if check == "retry" or "duplicate" in seen.get("retry", ()):
         return ["store each key with its answer, in one store that every node shares"]
-    for fit in fits or fitting_designs({check: seen[check]}):
+    fits, mended = fits or fitting_designs({check: seen[check]}), defaultdict[str, list[Fit]](list)
+    for fit in fits:
         threat = check
         if check == "hangup":
             threat = "overlap" if lab_violations(fit.design, "overlap") else "crash"
-        repairs = smallest_repairs(fit.design, [situation_of([threat])])
-        # A key that the provider forgets passes a single threat, but is no advice to give.
-        if repairs := [own for own in repairs if own and own.get("provider_key") != "expiring"]:
-            return [", and ".join(repair_words(repair)) for repair in repairs]
-    return []
+        for repair in smallest_repairs(fit.design, [situation_of([threat])]):
+            # A key that the provider forgets passes a single threat, but is no advice to give.
+            if repair and repair.get("provider_key") != "expiring":
+                mended[", and ".join(repair_words(repair))].append(fit)
+    return [
+        words if own == fits else f"{words} (for {', '.join(map(str, own))})"
+        for words, own in sorted(mended.items(), key=lambda fix: -len(fix[1]))[:_MOST_FIXES]
+    ]

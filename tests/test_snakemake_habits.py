@@ -1,0 +1,127 @@
+"""What a Snakemake user expects of any workflow."""
+
+import shutil
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from helpers import EXAMPLES, ROOT, SMALL, contents, finish, receipt_gap, snakemake, start, write
+
+pytestmark = pytest.mark.slow
+
+OUT = Path("results/studies/small")
+TWO = SMALL + "settings: {a: {jobs: 2}, b: {jobs: 3}}\n"
+NOTHING = "Nothing to be done"
+
+
+def run(*words, code=0):
+    done = finish(snakemake(*words, "--cores", 2, "--config", "study=study.yaml"))
+    assert done.code == code, done.err
+    return done.out + done.err
+
+
+@pytest.fixture
+def finished():
+    write(TWO)
+    run("--no-hooks", OUT / "results.json")
+    return contents(OUT)
+
+
+def test_a_file_target_and_then_nothing_to_do(finished):
+    assert "verification.json" in finished and NOTHING in run("-n") and NOTHING in run()
+    rows = [line for line in run("--summary").splitlines() if line.startswith(str(OUT))]
+    assert len(rows) == 12 and all(row.endswith("ok\tno update") for row in rows)
+
+
+def test_every_way_to_force(finished):
+    Path("profile").mkdir()
+    write("forceall: true", "profile/config.yaml")
+    for words in (["-R", "simulate"], ["-Fc2"], ["--profile", "profile"]):
+        assert run(*words).count("rule simulate:") == 2, words
+        assert contents(OUT) == finished
+
+
+def test_delete_all_output(finished):
+    run("--delete-all-output")
+    assert contents(OUT) == {} and not any(Path(".receipt-gap/shards").rglob("*.parquet"))
+    assert "rule simulate" in run() and contents(OUT) == finished
+
+
+def test_results_that_are_old_edited_or_missing_are_made_again(finished):
+    shutil.copytree(OUT, "old")
+    write(TWO.replace("jobs: 3", "jobs: 4"))
+    assert run().count("rule simulate:") == 1
+    fresh = contents(OUT)
+    for harm in (
+        lambda: shutil.copytree("old", OUT, dirs_exist_ok=True, copy_function=shutil.copy),
+        lambda: write("setting\n", OUT / "results.csv"),
+        (OUT / "report.html").unlink,
+    ):
+        harm()
+        assert "rule simulate" not in run() and contents(OUT) == fresh
+
+
+def test_snakemakes_own_report_has_the_results(finished):
+    run("--report", "report.zip")
+    names = {Path(name).name for name in zipfile.ZipFile("report.zip").namelist()}
+    assert {"results.csv", "verification.json"} <= names
+
+
+def test_the_graph_tells_the_experiment():
+    graph = finish(snakemake("--rulegraph", "mermaid-js")).out
+    edges = sorted(line.strip() for line in graph.splitlines() if "-->" in line)
+    names = dict(
+        line.strip().rstrip("]").split("[") for line in graph.splitlines() if line.endswith("]")
+    )
+    named = {" --> ".join(names[end] for end in edge.split(" --> ")) for edge in edges}
+    shown = (ROOT / "docs/workflow.md").read_text()
+    assert named == {line.strip() for line in shown.splitlines() if " --> " in line}
+    assert finish(snakemake("--dag")).out.count('label = "simulate') == 10
+
+
+def test_a_rule_of_ones_own():
+    write(TWO)
+    words = ("--snakefile", EXAMPLES / "own-rule/Snakefile", "-c2", "--config", "study=study.yaml")
+    done = finish(start(sys.executable, "-m", "snakemake", *words))
+    assert done.code == 0, done.err
+    assert [line.split(",")[0] for line in Path("fewest.csv").read_text().split()] == [
+        "point",
+        "a",
+        "b",
+    ]
+
+
+@pytest.mark.parametrize("method", ["apptainer", "env-modules"])
+def test_jobs_keep_this_python_and_the_callers_path(monkeypatch, method):
+    write(SMALL + "trajectories: none")
+    Path("modules").mkdir()
+    write("import sys\nopen('seen', 'a').write(f'{sys.orig_argv}\\n')", "modules/sitecustomize.py")
+    monkeypatch.setenv("PYTHONPATH", str(Path("modules").resolve()))
+    if method == "apptainer":
+        assert f"{sys.executable} -P" in run("-np", "--sdm", method)
+    else:
+        run("--sdm", method)
+        assert any(
+            sys.executable in line and "simulate" in line
+            for line in Path("seen").read_text().splitlines()
+        )
+
+
+def test_the_kernel_runs_where_numba_has_nowhere_to_cache(monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_LOCATOR_CLASSES", "IPythonCacheLocator")  # which finds no place
+    done = finish(receipt_gap("run", write("name: x\nseeds: 30000\npolicies: [retry]")))
+    assert done.code == 0 and "The kernel computed every run" in done.out
+
+
+def test_the_command_shows_progress_and_keeps_the_log_for_a_failure():
+    done = finish(receipt_gap("run", write(SMALL + "require: {credits: {below: 30}}"), "--check"))
+    assert "steps done" in done.out and "rule " not in done.out + done.err
+    assert done.code == 1 and "Check FAILED" in done.out
+    done = finish(
+        receipt_gap("run", write(SMALL + "require: {credits: {below: 90}}"), "--check", "--verbose")
+    )
+    assert done.code == 0 and "rule verify" in done.err
+    done = finish(receipt_gap("run", write(SMALL + f"expect_sha256: {'a' * 64}")))
+    assert done.code == 1 and "Error in rule verify" in done.err and "but expect_sha256" in done.err
