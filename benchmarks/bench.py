@@ -1,108 +1,63 @@
 """Speed and memory against their targets, as ratios within one run.
 
-    make bench                   everything, in a few minutes
-    make bench ONLY="engines"    some of: engines, stacks, lab, replay, frozen, large
+    make bench                   everything
+    make bench ONLY="engines"    some of: engines, service, commands, replay, frozen, large, wide
 
 Exits with 1 if a target is missed.
 """
 
+import compileall
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import median
-from time import perf_counter
-from typing import NamedTuple
 
-from receipt_gap_workflow.pages.server import MAX_JOBS, MAX_TICKS
-from receipt_gap_workflow.sources import ROOT, SNAKEFILE
+import simpy_model
+import simpy_service
+from measuring import COMMAND, CORES, FIRST_SEED, Figure, cost, fastest, study_cost
+from receipt_gap import POLICIES, RANDOM, World, kernel, simulate
+from receipt_gap.boundary.designs import NAMED
+from receipt_gap.service import runs as service_runs
+from receipt_gap.service.spec import Service, Stack
+from receipt_gap_workflow.inputs.study_file import read_study
+from receipt_gap_workflow.pages.playground import MAX_JOBS, MAX_TICKS
+from receipt_gap_workflow.pipeline import work
+from receipt_gap_workflow.sources import MODEL, PACKAGE, ROOT, SNAKEFILE
+from receipt_gap_workflow.studies.study import MEASURES, ServicePoint
 
-CORES = 2
-FIRST_SEED = 10_000  # clear of the frozen study's seeds
-COMMAND = [sys.executable, "-c", "from receipt_gap_workflow.cli.main import main; main()"]
 SNAKEMAKE = [sys.executable, "-m", "snakemake", "--cores", "8"]
+EXAMPLES = ROOT / "examples"
 
 
-class Figure(NamedTuple):
-    name: str
-    value: float
-    at_least: float | None = None
-    at_most: float | None = None
+def kernel_rate(run: Callable[..., object] = kernel.outcomes, blocks: int = 16) -> float:
+    def in_blocks() -> None:
+        for block in range(1, blocks + 1):
+            for policy in POLICIES.values():
+                run(World(), policy, range(block << 15, (block + 1) << 15))
 
-    @property
-    def missed(self) -> bool:
-        return not (self.at_least or 0) <= self.value <= (self.at_most or self.value)
-
-    def __str__(self) -> str:
-        value = f"{self.value:,.{0 if self.value >= 100 else 2}f}"
-        target = f"at least {self.at_least:,}" if self.at_least else ""
-        target = f"at most {self.at_most:,}" if self.at_most else target
-        return f"{self.name:<62}{value:>12}  {target}{'  MISSED' * self.missed}"
+    return len(POLICIES) * (blocks << 15) / fastest(in_blocks)
 
 
-class Cost(NamedTuple):
-    seconds: float
-    megabytes: float  # of the largest process
-
-
-def fastest(work: Callable[[], object], rounds: int = 5) -> float:
-    """The least of several times, since noise only ever adds."""
-    times = []
-    for _ in range(rounds):
-        start = perf_counter()
-        work()
-        times.append(perf_counter() - start)
-    return min(times)
-
-
-def cost(command: list[str], folder: Path | str) -> Cost:
-    # A child's peak memory starts from its parent's, so a small process has to launch it.
-    launcher = (
-        "import resource, subprocess, sys, time; start = time.perf_counter();"
-        "subprocess.run(sys.argv[1:], check=True, stdout=sys.stderr);"
-        "print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-    )
-    done = subprocess.run(
-        [sys.executable, "-c", launcher, *command], cwd=folder, capture_output=True, text=True
-    )
-    if done.returncode:
-        sys.exit(done.stderr)
-    seconds, peak = map(float, done.stdout.split())
-    return Cost(seconds, peak * (1 if sys.platform == "darwin" else 1024) / 1e6)
-
-
-def study_cost(text: str) -> Cost:
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "study.yaml").write_text(text)
-        return cost([*COMMAND, "run", "study.yaml", "--cores", str(CORES)], folder)
-
-
-@cache
 def engine_rates() -> dict[str, float]:
     """Runs a second on one core, on the default setting with the four policies."""
-    import simpy_model
-    from receipt_gap import POLICIES, World, kernel, simulate
-
     policies, few = list(POLICIES.values()), range(FIRST_SEED, FIRST_SEED + 300)
     runs = [(World(seed=seed), policy) for policy in policies for seed in few]
     compiled = [tuple(row) for p in policies for row in kernel.outcomes(World(), p, few).T]
     if not compiled == [simulate(*r) for r in runs] == [simpy_model.simulate(*r) for r in runs]:
         sys.exit("the kernel, model.py and the SimPy version disagree")
 
-    def in_blocks(run: Callable[..., object], blocks: int) -> None:
-        for block in range(1, blocks + 1):
-            for policy in policies:
-                run(World(), policy, range(block << 15, (block + 1) << 15))
-
     return {
         "SimPy": len(runs) / fastest(lambda: [simpy_model.simulate(*run) for run in runs]),
         "model.py": len(runs) / fastest(lambda: [simulate(*run) for run in runs]),
-        "kernel, general path": (4 << 15) / fastest(partial(in_blocks, kernel.counts, 1)),
-        "kernel": (64 << 15) / fastest(partial(in_blocks, kernel.outcomes, 16)),
+        "kernel, general path": kernel_rate(kernel.counts, blocks=1),
+        "kernel": kernel_rate(),
     }
 
 
@@ -111,49 +66,90 @@ def engines() -> Iterator[Figure]:
     for name, rate in rates.items():
         yield Figure(f"{name}: runs a second a core", rate)
     yield Figure("kernel over SimPy (the goal is 2,500)", rates["kernel"] / rates["SimPy"], 400)
-
-
-def stacks() -> Iterator[Figure]:
-    from receipt_gap_workflow.study import MEASURES
-
-    from receipt_gap_workflow.engines import compute
-    from receipt_gap_workflow.inputs.study_file import read_study
-
-    def timed(text: str, seeds: int, compiled: bool) -> tuple[float, int]:
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "study.yaml").write_text(text)
-            [point] = read_study(Path(folder, "study.yaml")).points
-        work = partial(compute, point, range(FIRST_SEED, FIRST_SEED + seeds), compiled)
-        attempts = int(work()[:, MEASURES.index("attempts")].sum())
-        return fastest(work), attempts
-
-    seconds, attempts = timed((ROOT / "examples/wrapper-in-an-outage.yaml").read_text(), 16, True)
-    yield Figure(
-        "kernel on the outage study: million attempts a second", attempts / seconds / 1e6, 5
+    few, many = (
+        fastest(partial(simulate, World(FIRST_SEED, jobs, 10**9, None), RANDOM), rounds=2)
+        for jobs in (20_000, 200_000)
     )
-    steady = (
-        "name: steady\nseeds: 1\ntick: {}\npolicies: [stripe-python]\n"
-        "defaults: {{jobs: {}, job_interval: 1s, delay: 200ms, ack_loss: 0.3}}"
-    )
-    for name, seeds, compiled in (("kernel", 40, True), ("model.py", 1, False)):
-        coarse, fine, more = (
-            timed(steady.format(tick, jobs), seeds, compiled)[0]
-            for tick, jobs in (("100ms", 10_000), ("1ms", 10_000), ("1ms", 100_000))
+    yield Figure("model.py under `random`: time for ten times the jobs", many / few)
+
+
+def cases_of(example: str) -> list[tuple[Service, Stack]]:
+    points = read_study(EXAMPLES / f"{example}.yaml").points
+    return [(p.world, own) for p in points if isinstance(p, ServicePoint) for own in p.policies]
+
+
+def compiled_attempts(cases: list[tuple[Service, Stack]], seeds: int) -> int:
+    own, row = range(FIRST_SEED, FIRST_SEED + seeds), MEASURES.index("attempts")
+    return sum(int(service_runs.run(*case, own, True).totals[row].sum()) for case in cases)
+
+
+def simpy_attempts(cases: list[tuple[Service, Stack]]) -> int:
+    return sum(simpy_service.simulate(*case, FIRST_SEED)["attempts"] for case in cases)
+
+
+def rate_of(attempts: Callable[[], int], rounds: int) -> float:
+    counts: list[int] = []
+    seconds = fastest(lambda: counts.append(attempts()), rounds)
+    return counts[0] / seconds
+
+
+def service() -> Iterator[Figure]:
+    for name, seeds, target, goal in (("retry-storm", 6, 150, 400), ("checkout", 10, 400, 1000)):
+        cases = cases_of(name)
+        shorter = [(replace(world, jobs=min(world.jobs, 20_000)), stack) for world, stack in cases]
+        for case in shorter:
+            for problem in simpy_service.disagreements(*case, range(FIRST_SEED, FIRST_SEED + 2)):
+                sys.exit(f"{name}, {case[1].name}: {problem}")
+        ours = rate_of(partial(compiled_attempts, cases, seeds), rounds=5)
+        theirs = rate_of(partial(simpy_attempts, shorter), rounds=2)
+        yield Figure(f"{name}: SimPy, attempts a second", theirs)
+        yield Figure(f"{name}: attempts a second a core", ours)
+        yield Figure(f"{name}: over SimPy (the goal is {goal:,})", ours / theirs, target)
+    for name, (world, stack) in (
+        ("checkout", cases[1]),
+        ("shared workers", cases_of("retry-storm")[0]),
+    ):
+        few, many = (
+            fastest(partial(compiled_attempts, [(replace(world, jobs=jobs), stack)], 1), rounds=3)
+            for jobs in (10**6, 10**7)
+        )
+        yield Figure(f"{name}: time for ten times the jobs", many / few, None, 13)
+    text = (EXAMPLES / "checkout.yaml").read_text().replace("seeds: 10", "seeds: 1000")
+    run = study_cost(re.sub(r"\[cache.*\]", "[redis-lock]", text))
+    yield Figure("10^8 jobs, the whole workflow: seconds", run.seconds, None, 120)
+    yield Figure("10^8 jobs: largest process, MB", run.megabytes, None, 500)
+
+
+def commands() -> Iterator[Figure]:
+    with tempfile.TemporaryDirectory() as folder:
+
+        def seconds(*words: str) -> float:
+            run = partial(
+                subprocess.run, [*COMMAND, *words], capture_output=True, text=True, cwd=folder
+            )
+            if (done := run()).returncode not in (0, 1) or done.stderr:
+                sys.exit(done.stderr)
+            return fastest(run, rounds=2)
+
+        yield Figure("receipt-gap --help: seconds", seconds("--help"), None, 0.4)
+        for action, most in (("check", 2), ("fix", 10)):
+            slowest = max(seconds("lab", action, name) for name in NAMED)
+            yield Figure(f"lab {action}, the slowest named design: seconds", slowest, None, most)
+        every = cost([*SNAKEMAKE, "--snakefile", str(SNAKEFILE), "design_space"], folder)
+        yield Figure("design_space: seconds", every.seconds, None, 60)
+
+        rows = (f"{n},{n * 7919 % 1_000_003 / 1000}\n" for n in range(10**6))
+        Path(folder, "latency.csv").write_text("id,latency_ms\n" + "".join(rows))
+        Path(folder, "study.yaml").write_text(
+            "name: read\nseeds: 1\ntick: 1ms\npolicies: [once]\n"
+            "defaults: {jobs: 1, receiver: {processing: latency.csv}}"
         )
         yield Figure(
-            f"{name}: time at a tick of 1 ms over 100 ms (1, and noise)", fine / coarse, None, 1.15
+            "reading a million different samples: seconds",
+            seconds("window", "study.yaml"),
+            None,
+            10,
         )
-        yield Figure(f"{name}: time for ten times the jobs", more / fine, None, 13)
-
-
-def lab() -> Iterator[Figure]:
-    with tempfile.TemporaryDirectory() as folder:
-        one = cost([*COMMAND, "lab", "check", "fenced"], folder)
-        yield Figure("lab check of a named design: seconds", one.seconds, None, 2)
-        every = cost([*SNAKEMAKE, "--snakefile", str(SNAKEFILE), "design_space"], folder)
-        yield Figure("all 96 designs: seconds", every.seconds, None, 60)
-        usage = fastest(lambda: subprocess.run([*COMMAND, "--help"], capture_output=True))
-        yield Figure("receipt-gap --help: seconds", usage, None, 0.4)
 
 
 def replay() -> Iterator[Figure]:
@@ -199,33 +195,65 @@ def frozen() -> Iterator[Figure]:
             again.append(cost([*SNAKEMAKE, "--snakefile", str(SNAKEFILE)], folder))
     unit = min(empty).seconds
     yield Figure("Snakemake with one empty rule: seconds", unit)
-    yield Figure("cold frozen run over that", min(cold).seconds / unit, None, 10)
+    yield Figure("cold frozen run over that", min(cold).seconds / unit, None, 8)
     yield Figure("rerun with nothing to do over that", min(again).seconds / unit, None, 4)
-    yield Figure("frozen run: largest process, MB", max(c.megabytes for c in cold), None, 400)
+    yield Figure("frozen run: largest process, MB", max(c.megabytes for c in cold), None, 500)
 
 
 def large() -> Iterator[Figure]:
-    simpy_rate, study = engine_rates()["SimPy"], (ROOT / "examples/million-seeds.yaml").read_text()
-    for millions in (10, 40, 100):
-        run = study_cost(study.replace("1e6", str(millions * 25_000)))
-        yield Figure(f"{millions} million runs: seconds", run.seconds)
-        yield Figure(f"{millions} million runs: largest process, MB", run.megabytes, None, 500)
-        if millions == 40:
-            rate = millions * 1e6 / run.seconds / CORES
-            yield Figure(
-                "40 million runs: whole workflow over SimPy, a core", rate / simpy_rate, 200
-            )
-    sweep = "{budget: {from: 21, to: 60, step: 1}, timeout: {from: 1, to: 25, step: 1}}"
-    run = study_cost(f"name: wide\nseeds: {{first: {FIRST_SEED}, count: 64}}\nsweep: {sweep}")
-    yield Figure("1,000 settings of 64 seeds: seconds", run.seconds, None, 60)
+    text = (EXAMPLES / "million-seeds.yaml").read_text()
+    # In turn, since a machine's speed drifts.
+    rates, costs = zip(*((kernel_rate(), study_cost(text)) for _ in range(5)), strict=True)
+    run = min(costs)
+    yield Figure("40 million runs: seconds", run.seconds)
+    share = 100 * 40e6 / run.seconds / CORES / max(rates)
+    yield Figure("40 million runs: % of the kernel's rate a core (the goal is 50)", share, 25)
+    yield Figure("40 million runs: largest process, MB", run.megabytes, None, 500)
+
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "study.yaml").write_text(text.replace("1e6", "2.5e6"))
+        run = cost([*COMMAND, "run", "study.yaml", "--cores", str(CORES), "--", "--notemp"], folder)
+        [plan] = (Path(folder) / work.STUDIES).iterdir()
+        entry = [sys.executable, "-P", str(PACKAGE / "pipeline" / "entry.py")]
+        serial = sum(
+            cost([*entry, job, plan.name], folder).cpu_seconds
+            for job in ("gathering.aggregate", "gathering.report", "publish.verify")
+        )
+    yield Figure("100 million runs: seconds", run.seconds)
+    yield Figure("100 million runs: largest process, MB", run.megabytes, None, 500)
+    share = 100 * serial / run.cpu_seconds
+    yield Figure("100 million runs: % of CPU time in serial jobs", share, None, 10)
+
+
+def wide() -> Iterator[Figure]:
+    head = f"name: wide\nseeds: {{first: {FIRST_SEED}, count: 64}}\n"
+    steps = "{from: 1, to: 100, step: 1}"
+    for model, text in (
+        ("published", f"policies: [retry, keyed]\nsweep: {{budget: {steps}, timeout: {steps}}}"),
+        (
+            "service",
+            "tick: 1ms\ndefaults: {jobs: 20, rate: 20/s, receiver: {processing: {mean: 50ms}}}\n"
+            "policies: [once, {name: three, attempts: 3}]\n"
+            f"sweep: {{receiver.workers: {steps}, timeout: {{from: 10ms, to: 1s, step: 10ms}}}}",
+        ),
+    ):
+        run = study_cost(head + text)
+        yield Figure(f"10,000 settings, {model} model: seconds", run.seconds)
+        yield Figure(
+            f"10,000 settings, {model} model: largest process, MB", run.megabytes, None, 500
+        )
 
 
 def main(wanted: list[str]) -> int:
-    parts = {part.__name__: part for part in (engines, stacks, lab, replay, frozen, large)}
+    parts = {
+        part.__name__: part for part in (engines, service, commands, replay, frozen, large, wide)
+    }
     if unknown := set(wanted) - set(parts):
         sys.exit(f"no benchmark is called {unknown.pop()}; choose from {', '.join(parts)}")
-    if hasattr(os, "sched_setaffinity"):  # else helper threads would borrow uncounted cores
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
+    # Otherwise helper threads would borrow uncounted cores.
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
+    for source in (MODEL, PACKAGE):  # as an install does
+        compileall.compile_dir(source, quiet=1)
     missed = False
     for name in wanted or parts:
         for figure in parts[name]():

@@ -86,7 +86,7 @@ class Run:
                 self.send(job, own) if innermost else self.call(job, depth + 1, own)
             )
             timer = self.env.timeout(self.timeouts[depth])
-            answer = inner.value if inner in (yield inner | timer) else "timeout"
+            answer = str(inner.value) if inner in (yield inner | timer) else "timeout"
             if answer == "success":
                 if layer.quota:
                     self.tokens[depth] = min(

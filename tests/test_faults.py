@@ -91,7 +91,7 @@ def test_a_folder_caught_half_replaced_is_not_verified_and_is_mended(cli, monkey
         out, moved = run_jobs(SMALL).out, []
 
         def dying(source, target, out=out, moved=moved, survivors=survivors):
-            if Path(target).is_relative_to(out):
+            if Path(target).is_relative_to(out) and "staging" not in str(target):
                 if len(moved) == survivors:
                     raise KeyboardInterrupt
                 moved.append(target)
@@ -122,11 +122,12 @@ def test_editing_the_model(tmp_path):
     before = contents(run_jobs(STUDY).out)
 
     replace_in(model, "# Luck", "# Chance")
+    planned = finish(snakemake("--dry-run", "--configfile", "study.yaml", root=checkout))
+    assert "rule simulate" in planned.out + planned.err
     process = snakemake("--cores", 1, "--configfile", "study.yaml", root=checkout)
-    paused_at(".receipt-gap/logs/*", process)
+    paused_at(".receipt-gap/logs/*.log", process)
     replace_in(model, "# Chance", "# Fortune")
     done = resumed(process)
-    assert "rule simulate" in done.err
     assert done.code == 1 and done.err.strip().endswith("edited during the run; run it again")
     assert contents(OUT) == before
 

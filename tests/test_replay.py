@@ -144,7 +144,7 @@ def test_by_keyboard_alone_to_a_diagram_and_the_senders_view(page, address):
     expect(diagram).not_to_contain_text(re.compile("effect|lost|key"))
     expect(page.locator("[data-count=duplicates]")).to_have_text(["?"] * 4)
     assert page.locator(".tile.once, .tile.twice, .tile[aria-label*=effect]").count() == 0
-    keys(*["Tab"] * 6, "Control+a", "9", "Enter")
+    keys(*["Tab"] * 7, "Control+a", "9", "Enter")
     expect(page.get_by_label("Seed")).to_have_value("9")
 
 

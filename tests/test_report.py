@@ -13,7 +13,7 @@ ONE_WAY = SMALL + "sweep: {retention: [4, 8, 0]}\nrequire: {credits: {below: 19}
 
 
 def opened(page, text):
-    page.goto((run_jobs(text).out / "report.html").as_uri())
+    page.goto((run_jobs(text).out / "report.html").resolve().as_uri())
     return page
 
 
@@ -55,7 +55,9 @@ def test_it_opens_with_a_picture_and_what_was_found(page):
     )
     drawn = [figure for _, figure in chart_data(page, "duplicated jobs a million")]
     columns = [f"duplicated_jobs_per_job{end}" for end in ("", "_ci_low", "_ci_high")]
-    assert sum(drawn, []) == pytest.approx(1e6 * table[columns].to_numpy().ravel(), rel=1e-5)
+    assert [end for figure in drawn for end in figure] == pytest.approx(
+        1e6 * table[columns].to_numpy().ravel(), rel=1e-5
+    )
     assert max(chart_data(page, "The queue")["lines"]["queue"]) > 10_000
     assert "p99 latency" in page.get_by_role("region", name="Results").inner_text()
 
@@ -71,7 +73,7 @@ def test_a_one_way_sweep_draws_its_means_and_no_key_is_not_zero(page):
 
 
 def test_a_wide_heat_map_has_its_numbers_and_rare_is_not_zero(page):
-    sweep = "{retention: {from: 1, to: 12, step: 1}, ack_loss: [0.01, 0.9]}"
+    sweep = "{retention: {from: 0, to: 12, step: 1}, ack_loss: [0.01, 0.9]}"
     opened(
         page,
         f"name: x\nseeds: 40\npolicies: [keyed]\ndefaults: {{jobs: 3, delay: 2}}\nsweep: {sweep}",

@@ -5,6 +5,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from helpers import EXAMPLES, ROOT, SMALL, contents, finish, receipt_gap, snakemake, start, write
@@ -83,14 +84,16 @@ def test_the_graph_tells_the_experiment():
 
 def test_a_rule_of_ones_own():
     write(TWO)
-    words = ("--snakefile", EXAMPLES / "own-rule/Snakefile", "-c2", "--config", "study=study.yaml")
-    done = finish(start(sys.executable, "-m", "snakemake", *words))
+    words = (
+        "--snakefile",
+        EXAMPLES / "own-rule/Snakefile",
+        "--config",
+        "study=study.yaml",
+        "out=results",
+    )
+    done = finish(start(sys.executable, "-m", "snakemake", "-c2", *words))
     assert done.code == 0, done.err
-    assert [line.split(",")[0] for line in Path("fewest.csv").read_text().split()] == [
-        "point",
-        "a",
-        "b",
-    ]
+    assert pd.read_csv("fewest-missed.csv").values.tolist() == [[s, "keyed", 0, 0] for s in "ab"]
 
 
 @pytest.mark.parametrize("method", ["apptainer", "env-modules"])

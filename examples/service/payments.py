@@ -92,18 +92,25 @@ class Server(ThreadingHTTPServer):
             os._exit(0)
 
 
+def start_worker(server: Server) -> int:
+    if not (worker := os.fork()):
+        server.serve_forever()
+    return worker
+
+
 def supervise(server: Server) -> None:
     signals = {signal.SIGUSR1, signal.SIGTERM, signal.SIGINT}
     signal.pthread_sigmask(signal.SIG_BLOCK, signals)
     print(f"http://127.0.0.1:{server.server_port}", flush=True)
-    received = signal.SIGUSR1
-    while received == signal.SIGUSR1:
-        workers = [os.fork() or server.serve_forever() for _ in range(server.options.workers)]
+    while True:
+        workers = [start_worker(server) for _ in range(server.options.workers)]
         received = signal.sigwait(signals)
-        for worker in filter(None, workers):
+        for worker in workers:
             os.kill(worker, signal.SIGKILL)
-        for worker in filter(None, workers):
+        for worker in workers:
             os.waitpid(worker, 0)
+        if received != signal.SIGUSR1:
+            return
 
 
 def main() -> None:
