@@ -98,7 +98,7 @@ def service() -> Iterator[Figure]:
         cases = cases_of(name)
         shorter = [(replace(world, jobs=min(world.jobs, 20_000)), stack) for world, stack in cases]
         for case in shorter:
-            for problem in simpy_service.disagreements(*case, range(FIRST_SEED, FIRST_SEED + 2)):
+            for problem in simpy_service.disagreements(*case, FIRST_SEED):
                 sys.exit(f"{name}, {case[1].name}: {problem}")
         ours = rate_of(partial(compiled_attempts, cases, seeds), rounds=5)
         theirs = rate_of(partial(simpy_attempts, shorter), rounds=2)
@@ -215,6 +215,8 @@ def large() -> Iterator[Figure]:
         run = cost([*COMMAND, "run", "study.yaml", "--cores", str(CORES), "--", "--notemp"], folder)
         [plan] = (Path(folder) / work.STUDIES).iterdir()
         entry = [sys.executable, "-P", str(PACKAGE / "pipeline" / "entry.py")]
+        for parts in plan.glob("staged/parts-*"):  # `verify` has taken these away
+            cost([*entry, "collecting.collect", plan.name, parts.name.partition("-")[2]], folder)
         serial = sum(
             cost([*entry, job, plan.name], folder).cpu_seconds
             for job in ("gathering.aggregate", "gathering.report", "publish.verify")

@@ -9,7 +9,7 @@ from bisect import bisect
 from collections import Counter
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from math import exp, log, sqrt
+from math import exp, log
 from statistics import NormalDist
 from typing import Any
 
@@ -148,14 +148,12 @@ def simulate(world: Service, stack: Stack, seed: int) -> Counter[str]:
     )
 
 
-def disagreements(world: Service, stack: Stack, seeds: range) -> list[str]:
-    """Totals that differ by more than 5%, and the noise of counting."""
-    totals = runs.run(world, stack, seeds, compiled=True).totals.sum(axis=1).tolist()
-    ours, theirs = dict(zip(MEASURES, totals, strict=False)), Counter[str]()
-    for seed in seeds:
-        theirs.update(simulate(world, stack, seed))
+def disagreements(world: Service, stack: Stack, seed: int) -> list[str]:
+    """Totals that are more than four standard deviations from the service model's mean."""
+    totals = runs.run(world, stack, range(seed, seed + 50), compiled=True).totals
+    ours = dict(zip(MEASURES, totals, strict=False))
     return [
-        f"{measure}: {ours[measure]:,}, and SimPy has {count:,}"
-        for measure, count in theirs.items()
-        if abs(ours[measure] - count) > 0.05 * count + 5 * sqrt(ours[measure] + count)
+        f"{measure}: {ours[measure].mean():,.1f}, and SimPy has {count:,}"
+        for measure, count in simulate(world, stack, seed).items()
+        if abs(ours[measure].mean() - count) > 4 * ours[measure].std() + 1
     ]

@@ -15,6 +15,7 @@ from receipt_gap_workflow.outputs.derivation import outcome_blocks
 from receipt_gap_workflow.outputs.method import method_of
 from receipt_gap_workflow.outputs.reduction import reduce_point
 from receipt_gap_workflow.pipeline import (
+    collecting,
     computing,
     gathering,
     launch,
@@ -112,6 +113,8 @@ def run_jobs(text, out=None, name="study.yaml"):
                     computed[plan.study.points[own.point].label] += len(own.seeds)
         for part in range(len(plan.parts)):
             reducing.reduce(plan.name, str(part))
+        for part in range(len(plan.collected)):
+            collecting.collect(plan.name, str(part))
         for job in (gathering.aggregate, gathering.report, publish.verify):
             job(plan.name)
     return Ran(plan, launch.closing_words(plan), dict(computed))

@@ -189,4 +189,4 @@ def test_the_benchmarks_simpy_version_agrees(name, jobs):
     for point in read_study(EXAMPLES / f"{name}.yaml").points:
         for stack in point.policies[::2]:
             world = replace(point.world, jobs=jobs)
-            assert simpy_service.disagreements(world, stack, range(9001, 9002)) == []
+            assert simpy_service.disagreements(world, stack, 9001) == []

@@ -2,7 +2,7 @@ rule aggregate:
     """Write the means, ranges and paired differences of results.json and the CSV files."""
     input:
         reduced=launch.plan.reduced,
-        shards=launch.shard_tables("outcomes"),
+        shards=launch.outcome_shards,
     output:
         totals=temp(launch.staged("totals.json")),
         summary=temp(launch.staged("summary.txt")),

@@ -29,7 +29,7 @@ else:
             totals=rules.aggregate.output.totals,
             summary=rules.aggregate.output.summary,
             files=launch.staged(*layout.staged_names(launch.plan.study)),
-            parts=launch.shard_tables(*launch.tables_in_parts),
+            parts=launch.plan.collected,
         output:
             [published(name) for name in launch.plan.names],
         log:

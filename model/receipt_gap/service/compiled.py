@@ -15,16 +15,17 @@ from numba.extending import overload, register_jitable
 from receipt_gap.jit import compile_cached
 from receipt_gap.service import distributions, portable, state
 from receipt_gap.service.loop import run_seeds
-from receipt_gap.service.state import Sim, Small
+from receipt_gap.service.state import Row, Sim, Small
 
 # Nothing is allocated, so numba's reference counting is switched off.
 _OPTIONS = {"_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
+_NUMBERS: dict[object, type] = {int: np.int64, Small: np.int32, Row: np.uint32}
 
 
 @cache
 def layout(kind: type) -> np.dtype[Any]:
-    if kind is int or kind is Small:
-        return np.dtype(np.int64 if kind is int else np.int32)
+    if kind in _NUMBERS:
+        return np.dtype(_NUMBERS[kind])
     columns: list[Any] = []
     for field in fields(kind):
         if "rows" in field.metadata:

@@ -14,6 +14,7 @@ from receipt_gap.service.distributions import MAX_BANDS
 from receipt_gap.service.spec import MAX_LAYERS
 
 Small = Annotated[int, "fits in 32 bits"]
+Row = Annotated[int, "is never negative"]  # so numba need not allow for an index from the end
 
 NEVER = 2**61
 LAST_TICK = 2**60
@@ -81,8 +82,8 @@ class LayerRules:
     tokens: int = 0
     first_wait: int = 0  # its rows in the Sim's waits
     last_wait: int = 0
-    first_timeout: int = 0
-    last_timeout: int = 0
+    first_timeout: Row = 0
+    last_timeout: Row = 0
 
 
 @dataclass(slots=True)
@@ -129,9 +130,9 @@ class Call:
     due_at: int = 0  # its timer, as an Entry has it
     due_order: int = 0
     deadline: int = 0
-    job: Small = 0  # the row of the job's outermost call, which is also the job's own row
-    layer: Small = 0
-    parent: Small = 0  # or, once free, the next free row
+    job: Row = 0  # the row of the job's outermost call, which is also the job's own row
+    layer: Row = 0
+    parent: Row = 0  # or, once free, the next free row
     parent_attempt: Small = 0
     attempts: Small = 0
     state: Small = 0
@@ -139,24 +140,24 @@ class Call:
     succeeded: Small = 0
     users: Small = 0  # its timer, inner calls and requests; with none left it is freed
     timer: Small = 0  # its timer's place, if it has one
-    earlier: Small = 0  # its neighbours among its layer's timeouts
-    later: Small = 0
+    earlier: Row = 0  # its neighbours among its layer's timeouts
+    later: Row = 0
     key: Small = 0
-    keeper: Small = 0  # the call that the receiver's records of its key hang from
-    records: Small = 0
+    keeper: Row = 0  # the call that the receiver's records of its key hang from
+    records: Row = 0
     forwarded: Small = 0  # whether the provider has seen its key
 
 
 @dataclass(slots=True)
 class Request:
-    call: Small = 0
+    call: Row = 0
     attempt: Small = 0
     number: Small = 0  # among its job's sends
     stage: Small = 0
     answer: Small = 0
-    record: Small = 0
+    record: Row = 0
     store: Small = 0
-    next: Small = 0  # in the queue, the immediate messages or the free rows
+    next: Row = 0  # in the queue, the immediate messages or the free rows
 
 
 @dataclass(slots=True)
@@ -168,13 +169,13 @@ class Record:
     owner: Small = 0
     answer: Small = 0
     store: Small = 0
-    next: Small = 0
+    next: Row = 0
 
 
 @dataclass(slots=True)
 class Pool:
-    used: int = 0
-    free: int = 0
+    used: Row = 0
+    free: Row = 0
 
 
 @dataclass(slots=True)
@@ -254,13 +255,13 @@ class Sim:
     arrival_fraction: int = 0
     busy: int = 0
     queued: int = 0
-    queue_head: int = 0
-    queue_tail: int = 0
+    queue_head: Row = 0
+    queue_tail: Row = 0
     recovered_at: int = 0
-    timer_count: int = 0
-    message_count: int = 0
-    first_immediate: int = 0
-    last_immediate: int = 0
+    timer_count: Row = 0
+    message_count: Row = 0
+    first_immediate: Row = 0
+    last_immediate: Row = 0
     call_pool: Pool = field(default_factory=Pool)
     request_pool: Pool = field(default_factory=Pool)
     record_pool: Pool = field(default_factory=Pool)

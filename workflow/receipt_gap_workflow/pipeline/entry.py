@@ -10,12 +10,15 @@ from importlib import import_module
 from pathlib import Path
 
 
-class WithoutPandas:
-    """No job needs pandas, but pyarrow loads it if it can, which takes longer than many jobs do."""
+class Without:
+    """pyarrow loads pandas if it can, and numba scipy, which takes longer than many jobs do."""
+
+    def __init__(self, *packages: str) -> None:
+        self._packages = packages
 
     def find_spec(self, name: str, *_: object) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError("jobs run without pandas", name=name)
+        if name in self._packages:
+            raise ModuleNotFoundError(f"this job runs without {name}", name=name)
 
 
 if __name__ == "__main__":
@@ -24,7 +27,10 @@ if __name__ == "__main__":
         sys.path[:0] = [str(checkout), str(installed)]
     else:
         sys.path.append(str(installed))
-    sys.meta_path.insert(0, WithoutPandas())
+    module, function = sys.argv[1].split(".")
+    sys.meta_path.insert(
+        0, Without("pandas", "scipy") if module == "computing" else Without("pandas")
+    )
     # Loading numba makes a great many objects that are never garbage.
     gc.set_threshold(200_000)
     # A job has one core, so idle helper threads would only take time from other jobs.
@@ -33,7 +39,6 @@ if __name__ == "__main__":
     from receipt_gap_workflow.errors import reported
 
     with reported():
-        module, function = sys.argv[1].split(".")
         getattr(import_module(f"receipt_gap_workflow.pipeline.{module}"), function)(*sys.argv[2:])
     sys.stdout.flush()
     os._exit(0)  # every file is closed, and unloading numba takes a fifth of a second

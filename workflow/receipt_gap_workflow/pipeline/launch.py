@@ -39,6 +39,11 @@ def reduce_inputs(wildcards: Any) -> list[str]:
     return [str(shards.record_path(pack)) for pack in packs]
 
 
+def collect_inputs(wildcards: Any) -> list[str]:
+    parts = plans.load(wildcards.study).table_parts_in(int(wildcards.part))
+    return [str(shards.table_path(pack, table)) for pack, table in parts.values()]
+
+
 def requested_plan(workflow: Any) -> Plan:
     # The raw words, since Snakemake would read a setting named 010 as a number.
     config = dict(word.partition("=")[::2] for word in workflow.config_settings.config_args)
@@ -152,21 +157,14 @@ class Launch:
         return [self.design_table.with_name(f"part-{n}.json") for n in range(work.DESIGN_PARTS)]
 
     def result(self, name: str) -> str:
-        """The path of one of the study's results, such as "results.csv", for a rule's input."""
         return str(self.out / name)
 
     def staged(self, *names: str) -> list[str]:
         return [str(self.plan.stage / name) for name in names]
 
     @property
-    def tables_in_parts(self) -> list[str]:
-        study = self.plan.study
-        return [table for table in layout.tables_of(study) if layout.is_in_parts(study, table)]
-
-    def shard_tables(self, *tables: str) -> list[Path]:
-        return [
-            shards.table_path(p, table) for table in tables for p in self.plan.packs_with(table)
-        ]
+    def outcome_shards(self) -> list[Path]:
+        return [shards.table_path(pack, "outcomes") for pack in self.plan.packs_with("outcomes")]
 
     def finish(self) -> None:
         if words := closing_words(self.plan):

@@ -66,7 +66,7 @@ class Plan:
 
     @cached_property
     def parts(self) -> list[range]:
-        """The points of each reduce job."""
+        """The points of each reduce job, and of each collect job."""
         points = len(self.study.points)
         wanted = max(2, ceil(points / _POINTS_A_REDUCE), len(self.packs) // _PACKS_A_REDUCE)
         count = min(wanted, points)
@@ -83,6 +83,26 @@ class Plan:
     @property
     def reduced(self) -> list[Path]:
         return [self.stage / f"reduced-{part}.jsonl" for part in range(len(self.parts))]
+
+    @cached_property
+    def table_parts(self) -> dict[str, tuple[Pack, str]]:
+        """By its name in the results: the pack that each part comes from, and its table."""
+        found = {}
+        for table in layout.tables_of(self.study):
+            own = self.packs_with(table) if layout.is_in_parts(self.study, table) else []
+            digits = len(str(len(own) - 1))
+            for number, pack in enumerate(own):
+                found[f"{layout.TABLES[table]}/part-{number:0{digits}}.parquet"] = pack, table
+        return found
+
+    def table_parts_in(self, part: int) -> dict[str, tuple[Pack, str]]:
+        every = self.table_parts.items()
+        return {name: own for name, own in every if own[0].slices[0].point in self.parts[part]}
+
+    @property
+    def collected(self) -> list[Path]:
+        count = len(self.parts) if self.table_parts else 0
+        return [self.stage / f"parts-{part}" for part in range(count)]
 
     def save(self) -> None:
         files = {self.folder / "plan.json": self.stored}

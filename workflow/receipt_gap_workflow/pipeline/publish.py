@@ -3,24 +3,19 @@
 import platform
 import shutil
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
-from hashlib import sha256
 from importlib.metadata import distributions
-from pathlib import Path
 
 from receipt_gap_workflow.errors import Failure
-from receipt_gap_workflow.files import flush_to_disk, hash_file, naming, write_atomically
+from receipt_gap_workflow.files import naming, write_atomically
 from receipt_gap_workflow.outputs import documents, summary
-from receipt_gap_workflow.pipeline import folder, gathering, receipts, shards
+from receipt_gap_workflow.pipeline import collecting, folder, gathering, receipts
 from receipt_gap_workflow.pipeline import plan as plans
-from receipt_gap_workflow.pipeline.packs import Pack
 from receipt_gap_workflow.pipeline.plan import Plan
 from receipt_gap_workflow.sources import ROOT
 from receipt_gap_workflow.studies import layout
 from receipt_gap_workflow.studies.stored import to_json
 from receipt_gap_workflow.text import Json, counted, write_json
 
-_COPIES_AT_ONCE = 3  # they mostly wait for the disk
 _LIBRARIES = (
     "receipt-gap",
     "matplotlib",
@@ -44,7 +39,7 @@ def verify(name: str) -> None:
                 "verification failed, so no result was replaced:\n  " + "\n  ".join(unmet)
             )
         words = _closing_words(plan, record)
-        known = _stage_parts(plan, stage)
+        known = collecting.move_parts(plan, stage)
         for made in layout.staged_names(study):
             (stage / made).parent.mkdir(exist_ok=True)
             shutil.copyfile(plan.stage / made, stage / made)
@@ -66,42 +61,6 @@ def _closing_words(plan: Plan, record: Json) -> str:
     found = (plan.stage / gathering.SUMMARY).read_text("utf-8")
     report = f"{counted(len(plan.study.points), 'setting')} in full: {plan.out / layout.REPORT}"
     return "\n".join([found, report, "", *summary.verdict_lines(record)])
-
-
-def _stage_parts(plan: Plan, stage: Path) -> dict[str, str]:
-    """Returns each part's hash."""
-    parts = {}
-    for table in layout.tables_of(plan.study):
-        packs = plan.packs_with(table) if layout.is_in_parts(plan.study, table) else []
-        for number, pack in enumerate(packs):
-            name = f"{layout.TABLES[table]}/part-{number:0{len(str(len(packs) - 1))}}.parquet"
-            parts[name] = pack, table
-    with ThreadPoolExecutor(_COPIES_AT_ONCE) as threads:
-        hashes = threads.map(lambda name: _stage_part(*parts[name], stage / name), parts)
-        return dict(zip(parts, hashes, strict=True))
-
-
-def _stage_part(pack: Pack, table: str, target: Path) -> str:
-    shard = shards.read_record(pack)
-    if shard.labels == shards.labels_of(pack):
-        return _copy_checked(pack, table, shard.file_hashes[table], target)
-    from receipt_gap_workflow.outputs import parquet  # only a renaming needs pyarrow
-
-    parquet.write(target, shards.read_rows(pack, table))
-    return hash_file(target)
-
-
-def _copy_checked(pack: Pack, table: str, expected: str, target: Path) -> str:
-    digest = sha256()
-    target.parent.mkdir(exist_ok=True)
-    with shards.table_path(pack, table).open("rb") as source, target.open("wb") as copy:
-        while piece := source.read(2**18):
-            digest.update(piece)
-            copy.write(piece)
-    if digest.hexdigest() != expected:
-        raise shards.damaged(pack)
-    flush_to_disk(target)
-    return expected
 
 
 def _environment() -> Json:

@@ -1,11 +1,11 @@
-"""The text of one column of latencies, as seconds."""
+"""The text of one column of latencies, as whole nanoseconds."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from decimal import Decimal
 
-from receipt_gap_workflow.inputs.latency.measured import Unreadable, decimal_of
+from receipt_gap_workflow.inputs.latency.measured import NANOSECOND, Unreadable
 from receipt_gap_workflow.units import SECONDS_IN
 
 _PART = r"((?:\d{1,30}(?:\.\d{0,40})?|\.\d{1,40})(?:[eE][-+]?\d{1,2})?)\s*([^\W\d]*)"
@@ -15,11 +15,13 @@ _GROUPED = {
     "point": re.compile(r"[1-9]\d{0,2}(,\d{3})+(?!\d)"),
     "comma": re.compile(r"[1-9]\d{0,2}(\.\d{3})+(?!\d)"),
 }
-_SECONDS = {unit: decimal_of(seconds) for unit, seconds in SECONDS_IN.items()}
+_NANOSECONDS = {unit: int(seconds / NANOSECOND) for unit, seconds in SECONDS_IN.items()}
 
 
-def seconds_of(cell: str, unit: str | None, decimal: str = "point") -> Decimal:
+def nanoseconds_of(cell: str, unit: str | None, decimal: str = "point") -> int:
     """Raises ValueError, with the rest of a sentence about the cell."""
+    if unit and decimal == "point" and len(cell) < 20 and cell.replace(".", "", 1).isdecimal():
+        return round(Decimal(cell) * _NANOSECONDS[unit])  # as nearly all of a large file's are
     text = cell
     if decimal == "comma" or "," in cell:
         if grouped := _GROUPED[decimal].match(cell):
@@ -30,27 +32,27 @@ def seconds_of(cell: str, unit: str | None, decimal: str = "point") -> Decimal:
         parts = [number.groups()]
     else:
         parts = _PARTS.findall(text) if _COMPOUND.fullmatch(text) else []
-    if not parts or any(own and own.lower() not in _SECONDS for _, own in parts):
+    if not parts or any(own and own.lower() not in _NANOSECONDS for _, own in parts):
         raise ValueError(
             "is not a duration; write the time that it took (for a timeout, the timeout), "
             "or if it is a heading, name it with `column:`"
         )
     if not (unit or parts[0][1]):
         raise ValueError("has no unit; add `unit: ms`, or whichever it is")
-    return sum((Decimal(n) * _SECONDS[own.lower() or unit or ""] for n, own in parts), Decimal(0))
+    return round(sum(Decimal(n) * _NANOSECONDS[own.lower() or unit or ""] for n, own in parts))
 
 
-def counted_seconds(
+def counted_nanoseconds(
     cells: Mapping[str, int], lines: Mapping[str, int], unit: str | None, decimal: str = "point"
-) -> Counter[Decimal]:
+) -> Counter[int]:
     """`cells` says how often each text appears, and `lines` where it first does."""
-    counts: Counter[Decimal] = Counter()
+    counts = defaultdict[int, int](int)
     for cell, times in cells.items():
         try:
-            counts[seconds_of(cell, unit, decimal)] += times
+            counts[nanoseconds_of(cell, unit, decimal)] += times
         except ValueError as error:
             raise Unreadable(f"line {lines[cell]}: {cell!r:.60} {error}") from None
-    return +counts
+    return Counter(counts) if all(counts.values()) else +Counter(counts)
 
 
 def decimal_mark(cells: Collection[str], delimiter: str) -> str:

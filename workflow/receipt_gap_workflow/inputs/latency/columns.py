@@ -5,7 +5,7 @@ A row is never left out or taken for a sample on a guess. What could be read two
 
 import csv
 import re
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from itertools import chain, islice, pairwise
@@ -13,7 +13,11 @@ from typing import NamedTuple, TextIO
 
 from receipt_gap_workflow.inputs.document import Node, normalised
 from receipt_gap_workflow.inputs.latency import exports, headings
-from receipt_gap_workflow.inputs.latency.cells import counted_seconds, decimal_mark, seconds_of
+from receipt_gap_workflow.inputs.latency.cells import (
+    counted_nanoseconds,
+    decimal_mark,
+    nanoseconds_of,
+)
 from receipt_gap_workflow.inputs.latency.measured import Samples, Unreadable
 from receipt_gap_workflow.text import counted
 from receipt_gap_workflow.units import SECONDS_IN
@@ -103,7 +107,7 @@ def read(file: TextIO, options: Mapping[str, Node]) -> Samples:
     decimal = stated.choice(("point", "comma")) if stated else decimal_mark(cells, delimiter)
     if count != "none":
         _refuse_summary_rows([*head, *tail] if tail[-1] in head else tail, index)
-    counts = counted_seconds(cells, lines, unit, decimal)
+    counts = counted_nanoseconds(cells, lines, unit, decimal)
     if count is None:
         _refuse_totals(header, heading, head, index)
         _refuse_sum(counts, tail[-1], index, unit, decimal)
@@ -133,9 +137,9 @@ def _check_widths(header: list[str], rows: Iterable[_Row]) -> None:
 
 def _gather(
     rows: Iterable[_Row], header: list[str], index: int, weight: int | None
-) -> tuple[Counter[str], dict[str, int], int, list[_Row]]:
+) -> tuple[dict[str, int], dict[str, int], int, list[_Row]]:
     """Each text's count and first line, how many cells were blank, and the last rows."""
-    cells, lines, tail = Counter[str](), dict[str, int](), deque[_Row](maxlen=_TAIL)
+    cells, lines, tail = defaultdict[str, int](int), dict[str, int](), deque[_Row](maxlen=_TAIL)
     width = len(header)
     for row in rows:
         width = width or len(row.cells)
@@ -184,10 +188,10 @@ def _refuse_totals(header: list[str], heading: str, head: list[_Row], index: int
 
 
 def _refuse_sum(
-    counts: Counter[Decimal], last: _Row, index: int, unit: str | None, decimal: str
+    counts: Counter[int], last: _Row, index: int, unit: str | None, decimal: str
 ) -> None:
     if last.cell(index) and counts.total() > 2:
-        own = seconds_of(last.cell(index), unit, decimal)
-        rest = sum(seconds * times for seconds, times in counts.items()) - own
+        own = nanoseconds_of(last.cell(index), unit, decimal)
+        rest = sum(length * times for length, times in counts.items()) - own
         if own and counts[own] == 1 and abs(own - rest) <= own / 10_000:
             raise Unreadable(f"line {last.line} is the sum of the rest; remove it, {_IF_SAMPLES}")

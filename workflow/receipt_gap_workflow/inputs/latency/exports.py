@@ -11,7 +11,7 @@ from typing import TextIO
 from receipt_gap_workflow.errors import suggest
 from receipt_gap_workflow.inputs.document import NUMBER, Node
 from receipt_gap_workflow.inputs.durations import read_seconds
-from receipt_gap_workflow.inputs.latency.cells import counted_seconds
+from receipt_gap_workflow.inputs.latency.cells import counted_nanoseconds
 from receipt_gap_workflow.inputs.latency.measured import Percentiles, Samples, Unreadable
 from receipt_gap_workflow.text import counted
 from receipt_gap_workflow.units import SECONDS_IN
@@ -70,7 +70,7 @@ def _samples(
     if wanted and wanted not in endpoints:
         raise Unreadable(f"has no endpoint {wanted!r}; {suggest(wanted, endpoints)}")
     source = f"column {column!r}, in {unit}{_which(wanted, endpoints)}"
-    return Samples(source, counted_seconds(cells, lines, unit))
+    return Samples(source, counted_nanoseconds(cells, lines, unit))
 
 
 def _which(wanted: str | None, endpoints: Collection[str]) -> str:

@@ -12,7 +12,12 @@ from pathlib import Path
 from receipt_gap.service.distributions import MAX_DRAW, Distribution, constant
 from receipt_gap_workflow.inputs.document import Node
 from receipt_gap_workflow.inputs.latency import columns, exports
-from receipt_gap_workflow.inputs.latency.measured import Percentiles, Samples, Unreadable
+from receipt_gap_workflow.inputs.latency.measured import (
+    NANOSECOND,
+    Percentiles,
+    Samples,
+    Unreadable,
+)
 from receipt_gap_workflow.text import counted
 from receipt_gap_workflow.units import duration_text, rough_duration
 
@@ -53,11 +58,11 @@ def _summary(path: Path, found: Samples | Percentiles) -> str:
         if not seen or not seen[-1]:
             raise Unreadable("has no samples")
         count = seen[-1]
-        figures = [float(values[bisect_left(seen, count * share / 100)]) for share in (50, 99, 100)]
+        figures = [values[bisect_left(seen, count * share / 100)] / 1e9 for share in (50, 99, 100)]
     else:
-        nanosecond = Fraction(1, 10**9) * ceil(found.marks[-1][1] / 100 + 1)
-        count, curve = found.samples, _curve(found, nanosecond)
-        figures = [float(curve.quantile(share) * nanosecond) for share in (0.5, 0.99, 1)]
+        step = NANOSECOND * ceil(found.marks[-1][1] / 100 + 1)
+        count, curve = found.samples, _curve(found, step)
+        figures = [float(curve.quantile(share) * step) for share in (0.5, 0.99, 1)]
     median, p99, longest = map(rough_duration, figures)
     return (
         f"{path.name}: {found.source}; {counted(count, 'sample')}, "
@@ -66,7 +71,7 @@ def _summary(path: Path, found: Samples | Percentiles) -> str:
 
 
 def _in_ticks(found: Samples | Percentiles, tick: Fraction) -> Distribution:
-    longest = Fraction(max(found.counts)) if isinstance(found, Samples) else found.marks[-1][1]
+    longest = max(found.counts) * NANOSECOND if isinstance(found, Samples) else found.marks[-1][1]
     if longest / tick > MAX_DRAW:
         raise Unreadable(
             f"a sample of {duration_text(longest)} is past the limit of {MAX_DRAW:,} ticks; "
@@ -74,11 +79,8 @@ def _in_ticks(found: Samples | Percentiles, tick: Fraction) -> Distribution:
         )
     if isinstance(found, Percentiles):
         return _curve(found, tick)
-    brief = sum(
-        n
-        for seconds, n in found.counts.items()
-        if 0 < 2 * seconds * tick.denominator < tick.numerator
-    )
+    ticks_in, nanoseconds = (NANOSECOND / tick).as_integer_ratio()
+    brief = sum(n for own, n in found.counts.items() if 0 < 2 * own * ticks_in < nanoseconds)
     if 2 * brief > found.counts.total():
         raise Unreadable(
             f"most samples round to no ticks of {duration_text(tick)}; "
@@ -86,8 +88,8 @@ def _in_ticks(found: Samples | Percentiles, tick: Fraction) -> Distribution:
         )
     # Rounding up keeps the share of samples above any timeout exact.
     counts: Counter[int] = Counter()
-    for seconds, times in found.counts.items():
-        counts[ceil(seconds * tick.denominator / tick.numerator)] += times
+    for own, times in found.counts.items():
+        counts[-(-own * ticks_in // nanoseconds)] += times
     if len(counts) > _EXACT_VALUES:
         exact, counts = counts, Counter()
         for ticks, times in exact.items():

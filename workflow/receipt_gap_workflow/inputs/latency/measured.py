@@ -1,9 +1,10 @@
 """What a reader finds in a file, before it is put in ticks."""
 
 from collections import Counter
-from decimal import Decimal
 from fractions import Fraction
 from typing import NamedTuple
+
+NANOSECOND = Fraction(1, 10**9)
 
 
 class Unreadable(Exception):
@@ -12,14 +13,10 @@ class Unreadable(Exception):
 
 class Samples(NamedTuple):
     source: str  # which column, rows and unit
-    counts: Counter[Decimal]  # by seconds
+    counts: Counter[int]  # by nanoseconds
 
 
 class Percentiles(NamedTuple):
     source: str
     samples: int
     marks: list[tuple[Fraction, Fraction]]  # (share, seconds), in rising order
-
-
-def decimal_of(seconds: Fraction) -> Decimal:
-    return Decimal(seconds.numerator) / seconds.denominator
