@@ -18,6 +18,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import median
+from time import perf_counter
 
 import simpy_model
 import simpy_service
@@ -87,10 +88,12 @@ def simpy_attempts(cases: list[tuple[Service, Stack]]) -> int:
     return sum(simpy_service.simulate(*case, FIRST_SEED)["attempts"] for case in cases)
 
 
-def rate_of(attempts: Callable[[], int], rounds: int) -> float:
-    counts: list[int] = []
-    seconds = fastest(lambda: counts.append(attempts()), rounds)
-    return counts[0] / seconds
+def rate_of(attempts: Callable[[], int]) -> float:
+    """The best of as many rounds as fit in two seconds."""
+    rates, began = list[float](), perf_counter()
+    while (start := perf_counter()) < began + 2:
+        rates.append(attempts() / (perf_counter() - start))
+    return max(rates)
 
 
 def service() -> Iterator[Figure]:
@@ -100,8 +103,10 @@ def service() -> Iterator[Figure]:
         for case in shorter:
             for problem in simpy_service.disagreements(*case, FIRST_SEED):
                 sys.exit(f"{name}, {case[1].name}: {problem}")
-        ours = rate_of(partial(compiled_attempts, cases, seeds), rounds=5)
-        theirs = rate_of(partial(simpy_attempts, shorter), rounds=2)
+        both = partial(compiled_attempts, cases, seeds), partial(simpy_attempts, shorter)
+        ours, theirs = map(
+            max, zip(*([rate_of(one) for one in both] for _ in range(3)), strict=True)
+        )
         yield Figure(f"{name}: SimPy, attempts a second", theirs)
         yield Figure(f"{name}: attempts a second a core", ours)
         yield Figure(f"{name}: over SimPy (the goal is {goal:,})", ours / theirs, target)

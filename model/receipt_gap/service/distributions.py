@@ -107,7 +107,6 @@ def bands(distribution: Distribution) -> list[Band]:
         return _joined(list(_percentile_knots(distribution)), offset=_TICK - 1)
 
 
-@lru_cache(maxsize=64)
 def exponential_bands(mean: Fraction, offset: int = 0) -> list[Band]:
     step = mean * _TICK / _EXPONENTIAL_STEPS
     knots = [

@@ -2,12 +2,20 @@
 
 from bisect import bisect_right
 from fractions import Fraction
+from functools import lru_cache
 from itertools import accumulate
 from math import ceil
 
 from receipt_gap.boundary.designs import Design
 from receipt_gap.clients import nearest_tick
-from receipt_gap.service.distributions import ROLLS, Band, Ticks, bands, exponential_bands
+from receipt_gap.service.distributions import (
+    ROLLS,
+    Band,
+    Distribution,
+    Ticks,
+    bands,
+    exponential_bands,
+)
 from receipt_gap.service.events import NOTHING
 from receipt_gap.service.spec import FAILURES, Layer, Quota, Service, Span, Stack, jobs_meet
 from receipt_gap.service.state import (
@@ -38,9 +46,19 @@ def _stretch(span: Span | None) -> Stretch:
 
 def _table(own: list[Band]) -> Table:
     ends, lows, widths = map(list, zip(*own, strict=True))
-    starts = range(0, ROLLS + 1, ROLLS >> GUIDE_BITS)
+    starts = range(0, ROLLS + 1, ROLLS >> GUIDE_BITS) if widths != [0] else range(0)
     guide = [min(bisect_right(ends, start), len(own) - 1) for start in starts]
-    return Table(int(widths == [0]), guide, ends, lows, widths)
+    return Table(int(not guide), guide, ends, lows, widths)
+
+
+@lru_cache(maxsize=64)
+def _times(distribution: Distribution) -> Table:
+    return _table(bands(distribution))
+
+
+@lru_cache(maxsize=64)
+def _gaps(mean: Ticks) -> Table:
+    return _table(exponential_bands(Fraction(mean)))
 
 
 def _layer(layer: Layer, first_wait: int, waits: int) -> LayerRules:
@@ -123,11 +141,11 @@ def new_sim(world: Service, stack: Stack) -> Sim:
         ack_outage=_stretch(world.ack_outage),
         design=_design(world, design),
         layers=list(map(_layer, stack.layers, first_waits, map(len, waits))),
-        delay=_table(bands(world.delay)),
-        processing=_table(bands(receiver.processing)),
+        delay=_times(world.delay),
+        processing=_times(receiver.processing),
         shortest_waits=[low for low, _ in rounded],
         wait_options=[high - low + 1 for low, high in rounded],
     )
     if world.arrives_at_random:
-        sim.gaps = _table(exponential_bands(Fraction(world.job_interval)))
+        sim.gaps = _gaps(world.job_interval)
     return sim

@@ -26,7 +26,7 @@ MAX_LISTED_JOBS = 1_000_000
 MAX_SEEDS = 2**15
 MAX_STEPS = 1000
 LATENCY_BUCKETS = 2**15
-GUIDE_BITS = 8
+GUIDE_BITS = 12
 
 # An attempt's answers. A failure's number is one more than its place in spec.FAILURES.
 SUCCESS, TIMEOUT, UNAVAILABLE, ERROR, IN_PROGRESS = range(5)
