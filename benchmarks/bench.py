@@ -207,11 +207,11 @@ def frozen() -> Iterator[Figure]:
 
 def large() -> Iterator[Figure]:
     text = (EXAMPLES / "million-seeds.yaml").read_text()
-    # In turn, since a machine's speed drifts.
-    rates, costs = zip(*((kernel_rate(), study_cost(text)) for _ in range(5)), strict=True)
-    run = min(costs)
-    yield Figure("40 million runs: seconds", run.seconds)
-    share = 100 * 40e6 / run.seconds / CORES / max(rates)
+    # Each run is set against the kernel just before it, since a machine's speed drifts.
+    rounds = [(kernel_rate(), study_cost(text)) for _ in range(5)]
+    run = max((own for _, own in rounds), key=lambda own: own.megabytes)
+    yield Figure("40 million runs: seconds", median(own.seconds for _, own in rounds))
+    share = median(100 * 40e6 / own.seconds / CORES / rate for rate, own in rounds)
     yield Figure("40 million runs: % of the kernel's rate a core (the goal is 50)", share, 25)
     yield Figure("40 million runs: largest process, MB", run.megabytes, None, 500)
 

@@ -1,5 +1,6 @@
 """From a world and a stack to the whole numbers that a run reads."""
 
+from array import array
 from bisect import bisect_right
 from fractions import Fraction
 from functools import lru_cache
@@ -48,7 +49,7 @@ def _table(own: list[Band]) -> Table:
     ends, lows, widths = map(list, zip(*own, strict=True))
     starts = range(0, ROLLS + 1, ROLLS >> GUIDE_BITS) if widths != [0] else range(0)
     guide = [min(bisect_right(ends, start), len(own) - 1) for start in starts]
-    return Table(int(not guide), guide, ends, lows, widths)
+    return Table(int(not guide), array("q", guide), ends, lows, widths)
 
 
 @lru_cache(maxsize=64)

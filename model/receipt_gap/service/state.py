@@ -5,6 +5,7 @@ of which only the pages in use are ever touched. Row 0 of a pool stands for "non
 """
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Annotated, Any
@@ -53,7 +54,7 @@ class Table:
     """A distribution's bands. `guide` has the first band for each value of a roll's top bits."""
 
     is_constant: int = 0
-    guide: list[int] = rows(2**GUIDE_BITS + 1)
+    guide: Sequence[int] = rows(2**GUIDE_BITS + 1)
     ends: list[int] = rows(MAX_BANDS)
     lows: list[int] = rows(MAX_BANDS)
     widths: list[int] = rows(MAX_BANDS)

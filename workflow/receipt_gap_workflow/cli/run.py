@@ -68,6 +68,9 @@ def _size(study: Study) -> str:
 
 
 def _run_snakemake(plan: Plan, options: Namespace, cores: str) -> int:
+    if not options.snakemake:
+        # Snakemake loads pandas, if it can, only to see that our rules' parameters are not tables.
+        sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
     gc.disable()  # Snakemake loads a great many objects that are never garbage
     import snakemake.cli
     import snakemake.logging
