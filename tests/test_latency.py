@@ -158,6 +158,14 @@ def test_hey():
     assert samples(work(f"{{hey: {EXPORTS}/hey.csv}}")) == expected
 
 
+def test_an_export_that_a_spreadsheet_has_saved_again():
+    write("Response-Time;DNS\r\n1,234;0\r\n  \r\n0,0726;0\r\n", "hey.csv")
+    assert samples(work("{hey: hey.csv}")) == [726, 12_340]
+    write("Response-Time;DNS\r\n1,234;0\r\n", "hey.csv")
+    with pytest.raises(InputError, match="two ways"):
+        work("{hey: hey.csv}")
+
+
 def test_locust():
     for row in rows_of("locust_stats.csv"):
         found = work(f"{{locust: {EXPORTS}/locust_stats.csv, endpoint: '{row['Name']}'}}", "1us")

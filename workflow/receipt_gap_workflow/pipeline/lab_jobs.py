@@ -31,15 +31,7 @@ def design_table(name: str) -> None:
     rows = [parts[n % len(parts)][n // len(parts)] for n in range(sum(map(len, parts)))]
     write_csv(made / "designs.csv", rows)
     write_atomically(plan.out / layout.DESIGNS, (made / "designs.csv").read_bytes())
-    sound = [
-        row["name"] or "(unnamed)"
-        for row in rows
-        if not {"violated", "inconclusive"} & set(row.values())
-    ]
-    print(
-        f"{len(sound)} of {len(rows)} designs violate nothing under every threat at once: "
-        f"{', '.join(sound)}."
-    )
+    print(f"{len(rows)} designs were searched; {plan.out / layout.DESIGNS} has their verdicts.")
     print(
         "`receipt-gap lab designs` shows which threats break which, and `lab fix` what to change."
     )

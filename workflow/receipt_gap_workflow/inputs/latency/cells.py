@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from decimal import Decimal
 
+from receipt_gap_workflow.inputs.document import Node
 from receipt_gap_workflow.inputs.latency.measured import NANOSECOND, Unreadable
 from receipt_gap_workflow.units import SECONDS_IN
 
@@ -55,8 +56,10 @@ def counted_nanoseconds(
     return Counter(counts) if all(counts.values()) else +Counter(counts)
 
 
-def decimal_mark(cells: Collection[str], delimiter: str) -> str:
-    """Go by any number that can be read only one way."""
+def decimal_mark(cells: Collection[str], delimiter: str, options: Mapping[str, Node]) -> str:
+    """Unless it is stated, go by any number that can be read only one way."""
+    if "decimal" in options:
+        return options["decimal"].choice(("point", "comma"))
     if delimiter != ";" and not any("," in cell for cell in cells):
         return "point"
     doubtful, marks = None, set()

@@ -103,8 +103,7 @@ def read(file: TextIO, options: Mapping[str, Node]) -> Samples:
     unit = _read_unit(options, heading)
 
     cells, lines, blanks, tail = _gather(chain(head, rows), header, index, weight)
-    stated = options.get("decimal")
-    decimal = stated.choice(("point", "comma")) if stated else decimal_mark(cells, delimiter)
+    decimal = decimal_mark(cells, delimiter, options)
     if count != "none":
         _refuse_summary_rows([*head, *tail] if tail[-1] in head else tail, index)
     counts = counted_nanoseconds(cells, lines, unit, decimal)

@@ -11,7 +11,7 @@ from typing import TextIO
 from receipt_gap_workflow.errors import suggest
 from receipt_gap_workflow.inputs.document import NUMBER, Node
 from receipt_gap_workflow.inputs.durations import read_seconds
-from receipt_gap_workflow.inputs.latency.cells import counted_nanoseconds
+from receipt_gap_workflow.inputs.latency.cells import counted_nanoseconds, decimal_mark
 from receipt_gap_workflow.inputs.latency.measured import Percentiles, Samples, Unreadable
 from receipt_gap_workflow.text import counted
 from receipt_gap_workflow.units import SECONDS_IN
@@ -47,11 +47,12 @@ def _records(
     first = next(lines, "")
     delimiter = max(",;\t", key=first.count)
     reader = csv.reader(chain([first], lines), delimiter=delimiter, strict=True)
-    header = [cell.strip() for cell in next(reader, [])]
+    spellings = {column.lower(): column for column in columns}
+    header = [spellings.get(cell.strip().lower(), cell.strip()) for cell in next(reader, [])]
     if missing := [column for column in columns if column not in header]:
         raise Unreadable(f"has no column {missing[0]!r} in its first line, as {tool}'s export has")
     for cells in reader:
-        if any(cells):
+        if "".join(cells).strip():
             if len(cells) < len(header) and len(cells) <= max(map(header.index, columns)):
                 raise Unreadable(f"line {reader.line_num} is cut short")
             yield reader.line_num, dict(zip(header, cells, strict=False))
@@ -70,7 +71,9 @@ def _samples(
     if wanted and wanted not in endpoints:
         raise Unreadable(f"has no endpoint {wanted!r}; {suggest(wanted, endpoints)}")
     source = f"column {column!r}, in {unit}{_which(wanted, endpoints)}"
-    return Samples(source, counted_nanoseconds(cells, lines, unit))
+    return Samples(
+        source, counted_nanoseconds(cells, lines, unit, decimal_mark(cells, ",", options))
+    )
 
 
 def _which(wanted: str | None, endpoints: Collection[str]) -> str:
@@ -88,7 +91,7 @@ def _jmeter(file: TextIO, options: Options) -> Samples:
 def _k6(file: TextIO, options: Options) -> Samples:
     metric = options["metric"].text() if "metric" in options else "http_req_duration"
     # Nine rows in ten are other metrics, which are quicker blanked than parsed.
-    lines = chain([next(file, "")], (line if metric in line[:80] else "\n" for line in file))
+    lines = chain([next(file, "")], (line if metric in line else "\n" for line in file))
     records = _records(lines, "k6", ("metric_name", "metric_value"))
     own = (row for row in records if row[1]["metric_name"] == metric)
     found = _samples(own, "metric_value", "ms", "name", options)
@@ -211,9 +214,9 @@ def _from_buckets(
 
 
 READERS: dict[str, tuple[Callable[[TextIO, Options], Samples | Percentiles], tuple[str, ...]]] = {
-    "jmeter": (_jmeter, ("endpoint",)),
-    "k6": (_k6, ("endpoint", "metric")),
-    "hey": (_hey, ()),
+    "jmeter": (_jmeter, ("endpoint", "decimal")),
+    "k6": (_k6, ("endpoint", "metric", "decimal")),
+    "hey": (_hey, ("decimal",)),
     "locust": (_locust, ("endpoint",)),
     "hdr": (_hdr, ("unit", "series")),
     "prometheus": (_prometheus, ("metric", "labels", "unit", "max")),
