@@ -193,6 +193,10 @@ def test_effects_that_land_late_are_counted(probe):
     }
 
 
+def test_a_duplicate_that_lands_after_the_last_answer_is_counted(probe):
+    assert found(probe(Shop(lag=0.3), only("new-key"), "--json")) == {"new-key": "duplicate"}
+
+
 def test_a_count_of_all_effects_will_do(probe):
     shop = Shop("releases")
     text = only("retry", "error", "other").replace("?{operation}", "")

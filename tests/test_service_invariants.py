@@ -1,5 +1,6 @@
 """What must be true of any run of the service model."""
 
+import random
 from collections import Counter
 from dataclasses import replace
 from fractions import Fraction
@@ -11,17 +12,19 @@ from hypothesis import given, settings
 import simpy_service
 from helpers import EXAMPLES, SMALL, study
 from receipt_gap.boundary import machine
+from receipt_gap.boundary.designs import CHOICES, Design
 from receipt_gap.boundary.requests import USUAL
 from receipt_gap.service import luck, runs, state
-from receipt_gap.service.setup import ONE_STEP, new_sim
-from receipt_gap.service.spec import Layer, Service, Stack
+from receipt_gap.service.distributions import Distribution
+from receipt_gap.service.setup import new_sim
+from receipt_gap.service.spec import Layer, Receiver, Service, Stack
 from receipt_gap_workflow.engines.outcomes import compute
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.inputs.study_file import read_study
 from receipt_gap_workflow.outputs.stories import job_events
 from receipt_gap_workflow.outputs.tally import TALLY, tally
 from receipt_gap_workflow.studies.study import MEASURES, ServicePoint
-from strategies import seeds, services, stacks
+from strategies import seeds, services, stacks, workable
 
 
 def watched(world, stack, seed, compiled=False):
@@ -78,13 +81,10 @@ DECISIONS |= {"in-progress": "blocked", "held": "blocked"}
 
 def disagreements_with_the_lab(world, stack, seed):
     """Each of one job's events is put to the lab, which has no clock, as the step that it is."""
-    design = replace(world.receiver.design or ONE_STEP, expires="yes")
+    design = replace(world.receiver.design, expires="yes")
     run = watched(world, stack, seed)
     events = [e for e in job_events(run.events) if e.layer is None]
     keys = [str(e.key) for e in events if e.type == "send"]
-    if not keys:
-        return
-    # A new key starts a new record here, unless records are filed by operation.
     lab = machine.Machine(design, [USUAL["first"]._replace(key=key) for key in keys])
     shared, phases = lab.empty, [machine.NEW] * len(keys)
 
@@ -125,13 +125,28 @@ def disagreements_with_the_lab(world, stack, seed):
         yield "effects", sum(shared.effects)
 
 
-@given(services, stacks, seeds)
-@settings(max_examples=600)
-def test_the_lab_makes_the_same_decisions(world, stack, seed):
-    outermost = replace(stack.layers[0], key=stack.layers[0].key.replace("none", "per-call"))
-    stack = replace(stack, layers=(outermost, *stack.layers[1:]))
-    world = replace(world, jobs=1, reset_at=None, horizon=None, budget=None)
-    assert list(disagreements_with_the_lab(world, stack, seed)) == []
+def harsh_case(dice):
+    """Timeouts, leases and keys about as long as the work, so that every rule is met often."""
+    switches = {name: dice.choice([values[0], *values]) for name, values in CHOICES.items()}
+    switches |= {"admission": "atomic", "provider_key": dice.choice(["none", "none", "lasting"])}
+    receiver = Receiver(
+        processing=Distribution("uniform", (0, 20)),
+        **{name: Fraction(1, 5) for name in ("error_before_effect", "error_after_effect", "crash")},
+        workers=dice.choice([None, 2]),
+        design=workable(Design(**switches, stores=dice.choice([1, 1, 2]))),
+        lease=dice.randint(1, 25),
+    )
+    world = Service(1, ack_loss=Fraction(1, 2), retention=dice.randint(1, 40), receiver=receiver)
+    key = dice.choice(["per-operation", "per-call", "per-attempt"])
+    inner = Layer("inner", attempts=4, timeout=dice.randint(2, 12), waits=((0, 8),), key=key)
+    return world, Stack("", (Layer("outer", attempts=2, timeout=dice.randint(9, 60)), inner))
+
+
+def test_the_lab_makes_the_same_decisions():
+    dice = random.Random(9001)
+    for seed in range(9001, 11_001):
+        case = harsh_case(dice)
+        assert list(disagreements_with_the_lab(*case, seed)) == [], (case, seed)
 
 
 def test_policies_meet_the_same_luck():
