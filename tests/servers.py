@@ -8,7 +8,7 @@ from threading import Thread
 
 @contextmanager
 def serving(answer, one_at_a_time=False):
-    """`answer(request)` gives a status and a body, or None if it has dealt with the socket itself."""
+    """`answer(request)` gives a status and a body, or None if there is to be no more."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):

@@ -20,8 +20,8 @@ JMETER = (
 
 def with_work(processing, tick="100us"):
     return (
-        SMALL
-        + f"tick: {tick}\npolicies: [once]\ndefaults: {{jobs: 1, receiver: {{processing: {processing}}}}}"
+        SMALL + f"tick: {tick}\npolicies: [once]\n"
+        f"defaults: {{jobs: 1, receiver: {{processing: {processing}}}}}"
     )
 
 
@@ -198,7 +198,8 @@ def test_prometheus():
 
 def test_requests_past_prometheus_last_bucket_need_a_bound():
     write(
-        't_seconds_bucket{le="0.1"} 5\nt_seconds_bucket{le="1"} 9\nt_seconds_bucket{le="+Inf"} 10\n',
+        't_seconds_bucket{le="0.1"} 5\nt_seconds_bucket{le="1"} 9\n'
+        't_seconds_bucket{le="+Inf"} 10\n',
         "m",
     )
     with pytest.raises(InputError, match=r"in the \+Inf bucket alone"):
@@ -226,7 +227,10 @@ def test_a_timeout_at_the_measured_p99_duplicates_one_job_in_a_hundred():
 
 
 def test_a_delays_percentiles_are_joined_in_log_time():
-    text = f"{SMALL}tick: 1ms\npolicies: [once]\ndefaults: {{jobs: 1, delay: {{p50: 120ms, p99: 2.5s, max: 30s}}}}"
+    text = (
+        f"{SMALL}tick: 1ms\npolicies: [once]\n"
+        f"defaults: {{jobs: 1, delay: {{p50: 120ms, p99: 2.5s, max: 30s}}}}"
+    )
     seen = shares(study(text).points[0].world.delay)
     over = [sum(n for ticks, n in seen.items() if ticks > top) for top in (120, 1000, 2500)]
     assert over == [500, 52, 10]

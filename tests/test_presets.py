@@ -167,7 +167,8 @@ def test_what_each_library_retries_and_whether_it_sends_a_key(sent_by, name):
 
 def test_botocores_quota(sent_by):
     [[own]] = summaries(
-        f"{SMALL}tick: 1ms\ndefaults: {{jobs: 100, job_interval: 1min, receiver: {{unavailable: 1}}}}\n"
+        f"{SMALL}tick: 1ms\n"
+        f"defaults: {{jobs: 100, job_interval: 1min, receiver: {{unavailable: 1}}}}\n"
         "policies: [{preset: botocore-standard, key: none}]"
     )
     assert own["attempts"]["mean"] == len(sent_by("botocore-standard", 503, calls=100)) < 300
@@ -241,7 +242,10 @@ def test_sidekiq_outlives_a_key_of_a_day(cli):
     ],
 )
 def test_no_preset_assumes_a_key_that_its_library_does_not_send(policy, world, key):
-    text = f"{SMALL}tick: 1ms\ndefaults: {{jobs: 1, delay: 1ms, timeout: 1s, {world}}}\npolicies: [{{{policy}}}]"
+    text = (
+        f"{SMALL}tick: 1ms\ndefaults: {{jobs: 1, delay: 1ms, timeout: 1s, {world}}}\n"
+        f"policies: [{{{policy}}}]"
+    )
     if key:
         assert study(text).points[0].policies[0].layers[0].key == key
     else:

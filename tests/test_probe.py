@@ -235,6 +235,16 @@ def test_a_real_crash(cli, monkeypatch):
             assert found(cli("probe", "--json")) == expected
 
 
+@pytest.mark.slow
+def test_a_slow_restart_is_aimed_ahead_of_the_effect(cli, monkeypatch):
+    text = (HERE / "probe.yaml").read_text().replace("kill -USR1", "sleep 0.7; kill -USR1")
+    write(text + "checks: [crash]\nsettle: 100ms", "probe.yaml")
+    with running("cache", "--work", "2.4", "--linger", "0.45") as variables:
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        assert found(cli("probe", "--json")) == {"crash": "duplicate"}
+
+
 def trickle(asked):
     asked.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n")
     while True:
@@ -284,7 +294,10 @@ def test_a_form_a_list_in_json_and_a_command_with_no_shell(probe):
 
     assert probe(listing, text.replace('}"}\nfail', '}", path: "$.data[0].rows"}\nfail')).code == 0
     assert shop.asked[0].body.startswith(b"meta%5Ba%5D%5B0%5D=1.50&amount=10&reference=")
-    script = "import sys, http.client as h; c = h.HTTPConnection(sys.argv[1][7:]); c.request('GET', '/?' + sys.argv[2]); print(int(c.getresponse().read()))"
+    script = (
+        "import sys, http.client as h; c = h.HTTPConnection(sys.argv[1][7:]); c.request('GET', "
+        "'/?' + sys.argv[2]); print(int(c.getresponse().read()))"
+    )
     command = json.dumps([sys.executable, "-c", script, "URL", "{operation}", "; touch made"])
     assert (
         probe(shop, text.replace('{url: "URL/count?{operation}"}', f"{{command: {command}}}")).code

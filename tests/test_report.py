@@ -98,7 +98,8 @@ def test_many_policies_with_long_names_stay_apart_and_in_view(page):
     )
     opened(
         page,
-        f"{SMALL}policies: [{policies}]\ndefaults: {{jobs: 15}}\nsweep: {{budget: [150000, 150001, 160000]}}",
+        f"{SMALL}policies: [{policies}]\ndefaults: {{jobs: 15}}\n"
+        f"sweep: {{budget: [150000, 150001, 160000]}}",
     )
     assert page.locator(".legend span").all_inner_texts() == names
     assert (
@@ -145,7 +146,8 @@ def test_what_was_asked_is_what_ran(page):
     opened(
         page,
         f"{SMALL}tick: 1ms\npolicies: [{{preset: stripe-python, wrapper: {{attempts: 2}}}}]\n"
-        "defaults: {jobs: 2, job_interval: 1s, delay: 1ms, timeout: 1s, ack_outage: {from: 3s, to: 4s}}\n"
+        "defaults: {jobs: 2, job_interval: 1s, delay: 1ms, timeout: 1s, "
+        "ack_outage: {from: 3s, to: 4s}}\n"
         "sweep: {ack_outage.to: {from: 4s, to: 303s, step: 1s}}\ntrajectories: none\n"
         "require: {attempts: {below: 99}}",
     )

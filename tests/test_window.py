@@ -77,7 +77,8 @@ def test_some_stacks_are_unsafe_at_any_retention(cli, options, why):
         ("--client openai-python --key per-call --retention 1205s", 1216.5),
         ("--timeout 1.4s --attempts 10 --key per-operation --retention 12s --tick 1s", 12.6),
         (
-            "--timeout 1s --attempts 2 --key per-operation --retention 1min --wrapper 5 --wrapper-wait 15s",
+            "--timeout 1s --attempts 2 --key per-operation --retention 1min --wrapper 5 "
+            "--wrapper-wait 15s",
             69,
         ),
     ],

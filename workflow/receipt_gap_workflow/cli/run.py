@@ -68,9 +68,6 @@ def _size(study: Study) -> str:
 
 
 def _run_snakemake(plan: Plan, options: Namespace, cores: str) -> int:
-    if not options.snakemake:
-        # Snakemake loads pandas, if it can, only to see that our rules' parameters are not tables.
-        sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
     gc.disable()  # Snakemake loads a great many objects that are never garbage
     import snakemake.cli
     import snakemake.logging
@@ -103,7 +100,7 @@ def _run_snakemake(plan: Plan, options: Namespace, cores: str) -> int:
         # Options such as --dry-run or --summary are given for what Snakemake then prints.
         if code or (options.snakemake and not progress.steps):
             sys.stderr.write(log.read().decode(errors="replace"))
-    for error in launch.job_errors(began) if code == 1 else ():
+    for error in launch.job_errors(plan, began) if code == 1 else ():
         print(error, file=sys.stderr)
     if not (code or progress.steps or options.snakemake):
         print("Nothing has changed since these results were verified.")

@@ -212,7 +212,8 @@ def _read_trajectories(node: Node | None, study: Study) -> tuple[range, ...]:
     if node is None:
         whole = replace(study, trajectories=(study.seeds,))
         small = layout.lists_seeds(study) and workload.total_history_values(whole) <= _SMALL_HISTORY
-        return whole.trajectories if small and not limits.study_problem(whole) else ()
+        fits = small and not any(map(workload.may_outgrow_events, study.points))
+        return whole.trajectories if fits and not limits.study_problem(whole) else ()
     if isinstance(node.value, dict):
         chosen = [_read_seeds(node)]
     elif isinstance(node.value, list):

@@ -1,10 +1,14 @@
 """What a study found, in two or three sentences."""
 
+from dataclasses import replace
+
 from receipt_gap_workflow.outputs import wording
 from receipt_gap_workflow.outputs.descriptions import short_label
 from receipt_gap_workflow.outputs.overview import Overview, Row
 from receipt_gap_workflow.studies.study import NOT_RECOVERED
-from receipt_gap_workflow.text import counted
+from receipt_gap_workflow.text import counted, listed
+
+_MOST_NAMED = 2
 
 
 def row_name(overview: Overview, row: Row) -> str:
@@ -20,6 +24,13 @@ def lead_measures(overview: Overview) -> list[str]:
 
 
 def sentences(overview: Overview) -> list[str]:
+    study = overview.study
+    if study.is_frozen and len(study.points) > 1:  # its other settings are extremes
+        default = Overview(
+            replace(study, points=study.points[:1]), overview.rows[: len(study.policy_names)]
+        )
+        first, *rest = sentences(default)
+        return [f"In the default setting, {first[0].lower()}{first[1:]}", *rest]
     duplicated, *others = lead_measures(overview)
     # Of the other harms, the one that reaches furthest.
     other = max(others, key=lambda m: max(row.figures[m].value or 0 for row in overview.rows))
@@ -50,9 +61,11 @@ def _range(overview: Overview, measure: str) -> str:
         return f"{subject}: none seen{below}."
     if len(rows) == 1:
         return f"{subject}: {wording.in_full(measure, most)}."
-    clean = sum(not row.figures[measure].value for row in rows)
+    clean = [row_name(overview, row) for row in rows if not row.figures[measure].value]
     best = f"the fewest are {wording.estimate(measure, least)}, for {row_name(overview, rows[0])}"
-    if clean:
-        best = f"none were seen in {clean:,} of the {len(rows):,} cases"
+    if len(clean) > _MOST_NAMED:
+        best = f"none were seen in {len(clean):,} of the {len(rows):,} cases"
+    elif clean:
+        best = f"none were seen for {listed(clean, 'or')}"
     worst = f"{wording.estimate(measure, most)}, for {row_name(overview, rows[-1])}"
     return f"{subject} reach {worst}; {best}."

@@ -78,11 +78,11 @@ def closing_words(plan: Plan) -> str | None:
     return receipt.closing_words if receipt and receipt.plan == plan.name else None
 
 
-def job_errors(since: float) -> list[str]:
-    logs = (path for path in sorted(work.LOGS.glob("*.log")) if path.stat().st_mtime >= since)
-    return list(
-        dict.fromkeys(filter(None, (p.read_text("utf-8", "replace").strip() for p in logs)))
-    )
+def job_errors(plan: Plan, since: float) -> list[str]:
+    own = {plan.name, plan.code, *(pack.name for pack in plan.packs)}
+    logs = (path for path in sorted(work.LOGS.glob("*.log")) if path.name.split(".")[0] in own)
+    texts = (path.read_text("utf-8", "replace") for path in logs if path.stat().st_mtime >= since)
+    return list(dict.fromkeys(filter(None, map(str.strip, texts))))
 
 
 class Launch:
@@ -171,7 +171,7 @@ class Launch:
             atexit.register(print, f"\n{words}")  # so that it comes after Snakemake's last lines
 
     def show_errors(self) -> None:
-        for error in job_errors(self._began):
+        for error in job_errors(self.plan, self._began):
             atexit.register(print, error, file=sys.stderr)
 
 

@@ -184,30 +184,50 @@ def error(session: Session) -> None:
         _judge_last(trial, last)
 
 
+class _Kill(NamedTuple):
+    was_cut: bool
+    effect_at: float | None  # in seconds from the send, if the effect was seen before the answer
+    took: float  # from running `restart` until the request ended
+
+
 def crash(session: Session) -> None:
-    target, was_cut = session.target, False
+    kills: list[_Kill] = []
     for share in KILL_AT:
-        trial = session.trial()
-        with ThreadPoolExecutor(1) as thread:
-            call = _under_way(thread, trial)
-            wait([call], (share or 0) * session.pace)
-            while share is None and not call.done() and not trial.count():
-                wait([call], session.pace / 50)
-            _restart(session, trial)
-        first = call.result()
-        was_cut |= first.problem == wire.DROPPED or first.status in (502, 503)
-        _await_service(session, trial)
-        if not (
-            target.retention and first.is_success and monotonic() > first.sent + target.retention
-        ):
-            _recover(session, trial, refusal_may_end_it=first.is_success)
-        if trial.is_stuck or trial.count() > 1:
+        kills.append(_kill_once(session, share and share * session.pace))
+        if "duplicate" in session.outcome.violations or "stuck" in session.outcome.violations:
             return
-    if not was_cut:
+    if not (lags := [kill.took for kill in kills if kill.was_cut]):
         raise Trouble(
             "each request was answered before the service died; "
             f"see that `restart` kills it outright, and {_TOO_QUICK}"
         )
+    was_cut, effect_at, _ = kills[-1]
+    if effect_at and not was_cut:  # `restart` is too slow to wait for the effect, so aim ahead
+        _kill_once(session, max((effect_at + session.pace) / 2 - min(lags), 0))
+    elif not effect_at:
+        session.outcome.remark = (
+            "no effect was seen before its answer, so no kill came between them"
+        )
+
+
+def _kill_once(session: Session, after: float | None) -> _Kill:
+    target, trial, effect_at = session.target, session.trial(), None
+    with ThreadPoolExecutor(1) as thread:
+        call, began = _under_way(thread, trial), monotonic()
+        wait([call], after or 0)
+        while after is None and not (effect_at or call.done()):
+            effect_at = monotonic() - began if trial.count() and not call.done() else None
+            wait([call], 0 if effect_at else session.pace / 50)
+        restarted = monotonic()
+        _restart(session, trial)
+    first = call.result()
+    _await_service(session, trial)
+    may_have_expired = target.retention and monotonic() > first.sent + target.retention
+    if not (first.is_success and may_have_expired):
+        _recover(session, trial, refusal_may_end_it=first.is_success)
+    trial.count()
+    was_cut = first.problem == wire.DROPPED or first.status in (502, 503)
+    return _Kill(was_cut, effect_at, first.ended - restarted)
 
 
 def _restart(session: Session, trial: Trial) -> None:

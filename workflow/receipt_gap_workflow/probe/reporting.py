@@ -162,7 +162,7 @@ def plan_lines(target: Target) -> Iterator[str]:
     sizes = {
         "overlap": f"{target.rounds} operations of {target.copies} copies, and perhaps one more",
         "hangup": f"up to {len(checks.HANG_UP_AT) + 1} operations",
-        "crash": f"up to {len(checks.KILL_AT) + 1} operations, with {target.restart}",
+        "crash": f"up to {len(checks.KILL_AT) + 1} kills, with {target.restart}",
         "changed": "2 operations",
         "other": "2 operations",
         "expiry": f"1 operation, and a wait of {waits}",

@@ -6,8 +6,9 @@ from math import ceil
 from receipt_gap.model import Policy, World, dense_ticks
 from receipt_gap.schedule import sends_per_run
 from receipt_gap.service.estimate import sends_per_job
-from receipt_gap.service.spec import Service, Stack
-from receipt_gap.service.state import MAX_JOB_SENDS
+from receipt_gap.service.spec import Receiver, Service, Stack
+from receipt_gap.service.state import MAX_EVENTS, MAX_JOB_SENDS
+from receipt_gap.service.worst_case import WorstCase
 from receipt_gap_workflow.studies.study import Point, ServicePoint, Study
 
 # Below these many sends, the interpreter has finished by about the time that numba has loaded.
@@ -44,8 +45,19 @@ def is_compiled(study: Study) -> bool:
 
 
 def events(world: World | Service, policy: Policy | Stack) -> int:
-    each = 7 + 2 * len(policy.layers) if isinstance(policy, Stack) else 3
-    return each * sends(world, policy)
+    return _events_a_send(policy) * sends(world, policy)
+
+
+def _events_a_send(policy: Policy | Stack) -> int:
+    return 7 + 2 * len(policy.layers) if isinstance(policy, Stack) else 3
+
+
+def may_outgrow_events(point: Point) -> bool:
+    """A receiver can set off a storm, so there only the worst case is sure to fit."""
+    if not isinstance(point, ServicePoint) or point.world.receiver == Receiver():
+        return False
+    each = (_events_a_send(own) * WorstCase(point.world, own).sends for own in point.policies)
+    return point.world.jobs * max(each) > MAX_EVENTS
 
 
 def history_values(world: World | Service, policy: Policy | Stack) -> int:
