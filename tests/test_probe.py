@@ -148,6 +148,16 @@ def test_each_fault_is_found_and_no_other(probe, quirks, expected, fits):
         )
 
 
+def test_an_empty_refusal_is_not_taken_for_a_replay(probe):
+    shop = Shop("keeps")
+    done = probe(
+        lambda asked: (shop(asked)[0], {}) if asked.body else shop(asked),
+        only("error", "changed"),
+        "--json",
+    )
+    assert found(done) == {"error": "stuck"}
+
+
 def test_refusing_a_finished_key_is_no_fault(probe):
     done = probe(Shop("refuses"), only("retry", "overlap", "hangup"))
     assert done.code == 0 and "a repeat is refused" in done.out
@@ -170,7 +180,7 @@ def test_a_violation_shows_its_requests_counts_and_fix(probe):
 
 
 def test_expiry_and_a_new_key(probe):
-    text = only("expiry", "new-key") + "retention: 1s"
+    text = only("expiry", "new-key") + "retention: 4s"
     assert found(probe(Shop(), text, "--json")) == {"new-key": "duplicate"}
     assert found(probe(Shop("forgets"), text, "--json")) == {
         "new-key": "duplicate",

@@ -18,6 +18,7 @@ from receipt_gap_workflow.units import rough_duration
 LEAST_WORK = 0.005  # seconds; nothing can be aimed at the middle of a quicker request
 HANG_UP_AT = (0.5, 0.25, 0.75)  # of the way through a request
 KILL_AT = (0.2, 0.6, None)  # None is as soon as the effect can be seen
+ROOM_TRIES = 3
 _LONGEST_UNASKED_WAIT, _RESTART_SECONDS = 600, 60
 _TOO_QUICK = "make the test build's handler take 100 ms or so"
 
@@ -85,19 +86,22 @@ def _wait_for_all(line: Barrier) -> None:
 
 def _see_room_for_two(session: Session) -> None:
     """No copy was refused. They may have been held, or have come to the handler one by one."""
-    target, trial = session.target, session.trial()
-    with ThreadPoolExecutor(1) as thread:
-        call = _under_way(thread, trial)
-        wait([call], session.pace / 4)
-        other = _knock(trial, target.urls[0])
-    first = session.time(call.result())
-    if session.pace < LEAST_WORK:
-        raise Trouble(f"each copy was answered too soon for them to overlap; {_TOO_QUICK}")
-    if len(set(target.urls)) == 1 and other.ended >= first.ended - session.pace / 8:
-        raise Trouble(
-            "the server takes one request at a time, so the copies never overlapped; "
-            "run it with several workers"
-        )
+    urls = session.target.urls
+    for _ in range(ROOM_TRIES):  # a busy machine may spoil one
+        trial = session.trial()
+        with ThreadPoolExecutor(1) as thread:
+            call = _under_way(thread, trial)
+            wait([call], session.pace / 8)
+            other = _knock(trial, urls[0])
+        first = session.time(call.result())
+        if session.pace < LEAST_WORK:
+            raise Trouble(f"each copy was answered too soon for them to overlap; {_TOO_QUICK}")
+        if len(set(urls)) > 1 or other.ended < first.sent + 0.7 * session.pace:
+            return
+    raise Trouble(
+        "the server takes one request at a time, so the copies never overlapped; "
+        "run it with several workers"
+    )
 
 
 def _knock(trial: Trial, url: str) -> Answer:

@@ -123,9 +123,9 @@ class _Reader:
         if "@" in url.netloc:
             node.fail("has a user's name in it; give an Authorization header instead")
         if not _is_loopback(host) and self._allowed.isdisjoint((host, url.netloc.lower())):
-            shown = self.environment.shown(host)
+            shown = host if host in node.text().lower() else "HOST"  # or it is a variable's
             node.fail(
-                f"{shown} is not loopback, and a probe causes real effects; "
+                "its host is not loopback, and a probe causes real effects; "
                 f"if it is a test service of yours, add --allow-host {shown}"
             )
         return node.text()

@@ -64,7 +64,7 @@ class Report:
             yield "If it keeps no keys at all, use `key: none`. If each node keeps its own:"
         if self.fits:
             yield f"Lab designs that fit what was seen: {', '.join(map(str, self.fits))}."
-            yield "Give one as a study's `receiver.design`, or to `receipt-gap lab check`."
+            yield "To see how often it goes wrong, give one as a study's `receiver.design`."
         else:
             yield "No design of the lab's is shown to fit what was seen."
         yield SCOPE
@@ -160,7 +160,8 @@ def plan_lines(target: Target) -> Iterator[str]:
     yield "{operation} and {key} are fresh UUIDs for each operation.\n"
     waits = rough_duration(checks.expiry_wait(target.retention or 0))
     sizes = {
-        "overlap": f"{target.rounds} operations of {target.copies} copies, and perhaps one more",
+        "overlap": f"{target.rounds} operations of {target.copies} copies, "
+        f"and up to {checks.ROOM_TRIES} more",
         "hangup": f"up to {len(checks.HANG_UP_AT) + 1} operations",
         "crash": f"up to {len(checks.KILL_AT) + 1} kills, with {target.restart}",
         "changed": "2 operations",

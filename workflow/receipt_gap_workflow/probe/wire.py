@@ -52,19 +52,24 @@ class Answer(NamedTuple):
         """A rate limit or a timeout says nothing about the key."""
         return 400 <= self.status < 500 and self.status not in (408, 429)
 
+    @property
+    def _says_something(self) -> bool:
+        """Two empty bodies are alike, and that shows nothing."""
+        return self.body.strip() not in (b"", b"{}", b"[]", b"null", b'""')
+
     def replays(self, first: "Answer") -> bool:
         """Whether it is that answer again, perhaps with a mark or as a 409."""
         if not self.status or self.status not in (first.status, 409):
             return False
         if self.body == first.body:
-            return bool(self.body.strip()) or self.status == first.status
+            return self._says_something or self.status == first.status
         return _has_fields_of(self.body, first.body, repr)
 
     def is_shaped_like(self, other: "Answer") -> bool:
         """Whether it could be the same answer for another operation."""
         if _parsed(other.body):
             return _has_fields_of(self.body, other.body, _shape)
-        return bool(self.body.strip()) and _shape(self.body) == _shape(other.body)
+        return self._says_something and _shape(self.body) == _shape(other.body)
 
     def __str__(self) -> str:
         return self.problem or f"{self.status} {self.body.decode(errors='replace')}"
