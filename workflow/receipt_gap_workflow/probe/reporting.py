@@ -64,7 +64,7 @@ class Report:
             yield "If it keeps no keys at all, use `key: none`. If each node keeps its own:"
         if self.fits:
             yield f"Lab designs that fit what was seen: {', '.join(map(str, self.fits))}."
-            yield "To see how often it goes wrong, give one as a study's `receiver.design`."
+            yield "They differ where no check looked, so sweep them all as `receiver.design`."
         else:
             yield "No design of the lab's is shown to fit what was seen."
         yield SCOPE
