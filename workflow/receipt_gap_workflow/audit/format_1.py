@@ -175,7 +175,7 @@ def _judge(limit: Limit, figure: Json, seeds: int) -> Json:
 
 def _design_rows() -> Iterator[Json]:
     columns = (*CORE_SWITCHES, "name", *_PROPERTIES, *(f"{name}_length" for name in _PROPERTIES))
-    for row in map(lab.design_row, core_designs()):
+    for row in lab.design_rows(core_designs()):
         yield {column: row[column] for column in columns}
 
 

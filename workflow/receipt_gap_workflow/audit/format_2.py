@@ -64,7 +64,7 @@ def derive(
         page = report.render(overview(study, read_reduced([lines])), record, results)
         write_atomically(scratch / layout.REPORT, page.encode())
     if study.scenarios and (folder / layout.DESIGNS).exists():
-        write_csv(scratch / layout.DESIGNS, map(lab.design_row, lab.design_space()))
+        write_csv(scratch / layout.DESIGNS, lab.design_rows(lab.design_space()))
     lines.unlink()
     return totals.outcomes_sha256, [copy[0]]
 

@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 from receipt_gap.boundary.designs import NAMED, Design, core_designs, name_of
@@ -109,6 +111,13 @@ def case_rows(cases: Sequence[Json]) -> Iterator[Json]:
 
 def design_space() -> list[Design]:
     return list(dict.fromkeys([*core_designs(), *NAMED.values()]))
+
+
+def design_rows(designs: Sequence[Design]) -> list[Json]:
+    """On every core, since this is most of the frozen study's audit."""
+    # A forked worker needs no imports, and runs none of the caller's script again.
+    with ProcessPoolExecutor(mp_context=get_context("fork")) as workers:
+        return list(workers.map(design_row, designs))
 
 
 def design_row(design: Design) -> Json:
