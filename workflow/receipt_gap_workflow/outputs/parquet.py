@@ -62,6 +62,6 @@ def _options(schema: pa.Schema) -> dict[str, Any]:
         "use_dictionary": [n for n, kind in leaves.items() if not pa.types.is_primitive(kind)],
         "compression": {name: "none" if name in counts else "lz4" for name in leaves},
         "write_statistics": ["seed"],
-        "write_batch_size": 2**14,
+        "write_batch_size": 2**15,
         "store_schema": False,  # so that names are read back as plain text
     }

@@ -2,6 +2,8 @@
 
 from contextlib import ExitStack
 
+import numpy as np
+
 from receipt_gap_workflow.engines.histories import histories
 from receipt_gap_workflow.outputs import parquet
 from receipt_gap_workflow.outputs.derivation import history_hash, outcome_blocks
@@ -15,6 +17,8 @@ _ROWS_AT_ONCE = 2**17
 
 
 def simulate(name: str) -> None:
+    # Once glibc has freed a block this large, it reuses smaller ones without new page faults.
+    np.empty(30 * 2**20, np.uint8)
     pack, slices = packs.load(name), list[Json]()
     check_code(pack.code)
     with parquet.writer(shards.table_path(pack, "outcomes")) as add:
