@@ -17,6 +17,6 @@ rule aggregate:
         runtime=60,
     params:
         job=job,
-        study=launch.plan.name,
+        study=plan_name,
     shell:
         "{params.job} gathering.aggregate {params.study} 2> {log}"

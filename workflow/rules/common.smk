@@ -10,6 +10,11 @@ def job(wildcards, resources):
     return steps.job_command(workflow)
 
 
+def plan_name(wildcards, input):
+    """Taking `input` spares Snakemake loading pandas to record a name that the paths hold too."""
+    return launch.plan.name
+
+
 def shard(path):
     """One setting's check computes everything afresh, so what it leaves is of no further use."""
     return temp(path) if launch and launch.plan.is_recheck else path

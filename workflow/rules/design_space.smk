@@ -15,6 +15,6 @@ rule design_space:
         runtime=10,
     params:
         job=job,
-        study=launch.plan.name,
+        study=plan_name,
     shell:
         "{params.job} lab_jobs.design_table {params.study} 2> {log}"

@@ -16,6 +16,6 @@ rule draw_report:
         runtime=30,
     params:
         job=job,
-        study=launch.plan.name,
+        study=plan_name,
     shell:
         "{params.job} gathering.report {params.study} 2> {log}"

@@ -16,7 +16,7 @@ if launch.plan.is_recheck:
             runtime=30,
         params:
             job=job,
-            study=launch.plan.name,
+            study=plan_name,
         shell:
             "{params.job} gathering.recheck {params.study} 2> {log}"
 
@@ -42,6 +42,6 @@ else:
             runtime=60,
         params:
             job=job,
-            study=launch.plan.name,
+            study=plan_name,
         shell:
             "{params.job} publish.verify {params.study} 2> {log}"

@@ -96,6 +96,7 @@ def _run_snakemake(plan: Plan, options: Namespace, cores: str) -> int:
             except SystemExit as stop:
                 code = int(stop.code or 0)
         _cancel_timers()
+        gc.freeze()  # or Python sweeps them all once more as it exits
         log.seek(0)
         # Options such as --dry-run or --summary are given for what Snakemake then prints.
         if code or (options.snakemake and not progress.steps):
