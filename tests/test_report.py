@@ -53,6 +53,9 @@ def test_it_opens_with_a_picture_and_what_was_found(page):
         f"reach {table.duplicated_jobs_per_million.max():,.0f}" in found
         and "had not emptied" in found
     )
+    assert f"Missed jobs a million reach {table.missed_per_million.max():,.0f}" in found
+    assert f"unconfirmed jobs a million reach {table.unconfirmed_per_million.max():,.0f}" in found
+    assert "only more seeds lower the bound" in page.inner_text("header")
     drawn = [figure for _, figure in chart_data(page, "duplicated jobs a million")]
     columns = [f"duplicated_jobs_per_job{end}" for end in ("", "_ci_low", "_ci_high")]
     assert [end for figure in drawn for end in figure] == pytest.approx(
@@ -60,6 +63,12 @@ def test_it_opens_with_a_picture_and_what_was_found(page):
     )
     assert max(chart_data(page, "The queue")["lines"]["queue"]) > 10_000
     assert "p99 latency" in page.get_by_role("region", name="Results").inner_text()
+
+
+def test_it_speaks_of_no_queue_and_no_shared_luck_where_there_is_none(page):
+    opened(page, SERVICE.replace("queue", "outer"))
+    assert "queue" not in page.inner_text("#timeline ~ .legend")
+    assert "more seeds" not in page.inner_text("header")
 
 
 def test_a_one_way_sweep_draws_its_means_and_no_key_is_not_zero(page):

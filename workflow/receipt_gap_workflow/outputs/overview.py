@@ -31,6 +31,7 @@ class Row(NamedTuple):
     verdict: str | None
     seeds_to_decide: int | None
     worst: Json | None
+    sample: str | None  # of a rate a job: "job" or "seed"
     # The rest is kept for a study's first rows only.
     spreads: dict[str, list[int]]  # by measure: the least, p5, p25, p50, p75, p95 and the most
     timeline: Json | None
@@ -103,6 +104,7 @@ def overview(study: Study, points: Iterable[Reduced]) -> Overview:
                 verdict=require.get("verdict"),
                 seeds_to_decide=require.get("seeds_to_decide"),
                 worst=summary["worst"],
+                sample=summary.get("sample"),
                 spreads={m: _spread(summary[m]) for m in HEADLINE_MEASURES} if detailed else {},
                 timeline=timelines[index] if timelines and detailed else None,
             )

@@ -88,6 +88,16 @@ def omissions(study: Study) -> Iterator[str]:
         yield "Trajectories and events are left out; `trajectories: [SEED, ...]` keeps some."
 
 
+def sample_notes(overview: Overview) -> Iterator[str]:
+    """Why a bound can be wide although no job of a great many went wrong."""
+    by_seed = (row for row in overview.rows if row.sample == "seed")
+    if any(not row.figures[measure].value for row in by_seed for measure in wording.PER_MILLION):
+        yield (
+            "Where jobs are not independent, a seed is one sample, "
+            'so only more seeds lower the bound on "none seen".'
+        )
+
+
 def harms_text(worst: Json) -> str:
     harms = [counted(worst["duplicates"], "duplicate"), f"{worst['missed']:,} missed"]
     if "unconfirmed" in worst:
@@ -102,7 +112,8 @@ def results_text(overview: Overview) -> str:
     closing = ["No duplicate or missed job was seen in any world."]
     if (row := overview.worst()) and row.worst:
         closing = [f"Worst world, with {harms_text(row.worst)}: {row.worst['replay']}"]
-    closing += [*notes(overview.study), *omissions(overview.study), wording.SCOPE]
+    closing += [*sample_notes(overview), *notes(overview.study), *omissions(overview.study)]
+    closing.append(wording.SCOPE)
     return "\n\n".join([*parts, "\n".join(closing)])
 
 

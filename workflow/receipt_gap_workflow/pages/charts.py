@@ -77,7 +77,7 @@ def _scale(low: float, high: float, count: int = 4) -> tuple[list[float], list[s
     unit, suffix = next(
         (u, s)
         for u, s in ((1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""))
-        if max(map(abs, ticks)) >= 10 * u or u == 1
+        if max(map(abs, ticks)) >= max(u, 10_000) or u == 1
     )
     return ticks, [f"{tick / unit:,.6g}{suffix}" if tick else "0" for tick in ticks]
 

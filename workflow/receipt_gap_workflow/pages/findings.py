@@ -32,9 +32,13 @@ def sentences(overview: Overview) -> list[str]:
         first, *rest = sentences(default)
         return [f"In the default setting, {first[0].lower()}{first[1:]}", *rest]
     duplicated, *others = lead_measures(overview)
-    # Of the other harms, the one that reaches furthest.
-    other = max(others, key=lambda m: max(row.figures[m].value or 0 for row in overview.rows))
-    found = [_range(overview, duplicated), _range(overview, other)]
+    # A case may have few duplicates because it loses work, so every harm that was seen is named.
+    seen = [m for m in others if any(row.figures[m].value for row in overview.rows)] or others[:1]
+    found = [_range(overview, duplicated)]
+    if len(seen) == 1:
+        found.append(_range(overview, seen[0]))
+    else:
+        found.append(_capitalised(f"{'; '.join(_highest(overview, m) for m in seen)}."))
     count = counted(len(overview.rows), "case")
     if overview.study.require:
         groups = overview.by_verdict()
@@ -50,22 +54,40 @@ def sentences(overview: Overview) -> list[str]:
     return found
 
 
+def _capitalised(text: str) -> str:
+    return text[0].upper() + text[1:]
+
+
+def _subject(measure: str) -> str:
+    plain = {"duplicates": "duplicates a world", "missed": "missed jobs a world"}
+    return plain.get(measure, wording.title(measure))
+
+
+def _highest(overview: Overview, measure: str) -> str:
+    row = max(overview.rows, key=lambda row: row.figures[measure].value or 0)
+    if len(overview.rows) == 1:
+        return f"{_subject(measure)}: {wording.in_full(measure, row.figures[measure])}"
+    most = wording.estimate(measure, row.figures[measure])
+    return f"{_subject(measure)} reach {most}, for {row_name(overview, row)}"
+
+
 def _range(overview: Overview, measure: str) -> str:
     rows = sorted(overview.rows, key=lambda row: row.figures[measure].value or 0)
     least, most = rows[0].figures[measure], rows[-1].figures[measure]
-    plain = {"duplicates": "Duplicates a world", "missed": "Missed jobs a world"}
-    subject = plain.get(measure, wording.title(measure).capitalize())
     if not most.value:
         bound = wording.amount(measure, max(row.figures[measure].high or 0 for row in rows))
         below = f"; each 95% interval ends at or below {bound}" if most.high else ""
-        return f"{subject}: none seen{below}."
+        return _capitalised(f"{_subject(measure)}: none seen{below}.")
+    highest = _capitalised(_highest(overview, measure))
     if len(rows) == 1:
-        return f"{subject}: {wording.in_full(measure, most)}."
+        return f"{highest}."
+    if least.value == most.value:
+        each = wording.estimate(measure, most)
+        return _capitalised(f"{_subject(measure)}: {each} in every case.")
     clean = [row_name(overview, row) for row in rows if not row.figures[measure].value]
     best = f"the fewest are {wording.estimate(measure, least)}, for {row_name(overview, rows[0])}"
     if len(clean) > _MOST_NAMED:
         best = f"none were seen in {len(clean):,} of the {len(rows):,} cases"
     elif clean:
         best = f"none were seen for {listed(clean, 'or')}"
-    worst = f"{wording.estimate(measure, most)}, for {row_name(overview, rows[-1])}"
-    return f"{subject} reach {worst}; {best}."
+    return f"{highest}; {best}."

@@ -194,6 +194,7 @@ def render(overview: Overview, verification: Json, lab: Json | None) -> str:
         notes=documents.notes(study),
         omissions=list(summary.omissions(study)),
         tick=time_text(1, study.tick),
+        sample_notes=list(summary.sample_notes(overview)),
         timeline_pens=timeline.PENS,
         worst=worst,
         harms_text=summary.harms_text,

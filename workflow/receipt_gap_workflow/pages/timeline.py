@@ -13,8 +13,8 @@ PENS = {
     "sends": Pen("#1c84c6", ()),
     "confirmed": Pen("#009e73", (5, 2)),
     "duplicates": Pen("#d55e00", ()),
-    "queue": Pen("#8f6fd6", ()),
 }
+_QUEUE_PENS = {"queue": Pen("#8f6fd6", ())}  # its chart's caption names it, so it needs no legend
 _MOST_DRAWN = 250
 
 
@@ -31,13 +31,13 @@ def timeline_charts(
     def per_second(name: str) -> list[float]:
         return [round(sum(timeline[name][at : at + merged]) / seeds / seconds, 6) for at in starts]
 
-    names = ["ready", "sends", "confirmed"] if sender_only else list(PENS)[:4]
+    names = ["ready", "sends", "confirmed"] if sender_only else list(PENS)
     flows = charts.over_time(
         seconds, {n: per_second(n) for n in names}, PENS, f"Each second: {label}"
     )
     drawn = [("each second", flows)]
     if any(timeline["queue"]) and not sender_only:
         queue = [round(max(timeline["queue"][at : at + merged]) / seeds, 3) for at in starts]
-        chart = charts.over_time(seconds, {"queue": queue}, PENS, f"The queue: {label}")
+        chart = charts.over_time(seconds, {"queue": queue}, _QUEUE_PENS, f"The queue: {label}")
         drawn.append(("requests in the queue", chart))
     return drawn
