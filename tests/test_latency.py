@@ -1,4 +1,4 @@
-"""Measured latencies. tests/exports has files that the tools themselves wrote, but for JMeter's."""
+"""Measured latencies. tests/exports has files that the tools themselves wrote."""
 
 import csv
 import re
@@ -10,12 +10,6 @@ from helpers import ROOT, SMALL, run_jobs, study, summaries, write
 from receipt_gap_workflow.errors import InputError
 
 EXPORTS = ROOT / "tests/exports"
-JMETER = (
-    "timeStamp,elapsed,label,responseCode,responseMessage,success,URL,Latency,IdleTime,Connect\n"
-    "1798700000000,120,pay,200,OK,true,http://127.0.0.1/pay,80,0,3\n"
-    '1798700000200,30001,pay,Non HTTP,"Read timed out, twice",false,http://127.0.0.1/pay,0,0,3\n'
-    "1798700000300,4,health,200,OK,true,http://127.0.0.1/health,3,0,1\n"
-)
 
 
 def with_work(processing, tick="100us"):
@@ -132,9 +126,10 @@ def test_a_file_sorted_slowest_first_keeps_its_worst_rows():
 
 
 def test_jmeter_is_read_by_elapsed_and_failures_count():
-    write(JMETER, "run.jtl")
-    assert samples(work("{jmeter: run.jtl}", "1ms")) == [4, 120, 30_001]
-    assert samples(work("{jmeter: run.jtl, endpoint: pay}", "1ms")) == [120, 30_001]
+    write((EXPORTS / "jmeter.jtl").read_bytes(), "run.jtl")
+    health, pay = [22, 22, 23, 23, 23, 23], [62, 73, 85, 87, 143, 503]  # 62 and 503 failed
+    assert samples(work("{jmeter: run.jtl}", "1ms")) == health + pay
+    assert samples(work("{jmeter: run.jtl, endpoint: pay}", "1ms")) == pay
     with pytest.raises(InputError, match="did you mean 'pay'"):
         work("{jmeter: run.jtl, endpoint: pya}")
 
@@ -207,9 +202,8 @@ def test_requests_past_prometheus_last_bucket_need_a_bound():
     assert work("{prometheus: m, max: 30s}").longest == 300_000
 
 
-@pytest.mark.parametrize("path", [*sorted(EXPORTS.iterdir()), "jmeter.csv"], ids=str)
+@pytest.mark.parametrize("path", sorted(EXPORTS.iterdir()), ids=lambda path: path.name)
 def test_an_export_in_the_wrong_place_is_refused_with_the_right_spelling(path):
-    write(JMETER, "jmeter.csv")
     tool = re.search(r"(\w+?)(_stats)?\.\w+$", str(path))[1]
     for text in (
         with_work(f"{{csv: {path}}}"),
