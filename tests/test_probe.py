@@ -158,6 +158,15 @@ def test_an_empty_refusal_is_not_taken_for_a_replay(probe):
     assert found(done) == {"error": "stuck"}
 
 
+def test_an_error_that_left_no_effect_to_repeat_says_so(probe):
+    shop = Shop()
+    early = probe(
+        lambda asked: (500, {}) if asked.headers["X-Fail"] else shop(asked), only("error")
+    )
+    assert early.code == 0 and "the error left no effect" in early.out
+    assert "left no effect" not in probe(Shop(), only("error")).out
+
+
 def test_refusing_a_finished_key_is_no_fault(probe):
     done = probe(Shop("refuses"), only("retry", "overlap", "hangup"))
     assert done.code == 0 and "a repeat is refused" in done.out

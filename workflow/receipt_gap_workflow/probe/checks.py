@@ -167,6 +167,8 @@ def error(session: Session) -> None:
     has_failed = first.status >= 500 or first.problem == wire.DROPPED
     if not has_failed and not (first.status >= 400 and trial.await_effects(1, trial.target.settle)):
         raise Trouble(f"`fail_after_effect` did not make it fail: {_shown(trial, first)}")
+    if not trial.count():
+        session.outcome.remark = "the error left no effect: it was rolled back, or had not come yet"
 
     def is_done(answer: Answer) -> bool:
         is_result = _is_a_result(answer, session.lone.answers[0])
