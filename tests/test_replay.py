@@ -1,7 +1,7 @@
 import json
 import re
 import socket
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pandas as pd
 import pytest
@@ -30,6 +30,13 @@ def playing(*words):
 def address():
     with playing() as own:
         yield own
+
+
+@pytest.fixture
+def play():
+    """Name it before `page`, so that the server outlives a page that is still loading."""
+    with ExitStack() as servers:
+        yield lambda *words: servers.enter_context(playing(*words))
 
 
 @pytest.fixture
@@ -239,45 +246,44 @@ def test_costs_the_missed_keys_and_arrow_down(page, address):
     assert below["x"] == above["x"] and below["y"] > above["y"]
 
 
-def test_a_service_world_of_100_000_jobs(page, cli):
+def test_a_service_world_of_100_000_jobs(play, page, cli):
     study, setting = EXAMPLES / "checkout.yaml", "default receiver.design=redis-lock"
-    with playing("--study", study, "--setting", setting, "--seed", 3) as address:
-        page.goto(address, timeout=120_000)
-        expect(page.get_by_role("img", name="Each second")).to_be_visible()
-        effects = [int(text) for text in page.locator("#jobs td:nth-child(3)").all_inner_texts()]
-        assert effects == sorted(effects, reverse=True) and effects[-1] > 1
-        job = page.locator("#jobs th a").nth(1).inner_text()
-        page.locator("#jobs th a").nth(1).click()
-        diagram = page.get_by_role("img", name=f"Messages of job {job} ")
-        assert diagram.locator(".lifeline").count() == 4
-        assert all(diagram.locator(f"rect.{bar}").count() for bar in ("work", "claim", "key"))
-        printed = cli(
-            "world", "--study", study, "--setting", setting, "--seed", 3, "--job", job
-        ).out
-        assert all(
-            words in printed for words in diagram.locator("g > text:last-child").all_text_contents()
-        )
-        page.get_by_label("Only what the sender knows").check()
-        expect(page).to_have_url(re.compile("sender=1"))
-        expect(page.locator("#inside, #totals")).not_to_contain_text(
-            [re.compile("effect|claim|duplicate")] * 2
-        )
+    address = play("--study", study, "--setting", setting, "--seed", 3)
+    page.goto(address, timeout=120_000)
+    expect(page.get_by_role("img", name="Each second")).to_be_visible()
+    effects = [int(text) for text in page.locator("#jobs td:nth-child(3)").all_inner_texts()]
+    assert effects == sorted(effects, reverse=True) and effects[-1] > 1
+    job = page.locator("#jobs th a").nth(1).inner_text()
+    page.locator("#jobs th a").nth(1).click()
+    page.wait_for_url(re.compile(f"job={job}"))
+    diagram = page.get_by_role("img", name=f"Messages of job {job} ")
+    assert diagram.locator(".lifeline").count() == 4
+    assert all(diagram.locator(f"rect.{bar}").count() for bar in ("work", "claim", "key"))
+    printed = cli("world", "--study", study, "--setting", setting, "--seed", 3, "--job", job).out
+    assert all(
+        words in printed for words in diagram.locator("g > text:last-child").all_text_contents()
+    )
+    page.get_by_label("Only what the sender knows").check()
+    page.wait_for_url(re.compile("sender=1"))
+    expect(page.locator("#inside, #totals")).not_to_contain_text(
+        [re.compile("effect|claim|duplicate")] * 2
+    )
 
 
 @pytest.mark.parametrize("text", [SERVICE, SMALL + "policies: [retry]"], ids=["service", "ticks"])
-def test_a_results_folder_replays_its_own_runs(page, text):
+def test_a_results_folder_replays_its_own_runs(play, page, text):
     out = run_jobs(text).out
     row = pd.read_parquet(out / "outcomes.parquet").iloc[2]
     write("name: edited")
-    with playing("--study", out) as address:
-        page.goto(address)
-        page.get_by_label("Seed").fill("x")
-        expect(page.locator("main")).to_be_hidden()
-        press(page, "Show")
-        expect(page.get_by_role("alert")).to_contain_text("whole number")
-        page.get_by_label("Seed").fill(str(row.seed))
-        press(page, "Show")
-        expect(page.locator("#totals td")).to_have_text([str(count) for count in row.iloc[3:12]])
+    address = play("--study", out)
+    page.goto(address)
+    page.get_by_label("Seed").fill("x")
+    expect(page.locator("main")).to_be_hidden()
+    press(page, "Show")
+    expect(page.get_by_role("alert")).to_contain_text("whole number")
+    page.get_by_label("Seed").fill(str(row.seed))
+    press(page, "Show")
+    expect(page.locator("#totals td")).to_have_text([str(count) for count in row.iloc[3:12]])
 
 
 def test_dark_mode_and_labels(replay):
