@@ -7,7 +7,8 @@ from functools import partial
 from receipt_gap.model import Policy, World
 from receipt_gap.service.loop import NOT_RECOVERED as NO_RECOVERY
 from receipt_gap.service.spec import Service, Stack, jobs_are_independent
-from receipt_gap_workflow.outputs import ceilings, statistics, verdicts
+from receipt_gap_workflow.outputs import statistics, verdicts
+from receipt_gap_workflow.outputs.ceilings import ceilings_of
 from receipt_gap_workflow.outputs.statistics import Interval, rounded, tidy
 from receipt_gap_workflow.outputs.tally import PolicyTally
 from receipt_gap_workflow.outputs.verdicts import Evidence
@@ -33,10 +34,8 @@ class Figures:
         self._study, self._world, self._policy, self._jobs = study, world, policy, tally.jobs
         self._seeds, self._tick = len(study.seeds), study.tick or Fraction(1)
         self.by_seed = dict(zip((*MEASURES, "recovery"), tally.histograms, strict=False))
-        self.run_ceilings = ceilings.of_a_run(world, policy)
-        self._job_ceilings = {}
+        self.run_ceilings, self._job_ceilings = ceilings_of(world, policy)
         if isinstance(world, Service) and isinstance(policy, Stack):
-            self._job_ceilings = ceilings.of_a_job(world, policy)
             self.samples_jobs = jobs_are_independent(world, policy)
 
     def evidence(self, measure: str) -> Evidence:
