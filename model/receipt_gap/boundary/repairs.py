@@ -1,6 +1,6 @@
 """The smallest changes that make a design safe."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import combinations, product
 
 from receipt_gap.boundary.designs import CHOICES, Design, changed
@@ -10,6 +10,7 @@ from receipt_gap.boundary.scenario import action_of
 from receipt_gap.boundary.search import Situation, breaks, search
 
 Repair = dict[str, str | int]
+Options = Mapping[str, Sequence[str | int]]  # the values that each switch may take
 
 _WHAT_TO_BUILD: dict[tuple[str, str | int], str] = {
     ("identity", "key"): "file each record under the caller's key",
@@ -57,22 +58,23 @@ def smallest_repairs(
     design: Design, situations: Sequence[Situation], keep: Collection[str] = ()
 ) -> list[Repair]:
     """Every set of the fewest changes that leaves no violation: [{}] if the design has none."""
-    options: dict[str, Sequence[str | int]] = {**CHOICES, "stores": [1]}
-    others = {
-        switch: [value for value in values if value != getattr(design, switch)]
-        for switch, values in options.items()
-        if switch not in keep
-    }
+    every: Options = {**CHOICES, "stores": [1]}
+    options = {switch: values for switch, values in every.items() if switch not in keep}
     tester = _Tester(situations)
-    for size in range(len(others) + 1):
-        found = [r for r in changes_of(others, size) if tester.is_safe(changed(design, r))]
+    for size in range(len(options) + 1):
+        repairs = changes_of(design, options, size)
+        found = [r for r in repairs if tester.is_safe(changed(design, r))]
         if found:
             return found
     return []
 
 
-def changes_of(others: dict[str, list[str | int]], size: int) -> Iterator[Repair]:
+def changes_of(design: Design, options: Options, size: int) -> Iterator[Repair]:
     """Each way to give so many switches one of their other values."""
+    others = {
+        switch: [value for value in values if value != getattr(design, switch)]
+        for switch, values in options.items()
+    }
     for switches in combinations(others, size):
         for values in product(*(others[switch] for switch in switches)):
             yield dict(zip(switches, values, strict=True))

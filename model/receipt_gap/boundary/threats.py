@@ -3,9 +3,10 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
+from receipt_gap.boundary.designs import Design
 from receipt_gap.boundary.machine import FAULTS
 from receipt_gap.boundary.requests import USUAL
-from receipt_gap.boundary.search import Situation
+from receipt_gap.boundary.search import MAX_STATES, Findings, Situation, search
 
 
 class Threat(NamedTuple):
@@ -36,6 +37,10 @@ def situation_of(threats: Collection[str]) -> Situation:
     names = ["first", "retry", "third", *(threat.request for threat in chosen if threat.request)]
     faults = {threat.fault for threat in chosen}
     return Situation(tuple(USUAL[name] for name in names), tuple(f for f in FAULTS if f in faults))
+
+
+def search_each_threat(design: Design, max_states: int = MAX_STATES) -> dict[str, Findings]:
+    return {threat: search(design, situation_of([threat]), max_states) for threat in THREATS}
 
 
 def situations_of(threats: Collection[str] | None) -> list[Situation]:

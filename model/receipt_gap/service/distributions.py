@@ -82,6 +82,10 @@ class Distribution:
         return (low + max(width - 1, 0) * (roll - start) // (end - start)) >> FINE
 
 
+def whole_ticks(ticks: Ticks | None) -> int | None:
+    return None if ticks is None else nearest_tick(Fraction(ticks))
+
+
 def constant(ticks: Ticks) -> Distribution:
     return Distribution("uniform", (ticks, ticks))
 

@@ -16,6 +16,7 @@ from receipt_gap.service.distributions import (
     Ticks,
     bands,
     exponential_bands,
+    whole_ticks,
 )
 from receipt_gap.service.events import NOTHING
 from receipt_gap.service.spec import FAILURES, Layer, Quota, Service, Span, Stack, jobs_meet
@@ -34,7 +35,8 @@ ONE_STEP = Design(reserve="no")
 
 
 def _whole(ticks: Ticks | None) -> int:
-    return NEVER if ticks is None else nearest_tick(Fraction(ticks))
+    whole = whole_ticks(ticks)
+    return NEVER if whole is None else whole
 
 
 def _below(chance: Fraction) -> int:

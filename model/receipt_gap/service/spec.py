@@ -16,6 +16,7 @@ from receipt_gap.model import MAX_TICKS
 from receipt_gap.service.distributions import INSTANT, Distribution, Ticks
 
 FAILURES = ("timeout", "unavailable", "error", "in_progress")
+RECEIVER_CHANCES = ("unavailable", "error_before_effect", "error_after_effect", "crash")
 MAX_LAYERS = 8
 MAX_JOBS = 10**9
 MAX_FACTOR = 1000
@@ -126,7 +127,7 @@ class Receiver:
     lease: Ticks | None = None
 
     def __post_init__(self) -> None:
-        for name in ("unavailable", "error_before_effect", "error_after_effect", "crash"):
+        for name in RECEIVER_CHANCES:
             _check(name, getattr(self, name), 0, 1)
         if self.error_before_effect + self.error_after_effect + self.crash > 1:
             raise ValueError("its two errors and its crash add up to more than 100%")

@@ -3,7 +3,6 @@
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from fractions import Fraction
 from functools import cache
 from math import inf, prod
 from typing import NamedTuple
@@ -12,8 +11,7 @@ from receipt_gap.boundary.designs import Design
 from receipt_gap.boundary.requests import USUAL, Step
 from receipt_gap.boundary.search import Situation, search
 from receipt_gap.boundary.threats import THREATS
-from receipt_gap.clients import nearest_tick
-from receipt_gap.service.distributions import Ticks
+from receipt_gap.service.distributions import whole_ticks
 from receipt_gap.service.setup import ONE_STEP
 from receipt_gap.service.spec import Service, Stack
 from receipt_gap.service.worst_case import Bound, WorstCase, limit
@@ -53,16 +51,15 @@ def assess(world: Service, stack: Stack) -> Window:
 
 
 def _rounded(world: Service, stack: Stack) -> tuple[Service, Stack]:
-    def whole(ticks: Ticks | None) -> int | None:
-        return None if ticks is None else nearest_tick(Fraction(ticks))
-
     layers = []
     for layer in stack.layers:
-        waits = tuple((whole(low) or 0, whole(high) or 0) for low, high in layer.wait_table)
-        times = {"timeout": whole(layer.timeout), "deadline": whole(layer.deadline)}
+        waits = tuple(
+            (whole_ticks(low) or 0, whole_ticks(high) or 0) for low, high in layer.wait_table
+        )
+        times = {"timeout": whole_ticks(layer.timeout), "deadline": whole_ticks(layer.deadline)}
         layers.append(replace(layer, waits=waits, **times))  # type: ignore[arg-type]
-    receiver = replace(world.receiver, lease=whole(world.receiver.lease))
-    world = replace(world, retention=whole(world.retention), receiver=receiver)
+    receiver = replace(world.receiver, lease=whole_ticks(world.receiver.lease))
+    world = replace(world, retention=whole_ticks(world.retention), receiver=receiver)
     return world, replace(stack, layers=tuple(layers))
 
 

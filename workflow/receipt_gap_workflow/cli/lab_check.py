@@ -14,8 +14,13 @@ from receipt_gap.boundary.properties import PROPERTIES
 from receipt_gap.boundary.repairs import repair_words, smallest_repairs
 from receipt_gap.boundary.requests import USUAL, Request, Step
 from receipt_gap.boundary.scenario import play
-from receipt_gap.boundary.search import MAX_STATES, Findings, Situation, search, search_all
-from receipt_gap.boundary.threats import EVERYTHING, THREATS, situation_of, situations_of
+from receipt_gap.boundary.search import MAX_STATES, Findings, Situation, search_all
+from receipt_gap.boundary.threats import (
+    EVERYTHING,
+    THREATS,
+    search_each_threat,
+    situations_of,
+)
 from receipt_gap_workflow.cli.options import assignments, chosen
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.files import write_atomically
@@ -86,7 +91,7 @@ def check(options: Namespace) -> int:
     if options.save:
         _check_replaceable(options.save)
 
-    threats = {threat: search(design, situation_of([threat]), limit) for threat in THREATS}
+    threats = search_each_threat(design, limit)
     found = search_all(design, question.situations, limit)
     if options.save and found.violations:
         _save(options.save, design, question.requests, found)
@@ -95,7 +100,7 @@ def check(options: Namespace) -> int:
             "states": found.states,
             "vacuous": found.vacuous,
             "against": question.threats,
-            "threats": {threat: results.events_of(own) for threat, own in threats.items()},
+            "threats": results.threats_json(threats),
         }
         print(json_text(answer), end="")
     else:
@@ -190,16 +195,13 @@ def fix(options: Namespace) -> int:
 
 
 def designs(options: Namespace) -> int:
-    found = {
-        name: {threat: search(design, situation_of([threat])) for threat in THREATS}
-        for name, design in NAMED.items()
-    }
+    found = {name: search_each_threat(design) for name, design in NAMED.items()}
     if options.json:
         answer: Json = {
             name: {
                 "looks_like": LOOKS_LIKE[name],
                 "switches": NAMED[name].switches(),
-                "threats": {threat: results.events_of(own) for threat, own in threats.items()},
+                "threats": results.threats_json(threats),
             }
             for name, threats in found.items()
         }

@@ -6,17 +6,18 @@ No scalar is given a type until its reader asks for one, so `no` can be a name a
 import json
 import re
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import yaml
 
 from receipt_gap_workflow.errors import InputError, suggest
 
+T = TypeVar("T")
 MAX_BYTES = 1_000_000
 MAX_VALUES = 200_000
 MAX_NAME_LENGTH = 64
@@ -38,6 +39,13 @@ class Node:
 
     def fail(self, problem: str) -> NoReturn:
         raise InputError(": ".join(filter(None, (self.origin, self.path, problem))))
+
+    def build(self, make: Callable[..., T], /, *values: Any, **named: Any) -> T:
+        """Whatever the model refuses is reported at this place in the file."""
+        try:
+            return make(*values, **named)
+        except ValueError as error:
+            self.fail(str(error))
 
     def holding(self, value: "str | list[Node] | dict[str, Node]") -> "Node":
         return replace(self, value=value)
@@ -77,6 +85,10 @@ class Node:
         if not isinstance(self.value, list):
             self.fail("expected a list, written as [a, b]")
         return self.value
+
+    def as_list(self) -> list["Node"]:
+        """A lone value stands for a list of one."""
+        return [self] if isinstance(self.value, str) else self.items()
 
     def text(self) -> str:
         if not isinstance(self.value, str):

@@ -55,10 +55,7 @@ def read_policy(name: str, fields: Mapping[str, Node], at: Node) -> Policy:
                 changes["accepts_late_acks"] = read_late_acks(node)
             case "cost":
                 changes[field] = node.count(1, MAX_COST)
-    try:
-        return as_policy(name, replace(client, **changes))
-    except ValueError as error:
-        at.fail(str(error))
+    return at.build(as_policy, name, replace(client, **changes))
 
 
 def _read_preset(node: Node) -> Client:

@@ -7,7 +7,15 @@ from typing import Any
 from receipt_gap.boundary.designs import NAMED, SWITCHES
 from receipt_gap.presets import KEY_WINDOWS
 from receipt_gap.service.distributions import Ticks
-from receipt_gap.service.spec import MAX_COUNT, MAX_FACTOR, MAX_JOBS, Receiver, Service, Span
+from receipt_gap.service.spec import (
+    MAX_COUNT,
+    MAX_FACTOR,
+    MAX_JOBS,
+    RECEIVER_CHANCES,
+    Receiver,
+    Service,
+    Span,
+)
 from receipt_gap_workflow.inputs import worlds
 from receipt_gap_workflow.inputs.designs import read_design
 from receipt_gap_workflow.inputs.distributions import Context, read_delay, read_processing
@@ -15,9 +23,8 @@ from receipt_gap_workflow.inputs.document import Node
 from receipt_gap_workflow.inputs.durations import exact_ticks, read_rate, read_ticks, split_unit
 
 PARAMETERS = (*worlds.PARAMETERS, "rate", "surge", "receiver")
-_CHANCES = ("unavailable", "error_before_effect", "error_after_effect", "crash")
 _RECEIVER = (
-    *("processing", *_CHANCES, "workers", "queue", "drop_abandoned"),
+    *("processing", *RECEIVER_CHANCES, "workers", "queue", "drop_abandoned"),
     *("slowdown", "pause", "design", "lease"),
 )
 _SPANS = {"surge": True, "slowdown": True, "pause": False}  # and whether each has a factor
@@ -73,10 +80,7 @@ def read_service(nodes: Mapping[str, Node], context: Context, at: Node) -> Servi
             at.fail(f"a study with `tick` has no default for `{name}`; give it{other}")
     if has_receiver(nodes):
         values["receiver"] = _read_receiver(nodes["receiver"], nodes.get("retention"), context)
-    try:
-        return Service(**values)
-    except ValueError as error:
-        at.fail(str(error))
+    return at.build(Service, **values)
 
 
 def _read_receiver(node: Node, retention: Node | None, context: Context) -> Receiver:
@@ -93,15 +97,12 @@ def _read_receiver(node: Node, retention: Node | None, context: Context) -> Rece
     for key in ("queue", "drop_abandoned"):
         if values.get(key) not in (None, False) and "workers" not in fields:
             fields[key].fail("does nothing while workers are unlimited; give `workers`")
-    try:
-        return Receiver(**values)
-    except ValueError as error:
-        node.fail(str(error))
+    return node.build(Receiver, **values)
 
 
 def _read_parameter(name: str, node: Node, context: Context) -> Any:
     tick = context.tick
-    if name in ("request_loss", "ack_loss", *_CHANCES):
+    if name in ("request_loss", "ack_loss", *RECEIVER_CHANCES):
         return node.number(0, 1)
     match name:
         case "jobs":

@@ -1,10 +1,10 @@
 """Reading a retry stack of the service model: its layers, each a preset and what overrides it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from receipt_gap.clients import KEYS, MAX_ROWS, Backoff, nearest_tick
 from receipt_gap.model import POLICIES
@@ -16,8 +16,6 @@ from receipt_gap_workflow.inputs.distributions import Context
 from receipt_gap_workflow.inputs.document import Node
 from receipt_gap_workflow.inputs.durations import exact_ticks
 from receipt_gap_workflow.units import duration_text
-
-T = TypeVar("T")
 
 _QUOTA = ("capacity", "cost", "refund")
 LAYER_FIELDS = (
@@ -79,16 +77,9 @@ def read_stack(
                 "a client with no attempt limit never returns to its wrapper; give attempts"
             )
         outer = {"backoff": wrapper.backoff, "accepts_late_acks": layers[0].accepts_late_acks}
-        layers.insert(0, _built(written[0].at, Layer, "wrapper", None, wrapper.attempts, **outer))
+        layers.insert(0, written[0].at.build(Layer, "wrapper", None, wrapper.attempts, **outer))
     cost = fields["cost"].count(1, policies.MAX_COST) if "cost" in fields else 1
-    return _built(written[0].at, Stack, name, tuple(layers), cost)
-
-
-def _built(at: Node, build: Callable[..., T], *values: Any, **named: Any) -> T:
-    try:
-        return build(*values, **named)
-    except ValueError as error:
-        at.fail(str(error))
+    return written[0].at.build(Stack, name, tuple(layers), cost)
 
 
 def _settle_keys(layers: list[Layer], written: list[Written], keeps_keys: bool) -> None:
@@ -123,7 +114,7 @@ def _read_layer(written: Written, setting_timeout: Node | None, context: Context
         layer = Layer(name, attempts=POLICIES[chosen].attempts, key=key)
     elif chosen:
         preset = PRESETS[chosen]
-        layer = replace(_built(at, in_ticks, preset.layer, tick), name=name, preset=chosen)
+        layer = replace(at.build(in_ticks, preset.layer, tick), name=name, preset=chosen)
         context.assumptions[chosen] = f"{chosen} ({preset.version}): {preset.assumes}"
     if setting_timeout:  # the setting's wins over the preset's
         fields = {"timeout": setting_timeout, **fields}
@@ -135,7 +126,7 @@ def _read_layer(written: Written, setting_timeout: Node | None, context: Context
         changes |= _read_field(field, node, layer, tick)
     if preset:
         changes = changes | _knock_on(preset, fields, changes)
-    layer = _built(at, partial(replace, layer), **changes)
+    layer = at.build(partial(replace, layer), **changes)
     if layer.backoff.base and not nearest_tick(layer.backoff.base):
         at.fail(
             f"{name}'s {duration_text(layer.backoff.base * tick)} rounds to no ticks of "
@@ -157,7 +148,7 @@ def _read_field(field: str, node: Node, layer: Layer, tick: Fraction) -> dict[st
         case "waits":
             return {field: _read_waits(node, tick), "backoff": Backoff()}
         case "retry_on":
-            items = [node] if isinstance(node.value, str) else node.items()
+            items = node.as_list()
             named = {item.holding(item.text().replace("-", "_")).choice(FAILURES) for item in items}
             return {field: tuple(answer for answer in FAILURES if answer in named)}
         case "failures":
@@ -190,7 +181,7 @@ def _knock_on(
 
 
 def _read_waits(node: Node, tick: Fraction) -> tuple[tuple[Ticks, Ticks], ...]:
-    items = [node] if isinstance(node.value, str) else node.items()
+    items = node.as_list()
     if not 0 < len(items) < MAX_ROWS:
         node.fail(f"must list from 1 to {MAX_ROWS - 1:,} waits, such as [1s, 5s, 30s]")
     return tuple((wait, wait) for wait in (exact_ticks(item, tick) for item in items))

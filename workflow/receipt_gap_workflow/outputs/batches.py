@@ -9,7 +9,7 @@ from receipt_gap_workflow.outputs.spreadsheets import differences
 from receipt_gap_workflow.outputs.statistics import Interval
 from receipt_gap_workflow.outputs.tally import Tally
 from receipt_gap_workflow.outputs.world_json import controls
-from receipt_gap_workflow.studies.study import MEASURES, Point, Study, policies_of
+from receipt_gap_workflow.studies.study import MEASURES, WORST_BY, Point, Study, policies_of
 from receipt_gap_workflow.text import Json
 
 
@@ -65,7 +65,7 @@ def _worst(study: Study, point: Point, policy: str, worst: tuple[int, ...]) -> J
     *harms, seed = worst
     if not any(harms):
         return None
-    named = dict(zip(("duplicates", "missed", "unconfirmed"), harms, strict=False))
+    named = dict(zip(WORST_BY, harms, strict=False))
     return {"seed": -seed, **named, "replay": replay_command(study, point, policy, -seed)}
 
 

@@ -6,7 +6,15 @@ from functools import lru_cache
 from receipt_gap.boundary.designs import NAMED, Design, name_of
 from receipt_gap.model import Delays, Policy, World
 from receipt_gap.service.distributions import Distribution, Ticks
-from receipt_gap.service.spec import FAILURES, Layer, Receiver, Service, Span, Stack
+from receipt_gap.service.spec import (
+    FAILURES,
+    RECEIVER_CHANCES,
+    Layer,
+    Receiver,
+    Service,
+    Span,
+    Stack,
+)
 from receipt_gap_workflow.outputs.wording import number, percent
 from receipt_gap_workflow.studies.study import Point, Study
 from receipt_gap_workflow.text import counted, listed
@@ -76,11 +84,14 @@ def _span(span: Span | None, tick: Tick) -> str:
 def _receiver(receiver: Receiver, tick: Tick) -> dict[str, str]:
     if receiver == Receiver():
         return {"receiver": "records a key and acts in one instant"}
-    chances = ("unavailable", "error_before_effect", "error_after_effect", "crash")
     queue = "unlimited" if receiver.queue is None else f"{receiver.queue:,}"
     return {
         "processing": distribution_text(receiver.processing, tick),
-        **{name: percent(float(own)) for name in chances if (own := getattr(receiver, name))},
+        **{
+            name: percent(float(own))
+            for name in RECEIVER_CHANCES
+            if (own := getattr(receiver, name))
+        },
         "workers": f"{receiver.workers:,}" if receiver.workers else "unlimited",
         "queue": queue if receiver.workers else "",
         "drop_abandoned": "yes" if receiver.drop_abandoned else "",

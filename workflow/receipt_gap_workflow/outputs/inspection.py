@@ -1,19 +1,36 @@
-"""Looking inside one run of the service model: its jobs, and one job's events."""
+"""Looking inside one run: its jobs, and one job's events."""
+
+from dataclasses import replace
 
 import numpy as np
 
+from receipt_gap.model import Event, Outcome, simulate
 from receipt_gap.service import RULES
 from receipt_gap.service.runs import Ints, Watch
 from receipt_gap.service.spec import Stack
 from receipt_gap_workflow.engines.outcomes import run_once
 from receipt_gap_workflow.outputs.stories import JobEvent, job_events
 from receipt_gap_workflow.outputs.world_json import controls
-from receipt_gap_workflow.studies.study import MEASURES, ServicePoint
+from receipt_gap_workflow.studies.study import MEASURES, ServicePoint, TickPoint
 from receipt_gap_workflow.text import Json
 
 
 def events_of(point: ServicePoint, stack: Stack, seed: int, job: int) -> list[JobEvent]:
     return job_events(run_once(point, stack, seed, Watch(range(job, job + 1))).events)
+
+
+def published_jobs(point: TickPoint, policy: int, seed: int) -> tuple[Outcome, dict[str, Ints]]:
+    """A run of the published model, with its jobs listed as the service model lists them."""
+    columns = {"send": "sends", "delivered": "effects", "duplicate": "effects", "ack": "confirmed"}
+    jobs = {name: np.zeros(point.world.jobs, np.int64) for name in columns.values()}
+
+    def count(event: Event) -> None:
+        if event.type in columns:
+            jobs[columns[event.type]][event.job] += 1
+
+    outcome = simulate(replace(point.world, seed=seed), point.policies[policy], count)
+    jobs |= {"number": np.arange(point.world.jobs), "confirmed": np.minimum(jobs["confirmed"], 1)}
+    return outcome, jobs
 
 
 def worst_first(jobs: dict[str, Ints]) -> Ints:

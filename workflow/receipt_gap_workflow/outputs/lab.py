@@ -1,7 +1,7 @@
 """The lab's results: its cases, its searches, and the table of all designs."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -11,7 +11,7 @@ from receipt_gap.boundary.properties import PROPERTIES
 from receipt_gap.boundary.requests import Request, Step
 from receipt_gap.boundary.scenario import play
 from receipt_gap.boundary.search import Findings, search
-from receipt_gap.boundary.threats import EVERYTHING, THREATS, situation_of
+from receipt_gap.boundary.threats import EVERYTHING, search_each_threat
 from receipt_gap_workflow.inputs import document
 from receipt_gap_workflow.inputs.scenario_file import COUNTS, Lab, Scenario, read_lab
 from receipt_gap_workflow.sources import SCENARIOS
@@ -57,6 +57,10 @@ def events_of(found: Findings) -> dict[str, list[str]]:
     return {name: [str(step) for step in steps] for name, steps in found.violations.items()}
 
 
+def threats_json(threats: Mapping[str, Findings]) -> Json:
+    return {threat: events_of(found) for threat, found in threats.items()}
+
+
 def explanation(design: Design, requests: Sequence[Request], steps: Sequence[Step]) -> list[Json]:
     return [
         {"event": step.event, "request": step.request}
@@ -85,7 +89,7 @@ def lab_results(scenarios: Json) -> Json:
     searches = [
         {"design": name}
         | search_json(design, EVERYTHING.requests, EVERYTHING.faults, search(design, EVERYTHING))
-        | {"threats": {t: events_of(search(design, situation_of([t]))) for t in THREATS}}
+        | {"threats": threats_json(search_each_threat(design))}
         for name, design in NAMED.items()
     ]
     return {"cases": declared_cases(scenarios), "searches": searches}

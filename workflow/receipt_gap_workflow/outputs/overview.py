@@ -6,7 +6,14 @@ from typing import NamedTuple
 
 from receipt_gap_workflow.outputs.reduced import Reduced
 from receipt_gap_workflow.outputs.spreadsheets import HARMS, differences
-from receipt_gap_workflow.studies.study import NOT_RECOVERED, SHARES, Point, ServicePoint, Study
+from receipt_gap_workflow.studies.study import (
+    NOT_RECOVERED,
+    SHARES,
+    WORST_BY,
+    Point,
+    ServicePoint,
+    Study,
+)
 from receipt_gap_workflow.text import Json
 
 HEADLINE_MEASURES = ("delivered", "duplicates", "confirmed", "credits")
@@ -67,9 +74,7 @@ class Overview:
         """The row with the most duplicates in one world, then missed, then unconfirmed jobs."""
 
         def harms(row: Row) -> list[int]:
-            return [
-                (row.worst or {}).get(name, 0) for name in ("duplicates", "missed", "unconfirmed")
-            ]
+            return [(row.worst or {}).get(name, 0) for name in WORST_BY]
 
         return max((row for row in self.rows if row.worst), key=harms, default=None)
 

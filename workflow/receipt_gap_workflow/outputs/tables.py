@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from receipt_gap.clients import nearest_tick
 from receipt_gap.model import CHANCES, OPTIONAL
+from receipt_gap.service.distributions import whole_ticks
 from receipt_gap_workflow.engines.outcomes import Block
 from receipt_gap_workflow.inputs.worlds import PARAMETERS
 from receipt_gap_workflow.studies.study import (
@@ -113,15 +113,11 @@ def _repeated(value: Any, kind: pa.DataType, count: int) -> pa.Array:
     return pa.repeat(pa.scalar(value, kind), count)
 
 
-def _whole(ticks: Any) -> int | None:
-    return None if ticks is None else nearest_tick(ticks)
-
-
 def _timeouts(point: Point) -> list[int | None]:
     """Of each policy, or its innermost layer."""
     if isinstance(point, TickPoint):
         return [policy.timeout or point.world.timeout for policy in point.policies]
-    return [_whole(stack.layers[-1].timeout) for stack in point.policies]
+    return [whole_ticks(stack.layers[-1].timeout) for stack in point.policies]
 
 
 def _parameters(how: Labelling, point: Point) -> Json:
@@ -132,7 +128,7 @@ def _parameters(how: Labelling, point: Point) -> Json:
     else:
         longest = point.world.delay.longest
         found["delay"] = None if longest is None else ceil(longest)
-        found |= {name: _whole(found[name]) for name in ("retention", "job_interval")}
+        found |= {name: whole_ticks(found[name]) for name in ("retention", "job_interval")}
     found |= {name: float(found[name]) for name in CHANCES}
     if how.format_version > 1:
         found |= {name: found[name] or None for name in ("retention", "reset_at")}

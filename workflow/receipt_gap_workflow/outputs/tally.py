@@ -10,10 +10,10 @@ import numpy as np
 from receipt_gap.service.runs import Measured
 from receipt_gap_workflow.codec import TEXT, WHOLE, Codec, many, mapping, optional, record
 from receipt_gap_workflow.engines.outcomes import Block, Values
-from receipt_gap_workflow.studies.study import MEASURES
+from receipt_gap_workflow.studies.study import MEASURES, WORST_BY
 
 Histograms = list[Counter[int]]  # by measure: how many seeds gave each value
-_HARMS = [MEASURES.index(measure) for measure in ("duplicates", "missed", "unconfirmed")]
+_HARMS = [MEASURES.index(measure) for measure in WORST_BY]
 
 
 def _sum_each(ours: Histograms, theirs: Histograms) -> Histograms:

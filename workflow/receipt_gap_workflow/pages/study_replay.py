@@ -2,17 +2,14 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import lru_cache
 from math import ceil
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
-import numpy as np
 from flask import Flask, Response, render_template, request
-from markupsafe import Markup
 
-from receipt_gap.model import RANGES, Event, simulate
+from receipt_gap.model import RANGES
 from receipt_gap.service.runs import Ints, Watch
 from receipt_gap.service.state import MAX_LISTED_JOBS, MAX_STEPS, NEVER
 from receipt_gap_workflow.engines.outcomes import run_once
@@ -23,8 +20,7 @@ from receipt_gap_workflow.outputs.descriptions import parameters, policy_text, s
 from receipt_gap_workflow.outputs.reduction import timeline_json
 from receipt_gap_workflow.outputs.tally import Timeline
 from receipt_gap_workflow.pages import timeline
-from receipt_gap_workflow.pages.diagram import message_diagram
-from receipt_gap_workflow.pages.layer_diagram import layer_diagram
+from receipt_gap_workflow.pages.job_diagram import job_diagram
 from receipt_gap_workflow.studies import limits, workload
 from receipt_gap_workflow.studies.study import MEASURES, ServicePoint, Study, TickPoint
 from receipt_gap_workflow.text import Json
@@ -58,15 +54,7 @@ def _service_run(point: ServicePoint, policy: int, seed: int) -> Run:
 
 
 def _published_run(point: TickPoint, policy: int, seed: int) -> Run:
-    columns = {"send": "sends", "delivered": "effects", "duplicate": "effects", "ack": "confirmed"}
-    jobs = {name: np.zeros(point.world.jobs, np.int64) for name in columns.values()}
-
-    def count(event: Event) -> None:
-        if event.type in columns:
-            jobs[columns[event.type]][event.job] += 1
-
-    outcome = simulate(replace(point.world, seed=seed), point.policies[policy], count)
-    jobs |= {"number": np.arange(point.world.jobs), "confirmed": np.minimum(jobs["confirmed"], 1)}
+    outcome, jobs = inspection.published_jobs(point, policy, seed)
     return Run(outcome._asdict(), jobs, None)
 
 
@@ -154,7 +142,9 @@ class StudyReplay:
             "jobs": [self._job_row(run.jobs, number) for number in listed],
             "pages": ceil(len(order) / JOBS_A_PAGE),
             "job": job,
-            "diagram": self._diagram(choice, job),
+            "diagram": job_diagram(
+                point, choice.policy, choice.seed, job, study.tick, choice.sender_only
+            ),
         }
 
     def _job_row(self, jobs: Mapping[str, Ints], number: int) -> Json:
@@ -166,18 +156,6 @@ class StudyReplay:
                 else time_text(row["latency"], self.study.tick)
             )
         return row
-
-    def _diagram(self, choice: Choice, job: int) -> Markup:
-        point, tick = self.study.points[choice.point], self.study.tick
-        if isinstance(point, TickPoint):
-            world = replace(point.world, seed=choice.seed)
-            return message_diagram(
-                world, point.policies[choice.policy], job, tick, choice.sender_only
-            )
-        stack = point.policies[choice.policy]
-        return layer_diagram(
-            inspection.events_of(point, stack, choice.seed, job), stack, tick, choice.sender_only
-        )
 
 
 def add_pages(app: Flask, study: Study) -> None:

@@ -21,16 +21,16 @@ def lab(name: str) -> None:
 def check_designs(code: str, part: str) -> None:
     plans.check_code(code)
     designs = results.design_space()[int(part) :: work.DESIGN_PARTS]
-    write_json(work.DESIGNS / code / f"part-{part}.json", list(map(results.design_row, designs)))
+    write_json(work.design_parts(code)[int(part)], list(map(results.design_row, designs)))
 
 
 def design_table(name: str) -> None:
     plan = plans.load(name)
-    made = work.DESIGNS / plan.code
-    parts = [json.loads((made / f"part-{n}.json").read_bytes()) for n in range(work.DESIGN_PARTS)]
+    made = work.design_table(plan.code)
+    parts = [json.loads(path.read_bytes()) for path in work.design_parts(plan.code)]
     rows = [parts[n % len(parts)][n // len(parts)] for n in range(sum(map(len, parts)))]
-    write_csv(made / "designs.csv", rows)
-    write_atomically(plan.out / layout.DESIGNS, (made / "designs.csv").read_bytes())
+    write_csv(made, rows)
+    write_atomically(plan.out / layout.DESIGNS, made.read_bytes())
     print(f"{len(rows)} designs were searched; {plan.out / layout.DESIGNS} has their verdicts.")
     print(
         "`receipt-gap lab designs` shows which threats break which, and `lab fix` what to change."

@@ -144,17 +144,13 @@ class Launch:
         if not current:
             folder.check_writable(plan.out)
         _set_stamp(self.stamp, current, [plan.out / name for name in plan.names])
-        made, shown = self.design_table, plan.out / layout.DESIGNS
+        made, shown = work.design_table(plan.code), plan.out / layout.DESIGNS
         same = made.is_file() and shown.is_file() and made.read_bytes() == shown.read_bytes()
         _set_stamp(self.design_stamp, same, [shown])
 
     @property
-    def design_table(self) -> Path:
-        return work.DESIGNS / self.plan.code / "designs.csv"
-
-    @property
     def design_parts(self) -> list[Path]:
-        return [self.design_table.with_name(f"part-{n}.json") for n in range(work.DESIGN_PARTS)]
+        return work.design_parts(self.plan.code)
 
     def result(self, name: str) -> str:
         return str(self.out / name)

@@ -19,5 +19,13 @@ def name_for(*contents: object) -> str:
     return hash_json(contents)[:24]
 
 
+def design_table(code: str) -> Path:
+    return DESIGNS / code / "designs.csv"
+
+
+def design_parts(code: str) -> list[Path]:
+    return [DESIGNS / code / f"part-{part}.json" for part in range(DESIGN_PARTS)]
+
+
 def about(out: Path) -> Path:
     return FOLDERS / name_for(str(out.resolve()))

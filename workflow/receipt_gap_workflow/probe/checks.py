@@ -23,14 +23,10 @@ _LONGEST_UNASKED_WAIT, _RESTART_SECONDS = 600, 60
 _TOO_QUICK = "make the test build's handler take 100 ms or so"
 
 
-def _shown(trial: Trial, answer: Answer) -> str:
-    return trial.target.environment.shown(str(answer))
-
-
 def _judge_last(trial: Trial, last: Answer) -> None:
     """For a retry that never succeeded."""
     if last.status == 429 or not (last.status or last.problem == wire.TIMED_OUT):
-        raise Trouble(f"the last retry got {_shown(trial, last)}")
+        raise Trouble(f"the last retry got {trial.shown(last)}")
     trial.is_stuck = True
 
 
@@ -65,7 +61,7 @@ def overlap(session: Session) -> None:
             calls = [threads.submit(send, node=node) for node in range(copies)]
         answers = [call.result() for call in calls if call.result().status]
         if not (successes := [answer for answer in answers if answer.is_success]):
-            raise Trouble(f"no copy succeeded: {_shown(trial, calls[0].result())}")
+            raise Trouble(f"no copy succeeded: {trial.shown(calls[0].result())}")
         first = min(successes, key=lambda answer: answer.ended)
         was_refused |= any(
             a.is_refusal and not a.replays(first) and a.ended < first.ended for a in answers
@@ -166,7 +162,7 @@ def error(session: Session) -> None:
     first = trial.send(Variant(fails=True))
     has_failed = first.status >= 500 or first.problem == wire.DROPPED
     if not has_failed and not (first.status >= 400 and trial.await_effects(1, trial.target.settle)):
-        raise Trouble(f"`fail_after_effect` did not make it fail: {_shown(trial, first)}")
+        raise Trouble(f"`fail_after_effect` did not make it fail: {trial.shown(first)}")
     if not trial.count():
         session.outcome.remark = "the error left no effect: it was rolled back, or had not come yet"
 
@@ -184,9 +180,7 @@ def error(session: Session) -> None:
             raise Trouble("the request failed with no effect, so there was none to repeat")
     elif not is_done(last):
         if last.status and last.status == first.status:
-            raise Trouble(
-                f"retries get another error, which may be a replay: {_shown(trial, last)}"
-            )
+            raise Trouble(f"retries get another error, which may be a replay: {trial.shown(last)}")
         _judge_last(trial, last)
 
 
@@ -276,7 +270,7 @@ def _reuse_key(session: Session, variant: Variant) -> None:
     if second.is_success or second.replays(first):
         trial.promised = 2
     elif not second.is_refusal:
-        raise Trouble(f"it was neither done nor refused: {_shown(trial, second)}")
+        raise Trouble(f"it was neither done nor refused: {trial.shown(second)}")
 
 
 def expiry_wait(retention: float) -> float:
@@ -300,7 +294,7 @@ def new_key(session: Session) -> None:
 def _repeat_once(trial: Trial, variant: Variant) -> None:
     answer = trial.send(variant)
     if not (answer.is_success or answer.is_refusal):
-        raise Trouble(f"the repeat was neither done nor refused: {_shown(trial, answer)}")
+        raise Trouble(f"the repeat was neither done nor refused: {trial.shown(answer)}")
 
 
 class Check(NamedTuple):

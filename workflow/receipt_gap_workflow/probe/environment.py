@@ -15,14 +15,18 @@ _PLACEHOLDER = re.compile(rf"{_VARIABLE}|\{{(operation|key)\}}")
 _MOST_SHOWN = 200
 
 
+def is_bare_placeholder(node: Node) -> bool:
+    """YAML reads an unquoted {operation} as keys."""
+    return node.plain() in ({"operation": ""}, {"key": ""})
+
+
 class Environment:
     def __init__(self) -> None:
         self._values: dict[str, str] = {}
 
     def template(self, node: Node) -> str:
         """A value's text, once every variable in it is known to be set."""
-        # YAML reads an unquoted {operation} as keys.
-        if node.plain() in ({"operation": ""}, {"key": ""}):
+        if is_bare_placeholder(node):
             return "{" + next(iter(node.entries())) + "}"
         text = node.value if isinstance(node.value, str) else node.text()
         for name in re.findall(_VARIABLE, text):

@@ -78,11 +78,7 @@ def _explains(design: Design, check: str, seen: Collection[str]) -> bool:
 
 def _candidates(size: int) -> Iterator[Fit]:
     for name, design in NAMED.items():
-        others = {
-            switch: [value for value in values if value != getattr(design, switch)]
-            for switch, values in _OPEN_SWITCHES.items()
-        }
-        yield from (Fit(name, changes) for changes in changes_of(others, size))
+        yield from (Fit(name, changes) for changes in changes_of(design, _OPEN_SWITCHES, size))
 
 
 def fitting_designs(seen: Seen) -> list[Fit]:

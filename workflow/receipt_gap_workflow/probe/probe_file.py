@@ -13,7 +13,7 @@ from receipt_gap_workflow.inputs import document
 from receipt_gap_workflow.inputs.document import Node
 from receipt_gap_workflow.inputs.durations import read_seconds
 from receipt_gap_workflow.probe.checks import CHECKS
-from receipt_gap_workflow.probe.environment import Environment
+from receipt_gap_workflow.probe.environment import Environment, is_bare_placeholder
 from receipt_gap_workflow.probe.target import FORM, Effects, Headers, Target
 
 _KEYS = (
@@ -75,8 +75,7 @@ def read_target(path: Path, allowed_hosts: Collection[str]) -> Target:
 
 
 def _one_or_more(node: Node) -> list[Node]:
-    items = [node] if isinstance(node.value, str) else node.items()
-    return items or node.fail("is empty; list one at least")
+    return node.as_list() or node.fail("is empty; list one at least")
 
 
 def _read_checks(node: Node) -> list[str]:
@@ -173,7 +172,7 @@ class _Reader:
         """As in JSON, an unquoted 10 or true is not text. All else is, even `no` and 010."""
         if isinstance(node.value, list):
             return [self._value(item, is_form) for item in node.value]
-        if isinstance(node.value, dict) and node.plain() not in ({"operation": ""}, {"key": ""}):
+        if isinstance(node.value, dict) and not is_bare_placeholder(node):
             return {key: self._value(own, is_form) for key, own in node.value.items()}
         text = self.environment.template(node)
         if is_form or node.is_quoted:

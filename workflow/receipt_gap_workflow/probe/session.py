@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from time import monotonic, sleep
 
 from receipt_gap_workflow.probe.target import Target, Variant
-from receipt_gap_workflow.probe.trials import PLAIN, Trial
+from receipt_gap_workflow.probe.trials import Trial
 from receipt_gap_workflow.probe.wire import Answer, Trouble
 from receipt_gap_workflow.text import counted
 
@@ -40,7 +40,7 @@ class Session:
         """Before any check: if a lone request is not counted once, no count means anything."""
         began, answer = monotonic(), self.lone.send()
         if not answer.is_success:
-            cause = self.target.environment.shown(str(answer))
+            cause = self.lone.shown(answer)
             redirect = "; redirects are not followed" if answer.status // 100 == 3 else ""
             raise Trouble(f"a lone request did not succeed: {cause}{redirect}")
         if self.lone.await_effects(1, self.target.patience + self.target.settle):
@@ -71,7 +71,7 @@ class Session:
         trial = self.trial()
         return trial, self.time(trial.first())
 
-    def see_accepted(self, variant: Variant = PLAIN) -> None:
+    def see_accepted(self, variant: Variant) -> None:
         """A request that is refused even alone, or is not counted, could break nothing."""
         trial = self.trial()
         trial.first(variant)

@@ -33,6 +33,9 @@ class Trial:
         ids = {"operation": self.operation, "key": self._new_key if new_key else self.key}
         return self.target.environment.filled(template, ids)
 
+    def shown(self, answer: Answer) -> str:
+        return self.target.environment.shown(str(answer))
+
     def note(self, action: str, result: str, at: float | None = None) -> None:
         self.steps.append(Step(at or monotonic(), action, result))
 
@@ -50,7 +53,7 @@ class Trial:
         self.answers.append(answer)
         self.promised = max(self.promised, answer.is_success)
         where = f" to url {node % len(target.urls) + 1}" if target.urls[1:] else ""
-        result = target.environment.shown(str(answer))
+        result = self.shown(answer)
         if hang_up_after and answer.problem == wire.TIMED_OUT:
             result = "hung up before any answer"
         action = ", ".join(filter(None, (target.method + where, str(variant))))
@@ -76,8 +79,9 @@ class Trial:
         """A request that has to succeed and have its effect, for what follows to mean anything."""
         if not (answer := self.send(variant)).is_success:
             which = f" ({variant})" if variant != PLAIN else ""
-            shown = self.target.environment.shown(str(answer))
-            raise Trouble(f"a request with a fresh key{which} did not succeed: {shown}")
+            raise Trouble(
+                f"a request with a fresh key{which} did not succeed: {self.shown(answer)}"
+            )
         self.await_effects(1, self.target.patience + self.target.settle)
         return answer
 

@@ -23,6 +23,7 @@ ORIGINAL_NAMES = {"request_loss": "requestLoss", "ack_loss": "ackLoss", "reset_a
 # Shares of worlds, and the measure that must be above zero for a world to count.
 SHARES = {"worlds_with_duplicate": "duplicates", "worlds_with_missed": "missed"}
 
+WORST_BY = ("duplicates", "missed", "unconfirmed")  # what ranks runs, in this order
 # What the service model adds.
 PER_JOB = {f"{measure}_per_job": measure for measure in MEASURES}
 NOT_RECOVERED = "worlds_not_recovered"

@@ -9,6 +9,7 @@ from receipt_gap.service.estimate import sends_per_job
 from receipt_gap.service.spec import Receiver, Service, Stack
 from receipt_gap.service.state import MAX_EVENTS, MAX_JOB_SENDS
 from receipt_gap.service.worst_case import WorstCase
+from receipt_gap_workflow.studies.layout import MAX_LISTED_RUNS
 from receipt_gap_workflow.studies.study import Point, ServicePoint, Study
 
 # Below these many sends, the interpreter has finished by about the time that numba has loaded.
@@ -97,5 +98,5 @@ def history_seconds_per_seed(point: Point) -> float:
 def disk_bytes(study: Study) -> int:
     """Results and cache together, from the sizes that the example studies come to."""
     summaries = (12_000 if study.is_service else 6000) * len(study.points) * len(study.policy_names)
-    listed = 500 * min(study.runs, 25_000)
+    listed = 500 * min(study.runs, MAX_LISTED_RUNS)
     return 12 * study.runs + total_history_values(study) // 2 + summaries + listed + 600_000
