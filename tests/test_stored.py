@@ -1,14 +1,21 @@
 """Results that earlier code wrote. Nothing under tests/stored is ever made again."""
 
+import json
 import shlex
 import shutil
+from hashlib import sha256
 
 import pandas as pd
 import pytest
 
 from helpers import ROOT, load, replace_in, run_jobs
+from receipt_gap.service import runs
+from receipt_gap_workflow import load_results
+from receipt_gap_workflow.outputs.stories import job_events
+from receipt_gap_workflow.studies.stored import read_stored
 
-STORED = sorted((ROOT / "tests/stored").iterdir())
+PINNED = ROOT / "tests/stored"
+STORED = sorted(path.parent for path in PINNED.glob("*/results"))
 each_folder = pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)
 
 
@@ -43,3 +50,29 @@ def test_its_study_file_runs_and_under_the_same_rules_gives_the_same_digest(fold
     assert (old["outcomes_sha256"] == new["outcomes_sha256"]) == same_rules
     if old["format_version"] == new["format_version"]:
         assert old["tables"] == new["tables"]
+
+
+def test_the_frozen_folder_of_format_2_loads_and_audits_with_its_lab_and_report(cli):
+    shutil.unpack_archive(PINNED / "format-2-frozen.tar.xz")
+    assert len(load_results().outcomes) == 2560
+    shutil.move("results/boundary/designs.csv", ".")  # the slow test below searches it again
+    done = cli("verify")
+    assert done.code in (0, 3) and "2,560 of 2,560 outcomes match the published ones" in done.out
+
+
+@pytest.mark.slow
+def test_the_frozen_folders_table_of_designs_audits(cli):
+    shutil.unpack_archive(PINNED / "format-2-frozen.tar.xz")
+    done = cli("verify")
+    assert done.code in (0, 3) and "designs.csv" not in done.out
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_generated_studies_give_the_same_events_under_their_stored_rules(compiled):
+    study, found = read_stored(PINNED / "events-2/study.json"), {}
+    for point in study.points:
+        watch = runs.Watch(range(point.world.jobs))
+        run = runs.run(point.world, *point.policies, study.seeds, compiled, watch=watch)
+        pinned = [job_events(run.events), run.totals[:9, 0].tolist()]
+        found[point.setting] = sha256(json.dumps(pinned).encode()).hexdigest()[:16]
+    assert found == load(PINNED / "events-2/digests.json")
