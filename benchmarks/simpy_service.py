@@ -56,9 +56,9 @@ class Run:
     def __init__(self, world: Service, stack: Stack, seed: int) -> None:
         self.env, self.dice = simpy.Environment(), random.Random(seed)
         self.world, self.receiver, self.layers = world, world.receiver, stack.layers
-        self.work = _sampler(world.receiver.processing, self.dice)
-        self.refusals = float(world.receiver.unavailable)
-        self.errors = float(world.receiver.error_after_effect)
+        self.work = _sampler(world.receiver.work, self.dice)
+        self.refusals = float(world.receiver.unavailable or 0)
+        self.errors = float(world.receiver.error_after_effect or 0)
         self.workers = world.receiver.workers and simpy.Resource(self.env, world.receiver.workers)
         self.tokens = [layer.quota.capacity if layer.quota else 0 for layer in stack.layers]
         self.timeouts = [float(layer.timeout or 0) for layer in stack.layers]

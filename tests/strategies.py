@@ -9,7 +9,16 @@ from receipt_gap.boundary.designs import CHOICES, Design
 from receipt_gap.clients import JITTERS, KEYS, Backoff
 from receipt_gap.model import HASH_RANGE, MAX_TICKS, POLICIES, Delays, Outage, Policy, World
 from receipt_gap.service.distributions import Distribution
-from receipt_gap.service.spec import FAILURES, Layer, Quota, Receiver, Service, Span, Stack
+from receipt_gap.service.spec import (
+    FAILURES,
+    RETRIABLE,
+    Layer,
+    Quota,
+    Receiver,
+    Service,
+    Span,
+    Stack,
+)
 
 seeds = st.integers(0, HASH_RANGE - 1)
 chances = st.sampled_from([0.0, 0.2, 0.5, 1.0]) | st.floats(0, 1)
@@ -137,18 +146,23 @@ layers = st.builds(
     backoff=st.builds(
         Backoff, st.integers(0, 8).map(Fraction), jitter=st.sampled_from(list(JITTERS.values()))
     ),
-    retry_on=st.just(FAILURES) | st.sets(st.sampled_from(FAILURES)).map(sorted).map(tuple),
+    retry_on=st.just(FAILURES) | st.sets(st.sampled_from(RETRIABLE)).map(sorted).map(tuple),
     hears_failures=st.sampled_from([True, True, False]),
     accepts_late_acks=st.booleans(),
     stops_when_abandoned=st.booleans(),
     quota=st.none() | st.none() | st.builds(Quota, *[st.integers(0, n) for n in (9, 3, 2)]),
+    timeout_answer=st.sampled_from(["timeout", "timeout", "unavailable"]),
     key=st.sampled_from([*KEYS, "per-operation"]),
 )
 stacks = st.builds(Stack, st.just("drawn"), st.lists(layers, min_size=1, max_size=3).map(tuple))
 receivers = st.builds(
     Receiver,
     processing=times(25) | st.integers(1, 9).map(lambda mean: Distribution("exponential", (mean,))),
-    **dict.fromkeys(("unavailable", "error_before_effect", "error_after_effect", "crash"), shares),
+    **dict.fromkeys(("unavailable", "error_before_effect", "error_after_effect"), shares),
+    crash=shares | st.none(),
+    crash_before_effect=st.sampled_from([None, Fraction(0), Fraction(1, 10)]),
+    crashes=st.sampled_from(["heard", "silent"]),
+    error_answer=st.sampled_from(["error", "error", "unavailable"]),
     workers=optional(1, 3),
     queue=optional(0, 4),
     drop_abandoned=st.booleans(),

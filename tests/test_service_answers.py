@@ -62,7 +62,7 @@ def test_layers_multiply():
     assert (own["attempts"]["mean"], own["delivered"]["max"], own["latency_max_seconds"]) == (
         45,
         0,
-        0,
+        None,
     )
 
 

@@ -46,7 +46,8 @@ def test_every_send_is_accounted_for_and_no_effect_lacks_an_admission(world, sta
     for event in (e for e in events if e.layer is None and e.job is not None):
         if event.type not in ("lapsed", "expired"):  # those are told under the record's owner
             sends.setdefault((event.job, event.attempt), []).append(event)
-    fates = {"request-lost", "ack-lost", "ack", "ack-ignored", "dropped", "crash"}
+    fates = {"request-lost", "ack-lost", "ack", "ack-ignored", "dropped"}
+    fates |= {"crash"} if world.receiver.crashes == "silent" else set()
     for own in sends.values():
         kinds = [event.type for event in own]
         held_for_good = (kinds[-1], own[-1].until) == ("held", None)

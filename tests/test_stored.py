@@ -76,3 +76,15 @@ def test_generated_studies_give_the_same_events_under_their_stored_rules(compile
         pinned = [job_events(run.events), run.totals[:9, 0].tolist()]
         found[point.setting] = sha256(json.dumps(pinned).encode()).hexdigest()[:16]
     assert found == load(PINNED / "events-2/digests.json")
+
+
+def test_corrected_figures_are_listed_as_not_checked_and_the_rest_still_are(cli):
+    shutil.copytree(PINNED / "format-2-outage/results", "results")
+    done = cli("verify")
+    assert "Not checked: latencies (since corrected), recoveries (since corrected)" in done.out
+    assert done.code == 3 and "intervals" not in done.out
+    table = pd.read_csv("results/results.csv", dtype=str)
+    table.drop(columns="latency_p99_seconds").to_csv("results/results.csv", index=False)
+    replace_in("results/results.json", '"latency_p90_seconds"', '"latency_p91_seconds"')
+    done = cli("verify")
+    assert done.code == 1 and "results.csv: header" in done.out and "latency_p90" in done.out

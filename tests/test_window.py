@@ -168,8 +168,6 @@ def test_no_run_of_the_service_model_passes_its_window(world, stack, at_the_edge
         assert judgement.causes or not run.totals[MEASURES.index("duplicates")].any()
         assert max(run.jobs_by["attempts"]) <= judgement.worst.sends
         assert run.longest_latency <= judgement.worst.longest_job
-        may_never_start = world.horizon or world.budget is not None
-        assert not run.unanswered or may_never_start or judgement.worst.longest_job == inf
 
 
 def test_a_study_file(cli):

@@ -27,8 +27,7 @@ class KeyWindow(NamedTuple):
 
 
 def _layer(**fields: object) -> Layer:
-    """An HTTP client closes the connection at its timeout, so it hears no late answer."""
-    return Layer(**{"name": "", "accepts_late_acks": False} | fields)  # type: ignore[arg-type]
+    return Layer("", **fields)  # type: ignore[arg-type]
 
 
 _NOT_409 = ("timeout", "unavailable", "error")
@@ -142,6 +141,7 @@ PRESETS = {
             attempts=2,
             backoff=Backoff(Fraction("0.025"), cap=Fraction("0.25"), jitter=JITTERS["full"]),
             retry_on=_NOT_409,
+            timeout_answer="unavailable",
         ),
         version="December 2026",
         source="Envoy's documentation of a route's retry policy",
@@ -149,7 +149,7 @@ PRESETS = {
         f"timeout. num_retries counts retries: N there is N + 1 attempts here. {_PASSES_KEY_ON}",
     ),
     "haproxy": Preset(
-        _layer(attempts=4, retry_on=_NOT_409),
+        _layer(attempts=4, retry_on=_NOT_409, timeout_answer="unavailable"),
         version="2.6",
         source="`retries` and `retry-on` in HAProxy's configuration manual",
         assumes="`retries 3` and `retry-on all-retryable-errors`; `timeout` is `timeout server`. "

@@ -49,10 +49,18 @@ def mapping(codec: Codec) -> Codec:
     )
 
 
-def record(build: Callable[..., Any], /, **fields: Codec) -> Codec:
+class Implied(NamedTuple):
+    """In place of a field's codec, in a format from before the field."""
+
+    value: Any
+
+
+def record(build: Callable[..., Any], /, **fields: Codec | Implied) -> Codec:
+    kept = {name: own for name, own in fields.items() if isinstance(own, Codec)}
+    implied = {name: own.value for name, own in fields.items() if isinstance(own, Implied)}
     return Codec(
-        lambda value: {name: own.write(getattr(value, name)) for name, own in fields.items()},
-        lambda stored: build(**{name: own.read(stored[name]) for name, own in fields.items()}),
+        lambda value: {name: own.write(getattr(value, name)) for name, own in kept.items()},
+        lambda stored: build(**implied, **{n: own.read(stored[n]) for n, own in kept.items()}),
     )
 
 

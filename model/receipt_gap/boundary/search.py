@@ -30,7 +30,7 @@ class Situation(NamedTuple):
     requests: tuple[Request, ...]
     faults: tuple[str, ...] = tuple(FAULTS)
     overlap: bool = True  # whether a request may arrive while another is running
-    fails_after_effect: bool = True
+    only_before_effect: tuple[str, ...] = ()  # of lose and fail
 
 
 class Findings(NamedTuple):
@@ -95,7 +95,7 @@ class Orderings:
     def _allows(self, event: str, phase: int) -> bool:
         if event == "lapse" and phase == ENDED:
             return True  # once its owner has gone, a lapse is only time passing
-        if event == "fail" and phase == ACTED and not self._situation.fails_after_effect:
+        if phase == ACTED and event in self._situation.only_before_effect:
             return False
         return event not in self._barred
 

@@ -4,4 +4,7 @@
 `loop` are the rules, in source that runs both interpreted and compiled. `runs` starts them.
 """
 
-RULES = "service-1"  # a change to any outcome needs a new name, and the old rules kept beside it
+# A change to any outcome needs a new name. Studies stored under an earlier one resolve to explicit
+# values, such as silent crashes, with which this engine gives their events.
+RULES = "service-2"
+EARLIER_RULES = ("service-1",)

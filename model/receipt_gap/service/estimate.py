@@ -7,8 +7,8 @@ from receipt_gap.service.worst_case import WorstCase, limit
 def sends_per_job(world: Service, stack: Stack) -> float:
     """From the chances of failure alone. Slow work, outages and queues add to it."""
     receiver, worst = world.receiver, WorstCase(world, stack)
-    faults = receiver.error_before_effect + receiver.error_after_effect + receiver.crash
-    arrives = (1 - world.request_loss) * (1 - receiver.unavailable)
+    faults = sum(receiver.endings)
+    arrives = (1 - world.request_loss) * (1 - (receiver.unavailable or 0))
     fails, sends = float(1 - arrives * (1 - faults) * (1 - world.ack_loss)), 1.0
     for layer, call in zip(stack.layers[::-1], worst.calls[::-1], strict=True):
         cut_short = layer.quota or layer.stops_when_abandoned or layer.deadline

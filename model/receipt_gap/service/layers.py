@@ -3,7 +3,7 @@
 Nothing here reads an effect, a record or the queue.
 """
 
-from receipt_gap.service import events, luck
+from receipt_gap.service import events, luck, recovery
 from receipt_gap.service.agenda import cancel_timer, set_timer
 from receipt_gap.service.events import NOTHING, log_call, log_request
 from receipt_gap.service.measures import step_now
@@ -13,9 +13,11 @@ from receipt_gap.service.portable import portable, portable_apart
 from receipt_gap.service.state import (
     ENDED,
     NEVER,
+    REFUSED,
     SLEEPING,
     SUCCESS,
     TIMEOUT,
+    UNAVAILABLE,
     WAITING,
     Call,
     Sim,
@@ -27,7 +29,9 @@ def start_job(sim: Sim, number: int) -> None:
     row = new_call(sim)
     job = sim.jobs[row]
     job.number, job.luck = number, luck.mixed(sim.seed_luck, number)
-    job.ready, job.latency = sim.now, NEVER
+    job.ready, job.retried = sim.now, 0
+    job.latency = job.first_heard = job.ended = NEVER
+    recovery.on_ready(sim, number)
     job.sends = job.waits = job.keys = job.effects = job.suppressed = job.confirmed = 0
     _open_call(sim, row, 0)
     sim.calls[row].users = 1
@@ -82,6 +86,7 @@ def on_timer(sim: Sim, row: int) -> None:
     cancel_timer(sim, row)
     if sim.now >= call.deadline:
         log_call(sim, events.DEADLINE, call, TIMEOUT, NOTHING)
+        call.deadline = sim.now - 1  # an answer may yet come in this very tick
         _end_call(sim, row, TIMEOUT)
     elif call.state == WAITING:
         log_call(sim, events.TIMED_OUT, call, TIMEOUT, NOTHING)
@@ -113,7 +118,8 @@ def _is_open(call: Call, attempt: int) -> bool:
 def _hears(sim: Sim, call: Call, attempt: int, answer: int) -> bool:
     layer = sim.layers[call.layer]
     if answer == SUCCESS:
-        return layer.accepts_late_acks != 0 or _is_open(call, attempt)
+        in_time = sim.now <= call.deadline or layer.succeeds_past_deadline != 0
+        return (layer.accepts_late_acks != 0 and in_time) or _is_open(call, attempt)
     return layer.hears_failures != 0 and _is_open(call, attempt)
 
 
@@ -130,6 +136,7 @@ def _ends_with(sim: Sim, row: int, answer: int) -> bool:
 def _plans_retry(sim: Sim, row: int, answer: int) -> bool:
     call = sim.calls[row]
     job, layer = sim.jobs[call.job], sim.layers[call.layer]
+    job.first_heard = min(job.first_heard, sim.now)
     if call.attempts >= layer.attempts or not layer.retry_on >> answer & 1:
         return False
     if not _may_go_on(sim, call):
@@ -142,6 +149,7 @@ def _plans_retry(sim: Sim, row: int, answer: int) -> bool:
     jitter = luck.pick(luck.roll(job.luck, job.waits, luck.JITTER), sim.wait_options[wait_row])
     wakes = sim.now + sim.shortest_waits[wait_row] + jitter
     job.waits += 1
+    job.retried = 1
     call.state, call.last_answer = SLEEPING, answer
     set_timer(sim, row, min(wakes, call.deadline))
     log_call(sim, events.RETRY, call, answer, wakes)
@@ -182,9 +190,13 @@ def _end_call(sim: Sim, row: int, answer: int) -> None:
     """The answer passes outward, for as long as it ends each call that hears it."""
     while True:
         call = sim.calls[row]
+        layer = sim.layers[call.layer]
         call.state = ENDED
-        if answer == SUCCESS:
-            layer = sim.layers[call.layer]
+        if answer == TIMEOUT:
+            answer = layer.timeout_answer
+        elif answer == REFUSED:
+            answer = UNAVAILABLE  # an outer layer cannot tell that no work was done
+        elif answer == SUCCESS:
             call.succeeded = 1
             refund = layer.refund_after_retry if call.attempts > 1 else layer.refund
             layer.tokens = min(layer.tokens + refund, layer.capacity)
@@ -197,7 +209,7 @@ def _end_call(sim: Sim, row: int, answer: int) -> None:
         if not _ends_with(sim, row, answer):
             return
     job = sim.jobs[row]
-    job.latency = min(job.latency, sim.now - job.ready)
+    recovery.on_end(sim, job)
     if answer == SUCCESS:
-        job.confirmed = 1
+        job.confirmed, job.latency = 1, sim.now - job.ready
         sim.timeline[step_now(sim)].confirmed += 1

@@ -4,7 +4,7 @@ Within a tick, messages land and work ends first, then new jobs start, and then 
 an answer that lands as its timeout ends is in time.
 """
 
-from receipt_gap.service import agenda, layers, luck, receiver
+from receipt_gap.service import agenda, layers, luck, receiver, recovery
 from receipt_gap.service.distributions import FINE
 from receipt_gap.service.portable import portable
 from receipt_gap.service.state import (
@@ -15,7 +15,6 @@ from receipt_gap.service.state import (
     FINISH,
     LAST_TICK,
     NEVER,
-    RECOVERY,
     RESUME,
     TOO_LATE,
     TOO_MUCH_WORK,
@@ -23,7 +22,6 @@ from receipt_gap.service.state import (
     Sim,
 )
 
-NOT_RECOVERED = -1
 _TIMER, _JOB, _NOTHING_LEFT = range(-3, 0)  # what may be due, besides a request's stage
 
 
@@ -53,7 +51,7 @@ def run_seeds(holder: list[Sim]) -> None:
             sim.first_seed += column
             return
         sim.totals[CREDITS] = sim.totals[ATTEMPTS] * sim.cost
-        sim.totals[RECOVERY] = _recovery(sim)
+        recovery.judge(sim)
         for index in range(TOTALS):
             sim.outcomes[column * TOTALS + index] = sim.totals[index]
 
@@ -62,7 +60,8 @@ def run_seeds(holder: list[Sim]) -> None:
 def _begin(sim: Sim, seed: int) -> None:
     sim.seed_luck = luck.mixed(0, seed)
     sim.now = sim.order = sim.work = sim.started = sim.arrival_fraction = 0
-    sim.arrival_clock, sim.recovered_at = 1, NEVER
+    sim.arrival_clock = 1
+    recovery.begin(sim)
     for index in range(TOTALS):
         sim.totals[index] = 0
     for index in range(sim.innermost + 1):
@@ -93,8 +92,7 @@ def _take_next(sim: Sim) -> tuple[int, int]:
 
 @portable
 def _pass_time(sim: Sim, until: int) -> bool:
-    if until > sim.calm_at and until > sim.now and not sim.queued:
-        sim.recovered_at = min(sim.recovered_at, max(sim.now, sim.calm_at))
+    recovery.on_time_passing(sim, until)
     if LAST_TICK < until < NEVER:
         sim.trouble = TOO_LATE
     sim.now = until
@@ -122,11 +120,3 @@ def _plan_next_job(sim: Sim) -> None:
         sim.next_ready = sim.surge.start + thousandths // sim.surge.thousandths
     else:
         sim.next_ready = sim.arrival_clock
-
-
-@portable
-def _recovery(sim: Sim) -> int:
-    if not sim.calm_at:
-        return 0
-    recovered_at = sim.recovered_at if sim.jobs_meet else sim.calm_at
-    return recovered_at - sim.calm_at if recovered_at <= sim.last_ready else NOT_RECOVERED

@@ -1,5 +1,6 @@
 """What is counted as a run goes. Every count adds across seeds and shards."""
 
+from receipt_gap.service import recovery
 from receipt_gap.service.portable import portable, portable_apart
 from receipt_gap.service.state import (
     CONFIRMED,
@@ -65,6 +66,8 @@ def settle(sim: Sim, job: Job) -> None:
     sim.totals[CONFIRMED] += job.confirmed
     sim.totals[UNCONFIRMED] += job.effects > 0 and not job.confirmed
     sim.totals[SUPPRESSED] += job.suppressed
+    if sim.calm_at:
+        recovery.on_settled(sim, job)
     sim.jobs_by_sends[job.sends] += 1
     sim.jobs_by_duplicates[duplicates] += 1
     sim.jobs_by_suppressed[job.suppressed] += 1

@@ -10,9 +10,9 @@ from receipt_gap.service.network import is_within, reply
 from receipt_gap.service.pools import free_request
 from receipt_gap.service.portable import portable, portable_apart
 from receipt_gap.service.state import (
-    ERROR,
     FINISH,
     IN_PROGRESS,
+    REFUSED,
     SUCCESS,
     UNAVAILABLE,
     Request,
@@ -26,7 +26,7 @@ def on_arrival(sim: Sim, row: int) -> None:
     job = sim.jobs[sim.calls[request.call].job]
     if luck.happens(job.luck, request.number, luck.REFUSAL, sim.unavailable_below):
         log_request(sim, events.REFUSED, request, UNAVAILABLE, NOTHING)
-        reply(sim, row, UNAVAILABLE)
+        reply(sim, row, REFUSED)
     elif sim.busy < sim.workers:
         _take_up(sim, row)
     else:
@@ -48,7 +48,7 @@ def _join_queue(sim: Sim, row: int) -> None:
     request = sim.requests[row]
     if sim.queued >= sim.queue_room:
         log_request(sim, events.QUEUE_FULL, request, UNAVAILABLE, NOTHING)
-        reply(sim, row, UNAVAILABLE)
+        reply(sim, row, REFUSED)
         return
     log_request(sim, events.QUEUED, request, NOTHING, NOTHING)
     if sim.queued:
@@ -109,8 +109,9 @@ def _work_ends(sim: Sim, request: Request) -> int:
 def _finish(sim: Sim, row: int) -> None:
     request = sim.requests[row]
     job = sim.jobs[sim.calls[request.call].job]
-    fate = luck.roll(job.luck, request.number, luck.FAULT) if sim.crash_below else 0
-    fails_early, goes_wrong = fate < sim.early_error_below, fate < sim.crash_below
+    fate = luck.roll(job.luck, request.number, luck.FAULT) if sim.early_crash_below else 0
+    goes_wrong = fate < sim.early_crash_below
+    fails_early = fate < sim.early_error_below or (goes_wrong and fate >= sim.crash_below)
     records.owner_returns(sim, request)
     if sim.design.fences and not fails_early and not records.owns_claim(sim, request):
         log_request(sim, events.FENCED, request, IN_PROGRESS, NOTHING)
@@ -122,13 +123,16 @@ def _finish(sim: Sim, row: int) -> None:
         records.complete(sim, request, SUCCESS)
         reply(sim, row, SUCCESS)
     elif fate < sim.late_error_below:
-        log_request(sim, events.FAILED, request, ERROR, NOTHING)
+        log_request(sim, events.FAILED, request, sim.error_answer, NOTHING)
         records.after_error(sim, request)
-        reply(sim, row, ERROR)
+        reply(sim, row, sim.error_answer)
     else:
         log_request(sim, events.CRASHED, request, NOTHING, NOTHING)
         records.after_crash(sim, request)
-        free_request(sim, row)
+        if sim.crashes_silently:
+            free_request(sim, row)
+        else:
+            reply(sim, row, UNAVAILABLE)
 
 
 @portable

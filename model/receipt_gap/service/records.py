@@ -13,7 +13,6 @@ from receipt_gap.service.state import (
     ABSENT,
     CLAIMED,
     COMPLETED,
-    ERROR,
     IN_PROGRESS,
     NEVER,
     RESUME,
@@ -157,6 +156,6 @@ def after_error(sim: Sim, request: Request) -> None:
     if design.rolls_back_claim and owns:
         _delete(sim, request, events.ROLLED_BACK)
     elif design.stores_errors and not design.rolls_back_claim:
-        complete(sim, request, ERROR)
+        complete(sim, request, sim.error_answer)
     elif (design.releases_own and owns) or (design.releases_any and unfinished):
         _delete(sim, request, events.RELEASED)

@@ -17,7 +17,7 @@ from receipt_gap.service.state import NEVER, TOTALS, Event, Job, Sim, Step
 
 Ints = NDArray[np.int64]
 
-ANSWERS = ("success", *FAILURES)
+ANSWERS = ("success", *FAILURES, "unavailable")  # the last is a refusal
 # The interpreter hands a run over after this many sends, if the estimate was wrong.
 _INTERPRETED_SENDS = 200_000
 

@@ -19,10 +19,12 @@ from receipt_gap.service.distributions import (
     whole_ticks,
 )
 from receipt_gap.service.events import NOTHING
-from receipt_gap.service.spec import FAILURES, Layer, Quota, Service, Span, Stack, jobs_meet
+from receipt_gap.service.spec import RETRIABLE, Layer, Quota, Service, Span, Stack, jobs_meet
 from receipt_gap.service.state import (
     GUIDE_BITS,
     NEVER,
+    REFUSED,
+    UNAVAILABLE,
     DesignRules,
     LayerRules,
     Sim,
@@ -39,8 +41,12 @@ def _whole(ticks: Ticks | None) -> int:
     return NEVER if whole is None else whole
 
 
-def _below(chance: Fraction) -> int:
-    return ceil(chance * ROLLS)
+def _below(chance: Fraction | None) -> int:
+    return ceil((chance or 0) * ROLLS)
+
+
+def _answer(word: str) -> int:
+    return 1 + RETRIABLE.index(word)
 
 
 def _stretch(span: Span | None) -> Stretch:
@@ -66,11 +72,14 @@ def _gaps(mean: Ticks) -> Table:
 
 def _layer(layer: Layer, first_wait: int, waits: int) -> LayerRules:
     capacity, cost, refund, refunds_retry = layer.quota or Quota(0, 0, 0)
+    retry_on = sum(1 << _answer(word) for word in set(layer.retry_on))
     return LayerRules(
         attempts=layer.attempts or NEVER,
         timeout=_whole(layer.timeout),
         deadline=_whole(layer.deadline),
-        retry_on=sum(2 << FAILURES.index(answer) for answer in set(layer.retry_on)),
+        retry_on=retry_on | (retry_on >> UNAVAILABLE & 1) << REFUSED,
+        timeout_answer=_answer(layer.timeout_answer),
+        succeeds_past_deadline=layer.succeeds_past_deadline,
         hears_failures=layer.hears_failures,
         accepts_late_acks=layer.accepts_late_acks,
         stops_when_abandoned=layer.stops_when_abandoned,
@@ -111,9 +120,7 @@ def new_sim(world: Service, stack: Stack) -> Sim:
     rounded = [(_whole(low), _whole(high)) for table in waits for low, high in table]
     first_waits = accumulate(map(len, waits), initial=0)
     key_depth = NOTHING if stack.key_depth is None else stack.key_depth
-    early_error, late_error, crash = accumulate(
-        (receiver.error_before_effect, receiver.error_after_effect, receiver.crash)
-    )
+    early_error, late_error, crash, early_crash = accumulate(receiver.endings)
     sim = Sim(
         job_count=world.jobs,
         job_interval=_whole(world.job_interval),
@@ -129,6 +136,10 @@ def new_sim(world: Service, stack: Stack) -> Sim:
         early_error_below=_below(early_error),
         late_error_below=_below(late_error),
         crash_below=_below(crash),
+        early_crash_below=_below(early_crash),
+        crashes_silently=receiver.crashes == "silent",
+        error_answer=_answer(receiver.error_answer),
+        disturbed_at=min((span.start for span in world.disturbances), default=0),
         workers=_whole(receiver.workers),
         queue_room=_whole(receiver.queue),
         drops_abandoned=receiver.drop_abandoned,
@@ -145,7 +156,7 @@ def new_sim(world: Service, stack: Stack) -> Sim:
         design=_design(world, design),
         layers=list(map(_layer, stack.layers, first_waits, map(len, waits))),
         delay=_times(world.delay),
-        processing=_times(receiver.processing),
+        processing=_times(receiver.work),
         shortest_waits=[low for low, _ in rounded],
         wait_options=[high - low + 1 for low, high in rounded],
     )

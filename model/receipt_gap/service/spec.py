@@ -16,7 +16,9 @@ from receipt_gap.model import MAX_TICKS
 from receipt_gap.service.distributions import INSTANT, Distribution, Ticks
 
 FAILURES = ("timeout", "unavailable", "error", "in_progress")
-RECEIVER_CHANCES = ("unavailable", "error_before_effect", "error_after_effect", "crash")
+RETRIABLE = (*FAILURES, "refused")  # that is an `unavailable` that came before any work
+ENDINGS = ("error_before_effect", "error_after_effect", "crash", "crash_before_effect")
+RECEIVER_CHANCES = ("unavailable", *ENDINGS)
 MAX_LAYERS = 8
 MAX_JOBS = 10**9
 MAX_FACTOR = 1000
@@ -63,10 +65,12 @@ class Layer:
     waits: tuple[tuple[Ticks, Ticks], ...] = ()  # in place of `backoff`; the last repeats
     retry_on: tuple[str, ...] = FAILURES
     hears_failures: bool = True
-    accepts_late_acks: bool = True
+    accepts_late_acks: bool = False
     stops_when_abandoned: bool = False
     quota: Quota | None = None
     key: str = "none"
+    timeout_answer: str = "timeout"  # what it passes outward once it has timed out
+    succeeds_past_deadline: bool = False
 
     def __post_init__(self) -> None:
         _check("attempts", self.attempts, 1, MAX_COUNT)
@@ -77,7 +81,7 @@ class Layer:
             _check("a wait", high, low)
         for number in self.quota or ():
             _check("a quota's number", number, 0, MAX_COUNT)
-        if self.key not in KEYS or not set(self.retry_on) <= set(FAILURES):
+        if self.key not in KEYS or not set(self.retry_on) <= set(RETRIABLE):
             raise ValueError("its key or an answer to retry on is unknown")
         check_length(len(self.wait_table) < MAX_ROWS, self.attempts)
 
@@ -113,11 +117,16 @@ class Stack:
 
 @dataclass(frozen=True)
 class Receiver:
-    processing: Distribution = INSTANT
-    unavailable: Fraction = Fraction(0)
-    error_before_effect: Fraction = Fraction(0)
-    error_after_effect: Fraction = Fraction(0)
-    crash: Fraction = Fraction(0)
+    """A time or a chance that is None was not stated: zero in a run, and anything in a window."""
+
+    processing: Distribution | None = None
+    unavailable: Fraction | None = None
+    error_before_effect: Fraction | None = None
+    error_after_effect: Fraction | None = None
+    crash: Fraction | None = None
+    crash_before_effect: Fraction | None = None
+    crashes: str = "heard"  # or "silent"
+    error_answer: str = "error"  # or "unavailable"
     workers: int | None = None
     queue: int | None = None
     drop_abandoned: bool = False
@@ -129,8 +138,8 @@ class Receiver:
     def __post_init__(self) -> None:
         for name in RECEIVER_CHANCES:
             _check(name, getattr(self, name), 0, 1)
-        if self.error_before_effect + self.error_after_effect + self.crash > 1:
-            raise ValueError("its two errors and its crash add up to more than 100%")
+        if sum(self.endings) > 1:
+            raise ValueError("its errors and its crashes add up to more than 100%")
         _check("workers", self.workers, 1, MAX_COUNT)
         _check("queue", self.queue, 0, MAX_COUNT)
         _check("lease", self.lease, Fraction(1, 2))
@@ -138,6 +147,19 @@ class Receiver:
         _check_span("pause", self.pause)
         if self.design and (problem := next(self._design_problems(self.design), None)):
             raise ValueError(problem)
+
+    @property
+    def work(self) -> Distribution:
+        return self.processing or INSTANT
+
+    @property
+    def endings(self) -> list[Fraction]:
+        """The chance of each bad end to the work."""
+        return [getattr(self, name) or Fraction(0) for name in ENDINGS]
+
+    @property
+    def may_crash(self) -> bool:
+        return bool(self.crash or self.crash_before_effect)
 
     def _design_problems(self, design: Design) -> Iterator[str]:
         _check("stores", design.stores, 1, MAX_STORES)
@@ -200,7 +222,7 @@ def jobs_meet(world: Service, stack: Stack) -> bool:
 
 def jobs_are_independent(world: Service, stack: Stack) -> bool:
     """Random arrivals tie each job's time to all earlier ones, which matters if the time does."""
-    time_matters = world.horizon or world.reset_at or set(world.disturbances) - {world.surge}
+    time_matters = world.horizon or world.reset_at or len(world.disturbances) > bool(world.surge)
     return not jobs_meet(world, stack) and not (world.arrives_at_random and time_matters)
 
 

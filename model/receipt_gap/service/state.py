@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 from receipt_gap.clients import MAX_ROWS
 from receipt_gap.service.distributions import MAX_BANDS
-from receipt_gap.service.spec import MAX_LAYERS
+from receipt_gap.service.spec import MAX_JOBS, MAX_LAYERS
 
 Small = Annotated[int, "fits in 32 bits"]
 Row = Annotated[int, "is never negative"]  # so numba need not allow for an index from the end
@@ -29,8 +29,8 @@ MAX_STEPS = 1000
 LATENCY_BUCKETS = 2**15
 GUIDE_BITS = 12
 
-# An attempt's answers. A failure's number is one more than its place in spec.FAILURES.
-SUCCESS, TIMEOUT, UNAVAILABLE, ERROR, IN_PROGRESS = range(5)
+# An attempt's answers. A failure's number is one more than its place in spec.RETRIABLE.
+SUCCESS, TIMEOUT, UNAVAILABLE, ERROR, IN_PROGRESS, REFUSED = range(6)
 # A call waits for an attempt's answer, sleeps until its next, or has ended.
 WAITING, SLEEPING, ENDED = range(3)
 # What a request does when its time comes.
@@ -41,7 +41,8 @@ TOO_MANY_CALLS, TOO_MANY_REQUESTS, TOO_MANY_JOB_SENDS, TOO_MUCH_WORK = range(1, 
 TOO_MANY_EVENTS, TOO_LATE = range(5, 7)
 # A run's totals: the nine measures, in the published model's order, and then its recovery.
 DELIVERED, DUPLICATES, CONFIRMED, CREDITS, MISSED, ATTEMPTS, SUPPRESSED = range(7)
-UNCONFIRMED, DUPLICATED_JOBS, RECOVERY, TOTALS = range(7, 11)
+UNCONFIRMED, DUPLICATED_JOBS, RECOVERY, WATCHED, DRAINING, TOTALS = range(7, 13)
+JOBS_A_BLOCK = 100
 
 
 def rows(count: int, kind: type = int) -> Any:
@@ -76,6 +77,8 @@ class LayerRules:
     hears_failures: int = 0
     accepts_late_acks: int = 0
     stops_when_abandoned: int = 0
+    timeout_answer: int = 0
+    succeeds_past_deadline: int = 0
     capacity: int = 0
     cost: int = 0
     refund: int = 0
@@ -110,7 +113,10 @@ class DesignRules:
 class Job:
     luck: int = 0
     ready: int = 0
-    latency: int = 0  # NEVER until its first answer
+    latency: int = 0  # NEVER until it is confirmed
+    first_heard: int = 0  # when it was confirmed, or an attempt first failed
+    ended: int = 0
+    retried: Small = 0
     number: Small = 0
     sends: Small = 0
     waits: Small = 0
@@ -118,6 +124,16 @@ class Job:
     effects: Small = 0
     suppressed: Small = 0
     confirmed: Small = 0
+
+
+@dataclass(slots=True)
+class Block:
+    """Some consecutive jobs, and how many of them had trouble."""
+
+    jobs: int = 0
+    retried: Small = 0
+    failed: Small = 0
+    last_troubled: int = 0  # when the last such job was ready
 
 
 @dataclass(slots=True)
@@ -218,9 +234,13 @@ class Sim:
     early_error_below: int = 0
     late_error_below: int = 0
     crash_below: int = 0
+    early_crash_below: int = 0
+    crashes_silently: int = 0
+    error_answer: int = 0
     workers: int = 0
     queue_room: int = 0
     drops_abandoned: int = 0
+    disturbed_at: int = 0
     calm_at: int = 0  # when the last disturbance ends
     surge_length: int = 0  # on the clock that jobs arrive by
     innermost: int = 0
@@ -258,7 +278,13 @@ class Sim:
     queued: int = 0
     queue_head: Row = 0
     queue_tail: Row = 0
-    recovered_at: int = 0
+    cleared_at: int = 0
+    earlier_jobs: int = 0  # that were ready before the calm
+    earlier_open: int = 0
+    earlier_ended: int = 0
+    late_queue: int = 0  # its length when a quarter of the later jobs were still to come
+    last_queue: int = 0
+    before: Block = field(default_factory=Block)
     timer_count: Row = 0
     message_count: Row = 0
     first_immediate: Row = 0
@@ -284,6 +310,7 @@ class Sim:
     listed: list[Job] = rows(MAX_LISTED_JOBS, Job)
 
     # The large tables. A pool has a few rows past its limit, for the step that overfills it.
+    blocks: list[Block] = rows(MAX_JOBS // JOBS_A_BLOCK + 1, Block)
     gaps: Table = field(default_factory=Table)
     delay: Table = field(default_factory=Table)
     processing: Table = field(default_factory=Table)

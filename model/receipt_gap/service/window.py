@@ -102,13 +102,19 @@ def _judge(world: Service, stack: Stack, attempts: Sequence[Bound] = ()) -> Judg
 
 def _layers_that_repeat_work(worst: WorstCase) -> list[int]:
     """Those that may retry once an effect may have happened."""
-    risky = {"timeout", "error"} if worst.world.receiver.error_after_effect else {"timeout"}
+    receiver = worst.world.receiver
+    risky = {"timeout"}
+    if receiver.error_after_effect:
+        risky.add(receiver.error_answer)
+    if receiver.crashes != "silent":
+        risky.add("unavailable")  # a connection can break after the effect
     found: list[int] = []
     for depth in reversed(range(len(worst.layers))):
         retries = set(worst.layers[depth].retry_on)
         # After an inner retry, any answer may follow an effect.
         if worst.calls[depth].attempts > 1 and (retries & risky or (retries and found)):
             found.append(depth)
+        risky.add(worst.layers[depth].timeout_answer)
     return found if worst.sends > 1 else []
 
 
@@ -121,10 +127,10 @@ def _threats(worst: WorstCase, new_key: bool) -> list[str]:
         for layer, last_send in zip(worst.layers, inner_sends, strict=True)
     ) or any(layer.deadline for layer in worst.layers[1:])
     # Requests held behind a dead claim are let go together.
-    overlap = worst.work > 0 and (cut_off or (worst.holds and bool(errors or receiver.crash)))
+    overlap = worst.work > 0 and (cut_off or (worst.holds and bool(errors or receiver.may_crash)))
     possible = {
         "overlap": overlap,
-        "crash": receiver.crash,
+        "crash": receiver.may_crash,
         "error": errors,
         "slow": overlap and limit(receiver.lease) <= worst.work,
         "expiry": world.retention is not None and world.retention <= worst.span,
@@ -142,10 +148,9 @@ def _stories(worst: WorstCase, threats: Collection[str]) -> dict[str, list[Step]
     if "new-key" in threats:
         requests[1] = USUAL["new_key"]
     faults = tuple(filter(None, (THREATS[threat].fault for threat in threats)))
-    late_errors = bool(receiver.error_after_effect)
-    return _violations(
-        design, Situation(tuple(requests), faults, "overlap" in threats, late_errors)
-    )
+    late = {"fail": receiver.error_after_effect, "lose": receiver.crash}
+    early_only = tuple(fault for fault, chance in late.items() if not chance)
+    return _violations(design, Situation(tuple(requests), faults, "overlap" in threats, early_only))
 
 
 @cache

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from receipt_gap.clients import MAX_ROWS
 from receipt_gap.service.distributions import Distribution, Ticks
-from receipt_gap.service.spec import Layer, Service, Stack
+from receipt_gap.service.spec import FAILURES, Layer, Service, Stack
 
 Bound = Fraction | float  # a whole number or a fraction, or else infinity
 
@@ -58,7 +58,7 @@ class WorstCase:
         self.holds = bool(receiver.design and receiver.design.busy == "wait")
         slowest = max(receiver.slowdown.factor, Fraction(1)) if receiver.slowdown else 1
         self._paused = receiver.pause.end - receiver.pause.start if receiver.pause else 0
-        self._longest_work = _longest(receiver.processing) * slowest
+        self._longest_work = _longest(receiver.work) * slowest
         if slowest > 1 and 0 < self._longest_work < inf:
             self._longest_work = ceil(self._longest_work * Fraction(1001, 1000))  # it is rounded
         self.work = self._longest_work + self._paused
@@ -102,7 +102,8 @@ class WorstCase:
     def _bound_calls(self) -> list[Call]:
         receiver = self.world.receiver
         faults = (receiver.unavailable, receiver.error_before_effect, receiver.error_after_effect)
-        says_no = any(faults) or receiver.queue is not None or receiver.design is not None
+        breaks = receiver.may_crash and receiver.crashes != "silent"
+        says_no = breaks or any(faults) or receiver.queue is not None or receiver.design is not None
         round_trip = inf if self.holds else self.stay + self.longest_delay
         fails_from = 2 * self.shortest_delay if says_no else inf
         inner = Call(1, 0, 0, fails_from, round_trip, may_hang=True, last_send=0)
@@ -130,13 +131,16 @@ class WorstCase:
             ends = start_of(layer, attempts, longest + connecting, latest=True)
         if silent and timeout == inf > deadline:
             ends = deadline
+        if layer.accepts_late_acks:  # a success may still come after the last attempt's timeout
+            ends = max(ends, last_start + connecting + inner.answers_by)
 
         inner_layers, last_inner_send = self.layers[depth + 1 :], inner.last_send
         stops_inner = all(not own.accepts_late_acks for own in self.layers[depth:-1])
         if stops_inner and all(own.stops_when_abandoned for own in inner_layers):
             last_inner_send = min(last_inner_send, timeout)
         # Only a call that can end in no other way has to use up its attempts.
-        persists = len(layer.retry_on) == 4 and not (layer.quota or layer.stops_when_abandoned)
+        retries_all = set(layer.retry_on) >= set(FAILURES)
+        persists = retries_all and not (layer.quota or layer.stops_when_abandoned)
         tries = attempts if persists else 1
         fails_from = start_of(layer, tries - 1, shortest, latest=False) + shortest
         return Call(

@@ -4,9 +4,10 @@ import csv
 import io
 import json
 from collections.abc import Iterator
-from itertools import zip_longest
+from itertools import compress, zip_longest
 from typing import Any, NamedTuple
 
+from receipt_gap_workflow.audit.editions import Edition
 from receipt_gap_workflow.text import Json
 
 # The keys that say which row or record is meant, and the word for each.
@@ -20,6 +21,13 @@ class Difference(NamedTuple):
     field: str
     found: str
     expected: str
+
+    def counts_in(self, edition: Edition) -> bool:
+        if self.found == _ABSENT:
+            # A figure that is not checked still has to be there, though its parts may differ.
+            parent, _, name = self.field.rpartition(".")
+            return not (edition.may_lack(name) or edition.is_unchecked(parent))
+        return not edition.is_unchecked(self.field)
 
     def __str__(self) -> str:
         where = ", ".join(filter(None, (*self.place, self.field)))
@@ -65,13 +73,16 @@ def json_differences(
         yield Difference(place, field, _shown(found), _shown(expected))
 
 
-def csv_differences(found: str, expected: str) -> Iterator[Difference]:
+def csv_differences(found: str, expected: str, edition: Edition) -> Iterator[Difference]:
     own, true = (csv.reader(io.StringIO(text.lstrip("\ufeff"))) for text in (found, expected))
-    header = next(true)
-    if (own_header := next(own, [])) != header:
+    own_header, every = next(own, []), next(true)
+    kept = [name in own_header or not edition.may_lack(name) for name in every]
+    header = list(compress(every, kept))
+    if own_header != header:
         yield from json_differences(own_header, header, field="header")
         return
-    for line, (row, true_row) in enumerate(zip_longest(filter(None, own), true), start=2):
+    true_rows = (list(compress(row, kept)) for row in true)
+    for line, (row, true_row) in enumerate(zip_longest(filter(None, own), true_rows), start=2):
         if row != true_row:
             record = dict(zip(header, true_row or row, strict=False))
             place = (f"line {line}", *identity(record))
@@ -79,7 +90,8 @@ def csv_differences(found: str, expected: str) -> Iterator[Difference]:
                 yield Difference(place, "row", _shown(row or ...), _shown(true_row or ...))
                 return
             for field, cell, true_cell in zip(header, row, true_row, strict=True):
-                if cell != true_cell and not _same_number(cell, true_cell):
+                differs = cell != true_cell and not _same_number(cell, true_cell)
+                if differs and not edition.is_unchecked(field):
                     yield Difference(place, field, cell or _ABSENT, true_cell or _ABSENT)
 
 

@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 from receipt_gap_workflow.audit import compare
+from receipt_gap_workflow.audit.editions import Edition
 from receipt_gap_workflow.audit.findings import Findings
 from receipt_gap_workflow.pages.charts import DRAWING
 from receipt_gap_workflow.studies import layout
@@ -17,15 +18,17 @@ _RENDERER, _CHARTS = (
 )
 
 
-def compare_file(folder: Path, name: str, true_file: Path, findings: Findings) -> None:
+def compare_file(
+    folder: Path, name: str, true_file: Path, edition: Edition, findings: Findings
+) -> None:
     try:
         if filecmp.cmp(folder / name, true_file, shallow=False):
             return
         found, expected = (path.read_text("utf-8-sig") for path in (folder / name, true_file))
         if name.endswith(".csv"):
-            findings.add(name, compare.csv_differences(found, expected))
+            findings.add(name, compare.csv_differences(found, expected, edition))
         elif name.endswith(".json"):
-            _compare_json(name, found, expected, findings)
+            _compare_json(name, found, expected, edition, findings)
         else:
             _compare_report(found, expected, findings)
     except (OSError, ValueError, RecursionError, csv.Error) as error:
@@ -34,11 +37,13 @@ def compare_file(folder: Path, name: str, true_file: Path, findings: Findings) -
         filecmp.clear_cache()
 
 
-def _compare_json(name: str, found: str, expected: str, findings: Findings) -> None:
+def _compare_json(
+    name: str, found: str, expected: str, edition: Edition, findings: Findings
+) -> None:
     def apart_from_sources(difference: compare.Difference) -> bool:
         if difference.field in _SOURCE_FIELDS:
             findings.other_source.append(f"{name}: {difference}")
-        return difference.field not in _SOURCE_FIELDS
+        return difference.field not in _SOURCE_FIELDS and difference.counts_in(edition)
 
     differences = compare.json_differences(compare.parse_json(found), json.loads(expected))
     findings.add(name, (own for own in differences if apart_from_sources(own)))

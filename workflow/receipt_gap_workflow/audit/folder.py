@@ -5,7 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from receipt_gap_workflow.audit import format_1, format_2
+from receipt_gap_workflow.audit import deriving, format_1
+from receipt_gap_workflow.audit.editions import edition_of
 from receipt_gap_workflow.audit.files import compare_file
 from receipt_gap_workflow.audit.findings import Findings
 from receipt_gap_workflow.audit.stored_table import StoredTable
@@ -44,11 +45,15 @@ def _read_study(path: Path) -> Study:
 
 
 def _audit(folder: Path, study: Study, scratch: Path, findings: Findings) -> None:
+    edition = edition_of(study)
+    findings.unchecked += [f"{figures} (since corrected)" for figures in edition.corrected]
     absent = _absent_names(folder, study, findings)
     paths = {table: folder / layout.TABLES[table] for table in layout.tables_of(study)}
-    tables = {table: StoredTable(layout.dataset_files(path)) for table, path in paths.items()}
+    tables = {
+        table: StoredTable(layout.dataset_files(path), edition) for table, path in paths.items()
+    }
     sources = _recorded_sources(folder, study, findings)
-    derive = format_1.derive if study.format_version == 1 else format_2.derive
+    derive = format_1.derive if study.format_version == 1 else deriving.derive
     digest, also_checked = derive(folder, study, sources, tables, scratch, findings)
     for table, stored in tables.items():
         findings.add(layout.TABLES[table], stored.differences())
@@ -56,7 +61,7 @@ def _audit(folder: Path, study: Study, scratch: Path, findings: Findings) -> Non
     expected = [file.relative_to(scratch).as_posix() for file in files_under(scratch)]
     for name in expected:
         if name not in absent:
-            compare_file(folder, name, scratch / name, findings)
+            compare_file(folder, name, scratch / name, edition, findings)
     own = {*layout.names_of(study), *also_checked}
     for name in sorted(layout.EVERY_NAME - own):
         if (folder / name).exists():

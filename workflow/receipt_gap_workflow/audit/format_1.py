@@ -46,7 +46,7 @@ def derive(
     scratch: Path,
     findings: Findings,
 ) -> tuple[str, list[str]]:
-    """As format_2.derive."""
+    """As deriving.derive."""
     recomputing, tables = Recomputing(study, stored, hashes_lines=True), _Tables()
     head = documents.results_head(study, sources["model"])
     documents.write_summaries(study, point_batches(study, recomputing, tables), head, scratch)

@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from receipt_gap_workflow.audit import compare, format_1, format_2
+from receipt_gap_workflow.audit import compare, deriving, format_1
 from receipt_gap_workflow.audit.findings import Findings
 from receipt_gap_workflow.audit.recomputing import Recomputing
 from receipt_gap_workflow.errors import InputError
@@ -37,13 +37,14 @@ def audit_published(path: Path) -> Findings:
     if found.get("study", study.name) != study.name:
         raise InputError(f"{path} is not the frozen study's; give the folder that it came from")
 
-    study = replace(study, format_version=1 if found.get("format_version") == 1 else FORMAT_VERSION)
+    if found.get("format_version") in range(1, FORMAT_VERSION):
+        study = replace(study, format_version=found["format_version"])
     recomputing = Recomputing(study, {}, hashes_lines=True)
     expected = documents.results_head(study, source_hashes(False, False)["model"])
     if study.format_version == 1:
         expected["batches"] = list(format_1.point_batches(study, recomputing))
     else:
-        batches = [format_2.reduced(study, point, recomputing).batch for point in study.points]
+        batches = [deriving.reduced(study, point, recomputing).batch for point in study.points]
         expected |= {"rules": study.rules, "batches": batches}
     expected = json.loads(json.dumps(expected))
     if "format_version" not in found:

@@ -7,12 +7,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from receipt_gap_workflow.audit.compare import Difference, identity, json_differences
+from receipt_gap_workflow.audit.editions import Edition
 
 
 class StoredTable:
     """Reads no further than it must, and stops at the first row that differs."""
 
-    def __init__(self, files: list[Path]) -> None:
+    def __init__(self, files: list[Path], edition: Edition) -> None:
+        self._edition = edition
         self._files, self._problems = files, list[object]()
         self._batches: Iterator[pa.Table] | None = None
         self._ahead: list[pa.Table] = []
@@ -21,6 +23,9 @@ class StoredTable:
     def expect(self, rows: pa.Table) -> None:
         if self._problems or not self._files:
             return
+        rows = rows.drop_columns(list(filter(self._edition.may_lack, rows.column_names)))
+        self._columns = rows.column_names
+        rows = rows.drop_columns(list(filter(self._edition.is_unchecked, rows.column_names)))
         self._schema = pa.schema(
             (field.name, pa.string() if pa.types.is_dictionary(field.type) else field.type)
             for field in rows.schema
@@ -49,8 +54,8 @@ class StoredTable:
             try:
                 file = pq.ParquetFile(path, pre_buffer=False)
                 found = file.schema_arrow.names
-                if sorted(found) != sorted(names):
-                    odd = ", ".join(sorted(set(found) ^ set(names)))
+                if sorted(found) != sorted(self._columns):
+                    odd = ", ".join(sorted(set(found) ^ set(self._columns)))
                     raise ValueError(f"its columns are not this table's; they differ in {odd}")
                 for batch in file.iter_batches(16_384):
                     yield pa.table(batch).select(names).cast(self._schema)

@@ -34,7 +34,7 @@ def find_study(wanted: str, setting: str | None = None, pinned: str | None = Non
     for study in _candidates(wanted):
         label = normalised(setting or study.points[0].label)
         if pinned is not None:
-            if any(p.label == label and world_hash(p) == pinned for p in study.points):
+            if any(p.label == label and world_hash(study, p) == pinned for p in study.points):
                 return study
         elif Path(wanted).is_file() or is_stored(Path(wanted, layout.STUDY)):
             return study

@@ -18,11 +18,17 @@ from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.inputs.document import Node
 from receipt_gap_workflow.inputs.study_file import read_stacks
 from receipt_gap_workflow.inputs.worlds import read_world
-from receipt_gap_workflow.outputs import documents, inspection, stories
+from receipt_gap_workflow.outputs import documents, inspection, stories, wording
 from receipt_gap_workflow.outputs.descriptions import Tick, parameters
 from receipt_gap_workflow.outputs.world_json import world_json
 from receipt_gap_workflow.studies import limits, workload
-from receipt_gap_workflow.studies.study import MEASURES, ServicePoint, Study, TickPoint
+from receipt_gap_workflow.studies.study import (
+    MEASURES,
+    ServicePoint,
+    Study,
+    TickPoint,
+    named_values,
+)
 from receipt_gap_workflow.text import table
 from receipt_gap_workflow.units import time_text
 
@@ -134,6 +140,13 @@ def _published_events(own: World, policy: Policy, tick: Tick, only: int | None) 
     return "\n".join([policy.name, *lines])
 
 
+def _recovery_text(run: dict[str, int | None], tick: Tick) -> str:
+    if run["recovery"] is not None:
+        return time_text(run["recovery"], tick)
+    watched = None if run["watched"] is None else float(run["watched"] * (tick or 1))
+    return wording.no_recovery(watched, bool(run["draining"]))
+
+
 def _service_lines(
     point: ServicePoint, seed: int, tick: Tick, shows_events: bool, job: int | None
 ) -> Iterator[str]:
@@ -142,9 +155,8 @@ def _service_lines(
     outcomes, recoveries, harmed = [], [], []
     for stack in point.policies:
         run = run_once(point, stack, seed, watch)
-        *totals, recovery = run.totals[:, 0].tolist()
-        outcomes.append(totals)
-        recoveries.append("never" if recovery < 0 else time_text(recovery, tick))
+        outcomes.append(run.totals[:, 0].tolist())
+        recoveries.append(_recovery_text(named_values(outcomes[-1]), tick))
         if shows_events:
             yield stack.name if job is None else f"{stack.name}, job {job}"
             for event in stories.job_events(run.events):

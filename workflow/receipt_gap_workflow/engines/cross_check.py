@@ -6,9 +6,15 @@ from dataclasses import replace
 from receipt_gap_workflow.engines.outcomes import Block, Values, compute
 from receipt_gap_workflow.errors import Failure
 from receipt_gap_workflow.studies import workload
-from receipt_gap_workflow.studies.study import MEASURES, Point, ServicePoint, TickPoint
+from receipt_gap_workflow.studies.study import (
+    MEASURES,
+    RECOVERY_VALUES,
+    Point,
+    ServicePoint,
+    TickPoint,
+)
 
-_NAMES = (*MEASURES, "recovery")
+_NAMES = (*MEASURES, *RECOVERY_VALUES)
 _SEEDS_A_CHECK = 2**18  # model.py takes as long over one seed as the kernel over 2,000
 _FEWEST_JOBS, _MOST_SENDS = 10, 3000
 

@@ -25,7 +25,7 @@ from receipt_gap_workflow.inputs.durations import exact_ticks, read_rate, read_t
 PARAMETERS = (*worlds.PARAMETERS, "rate", "surge", "receiver")
 _RECEIVER = (
     *("processing", *RECEIVER_CHANCES, "workers", "queue", "drop_abandoned"),
-    *("slowdown", "pause", "design", "lease"),
+    *("slowdown", "pause", "design", "lease", "crashes", "error_answer"),
 )
 _SPANS = {"surge": True, "slowdown": True, "pause": False}  # and whether each has a factor
 _SPANS |= {"request_outage": False, "ack_outage": False}
@@ -117,6 +117,10 @@ def _read_parameter(name: str, node: Node, context: Context) -> Any:
             return _read_retention(node, context)
         case "drop_abandoned":
             return node.flag()
+        case "crashes":
+            return node.choice(("heard", "silent"))
+        case "error_answer":
+            return node.choice(("error", "unavailable"))
         case "design":
             return read_design(node)
         case "lease":

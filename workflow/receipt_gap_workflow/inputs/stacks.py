@@ -10,7 +10,7 @@ from receipt_gap.clients import KEYS, MAX_ROWS, Backoff, nearest_tick
 from receipt_gap.model import POLICIES
 from receipt_gap.presets import PRESETS, Preset, in_ticks
 from receipt_gap.service.distributions import Ticks
-from receipt_gap.service.spec import FAILURES, MAX_COUNT, MAX_LAYERS, Layer, Quota, Stack
+from receipt_gap.service.spec import MAX_COUNT, MAX_LAYERS, RETRIABLE, Layer, Quota, Stack
 from receipt_gap_workflow.inputs import policies
 from receipt_gap_workflow.inputs.distributions import Context
 from receipt_gap_workflow.inputs.document import Node
@@ -70,7 +70,12 @@ def read_stack(
 ) -> Stack:
     timeouts = [*[None] * (len(written) - 1), around.timeout]
     layers = [_read_layer(own, t, context) for own, t in zip(written, timeouts, strict=True)]
-    _settle_keys(layers, written, around.keeps_keys)
+    _settle_keys(layers, written, around.keeps_keys, context)
+    for layer, own in zip(layers[:-1], written, strict=False):
+        if "refused" in layer.retry_on:
+            own.fields["retry_on"].fail(
+                "only the innermost layer can tell that no work was done; write `unavailable`"
+            )
     if "wrapper" in fields and (wrapper := policies.read_wrapper(fields["wrapper"], context.tick)):
         if layers[0].attempts is None and not layers[0].deadline:
             written[0].at.fail(
@@ -82,18 +87,31 @@ def read_stack(
     return written[0].at.build(Stack, name, tuple(layers), cost)
 
 
-def _settle_keys(layers: list[Layer], written: list[Written], keeps_keys: bool) -> None:
-    """No preset is taken to send a key that its library does not, unless the study implies one."""
-    for depth, (layer, (_, fields, at)) in enumerate(zip(layers, written, strict=True)):
+def _settle_keys(
+    layers: list[Layer], written: list[Written], keeps_keys: bool, context: Context
+) -> None:
+    """Leaves a key only on the layer whose key reaches the receiver.
+
+    The innermost layer that states one decides. A preset makes its own only if it is given none,
+    and is never taken to send one that its library does not.
+    """
+    stated = [depth for depth, own in enumerate(written) if "key" in own.fields]
+    start = max(stated, default=0)
+    for depth, layer in enumerate(layers[:start]):
+        if layer.key != "none" and layer.key != layers[start].key:
+            context.assumptions[f"key of {layer.name}"] = (
+                f"The key of {layer.name} does not reach the receiver, since {layers[start].name} "
+                f"states `key: {layers[start].key}`. A layer that states no key passes it on."
+            )
+        layers[depth] = replace(layer, key="none")
+    for depth, layer in list(enumerate(layers))[start:]:
         if layer.key != "none":
+            layers[depth + 1 :] = [replace(inner, key="none") for inner in layers[depth + 1 :]]
             return
         key_is = PRESETS[layer.preset].key_is if layer.preset else "known"
-        if "key" in fields or key_is == "known":
+        if depth in stated or key_is == "known":
             continue
-        inner = written[depth + 1 :]
-        if key_is == "the caller's" and any("key" in own.fields for own in inner):
-            continue
-        if key_is == "the caller's" and keeps_keys and not inner:
+        if key_is == "the caller's" and keeps_keys and layer is layers[-1]:
             layers[depth] = replace(layer, key="per-operation")
             return
         advice = {
@@ -102,7 +120,7 @@ def _settle_keys(layers: list[Layer], written: list[Written], keeps_keys: bool) 
             "the caller's": "sends no key of its own; say `key: per-operation` if your code keeps "
             "one for the whole operation, and else `key: none`",
         }
-        at.fail(f"{layer.preset} {advice[key_is]}")
+        written[depth].at.fail(f"{layer.preset} {advice[key_is]}")
 
 
 def _read_layer(written: Written, setting_timeout: Node | None, context: Context) -> Layer:
@@ -111,7 +129,7 @@ def _read_layer(written: Written, setting_timeout: Node | None, context: Context
     chosen = fields["preset"].choice([*PRESETS, *POLICIES], "preset") if "preset" in fields else ""
     if chosen in POLICIES:
         key = "per-operation" if POLICIES[chosen].keyed else "none"
-        layer = Layer(name, attempts=POLICIES[chosen].attempts, key=key)
+        layer = Layer(name, attempts=POLICIES[chosen].attempts, key=key, accepts_late_acks=True)
     elif chosen:
         preset = PRESETS[chosen]
         layer = replace(at.build(in_ticks, preset.layer, tick), name=name, preset=chosen)
@@ -124,6 +142,8 @@ def _read_layer(written: Written, setting_timeout: Node | None, context: Context
     changes: dict[str, Any] = {}
     for field, node in fields.items():
         changes |= _read_field(field, node, layer, tick)
+    if "late_acks" not in fields and changes.get("hears_failures") is False:
+        changes["accepts_late_acks"] = True  # a queue takes a message off whenever it is told to
     if preset:
         changes = changes | _knock_on(preset, fields, changes)
     layer = at.build(partial(replace, layer), **changes)
@@ -149,8 +169,10 @@ def _read_field(field: str, node: Node, layer: Layer, tick: Fraction) -> dict[st
             return {field: _read_waits(node, tick), "backoff": Backoff()}
         case "retry_on":
             items = node.as_list()
-            named = {item.holding(item.text().replace("-", "_")).choice(FAILURES) for item in items}
-            return {field: tuple(answer for answer in FAILURES if answer in named)}
+            named = {
+                item.holding(item.text().replace("-", "_")).choice(RETRIABLE) for item in items
+            }
+            return {field: tuple(answer for answer in RETRIABLE if answer in named)}
         case "failures":
             return {"hears_failures": node.choice(("heard", "unheard")) == "heard"}
         case "late_acks":

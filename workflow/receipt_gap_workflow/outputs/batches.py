@@ -9,7 +9,14 @@ from receipt_gap_workflow.outputs.spreadsheets import differences
 from receipt_gap_workflow.outputs.statistics import Interval
 from receipt_gap_workflow.outputs.tally import Tally
 from receipt_gap_workflow.outputs.world_json import controls
-from receipt_gap_workflow.studies.study import MEASURES, WORST_BY, Point, Study, policies_of
+from receipt_gap_workflow.studies.study import (
+    MEASURES,
+    WORST_BY,
+    Point,
+    Study,
+    named_values,
+    policies_of,
+)
 from receipt_gap_workflow.text import Json
 
 
@@ -41,7 +48,7 @@ def heading(study: Study, point: Point, tally: Tally) -> Json:
         "name": point.label,
         "setting": point.setting,
         "swept": point.swept,
-        "controls": controls(point.world, every=study.tick is not None),
+        "controls": controls(point.world, study.tick is not None, study.format_version),
     }
     if tally.runs:
         entry["runs"] = [
@@ -55,10 +62,7 @@ def heading(study: Study, point: Point, tally: Tally) -> Json:
 
 
 def _arm(policy: str, row: list[int]) -> Json:
-    arm = {"policy": policy, **dict(zip(MEASURES, row, strict=False))}
-    for recovery in row[len(MEASURES) :]:
-        arm["recovery"] = recovery if recovery >= 0 else None
-    return arm
+    return {"policy": policy, **named_values(row)}
 
 
 def _worst(study: Study, point: Point, policy: str, worst: tuple[int, ...]) -> Json | None:

@@ -86,12 +86,14 @@ def _receiver(receiver: Receiver, tick: Tick) -> dict[str, str]:
         return {"receiver": "records a key and acts in one instant"}
     queue = "unlimited" if receiver.queue is None else f"{receiver.queue:,}"
     return {
-        "processing": distribution_text(receiver.processing, tick),
+        "processing": distribution_text(receiver.work, tick),
         **{
             name: percent(float(own))
             for name in RECEIVER_CHANCES
             if (own := getattr(receiver, name))
         },
+        "crashes": "silent" if receiver.may_crash and receiver.crashes == "silent" else "",
+        "error_answer": "" if receiver.error_answer == "error" else receiver.error_answer,
         "workers": f"{receiver.workers:,}" if receiver.workers else "unlimited",
         "queue": queue if receiver.workers else "",
         "drop_abandoned": "yes" if receiver.drop_abandoned else "",
@@ -192,6 +194,7 @@ def layer_text(layer: Layer, tick: Tick) -> str:
         layer.retry_on != FAILURES and f"retries on {retries_on}",
         not layer.hears_failures and "hears no failures",
         "accepts late answers" if layer.accepts_late_acks else "ignores late answers",
+        layer.timeout_answer != "timeout" and f"reports a timeout as {layer.timeout_answer}",
         layer.stops_when_abandoned and "stops when abandoned",
         quota
         and f"a quota of {quota.capacity:,}, at {quota.cost:,} a retry "

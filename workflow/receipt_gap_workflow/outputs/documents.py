@@ -13,7 +13,7 @@ from receipt_gap_workflow.outputs.reduced import Reduced, TableHash
 from receipt_gap_workflow.sources import hash_json
 from receipt_gap_workflow.studies import layout, workload
 from receipt_gap_workflow.studies.stored import to_json
-from receipt_gap_workflow.studies.study import FORMAT_VERSION, Study
+from receipt_gap_workflow.studies.study import Study
 from receipt_gap_workflow.text import Json, Streamed, csv_file, write_json
 
 
@@ -146,7 +146,7 @@ def verification(
 ) -> Json:
     """`copy` is the name and the hash of the study file's copy."""
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": study.format_version,
         "rules": study.rules,
         "study": study.name,
         "verified": not unmet_declarations(study, totals.outcomes_sha256, cases),

@@ -5,7 +5,8 @@ from fractions import Fraction
 from functools import partial
 
 from receipt_gap.model import Policy, World
-from receipt_gap.service.loop import NOT_RECOVERED as NO_RECOVERY
+from receipt_gap.service.recovery import NOT_RECOVERED as NO_RECOVERY
+from receipt_gap.service.recovery import NOT_WATCHED
 from receipt_gap.service.spec import Service, Stack, jobs_are_independent
 from receipt_gap_workflow.outputs import statistics, verdicts
 from receipt_gap_workflow.outputs.ceilings import ceilings_of
@@ -18,6 +19,7 @@ from receipt_gap_workflow.studies.study import (
     NOT_RECOVERED,
     PER_JOB,
     RECOVERIES,
+    RECOVERY_VALUES,
     SHARES,
     Limit,
     Study,
@@ -33,7 +35,7 @@ class Figures:
     ) -> None:
         self._study, self._world, self._policy, self._jobs = study, world, policy, tally.jobs
         self._seeds, self._tick = len(study.seeds), study.tick or Fraction(1)
-        self.by_seed = dict(zip((*MEASURES, "recovery"), tally.histograms, strict=False))
+        self.by_seed = dict(zip((*MEASURES, *RECOVERY_VALUES), tally.histograms, strict=False))
         self.run_ceilings, self._job_ceilings = ceilings_of(world, policy)
         if isinstance(world, Service) and isinstance(policy, Stack):
             self.samples_jobs = jobs_are_independent(world, policy)
@@ -101,7 +103,12 @@ class Figures:
         figures["latency_max_seconds"] = None if self._jobs.unanswered else self._seconds(longest)
         figures["jobs_unanswered"] = self._jobs.unanswered
         figures[NOT_RECOVERED] = statistics.describe_share(self._worlds(NOT_RECOVERED), self._seeds)
-        return figures
+        watched = self.by_seed["watched"].keys() - {NOT_WATCHED}
+        return figures | {
+            "worlds_still_draining": self.by_seed["draining"][1],
+            "worlds_with_no_later_job": self.by_seed["watched"][NOT_WATCHED],
+            "watched_seconds": self._seconds(min(watched, default=None)),
+        }
 
     def _seconds(self, ticks: int | None) -> float | None:
         return None if ticks is None else tidy(float(ticks * self._tick))

@@ -11,7 +11,7 @@ from receipt_gap.service.spec import Stack
 from receipt_gap_workflow.engines.outcomes import run_once
 from receipt_gap_workflow.outputs.stories import JobEvent, job_events
 from receipt_gap_workflow.outputs.world_json import controls
-from receipt_gap_workflow.studies.study import MEASURES, ServicePoint, TickPoint
+from receipt_gap_workflow.studies.study import ServicePoint, TickPoint, named_values
 from receipt_gap_workflow.text import Json
 
 
@@ -52,10 +52,7 @@ def runs_json(point: ServicePoint, seed: int, jobs: range) -> Json:
     config, runs = {"seed": seed} | controls(point.world, every=True), []
     for stack in point.policies:
         run = run_once(point, stack, seed, Watch(jobs))
-        *totals, recovery = run.totals[:, 0].tolist()
-        summary = dict(zip(MEASURES, totals, strict=True)) | {
-            "recovery": None if recovery < 0 else recovery
-        }
+        summary = named_values(run.totals[:, 0].tolist())
         events = [event._asdict() for event in job_events(run.events)]
         layers = [layer.name for layer in stack.layers]
         runs.append(

@@ -95,9 +95,11 @@ def lab_results(scenarios: Json) -> Json:
     return {"cases": declared_cases(scenarios), "searches": searches}
 
 
-def write_lab(scenarios: Json, lab_sha256: str, folder: Path) -> Json:
+def write_lab(
+    scenarios: Json, lab_sha256: str, folder: Path, version: int = FORMAT_VERSION
+) -> Json:
     results: Json = {
-        "format_version": FORMAT_VERSION,
+        "format_version": version,
         "labSha256": lab_sha256,
         **lab_results(scenarios),
     }

@@ -8,6 +8,7 @@ from receipt_gap_workflow.outputs.reduced import Reduced
 from receipt_gap_workflow.outputs.spreadsheets import HARMS, differences
 from receipt_gap_workflow.studies.study import (
     NOT_RECOVERED,
+    RECOVERIES,
     SHARES,
     WORST_BY,
     Point,
@@ -29,6 +30,7 @@ class Figure(NamedTuple):
     value: float | None  # None is a time that never came
     low: float | None = None
     high: float | None = None
+    absence: tuple[float | None, bool] | None = None  # of a recovery: seconds watched, and draining
 
 
 class Row(NamedTuple):
@@ -61,7 +63,7 @@ class Overview:
     @property
     def has_recovery(self) -> bool:
         worlds = (point.world for point in self.study.points if isinstance(point, ServicePoint))
-        return any(world.disturbances and world.receiver.workers for world in worlds)
+        return any(world.disturbances for world in worlds)
 
     @property
     def columns(self) -> list[str]:
@@ -90,6 +92,15 @@ def _figure(entry: Json | float | None) -> Figure:
     return Figure(entry["mean" if "mean" in entry else "share"], *entry["ci95"] or ())
 
 
+def _named_figure(summary: Json, name: str) -> Figure:
+    if name not in RECOVERIES or summary[name] is not None:
+        return _figure(summary[name])
+    # What most of the worlds that did not recover were doing.
+    half = summary[NOT_RECOVERED]["count"] / 2
+    watched = None if summary["worlds_with_no_later_job"] > half else summary["watched_seconds"]
+    return Figure(None, absence=(watched, summary["worlds_still_draining"] > half))
+
+
 def _spread(figure: Json) -> list[int]:
     inner = (figure["quantiles"][f"p{share}"] for share in (5, 25, 50, 75, 95))
     return [figure["min"], *inner, figure["max"]]
@@ -105,7 +116,7 @@ def overview(study: Study, points: Iterable[Reduced]) -> Overview:
             row = Row(
                 point=point,
                 policy=summary["policy"],
-                figures={name: _figure(summary[name]) for name in names},
+                figures={name: _named_figure(summary, name) for name in names},
                 verdict=require.get("verdict"),
                 seeds_to_decide=require.get("seeds_to_decide"),
                 worst=summary["worst"],

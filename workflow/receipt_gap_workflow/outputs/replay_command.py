@@ -11,7 +11,7 @@ from receipt_gap_workflow.studies.study import Point, Study
 def replay_command(study: Study, point: Point, policy: str, seed: int) -> str:
     options = {"study": study.name, "setting": point.label}
     if study.format_version > 1:
-        options["world-hash"] = world_hash(point)
+        options["world-hash"] = world_hash(study, point)
     if study.tick is None and POLICIES.get(policy) in point.policies:
         own = {name: getattr(point.world, name) for name in PARAMETERS}
         changed = {name: value for name, value in own.items() if value != getattr(World, name)}

@@ -45,11 +45,12 @@ def _service_figures(summary: Json) -> Json:
     }
     row["attempts_per_job"] = summary["attempts_per_job"]["mean"]
     times = (*LATENCIES, "latency_max_seconds", "jobs_unanswered", *RECOVERIES)
+    unrecovered = ("worlds_still_draining", "worlds_with_no_later_job", "watched_seconds")
     row |= {name: summary[name] for name in times} | _figures(summary, [NOT_RECOVERED])
     for name in PER_JOB:
         low, high = summary[name]["ci95"]
         row |= {name: summary[name]["mean"], f"{name}_ci_low": low, f"{name}_ci_high": high}
-    return row | {"sample": summary["sample"]}
+    return row | {name: summary[name] for name in ("sample", *unrecovered)}
 
 
 def comparison_rows(batch: Json) -> Iterator[Json]:

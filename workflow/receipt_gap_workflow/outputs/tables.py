@@ -17,6 +17,7 @@ from receipt_gap_workflow.engines.outcomes import Block
 from receipt_gap_workflow.inputs.worlds import PARAMETERS
 from receipt_gap_workflow.studies.study import (
     MEASURES,
+    RECOVERY_VALUES,
     TIMELINE_COUNTS,
     Labelling,
     Point,
@@ -29,7 +30,18 @@ from receipt_gap_workflow.text import Json
 _OUTAGES = ("request_outage", "ack_outage")
 _TYPES = {"int": (int, pa.int64()), "float": (float, pa.float64()), "str": (str, pa.string())}
 _NULLABLE = {
-    *("job", "attempt", "layer", "answer", "key", "store", "until", "recovery", "tick_seconds"),
+    *(
+        "job",
+        "attempt",
+        "layer",
+        "answer",
+        "key",
+        "store",
+        "until",
+        "recovery",
+        "watched",
+        "tick_seconds",
+    ),
     *(*OPTIONAL, "retention", "reset_at", "delay"),
     *(f"{outage}_{end}" for outage in _OUTAGES for end in ("from", "to")),
 }
@@ -43,9 +55,9 @@ def outcome_rows(block: Block) -> pa.Table:
     }
     for index, name in enumerate(MEASURES):
         columns[name] = _interleaved(block.values[:, index])
-    if block.measured:
-        recovery = _interleaved(block.values[:, -1])
-        columns["recovery"] = pa.array(recovery, mask=recovery < 0)
+    for index, name in enumerate(RECOVERY_VALUES if block.measured else (), len(MEASURES)):
+        values = _interleaved(block.values[:, index])
+        columns[name] = pa.array(values, mask=values < 0)
     return pa.table(columns)
 
 
@@ -140,5 +152,5 @@ def _parameters(how: Labelling, point: Point) -> Json:
 def bare_columns(table: str, labelled_names: list[str]) -> list[str]:
     """Those of a labelled table that a run computed, apart from the seed and the policy."""
     if table == "outcomes":
-        return [name for name in (*MEASURES, "recovery") if name in labelled_names]
+        return [name for name in (*MEASURES, *RECOVERY_VALUES) if name in labelled_names]
     return labelled_names[3:-2]

@@ -70,7 +70,17 @@ def is_unseen(measure: str, figure: Figure) -> bool:
     return measure in (*SHARES, NOT_RECOVERED, *PER_MILLION) and not figure.value
 
 
+def no_recovery(watched_seconds: float | None, is_draining: bool) -> str:
+    if watched_seconds is None:
+        return "cannot tell: no job comes after"
+    return (
+        f"not within {rough_duration(watched_seconds)}, still draining" if is_draining else "never"
+    )
+
+
 def estimate(measure: str, figure: Figure) -> str:
+    if figure.absence:
+        return no_recovery(*figure.absence)
     return "none seen" if is_unseen(measure, figure) else amount(measure, figure.value)
 
 

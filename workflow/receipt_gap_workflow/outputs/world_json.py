@@ -8,16 +8,18 @@ from receipt_gap.service.spec import Service
 from receipt_gap_workflow.codec import Codec
 from receipt_gap_workflow.inputs.worlds import PARAMETERS
 from receipt_gap_workflow.studies import stored
-from receipt_gap_workflow.studies.study import ORIGINAL_NAMES
+from receipt_gap_workflow.studies.study import FORMAT_VERSION, ORIGINAL_NAMES
 from receipt_gap_workflow.text import Json
 
 _ADDED_PARAMETERS = ("job_interval", "request_outage", "ack_outage")
 
 
-def controls(world: World | Service, every: bool) -> Json:
+def controls(world: World | Service, every: bool, version: int = FORMAT_VERSION) -> Json:
     """Parameters under the original's names: all, or those that differ from the frozen defaults."""
     if isinstance(world, Service):
-        found = stored.service_codec(Codec(_brief, str)).write(world)
+        found = stored.service_codec(Codec(lambda own: _brief(own, version), str), version).write(
+            world
+        )
         found |= {name: float(getattr(world, name)) for name in ("request_loss", "ack_loss")}
     else:
         found = {name: getattr(world, name) for name in PARAMETERS}
@@ -27,10 +29,10 @@ def controls(world: World | Service, every: bool) -> Json:
     return {ORIGINAL_NAMES.get(name, name): value for name, value in found.items()}
 
 
-def _brief(distribution: Distribution) -> Json:
+def _brief(distribution: Distribution, version: int) -> Json:
     if len(distribution.ticks) <= 16:
-        return dict(stored.DISTRIBUTION.write(distribution))
-    return {"kind": distribution.kind, "sha256": stored.distribution_hash(distribution)}
+        return dict(stored.distribution_codec(version).write(distribution))
+    return {"kind": distribution.kind, "sha256": stored.distribution_hash(distribution, version)}
 
 
 def world_json(world: World, policies: Iterable[Policy]) -> Json:

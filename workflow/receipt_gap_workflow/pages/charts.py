@@ -20,8 +20,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
 from matplotlib.ticker import MaxNLocator
 
-from receipt_gap_workflow.outputs.overview import Figure
 from receipt_gap_workflow.pages.palette import Pen
+
+Mark = tuple[float | None, ...]  # a value, and the two ends of its interval
 
 LIBRARY = f"matplotlib {matplotlib.__version__}"
 DRAWING = re.compile(r"(?<=<!--drawing-->).*?(?=<!--/drawing-->)", re.DOTALL)
@@ -108,7 +109,7 @@ def _labelled_rows(
         return _finished(axes, label, data)
 
 
-def dots(rows: Sequence[tuple[str, Figure, Pen]], label: str) -> Markup:
+def dots(rows: Sequence[tuple[str, Mark, Pen]], label: str) -> Markup:
     """A dot for each value, and a bar for its interval. None seen is a hollow dot."""
 
     def draw(axes: Axes, index: int, y: float) -> None:
@@ -119,7 +120,7 @@ def dots(rows: Sequence[tuple[str, Figure, Pen]], label: str) -> Markup:
             fill = colour if value else "none"
             axes.plot([value], [y], "o", color=colour, markerfacecolor=fill, clip_on=False)
 
-    top = max(max(figure.value or 0, figure.high or 0) for _, figure, _ in rows)
+    top = max(value or 0 for _, mark, _ in rows for value in mark)
     return _labelled_rows([row[0] for row in rows], 0, top, draw, label, [row[:2] for row in rows])
 
 
@@ -151,7 +152,7 @@ def named_every(values: Sequence[str]) -> int:
 def curves(
     key: str,
     values: Sequence[str],
-    lines: Mapping[str, Sequence[Figure]],
+    lines: Mapping[str, Sequence[Mark]],
     pens: Mapping[str, Pen],
     label: str,
 ) -> Markup:

@@ -48,9 +48,7 @@ def sentences(overview: Overview) -> list[str]:
         )
     elif overview.has_recovery:
         stuck = sum(bool(row.figures[NOT_RECOVERED].value) for row in overview.rows)
-        found.append(
-            f"In {stuck:,} of {count}, some world's queue had not emptied by its last job."
-        )
+        found.append(f"In {stuck:,} of {count}, some world had not recovered by its last job.")
     return found
 
 

@@ -151,9 +151,7 @@ class StudyReplay:
         row: Json = {name: int(column[number]) for name, column in jobs.items()}
         if "latency" in row:
             row["latency"] = (
-                "no answer"
-                if row["latency"] == NEVER
-                else time_text(row["latency"], self.study.tick)
+                "never" if row["latency"] == NEVER else time_text(row["latency"], self.study.tick)
             )
         return row
 

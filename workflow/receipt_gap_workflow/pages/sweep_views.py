@@ -47,9 +47,9 @@ def axes_of(study: Study) -> dict[str, list[str]]:
     return {key: own for key, own in values.items() if len(own) > 1}
 
 
-def in_its_unit(measure: str, figure: Figure) -> Figure:
+def in_its_unit(measure: str, figure: Figure) -> charts.Mark:
     scale = 1e6 if measure in wording.PER_MILLION else 100 if measure in SHARES else 1
-    return Figure(*(None if value is None else float(f"{value * scale:.6g}") for value in figure))
+    return tuple(None if value is None else float(f"{value * scale:.6g}") for value in figure[:3])
 
 
 def caption(measure: str) -> str:

@@ -52,7 +52,7 @@ def _would_hang(world: Service, stack: Stack) -> bool:
     if any(own.timeout or own.deadline for own in layers) or all(x.attempts == 1 for x in layers):
         return False
     losses = (world.request_loss, world.ack_loss, world.request_outage, world.ack_outage)
-    if any(losses) or world.receiver.crash:
+    if any(losses) or (world.receiver.may_crash and world.receiver.crashes == "silent"):
         return True
     # With no receiver, silence is the only failure, so retries without a timeout mean nothing.
     meant = any(own.preset and PRESETS[own.preset].has_no_timeout for own in layers)

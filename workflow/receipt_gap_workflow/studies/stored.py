@@ -1,7 +1,7 @@
-"""study.json: the schema of a resolved study, in the present format and in format 1."""
+"""study.json: the schema of a resolved study, in each format."""
 
 import json
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from receipt_gap import model, service
@@ -18,6 +18,7 @@ from receipt_gap_workflow.codec import (
     TEXT,
     WHOLE,
     Codec,
+    Implied,
     Table,
     many,
     mapping,
@@ -86,7 +87,14 @@ def world_codec(delays: Codec) -> Codec:
     )
 
 
-DISTRIBUTION = record(Distribution, kind=TEXT, ticks=many(EXACT), weights=many(EXACT))
+def _since_3(version: int, codec: Codec, before: object) -> Codec | Implied:
+    return codec if version >= 3 else Implied(before)
+
+
+def distribution_codec(version: int) -> Codec:
+    return record(Distribution, kind=TEXT, ticks=many(EXACT), weights=many(EXACT))
+
+
 _SPAN = optional(record(Span, start=WHOLE, end=WHOLE, factor=FRACTION))
 _DESIGN = record(
     Design,
@@ -96,41 +104,49 @@ _DESIGN = record(
     provider_key=TEXT,
     stores=WHOLE,
 )
-_LAYER = record(
-    Layer,
-    name=TEXT,
-    preset=optional(TEXT),
-    attempts=_COUNT,
-    timeout=_TICKS,
-    connect_timeout=_TICKS,
-    deadline=_TICKS,
-    backoff=record(
-        Backoff,
-        base=FRACTION,
-        factor=FRACTION,
-        cap=optional(FRACTION),
-        jitter=many(FRACTION),
-        jitters_first=FLAG,
-    ),
-    waits=many(many(EXACT)),
-    retry_on=many(TEXT),
-    hears_failures=FLAG,
-    accepts_late_acks=FLAG,
-    stops_when_abandoned=FLAG,
-    quota=optional(record(Quota, capacity=WHOLE, cost=WHOLE, refund=WHOLE, refunds_retry=FLAG)),
-    key=TEXT,
-)
-_STACK = record(Stack, name=TEXT, layers=many(_LAYER), cost=WHOLE)
 
 
-def service_codec(distributions: Codec) -> Codec:
+def _stack_codec(version: int) -> Codec:
+    layer = record(
+        Layer,
+        name=TEXT,
+        preset=optional(TEXT),
+        attempts=_COUNT,
+        timeout=_TICKS,
+        connect_timeout=_TICKS,
+        deadline=_TICKS,
+        backoff=record(
+            Backoff,
+            base=FRACTION,
+            factor=FRACTION,
+            cap=optional(FRACTION),
+            jitter=many(FRACTION),
+            jitters_first=FLAG,
+        ),
+        waits=many(many(EXACT)),
+        retry_on=many(TEXT),
+        hears_failures=FLAG,
+        accepts_late_acks=FLAG,
+        stops_when_abandoned=FLAG,
+        quota=optional(record(Quota, capacity=WHOLE, cost=WHOLE, refund=WHOLE, refunds_retry=FLAG)),
+        key=TEXT,
+        timeout_answer=_since_3(version, TEXT, "timeout"),
+        succeeds_past_deadline=_since_3(version, FLAG, True),
+    )
+    return record(Stack, name=TEXT, layers=many(layer), cost=WHOLE)
+
+
+def service_codec(distributions: Codec, version: int) -> Codec:
     receiver = record(
         Receiver,
-        processing=distributions,
-        unavailable=FRACTION,
-        error_before_effect=FRACTION,
-        error_after_effect=FRACTION,
-        crash=FRACTION,
+        processing=optional(distributions),
+        unavailable=optional(FRACTION),
+        error_before_effect=optional(FRACTION),
+        error_after_effect=optional(FRACTION),
+        crash=optional(FRACTION),
+        crash_before_effect=_since_3(version, optional(FRACTION), None),
+        crashes=_since_3(version, TEXT, "silent"),
+        error_answer=_since_3(version, TEXT, "error"),
         workers=_COUNT,
         queue=_COUNT,
         drop_abandoned=FLAG,
@@ -161,19 +177,23 @@ def service_codec(distributions: Codec) -> Codec:
 class _Schema:
     """Policies and distributions stand once each, and points refer to them by position."""
 
-    def __init__(self, rules: str, stored: Json) -> None:
-        if rules not in (model.RULES, service.RULES):
+    def __init__(self, rules: str, version: int, stored: Json) -> None:
+        if rules not in (model.RULES, service.RULES, *service.EARLIER_RULES):
             raise ValueError(f"its rules, {rules!r}, are unknown; a later release may have them")
-        timed = rules == service.RULES
-        self.policies = Table(_STACK if timed else _POLICY, stored.get("policies", ()))
+        timed = rules != model.RULES
+        self.policies = Table(
+            _stack_codec(version) if timed else _POLICY, stored.get("policies", ())
+        )
         self.distributions = Table(
-            DISTRIBUTION if timed else DELAYS, stored.get("distributions", ())
+            distribution_codec(version) if timed else DELAYS, stored.get("distributions", ())
         )
         self.point = record(
             ServicePoint if timed else TickPoint,
             setting=TEXT,
             swept=mapping(plain(int, float, str)),
-            world=(service_codec if timed else world_codec)(self.distributions.reference),
+            world=service_codec(self.distributions.reference, version)
+            if timed
+            else world_codec(self.distributions.reference),
             policies=many(self.policies.reference),
         )
 
@@ -196,12 +216,12 @@ class _Schema:
 
 
 def to_json(study: Study) -> Json:
-    schema = _Schema(study.rules, {})
+    schema = _Schema(study.rules, study.format_version, {})
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": study.format_version,
         "rules": study.rules,
         "tick_seconds": study.tick and str(study.tick),
-        **record(Study, **schema.fields(FORMAT_VERSION)).write(study),
+        **record(Study, **schema.fields(study.format_version)).write(study),
         "policies": schema.policies.rows(),
         "distributions": schema.distributions.rows(),
     }
@@ -209,12 +229,12 @@ def to_json(study: Study) -> Json:
 
 def from_json(stored: Json) -> Study:
     version = stored["format_version"]
-    if version not in (1, FORMAT_VERSION):
+    if version not in range(1, FORMAT_VERSION + 1):
         raise ValueError(
             f"its format version is {version}, and this release reads up to {FORMAT_VERSION}; "
             "a later release may have written it"
         )
-    schema = _Schema(model.RULES if version == 1 else stored["rules"], stored)
+    schema = _Schema(model.RULES if version == 1 else stored["rules"], version, stored)
     fields = record(dict, **schema.fields(version)).read(stored)
     fields.setdefault("is_frozen", fields["scenarios"] is not None)
     tick = optional(FRACTION).read(stored["tick_seconds"])
@@ -224,28 +244,28 @@ def from_json(stored: Json) -> Study:
 
 
 @lru_cache(maxsize=256)
-def distribution_hash(distribution: Distribution | Delays) -> str:
-    return hash_json(
-        (DELAYS if isinstance(distribution, Delays) else DISTRIBUTION).write(distribution)
-    )
+def distribution_hash(distribution: Distribution | Delays, version: int = FORMAT_VERSION) -> str:
+    codec = DELAYS if isinstance(distribution, Delays) else distribution_codec(version)
+    return hash_json(codec.write(distribution))
 
 
-_HASHED = Codec(distribution_hash, str)
-_PHYSICS = {
-    TickPoint: record(dict, world=world_codec(_HASHED), policies=many(_POLICY)),
-    ServicePoint: record(dict, world=service_codec(_HASHED), policies=many(_STACK)),
-}
+@cache
+def _physics_codec(timed: bool, version: int) -> Codec:
+    hashed = Codec(lambda distribution: distribution_hash(distribution, version), str)
+    if not timed:
+        return record(dict, world=world_codec(hashed), policies=many(_POLICY))
+    return record(dict, world=service_codec(hashed, version), policies=many(_stack_codec(version)))
 
 
-def physics_json(point: Point) -> Json:
+def physics_json(point: Point, version: int = FORMAT_VERSION) -> Json:
     """All that a point's outcomes depend on, and none of its own or its policies' names."""
-    stored: Json = _PHYSICS[type(point)].write(point)
+    stored: Json = _physics_codec(isinstance(point, ServicePoint), version).write(point)
     return stored | {"policies": [policy | {"name": ""} for policy in stored["policies"]]}
 
 
-def world_hash(point: Point) -> str:
+def world_hash(study: Study, point: Point) -> str:
     """Enough to tell a point from another study's of the same name."""
-    return hash_json([physics_json(point), [policy.name for policy in point.policies]])[:12]
+    return hash_json([physics_json(point, study.format_version), study.policy_names])[:12]
 
 
 def _check_fits_together(study: Study) -> None:

@@ -12,7 +12,7 @@ from receipt_gap.service.distributions import Distribution
 from receipt_gap.service.spec import Service, Stack
 from receipt_gap_workflow.errors import InputError, suggest
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 MEASURES = (
     *("delivered", "duplicates", "confirmed", "credits", "missed"),
@@ -32,6 +32,7 @@ LATENCIES = {
 }
 RECOVERIES = {f"recovery_p{name}_seconds": Fraction(f"0.{name}") for name in ("50", "95")}
 SERVICE_FIGURES = (*PER_JOB, NOT_RECOVERED, *LATENCIES, *RECOVERIES)
+RECOVERY_VALUES = ("recovery", "watched", "draining")  # of a run, after its measures
 TIMELINE_COUNTS = ("ready", "sends", "confirmed", "duplicates", "queue")
 
 Swept = int | float | str
@@ -114,7 +115,9 @@ class Study:
 
     @property
     def rules(self) -> str:
-        return service.RULES if self.is_service else model.RULES
+        if not self.is_service:
+            return model.RULES
+        return service.RULES if self.format_version > 2 else service.EARLIER_RULES[0]
 
     @cached_property
     def policy_names(self) -> list[str]:
@@ -145,3 +148,9 @@ class Study:
 def swept_column(key: str) -> str:
     """`attempts` is also a measure, so the policy's field takes another name beside it."""
     return "policy_attempts" if key == "attempts" else key.replace(".", "_")
+
+
+def named_values(row: Sequence[int]) -> dict[str, int | None]:
+    """A run's values. A time that never came is negative in the row."""
+    named = zip((*MEASURES, *RECOVERY_VALUES), row, strict=False)
+    return {name: value if value >= 0 else None for name, value in named}

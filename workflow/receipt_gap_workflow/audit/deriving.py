@@ -1,4 +1,4 @@
-"""What a results folder of the present format should hold."""
+"""What a results folder of format 2 or later should hold."""
 
 import json
 from collections import defaultdict
@@ -53,7 +53,11 @@ def derive(
 
     digest = recomputing.line_digest.hexdigest
     totals = documents.aggregate(study, read_reduced([lines]), sources["model"], digest, scratch)
-    results = lab.write_lab(study.scenarios, sources["lab"], scratch) if study.scenarios else None
+    results = (
+        lab.write_lab(study.scenarios, sources["lab"], scratch, study.format_version)
+        if study.scenarios
+        else None
+    )
     cases = results["cases"] if results else []
     findings.add(layout.STUDY, documents.unmet_declarations(study, totals.outcomes_sha256, cases))
     copy = _study_copy(folder, study, findings)
@@ -78,7 +82,12 @@ def _study_copy(folder: Path, study: Study, findings: Findings) -> tuple[str, st
     same = False
     with suppress(InputError):
         again = read_study(folder / name)
-        again = replace(again, is_frozen=study.is_frozen, scenarios=study.scenarios)
+        again = replace(
+            again,
+            is_frozen=study.is_frozen,
+            scenarios=study.scenarios,
+            format_version=study.format_version,
+        )
         same = json.dumps(to_json(again)) == json.dumps(to_json(study))
     if not same:
         findings.other_source.append(

@@ -1,0 +1,141 @@
+"""Systems that are broken, and that no figure or limit may show as sound."""
+
+import pytest
+
+from helpers import run_jobs, study, summaries
+from receipt_gap_workflow.errors import InputError
+
+SERVICE = "rate: 240/s, receiver: {processing: {mean: 100ms}, workers: 40}"
+OUTAGE = "request_outage: {from: 5s, to: 25s}"
+FIVE = "attempts: 5, timeout: 1s, backoff: {base: 1s, jitter: full}"
+
+
+def text(defaults, policy, require="", seeds=4):
+    return (
+        f"name: t\ntick: 1ms\nseeds: {{first: 9001, count: {seeds}}}\ndefaults: {{{defaults}}}\n"
+        f"policies: [{{name: p, {policy}}}]\n" + (f"require: {{{require}}}" if require else "")
+    )
+
+
+def summary(*parts, **named):
+    return summaries(text(*parts, **named))[0][0]
+
+
+def verdicts(*parts, **named):
+    return [limit["verdict"] for limit in summary(*parts, **named)["require"]["limits"]]
+
+
+def per_job(own, measure):
+    return own[f"{measure}_per_job"]["mean"]
+
+
+def test_a_service_that_retries_sink_after_an_outage_has_not_recovered():
+    own = summary(f"jobs: 24000, {OUTAGE}, {SERVICE}", FIVE, "recovery_p50: {below: 30s}", 8)
+    assert (own["recovery_p50_seconds"], own["worlds_not_recovered"]["share"]) == (None, 1)
+    assert (own["require"]["verdict"], own["worlds_still_draining"]) == ("fails", 0)
+
+
+def test_the_same_outage_is_survived_with_one_attempt():
+    own = summary(f"jobs: 24000, {OUTAGE}, {SERVICE}", "attempts: 1, timeout: 1s")
+    assert own["recovery_p95_seconds"] == pytest.approx(1, abs=0.1)  # the last timeout
+
+
+def test_a_storm_behind_a_full_queue_has_not_recovered_though_little_waits():
+    world = f"jobs: 24000, {OUTAGE}, {SERVICE}".replace("40}", "40, queue: 300}")
+    own = summary(world, "attempts: 9, timeout: 600ms, waits: [1s]")
+    assert (own["worlds_not_recovered"]["share"], own["worlds_still_draining"]) == (1, 0)
+
+
+def test_retries_that_were_always_needed_do_not_count_against_recovery():
+    world = "jobs: 9000, rate: 100/s, delay: 1ms, ack_loss: 40%, ack_outage: {from: 30s, to: 35s}"
+    assert summary(world, "attempts: 9, timeout: 100ms")["recovery_p95_seconds"] < 1
+
+
+@pytest.mark.parametrize(
+    ("jobs", "words"), [(2500, "not within 20s, still draining"), (1000, "cannot tell")]
+)
+def test_a_run_that_ends_too_soon_says_so_and_meets_no_limit(jobs, words):
+    receiver = "receiver: {processing: 15ms, workers: 1, pause: {from: 10s, to: 30s}}"
+    world, limit = f"jobs: {jobs}, job_interval: 20ms, {receiver}", "recovery_p50: {below: 1h}"
+    ran = run_jobs(text(world, "attempts: 1", limit, seeds=8))
+    assert words in ran.said and "never" not in ran.said
+    assert ran.summary()["require"]["verdict"] != "meets"
+
+
+@pytest.mark.parametrize("late", ["", ", late_acks: accepted", ", failures: unheard"])
+def test_a_call_that_its_deadline_has_ended_never_succeeds(late):
+    limits = "confirmed_per_job: {above: 99%}, latency_p99: {below: 2s}"
+    policy = f"attempts: 1, timeout: 1s, deadline: 1s{late}"
+    world = "jobs: 999, rate: 9/s, receiver: {processing: 1h}"
+    assert verdicts(world, policy, limits) == ["fails", "fails"]
+
+
+@pytest.mark.parametrize(
+    ("policy", "latency"),
+    [("", None), ("late_acks: accepted", 5), ("failures: unheard", 5), ("preset: once", 5)],
+)
+def test_a_late_answer_counts_only_where_it_is_accepted_and_is_then_late(policy, latency):
+    own = summary("jobs: 1, receiver: {processing: 5s}", f"attempts: 1, timeout: 1s, {policy}")
+    assert own["latency_p50_seconds"] == latency
+
+
+def test_a_quick_refusal_is_not_a_quick_job():
+    world = "jobs: 999, rate: 9/s, receiver: {unavailable: 100%}"
+    assert verdicts(world, "attempts: 1", "latency_p99: {below: 2s}") == ["fails"]
+
+
+@pytest.mark.parametrize(
+    ("outer", "inner", "duplicated"),
+    [
+        ("key: per-operation", "key: per-call", 0.3**3),
+        ("key: per-operation", "key: none", 0.3),
+        ("key: per-operation", "", 0),
+        ("key: none", "", 0.3**3),
+        ("key: per-attempt", "key: per-operation", 0),
+    ],
+)
+def test_the_innermost_stated_key_decides(outer, inner, duplicated):
+    layers = f"{{preset: sqs-consumer, timeout: 9min, {outer}}}, {{preset: stripe-python, {inner}}}"
+    own = summary("jobs: 5e4, rate: 9/s, delay: 1ms, ack_loss: 30%", f"layers: [{layers}]")
+    assert per_job(own, "duplicated_jobs") == pytest.approx(duplicated, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("receiver", "policy", "duplicated", "missed"),
+    [
+        ("crash: 5%", "preset: grpc, deadline: 9s", 0.05, 0),
+        ("crash: 5%, crashes: silent", "preset: grpc, deadline: 9s", 0, 0),
+        ("crash_before_effect: 5%", "attempts: 1", 0, 0.05),
+        ("error_after_effect: 5%", "attempts: 2, retry_on: unavailable", 0, 0),
+        (
+            "error_after_effect: 5%, error_answer: unavailable",
+            "attempts: 2, retry_on: unavailable",
+            0.05,
+            0,
+        ),
+        ("crash: 5%, unavailable: 20%", "attempts: 2, retry_on: refused", 0, 0.04),
+        (
+            "processing: 2s",
+            "layers: [{attempts: 2, retry_on: unavailable}, "
+            "{preset: haproxy, attempts: 1, timeout: 1s}]",
+            1,
+            0,
+        ),
+    ],
+)
+def test_unavailable_can_follow_an_effect(receiver, policy, duplicated, missed):
+    own = summary(f"jobs: 5e4, rate: 9/s, receiver: {{{receiver}}}", policy)
+    found = [per_job(own, "duplicated_jobs"), per_job(own, "missed")]
+    assert found == pytest.approx([duplicated, missed], rel=0.05)
+
+
+def test_only_the_innermost_layer_can_tell_a_refusal():
+    layers = "layers: [{attempts: 2, retry_on: refused}, {attempts: 2, timeout: 1s}]"
+    with pytest.raises(InputError, match="only the innermost layer"):
+        study(text("jobs: 1, delay: 1ms", layers))
+
+
+def test_a_slowdown_that_equals_a_surge_still_ties_jobs_together():
+    span = "{from: 1s, to: 2s, factor: 2}"
+    world = f"jobs: 50, rate: 9/s, surge: {span}, receiver: {{processing: 1s, slowdown: {span}}}"
+    assert summary(world, "attempts: 1")["sample"] == "seed"

@@ -1,0 +1,49 @@
+"""What a folder had to hold when it was written, and which of its figures still mean the same.
+
+Today's code derives every file. A name is a file, a column or a key of JSON, and it stands for
+every name that starts with it, as `credits` does for `credits_mean`.
+"""
+
+from typing import NamedTuple
+
+from receipt_gap import service
+from receipt_gap.service.spec import jobs_are_independent
+from receipt_gap_workflow.studies.study import ServicePoint, Study
+
+# By the format that first had them.
+_ADDED = {3: ("watched", "draining", "worlds_still_draining", "worlds_with_no_later_job")}
+# Figures of the rules service-1 whose definitions have been corrected, under their words.
+_CORRECTED = {
+    "latencies": ("latency", "jobs_unanswered"),
+    "recoveries": ("recovery", "worlds_not_recovered"),
+    "verdicts on `require`": ("require", "requirements", "seeds_to_decide"),
+    "the hashes that cover recoveries": ("valuesSha256", "tables.outcomes.values_sha256"),
+}
+_CORRECTED_BY_SEED = {"intervals over seeds": ("ci95", "ci_low", "ci_high")}
+
+
+def _is_among(path: str, names: tuple[str, ...]) -> bool:
+    """`path` is a column, or the keys that lead to a value, joined by dots."""
+    words = "_" + "".join("_" if letter in ".[" else letter for letter in path) + "_"
+    return any(f"_{name.replace('.', '_')}_" in words for name in names)
+
+
+class Edition(NamedTuple):
+    added_since: tuple[str, ...]
+    corrected: dict[str, tuple[str, ...]]
+
+    def may_lack(self, name: str) -> bool:
+        return any(f"{name}_".startswith(f"{added}_") for added in self.added_since)
+
+    def is_unchecked(self, path: str) -> bool:
+        return any(_is_among(path, names) for names in self.corrected.values())
+
+
+def edition_of(study: Study) -> Edition:
+    later = (own for version, own in _ADDED.items() if version > study.format_version)
+    corrected: dict[str, tuple[str, ...]] = {}
+    if study.rules in service.EARLIER_RULES:
+        points = (point for point in study.points if isinstance(point, ServicePoint))
+        by_job = all(jobs_are_independent(p.world, own) for p in points for own in p.policies)
+        corrected = _CORRECTED if by_job else _CORRECTED | _CORRECTED_BY_SEED
+    return Edition(tuple(name for own in later for name in own), corrected)
