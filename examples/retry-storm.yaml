@@ -1,7 +1,7 @@
 # Does the service recover from a brownout? It runs at 20% load, and pauses for 30 s.
 name: retry-storm
 tick: 1ms
-seeds: 6
+seeds: 100
 defaults:
   jobs: 15000
   rate: 50/s

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from helpers import study, summaries
+from helpers import load, run_jobs, study, summaries
 from receipt_gap import ONCE, World, kernel
 from receipt_gap_workflow.engines.outcomes import compute
 from receipt_gap_workflow.outputs import statistics, verdicts, wording
@@ -74,19 +74,43 @@ def test_intervals_cover_the_binomial_answer_for_once():
     assert np.mean([low <= 1 - 0.8**18 <= high for low, high in shares]) >= 0.95
 
 
-@pytest.mark.parametrize(("workers", "sample"), [("unlimited", "job"), ("2", "seed")])
-def test_per_job_intervals_cover_the_truth(workers, sample):
+def test_intervals_over_independent_jobs_cover_the_truth():
     text = TIMED % 8 + (
-        "defaults: {jobs: 400, rate: 15/s, receiver: "
-        f"{{processing: {{mean: 100ms}}, workers: {workers}}}}}\n"
-        "policies: [{name: p, attempts: 2, timeout: 500ms, late_acks: ignored}]"
+        "defaults: {jobs: 400, rate: 15/s, receiver: {processing: {mean: 100ms}}}\n"
+        "policies: [{name: p, attempts: 2, timeout: 500ms}]"
     )
     found = list(in_blocks_of_seeds(text, 400))
-    assert {own["sample"] for own in found} == {sample}
     for measure in ("duplicated_jobs_per_job", "attempts_per_job"):
         truth = np.mean([own[measure]["mean"] for own in found])
         covered = [low <= truth <= high for low, high in (own[measure]["ci95"] for own in found)]
         assert 0.91 <= np.mean(covered) < 0.99
+
+
+TIPS_OVER = (
+    "defaults: {jobs: 2000, rate: 50/s, ack_loss: 1%, "
+    "receiver: {processing: {mean: 100ms}, workers: 7}}\n"
+    "policies: [{name: p, attempts: 5, timeout: 450ms}"
+)
+
+
+@pytest.mark.parametrize("seeds", [4, 30])
+def test_intervals_cover_the_truth_where_a_rare_seed_tips_into_a_storm(seeds):
+    found = list(in_blocks_of_seeds(TIMED % seeds + TIPS_OVER + "]", 600 // seeds))
+    for measure in ("duplicated_jobs_per_job", "attempts_per_job", "duplicates"):
+        truth = np.mean([own[measure]["mean"] for own in found])
+        covered = [low <= truth <= high for low, high in (own[measure]["ci95"] for own in found)]
+        assert np.mean(covered) >= 0.95
+
+
+def test_too_few_seeds_says_what_was_seen_and_how_many_would_do():
+    ran = run_jobs(TIMED % 4 + TIPS_OVER + ", once]\ncompare: [[p, once]]\ntrajectories: none")
+    [pair] = load(ran.out / "results.json")["batches"][0]["comparisons"]
+    assert "duplicates" in ran.said and "(too few seeds; saw" in ran.said
+    assert pair["duplicates"]["ci95"][1] > 2000 and "seeds would do" in ran.said
+    figure = ran.summary()["duplicated_jobs"]
+    assert f"saw {figure['min'] * 500:,} to {figure['max'] * 500:,}" in ran.said
+    [[calm]] = summaries(TIMED % 60 + TIPS_OVER.replace("7}", "70}") + "]")
+    assert "seeds_needed" not in calm["duplicated_jobs"]
 
 
 def test_none_seen_reads_as_a_bound_and_never_as_an_interval_of_no_width():

@@ -11,7 +11,9 @@ from receipt_gap.service.spec import jobs_are_independent
 from receipt_gap_workflow.studies.study import ServicePoint, Study
 
 # By the format that first had them.
-_ADDED = {3: ("watched", "draining", "worlds_still_draining", "worlds_with_no_later_job")}
+_ADDED = {
+    3: ("watched", "draining", "worlds_still_draining", "worlds_with_no_later_job", "seeds_needed")
+}
 # Figures of the rules service-1 whose definitions have been corrected, under their words.
 _CORRECTED = {
     "latencies": ("latency", "jobs_unanswered"),

@@ -82,4 +82,8 @@ def _difference(counts: Counter[int], measure: str, first: Figures, second: Figu
         (low, high), (other_low, other_high) = first.interval(measure), second.interval(measure)
         return low - other_high, high - other_low
 
-    return statistics.describe(counts, min(floor, *counts), sure) | statistics.signs(counts)
+    may_tip = first.may_tip or second.may_tip
+    figure = statistics.describe(counts, min(floor, *counts), sure, may_tip)
+    if may_tip and (needed := statistics.seeds_needed(counts, floor, first.run_ceilings[measure])):
+        figure["seeds_needed"] = needed
+    return figure | statistics.signs(counts)

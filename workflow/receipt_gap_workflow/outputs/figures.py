@@ -29,6 +29,8 @@ from receipt_gap_workflow.text import Json
 
 class Figures:
     samples_jobs = False  # whether the job is the sample, and not the seed
+    # Jobs that share something can tip into a storm in a rare seed, which a few seeds may not show.
+    may_tip = False
 
     def __init__(
         self, study: Study, world: World | Service, policy: Policy | Stack, tally: PolicyTally
@@ -39,6 +41,7 @@ class Figures:
         self.run_ceilings, self._job_ceilings = ceilings_of(world, policy)
         if isinstance(world, Service) and isinstance(policy, Stack):
             self.samples_jobs = jobs_are_independent(world, policy)
+            self.may_tip = not self.samples_jobs
 
     def evidence(self, measure: str) -> Evidence:
         """For a measure's mean in a run, from the finest samples that are independent."""
@@ -55,7 +58,7 @@ class Figures:
     def interval(self, measure: str) -> Interval:
         evidence = self.evidence(measure)
         counts = Counter(evidence.counts)
-        if evidence.ceiling == 1 or not statistics.shows_its_spread(counts):
+        if self.may_tip or evidence.ceiling == 1 or not statistics.shows_its_spread(counts):
             return evidence.interval()
         low, high = statistics.student_interval(counts)
         return rounded((max(low, 0), min(high, evidence.ceiling)), evidence.scale)
@@ -64,8 +67,12 @@ class Figures:
         summary: Json = {"policy": self._policy.name}
         for measure in MEASURES:
             summary[measure] = statistics.describe(
-                self.by_seed[measure], 0, partial(self.interval, measure)
+                self.by_seed[measure], 0, partial(self.interval, measure), self.may_tip
             )
+            if self.may_tip:
+                counts, ceiling, _ = self.evidence(measure)
+                if needed := statistics.seeds_needed(Counter(counts), 0, ceiling):
+                    summary[measure]["seeds_needed"] = needed
         for share in SHARES:
             summary[share] = statistics.describe_share(self._worlds(share), self._seeds)
         summary |= self._service_figures() if self._jobs else {}

@@ -8,6 +8,7 @@ from receipt_gap_workflow.outputs.reduced import Reduced
 from receipt_gap_workflow.outputs.spreadsheets import HARMS, differences
 from receipt_gap_workflow.studies.study import (
     NOT_RECOVERED,
+    PER_JOB,
     RECOVERIES,
     SHARES,
     WORST_BY,
@@ -26,11 +27,20 @@ _SERVICE_FIGURES = (
 _MOST_PAIRS, _MOST_DETAILED = 2000, 40
 
 
+class TooFew(NamedTuple):
+    """In place of an interval that holds, but is too wide to be of use."""
+
+    least: float
+    most: float
+    seeds_needed: int
+
+
 class Figure(NamedTuple):
     value: float | None  # None is a time that never came
     low: float | None = None
     high: float | None = None
     absence: tuple[float | None, bool] | None = None  # of a recovery: seconds watched, and draining
+    too_few: TooFew | None = None
 
 
 class Row(NamedTuple):
@@ -89,10 +99,19 @@ class Overview:
 def _figure(entry: Json | float | None) -> Figure:
     if not isinstance(entry, dict):
         return Figure(entry)
-    return Figure(entry["mean" if "mean" in entry else "share"], *entry["ci95"] or ())
+    low, high = entry["ci95"] or (None, None)
+    return Figure(entry["mean" if "mean" in entry else "share"], low, high, None, _too_few(entry))
 
 
-def _named_figure(summary: Json, name: str) -> Figure:
+def _too_few(entry: Json, jobs: int = 1) -> TooFew | None:
+    if "seeds_needed" not in entry:
+        return None
+    return TooFew(entry["min"] / jobs, entry["max"] / jobs, entry["seeds_needed"])
+
+
+def _named_figure(summary: Json, name: str, jobs: int) -> Figure:
+    if name in PER_JOB:
+        return _figure(summary[name])._replace(too_few=_too_few(summary[PER_JOB[name]], jobs))
     if name not in RECOVERIES or summary[name] is not None:
         return _figure(summary[name])
     # What most of the worlds that did not recover were doing.
@@ -116,7 +135,7 @@ def overview(study: Study, points: Iterable[Reduced]) -> Overview:
             row = Row(
                 point=point,
                 policy=summary["policy"],
-                figures={name: _named_figure(summary, name) for name in names},
+                figures={name: _named_figure(summary, name, point.world.jobs) for name in names},
                 verdict=require.get("verdict"),
                 seeds_to_decide=require.get("seeds_to_decide"),
                 worst=summary["worst"],

@@ -50,13 +50,18 @@ def _service_figures(summary: Json) -> Json:
     for name in PER_JOB:
         low, high = summary[name]["ci95"]
         row |= {name: summary[name]["mean"], f"{name}_ci_low": low, f"{name}_ci_high": high}
-    return row | {name: summary[name] for name in ("sample", *unrecovered)}
+    return row | {name: summary[name] for name in ("sample", *unrecovered)} | _seeds_needed(summary)
+
+
+def _seeds_needed(entry: Json) -> Json:
+    return {"seeds_needed": max(entry[m].get("seeds_needed", 0) for m in MEASURES) or None}
 
 
 def comparison_rows(batch: Json) -> Iterator[Json]:
     for pair in batch["comparisons"]:
         names = {"setting": batch["setting"], "policy": pair["policy"], "minus": pair["minus"]}
-        yield names | batch["swept"] | _figures(pair, MEASURES) | {"point": batch["name"]}
+        needed = _seeds_needed(pair) if "sample" in batch["summary"][0] else {}
+        yield names | batch["swept"] | _figures(pair, MEASURES) | needed | {"point": batch["name"]}
 
 
 def paired_rows(batch: Json) -> Iterator[Json]:
@@ -80,5 +85,6 @@ def _figures(entry: Json, measures: Iterable[str]) -> Json:
         figures = dict(entry[measure])
         figures["ci_low"], figures["ci_high"] = figures.pop("ci95") or (None, None)
         figures |= figures.pop("quantiles", {})
+        figures.pop("seeds_needed", None)
         row |= {f"{measure}_{name}": value for name, value in figures.items()}
     return row

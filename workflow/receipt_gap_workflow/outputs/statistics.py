@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from fractions import Fraction
 from functools import cache, lru_cache
 from itertools import accumulate
-from math import log, sqrt
+from math import ceil, log, sqrt
 
 import numpy as np
 from scipy.special import betaincinv, stdtrit
@@ -21,6 +21,7 @@ Interval = tuple[float, float]
 
 QUANTILES = (5, 25, 50, 75, 95, 99)
 _TAIL = 0.025
+_MOST_SEEDS = 10**12
 _ENOUGH_TO_SPREAD = 10
 # How much of its stake a test bets on each sample, and the share of the stake that each test has.
 _BETS = 0.5 ** np.arange(21)
@@ -124,11 +125,14 @@ def shows_its_spread(counts: Counter[int]) -> bool:
     return differing >= (_ENOUGH_TO_SPREAD if samples >= 2 * _ENOUGH_TO_SPREAD else 1)
 
 
-def describe(counts: Counter[int], floor: int, otherwise: Callable[[], Interval]) -> Json:
-    """The interval is Student's or, for a measure that hardly varies, `otherwise`."""
+def describe(
+    counts: Counter[int], floor: int, otherwise: Callable[[], Interval], may_tip: bool = False
+) -> Json:
+    """The interval is Student's, unless a measure hardly varies or a rare seed may be far out."""
     interval = None
     if counts.total() > 1:
-        low, high = student_interval(counts) if shows_its_spread(counts) else otherwise()
+        is_regular = shows_its_spread(counts) and not may_tip
+        low, high = student_interval(counts) if is_regular else otherwise()
         interval = list(rounded((max(low, floor), high)))
     return {
         "mean": tidy(mean_of(counts)),
@@ -137,6 +141,23 @@ def describe(counts: Counter[int], floor: int, otherwise: Callable[[], Interval]
         "ci95": interval,
         "quantiles": {f"p{q}": quantile(counts, Fraction(q, 100)) for q in QUANTILES},
     }
+
+
+def seeds_for(is_enough: Callable[[int], bool], seeds: int) -> int | None:
+    """About how many would do, if they are like these. The test is given a number of repeats."""
+    repeats = [ceil(1.1**step) for step in range(1, 300) if seeds * 1.1**step < _MOST_SEEDS]
+    index = bisect_left(repeats, True, key=is_enough)
+    return seeds * repeats[index] if index < len(repeats) else None
+
+
+def seeds_needed(counts: Counter[int], floor: int, ceiling: int) -> int | None:
+    """None if the sure interval is of use already: it spans a tenth at most of all that can be."""
+
+    def is_of_use(repeats: int) -> bool:
+        low, high = sure_interval({v: n * repeats for v, n in counts.items()}, floor, ceiling)
+        return 10 * (high - low) <= max(ceiling, *counts) - min(floor, *counts)
+
+    return None if is_of_use(1) else seeds_for(is_of_use, counts.total())
 
 
 def signs(differences: Counter[int]) -> Json:

@@ -18,7 +18,8 @@ MAX_ROWS_SHOWN = 40
 def _cell(measure: str, row: Row) -> str:
     figure = row.figures[measure]
     if measure in wording.PER_MILLION:
-        return f"{wording.estimate(measure, figure)}\n{wording.interval(measure, figure)}"
+        within = wording.interval(measure, figure).replace("; ", "\n")
+        return f"{wording.estimate(measure, figure)}\n{within}"
     return (wording.in_full if measure in SHARES else wording.estimate)(measure, figure)
 
 
@@ -89,12 +90,15 @@ def omissions(study: Study) -> Iterator[str]:
 
 
 def sample_notes(overview: Overview) -> Iterator[str]:
-    """Why a bound can be wide although no job of a great many went wrong."""
-    by_seed = (row for row in overview.rows if row.sample == "seed")
-    if any(not row.figures[measure].value for row in by_seed for measure in wording.PER_MILLION):
+    """Why a bound can be wide although a great many jobs were run."""
+    shown = [row.figures[measure] for row in overview.rows for measure in overview.columns]
+    shown += [figure for pair in overview.pairs for figure in pair.figures.values()]
+    needed = max((figure.too_few.seeds_needed for figure in shown if figure.too_few), default=0)
+    if any(row.sample == "seed" for row in overview.rows):
+        advice = f"{wording.about_seeds(needed)} would do" if needed else "only more narrow it"
         yield (
-            "Where jobs are not independent, a seed is one sample, "
-            'so only more seeds lower the bound on "none seen".'
+            "Where jobs share anything, a seed is one sample, and an interval allows for a rare "
+            f"seed that tips into a storm; {advice}."
         )
 
 

@@ -1,16 +1,13 @@
 """Judging a limit. "Meets" is wrong at most one time in forty, and so is "fails"."""
 
-from bisect import bisect_left
 from collections.abc import Iterable, Mapping
-from math import ceil
 from typing import NamedTuple
 
-from receipt_gap_workflow.outputs.statistics import Interval, rounded, sure_interval
+from receipt_gap_workflow.outputs.statistics import Interval, rounded, seeds_for, sure_interval
 from receipt_gap_workflow.studies.study import Limit
 from receipt_gap_workflow.text import Json
 
 VERDICTS = ("fails", "undecided", "meets")
-_MOST_SEEDS = 10**12
 
 
 class Evidence(NamedTuple):
@@ -46,14 +43,8 @@ def judge(limit: Limit, evidence: Evidence, seeds: int, share_bound: float | Non
 
 
 def _seeds_to_decide(side: str, bound: float, evidence: Evidence, seeds: int) -> int | None:
-    """If further seeds are like these. None if the figure stands on its limit."""
-    repeats = [ceil(1.1**step) for step in range(1, 300) if seeds * 1.1**step < _MOST_SEEDS]
-
-    def decides(times: int) -> bool:
-        return verdict_of(side, bound, evidence.interval(times)) != "undecided"
-
-    index = bisect_left(repeats, True, key=decides)
-    return seeds * repeats[index] if index < len(repeats) else None
+    """None if the figure stands on its limit."""
+    return seeds_for(lambda n: verdict_of(side, bound, evidence.interval(n)) != "undecided", seeds)
 
 
 def overall(limits: Iterable[Json]) -> Json:

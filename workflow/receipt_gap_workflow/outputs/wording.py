@@ -85,6 +85,9 @@ def estimate(measure: str, figure: Figure) -> str:
 
 
 def interval(measure: str, figure: Figure) -> str:
+    if figure.too_few:
+        seen = dict.fromkeys(amount(measure, end) for end in figure.too_few[:2])
+        return f"too few seeds; saw {' to '.join(seen)}"
     if figure.low is None or figure.high is None:
         return ""
     if is_unseen(measure, figure):
@@ -104,10 +107,15 @@ def limit(rule: Limit) -> str:
     return f"{subject} {rule.side} {amount(rule.measure, rule.bound)}"
 
 
+def about_seeds(seeds: int) -> str:
+    unit = 10 ** max(len(str(seeds)) - 2, 0)
+    return f"about {ceil(seeds / unit) * unit:,} seeds"
+
+
 def to_decide(seeds: int | None) -> str:
     if seeds is None:
         return "too near the limit to decide"
-    return f"about {float(f'{seeds:.2g}'):,.0f} seeds would decide"
+    return f"{about_seeds(seeds)} would decide"
 
 
 def size(count: int) -> str:
