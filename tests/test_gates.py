@@ -1,5 +1,6 @@
 """Systems that are broken, and that no figure or limit may show as sound."""
 
+import pandas as pd
 import pytest
 
 from helpers import run_jobs, study, summaries
@@ -59,7 +60,7 @@ def test_a_run_that_ends_too_soon_says_so_and_meets_no_limit(jobs, words):
     world, limit = f"jobs: {jobs}, job_interval: 20ms, {receiver}", "recovery_p50: {below: 1h}"
     ran = run_jobs(text(world, "attempts: 1", limit, seeds=8))
     assert words in ran.said and "never" not in ran.said
-    assert ran.summary()["require"]["verdict"] != "meets"
+    assert ran.summary()["require"]["verdict"] == "undecided" and "ends too soon" in ran.said
 
 
 @pytest.mark.parametrize("late", ["", ", late_acks: accepted", ", failures: unheard"])
@@ -139,3 +140,30 @@ def test_a_slowdown_that_equals_a_surge_still_ties_jobs_together():
     span = "{from: 1s, to: 2s, factor: 2}"
     world = f"jobs: 50, rate: 9/s, surge: {span}, receiver: {{processing: 1s, slowdown: {span}}}"
     assert summary(world, "attempts: 1")["sample"] == "seed"
+
+
+@pytest.mark.parametrize(
+    ("limit", "cause"),
+    [
+        ("latency_p99: {below: 300}", "300 needs a unit"),
+        ("duplicated_jobs_per_job: {below: 5}", "can never fail.*did you mean 5%"),
+        ("confirmed_per_job: {above: 99}", "can never be met"),
+        ("missed_per_million: {below: 2e6}", "can never fail"),
+        ("missed_per_million: {below: 1%}", "limits a count"),
+        ("missed: {below: 10}", "at most 9"),
+        ("worlds_with_missed_count: {below: 5}", "at most 4"),
+        ("recovery: {below: 30s}", "no surge, slowdown, pause or outage"),
+    ],
+)
+def test_a_limit_that_is_ambiguous_or_cannot_fail_is_refused(limit, cause):
+    with pytest.raises(InputError, match=f"study.yaml:6: .*{cause}"):
+        study(text("jobs: 9, rate: 1/s, delay: 1ms", "attempts: 1", limit))
+
+
+def test_every_figure_in_results_csv_can_be_limited():
+    parts = ("jobs: 9, rate: 1/s, delay: 1ms, ack_outage: {from: 1s, to: 2s}", "attempts: 1")
+    names = pd.read_csv(run_jobs(text(*parts)).out / "results.csv").select_dtypes("number")
+    names = names.drop(columns=["worst_seed", "seeds_needed", "assumes"], errors="ignore")
+    assert len(names.columns) > 140
+    for name in names:
+        assert len(verdicts(*parts, f"{name}: {{below: 0.5}}")) == 1

@@ -194,7 +194,13 @@ def test_undecided_says_about_how_many_seeds_would_decide():
         ("duplicates_per_job: {below: 0.1%}", "meets"),
         ("missed_per_job: {below: 1e-6}", "undecided"),
         ("attempts_per_job: {above: 1.5}", "fails"),
-        ("worlds_not_recovered: {below: 1%}", "undecided"),
+        ("duplicated_jobs_per_million: {below: 100}", "meets"),
+        ("duplicated_jobs_per_million: {below: 10}", "undecided"),
+        ("attempts_mean: {below: 19999}", "fails"),
+        ("latency_max_seconds: {below: 0.9}", "fails"),
+        ("duplicates_max: {below: 1}", "meets"),
+        ("duplicates_p95: {below: 1}", "undecided"),
+        ("worlds_with_duplicate_share: {below: 60%}", "meets"),
     ],
 )
 def test_limits_on_jobs_and_seconds(limit, verdict):

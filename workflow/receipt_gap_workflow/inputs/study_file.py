@@ -89,7 +89,7 @@ def _interpret(root: Node, path: Path, to_run: bool) -> Study:
         seeds=seeds,
         points=tuple(found),
         compare=_read_pairs(top.get("compare"), [policy.name for policy in written]),
-        require=read_limits(top["require"], bool(context)) if "require" in top else (),
+        require=read_limits(top["require"], found, len(seeds)) if "require" in top else (),
         expect_sha256=_read_digest(top["expect_sha256"]) if "expect_sha256" in top else None,
         readings=tuple(context.readings.values()) if context else (),
         assumptions=context.assumptions if context else {},

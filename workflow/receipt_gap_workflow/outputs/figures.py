@@ -10,6 +10,7 @@ from receipt_gap.service.recovery import NOT_WATCHED
 from receipt_gap.service.spec import Service, Stack, jobs_are_independent
 from receipt_gap_workflow.outputs import statistics, verdicts
 from receipt_gap_workflow.outputs.ceilings import ceilings_of
+from receipt_gap_workflow.outputs.spreadsheets import figure_columns
 from receipt_gap_workflow.outputs.statistics import Interval, rounded, tidy
 from receipt_gap_workflow.outputs.tally import PolicyTally
 from receipt_gap_workflow.outputs.verdicts import Evidence
@@ -18,11 +19,14 @@ from receipt_gap_workflow.studies.study import (
     MEASURES,
     NOT_RECOVERED,
     PER_JOB,
+    PER_MILLION,
     RECOVERIES,
     RECOVERY_VALUES,
+    SEED_QUANTILES,
     SHARES,
     Limit,
     Study,
+    as_seen,
 )
 from receipt_gap_workflow.text import Json
 
@@ -77,7 +81,9 @@ class Figures:
             summary[share] = statistics.describe_share(self._worlds(share), self._seeds)
         summary |= self._service_figures() if self._jobs else {}
         if self._study.require:
-            summary["require"] = verdicts.overall(map(self._judge, self._study.require))
+            summary["require"] = verdicts.overall(
+                self._judge(own, summary) for own in self._study.require
+            )
         return summary
 
     def _worlds(self, share: str) -> int:
@@ -120,28 +126,52 @@ class Figures:
     def _seconds(self, ticks: int | None) -> float | None:
         return None if ticks is None else tidy(float(ticks * self._tick))
 
-    def _judge(self, limit: Limit) -> Json:
+    def _judge(self, limit: Limit, summary: Json) -> Json:
         name, seeds = limit.measure, self._seeds
-        if name in MEASURES:
-            return verdicts.judge(limit, self.evidence(name), seeds)
-        if name in PER_JOB:
-            evidence = self.evidence(PER_JOB[name])
-            per_job = evidence._replace(scale=evidence.scale / self._world.jobs)
-            return verdicts.judge(limit, per_job, seeds)
-        if name not in LATENCIES | RECOVERIES:
-            count = self._worlds(name)
-            return verdicts.judge(limit, Evidence({0: seeds - count, 1: count}, 1), seeds)
+        if name in as_seen(self._study.is_service):
+            return verdicts.judge_as_seen(limit, figure_columns(summary)[name])
+        evidence, share_bound = self._evidence_on(limit)
+        judged = verdicts.judge(limit, evidence, seeds, share_bound)
+        if name in (NOT_RECOVERED, *RECOVERIES) and (unseen := self._ended_too_soon(limit)):
+            counts = {0: evidence.counts[0] + unseen, 1: evidence.counts[1] - unseen}
+            at_best = verdicts.judge(limit, Evidence(counts, 1), seeds, share_bound)
+            if at_best["verdict"] != judged["verdict"]:
+                return verdicts.doubted(judged, "the run ends too soon to tell; give more jobs")
+        return judged
 
-        # A quantile is below a limit if few enough samples reach that limit.
-        counts, endless = self._times(name)
-        bound = Fraction(str(limit.bound)) / self._tick
+    def _ended_too_soon(self, limit: Limit) -> int:
+        """How many worlds that had not recovered might yet have done so within the limit."""
+        watched = self.by_seed["watched"]
+        is_past = limit.measure in RECOVERIES and all(
+            ticks * self._tick >= limit.bound for ticks in watched.keys() - {NOT_WATCHED}
+        )
+        return watched[NOT_WATCHED] + (0 if is_past else self.by_seed["draining"][1])
+
+    def _evidence_on(self, limit: Limit) -> tuple[Evidence, float | None]:
+        """For a quantile, that is which samples reach the limit, and the share of them that may."""
+        name = limit.measure
+        if name in MEASURES:
+            return self.evidence(name), None
+        if measure := (PER_JOB | PER_MILLION).get(name):
+            evidence, unit = self.evidence(measure), 1 if name in PER_JOB else 10**6
+            return evidence._replace(scale=evidence.scale * unit / self._world.jobs), None
+        if name in (*SHARES, NOT_RECOVERED):
+            count = self._worlds(name)
+            return Evidence({0: self._seeds - count, 1: count}, 1), None
+
+        bound = Fraction(str(limit.bound))
+        if name in SEED_QUANTILES:
+            measure, share = SEED_QUANTILES[name]
+            counts, endless = self.by_seed[measure], 0
+        else:
+            counts, endless = self._times(name)
+            share, bound = (LATENCIES | RECOVERIES)[name], bound / self._tick
         past = endless + sum(
             times
-            for ticks, times in counts.items()
-            if ticks > bound or (ticks == bound and limit.side == "below")
+            for value, times in counts.items()
+            if value > bound or (value == bound and limit.side == "below")
         )
         samples: dict[int, float] = {0: counts.total() + endless - past, 1: past}
         if name in LATENCIES and not self.samples_jobs:
             samples = {value: times / self._world.jobs for value, times in samples.items()}
-        allowed = float(1 - (LATENCIES | RECOVERIES)[name])
-        return verdicts.judge(limit, Evidence(samples, 1), seeds, share_bound=allowed)
+        return Evidence(samples, 1), float(1 - share)

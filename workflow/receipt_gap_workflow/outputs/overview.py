@@ -49,6 +49,7 @@ class Row(NamedTuple):
     figures: dict[str, Figure]
     verdict: str | None
     seeds_to_decide: int | None
+    because: str | None  # why no number of seeds would decide
     worst: Json | None
     sample: str | None  # of a rate a job: "job" or "seed"
     # The rest is kept for a study's first rows only.
@@ -138,6 +139,7 @@ def overview(study: Study, points: Iterable[Reduced]) -> Overview:
                 figures={name: _named_figure(summary, name, point.world.jobs) for name in names},
                 verdict=require.get("verdict"),
                 seeds_to_decide=require.get("seeds_to_decide"),
+                because=require.get("because"),
                 worst=summary["worst"],
                 sample=summary.get("sample"),
                 spreads={m: _spread(summary[m]) for m in HEADLINE_MEASURES} if detailed else {},

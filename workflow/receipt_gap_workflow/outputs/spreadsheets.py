@@ -9,6 +9,7 @@ from receipt_gap_workflow.studies.study import (
     PER_JOB,
     RECOVERIES,
     SHARES,
+    UNRECOVERED,
     Point,
     ServicePoint,
     Study,
@@ -24,9 +25,7 @@ def summary_rows(study: Study, point: Point, batch: Json) -> Iterator[Json]:
         row = {"setting": batch["setting"], "policy": summary["policy"], **batch["swept"]}
         if "require" in summary:
             row["require"] = summary["require"]["verdict"]
-        if isinstance(point, ServicePoint):
-            row |= _service_figures(summary)
-        row |= _figures(summary, (*MEASURES, *SHARES))
+        row |= figure_columns(summary)
         worst = summary["worst"] or {}
         row |= {"worst_seed": worst.get("seed"), "replay": worst.get("replay")}
         if "require" in summary and study.format_version > 1:
@@ -39,18 +38,22 @@ def summary_rows(study: Study, point: Point, batch: Json) -> Iterator[Json]:
         yield row | {"point": batch["name"]}
 
 
+def figure_columns(summary: Json) -> Json:
+    own = _service_figures(summary) if "sample" in summary else {}
+    return own | _figures(summary, (*MEASURES, *SHARES))
+
+
 def _service_figures(summary: Json) -> Json:
     row = {
         f"{m}_per_million": float(f"{summary[f'{m}_per_job']['mean'] * 1e6:.12g}") for m in HARMS
     }
     row["attempts_per_job"] = summary["attempts_per_job"]["mean"]
     times = (*LATENCIES, "latency_max_seconds", "jobs_unanswered", *RECOVERIES)
-    unrecovered = ("worlds_still_draining", "worlds_with_no_later_job", "watched_seconds")
     row |= {name: summary[name] for name in times} | _figures(summary, [NOT_RECOVERED])
     for name in PER_JOB:
         low, high = summary[name]["ci95"]
         row |= {name: summary[name]["mean"], f"{name}_ci_low": low, f"{name}_ci_high": high}
-    return row | {name: summary[name] for name in ("sample", *unrecovered)} | _seeds_needed(summary)
+    return row | {name: summary[name] for name in ("sample", *UNRECOVERED)} | _seeds_needed(summary)
 
 
 def _seeds_needed(entry: Json) -> Json:

@@ -15,11 +15,11 @@ from math import ceil, log, sqrt
 import numpy as np
 from scipy.special import betaincinv, stdtrit
 
+from receipt_gap_workflow.studies.study import QUANTILES
 from receipt_gap_workflow.text import Json
 
 Interval = tuple[float, float]
 
-QUANTILES = (5, 25, 50, 75, 95, 99)
 _TAIL = 0.025
 _MOST_SEEDS = 10**12
 _ENOUGH_TO_SPREAD = 10

@@ -61,9 +61,7 @@ def _requirements_text(overview: Overview) -> str:
     cost = "attempts_per_job" if study.is_service else "credits"
     rows = [
         [
-            f"{verdict}: {wording.to_decide(row.seeds_to_decide)}"
-            if verdict == "undecided"
-            else verdict,
+            f"{verdict}: {wording.to_decide(row)}" if verdict == "undecided" else verdict,
             short_label(study, row.point),
             row.policy,
             wording.estimate(cost, row.figures[cost]),

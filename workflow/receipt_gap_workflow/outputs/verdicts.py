@@ -42,6 +42,19 @@ def judge(limit: Limit, evidence: Evidence, seeds: int, share_bound: float | Non
     return judged
 
 
+def judge_as_seen(limit: Limit, value: float | None) -> Json:
+    """None is a time that never came, or an interval that one seed cannot give."""
+    judged = {"measure": limit.measure, "side": limit.side, "bound": limit.bound, "seen": value}
+    if value is None:
+        return judged | {"verdict": "fails"}
+    return judged | {"verdict": verdict_of(limit.side, limit.bound, (value, value))}
+
+
+def doubted(judged: Json, because: str) -> Json:
+    """Undecided for a reason that more seeds would not remove."""
+    return judged | {"verdict": "undecided", "seeds_to_decide": None, "because": because}
+
+
 def _seeds_to_decide(side: str, bound: float, evidence: Evidence, seeds: int) -> int | None:
     """None if the figure stands on its limit."""
     return seeds_for(lambda n: verdict_of(side, bound, evidence.interval(n)) != "undecided", seeds)
@@ -54,4 +67,5 @@ def overall(limits: Iterable[Json]) -> Json:
         return {"verdict": verdict, "limits": judged}
     needed = [limit["seeds_to_decide"] for limit in judged if limit["verdict"] == "undecided"]
     seeds = None if None in needed else max(needed)
-    return {"verdict": verdict, "seeds_to_decide": seeds, "limits": judged}
+    because = next(({"because": own["because"]} for own in judged if "because" in own), {})
+    return {"verdict": verdict, "seeds_to_decide": seeds, **because, "limits": judged}

@@ -2,10 +2,11 @@
 
 from math import ceil, floor, log10
 
-from receipt_gap_workflow.outputs.overview import Figure
+from receipt_gap_workflow.outputs.overview import Figure, Row
 from receipt_gap_workflow.sources import PUBLISHED_DIGEST
 from receipt_gap_workflow.studies.study import (
     LATENCIES,
+    MEASURES,
     NOT_RECOVERED,
     PER_JOB,
     RECOVERIES,
@@ -103,7 +104,7 @@ def in_full(measure: str, figure: Figure) -> str:
 def limit(rule: Limit) -> str:
     if rule.measure in PER_JOB:
         return f"{PER_JOB[rule.measure]} a job {rule.side} {number(rule.bound)}"
-    subject = title(rule.measure) if rule.measure in _TITLES else f"mean {rule.measure}"
+    subject = f"mean {rule.measure}" if rule.measure in MEASURES else title(rule.measure)
     return f"{subject} {rule.side} {amount(rule.measure, rule.bound)}"
 
 
@@ -112,10 +113,10 @@ def about_seeds(seeds: int) -> str:
     return f"about {ceil(seeds / unit) * unit:,} seeds"
 
 
-def to_decide(seeds: int | None) -> str:
-    if seeds is None:
-        return "too near the limit to decide"
-    return f"{about_seeds(seeds)} would decide"
+def to_decide(row: Row) -> str:
+    if row.seeds_to_decide is None:
+        return row.because or "too near the limit to decide"
+    return f"{about_seeds(row.seeds_to_decide)} would decide"
 
 
 def size(count: int) -> str:

@@ -30,15 +30,13 @@ from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.sources import hash_json
 from receipt_gap_workflow.studies.study import (
     FORMAT_VERSION,
-    MEASURES,
-    SERVICE_FIGURES,
-    SHARES,
     Limit,
     Point,
     Reading,
     ServicePoint,
     Study,
     TickPoint,
+    limitable,
 )
 from receipt_gap_workflow.text import Json
 
@@ -279,8 +277,7 @@ def _check_fits_together(study: Study) -> None:
         len(set(pair) & set(names)) == len(pair) == 2 for pair in study.compare
     ):
         raise ValueError("it lacks a policy that it needs")
-    known = {*MEASURES, *SHARES, *(SERVICE_FIGURES if study.is_service else ())}
-    if not {limit.measure for limit in study.require} <= known:
+    if not {limit.measure for limit in study.require} <= set(limitable(study.is_service)):
         raise ValueError("it limits an unknown measure")
     if (study.is_service and not study.tick) or (study.tick is not None and study.tick <= 0):
         raise ValueError("its tick has no length")

@@ -31,9 +31,32 @@ LATENCIES = {
     f"latency_p{name}_seconds": Fraction(f"0.{name}") for name in ("50", "90", "95", "99", "999")
 }
 RECOVERIES = {f"recovery_p{name}_seconds": Fraction(f"0.{name}") for name in ("50", "95")}
-SERVICE_FIGURES = (*PER_JOB, NOT_RECOVERED, *LATENCIES, *RECOVERIES)
+PER_MILLION = {f"{measure}_per_million": measure for measure in MEASURES}
+SERVICE_FIGURES = (*PER_JOB, *PER_MILLION, NOT_RECOVERED, *LATENCIES, *RECOVERIES)
 RECOVERY_VALUES = ("recovery", "watched", "draining")  # of a run, after its measures
+UNRECOVERED = ("worlds_still_draining", "worlds_with_no_later_job", "watched_seconds")
 TIMELINE_COUNTS = ("ready", "sends", "confirmed", "duplicates", "queue")
+
+QUANTILES = (5, 25, 50, 75, 95, 99)  # of a measure, over the seeds
+SEED_QUANTILES = {f"{m}_p{q}": (m, Fraction(q, 100)) for m in MEASURES for q in QUANTILES}
+
+
+def as_seen(is_service: bool) -> list[str]:
+    """Columns of results.csv that describe these very seeds, and so are judged as they stand."""
+    shares = (*SHARES, NOT_RECOVERED) if is_service else SHARES
+    with_intervals = (*MEASURES, *shares, *(PER_JOB if is_service else ()))
+    return [
+        *(f"{measure}_{end}" for measure in MEASURES for end in ("min", "max")),
+        *(f"{share}_count" for share in shares),
+        *(f"{name}_ci_{end}" for name in with_intervals for end in ("low", "high")),
+        *(("latency_max_seconds", "jobs_unanswered", *UNRECOVERED) if is_service else ()),
+    ]
+
+
+def limitable(is_service: bool) -> list[str]:
+    figures = SERVICE_FIGURES if is_service else ()
+    return [*SHARES, *MEASURES, *figures, *SEED_QUANTILES, *as_seen(is_service)]
+
 
 Swept = int | float | str
 _SWEPT_KINDS = ["int", "float", "str"]
