@@ -6,4 +6,4 @@ defaults: {jobs: 100, job_interval: 1s, delay: 2s, ack_loss: 60%, retention: sqs
 sweep:
   attempts: [6, 7, 8, 9, 10]
 policies:
-  - {name: activity, preset: temporal, timeout: 30s}
+  - {name: activity, preset: temporal, timeout: 30s, key: per-operation, queue_wait: 0s}

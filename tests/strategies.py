@@ -151,6 +151,8 @@ layers = st.builds(
     accepts_late_acks=st.booleans(),
     stops_when_abandoned=st.booleans(),
     quota=st.none() | st.none() | st.builds(Quota, *[st.integers(0, n) for n in (9, 3, 2)]),
+    queue_wait=st.none() | st.none() | st.integers(0, 9),
+    delivers_twice=st.sampled_from([False, False, False, True]),
     timeout_answer=st.sampled_from(["timeout", "timeout", "unavailable"]),
     key=st.sampled_from([*KEYS, "per-operation"]),
 )

@@ -167,3 +167,35 @@ def test_every_figure_in_results_csv_can_be_limited():
     assert len(names.columns) > 140
     for name in names:
         assert len(verdicts(*parts, f"{name}: {{below: 0.5}}")) == 1
+
+
+def test_nothing_meets_its_limits_on_a_key_that_was_not_stated():
+    world, limit = "jobs: 999, rate: 9/s, delay: 1ms, retention: 1h", "duplicates: {below: 99}"
+    policy = "preset: tenacity, attempts: 2, timeout: 1s"
+    assert verdicts(world, policy, limit) == ["undecided"]
+    assert verdicts(world, f"{policy}, key: per-operation", limit) == ["meets"]
+
+
+@pytest.mark.parametrize(
+    ("world", "timeout", "tick"),
+    [
+        ("rate: 800/s, receiver: {processing: 1.4ms, workers: 1}", "1s", "100us"),
+        ("rate: 400/s, receiver: {processing: {p50: 1.4ms, p99: 2ms}, workers: 1}", "1s", "100us"),
+        ("job_interval: 1.55ms, receiver: {processing: 2ms, workers: 1}", "1s", "10us"),
+        ("rate: 1/s, receiver: {processing: 100ms}", "99.6ms", "100us"),
+    ],
+)
+def test_a_tick_that_would_change_the_answer_is_refused_with_one_that_would_not(
+    world, timeout, tick
+):
+    written = text(f"jobs: 99, {world}", f"attempts: 2, timeout: {timeout}")
+    with pytest.raises(InputError, match=f"study.yaml:2: .*use `tick: {tick}`"):
+        study(written)
+    assert study(written.replace("tick: 1ms", f"tick: {tick}")).runs == 4
+
+
+def test_a_slowly_growing_backoff_keeps_its_numbers_small():
+    policy = "attempts: 5, timeout: 1s, backoff: {base: 1s, factor: 1.001}"
+    [stack] = study(text("jobs: 1, delay: 1ms", policy)).points[0].policies
+    low, _ = stack.layers[0].wait_table[-1]
+    assert low.denominator.bit_length() < 300 and low == pytest.approx(1000 * 1.001**9999)

@@ -16,6 +16,8 @@ from receipt_gap_workflow.studies.study import MEASURES
 from strategies import extended_worlds, policies, services, stacks
 
 TEMPORAL = ["window", "--client", "temporal", "--timeout", "30s", "--retention", "sqs-fifo"]
+TEMPORAL += ["--key", "per-operation", "--queue-wait", "0s"]
+STATED = "--client temporal --timeout 1s --attempts 2 --key per-operation --queue-wait 9s"
 
 
 def has_duplicate(world, policy, seeds):
@@ -94,8 +96,8 @@ def test_the_whole_of_the_worst_case_counts(cli, options, span):
     [
         ("--client stripe-python --retention stripe", "StripeClient sends once"),
         ("--client stripe-python --retention stripe", "reply that trickles"),
-        ("--client temporal --timeout 1s --attempts 2 --retention nats-jetstream", "task queue"),
-        ("--client temporal --timeout 1s --attempts 2 --retention nats-jetstream", "MaxAge"),
+        (f"{STATED} --retention nats-jetstream", "task queue"),
+        (f"{STATED} --retention nats-jetstream", "MaxAge"),
         ("--client botocore-standard --key per-call --retention dynamodb", "counts retries"),
         (
             "--timeout 1s --attempts 2 --key per-operation --retention 1min --wrapper 5",
@@ -147,6 +149,9 @@ def test_an_ordinary_safe_stack_is_called_safe(cli):
 )
 def test_the_receivers_design_is_judged_by_the_threats_that_can_happen(cli, receiver, causes):
     layers = "layers: [{attempts: 2, timeout: 5s, key: per-operation}, {attempts: 3, timeout: 1s}]"
+    faults = ("crash", "crash_before_effect", "error_after_effect", "error_before_effect")
+    receiver += "".join(f", {fault}: 0" for fault in faults if fault not in receiver)
+    receiver += "" if "processing" in receiver else ", processing: 0s"
     answer = judged(cli, f"jobs: 100, rate: 1/s, retention: 1min, receiver: {{{receiver}}}", layers)
     assert (answer["causes"], answer["most_sends"]) == (causes, 6)
 
@@ -168,6 +173,76 @@ def test_no_run_of_the_service_model_passes_its_window(world, stack, at_the_edge
         assert judgement.causes or not run.totals[MEASURES.index("duplicates")].any()
         assert max(run.jobs_by["attempts"]) <= judgement.worst.sends
         assert run.longest_latency <= judgement.worst.longest_job
+
+
+@pytest.mark.parametrize(
+    ("options", "needs"),
+    [
+        ("--client tenacity --timeout 1s --attempts 2", ["tenacity.key"]),
+        ("--client temporal --timeout 1s --attempts 2", ["temporal.queue_wait", "temporal.key"]),
+        ("--client sqs-consumer --key per-operation", ["sqs-consumer.queue_wait"]),
+        ("--client sidekiq --attempts 2 --timeout 1s --key per-operation", ["sidekiq.queue_wait"]),
+        ("--client haproxy --timeout 1s --key per-operation", ["haproxy.connect_timeout"]),
+    ],
+)
+def test_safe_never_rests_on_what_was_not_stated(cli, options, needs):
+    words = ["window", *options.split(), "--retention", "24h"]
+    done, answer = cli(*words), json.loads(cli(*words, "--json").out)
+    assert (done.code, answer["safe"], answer["needs"]) == (3, None, needs)
+    assert done.out.startswith("UNKNOWN") and needs[0].partition(".")[2] in done.out.split("\n")[0]
+
+
+@pytest.mark.parametrize(
+    ("options", "code"),
+    [
+        ("--client sqs-consumer --key per-operation --retention forever", 0),
+        ("--client sqs-consumer --key per-operation --retention 1h --queue-wait 1min", 0),
+        ("--client sqs-consumer --key per-operation --retention 1h --queue-wait 10min", 1),
+        ("--client sqs-consumer --attempts 1 --retention forever", 1),  # it can deliver twice
+        ("--client grpc --deadline 5s --retention forever", 1),
+        ("--client tenacity --timeout 1s --attempts 1 --retention 1h", 0),
+    ],
+)
+def test_presets_at_their_worst(cli, options, code):
+    assert cli("window", *options.split()).code == code
+
+
+@pytest.mark.parametrize(
+    ("options", "sends", "span"),
+    [
+        ("--client grpc --attempts 9 --deadline 1h", 5, 1.808),
+        ("--client envoy --attempts 10 --timeout 4s", 10, 20),  # 15 s, and 5 s to connect
+        ("--client envoy --attempts 7 --timeout 1s --backoff base=1s --deadline none", 7, 76),
+    ],
+)
+def test_presets_follow_their_makers(cli, options, sends, span):
+    answer = json.loads(cli("window", *options.split(), "--retention", "1h", "--json").out)
+    assert (answer["most_sends"], answer["span"]) == (sends, span)
+
+
+@pytest.mark.parametrize(
+    ("receiver", "policy", "causes"),
+    [
+        ("design: cache", "key: per-operation", ["overlap", "crash", "error"]),
+        ("design: cache, processing: 1ms", "key: per-operation", ["crash", "error"]),
+        ("design: cache, processing: 1ms, crash: 0, error_after_effect: 0", "key: per-call", []),
+        ("processing: 1ms", "retry_on: unavailable", ["no-key"]),
+        ("processing: 1ms", "retry_on: error", ["no-key"]),
+        ("error_after_effect: 0", "retry_on: error", []),
+        ("processing: 1ms", "retry_on: refused", []),
+    ],
+)
+def test_a_fault_that_is_absent_may_happen_and_a_stated_zero_rules_it_out(
+    cli, receiver, policy, causes
+):
+    world = f"jobs: 1, retention: 1h, receiver: {{{receiver}}}"
+    assert judged(cli, world, f"attempts: 2, timeout: 1s, {policy}")["causes"] == causes
+
+
+def test_a_key_that_is_not_forwarded_is_unsafe(cli):
+    layers = "{preset: sqs-consumer, key: per-operation}, {preset: stripe-python, key: per-call}"
+    answer = judged(cli, "jobs: 1, delay: 1ms, retention: stripe", f"layers: [{layers}]")
+    assert answer["causes"] == ["key-changes"]
 
 
 def test_a_study_file(cli):

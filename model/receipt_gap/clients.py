@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache
 from itertools import islice
-from math import floor
+from math import ceil, floor
 
 from receipt_gap.model import MAX_TICKS, Policy
 
@@ -16,6 +16,7 @@ JITTERS = {
     "equal": (Fraction(1, 2), Fraction(1)),
 }
 MAX_ROWS = 10_000
+_FINEST = 2**256  # parts of a tick; far too fine to change the tick that a wait rounds to
 
 
 def nearest_tick(ticks: Fraction) -> int:
@@ -41,6 +42,8 @@ class Backoff:
             low, high = (min(wait * share, Fraction(MAX_TICKS)) for share in jitter)
             yield low, high
             following = min(wait * self.factor, ceiling)
+            if following.denominator > _FINEST:  # or a factor of 1.001 adds ten bits each time
+                following = min(Fraction(ceil(following * _FINEST), _FINEST), ceiling)
             if (following, jitter) == (wait, self.jitter):
                 return
             wait, jitter = following, self.jitter

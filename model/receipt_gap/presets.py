@@ -16,6 +16,7 @@ class Preset(NamedTuple):
     key_is: str = "known"  # or "the caller's", or "rare"
     cap_in_first_waits: int | None = None
     timeout_sets_connecting: bool = False
+    most_attempts: int | None = None
     has_no_timeout: bool = False  # as against one that its user must set
 
 
@@ -30,6 +31,7 @@ def _layer(**fields: object) -> Layer:
     return Layer("", **fields)  # type: ignore[arg-type]
 
 
+_SIDEKIQ_POLL = Fraction("7.5")  # the longest that one process leaves a retry that is due
 _NOT_409 = ("timeout", "unavailable", "error")
 _TRICKLES = "Nothing bounds a reply that trickles, since each byte restarts the read timer."
 _CALLERS_KEY = "It sends no key itself; any key is one that the caller keeps for the operation."
@@ -114,11 +116,11 @@ PRESETS = {
         key_is="the caller's",
     ),
     "temporal": Preset(
-        _layer(backoff=Backoff(Fraction(1), cap=Fraction(100))),
+        _layer(backoff=Backoff(Fraction(1), cap=Fraction(100)), unstated=("queue_wait",)),
         version="1.38",
         source="RetryPolicy, as an activity's default, in the temporalio package",
-        assumes="Waits are capped at 100 times the first. Nothing bounds the time that an attempt "
-        f"spends in the task queue, which is taken as none. {_CALLERS_KEY}",
+        assumes="Waits are capped at 100 times the first. A retry's time in the task queue "
+        f"is your `queue_wait`, and in a run is otherwise none. {_CALLERS_KEY}",
         key_is="the caller's",
         cap_in_first_waits=100,
     ),
@@ -133,12 +135,17 @@ PRESETS = {
         ),
         version="1.86",
         source="the retry policy of a service config, in the grpcio package",
-        assumes="Retries are off unless configured, so this is a usual policy: the most attempts "
-        f"allowed, on UNAVAILABLE alone, within your `deadline`. {_PASSES_KEY_ON}",
+        assumes="Retries are off unless configured, so this is a usual policy: 5 attempts, to which "
+        "any more are cut, on UNAVAILABLE alone, within your `deadline`. A server that dies "
+        f"after its effect gives that code too. {_PASSES_KEY_ON}",
+        most_attempts=5,
     ),
     "envoy": Preset(
         _layer(
             attempts=2,
+            connect_timeout=5,
+            deadline=15,
+            stops_when_abandoned=True,
             backoff=Backoff(Fraction("0.025"), cap=Fraction("0.25"), jitter=JITTERS["full"]),
             retry_on=_NOT_409,
             timeout_answer="unavailable",
@@ -147,24 +154,44 @@ PRESETS = {
         source="Envoy's documentation of a route's retry policy",
         assumes="A retry policy on 5xx. `timeout` is per_try_timeout, and `deadline` the route's "
         f"timeout. num_retries counts retries: N there is N + 1 attempts here. {_PASSES_KEY_ON}",
+        cap_in_first_waits=10,
     ),
     "haproxy": Preset(
-        _layer(attempts=4, retry_on=_NOT_409, timeout_answer="unavailable"),
+        _layer(
+            attempts=4,
+            retry_on=_NOT_409,
+            timeout_answer="unavailable",
+            unstated=("connect_timeout",),
+        ),
         version="2.6",
         source="`retries` and `retry-on` in HAProxy's configuration manual",
-        assumes="`retries 3` and `retry-on all-retryable-errors`; `timeout` is `timeout server`. "
-        "It goes on after its client has left; with `option abortonclose`, set "
+        assumes="`retries 3` and `retry-on all-retryable-errors`; `timeout` is `timeout server`, "
+        "and `connect_timeout` is `timeout connect`. It goes on after its client has left; with "
+        "`option abortonclose`, which is the default from 3.3, set "
         f"when_abandoned: stops. {_PASSES_KEY_ON}",
     ),
     "sqs-consumer": Preset(
-        _layer(attempts=10, timeout=30, hears_failures=False, accepts_late_acks=True),
+        _layer(
+            attempts=10,
+            timeout=30,
+            hears_failures=False,
+            accepts_late_acks=True,
+            delivers_twice=True,
+            unstated=("queue_wait",),
+        ),
         version="December 2026",
         source="VisibilityTimeout and maxReceiveCount in botocore's SQS service model",
         assumes="A redrive policy; without one, attempts go on until the message expires. A "
-        "failure is silence, and the earlier consumer goes on working. It sends no key.",
+        "failure is silence, and the earlier consumer goes on working. It sends no key. A standard "
+        "queue can also deliver twice by itself, which `window` allows for and a run leaves out; "
+        "for a FIFO queue, set delivers_twice: no.",
     ),
     "sidekiq": Preset(
-        _layer(attempts=26, waits=tuple((c**4 + 15, c**4 + 15 + 10 * (c + 1)) for c in range(25))),
+        _layer(
+            attempts=26,
+            waits=tuple((c**4 + 15, c**4 + 15 + 10 * (c + 1) + _SIDEKIQ_POLL) for c in range(25)),
+            unstated=("queue_wait",),
+        ),
         version="8.1",
         source="Sidekiq's job retry schedule",
         assumes="Any error is retried, for about 20 days, which outlives a key of 24 h. "
@@ -180,6 +207,7 @@ def in_ticks(layer: Layer, tick: Fraction) -> Layer:
     return replace(
         layer,
         timeout=layer.timeout and layer.timeout / tick,
+        deadline=layer.deadline and layer.deadline / tick,
         connect_timeout=layer.connect_timeout and layer.connect_timeout / tick,
         backoff=replace(backoff, base=backoff.base / tick, cap=backoff.cap and backoff.cap / tick),
         waits=tuple((low / tick, high / tick) for low, high in layer.waits),
@@ -193,7 +221,8 @@ KEY_WINDOWS = {
     "dynamodb": KeyWindow(
         10 * 60,
         "ClientRequestToken in botocore's DynamoDB service model",
-        "Only 5 of DynamoDB's 62 operations take a token; PutItem and UpdateItem do not.",
+        "That is TransactWriteItems' window. Only 5 of DynamoDB's 62 operations take a token; "
+        "PutItem and UpdateItem do not.",
     ),
     "nats-jetstream": KeyWindow(
         2 * 60,

@@ -50,6 +50,8 @@ class Distribution:
     kind: str
     ticks: tuple[Ticks, ...]
     weights: tuple[Ticks, ...] = ()
+    # For one that was measured: the share of requests that may be slower than it can show.
+    unseen: Fraction | None = None
 
     def __post_init__(self) -> None:
         count = {"uniform": 2, "exponential": 1}.get(self.kind, len(self.weights))

@@ -71,6 +71,9 @@ class Layer:
     key: str = "none"
     timeout_answer: str = "timeout"  # what it passes outward once it has timed out
     succeeds_past_deadline: bool = False
+    queue_wait: Ticks | None = None  # the longest that a retry waits in line, after its own wait
+    delivers_twice: bool = False  # by itself, even after a success; only a worst case has that
+    unstated: tuple[str, ...] = ()  # fields that its preset cannot know, and that were not given
 
     def __post_init__(self) -> None:
         _check("attempts", self.attempts, 1, MAX_COUNT)
@@ -79,6 +82,7 @@ class Layer:
         for low, high in self.waits:
             _check("a wait", low, 0)
             _check("a wait", high, low)
+        _check("queue_wait", self.queue_wait, 0)
         for number in self.quota or ():
             _check("a quota's number", number, 0, MAX_COUNT)
         if self.key not in KEYS or not set(self.retry_on) <= set(RETRIABLE):
@@ -88,7 +92,10 @@ class Layer:
     @property
     def wait_table(self) -> tuple[tuple[Ticks, Ticks], ...]:
         """The range of the wait before each retry; the last repeats."""
-        return self.waits[:MAX_ROWS] or _table_of(self.backoff)
+        own = self.waits[:MAX_ROWS] or _table_of(self.backoff)
+        if not self.queue_wait:
+            return own
+        return tuple((low, min(high + self.queue_wait, MAX_TICKS)) for low, high in own)
 
 
 @lru_cache(maxsize=4096)

@@ -11,6 +11,7 @@ from receipt_gap.boundary.designs import Design
 from receipt_gap.boundary.requests import USUAL, Step
 from receipt_gap.boundary.search import Situation, search
 from receipt_gap.boundary.threats import THREATS
+from receipt_gap.service import unstated
 from receipt_gap.service.distributions import whole_ticks
 from receipt_gap.service.setup import ONE_STEP
 from receipt_gap.service.spec import Service, Stack
@@ -31,14 +32,19 @@ class Window(NamedTuple):
     judgement: Judgement
     max_safe_attempts: Bound
     shortest_retention: Bound
+    unknowns: list[str]  # the figures above take these at their best
+    needs: list[str]  # those of them on which a verdict of safe would rest
 
 
 def can_duplicate(world: Service, stack: Stack) -> bool:
-    return bool(_judge(*_rounded(world, stack)).causes)
+    """In a run, which has only the faults that are stated, or with slower work than was sampled."""
+    tails = [name for name in unstated.unknowns(world, stack) if name.endswith(".max")]
+    return bool(_judge(*_rounded(*unstated.at_worst(world, stack, tails))).causes)
 
 
 def assess(world: Service, stack: Stack) -> Window:
     """Safe only if it is so both for the times as written and as a run rounds them."""
+    world, unknowns = unstated.with_every_fault(world, stack), unstated.unknowns(world, stack)
     versions = list(dict.fromkeys([(world, stack), _rounded(world, stack)]))
     each = [_judge(*version) for version in versions]
     judgement = max(each, key=lambda own: (bool(own.causes), own.worst.span))
@@ -47,7 +53,20 @@ def assess(world: Service, stack: Stack) -> Window:
         judgement,
         max_safe_attempts=min(_most_safe_sends(*version) for version in versions),
         shortest_retention=inf if for_ever else max(own.worst.span for own in each) + 1,
+        unknowns=unknowns,
+        needs=[] if judgement.causes else _needs(world, stack, unknowns),
     )
+
+
+def _needs(world: Service, stack: Stack, unknowns: list[str]) -> list[str]:
+    def is_unsafe(names: list[str]) -> bool:
+        own, layers = unstated.at_worst(world, stack, names)
+        worst = unstated.with_every_fault(own, layers), layers
+        return any(_judge(*version).causes for version in (worst, _rounded(*worst)))
+
+    if not unknowns or not is_unsafe(unknowns):
+        return []
+    return [name for name in unknowns if is_unsafe([name])] or unknowns
 
 
 def _rounded(world: Service, stack: Stack) -> tuple[Service, Stack]:
@@ -57,7 +76,7 @@ def _rounded(world: Service, stack: Stack) -> tuple[Service, Stack]:
             (whole_ticks(low) or 0, whole_ticks(high) or 0) for low, high in layer.wait_table
         )
         times = {"timeout": whole_ticks(layer.timeout), "deadline": whole_ticks(layer.deadline)}
-        layers.append(replace(layer, waits=waits, **times))  # type: ignore[arg-type]
+        layers.append(replace(layer, waits=waits, queue_wait=None, **times))  # type: ignore[arg-type]
     receiver = replace(world.receiver, lease=whole_ticks(world.receiver.lease))
     world = replace(world, retention=whole_ticks(world.retention), receiver=receiver)
     return world, replace(stack, layers=tuple(layers))
@@ -70,7 +89,9 @@ def _most_safe_sends(world: Service, stack: Stack) -> Bound:
     def unsafe(depth: int, count: Bound) -> bool:
         return bool(_judge(world, stack, [*[1] * depth, count, *attempts[depth + 1 :]]).causes)
 
-    depth = next(depth for depth in range(len(attempts)) if not unsafe(depth, 1))
+    depth = next((depth for depth in range(len(attempts)) if not unsafe(depth, 1)), None)
+    if depth is None:
+        return 0  # a layer delivers twice by itself
     if not unsafe(depth, inf):
         return inf
     enough = 8
@@ -112,7 +133,8 @@ def _layers_that_repeat_work(worst: WorstCase) -> list[int]:
     for depth in reversed(range(len(worst.layers))):
         retries = set(worst.layers[depth].retry_on)
         # After an inner retry, any answer may follow an effect.
-        if worst.calls[depth].attempts > 1 and (retries & risky or (retries and found)):
+        repeats = worst.layers[depth].delivers_twice or retries & risky or (retries and found)
+        if worst.calls[depth].attempts > 1 and repeats:
             found.append(depth)
         risky.add(worst.layers[depth].timeout_answer)
     return found if worst.sends > 1 else []
@@ -126,6 +148,7 @@ def _threats(worst: WorstCase, new_key: bool) -> list[str]:
         layer.timeout is not None and layer.timeout <= last_send + worst.stay
         for layer, last_send in zip(worst.layers, inner_sends, strict=True)
     ) or any(layer.deadline for layer in worst.layers[1:])
+    cut_off = cut_off or any(layer.delivers_twice for layer in worst.layers)
     # Requests held behind a dead claim are let go together.
     overlap = worst.work > 0 and (cut_off or (worst.holds and bool(errors or receiver.may_crash)))
     possible = {

@@ -51,7 +51,11 @@ class WorstCase:
 
     def __init__(self, world: Service, stack: Stack, attempts: Sequence[Bound] = ()) -> None:
         self.world, self.layers, receiver = world, stack.layers, world.receiver
-        self._attempts = attempts or [limit(layer.attempts) for layer in stack.layers]
+        attempts = attempts or [limit(layer.attempts) for layer in stack.layers]
+        self._attempts = [
+            max(own, 2) if layer.delivers_twice else own
+            for own, layer in zip(attempts, stack.layers, strict=True)
+        ]
         self._affordable = inf if world.budget is None else world.budget // stack.cost
         self.longest_delay = _longest(world.delay)
         self.shortest_delay = min(max(floor(world.delay.shortest), 1), self.longest_delay)
@@ -88,7 +92,8 @@ class WorstCase:
 
     @property
     def longest_job(self) -> Bound:
-        return inf if self.calls[0].may_hang else self.calls[0].answers_by
+        in_line = sum(layer.queue_wait or 0 for layer in self.layers)  # before a first attempt too
+        return inf if self.calls[0].may_hang else self.calls[0].answers_by + in_line
 
     def leaves(self, send: int, latest: bool) -> Bound:
         """When a send, counted from 0, leaves if none before it is answered."""

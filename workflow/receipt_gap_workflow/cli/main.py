@@ -29,6 +29,7 @@ WINDOW_OPTIONS = {
     "attempts": "total sends within one call, or unlimited",
     "backoff": "such as base=1s,factor=2,cap=30s,jitter=full",
     "connect_timeout": "how long connecting may take besides (default: the preset's)",
+    "queue_wait": "the longest that an attempt waits in a queue of tasks or messages",
     "deadline": "when a call ends, whatever attempts are left",
     "wrapper": "how many times an outer loop calls the client",
     "wrapper_wait": "how long that loop waits between calls, such as 30s",
@@ -115,7 +116,7 @@ def _add_worlds(commands: Any) -> None:
     play.add_argument("--port", metavar="N", default="0", help="default: any free port")
     play.add_argument("--no-browser", action="store_true", help="only print the address")
     window = _command(commands, "window", "window:window", "can a retry stack do a job twice?")
-    window.epilog = "Exit codes: 0 safe, 1 unsafe."
+    window.epilog = "Exit codes: 0 safe, 1 unsafe, 3 unknown until more is stated."
     window.add_argument("study", nargs="?", type=Path, help="a study file, in place of options")
     for key, about in WINDOW_OPTIONS.items():
         window.add_argument(option_name(key), help=about, metavar="X")

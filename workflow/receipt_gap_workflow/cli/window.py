@@ -1,6 +1,7 @@
 """receipt-gap window: can a stack do a job twice?"""
 
 from argparse import Namespace
+from collections import Counter
 from fractions import Fraction
 
 from receipt_gap.presets import KEY_WINDOWS
@@ -21,7 +22,11 @@ from receipt_gap_workflow.text import json_text
 from receipt_gap_workflow.units import duration_text
 
 _COARSEST_TICK = Fraction(1, 1000)
-_FAULTS = {"crash": "crash", "error": "error_after_effect"}
+_FAULTS = {
+    "crash": ("crash", "crash_before_effect"),
+    "error": ("error_before_effect", "error_after_effect"),
+}
+_WORDS = {True: "SAFE", False: "UNSAFE", None: "UNKNOWN"}
 _SHOWN_IN_FULL = 4
 
 
@@ -34,7 +39,7 @@ def window(options: Namespace) -> int:
     if options.study:
         for node in given.values():
             node.fail("a study file is judged as it is; put this in the file instead")
-        study, unsaid = read_stacks(options.study), list[str]()
+        study, unsaid = read_stacks(options.study, exactly=True), list[str]()
     else:
         study, unsaid = _read_options(given)
     answers = [
@@ -43,19 +48,21 @@ def window(options: Namespace) -> int:
     assumes = [*assumptions(study), *unsaid, *documents.notes(study)]
     if options.wrapper and not (options.wrapper_wait or options.wrapper_backoff):
         assumes.append(_wrapper_wait(answers[0], study))
-    safe = all(answer.safe for answer in answers)
+    seen = Counter(answer.safe for answer in answers)
+    safe = False if seen[False] else None if seen[None] else True
     if options.json:
         most = [a.max_safe_attempts for a in answers if a.max_safe_attempts is not None]
         each = [answer.as_json() for answer in answers]
         whole = {"safe": safe, "max_safe_attempts": min(most, default=None), "stacks": each}
         print(json_text((whole if options.study else each[0]) | {"assumes": assumes}), end="")
     else:
+        if len(answers) > 1:
+            counts = ", ".join(f"{seen[own]:,} {word.lower()}" for own, word in _WORDS.items())
+            print(f"{_WORDS[safe]}: of {len(answers):,} cases, {counts}.\n")
         for answer in answers:
             print(*answer_lines(answer, in_full=len(answers) <= _SHOWN_IN_FULL), "", sep="\n")
         print("This is a property of the model. It assumes:", *assumes, sep="\n  ")
-        if len(answers) > 1:
-            print(f"\n{sum(answer.safe for answer in answers):,} of {len(answers):,} are safe.")
-    return 0 if safe else 1
+    return {True: 0, False: 1, None: 3}[safe]
 
 
 def _wrapper_wait(answer: Answer, study: Study) -> str:
@@ -106,27 +113,20 @@ def _receiver(
     given: dict[str, Node], retention: Node, at: Node, unsaid: list[str]
 ) -> dict[str, Node]:
     """With a design, whatever the options leave unsaid is taken at its worst."""
-    fields = {
+    fields: dict[str, Node] = {
         key: given.pop(key) for key in ("design", "processing", "lease", "against") if key in given
     }
     implied = retention.is_word(*KEY_WINDOWS) and KEY_WINDOWS[retention.text()].design
     if not fields and not implied:
         return {}
-    faults = list(_FAULTS)
     if against := fields.pop("against", None):
-        faults = (
-            []
-            if against.is_word("none")
-            else chosen([against.text()], against.origin, _FAULTS, "threat")
-        )
-    else:
-        unsaid.append("No --against was given, so a worker may die, or throw after its effect.")
-    worst = {"processing": at.holding({"mean": at.holding("1s")}), "lease": at.holding("1ms")}
-    if "processing" not in fields:
-        unsaid.append("No --processing was given, so the work may take any time.")
+        texts = [] if against.is_word("none") else [against.text()]
+        threats = chosen(texts, against.origin, _FAULTS, "threat")
+        ruled_out = (name for own, names in _FAULTS.items() if own not in threats for name in names)
+        fields |= {name: at.holding("0") for name in ruled_out}
     if "lease" not in fields:
         unsaid.append("No --lease was given, so a claim that can lapse may do so at any time.")
-    return worst | fields | {_FAULTS[fault]: at.holding("1%") for fault in faults}
+    return {"lease": at.holding("1ms")} | fields
 
 
 def _policy(given: dict[str, Node], at: Node) -> Named:

@@ -108,7 +108,7 @@ def _read_parameter(name: str, node: Node, context: Context) -> Any:
         case "jobs":
             return node.count(1, MAX_JOBS)
         case "job_interval":
-            return read_ticks(node, tick, high=10**12)
+            return exact_ticks(node, tick, high=10**12)
         case "delay":
             return read_delay(node, context)
         case "processing":

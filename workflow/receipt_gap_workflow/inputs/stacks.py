@@ -21,6 +21,7 @@ _QUOTA = ("capacity", "cost", "refund")
 LAYER_FIELDS = (
     *("preset", "attempts", "timeout", "connect_timeout", "backoff", "waits", "deadline"),
     *("retry_on", "failures", "late_acks", "when_abandoned", "quota", "key"),
+    *("queue_wait", "delivers_twice"),
 )
 LAYER_SWEEPABLE = (
     *LAYER_FIELDS,
@@ -112,7 +113,10 @@ def _settle_keys(
         if depth in stated or key_is == "known":
             continue
         if key_is == "the caller's" and keeps_keys and layer is layers[-1]:
-            layers[depth] = replace(layer, key="per-operation")
+            layers[depth] = replace(layer, key="per-operation", unstated=(*layer.unstated, "key"))
+            context.assumptions[f"key of {layer.name}"] = (
+                f"{layer.name} states no `key`, so its figures are at best: with one for each job."
+            )
             return
         advice = {
             "rare": "has a token for few operations, and retries the rest all the same; say "
@@ -163,6 +167,10 @@ def _read_field(field: str, node: Node, layer: Layer, tick: Fraction) -> dict[st
             return {field: None if node.is_word("none") else exact_ticks(node, tick, low=1)}
         case "connect_timeout":
             return {field: None if node.is_word("none") else exact_ticks(node, tick)}
+        case "queue_wait":
+            return {field: exact_ticks(node, tick)}
+        case "delivers_twice":
+            return {field: node.flag()}
         case "backoff":
             return {field: policies.read_backoff(node, layer.backoff, tick), "waits": ()}
         case "waits":
@@ -193,6 +201,9 @@ def _knock_on(
     more: dict[str, Any] = {}
     if preset.timeout_sets_connecting and "timeout" in changes and "connect_timeout" not in changes:
         more["connect_timeout"] = changes["timeout"]
+    if preset.most_attempts and "attempts" in changes:
+        more["attempts"] = min(changes["attempts"] or preset.most_attempts, preset.most_attempts)
+    more["unstated"] = tuple(name for name in preset.layer.unstated if name not in fields)
     backoff = changes.get("backoff")
     if backoff and backoff.cap and "cap" not in fields["backoff"].entries():
         # A preset's cap must never shorten a first wait that the user has given.

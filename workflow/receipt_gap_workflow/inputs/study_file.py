@@ -16,6 +16,7 @@ from receipt_gap_workflow.inputs.document import Node
 from receipt_gap_workflow.inputs.durations import read_tick
 from receipt_gap_workflow.inputs.points import Named
 from receipt_gap_workflow.inputs.requirements import read_limits
+from receipt_gap_workflow.inputs.rounding import rounding_problem
 from receipt_gap_workflow.studies import layout, limits, workload
 from receipt_gap_workflow.studies.stored import is_stored, read_stored
 from receipt_gap_workflow.studies.study import Point, Study, TickPoint, policies_of
@@ -52,12 +53,15 @@ def read_study(file: Path | StudyFile) -> Study:
     return study
 
 
-def read_stacks(path: Path) -> Study:
-    """A study's worlds and policies, however long they would take to run."""
-    return _interpret(document.load(path), path, to_run=False)
+def read_stacks(path: Path, exactly: bool = False) -> Study:
+    """A study's worlds and policies, however long they would take to run.
+
+    `exactly` is for arithmetic, which needs no whole ticks.
+    """
+    return _interpret(document.load(path), path, to_run=False, rounds=not exactly)
 
 
-def _interpret(root: Node, path: Path, to_run: bool) -> Study:
+def _interpret(root: Node, path: Path, to_run: bool, rounds: bool = True) -> Study:
     if "format_version" in root.entries():
         root.fail(f"is a run's record; the study file is beside it, as {layout.STUDY_FILES[0]}")
     top = root.fields(_KEYS, required=("name", "seeds"))
@@ -79,7 +83,10 @@ def _interpret(root: Node, path: Path, to_run: bool) -> Study:
         for choice in choices:
             _refuse_unused(own, choice.key)
         if context:
-            found.append(points.service_point(setting, written, choices, context))
+            found.append(point := points.service_point(setting, written, choices, context))
+            for stack in point.policies if rounds else ():
+                if problem := rounding_problem(point.world, stack, context.tick):
+                    top["tick"].fail(f"in setting {point.label!r}, {problem}")
         else:
             found.append(points.tick_point(setting, written, choices))
         _check_point(found[-1], setting, written, seeds if to_run else None)

@@ -191,6 +191,8 @@ def layer_text(layer: Layer, tick: Tick) -> str:
         layer.connect_timeout and f"{time_text(layer.connect_timeout, tick)} more to connect",
         layer.deadline and f"deadline {time_text(layer.deadline, tick)}",
         *_waits(waits, layer.attempts, tick),
+        layer.queue_wait and f"of which up to {time_text(layer.queue_wait, tick)} is in a queue",
+        layer.delivers_twice and "may deliver twice by itself",
         layer.retry_on != FAILURES and f"retries on {retries_on}",
         not layer.hears_failures and "hears no failures",
         "accepts late answers" if layer.accepts_late_acks else "ignores late answers",
@@ -200,5 +202,6 @@ def layer_text(layer: Layer, tick: Tick) -> str:
         and f"a quota of {quota.capacity:,}, at {quota.cost:,} a retry "
         f"and {quota.refund:,} back a success",
         "no key of its own" if layer.key == "none" else f"key {layer.key}",
+        "key" in layer.unstated and "which was not stated",
     ]
     return "; ".join(str(part) for part in parts if part)

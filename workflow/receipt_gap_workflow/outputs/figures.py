@@ -82,7 +82,7 @@ class Figures:
         summary |= self._service_figures() if self._jobs else {}
         if self._study.require:
             summary["require"] = verdicts.overall(
-                self._judge(own, summary) for own in self._study.require
+                self._judge_on_what_is_stated(own, summary) for own in self._study.require
             )
         return summary
 
@@ -137,6 +137,13 @@ class Figures:
             at_best = verdicts.judge(limit, Evidence(counts, 1), seeds, share_bound)
             if at_best["verdict"] != judged["verdict"]:
                 return verdicts.doubted(judged, "the run ends too soon to tell; give more jobs")
+        return judged
+
+    def _judge_on_what_is_stated(self, limit: Limit, summary: Json) -> Json:
+        judged = self._judge(limit, summary)
+        for layer in self._policy.layers if isinstance(self._policy, Stack) else ():
+            if "key" in layer.unstated and judged["verdict"] != "fails":
+                return verdicts.doubted(judged, f"{layer.name}'s key is assumed; state its `key`")
         return judged
 
     def _ended_too_soon(self, limit: Limit) -> int:

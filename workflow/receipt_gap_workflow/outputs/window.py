@@ -30,6 +30,12 @@ _REASONS = {
     "error": "the handler can throw, and the design then lets a retry act again",
     "slow": "work can outlast its lease, and the design then lets two workers act",
 }
+_NEEDS = {
+    "key": "the `key` (--key) that your code keeps around {of}, which sends none itself",
+    "queue_wait": "the longest `queue_wait` (--queue-wait) in {of}'s queue",
+    "connect_timeout": "{of}'s `connect_timeout` (--connect-timeout)",
+    "max": "a `max` for the file of {of}, since a request can be slower than every sample",
+}
 _OTHER_HARMS = {
     "stuck": "a job can be blocked for good",
     "lost_work": "a job can be confirmed and never done",
@@ -54,10 +60,23 @@ class Answer:
     leaves: list[tuple[int, Ticks | None, Ticks | None]]  # a send's number, earliest and latest
     threats: list[str] = field(default_factory=list)
     stories: dict[str, list[str]] = field(default_factory=dict)
+    unknowns: list[str] = field(default_factory=list)
+    needs: list[str] = field(default_factory=list)
 
     @property
-    def safe(self) -> bool:
-        return not self.causes
+    def safe(self) -> bool | None:
+        return None if self.needs else not self.causes
+
+    @property
+    def verdict(self) -> str:
+        if self.needs:
+            asked = (
+                _NEEDS[key].format(of=of) for of, _, key in (n.rpartition(".") for n in self.needs)
+            )
+            return f"UNKNOWN: it is safe only at best. Give {'; and '.join(asked)}."
+        if self.causes:
+            return f"UNSAFE: {'; and '.join(self.reasons)}."
+        return "SAFE: no job can have two effects."
 
     def length(self, ticks: Ticks | None, otherwise: str = "unbounded") -> str:
         if ticks is None:
@@ -79,6 +98,7 @@ class Answer:
             "safe": self.safe,
             "causes": self.causes,
             "reasons": self.reasons,
+            "needs": self.needs,
             "threats": self.threats,
             "violations": self.stories,
             "attempts": self.attempts,
@@ -124,7 +144,9 @@ def _count(bound: Bound) -> int | None:
 
 
 def _service_answer(label: str, world: Service, stack: Stack, tick: Tick) -> Answer:
-    (causes, threats, stories, worst), most, shortest = service.assess(world, stack)
+    (causes, threats, stories, worst), most, shortest, unknowns, needs = service.assess(
+        world, stack
+    )
     return Answer(
         setting=label,
         policy=stack,
@@ -139,6 +161,8 @@ def _service_answer(label: str, world: Service, stack: Stack, tick: Tick) -> Ans
         shortest_retention=_finite(shortest),
         leaves=_leaves(_count(worst.sends), lambda send, late: _finite(worst.leaves(send, late))),
         threats=threats,
+        unknowns=unknowns,
+        needs=needs,
         stories={name: list(map(str, steps)) for name, steps in stories.items()},
     )
 
@@ -166,6 +190,7 @@ def _published_answer(label: str, world: World, policy: Policy, tick: Tick) -> A
 
 def answer_lines(answer: Answer, in_full: bool) -> Iterator[str]:
     name = ", ".join(filter(None, (answer.setting, answer.policy.name)))
+    yield answer.verdict
     yield f"{name}: {policy_text(answer.policy, answer.tick)}"
     if in_full:
         rows = [
@@ -191,6 +216,8 @@ def answer_lines(answer: Answer, in_full: bool) -> Iterator[str]:
     yield f"Most sends that are safe: {count(answer.max_safe_attempts)}"
     shortest = answer.length(answer.shortest_retention, "none is enough")
     yield f"Shortest retention that is safe: {shortest}"
+    if answer.unknowns:
+        yield f"Those figures are at best, since this is not stated: {listed(answer.unknowns)}"
     if answer.threats:
         yield f"Threats that can happen here: {listed(answer.threats)}"
     for harm, steps in answer.stories.items():
@@ -198,10 +225,6 @@ def answer_lines(answer: Answer, in_full: bool) -> Iterator[str]:
             f"Also, {_OTHER_HARMS[harm]}" if harm in _OTHER_HARMS else f"The lab's shortest {harm}"
         )
         yield f"{also}: {', '.join(steps)}"
-    if answer.safe:
-        yield "SAFE: no job can have two effects."
-    else:
-        yield f"UNSAFE: {'; and '.join(answer.reasons)}."
 
 
 def assumptions(study: Study) -> Iterator[str]:
@@ -212,6 +235,9 @@ def assumptions(study: Study) -> Iterator[str]:
     ]
     if not all(receiver.design for receiver in receivers):
         yield "With no design given, the receiver records a key and causes its effect in one step."
-    if any(receiver != Receiver() for receiver in receivers):
-        yield "The receiver has only the errors, crashes and work times that are given."
+    if study.is_service:
+        yield "Any error or crash may happen, unless it is stated as 0 (or left out of --against)."
+        yield "A connection does not break while its request is still being worked on."
+    if any(receiver.design and not receiver.processing for receiver in receivers):
+        yield "No `processing` (--processing) was given, so the work may take any time."
     yield "The client never pauses or restarts, and no server's Retry-After lengthens a wait."

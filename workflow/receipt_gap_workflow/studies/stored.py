@@ -90,7 +90,8 @@ def _since_3(version: int, codec: Codec, before: object) -> Codec | Implied:
 
 
 def distribution_codec(version: int) -> Codec:
-    return record(Distribution, kind=TEXT, ticks=many(EXACT), weights=many(EXACT))
+    unseen = _since_3(version, optional(FRACTION), None)
+    return record(Distribution, kind=TEXT, ticks=many(EXACT), weights=many(EXACT), unseen=unseen)
 
 
 _SPAN = optional(record(Span, start=WHOLE, end=WHOLE, factor=FRACTION))
@@ -129,6 +130,9 @@ def _stack_codec(version: int) -> Codec:
         quota=optional(record(Quota, capacity=WHOLE, cost=WHOLE, refund=WHOLE, refunds_retry=FLAG)),
         key=TEXT,
         timeout_answer=_since_3(version, TEXT, "timeout"),
+        queue_wait=_since_3(version, _TICKS, None),
+        delivers_twice=_since_3(version, FLAG, False),
+        unstated=_since_3(version, many(TEXT), ()),
         succeeds_past_deadline=_since_3(version, FLAG, True),
     )
     return record(Stack, name=TEXT, layers=many(layer), cost=WHOLE)

@@ -1,0 +1,72 @@
+"""Refusing a tick that is too coarse to give the answer for the times as they were written."""
+
+from collections.abc import Iterator
+from fractions import Fraction
+from functools import lru_cache
+from itertools import count
+from math import inf
+
+from receipt_gap.service.distributions import Distribution, Ticks
+from receipt_gap.service.spec import Service, Stack
+from receipt_gap_workflow.units import duration_text
+
+# As shares of the workers' time. Near full load, even the smaller error may decide a storm.
+_MOST_ERROR, _LEAST_ERROR = 0.03, 0.002
+_FINEST = Fraction(1, 10**9)
+
+
+def rounding_problem(world: Service, stack: Stack, tick: Fraction) -> str | None:
+    times = list(_exact_times(world, stack))
+    for name, ticks in times:
+        if ticks % 1:
+            finer = (own for own in _finer(tick) if not any(t * tick % own for _, t in times))
+            return (
+                f"{name} is {duration_text(ticks * tick)}, which a tick of {duration_text(tick)} "
+                f"would round; use `tick: {duration_text(next(finer, _FINEST))}`"
+            )
+    if (excess := _excess_load_error(world)) > 1:
+        enough = next((own for own in _finer(tick) if own * excess < tick), _FINEST)
+        return (
+            f"rounding the work to a tick of {duration_text(tick)} would change the workers' load; "
+            f"use `tick: {duration_text(enough)}`"
+        )
+    return None
+
+
+def _finer(tick: Fraction) -> Iterator[Fraction]:
+    for power in count():
+        if (own := Fraction(1, 10**power)) < _FINEST:
+            return
+        if own < tick:
+            yield own
+
+
+def _exact_times(world: Service, stack: Stack) -> Iterator[tuple[str, Ticks]]:
+    for name, own in (("processing", world.receiver.work), ("delay", world.delay)):
+        if own.kind == "uniform":
+            yield from ((name, end) for end in own.ticks)
+    yield "job_interval", 0 if world.arrives_at_random else world.job_interval
+    yield "retention", world.retention or 0
+    yield "lease", world.receiver.lease or 0
+    for layer in stack.layers:
+        yield f"{layer.name}'s timeout", layer.timeout or 0
+        yield f"{layer.name}'s deadline", layer.deadline or 0
+        yield f"{layer.name}'s first wait", layer.waits[0][0] if layer.waits else layer.backoff.base
+
+
+@lru_cache(maxsize=256)
+def _mean(work: Distribution) -> float:
+    return max(sum(work.quantile((n + 0.5) / 500) for n in range(500)) / 500, 0.5)
+
+
+def _excess_load_error(world: Service) -> float:
+    """The error that rounding puts in the load, over the most that is allowed."""
+    work, workers = world.receiver.work, world.receiver.workers
+    if not workers or work.kind == "uniform":
+        return 0
+    mean = _mean(work)
+    # An exponential is rounded to the nearest tick, and the others upward.
+    error = 1 / (24 * mean) if work.kind == "exponential" else 0.5
+    load = float(mean / world.job_interval / workers) if world.job_interval else inf
+    allowed = min(max(abs(1 - load), _LEAST_ERROR), _MOST_ERROR)
+    return min(load, 1) * error / mean / allowed
