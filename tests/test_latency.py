@@ -1,6 +1,7 @@
 """Measured latencies. tests/exports has files that the tools themselves wrote."""
 
 import csv
+import json
 import re
 from collections import Counter
 
@@ -111,6 +112,21 @@ def test_columns_as_people_save_them(content, options):
         ("name,latency_ms\na,40\nb,2100\nTotals,2140\n", "", "line 4 is a summary"),
         ("latency_ms\n40\n900\n1200\n2140\n", "", "line 5 is the sum"),
         ("latency_ms,requests\n40,9000\n900,99\n30000,1\n", "", "`count: requests`"),
+        *(
+            ("percentile,latency_ms\n25,70\n50,100\n99,300\n", own, "as in {p50: 100ms,")
+            for own in ("", "count: percentile", "count: none")
+        ),
+        ("Percentage served,Time in ms\n0,1.5\n1,2.5\n2,3\n", "", "table of percentiles"),
+        ('{"type":"Metric","data":{"name":"vus"},"metric":"vus"}\n', "", "--out csv"),
+        ('<?xml version="1.0"?>\n<testResults version="1.2">\n', "", "output_format=csv"),
+        ("RUN\tShop\tshop\t1798705062000\nREQUEST\t\tpay\t1\t9\tOK\n", "", "Gatling"),
+        ("Timestamp,User Count,Type,Name,Requests/s\n1,2,,All,3\n", "", "_stats.csv"),
+        (
+            "Time,latency_ms\n" + "".join(f"2026-12-01 10:0{n}:00,4{n}\n" for n in range(5)),
+            "column: latency_ms",
+            "Grafana",
+        ),
+        ("latency_ms\n40\n900\n", "max: 500ms", "above its `max`"),
         ("stat,latency_ms\np50,40\np99,900\n", "", "line 2 is a summary"),
         ("latency_us\n1\n2\n", "", "round to no ticks"),
         ("durée_ms\n12\n".encode("cp1252"), "", "UTF-8"),
@@ -183,12 +199,11 @@ def test_prometheus():
         for line in text.splitlines():
             if (top := re.search('le="(.*?)"', line)) and path in line:
                 buckets[float(top[1])] += float(line.split()[-1])
-        found = shares(work(f"{{prometheus: {EXPORTS}/prometheus.txt, max: 1min, {labels}}}"))
+        found = samples(work(f"{{prometheus: {EXPORTS}/prometheus.txt, max: 1min, {labels}}}"))
+        assert found.pop() == 600_000  # for the next request
         for top, count in buckets.items():
-            below = sum(times for ticks, times in found.items() if ticks <= top * 10_000)
-            assert (
-                below / 1000 == pytest.approx(count / max(buckets.values()), abs=0.002) or not count
-            )
+            assert sum(ticks <= top * 10_000 for ticks in found) == count
+        assert {ticks / 10_000 for ticks in found} <= {*buckets, 60}
 
 
 def test_requests_past_prometheus_last_bucket_need_a_bound():
@@ -246,3 +261,63 @@ def test_the_files_contents_are_part_of_the_study():
         write(content, "latency.csv")
         computed.append(bool(run_jobs(with_work("latency.csv")).computed))
     assert computed == [True, False, True]
+
+
+def judged(processing, policy, limit):
+    text = with_work(processing, "1ms").replace("jobs: 1,", "jobs: 1e6, rate: 9/s,")
+    text = text.replace("once", f"{{name: p, attempts: 2, {policy}}}")
+    [[own]] = summaries(f"{text}\nrequire: {{duplicated_jobs_per_million: {{below: {limit}}}}}")
+    return own["duplicated_jobs_per_job"], own["require"]["verdict"]
+
+
+@pytest.mark.parametrize("slowest", ["", "1002\n"])
+def test_samples_that_were_cut_off_took_longer(slowest):
+    rows = "".join(f"{50 + n % 300}\n" for n in range(9720)) + "1000\n" * 280
+    write(f"latency_ms\n{rows}{slowest}", "latency.csv")
+    figure, verdict = judged("latency.csv", "timeout: 1s", 10_000)
+    assert (figure["mean"], verdict) == (pytest.approx(0.028, rel=0.02), "fails")
+    figure, verdict = judged("latency.csv", "timeout: 2s", 10_000)
+    assert verdict == "undecided" and figure["ci95"][1] > 0.028
+    assert judged("{csv: latency.csv, max: 3s}", "timeout: 2s", 10_000)[1] == "fails"
+
+
+def test_four_samples_certify_nothing_finer_than_one_in_five(cli):
+    write("latency_ms\n40\n55\n90\n120\n", "latency.csv")
+    assert judged("latency.csv", "timeout: 1s", 1)[1] == "undecided"
+    assert judged("latency.csv", "timeout: 1s", 300_000)[1] == "meets"
+    assert judged("{csv: latency.csv, max: 500ms}", "timeout: 1s", 1)[1] == "meets"
+    figure, _ = judged("{csv: latency.csv, max: 5s}", "timeout: 1s", 1)
+    assert figure["mean"] == pytest.approx(0.2, rel=0.01)
+    receiver = "design: cache, crash: 0, error_after_effect: 0, processing"
+    for options, safe in (("", None), ("max: 500ms", True), ("max: 5s", False)):
+        text = with_work(f"{{csv: latency.csv, {options}}}").replace("processing", receiver)
+        text = text.replace("once", "{name: p, attempts: 2, timeout: 1s, key: per-call}")
+        done = cli("window", write(text.replace("jobs: 1,", "jobs: 1, retention: 1h,")), "--json")
+        assert json.loads(done.out)["safe"] is safe
+
+
+def test_k6_requests_that_were_never_sent_are_left_out():
+    rows = ["0,dial: connection refused,0"] * 3 + ["80,,200", "1000,request timeout,0"]
+    head = "metric_name,timestamp,metric_value,error,status\n"
+    write(head + "".join(f"http_req_duration,1,{row}\n" for row in rows), "k6.csv")
+    assert samples(work("{k6: k6.csv}", "1ms")) == [80, 1000]
+    assert samples(work("{k6: k6.csv, max: 9s}", "1ms")) == [80, 9000, 9000]
+    with pytest.raises(InputError, match="a count, not a time"):
+        work("{k6: k6.csv, metric: http_reqs}")
+
+
+def test_jmeters_parts_and_unsent_requests_are_left_out():
+    rows = ["1041,pay,200", "294,pay-0,302", "747,pay-1,200", "30,step-1,200", "0,pay,Non HTTP: x"]
+    write("timeStamp,elapsed,label,responseCode\n" + "".join(f"1,{r}\n" for r in rows), "run.jtl")
+    assert samples(work("{jmeter: run.jtl}", "1ms")) == [30, 1041]
+
+
+def test_hey_hides_its_failures_until_it_is_told_how_many_were_sent():
+    assert work(f"{{hey: {EXPORTS}/hey.csv}}").unseen == 1
+    assert work(f"{{hey: {EXPORTS}/hey.csv, sent: 15}}").unseen == 4 / 16
+
+
+def test_vegetas_table_gives_its_own_unit():
+    head = "Value(ms)  Percentile  TotalCount  1/(1-Percentile)\n"
+    write(f"{head}10 0.0 0 1\n100 0.5 50 2\n300 1.0 100 1e7\n", "plot.txt")
+    assert work("{hdr: plot.txt}", "1ms").quantile(0.5) == 100

@@ -135,8 +135,8 @@ PRESETS = {
         ),
         version="1.86",
         source="the retry policy of a service config, in the grpcio package",
-        assumes="Retries are off unless configured, so this is a usual policy: 5 attempts, to which "
-        "any more are cut, on UNAVAILABLE alone, within your `deadline`. A server that dies "
+        assumes="Retries are off unless configured, so this is a usual policy: 5 attempts, which "
+        "is the most, on UNAVAILABLE alone, within your `deadline`. A server that dies "
         f"after its effect gives that code too. {_PASSES_KEY_ON}",
         most_attempts=5,
     ),

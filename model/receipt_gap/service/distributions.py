@@ -5,7 +5,7 @@ The tables are built in decimal arithmetic, which is the same on every machine.
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Context, Decimal, localcontext
 from fractions import Fraction
 from functools import cache, lru_cache
@@ -76,6 +76,21 @@ class Distribution:
         """None if the tail has no end."""
         has_end = self.kind in ("uniform", "samples") or self.weights[-1:] == (1,)
         return self.ticks[-1] if has_end else None
+
+    def outlasting(self, timeout: int | None) -> "Distribution":
+        """Samples that pile up at this very timeout were cut off by it, and so took longer."""
+        if (
+            self.kind != "samples"
+            or self.unseen is None
+            or timeout is None
+            or timeout not in self.ticks
+        ):
+            return self
+        counts = dict(zip(self.ticks, self.weights, strict=True))
+        is_pile = counts[timeout] > max(2 * counts.get(timeout - 1, 0), 1)
+        if not (self.unseen if timeout == self.ticks[-1] else is_pile):
+            return self
+        return replace(self, ticks=tuple(own + (own == timeout) for own in self.ticks))
 
     def quantile(self, share: float) -> int:
         own, roll = bands(self), min(int(share * ROLLS), ROLLS - 1)

@@ -121,6 +121,9 @@ def new_sim(world: Service, stack: Stack) -> Sim:
     first_waits = accumulate(map(len, waits), initial=0)
     key_depth = NOTHING if stack.key_depth is None else stack.key_depth
     early_error, late_error, crash, early_crash = accumulate(receiver.endings)
+    work = receiver.work
+    for layer in stack.layers:
+        work = work.outlasting(whole_ticks(layer.timeout)).outlasting(whole_ticks(layer.deadline))
     sim = Sim(
         job_count=world.jobs,
         job_interval=_whole(world.job_interval),
@@ -156,7 +159,7 @@ def new_sim(world: Service, stack: Stack) -> Sim:
         design=_design(world, design),
         layers=list(map(_layer, stack.layers, first_waits, map(len, waits))),
         delay=_times(world.delay),
-        processing=_times(receiver.work),
+        processing=_times(work),
         shortest_waits=[low for low, _ in rounded],
         wait_options=[high - low + 1 for low, high in rounded],
     )

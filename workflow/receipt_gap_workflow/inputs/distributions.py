@@ -10,11 +10,11 @@ from receipt_gap.service.distributions import MAX_DRAW, Distribution, Ticks, con
 from receipt_gap_workflow.inputs.document import Node
 from receipt_gap_workflow.inputs.durations import exact_ticks, read_seconds
 from receipt_gap_workflow.inputs.latency import files
-from receipt_gap_workflow.inputs.latency.exports import TOOLS
+from receipt_gap_workflow.inputs.latency.exports import TOOLS, UNREAD
 from receipt_gap_workflow.sources import hash_json
 from receipt_gap_workflow.studies.study import Reading
 
-_FILE_KEYS = ("csv", "file", "column", "unit", "decimal", "count", "delimiter", *TOOLS)
+_FILE_KEYS = ("csv", "file", "column", "unit", "decimal", "count", "delimiter", *TOOLS, *UNREAD)
 
 
 @dataclass

@@ -8,9 +8,10 @@ from receipt_gap.model import Policy, World
 from receipt_gap.service.recovery import NOT_RECOVERED as NO_RECOVERY
 from receipt_gap.service.recovery import NOT_WATCHED
 from receipt_gap.service.spec import Service, Stack, jobs_are_independent
+from receipt_gap.service.window import can_duplicate
 from receipt_gap_workflow.outputs import statistics, verdicts
 from receipt_gap_workflow.outputs.ceilings import ceilings_of
-from receipt_gap_workflow.outputs.spreadsheets import figure_columns
+from receipt_gap_workflow.outputs.spreadsheets import HARMS, figure_columns
 from receipt_gap_workflow.outputs.statistics import Interval, rounded, tidy
 from receipt_gap_workflow.outputs.tally import PolicyTally
 from receipt_gap_workflow.outputs.verdicts import Evidence
@@ -35,6 +36,7 @@ class Figures:
     samples_jobs = False  # whether the job is the sample, and not the seed
     # Jobs that share something can tip into a storm in a rare seed, which a few seeds may not show.
     may_tip = False
+    _unseen = 0.0  # the share of jobs that may meet a request slower than a file can show
 
     def __init__(
         self, study: Study, world: World | Service, policy: Policy | Stack, tally: PolicyTally
@@ -46,6 +48,10 @@ class Figures:
         if isinstance(world, Service) and isinstance(policy, Stack):
             self.samples_jobs = jobs_are_independent(world, policy)
             self.may_tip = not self.samples_jobs
+            sends = statistics.mean_of(self.by_seed["attempts"]) / world.jobs
+            draws = (world.receiver.work.unseen or 0) + 2 * (world.delay.unseen or 0)
+            self._unseen = min(float(draws) * sends, 1)
+            self._may_duplicate = bool(draws) and can_duplicate(world, policy)
 
     def evidence(self, measure: str) -> Evidence:
         """For a measure's mean in a run, from the finest samples that are independent."""
@@ -104,7 +110,10 @@ class Figures:
         figures: Json = {"sample": "job" if self.samples_jobs else "seed"}
         for name, measure in PER_JOB.items():
             mean = tidy(statistics.mean_of(self.by_seed[measure]) / self._world.jobs)
-            interval = rounded(self.interval(measure), 1 / self._world.jobs)
+            low, high = rounded(self.interval(measure), 1 / self._world.jobs)
+            if measure in HARMS:
+                high = min(high + self._unseen_in(measure), 1)
+            interval = rounded((low, high))
             figures[name] = {"mean": mean, "ci95": list(interval)}
         longest = self._jobs.longest_latency
         for name, share in (LATENCIES | RECOVERIES).items():
@@ -137,7 +146,23 @@ class Figures:
             at_best = verdicts.judge(limit, Evidence(counts, 1), seeds, share_bound)
             if at_best["verdict"] != judged["verdict"]:
                 return verdicts.doubted(judged, "the run ends too soon to tell; give more jobs")
+        if judged["verdict"] == "meets" and not self._meets_despite_the_unseen(
+            limit, judged, evidence
+        ):
+            return verdicts.doubted(judged, "finer than the samples show; give their file a `max`")
         return judged
+
+    def _unseen_in(self, name: str) -> float:
+        is_ruled_out = self._unseen and "duplicate" in name and not self._may_duplicate
+        return 0 if is_ruled_out else self._unseen
+
+    def _meets_despite_the_unseen(self, limit: Limit, judged: Json, evidence: Evidence) -> bool:
+        share = self._unseen_in(limit.measure)
+        if limit.measure in (*SHARES, NOT_RECOVERED, *RECOVERIES, *SEED_QUANTILES):
+            share = min(share * self._world.jobs, 1)  # one such job is enough for a world
+        slack, (low, high) = share * evidence.ceiling * evidence.scale, judged["ci95"]
+        bound = judged.get("share_bound", limit.bound)
+        return verdicts.verdict_of(limit.side, bound, (low - slack, high + slack)) == "meets"
 
     def _judge_on_what_is_stated(self, limit: Limit, summary: Json) -> Json:
         judged = self._judge(limit, summary)

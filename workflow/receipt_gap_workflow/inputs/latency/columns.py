@@ -102,6 +102,9 @@ def read(file: TextIO, options: Mapping[str, Node]) -> Samples:
     heading = header[index] if index < len(header) else ""
     unit = _read_unit(options, heading)
 
+    _refuse_percentiles(header, head, index, unit)
+    if count is None:
+        _refuse_moments(header, head)
     cells, lines, blanks, tail = _gather(chain(head, rows), header, index, weight)
     decimal = decimal_mark(cells, delimiter, options)
     if count != "none":
@@ -114,7 +117,8 @@ def read(file: TextIO, options: Mapping[str, Node]) -> Samples:
     source += f", in {unit}" if unit else ", with units in its cells"
     if weight is not None:
         source += f", weighted by {count!r}"
-    return Samples(source + (f", less {counted(blanks, 'blank cell')}" if blanks else ""), counts)
+    source += f", less {counted(blanks, 'blank cell')}" if blanks else ""
+    return Samples(source, counts)
 
 
 def _read_unit(options: Mapping[str, Node], heading: str) -> str | None:
@@ -161,6 +165,34 @@ def _refuse_summary_rows(rows: Iterable[_Row], index: int) -> None:
                     f"line {row.line} is a summary ({label}), not a request; remove such rows, "
                     f"or give percentiles in the study, {_IF_SAMPLES}"
                 )
+
+
+def _refuse_percentiles(header: list[str], head: list[_Row], index: int, unit: str | None) -> None:
+    """No option makes samples of these. Weights would turn a median of 100 ms into 300 ms."""
+    for place, heading in enumerate(header):
+        if place != index and headings.RANK.fullmatch(heading):
+            rank, time = head[len(head) // 2].cell(place), head[len(head) // 2].cell(index)
+            if re.fullmatch(r"0\.\d+", rank) and "quantile" in heading.lower():
+                rank = f"{float(rank) * 100:g}"
+            raise Unreadable(
+                f"is a table of percentiles ({heading!r}), not of requests; write them in the "
+                f"study, as in {{p{rank.strip('pP% ')}: {time}{unit or ''}, p99: ..., max: ...}}"
+            )
+
+
+def _refuse_moments(header: list[str], head: list[_Row]) -> None:
+    """Grafana's export has a column `Time`, at even steps."""
+    clocks = [re.search(r"\d\d:\d\d:\d\d$|^\d{10}(000)?$", row.cell(0)) for row in head]
+    if header[:1] == ["Time"] and len(head) > 3 and all(clocks):
+        seconds = [
+            sum(int(part) * 60**n for n, part in enumerate(clock[0].split(":")[::-1]))
+            for clock in filter(None, clocks)
+        ]
+        if len(steps := {b - a for a, b in pairwise(seconds)}) == 1 and 0 not in steps:
+            raise Unreadable(
+                "has a row for each moment, as Grafana exports, which is no request; "
+                f"give the histogram itself as {{prometheus: FILE}}, {_IF_SAMPLES}"
+            )
 
 
 def _refuse_totals(header: list[str], heading: str, head: list[_Row], index: int) -> None:

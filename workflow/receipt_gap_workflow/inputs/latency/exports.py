@@ -1,18 +1,24 @@
-"""Load tools' exports, each read by its own known shape. Failed requests count like any other."""
+"""Load tools' exports, each read by its own known shape. Every request that was sent counts."""
 
 import csv
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
-from itertools import chain
+from itertools import chain, pairwise
+from math import ceil
 from typing import TextIO
 
 from receipt_gap_workflow.errors import suggest
 from receipt_gap_workflow.inputs.document import NUMBER, Node
-from receipt_gap_workflow.inputs.durations import read_seconds
 from receipt_gap_workflow.inputs.latency.cells import counted_nanoseconds, decimal_mark
-from receipt_gap_workflow.inputs.latency.measured import Percentiles, Samples, Unreadable
+from receipt_gap_workflow.inputs.latency.headings import unit_of
+from receipt_gap_workflow.inputs.latency.measured import (
+    NANOSECOND,
+    Percentiles,
+    Samples,
+    Unreadable,
+)
 from receipt_gap_workflow.text import counted
 from receipt_gap_workflow.units import SECONDS_IN
 
@@ -23,11 +29,45 @@ _SIGNS = {
     "k6": r"metric_name\W+timestamp\W+metric_value",
     "hey": r"response-time\W+DNS\+dialup",
     "locust": r"Name\W+Request Count|Name\W+Requests/s",
-    "hdr": r"Value\W+Percentile\W+TotalCount",
+    "hdr": r"Value(\(\w+\))?\W+Percentile\W+TotalCount",
     "prometheus": r'_bucket\{.*le="',
 }
+_AS_PERCENTILES = "give its percentiles, as in {p50: 120ms, p99: 2.5s, max: 30s}"
+UNREAD = {
+    "gatling": f"has no export with a row for each request; from its report, {_AS_PERCENTILES}",
+    "oha": "leaves out every failed request; use a tool that keeps them, such as k6 --out csv",
+    "vegeta": "is read from `vegeta report -type=hdrplot`; give that as {hdr: FILE}",
+    "ab": f"writes no samples; {_AS_PERCENTILES}",
+}
+# Files that are known, and cannot be read rightly.
+_UNREAD_SIGNS = {
+    r'^\s*\{.*"(metric|metrics|root_group)"|^\s*"(metrics|root_group)": *\{': (
+        "is k6's JSON; export again with `k6 run --out csv=FILE`, and write {k6: FILE}"
+    ),
+    r"<testResults": (
+        "is JMeter's XML; export again with -Jjmeter.save.saveservice.output_format=csv, "
+        "and write {jmeter: FILE}"
+    ),
+    r"^(RUN|REQUEST|ASSERTION)\t": f"is Gatling's, which {UNREAD['gatling']}",
+    r"request-start\W+DNS": f"is oha's, which {UNREAD['oha']}",
+    r"Timestamp\W+User Count": (
+        "is Locust's history, whose rows are moments and not requests; "
+        "give the _stats.csv beside it as {locust: FILE}"
+    ),
+}
+_HEY_KEEPS = 1_000_000
+_K6_COUNTERS = re.compile(
+    r"http_reqs|http_req_failed|iterations|data_\w+|vus\w*|checks|dropped_\w+"
+)
+_JMETER_UNSENT = re.compile(r"Connect(Timeout)?Exception|UnknownHost|NoRouteToHost|URISyntax")
 _BUCKET = re.compile(r"\s*([\w:]+)_bucket\{(.*)\}\s+(\S+)")
 _LABEL = re.compile(r'(\w+)\s*=\s*"((?:[^"\\]|\\.)*)"')
+
+
+def refuse_unread(head: Sequence[str]) -> None:
+    for sign, advice in _UNREAD_SIGNS.items():
+        if any(re.search(sign, line[:2000]) for line in head):
+            raise Unreadable(advice)
 
 
 def refuse_as_plain(head: Sequence[str]) -> None:
@@ -59,21 +99,37 @@ def _records(
 
 
 def _samples(
-    records: Iterable[tuple[int, dict[str, str]]], column: str, unit: str, by: str, options: Options
+    records: Iterable[tuple[int, dict[str, str]]],
+    column: str,
+    unit: str,
+    by: str,
+    options: Options,
+    fate_of: Callable[[dict[str, str]], str] = lambda _: "answered",
 ) -> Samples:
+    """A row's fate is answered, timed out, or else the reason that it is no request's time."""
     wanted = options["endpoint"].text() if "endpoint" in options else None
     cells, lines, endpoints = Counter[str](), dict[str, int](), dict[str, None]()
+    timed_out, left_out = Counter[str](), Counter[str]()
     for line, record in records:
-        endpoints[endpoint := record.get(by, "")] = None
+        endpoint, fate = record.get(by, ""), fate_of(record)
+        if fate not in ("answered", "timed out"):
+            left_out[fate] += wanted in (None, endpoint)
+            continue
+        endpoints[endpoint] = None
         if wanted in (None, endpoint):
             cells[cell := record[column].strip()] += 1
             lines.setdefault(cell, line)
+            if fate == "timed out":
+                timed_out[cell] += 1
+    less = "".join(f", less {counted(n, 'row')} {why}" for why, n in (+left_out).items())
+    if not cells and less:
+        raise Unreadable(f"has no samples{less}")
     if wanted and wanted not in endpoints:
         raise Unreadable(f"has no endpoint {wanted!r}; {suggest(wanted, endpoints)}")
-    source = f"column {column!r}, in {unit}{_which(wanted, endpoints)}"
-    return Samples(
-        source, counted_nanoseconds(cells, lines, unit, decimal_mark(cells, ",", options))
-    )
+    source = f"column {column!r}, in {unit}{_which(wanted, endpoints)}{less}"
+    decimal = decimal_mark(cells, ",", options)
+    counts, cut_off = (counted_nanoseconds(own, lines, unit, decimal) for own in (cells, timed_out))
+    return Samples(source, counts, cut_off)
 
 
 def _which(wanted: str | None, endpoints: Collection[str]) -> str:
@@ -82,25 +138,59 @@ def _which(wanted: str | None, endpoints: Collection[str]) -> str:
     return f", of {len(endpoints):,} endpoints together" if len(endpoints) > 1 else ""
 
 
+def _is_zero(cell: str) -> bool:
+    return not cell.strip("0., ")
+
+
 def _jmeter(file: TextIO, options: Options) -> Samples:
-    return _samples(
-        _records(file, "JMeter", ("elapsed", "label")), "elapsed", "ms", "label", options
-    )
+    whole = None  # the label of the last row that was no part of another
+
+    def fate_of(row: dict[str, str]) -> str:
+        nonlocal whole
+        label, code = row["label"], row.get("responseCode", "")
+        if whole is not None and re.fullmatch(r"(-\d+)+", label.removeprefix(whole)):
+            return "for a part of another request"
+        whole = label
+        if not code.startswith("Non HTTP"):
+            return "answered"
+        if _is_zero(row["elapsed"]) or _JMETER_UNSENT.search(code):
+            return "never sent"
+        return "timed out" if "Timeout" in code else "answered"
+
+    records = _records(file, "JMeter", ("elapsed", "label"))
+    return _samples(records, "elapsed", "ms", "label", options, fate_of)
+
+
+def _k6_fate(row: dict[str, str]) -> str:
+    if row.get("status", "").strip() != "0" or not row.get("error"):
+        return "answered"
+    if _is_zero(row["metric_value"]):
+        return "never sent"
+    return "timed out" if "timeout" in row["error"] else "answered"
 
 
 def _k6(file: TextIO, options: Options) -> Samples:
     metric = options["metric"].text() if "metric" in options else "http_req_duration"
+    if _K6_COUNTERS.fullmatch(metric):
+        raise Unreadable(f"{metric} is a count, not a time; name one such as http_req_duration")
     # Nine rows in ten are other metrics, which are quicker blanked than parsed.
     lines = chain([next(file, "")], (line if metric in line else "\n" for line in file))
     records = _records(lines, "k6", ("metric_name", "metric_value"))
     own = (row for row in records if row[1]["metric_name"] == metric)
-    found = _samples(own, "metric_value", "ms", "name", options)
+    found = _samples(own, "metric_value", "ms", "name", options, _k6_fate)
     return found._replace(source=f"{metric}, {found.source}")
 
 
 def _hey(file: TextIO, options: Options) -> Samples:
     found = _samples(_records(file, "hey", ("response-time",)), "response-time", "s", "", options)
-    return found._replace(source=f"{found.source} (hey writes no row for a request that timed out)")
+    rows = found.counts.total()
+    if rows >= _HEY_KEEPS:
+        raise Unreadable(f"has only the first {_HEY_KEEPS:,} requests of its run; send fewer")
+    source = f"{found.source} (hey writes no row for a request that failed)"
+    if "sent" not in options or not rows:
+        return found._replace(source=source, hides_failures=True)
+    failed = +Counter({max(found.counts): options["sent"].count(rows, 10**15) - rows})
+    return Samples(source, found.counts + failed, failed)
 
 
 def _number(text: str, line: int) -> Fraction:
@@ -133,13 +223,16 @@ def _locust(file: TextIO, options: Options) -> Percentiles:
 
 
 def _hdr(file: TextIO, options: Options) -> Percentiles:
-    if "unit" not in options:
-        raise Unreadable("does not say its unit; add `unit: ms`, or whichever it was written in")
-    unit, tables = options["unit"].choice(SECONDS_IN, "unit"), list[list[list[Fraction]]]()
+    unit = options["unit"].choice(SECONDS_IN, "unit") if "unit" in options else None
+    tables = list[list[list[Fraction]]]()
     is_open = False
     for line, text in enumerate(file, start=1):
         cells = text.replace(",", " ").split()
-        if re.search(_SIGNS["hdr"], text):
+        if heading := re.search(_SIGNS["hdr"], text):
+            own = unit_of(heading[1] or "")
+            if own and unit and SECONDS_IN[own] != SECONDS_IN[unit]:
+                raise Unreadable(f"its heading disagrees with `unit: {unit}`; correct one")
+            unit = unit or own
             tables.append([])
             is_open = True
         elif is_open and cells:
@@ -147,6 +240,8 @@ def _hdr(file: TextIO, options: Options) -> Percentiles:
             is_open = tables[-1][-1][1] < 1
     if not tables or is_open:
         raise Unreadable("has no whole table of `Value Percentile TotalCount`, up to 1.0")
+    if not unit:
+        raise Unreadable("does not say its unit; add `unit: ms`, or whichever it was written in")
     if len(tables) > 1 and "series" not in options:
         raise Unreadable(f"has {len(tables)} histograms; choose one, as in `series: 1`")
     series = options["series"].count(1, len(tables)) if "series" in options else 1
@@ -154,7 +249,7 @@ def _hdr(file: TextIO, options: Options) -> Percentiles:
     return Percentiles(f"column 'Value', in {unit}", int(tables[series - 1][-1][2]), marks)
 
 
-def _prometheus(file: TextIO, options: Options) -> Percentiles:
+def _prometheus(file: TextIO, options: Options) -> Samples:
     metrics: dict[str, dict[frozenset[tuple[str, str]], dict[Fraction | None, Fraction]]] = {}
     for line, text in enumerate(file, start=1):
         if (bucket := _BUCKET.match(text)) and "le" in (labels := dict(_LABEL.findall(bucket[2]))):
@@ -182,7 +277,7 @@ def _prometheus(file: TextIO, options: Options) -> Percentiles:
     unit = _metric_unit(name, options)
     source = f"{name}, in {unit}, over {counted(len(chosen), 'series', 'series')}"
     totals = {bound: sum((own[bound] for own in chosen), Fraction(0)) for bound in chosen[0]}
-    return _from_buckets(source, totals, SECONDS_IN[unit], options.get("max"))
+    return _from_buckets(source, totals, SECONDS_IN[unit], "max" in options)
 
 
 def _metric_unit(name: str, options: Options) -> str:
@@ -196,29 +291,33 @@ def _metric_unit(name: str, options: Options) -> str:
 
 
 def _from_buckets(
-    source: str, totals: dict[Fraction | None, Fraction], unit: Fraction, longest: Node | None
-) -> Percentiles:
-    if not (count := totals.pop(None)) or not totals:
+    source: str, totals: dict[Fraction | None, Fraction], unit: Fraction, has_max: bool
+) -> Samples:
+    """Nothing says where in its bucket a request lies, so each is taken at the worst."""
+    count, bounds = totals.pop(None), sorted(bound for bound in totals if bound is not None)
+    if not count or not bounds:
         raise Unreadable("has no samples")
-    marks = [(totals[bound] / count, bound * unit) for bound in sorted(filter(None, totals))]
-    if beyond := count - max(totals.values()):
-        if not longest or read_seconds(longest) <= marks[-1][1]:
-            raise Unreadable(
-                f"{int(beyond):,} requests are in the +Inf bucket alone, so nothing says how long "
-                f"they took; add a `max:` above {float(marks[-1][1]):g}s, such as your timeout"
-            )
-        marks.append((Fraction(1), read_seconds(longest)))
-    first = max(sum(share == 0 for share, _ in marks) - 1, 0)
-    last = sum(share < 1 for share, _ in marks)
-    return Percentiles(source, int(count), marks[first : last + 1])
+    so_far = [0, *(int(totals[bound]) for bound in bounds), int(count)]
+    *inside, beyond = (later - earlier for earlier, later in pairwise(so_far))
+    if min(*inside, beyond) < 0:
+        raise Unreadable("its buckets do not add up, so it is not one whole scrape")
+    if beyond and not has_max:
+        raise Unreadable(
+            f"{beyond:,} requests are in the +Inf bucket alone, so nothing says how long "
+            f"they took; add a `max:` above {float(bounds[-1] * unit):g}s, such as your timeout"
+        )
+    tops = [ceil(bound * unit / NANOSECOND) for bound in bounds]
+    cut_off = +Counter({tops[-1] + 1: beyond})
+    counts = Counter(dict(zip(tops, inside, strict=True))) + cut_off
+    return Samples(f"{source}, each at the top of its bucket", counts, cut_off, is_binned=True)
 
 
 READERS: dict[str, tuple[Callable[[TextIO, Options], Samples | Percentiles], tuple[str, ...]]] = {
     "jmeter": (_jmeter, ("endpoint", "decimal")),
     "k6": (_k6, ("endpoint", "metric", "decimal")),
-    "hey": (_hey, ("decimal",)),
+    "hey": (_hey, ("decimal", "sent")),
     "locust": (_locust, ("endpoint",)),
     "hdr": (_hdr, ("unit", "series")),
-    "prometheus": (_prometheus, ("metric", "labels", "unit", "max")),
+    "prometheus": (_prometheus, ("metric", "labels", "unit")),
 }
 TOOLS = tuple(READERS)

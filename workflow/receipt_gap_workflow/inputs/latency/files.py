@@ -3,14 +3,16 @@
 import csv
 from bisect import bisect_left
 from collections import Counter
+from dataclasses import replace
 from decimal import ROUND_CEILING, Context
 from fractions import Fraction
-from itertools import accumulate
+from itertools import accumulate, islice
 from math import ceil
 from pathlib import Path
 
 from receipt_gap.service.distributions import MAX_DRAW, Distribution, constant
 from receipt_gap_workflow.inputs.document import Node
+from receipt_gap_workflow.inputs.durations import read_seconds
 from receipt_gap_workflow.inputs.latency import columns, exports
 from receipt_gap_workflow.inputs.latency.measured import (
     NANOSECOND,
@@ -18,6 +20,7 @@ from receipt_gap_workflow.inputs.latency.measured import (
     Samples,
     Unreadable,
 )
+from receipt_gap_workflow.inputs.latency.tails import with_tail
 from receipt_gap_workflow.text import counted
 from receipt_gap_workflow.units import duration_text, rough_duration
 
@@ -31,18 +34,28 @@ _EXACT_VALUES, _FOUR_FIGURES = 10_000, Context(prec=4, rounding=ROUND_CEILING)
 
 def read(node: Node, folder: Path, tick: Fraction) -> tuple[str, Distribution]:
     kinds = [kind for key in node.entries() if (kind := _ALIASES.get(key, key)) in _READERS]
+    for tool in node.entries().keys() & exports.UNREAD.keys():
+        node.fail(f"{tool} {exports.UNREAD[tool]}")
     if len(kinds) != 1:
         node.fail(f"name one file, as one of {', '.join(_READERS)}")
     reader, options = _READERS[kinds[0]]
-    fields = node.fields((kinds[0], *options), aliases=_ALIASES)
+    fields = node.fields((kinds[0], *options, "max"), aliases=_ALIASES)
     path = folder / fields.pop(kinds[0]).text()
     most = MAX_PLAIN_BYTES if kinds[0] == "csv" else MAX_BYTES
     try:
         if path.stat().st_size > most or not path.is_file():
             raise Unreadable(f"is not a file within the limit of {most:,} bytes")
+        if path.name == "simulation.log":  # which may not even be text
+            raise Unreadable(f"is Gatling's, which {exports.UNREAD['gatling']}")
         with path.open(encoding="utf-8-sig", newline="") as file:
+            exports.refuse_unread(list(islice(file, 5)))
+            file.seek(0)
             found = reader(file, fields)
-        return _summary(path, found), _in_ticks(found, tick)
+        summary = _summary(path, found)
+        times, unseen, words = with_tail(
+            found, read_seconds(fields["max"]) if "max" in fields else None
+        )
+        return summary + words, replace(_in_ticks(times, tick), unseen=unseen)
     except OSError as error:
         node.fail(f"{path}: cannot be read: {error.strerror}")
     except UnicodeDecodeError:

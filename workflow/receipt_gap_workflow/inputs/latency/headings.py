@@ -18,9 +18,10 @@ STATISTIC = re.compile(
 )
 _TALLY = re.compile(
     r"(.*[ _-])?(counts?|cnt|freq|frequency|weights?|requests|reqs|hits|calls|samples|occurrences)"
-    r"|n|num|total|share|percent|percentiles?|quantiles?|%",
+    r"|n|num|total|share|percent|%",
     re.I,
 )
+RANK = re.compile(r"(percentiles?|quantiles?|pctl?|percentage served)( ?\(%\))?", re.I)
 
 
 def plain(heading: str) -> str:
