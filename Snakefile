@@ -1,4 +1,4 @@
-# Runs the frozen study in config.yaml, or the study given with --configfile.
+# Runs the frozen study in config.yaml, or the study that `config` names or holds.
 
 import sys
 from pathlib import Path
@@ -10,7 +10,7 @@ from receipt_gap_workflow.pipeline import launch as steps
 from receipt_gap_workflow.studies import layout
 
 # A cluster job reads this file again. It finds its work by the names in its own files' paths.
-launch = steps.Launch.of(workflow) if workflow.is_main_process else None
+launch = steps.Launch.of(workflow, config) if workflow.is_main_process else None
 
 
 include: "workflow/rules/common.smk"

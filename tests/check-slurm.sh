@@ -70,7 +70,8 @@ done
 await node_is_idle
 
 cd "$work/run"
-timeout 480 snakemake --snakefile "$root/Snakefile" --profile "$root/profiles/slurm"
+timeout 480 snakemake --snakefile "$root/Snakefile" --profile "$root/profiles/slurm" \
+  --slurm-init-seconds-before-status-checks 5
 for file in results/*.csv results/{study,results,verification}.json results/boundary/*; do
   cmp "$file" "$root/$file"
 done

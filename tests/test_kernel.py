@@ -1,3 +1,4 @@
+import runpy
 from dataclasses import replace
 
 import numpy as np
@@ -5,7 +6,18 @@ import pytest
 from hypothesis import assume, given, settings
 
 import simpy_model
-from receipt_gap import KEYED, POLICIES, RANDOM, RETRY, Policy, World, kernel, lockstep, simulate
+from receipt_gap import (
+    KEYED,
+    POLICIES,
+    RANDOM,
+    RETRY,
+    Policy,
+    World,
+    jit,
+    kernel,
+    lockstep,
+    simulate,
+)
 from receipt_gap.model import HASH_RANGE, MAX_TICKS, luck
 from strategies import extended_worlds, frozen_policies, original_worlds, policies, vast_worlds
 
@@ -80,3 +92,23 @@ def test_the_benchmarks_simpy_version_agrees():
     for world in (World(seed=seed) for seed in range(9001, 9021)):
         for policy in POLICIES.values():
             assert simpy_model.simulate(world, policy) == simulate(world, policy)
+
+
+def test_a_full_disk_or_a_damaged_cache_never_runs_old_code(tmp_path, monkeypatch):
+    def compiled_answer(source_hash):
+        monkeypatch.setattr(jit, "_source_hash", lambda: source_hash)
+        scope = runpy.run_path(str(tmp_path / "own.py"), {"ANSWER": source_hash}, "builtins")
+        return jit.compile_cached()(scope["answer"])()
+
+    def disk_is_full(*_):
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / "own.py").write_text("def answer():\n    return ANSWER\n")
+    assert compiled_answer(1) == 1
+    with monkeypatch.context() as full:
+        full.setattr(jit._WholeEntries, "_save_data", disk_is_full)
+        assert compiled_answer(2) == 2
+    assert compiled_answer(2) == 2
+    [kept] = tmp_path.rglob("*.nbc")
+    kept.write_bytes(b"")
+    assert compiled_answer(2) == 2 and kept.stat().st_size

@@ -65,6 +65,14 @@ def test_fixes_say_what_to_build_and_each_passes_the_check(cli):
     assert cli("lab", "fix", "unique-row", "--keep", "identity").code == 1
 
 
+def test_each_fix_says_what_it_gives_up_and_those_that_give_up_nothing_come_first(cli):
+    fixes = json.loads(cli("lab", "fix", "seen-set", "--against", "error", "--json").out)["fixes"]
+    costly = [bool(fix["gives_up"]) for fix in fixes]
+    assert costly == sorted(costly) and not costly[0]
+    stored = [fix["gives_up"][0] for fix in fixes if fix["set"].get("on_error") == "store"]
+    assert stored and all("never done" in words for words in stored)
+
+
 def test_the_named_designs_are_listed(cli):
     out = cli("lab", "designs").out
     assert all(out.count(f"\n{name} ") == 2 for name in NAMED) and "lost_work" in out

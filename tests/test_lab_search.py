@@ -15,7 +15,7 @@ from receipt_gap.boundary.checker import explore
 from receipt_gap.boundary.designs import CHOICES, NAMED, changed
 from receipt_gap.boundary.machine import ENDED, NEW, Action, Machine, Moved, put
 from receipt_gap.boundary.properties import violations
-from receipt_gap.boundary.repairs import repair_words, smallest_repairs
+from receipt_gap.boundary.repairs import repair_words, smallest_fixes
 from receipt_gap.boundary.requests import USUAL
 from receipt_gap.boundary.scenario import EVENTS, impossible_step, play
 from receipt_gap.boundary.search import Situation, search, search_all
@@ -217,7 +217,7 @@ def test_repairs_are_all_of_the_smallest(name):
         for two in product(changes, changes)
         if list(CHOICES).index(two[0][0]) < list(CHOICES).index(two[1][0]) and is_safe(dict(two))
     ]
-    found = smallest_repairs(NAMED[name], situations)
+    found = [fix.changes for fix in smallest_fixes(NAMED[name], situations) if len(fix.changes) < 3]
     assert expected and sorted(map(str, found)) == sorted(map(str, expected))
 
 

@@ -128,3 +128,41 @@ def test_the_command_shows_progress_and_keeps_the_log_for_a_failure():
     assert done.code == 0 and "rule verify" in done.err
     done = finish(receipt_gap("run", write(SMALL + f"expect_sha256: {'a' * 64}")))
     assert done.code == 1 and "Error in rule verify" in done.err and "but expect_sha256" in done.err
+
+
+OWN_RULE = "rule mine:\n    default_target: True\n    input: 'here/results.csv'\n"
+INCLUDE = f"include: {str(ROOT / 'Snakefile')!r}\n"
+MODULE = (
+    f"module gap:\n    snakefile: {str(ROOT / 'Snakefile')!r}\n    config: %s\n"
+    "use rule * from gap as gap_*\n"
+)
+
+
+@pytest.mark.parametrize(
+    "parent",
+    [
+        MODULE % {"study": "study.yaml", "out": "here"},
+        MODULE % {"name": "small", "seeds": {"first": 9001, "count": 4}, "out": "here"},
+        "configfile: 'request.yaml'\n" + INCLUDE,
+        "configfile: 'study.yaml'\nconfig['out'] = 'here'\n" + INCLUDE,
+    ],
+    ids=["module", "module-holding-a-study", "include", "include-of-a-study"],
+)
+def test_a_parent_workflows_config_is_honoured_and_its_own_keys_are_left_alone(parent):
+    write(SMALL)
+    write("study: study.yaml\nout: here\nsamples: [a, b]", "request.yaml")
+    write(parent + OWN_RULE, "Snakefile")
+    done = finish(start(sys.executable, "-m", "snakemake", "-c2", "--config", "colour=red"))
+    assert done.code == 0, done.err
+    assert len(pd.read_parquet("here/outcomes.parquet")) == 16 and not Path("results").exists()
+
+
+def test_a_slip_in_a_modules_config_does_not_run_the_frozen_study():
+    write(MODULE % {"studdy": "study.yaml"} + OWN_RULE, "Snakefile")
+    done = finish(start(sys.executable, "-m", "snakemake", "-n"))
+    assert done.code and "did you mean 'study'" in done.err
+
+
+def test_a_name_with_angle_brackets():
+    done = finish(receipt_gap("run", write(SMALL.replace("small", "'checkout <draft>'"))))
+    assert done.code == 0 and Path("results/studies/checkout <draft>/results.csv").exists()

@@ -22,7 +22,7 @@ from receipt_gap import kernel
 from receipt_gap.service import compiled
 from receipt_gap_workflow.errors import Failure, InputError
 from receipt_gap_workflow.outputs import method
-from receipt_gap_workflow.pipeline import packs, receipts, request, shards
+from receipt_gap_workflow.pipeline import gathering, packs, receipts, request, shards
 from receipt_gap_workflow.studies import layout
 
 TWO = SMALL + "settings: {a: {jobs: 5}, b: {jobs: 6}}\n"
@@ -332,3 +332,18 @@ def test_small_settings_share_jobs():
     sweep = "{budget: {from: 1, to: 40, step: 1}, timeout: {from: 1, to: 25, step: 1}}"
     plan = request.accept(write(f"name: x\nseeds: 64\nsweep: {sweep}"), None, None)
     assert len(plan.packs) <= 4 and sum(len(pack.slices) for pack in plan.packs) == 1000
+
+
+def test_a_users_own_study_file_of_the_other_kind_is_kept(cli):
+    out = run_jobs(SMALL).out
+    write("{}", out / "study-file.json")
+    run_jobs(SMALL + "policies: [once]")
+    assert (out / "study-file.json").read_text() == "{}" and cli("verify", out).code == 0
+
+
+def test_an_edit_to_the_copy_in_mid_run_is_kept(monkeypatch):
+    copy, draw = run_jobs(SMALL).out / "study-file.yaml", gathering.report
+    monkeypatch.setattr(gathering, "report", lambda name: write("# mine", copy) and draw(name))
+    with pytest.raises(InputError, match="has been edited"):
+        run_jobs(SMALL + "policies: [once]", name=copy)
+    assert copy.read_text() == "# mine"

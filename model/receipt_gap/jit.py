@@ -1,19 +1,56 @@
-"""Compiling with numba, where there may be nowhere to keep the result."""
+"""Compiling with numba, and keeping the result where there is somewhere to keep it."""
 
+import pickle
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
 from typing import Any, TypeVar
 
 from numba import njit
+from numba.core.caching import IndexDataCacheFile
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+@cache
+def _source_hash() -> str:
+    """numba watches only a function's own file, and not those that it calls into."""
+    files = sorted(Path(__file__).parent.rglob("*.py"))
+    return sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
+
+
+class _WholeEntries(IndexDataCacheFile):  # type: ignore[misc]
+    """Keeps a key in one file with its code.
+
+    numba writes its index first, so a full disk can leave old code under a new key.
+    """
+
+    def save(self, key: Any, data: Any) -> None:
+        with suppress(OSError):
+            self._save_data(self._name_for(key), (self._stamp(key), data))
+
+    def load(self, key: Any) -> Any:
+        with suppress(OSError, EOFError, ValueError, pickle.UnpicklingError):
+            stamp, data = self._load_data(self._name_for(key))
+            return data if stamp == self._stamp(key) else None
+        return None
+
+    def _stamp(self, key: Any) -> tuple[Any, ...]:
+        return self._version, _source_hash(), key
+
+    def _name_for(self, key: Any) -> Any:
+        signature, machine, _ = key
+        return self._data_name(int(sha256(f"{signature}{machine}".encode()).hexdigest()[:12], 16))
+
+
 def compile_cached(**options: Any) -> Callable[[F], F]:
     def decorate(function: F) -> F:
-        try:
-            compiled: F = njit(cache=True, **options)(function)
-        except RuntimeError:  # numba's word for a read-only install with no home folder
-            compiled = njit(**options)(function)
-        return compiled
+        compiled: Any = njit(**options)(function)
+        with suppress(RuntimeError):  # numba's word for a read-only install with no home folder
+            compiled.enable_caching()
+            compiled._cache._cache_file.__class__ = _WholeEntries
+        return compiled  # type: ignore[no-any-return]
 
     return decorate

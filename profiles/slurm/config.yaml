@@ -6,4 +6,3 @@ local-cores: 1
 latency-wait: 60
 # The default, sacct, waits for ever on a cluster that keeps no accounts.
 slurm-status-command: squeue
-slurm-init-seconds-before-status-checks: 5

@@ -1,16 +1,22 @@
 """The smallest changes that make a design safe."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cache
 from itertools import combinations, product
+from typing import NamedTuple
 
 from receipt_gap.boundary.designs import CHOICES, Design, changed
 from receipt_gap.boundary.machine import Action
 from receipt_gap.boundary.properties import PROPERTIES
-from receipt_gap.boundary.scenario import action_of
+from receipt_gap.boundary.requests import USUAL, Step
+from receipt_gap.boundary.scenario import action_of, play
 from receipt_gap.boundary.search import Situation, breaks, search
+from receipt_gap.boundary.threats import THREATS, situation_of
 
 Repair = dict[str, str | int]
 Options = Mapping[str, Sequence[str | int]]  # the values that each switch may take
+
+_MORE_CHANGES = 2  # than the fewest, in the search for a fix that gives up nothing
 
 _WHAT_TO_BUILD: dict[tuple[str, str | int], str] = {
     ("identity", "key"): "file each record under the caller's key",
@@ -54,19 +60,55 @@ def repair_words(repair: Repair) -> list[str]:
     return [_WHAT_TO_BUILD[change] for change in repair.items()]
 
 
-def smallest_repairs(
+class Fix(NamedTuple):
+    changes: Repair
+    gives_up: list[str]
+
+
+def smallest_fixes(
     design: Design, situations: Sequence[Situation], keep: Collection[str] = ()
-) -> list[Repair]:
-    """Every set of the fewest changes that leaves no violation: [{}] if the design has none."""
+) -> list[Fix]:
+    """Every set of the fewest changes that leaves no violation, which may be no change at all.
+
+    If each of those gives something up, the smallest that do not are put before them.
+    """
     every: Options = {**CHOICES, "stores": [1]}
     options = {switch: values for switch, values in every.items() if switch not in keep}
-    tester = _Tester(situations)
+    tester, smallest = _Tester(situations), list[Fix]()
     for size in range(len(options) + 1):
-        repairs = changes_of(design, options, size)
-        found = [r for r in repairs if tester.is_safe(changed(design, r))]
-        if found:
-            return found
-    return []
+        if smallest and size > len(smallest[0].changes) + _MORE_CHANGES:
+            break
+        found = [
+            Fix(repair, _given_up(design, changed(design, repair), situations) if size else [])
+            for repair in changes_of(design, options, size)
+            if tester.is_safe(changed(design, repair))
+        ]
+        smallest = smallest or [fix for fix in found if fix.gives_up]
+        if free := [fix for fix in found if not fix.gives_up]:
+            return free + smallest
+    return smallest
+
+
+def _given_up(before: Design, after: Design, situations: Sequence[Situation]) -> list[str]:
+    costs = []
+    may_throw = any("fail" in situation.faults for situation in situations)
+    if may_throw and not _retries_after_an_error(after):
+        costs.append("work that throws before its effect is never done, though it is retried")
+    for threat, meaning in ((name, own.meaning) for name, own in THREATS.items()):
+        if new := sorted(_violated(after, threat) - _violated(before, threat)):
+            costs.append(f"{' and '.join(new)} can now happen when {meaning}")
+    return costs
+
+
+@cache
+def _violated(design: Design, threat: str) -> frozenset[str]:
+    return frozenset(search(design, situation_of([threat])).violations)
+
+
+def _retries_after_an_error(design: Design) -> bool:
+    story = ("claim first", "fail first", "lapse first", "arrive retry", "complete retry")
+    steps = [Step(event, request) for event, request in map(str.split, story)]
+    return bool(play(design, [USUAL["first"], USUAL["retry"]], steps).counts["effects"])
 
 
 def changes_of(design: Design, options: Options, size: int) -> Iterator[Repair]:

@@ -1,19 +1,16 @@
 """The same rules, compiled by numba over one block of memory."""
 
-import inspect
 import mmap
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from functools import cache
-from hashlib import sha256
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 from numba.extending import overload, register_jitable
 
 from receipt_gap.jit import compile_cached
-from receipt_gap.service import distributions, portable, state
+from receipt_gap.service import portable
 from receipt_gap.service.loop import run_seeds
 from receipt_gap.service.state import Row, Sim, Small
 
@@ -41,13 +38,7 @@ def _prepared() -> tuple[Callable[[Any], None], np.dtype[Any]]:
     overload(portable.wrap, jit_options=_OPTIONS)(lambda value: lambda value: value)
     for function, options in portable.FUNCTIONS.items():
         register_jitable(**_OPTIONS, **options)(function)
-    modules = {import_module(function.__module__) for function in portable.FUNCTIONS}
-    texts = sorted(map(inspect.getsource, {*modules, distributions, portable, state}))
-    # numba's cache watches one file, but is keyed on types, so the type names all the source.
-    version = f"source_{sha256(''.join(texts).encode()).hexdigest()}"
-    columns = [(name, layout(Sim)[name]) for name in layout(Sim).names or ()]
-    compiled = compile_cached(nogil=True, error_model="numpy")(run_seeds)
-    return compiled, np.dtype([*columns, (version, np.int64)], align=True)
+    return compile_cached(nogil=True, error_model="numpy")(run_seeds), layout(Sim)
 
 
 def _copy(source: Any, target: Any) -> None:

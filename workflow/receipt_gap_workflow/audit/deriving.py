@@ -75,7 +75,10 @@ def derive(
 
 def _study_copy(folder: Path, study: Study, findings: Findings) -> tuple[str, str]:
     """Its name and hash, once it is seen to ask the question that study.json has."""
-    name = next((name for name in layout.STUDY_FILES if (folder / name).is_file()), None)
+    there = [name for name in layout.STUDY_FILES if (folder / name).is_file()]
+    record = folder / layout.VERIFICATION
+    listed = record.read_bytes() if record.is_file() else b""  # the other name may be a user's own
+    name = max(there, key=lambda name: name.encode() in listed, default=None)
     if name is None:
         findings.differences.append(f"{layout.STUDY_FILES[0]}: is missing")
         return layout.STUDY_FILES[0], ""

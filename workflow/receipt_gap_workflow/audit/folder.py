@@ -63,7 +63,7 @@ def _audit(folder: Path, study: Study, scratch: Path, findings: Findings) -> Non
         if name not in absent:
             compare_file(folder, name, scratch / name, edition, findings)
     own = {*layout.names_of(study), *also_checked}
-    for name in sorted(layout.EVERY_NAME - own):
+    for name in sorted(layout.EVERY_NAME - own - {*layout.STUDY_FILES}):
         if (folder / name).exists():
             findings.differences.append(
                 f"{name}: is no file of this study's, and cannot be checked"

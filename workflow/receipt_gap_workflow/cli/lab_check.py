@@ -11,7 +11,7 @@ import yaml
 from receipt_gap.boundary.designs import LOOKS_LIKE, NAMED, SWITCHES, Design
 from receipt_gap.boundary.machine import FAULTS
 from receipt_gap.boundary.properties import PROPERTIES
-from receipt_gap.boundary.repairs import repair_words, smallest_repairs
+from receipt_gap.boundary.repairs import repair_words, smallest_fixes
 from receipt_gap.boundary.requests import USUAL, Request, Step
 from receipt_gap.boundary.scenario import play
 from receipt_gap.boundary.search import MAX_STATES, Findings, Situation, search_all
@@ -170,10 +170,14 @@ def _verdict(question: Question, found: Findings) -> Iterator[str]:
 def fix(options: Namespace) -> int:
     (name, design), question = _read_design(options, _load(options.file)), _against(options)
     keep = chosen(options.keep, "--keep", SWITCHES, "switch")
-    repairs = smallest_repairs(design, question.situations, keep)
-    fixes: list[Json] = [{"set": one, "build": repair_words(one)} for one in repairs if one]
+    repairs = smallest_fixes(design, question.situations, keep)
+    fixes: list[Json] = [
+        {"set": changes, "build": repair_words(changes), "gives_up": gives_up}
+        for changes, gives_up in repairs
+        if changes
+    ]
     if options.json:
-        answer = {"safe": repairs == [{}], "against": question.threats, "fixes": fixes}
+        answer = {"safe": bool(repairs) and not fixes, "against": question.threats, "fixes": fixes}
         print(json_text(answer), end="")
         return 0 if repairs else 1
 
@@ -184,11 +188,14 @@ def fix(options: Namespace) -> int:
     if not fixes:
         print(f"{name} needs no change: it violates nothing against {against}.")
         return 0
-    print(f"{name} needs {counted(len(repairs[0]), 'change')} to be safe against {against}.")
+    print(
+        f"{name} needs {counted(len(repairs[0].changes), 'change')} to be safe against {against}."
+    )
     for number, one in enumerate(fixes, start=1):
         switches = ",".join(f"{switch}={value}" for switch, value in one["set"].items())
         print(f"\n{'Fix' if number == 1 else 'Or fix'} {number}: --set {switches}")
         print(*(f"  - {words}" for words in one["build"]), sep="\n")
+        print(f"  Gives up: {'; '.join(one['gives_up']) or 'nothing that the lab can see'}.")
     print("\nEach was searched against those threats, alone and together, and violates nothing.")
     print("--keep SWITCH looks for fixes that leave a switch as it is.")
     return 0

@@ -21,7 +21,7 @@ from receipt_gap_workflow.studies import layout, limits, workload
 from receipt_gap_workflow.studies.stored import is_stored, read_stored
 from receipt_gap_workflow.studies.study import Point, Study, TickPoint, policies_of
 
-_KEYS = (
+KEYS = (
     *("name", "seeds", "tick", "defaults", "settings", "sweep", "policies"),
     *("compare", "require", "trajectories", "expect_sha256"),
 )
@@ -64,7 +64,7 @@ def read_stacks(path: Path, exactly: bool = False) -> Study:
 def _interpret(root: Node, path: Path, to_run: bool, rounds: bool = True) -> Study:
     if "format_version" in root.entries():
         root.fail(f"is a run's record; the study file is beside it, as {layout.STUDY_FILES[0]}")
-    top = root.fields(_KEYS, required=("name", "seeds"))
+    top = root.fields(KEYS, required=("name", "seeds"))
     name, seeds = top["name"].name(), _read_seeds(top["seeds"])
     context = _context(top["tick"], path) if "tick" in top else None
     every_policy = root.holding([root.holding(policy) for policy in POLICIES])

@@ -3,17 +3,19 @@
 import json
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from receipt_gap_workflow.errors import InputError
-from receipt_gap_workflow.files import files_under, flush_to_disk, locked, remove
-from receipt_gap_workflow.pipeline import work
+from receipt_gap_workflow.files import files_under, flush_to_disk, hash_file, locked, remove
+from receipt_gap_workflow.pipeline import receipts, work
+from receipt_gap_workflow.pipeline.plan import Plan
+from receipt_gap_workflow.sources import hash_source
 from receipt_gap_workflow.studies import layout
 from receipt_gap_workflow.studies.stored import read_stored
-from receipt_gap_workflow.studies.study import Study
+from receipt_gap_workflow.text import Json
 
 _PART = re.compile(r"part-\d+\.parquet")
 
@@ -24,19 +26,34 @@ class Owner(NamedTuple):
 
 
 def owner(out: Path) -> Owner:
+    """The study file's copy is its own only for as long as nobody has edited it."""
+    record: Json = {}
+    with suppress(OSError, ValueError, TypeError):
+        record = dict(json.loads((out / layout.VERIFICATION).read_bytes()))
+    receipt = receipts.receipt_for(out)
+    written = receipt.file_hashes if receipt else {}
+    copies = {
+        name
+        for name in layout.STUDY_FILES
+        if (out / name).is_file()
+        if written.get(name) == hash_file(out / name)
+        or (
+            name in str(record.get("files"))
+            and record.get("study_file_sha256") == hash_source(out / name)
+        )
+    }
     with suppress(OSError, InputError):
         study = read_stored(out / layout.STUDY)
-        copies = layout.STUDY_FILES if study.format_version > 1 else ()
         return Owner(study.name, {*layout.names_of(study), *copies})
-    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-        record = json.loads((out / layout.VERIFICATION).read_bytes())
+    with suppress(LookupError, TypeError, AttributeError):
         names = {name.removesuffix("/part-0.parquet") for name in record["files"]}
-        return Owner(record["study"], names & layout.EVERY_NAME)
+        return Owner(record["study"], names & layout.EVERY_NAME - {*layout.STUDY_FILES} | copies)
     return Owner(None, set())
 
 
-def check_free(out: Path, study: Study, names: Sequence[str]) -> None:
+def check_free(plan: Plan) -> None:
     """Refuse a folder in which the study would replace, or mix with, files that are not its own."""
+    out, study, (copy, copy_hash) = plan.out, plan.study, plan.copy
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file; results need a folder")
     name, own = owner(out)
@@ -45,7 +62,14 @@ def check_free(out: Path, study: Study, names: Sequence[str]) -> None:
         raise InputError(
             f"{out} holds the results of another study, {name!r}; choose another folder"
         )
-    for wanted in names:
+    if name and copy not in own and (out / copy).is_file():
+        if hash_source(out / copy) != copy_hash:
+            raise InputError(
+                f"{out / copy} has been edited, and this run would replace it; run that file, "
+                "or move it away"
+            )
+        own.add(copy)
+    for wanted in plan.names:
         for path in layout.dataset_files(out / wanted):
             if wanted not in own or not (path == out / wanted or _is_part(path, out / wanted)):
                 raise InputError(
@@ -85,9 +109,10 @@ def staging(out: Path) -> Iterator[Path]:
         remove(stage)
 
 
-def install(stage: Path, out: Path, study: Study, names: Sequence[str]) -> None:
+def install(stage: Path, plan: Plan) -> None:
     """verification.json goes first and comes last, so a folder caught half-way has none."""
-    check_free(out, study, names)
+    out, names = plan.out, plan.names
+    check_free(plan)
     in_order = sorted(names, key=lambda name: name == layout.VERIFICATION)
     files = [file.relative_to(stage) for name in in_order for file in files_under(stage / name)]
     for file in files:

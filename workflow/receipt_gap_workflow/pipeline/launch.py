@@ -15,15 +15,13 @@ from time import time
 from typing import Any
 
 from receipt_gap_workflow import sources
-from receipt_gap_workflow.errors import InputError, check_system, reported, suggest
+from receipt_gap_workflow.errors import InputError, check_system, reported
 from receipt_gap_workflow.files import locked, remove, write_atomically
 from receipt_gap_workflow.pipeline import folder, receipts, shards, work
 from receipt_gap_workflow.pipeline import plan as plans
+from receipt_gap_workflow.pipeline.config import requested_plan
 from receipt_gap_workflow.pipeline.plan import Plan
-from receipt_gap_workflow.pipeline.request import accept
 from receipt_gap_workflow.studies import layout
-
-_CONFIG_KEYS = ("study", "out", "setting")
 
 
 def job_command(workflow: Any) -> str:
@@ -42,20 +40,6 @@ def reduce_inputs(wildcards: Any) -> list[str]:
 def collect_inputs(wildcards: Any) -> list[str]:
     parts = plans.load(wildcards.study).table_parts_in(int(wildcards.part))
     return [str(shards.table_path(pack, table)) for pack, table in parts.values()]
-
-
-def requested_plan(workflow: Any) -> Plan:
-    # The raw words, since Snakemake would read a setting named 010 as a number.
-    config = dict(word.partition("=")[::2] for word in workflow.config_settings.config_args)
-    for key in config.keys() - _CONFIG_KEYS:
-        raise InputError(f"--config {key}: unknown key; {suggest(key, _CONFIG_KEYS)}")
-    files = [*workflow.config_settings.configfiles, *filter(None, [config.get("study")])]
-    if len(files) > 1:
-        raise InputError("study files are not merged; give one")
-    study_file = Path(files[0]) if files else sources.FROZEN_STUDY
-    return accept(
-        study_file, Path(config["out"]) if "out" in config else None, config.get("setting")
-    )
 
 
 def is_current(plan: Plan) -> bool:
@@ -106,14 +90,14 @@ class Launch:
         plan.save()
 
     @classmethod
-    def of(cls, workflow: Any) -> "Launch":
+    def of(cls, workflow: Any, config: dict[str, Any]) -> "Launch":
         with reported():
             check_system()
-            return cls(requested_plan(workflow), only_looks=workflow.output_settings.dryrun)
+            return cls(requested_plan(workflow, config), only_looks=workflow.output_settings.dryrun)
 
     def _visible_out(self) -> Path:
-        """Snakemake reads braces in a path as a wildcard, so such a folder is reached by a link."""
-        if not set("{}") & set(str(self.plan.out)):
+        """Snakemake takes {this} and <this> for variables, so a link stands in for them."""
+        if not set("{}<>") & set(str(self.plan.out)):
             return self.plan.out
         link = work.about(self.plan.out) / "link"
         link.parent.mkdir(parents=True, exist_ok=True)

@@ -49,7 +49,7 @@ def verify(name: str) -> None:
         write_json(stage / layout.VERIFICATION, record)
         hashes = receipts.hash_files(stage, plan.names, known)
         plans.check_code(plan.code)
-        folder.install(stage, out, study, plan.names)
+        folder.install(stage, plan)
         packs = [pack.name for pack in plan.packs]
         place = str(out.resolve())
         receipts.write(

@@ -13,10 +13,10 @@ from receipt_gap_workflow.sources import code_hash
 from receipt_gap_workflow.studies.study import Study
 
 
-def accept(study_file: Path, out: Path | None, setting: str | None) -> Plan:
+def accept(file: Path | StudyFile, out: Path | None, setting: str | None) -> Plan:
     """Everything that can be refused is refused here, before anything is written."""
-    file = StudyFile.at(study_file)
-    study = read_study(file)
+    file = file if isinstance(file, StudyFile) else StudyFile.at(file)
+    study, study_file = read_study(file), file.path
     named_folder = out is None and not study.is_frozen
     out = _shortest(
         Path("results", "studies", study.name) if named_folder else out or Path("results")
@@ -29,7 +29,7 @@ def accept(study_file: Path, out: Path | None, setting: str | None) -> Plan:
     if named_folder:
         _check_name_is_own(study_file, study, out)
     plan = Plan(study, file, out, code_hash())
-    folder.check_free(out, study, plan.names)
+    folder.check_free(plan)
     return plan
 
 
@@ -43,7 +43,7 @@ def _check_name_is_own(study_file: Path, study: Study, out: Path) -> None:
     """A copied study file that keeps its `name` would replace the original's results."""
     receipt = receipts.receipt_for(out)
     earlier = Path(receipt.study_file) if receipt else study_file
-    if not out.exists() or not earlier.is_file() or earlier.samefile(study_file):
+    if not out.exists() or not earlier.is_file() or earlier.resolve() == study_file.resolve():
         return
     try:
         other = read_study(earlier)

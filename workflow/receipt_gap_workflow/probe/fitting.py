@@ -7,7 +7,7 @@ from functools import cache
 from typing import NamedTuple
 
 from receipt_gap.boundary.designs import NAMED, Design, changed
-from receipt_gap.boundary.repairs import Repair, changes_of, repair_words, smallest_repairs
+from receipt_gap.boundary.repairs import Repair, changes_of, repair_words, smallest_fixes
 from receipt_gap.boundary.requests import USUAL
 from receipt_gap.boundary.search import Situation, search
 from receipt_gap.boundary.threats import situation_of
@@ -104,7 +104,7 @@ def fixes(check: str, seen: Seen, fits: list[Fit]) -> list[str]:
         threat = check
         if check == "hangup":
             threat = "overlap" if lab_violations(fit.design, "overlap") else "crash"
-        for repair in smallest_repairs(fit.design, [situation_of([threat])]):
+        for repair, _ in smallest_fixes(fit.design, [situation_of([threat])]):
             # A key that the provider forgets passes a single threat, but is no advice to give.
             if repair and repair.get("provider_key") != "expiring":
                 mended[", and ".join(repair_words(repair))].append(fit)
