@@ -6,8 +6,8 @@ from pathlib import Path
 # A checkout runs its own source, whichever copy is installed.
 sys.path[:0] = [str(Path(workflow.snakefile).parent / folder) for folder in ("model", "workflow")]
 
-from receipt_gap_workflow.pipeline import launch as steps
-from receipt_gap_workflow.studies import layout
+from receipt_gap_workflow.jobs import launch as steps
+from receipt_gap_workflow.study import layout
 
 # A cluster job reads this file again. It finds its work by the names in its own files' paths.
 launch = steps.Launch.of(workflow, config) if workflow.is_main_process else None

@@ -23,15 +23,16 @@ from time import perf_counter
 import simpy_model
 import simpy_service
 from measuring import COMMAND, CORES, FIRST_SEED, Figure, cost, fastest, study_cost
-from receipt_gap import POLICIES, RANDOM, World, kernel, simulate
-from receipt_gap.boundary.designs import NAMED
+from receipt_gap import POLICIES, RANDOM, World, simulate
+from receipt_gap.lab.designs import NAMED
+from receipt_gap.published import kernel
 from receipt_gap.service import runs as service_runs
 from receipt_gap.service.spec import Service, Stack
-from receipt_gap_workflow.inputs.study_file import read_study
-from receipt_gap_workflow.pages.playground import MAX_JOBS, MAX_TICKS
-from receipt_gap_workflow.pipeline import work
+from receipt_gap_commands.replay.playground import MAX_JOBS, MAX_TICKS
+from receipt_gap_workflow.jobs import work
 from receipt_gap_workflow.sources import MODEL, PACKAGE, ROOT, SNAKEFILE
-from receipt_gap_workflow.studies.study import MEASURES, ServicePoint
+from receipt_gap_workflow.study.study import MEASURES, ServicePoint
+from receipt_gap_workflow.study.study_file import read_study
 
 SNAKEMAKE = [sys.executable, "-m", "snakemake", "--cores", "8"]
 EXAMPLES = ROOT / "examples"
@@ -219,7 +220,7 @@ def large() -> Iterator[Figure]:
         Path(folder, "study.yaml").write_text(text.replace("1e6", "2.5e6"))
         run = cost([*COMMAND, "run", "study.yaml", "--cores", str(CORES), "--", "--notemp"], folder)
         [plan] = (Path(folder) / work.STUDIES).iterdir()
-        entry = [sys.executable, "-P", str(PACKAGE / "pipeline" / "entry.py")]
+        entry = [sys.executable, "-P", str(PACKAGE / "jobs" / "entry.py")]
         for parts in plan.glob("staged/parts-*"):  # `verify` has taken these away
             cost([*entry, "collecting.collect", plan.name, parts.name.partition("-")[2]], folder)
         serial = sum(

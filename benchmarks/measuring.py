@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 CORES = 2
 FIRST_SEED = 10_000  # clear of the frozen study's seeds
-COMMAND = [sys.executable, "-m", "receipt_gap_workflow"]
+COMMAND = [sys.executable, "-m", "receipt_gap_commands"]
 
 
 class Figure(NamedTuple):

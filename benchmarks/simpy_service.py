@@ -18,7 +18,7 @@ import simpy
 from receipt_gap.service import runs
 from receipt_gap.service.distributions import Distribution
 from receipt_gap.service.spec import Service, Stack
-from receipt_gap_workflow.studies.study import MEASURES
+from receipt_gap_workflow.study.study import MEASURES
 
 Process = Generator[simpy.Event, Any, str]
 _NORMAL = NormalDist()

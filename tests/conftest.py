@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings
 
 from helpers import Done, finish, snakemake
-from receipt_gap_workflow.cli.main import main
+from receipt_gap_commands.main import main
 from receipt_gap_workflow.files import locked
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -10,11 +10,7 @@ from typing import NamedTuple
 
 import pytest
 
-from receipt_gap_workflow.inputs.study_file import read_study
-from receipt_gap_workflow.outputs.derivation import outcome_blocks
-from receipt_gap_workflow.outputs.method import method_of
-from receipt_gap_workflow.outputs.reduction import reduce_point
-from receipt_gap_workflow.pipeline import (
+from receipt_gap_workflow.jobs import (
     collecting,
     computing,
     gathering,
@@ -24,7 +20,11 @@ from receipt_gap_workflow.pipeline import (
     request,
     shards,
 )
-from receipt_gap_workflow.pipeline.plan import Plan
+from receipt_gap_workflow.jobs.plan import Plan
+from receipt_gap_workflow.results.derivation import outcome_blocks
+from receipt_gap_workflow.results.method import method_of
+from receipt_gap_workflow.results.reduction import reduce_point
+from receipt_gap_workflow.study.study_file import read_study
 
 ROOT = Path(__file__).resolve().parents[1]
 EXAMPLES = ROOT / "examples"

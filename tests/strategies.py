@@ -5,8 +5,8 @@ from fractions import Fraction
 
 from hypothesis import strategies as st
 
-from receipt_gap.boundary.designs import CHOICES, Design
 from receipt_gap.clients import JITTERS, KEYS, Backoff
+from receipt_gap.lab.designs import CHOICES, Design
 from receipt_gap.model import HASH_RANGE, MAX_TICKS, POLICIES, Delays, Outage, Policy, World
 from receipt_gap.service.distributions import Distribution
 from receipt_gap.service.spec import (

@@ -25,8 +25,8 @@ from helpers import (
     start,
     write,
 )
-from receipt_gap import kernel
-from receipt_gap_workflow.outputs import derivation
+from receipt_gap.published import kernel
+from receipt_gap_workflow.results import derivation
 
 STUDY = SMALL + "settings: {a: {jobs: 4}, b: {jobs: 5}}\nrequire: {credits: {below: 9}}"
 LARGE = "name: large\nseeds: {first: 9001, count: 5000}"

@@ -6,19 +6,9 @@ import pytest
 from hypothesis import assume, given, settings
 
 import simpy_model
-from receipt_gap import (
-    KEYED,
-    POLICIES,
-    RANDOM,
-    RETRY,
-    Policy,
-    World,
-    jit,
-    kernel,
-    lockstep,
-    simulate,
-)
+from receipt_gap import KEYED, POLICIES, RANDOM, RETRY, Policy, World, jit, simulate
 from receipt_gap.model import HASH_RANGE, MAX_TICKS, luck
+from receipt_gap.published import kernel, lockstep
 from strategies import extended_worlds, frozen_policies, original_worlds, policies, vast_worlds
 
 

@@ -5,10 +5,10 @@ from decimal import Decimal
 import pytest
 
 from helpers import EXAMPLES, ROOT, write
-from receipt_gap.boundary.designs import NAMED
-from receipt_gap.boundary.requests import USUAL
-from receipt_gap.boundary.threats import THREATS
-from receipt_gap_workflow.inputs.scenario_file import load_lab
+from receipt_gap.lab.designs import NAMED
+from receipt_gap.lab.requests import USUAL
+from receipt_gap.lab.threats import THREATS
+from receipt_gap_workflow.reading.scenarios import load_lab
 
 CASES = {
     "completed-retry": ("replayed 1/0/0", "replayed 1/0/0"),

@@ -10,16 +10,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from receipt_gap.boundary import machine as rules
-from receipt_gap.boundary.checker import explore
-from receipt_gap.boundary.designs import CHOICES, NAMED, changed
-from receipt_gap.boundary.machine import ENDED, NEW, Action, Machine, Moved, put
-from receipt_gap.boundary.properties import violations
-from receipt_gap.boundary.repairs import repair_words, smallest_fixes
-from receipt_gap.boundary.requests import USUAL
-from receipt_gap.boundary.scenario import EVENTS, impossible_step, play
-from receipt_gap.boundary.search import Situation, search, search_all
-from receipt_gap.boundary.threats import EVERYTHING, THREATS, situation_of, situations_of
+from receipt_gap.lab import machine as rules
+from receipt_gap.lab.checker import explore
+from receipt_gap.lab.designs import CHOICES, NAMED, changed
+from receipt_gap.lab.machine import ENDED, NEW, Action, Machine, Moved, put
+from receipt_gap.lab.properties import violations
+from receipt_gap.lab.repairs import repair_words, smallest_fixes
+from receipt_gap.lab.requests import USUAL
+from receipt_gap.lab.scenario import EVENTS, impossible_step, play
+from receipt_gap.lab.search import Situation, search, search_all
+from receipt_gap.lab.threats import EVERYTHING, THREATS, situation_of, situations_of
 from strategies import designs
 
 TWICE, LATE = {"duplicate": 4}, {"duplicate": 6}

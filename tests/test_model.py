@@ -24,7 +24,7 @@ from receipt_gap import (
     simulate,
 )
 from receipt_gap.model import luck
-from receipt_gap_workflow.inputs.study_file import read_study
+from receipt_gap_workflow.study.study_file import read_study
 from strategies import extended_worlds, frozen_policies, original_worlds, policies
 
 

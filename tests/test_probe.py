@@ -16,7 +16,7 @@ import pytest
 
 from demo import HERE, running
 from helpers import SMALL, study, write
-from receipt_gap_workflow.probe import checks
+from receipt_gap_commands.probe import checks
 from servers import serving
 
 QUICK = "patience: 400ms\nsettle: 100ms\nrounds: 2\ncopies: 4\n"

@@ -6,9 +6,9 @@ import pytest
 
 from helpers import EXAMPLES, study, summaries
 from receipt_gap.model import Policy, World
-from receipt_gap_workflow.engines.outcomes import compute
-from receipt_gap_workflow.outputs.inspection import events_of
-from receipt_gap_workflow.studies.study import MEASURES, TickPoint
+from receipt_gap_workflow.results.inspection import events_of
+from receipt_gap_workflow.study.outcomes import compute
+from receipt_gap_workflow.study.study import MEASURES, TickPoint
 
 HEAD = "name: t\ntick: 1ms\nseeds: {first: 9001, count: 4}\n"
 MANY = "jobs: 250000, rate: 100/s"

@@ -11,19 +11,20 @@ from hypothesis import given, settings
 
 import simpy_service
 from helpers import EXAMPLES, SMALL, study
-from receipt_gap.boundary import machine
-from receipt_gap.boundary.designs import CHOICES, Design
-from receipt_gap.boundary.requests import USUAL
-from receipt_gap.service import luck, runs, state
+from receipt_gap.lab import machine
+from receipt_gap.lab.designs import CHOICES, Design
+from receipt_gap.lab.requests import USUAL
+from receipt_gap.service import runs
 from receipt_gap.service.distributions import Distribution
-from receipt_gap.service.setup import new_sim
+from receipt_gap.service.engine import luck, state
+from receipt_gap.service.engine.setup import new_sim
 from receipt_gap.service.spec import Layer, Receiver, Service, Stack
-from receipt_gap_workflow.engines.outcomes import compute
 from receipt_gap_workflow.errors import InputError
-from receipt_gap_workflow.inputs.study_file import read_study
-from receipt_gap_workflow.outputs.stories import job_events
-from receipt_gap_workflow.outputs.tally import TALLY, tally
-from receipt_gap_workflow.studies.study import MEASURES, ServicePoint
+from receipt_gap_workflow.results.stories import job_events
+from receipt_gap_workflow.results.tally import TALLY, tally
+from receipt_gap_workflow.study.outcomes import compute
+from receipt_gap_workflow.study.study import MEASURES, ServicePoint
+from receipt_gap_workflow.study.study_file import read_study
 from strategies import seeds, services, stacks, workable
 
 

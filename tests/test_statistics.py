@@ -6,14 +6,15 @@ import pytest
 from scipy import stats
 
 from helpers import load, run_jobs, study, summaries
-from receipt_gap import ONCE, World, kernel
-from receipt_gap_workflow.engines.outcomes import compute
-from receipt_gap_workflow.outputs import statistics, verdicts, wording
-from receipt_gap_workflow.outputs.figures import Figures
-from receipt_gap_workflow.outputs.overview import Figure
-from receipt_gap_workflow.outputs.tally import tally
-from receipt_gap_workflow.outputs.verdicts import Evidence
-from receipt_gap_workflow.studies.study import Limit
+from receipt_gap import ONCE, World
+from receipt_gap.published import kernel
+from receipt_gap_workflow.results import statistics, verdicts, wording
+from receipt_gap_workflow.results.figures import Figures
+from receipt_gap_workflow.results.overview import Figure
+from receipt_gap_workflow.results.tally import tally
+from receipt_gap_workflow.results.verdicts import Evidence
+from receipt_gap_workflow.study.outcomes import compute
+from receipt_gap_workflow.study.study import Limit
 
 TIMED = "name: t\ntick: 1ms\nseeds: {first: 9001, count: %d}\n"
 RARE_AND_RUINOUS = TIMED % 1000 + (

@@ -11,8 +11,8 @@ import pytest
 from helpers import ROOT, load, replace_in, run_jobs
 from receipt_gap.service import runs
 from receipt_gap_workflow import load_results
-from receipt_gap_workflow.outputs.stories import job_events
-from receipt_gap_workflow.studies.stored import read_stored
+from receipt_gap_workflow.results.stories import job_events
+from receipt_gap_workflow.study.stored import read_stored
 
 PINNED = ROOT / "tests/stored"
 STORED = sorted(path.parent for path in PINNED.glob("*/results"))

@@ -18,12 +18,12 @@ from helpers import (
     snakemake,
     write,
 )
-from receipt_gap import kernel
-from receipt_gap.service import compiled
+from receipt_gap.published import kernel
+from receipt_gap.service.engine import compiled
 from receipt_gap_workflow.errors import Failure, InputError
-from receipt_gap_workflow.outputs import method
-from receipt_gap_workflow.pipeline import gathering, packs, receipts, request, shards
-from receipt_gap_workflow.studies import layout
+from receipt_gap_workflow.jobs import gathering, packs, receipts, request, shards
+from receipt_gap_workflow.results import method
+from receipt_gap_workflow.study import layout
 
 TWO = SMALL + "settings: {a: {jobs: 5}, b: {jobs: 6}}\n"
 LARGE = "name: large\nseeds: {first: 9001, count: 7000}\nsweep: {retention: [0, 8]}\n"

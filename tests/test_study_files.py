@@ -3,8 +3,8 @@ import json
 import pytest
 
 from helpers import EXAMPLES, SERVICE, SMALL, study, write
-from receipt_gap_workflow.inputs.study_file import read_study
-from receipt_gap_workflow.studies.stored import from_json, to_json
+from receipt_gap_workflow.study.stored import from_json, to_json
+from receipt_gap_workflow.study.study_file import read_study
 from receipt_gap_workflow.text import json_text
 
 CLEAN = "name: café two\nseeds: {first: 1, count: 1000}\nsettings:\n  a: {ack_loss: 0.002}\n"

@@ -8,11 +8,12 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from helpers import EXAMPLES, SMALL, write
-from receipt_gap import Outage, Policy, World, history, kernel
+from receipt_gap import Outage, Policy, World, history
+from receipt_gap.published import kernel
+from receipt_gap.published.window import assess
 from receipt_gap.service import runs
-from receipt_gap.service import window as service_window
-from receipt_gap.window import assess
-from receipt_gap_workflow.studies.study import MEASURES
+from receipt_gap.service.worst import window as service_window
+from receipt_gap_workflow.study.study import MEASURES
 from strategies import extended_worlds, policies, services, stacks
 
 TEMPORAL = ["window", "--client", "temporal", "--timeout", "30s", "--retention", "sqs-fifo"]

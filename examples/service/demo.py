@@ -32,7 +32,7 @@ def running(*options: str, log: IO[bytes] | None = None) -> Iterator[dict[str, s
 
 
 def main(design: str = "cache", *options: str) -> int:
-    probe = [sys.executable, "-m", "receipt_gap_workflow", "probe", str(HERE / "probe.yaml")]
+    probe = [sys.executable, "-m", "receipt_gap_commands", "probe", str(HERE / "probe.yaml")]
     with running(design) as variables:
         return subprocess.run([*probe, *options], env=os.environ | variables).returncode
 

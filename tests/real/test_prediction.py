@@ -11,9 +11,9 @@ import stripe
 
 from demo import HERE, running
 from helpers import write
-from receipt_gap_workflow.engines.outcomes import compute
-from receipt_gap_workflow.inputs.study_file import read_study
-from receipt_gap_workflow.studies.study import MEASURES
+from receipt_gap_workflow.study.outcomes import compute
+from receipt_gap_workflow.study.study import MEASURES
+from receipt_gap_workflow.study.study_file import read_study
 from receipt_gap_workflow.text import table
 from stores import Database
 

@@ -10,9 +10,9 @@ import pytest
 from demo import HERE, running
 from designs import DESIGNS
 from helpers import write
-from receipt_gap.boundary.designs import NAMED
-from receipt_gap.boundary.search import search
-from receipt_gap.boundary.threats import situation_of
+from receipt_gap.lab.designs import NAMED
+from receipt_gap.lab.search import search
+from receipt_gap.lab.threats import situation_of
 
 pytestmark = pytest.mark.real
 

@@ -1,4 +1,4 @@
-"""Everything that touches the outside: files, jobs, pages and the command line.
+"""What a Snakemake run needs, and reading its results from Python.
 
 from receipt_gap_workflow import load_results, run_study
 """

@@ -15,10 +15,11 @@ import numpy as np
 import pandas as pd
 
 from receipt_gap_workflow.errors import Failure, InputError, check_system
-from receipt_gap_workflow.pipeline import request
-from receipt_gap_workflow.studies import layout
-from receipt_gap_workflow.studies.stored import is_stored, read_stored
-from receipt_gap_workflow.studies.study import Study
+from receipt_gap_workflow.jobs import request
+from receipt_gap_workflow.sources import SNAKEFILE
+from receipt_gap_workflow.study import layout
+from receipt_gap_workflow.study.stored import is_stored, read_stored
+from receipt_gap_workflow.study.study import Study
 
 Place = str | os.PathLike[str]
 
@@ -114,15 +115,8 @@ def _plain(value: object) -> object:
 
 def _run(study_file: Path, out: Place | None, cores: int | None) -> Results:
     folder = request.accept(study_file, None if out is None else Path(out), None).out
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "receipt_gap_workflow",
-        "run",
-        str(study_file.absolute()),
-    ]
-    command += [f"--out={folder}", f"--cores={cores or 'all'}"]
+    command = [sys.executable, "-P", "-m", "snakemake", "--snakefile", str(SNAKEFILE)]
+    command += [f"--cores={cores or 'all'}", "--config", f"study={study_file}", f"out={folder}"]
     done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
     if done.returncode:
         cause = done.stderr.rpartition("\nerror: ")[2].removeprefix("error: ")

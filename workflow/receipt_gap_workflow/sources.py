@@ -32,11 +32,14 @@ def hash_json(value: object) -> str:
 
 def source_hashes(is_service: bool, with_lab: bool) -> dict[str, str]:
     """Of the source that a study's outcomes come from. They are provenance, and prove nothing."""
-    files = {"model": [MODEL / "model.py"], "kernel": [MODEL / "kernel.py", MODEL / "lockstep.py"]}
+    files = {
+        "model": [MODEL / "model.py"],
+        "kernel": [MODEL / "published" / name for name in ("kernel.py", "lockstep.py")],
+    }
     if is_service:
-        files = {"model": sorted((MODEL / "service").glob("*.py"))}
+        files = {"model": sorted((MODEL / "service").rglob("*.py"))}
     if with_lab:
-        files["lab"] = sorted((MODEL / "boundary").glob("*.py"))
+        files["lab"] = sorted((MODEL / "lab").glob("*.py"))
     return {name: hash_source(*paths) for name, paths in files.items()}
 
 

@@ -1,7 +1,7 @@
 """About how many sends a job makes. It sizes work, and is never a result."""
 
 from receipt_gap.service.spec import FAILURES, Service, Stack
-from receipt_gap.service.worst_case import WorstCase, limit
+from receipt_gap.service.worst.bounds import WorstCase, limit
 
 
 def sends_per_job(world: Service, stack: Stack) -> float:

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from receipt_gap.service import state
-from receipt_gap.service.events import NOTHING, TYPES
-from receipt_gap.service.loop import run_seeds
-from receipt_gap.service.measures import bucket_top, latency_bucket
-from receipt_gap.service.setup import new_sim
+from receipt_gap.service.engine import state
+from receipt_gap.service.engine.counting import bucket_top, latency_bucket
+from receipt_gap.service.engine.events import NOTHING, TYPES
+from receipt_gap.service.engine.loop import run_seeds
+from receipt_gap.service.engine.setup import new_sim
+from receipt_gap.service.engine.state import NEVER, TOTALS, Event, Job, Sim, Step
 from receipt_gap.service.spec import FAILURES, Service, Stack, most_run_sends
-from receipt_gap.service.state import NEVER, TOTALS, Event, Job, Sim, Step
 
 Ints = NDArray[np.int64]
 
@@ -66,7 +66,7 @@ def run(
     sim.lists_jobs = watch.lists_jobs
     sim.work_limit = most_run_sends(world) if compiled else _INTERPRETED_SENDS
     if compiled:
-        from receipt_gap.service import compiled as compiler  # numba is slow to load
+        from receipt_gap.service.engine import compiled as compiler  # numba is slow to load
 
         ended = _Ended(compiler.run(sim))
     else:

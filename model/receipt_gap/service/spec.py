@@ -10,8 +10,8 @@ from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
-from receipt_gap.boundary.designs import CHOICES, MAX_STORES, Design
 from receipt_gap.clients import KEYS, MAX_ROWS, Backoff, check_length
+from receipt_gap.lab.designs import CHOICES, MAX_STORES, Design
 from receipt_gap.model import MAX_TICKS
 from receipt_gap.service.distributions import INSTANT, Distribution, Ticks
 

@@ -12,17 +12,17 @@ from receipt_gap_workflow.audit.recomputing import Recomputing
 from receipt_gap_workflow.audit.stored_table import StoredTable
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.files import write_atomically
-from receipt_gap_workflow.inputs.study_file import read_study
-from receipt_gap_workflow.outputs import documents, lab, tables
-from receipt_gap_workflow.outputs.derivation import history_hash
-from receipt_gap_workflow.outputs.overview import overview
-from receipt_gap_workflow.outputs.reduced import Reduced, TableHash, read_reduced
-from receipt_gap_workflow.outputs.reduction import reduce_point
-from receipt_gap_workflow.pages import report
+from receipt_gap_workflow.report import page as report
+from receipt_gap_workflow.results import documents, lab, tables
+from receipt_gap_workflow.results.derivation import history_hash
+from receipt_gap_workflow.results.overview import overview
+from receipt_gap_workflow.results.reduced import Reduced, TableHash, read_reduced
+from receipt_gap_workflow.results.reduction import reduce_point
 from receipt_gap_workflow.sources import hash_source
-from receipt_gap_workflow.studies import layout
-from receipt_gap_workflow.studies.stored import to_json
-from receipt_gap_workflow.studies.study import Point, Study
+from receipt_gap_workflow.study import layout
+from receipt_gap_workflow.study.stored import to_json
+from receipt_gap_workflow.study.study import Point, Study
+from receipt_gap_workflow.study.study_file import read_study
 from receipt_gap_workflow.text import write_csv, write_json
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from receipt_gap import service
 from receipt_gap.service.spec import jobs_are_independent
-from receipt_gap_workflow.studies.study import ServicePoint, Study
+from receipt_gap_workflow.study.study import ServicePoint, Study
 
 # By the format that first had them.
 _ADDED = {

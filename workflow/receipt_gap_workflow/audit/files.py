@@ -9,8 +9,8 @@ from pathlib import Path
 from receipt_gap_workflow.audit import compare
 from receipt_gap_workflow.audit.editions import Edition
 from receipt_gap_workflow.audit.findings import Findings
-from receipt_gap_workflow.pages.charts import DRAWING
-from receipt_gap_workflow.studies import layout
+from receipt_gap_workflow.report.charts import DRAWING
+from receipt_gap_workflow.study import layout
 
 _SOURCE_FIELDS = ("modelSha256", "labSha256")
 _RENDERER, _CHARTS = (

@@ -12,11 +12,11 @@ from receipt_gap_workflow.audit.findings import Findings
 from receipt_gap_workflow.audit.stored_table import StoredTable
 from receipt_gap_workflow.errors import Failure, InputError
 from receipt_gap_workflow.files import files_under
-from receipt_gap_workflow.outputs import wording
+from receipt_gap_workflow.results import wording
 from receipt_gap_workflow.sources import source_hashes
-from receipt_gap_workflow.studies import layout, limits
-from receipt_gap_workflow.studies.stored import read_stored
-from receipt_gap_workflow.studies.study import Study
+from receipt_gap_workflow.study import layout, limits
+from receipt_gap_workflow.study.stored import read_stored
+from receipt_gap_workflow.study.study import Study
 
 
 def audit_folder(folder: Path) -> Findings:

@@ -11,25 +11,25 @@ from functools import reduce
 from operator import add
 from pathlib import Path
 
-from receipt_gap.boundary.designs import CORE_SWITCHES, NAMED, core_designs
-from receipt_gap.boundary.requests import Step
-from receipt_gap.boundary.scenario import play
-from receipt_gap.boundary.search import search
-from receipt_gap.boundary.threats import EVERYTHING
+from receipt_gap.lab.designs import CORE_SWITCHES, NAMED, core_designs
+from receipt_gap.lab.requests import Step
+from receipt_gap.lab.scenario import play
+from receipt_gap.lab.search import search
+from receipt_gap.lab.threats import EVERYTHING
 from receipt_gap_workflow.audit import compare
 from receipt_gap_workflow.audit.findings import Findings
 from receipt_gap_workflow.audit.recomputing import Recomputing
 from receipt_gap_workflow.audit.stored_table import StoredTable
-from receipt_gap_workflow.outputs import batches, documents, lab, statistics
-from receipt_gap_workflow.outputs.hashes import ValueHash
-from receipt_gap_workflow.outputs.replay_command import replay_command
-from receipt_gap_workflow.outputs.statistics import tidy
-from receipt_gap_workflow.outputs.tally import PolicyTally, Tally
-from receipt_gap_workflow.outputs.verdicts import VERDICTS, verdict_of
+from receipt_gap_workflow.results import batches, documents, lab, statistics
+from receipt_gap_workflow.results.hashes import ValueHash
+from receipt_gap_workflow.results.replay_command import replay_command
+from receipt_gap_workflow.results.statistics import tidy
+from receipt_gap_workflow.results.tally import PolicyTally, Tally
+from receipt_gap_workflow.results.verdicts import VERDICTS, verdict_of
 from receipt_gap_workflow.sources import hash_json
-from receipt_gap_workflow.studies import layout, workload
-from receipt_gap_workflow.studies.stored import to_json
-from receipt_gap_workflow.studies.study import MEASURES, SHARES, Limit, Point, Study
+from receipt_gap_workflow.study import layout, workload
+from receipt_gap_workflow.study.stored import to_json
+from receipt_gap_workflow.study.study import MEASURES, SHARES, Limit, Point, Study
 from receipt_gap_workflow.text import Json, write_csv, write_json
 
 _ADDED_SINCE = ("rules", "is_frozen", "readings", "assumptions")

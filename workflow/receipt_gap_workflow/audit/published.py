@@ -8,11 +8,11 @@ from receipt_gap_workflow.audit import compare, deriving, format_1
 from receipt_gap_workflow.audit.findings import Findings
 from receipt_gap_workflow.audit.recomputing import Recomputing
 from receipt_gap_workflow.errors import InputError
-from receipt_gap_workflow.inputs.document import read_bytes
-from receipt_gap_workflow.inputs.study_file import read_study
-from receipt_gap_workflow.outputs import documents, wording
+from receipt_gap_workflow.reading.document import read_bytes
+from receipt_gap_workflow.results import documents, wording
 from receipt_gap_workflow.sources import FROZEN_STUDY, source_hashes
-from receipt_gap_workflow.studies.study import FORMAT_VERSION, ORIGINAL_MEASURES
+from receipt_gap_workflow.study.study import FORMAT_VERSION, ORIGINAL_MEASURES
+from receipt_gap_workflow.study.study_file import read_study
 from receipt_gap_workflow.text import Json
 
 MAX_BYTES = 100_000_000

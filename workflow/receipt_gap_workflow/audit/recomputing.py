@@ -7,16 +7,16 @@ from time import monotonic
 import pyarrow as pa
 
 from receipt_gap_workflow.audit.stored_table import StoredTable
-from receipt_gap_workflow.engines import cross_check
-from receipt_gap_workflow.engines.histories import histories
-from receipt_gap_workflow.engines.outcomes import compute
-from receipt_gap_workflow.outputs import tables
-from receipt_gap_workflow.outputs.derivation import outcome_blocks
-from receipt_gap_workflow.outputs.documents import how_computed
-from receipt_gap_workflow.outputs.hashes import LineDigest
-from receipt_gap_workflow.outputs.method import method_of
-from receipt_gap_workflow.outputs.tally import Tally
-from receipt_gap_workflow.studies.study import MEASURES, Point, Study
+from receipt_gap_workflow.results import tables
+from receipt_gap_workflow.results.derivation import outcome_blocks
+from receipt_gap_workflow.results.documents import how_computed
+from receipt_gap_workflow.results.hashes import LineDigest
+from receipt_gap_workflow.results.method import method_of
+from receipt_gap_workflow.results.tally import Tally
+from receipt_gap_workflow.study import cross_check
+from receipt_gap_workflow.study.histories import histories
+from receipt_gap_workflow.study.outcomes import compute
+from receipt_gap_workflow.study.study import MEASURES, Point, Study
 from receipt_gap_workflow.text import counted
 
 _QUIET_SECONDS = 5

@@ -1,0 +1,3 @@
+from receipt_gap_commands.main import main
+
+main()

@@ -1,0 +1,65 @@
+"""Finding a study by its file, its results folder or its name."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from receipt_gap_workflow.errors import InputError, suggest
+from receipt_gap_workflow.jobs import receipts
+from receipt_gap_workflow.reading.document import normalised
+from receipt_gap_workflow.study import layout
+from receipt_gap_workflow.study.stored import is_stored, read_stored, world_hash
+from receipt_gap_workflow.study.study import Point, Study
+from receipt_gap_workflow.study.study_file import read_stacks
+
+
+def _candidates(wanted: str) -> Iterator[Study]:
+    """A name is looked for in this folder, and among the results published from it."""
+    path, name = Path(wanted), normalised(wanted)
+    if path.is_file():
+        yield read_stored(path) if path.suffix == ".json" and is_stored(path) else read_stacks(path)
+    elif is_stored(path / layout.STUDY):
+        yield read_stored(path / layout.STUDY)
+    published = [Path(own.out) for own in receipts.every_receipt() if own.study == name]
+    for folder in (Path(), *published, Path("results", "studies", name), Path("results")):
+        if (
+            is_stored(record := folder / layout.STUDY)
+            and (study := read_stored(record)).name == name
+        ):
+            yield study
+
+
+def find_study(wanted: str, setting: str | None = None, pinned: str | None = None) -> Study:
+    """With `pinned`, only a study whose setting is the very world that a replay command named."""
+    found = []
+    for study in _candidates(wanted):
+        label = normalised(setting or study.points[0].label)
+        if pinned is not None:
+            if any(p.label == label and world_hash(study, p) == pinned for p in study.points):
+                return study
+        elif Path(wanted).is_file() or is_stored(Path(wanted, layout.STUDY)):
+            return study
+        if study not in found:
+            found.append(study)
+    if found and pinned:
+        raise InputError(
+            f"--world-hash: {wanted!r} here is not the study that this command came from; "
+            "give that study's results folder as --study"
+        )
+    if len(found) > 1:
+        raise InputError(
+            f"--study: {len(found)} different studies are called {wanted!r}; give a results folder"
+        )
+    if not found:
+        raise InputError(
+            f"--study: no file, results folder or study run from here is called {wanted!r}; "
+            "give the study's file or its results folder"
+        )
+    return found[0]
+
+
+def one_point(study: Study, setting: str | None) -> Point:
+    points = study.select(normalised(setting)) if setting else study.points
+    if len(points) > 1:
+        labels = suggest("", (point.label for point in points))
+        raise InputError(f"--setting: choose one of {len(points):,}; {labels}")
+    return points[0]

@@ -1,0 +1,40 @@
+"""receipt-gap init, verify and clean."""
+
+import shlex
+from argparse import Namespace
+from pathlib import Path
+
+from receipt_gap_workflow.errors import InputError
+from receipt_gap_workflow.jobs import receipts
+from receipt_gap_workflow.results.wording import size
+
+
+def write_starter(starter: Path, file: Path, command: str) -> int:
+    try:
+        with file.open("x", encoding="utf-8") as written:
+            written.write(starter.read_text(encoding="utf-8"))
+    except FileExistsError:
+        raise InputError(f"{file} exists already; name another file") from None
+    print(f"Wrote {file}. Edit it, then: receipt-gap {command} {shlex.quote(str(file))}")
+    return 0
+
+
+def init(options: Namespace) -> int:
+    return write_starter(Path(__file__).with_name("starter.yaml"), options.file, "run")
+
+
+def verify(options: Namespace) -> int:
+    from receipt_gap_workflow.audit.folder import audit_folder
+    from receipt_gap_workflow.audit.published import audit_published
+
+    if not options.path.exists():
+        raise InputError(f"{options.path} does not exist; give a results folder or a results.json")
+    findings = (audit_folder if options.path.is_dir() else audit_published)(options.path)
+    print(findings)
+    return findings.exit_code
+
+
+def clean(options: Namespace) -> int:
+    freed = receipts.clean(everything=options.all)
+    print(f"Cleared {size(freed)} of cached work." if freed else "Nothing to clear.")
+    return 0

@@ -1,0 +1,210 @@
+"""The command line's grammar. A command's module is imported only when it is run."""
+
+import argparse
+import sys
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NoReturn
+
+from receipt_gap_workflow.errors import InputError, check_system, reported
+
+WORLD_OPTIONS = {
+    "seed": "picks the luck (default 1)",
+    "jobs": "how many jobs (18)",
+    "horizon": "the last tick at which a request may be sent (80)",
+    "budget": "the most credits that a policy may spend (60)",
+    "request_loss": "the chance that a request is lost (0.2)",
+    "ack_loss": "the chance that an acknowledgement is lost (0.4)",
+    "delay": "each leg takes 1 to this many ticks (6)",
+    "timeout": "ticks until a job may be sent again (8)",
+    "retention": "ticks for which a key is kept (0: the whole run)",
+    "reset_at": "the tick at which all keys are forgotten (0: never)",
+    "job_interval": "ticks between jobs becoming ready (0: all at once)",
+    "request_outage": "FROM,TO: ticks in which every request is lost",
+    "ack_outage": "FROM,TO: ticks in which every acknowledgement is lost",
+}
+WINDOW_OPTIONS = {
+    "client": "a preset, as `receipt-gap presets` lists them",
+    "timeout": "how long an attempt waits, such as 30s",
+    "attempts": "total sends within one call, or unlimited",
+    "backoff": "such as base=1s,factor=2,cap=30s,jitter=full",
+    "connect_timeout": "how long connecting may take besides (default: the preset's)",
+    "queue_wait": "the longest that an attempt waits in a queue of tasks or messages",
+    "deadline": "when a call ends, whatever attempts are left",
+    "wrapper": "how many times an outer loop calls the client",
+    "wrapper_wait": "how long that loop waits between calls, such as 30s",
+    "wrapper_backoff": "or its backoff, written as for --backoff",
+    "key": "none, per-operation, per-call or per-attempt",
+    "retention": "the key's life: a duration, a receiver such as sqs-fifo, or forever",
+    "delay": "the longest one-way delay (default: one tick)",
+    "reset_at": "when the receiver forgets every key, if it ever does",
+    "design": "the receiver's, as `receipt-gap lab designs` lists them",
+    "processing": "the longest that its work takes (default, with a design: any time)",
+    "lease": "when its claims lapse (default: at any time)",
+    "against": "which of crash,error can happen to it (default both), or none",
+    "tick": "a resolution finer than 1ms, if the times need one",
+}
+_THREATS = "of overlap, crash, error, slow, expiry, new-key, changed, other (default all)"
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> NoReturn:
+        from importlib.metadata import version  # slow to load, and --help does without
+
+        print(f"receipt-gap {version('receipt-gap')}")
+        parser.exit()
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see {self.prog} --help)")
+
+
+def option_name(key: str) -> str:
+    return f"--{key.replace('_', '-')}"
+
+
+def _command(group: Any, name: str, handler: str, about: str) -> Any:
+    parser = group.add_parser(name, help=about, description=about, allow_abbrev=False)
+    parser.set_defaults(handler=handler)
+    return parser
+
+
+def _add_json(parser: Any) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def _add_studies(commands: Any) -> None:
+    run = _command(commands, "run", "run:run", "run a study, or the frozen one")
+    run.epilog = "Anything after -- goes to Snakemake."
+    run.add_argument("study", nargs="?", type=Path, help="a study file, in YAML or JSON")
+    run.add_argument("--out", type=Path, metavar="DIR", help="default: results/studies/NAME")
+    run.add_argument("--cores", metavar="N", default="all", help="default: all")
+    run.add_argument("--setting", metavar="NAME", help="recompute it, and compare with the record")
+    run.add_argument("--dry-run", action="store_true", help="say how many runs and how much disk")
+    run.add_argument("--check", action="store_true", help="exit with 1 unless all meet `require`")
+    run.add_argument("--verbose", action="store_true", help="show Snakemake's log")
+    init = _command(commands, "init", "folders:init", "write a commented study file to start from")
+    init.add_argument("file", nargs="?", type=Path, default=Path("study.yaml"))
+    verify = _command(commands, "verify", "folders:verify", "audit results by recomputing them")
+    verify.epilog = "Exit codes: 0 verified, 1 something differs, 3 reproduced by other source."
+    verify.add_argument(
+        "path", nargs="?", type=Path, default=Path("results"), help="a folder, or a results.json"
+    )
+    clean = _command(commands, "clean", "folders:clean", "clear cached work that no study uses")
+    clean.add_argument("--all", action="store_true", help="clear all cached work; results stay")
+
+
+def _add_worlds(commands: Any) -> None:
+    world = _command(commands, "world", "world:world", "run one world, under each policy")
+    for key, about in WORLD_OPTIONS.items():
+        world.add_argument(option_name(key), help=about, metavar="X")
+    world.add_argument(
+        "--study", help="a study's file, results folder or name, to take a world from"
+    )
+    world.add_argument("--setting", metavar="NAME", help="which of that study's settings")
+    world.add_argument("--policy", action="append", metavar="NAME", help="only this; repeatable")
+    world.add_argument("--job", metavar="N", help="print what happened to this job")
+    world.add_argument("--world-hash", metavar="HASH", help="refuse any world but this one")
+    shown = world.add_mutually_exclusive_group()
+    shown.add_argument("--events", action="store_true", help="print what happened, tick by tick")
+    _add_json(shown)
+    play = _command(commands, "play", "replay.command:play", "replay a world in the browser")
+    play.add_argument("--study", help="a study's file, results folder or name")
+    play.add_argument("--setting", metavar="NAME", help="which of that study's settings to open")
+    play.add_argument("--seed", metavar="N", help="which seed to open")
+    play.add_argument("--port", metavar="N", default="0", help="default: any free port")
+    play.add_argument("--no-browser", action="store_true", help="only print the address")
+    window = _command(
+        commands, "window", "window.command:window", "can a retry stack do a job twice?"
+    )
+    window.epilog = "Exit codes: 0 safe, 1 unsafe, 3 unknown until more is stated."
+    window.add_argument("study", nargs="?", type=Path, help="a study file, in place of options")
+    for key, about in WINDOW_OPTIONS.items():
+        window.add_argument(option_name(key), help=about, metavar="X")
+    _add_json(window)
+    _command(commands, "presets", "presets:presets", "list real clients' schedules and key windows")
+
+
+def _add_lab(commands: Any) -> None:
+    lab = commands.add_parser("lab", help="find orderings that break an idempotency design")
+    actions = lab.add_subparsers(required=True, metavar="{designs,check,fix,run}")
+    run = _command(actions, "run", "lab.run:run", "play scenarios against designs")
+    run.epilog = "Exit codes: 0 as declared, 1 an expectation fails."
+    run.add_argument(
+        "file", nargs="?", type=Path, help="JSON or YAML; default: the eight scenarios"
+    )
+    run.add_argument("--design", action="append", metavar="NAME", help="only this; repeatable")
+    run.add_argument("--scenario", action="append", metavar="NAME", help="only this; repeatable")
+    run.add_argument("--explain", action="store_true", help="explain each step")
+    _add_json(run)
+    _add_json(
+        _command(
+            actions, "designs", "lab.check:designs", "list the named designs against the threats"
+        )
+    )
+    check = _command(actions, "check", "lab.check:check", "search every ordering against a design")
+    check.epilog = "Exit codes: 0 holds, 1 violated, 3 inconclusive."
+    fix = _command(
+        actions, "fix", "lab.check:fix", "find the fewest changes that make a design safe"
+    )
+    for action in (check, fix):
+        action.add_argument("design", help="one that `lab designs` lists, or one from --file")
+        action.add_argument("--set", action="append", default=[], metavar="SWITCH=VALUE")
+        action.add_argument("--file", type=Path, help="a scenario file with requests and designs")
+        action.add_argument("--against", action="append", metavar="A,B", help=_THREATS)
+    fix.add_argument(
+        "--keep", action="append", default=[], metavar="SWITCH", help="leave this as it is"
+    )
+    _add_json(fix)
+    check.add_argument(
+        "--requests", metavar="A,B", help="default: first,retry,new_key,changed,other"
+    )
+    check.add_argument(
+        "--faults", metavar="A,B", help="of lose, fail, expire, lapse (default all), or none"
+    )
+    check.add_argument("--max-states", metavar="N", help="stop here, as inconclusive")
+    check.add_argument(
+        "--save", type=Path, metavar="FILE", help="write counterexamples as scenarios"
+    )
+    _add_json(check)
+
+
+def _add_probe(commands: Any) -> None:
+    probe = _command(
+        commands, "probe", "probe.command:probe", "try the lab's threats on a running service"
+    )
+    probe.epilog = "Exit codes: 0 all that ran hold, 1 a violation, 2 no service, 3 inconclusive."
+    probe.add_argument("file", nargs="?", type=Path, default=Path("probe.yaml"))
+    probe.add_argument("--init", action="store_true", help="write a commented file to start from")
+    probe.add_argument("--dry-run", action="store_true", help="say what would be sent, and stop")
+    probe.add_argument(
+        "--allow-host", action="append", default=[], metavar="HOST", help="one that is not loopback"
+    )
+    probe.add_argument("--junit", type=Path, metavar="FILE", help="also write JUnit XML")
+    _add_json(probe)
+
+
+def parser() -> argparse.ArgumentParser:
+    about = "Measure what retries do when acknowledgements are lost. Bad input exits with 2."
+    top = _Parser(prog="receipt-gap", description=about)
+    top.add_argument("--version", action=_Version, nargs=0, help="print the version")
+    commands = top.add_subparsers(title="commands", metavar="COMMAND")
+    for add in (_add_studies, _add_worlds, _add_lab, _add_probe):
+        add(commands)
+    return top
+
+
+def main(words: list[str] | None = None) -> NoReturn:
+    words = sys.argv[1:] if words is None else words
+    split = words.index("--") if words[:1] == ["run"] and "--" in words else len(words)
+    with reported():
+        options = parser().parse_args(words[:split] or ["--help"])
+        if "handler" not in options:
+            raise InputError("give a command (see receipt-gap --help)")
+        check_system()
+        options.snakemake = words[split + 1 :]
+        module, function = options.handler.split(":")
+        code = getattr(import_module(f"{__package__}.{module}"), function)(options)
+        sys.stdout.flush()
+    sys.exit(code)

@@ -1,0 +1,33 @@
+"""receipt-gap presets."""
+
+from argparse import Namespace
+from fractions import Fraction
+from textwrap import fill
+
+from receipt_gap.presets import KEY_WINDOWS, PRESETS, in_ticks
+from receipt_gap_workflow.results.descriptions import layer_text
+from receipt_gap_workflow.units import duration_text
+
+_TICK = Fraction(1, 1000)
+
+
+def _show(title: str, *paragraphs: str) -> None:
+    indented = (
+        fill(own, 100, initial_indent="  ", subsequent_indent="  ") for own in paragraphs if own
+    )
+    print(title, *indented, "", sep="\n")
+
+
+def presets(_: Namespace) -> int:
+    print("Clients. A wait starts when an attempt has failed, and a range is a uniform pick.\n")
+    for name, preset in PRESETS.items():
+        schedule = layer_text(in_ticks(preset.layer, _TICK), _TICK)
+        _show(f"{name} ({preset.version})", schedule, preset.assumes, f"Source: {preset.source}")
+    print("Receivers' key windows, as of December 2026.\n")
+    for name, window in KEY_WINDOWS.items():
+        _show(
+            f"{name}: {duration_text(Fraction(window.seconds))}",
+            window.assumes,
+            f"Source: {window.source}",
+        )
+    return 0

@@ -1,0 +1,189 @@
+"""The replay of any study's worlds. The address holds the whole state, and the server draws it."""
+
+import json
+from collections.abc import Mapping
+from functools import lru_cache
+from math import ceil
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
+
+from flask import Flask, Response, render_template, request
+
+from receipt_gap.model import RANGES
+from receipt_gap.service.engine.state import MAX_LISTED_JOBS, MAX_STEPS, NEVER
+from receipt_gap.service.runs import Ints, Watch
+from receipt_gap_workflow.errors import InputError
+from receipt_gap_workflow.reading.document import Node
+from receipt_gap_workflow.report import timeline
+from receipt_gap_workflow.report.job_diagram import job_diagram
+from receipt_gap_workflow.results import documents, inspection
+from receipt_gap_workflow.results.descriptions import parameters, policy_text, shown_label
+from receipt_gap_workflow.results.reduction import timeline_json
+from receipt_gap_workflow.results.tally import Timeline
+from receipt_gap_workflow.study import limits, workload
+from receipt_gap_workflow.study.outcomes import run_once
+from receipt_gap_workflow.study.study import MEASURES, ServicePoint, Study, TickPoint
+from receipt_gap_workflow.text import Json
+from receipt_gap_workflow.units import time_text
+
+JOBS_A_PAGE = 25
+_MOST_SENDS = {False: 2 * 10**6, True: 2 * 10**8}  # by whether the model is compiled
+_KNOWN_TO_SENDER = ("confirmed", "credits", "attempts")
+
+
+class Run(NamedTuple):
+    totals: dict[str, int]
+    jobs: dict[str, Ints]  # number, sends, effects and confirmed; and in real time, latency
+    timeline: Json | None
+
+
+class Choice(NamedTuple):
+    point: int
+    policy: int
+    seed: int
+    job: int | None
+    page: int
+    sender_only: bool
+
+
+def _service_run(point: ServicePoint, policy: int, seed: int) -> Run:
+    watch = Watch(lists_jobs=point.world.jobs <= MAX_LISTED_JOBS)
+    run = run_once(point, point.policies[policy], seed, watch, MAX_STEPS)
+    totals = dict(zip(MEASURES, run.totals[:, 0].tolist(), strict=False))
+    return Run(totals, run.jobs, timeline_json(Timeline(run.step_shift, run.timeline)))
+
+
+def _published_run(point: TickPoint, policy: int, seed: int) -> Run:
+    outcome, jobs = inspection.published_jobs(point, policy, seed)
+    return Run(outcome._asdict(), jobs, None)
+
+
+class StudyReplay:
+    def __init__(self, study: Study) -> None:
+        self.study, self.labels = study, [point.label for point in study.points]
+        self.run = lru_cache(maxsize=limits.MAX_POLICIES)(self._run)
+
+    def _run(self, point: int, policy: int, seed: int) -> Run:
+        own = self.study.points[point]
+        problem = limits.run_problem(own.world, own.policies[policy])
+        if (
+            problem
+            or workload.sends(own.world, own.policies[policy]) > _MOST_SENDS[self.study.is_service]
+        ):
+            raise InputError(problem or "This world takes too long to run for a page.")
+        return (
+            _published_run(own, policy, seed)
+            if isinstance(own, TickPoint)
+            else _service_run(own, policy, seed)
+        )
+
+    def read(self, query: Mapping[str, str]) -> tuple[Choice, dict[str, str]]:
+        """The choice, and what is wrong with any field."""
+        problems = {}
+
+        def field(name: str, default: Any, read: Any) -> Any:
+            try:
+                return read(Node(query[name], "")) if query.get(name, "").strip() else default
+            except InputError as error:
+                problems[name] = str(error)
+                return default
+
+        names = self.study.policy_names
+        point = field(
+            "setting", 0, lambda node: self.labels.index(node.choice(self.labels, "setting"))
+        )
+        last_job = self.study.points[point].world.jobs - 1
+        choice = Choice(
+            point=point,
+            policy=field("policy", 0, lambda node: names.index(node.choice(names, "policy"))),
+            seed=field("seed", self.study.seeds[0], lambda node: node.count(*RANGES["seed"])),
+            job=field("job", None, lambda node: node.count(0, last_job)),
+            page=field("page", 1, lambda node: node.count(1, last_job // JOBS_A_PAGE + 1)),
+            sender_only="sender" in query,
+        )
+        return choice, problems
+
+    def link(self, choice: Choice, **changes: Any) -> str:
+        own = choice._replace(**changes)
+        query = {
+            "setting": self.labels[own.point],
+            "seed": own.seed,
+            "policy": self.study.policy_names[own.policy],
+        }
+        extra = {
+            "job": own.job,
+            "page": own.page if own.page > 1 else None,
+            "sender": own.sender_only or None,
+        }
+        return "?" + urlencode(
+            query | {key: int(value) for key, value in extra.items() if value is not None}
+        )
+
+    def view(self, choice: Choice) -> Json:
+        study, point = self.study, self.study.points[choice.point]
+        runs = [self.run(choice.point, n, choice.seed) for n in range(len(point.policies))]
+        run, shown = runs[choice.policy], _KNOWN_TO_SENDER if choice.sender_only else MEASURES
+        # The sender cannot rank jobs by their effects, but it knows which were never confirmed.
+        order = (
+            run.jobs["confirmed"].argsort(kind="stable")
+            if choice.sender_only
+            else inspection.worst_first(run.jobs)
+        )
+        listed = order[(choice.page - 1) * JOBS_A_PAGE :][:JOBS_A_PAGE].tolist()
+        job = choice.job if choice.job is not None else next(iter(listed), 0)
+        name, charts = study.policy_names[choice.policy], []
+        if run.timeline and study.tick:
+            charts = timeline.timeline_charts(run.timeline, 1, study.tick, name, choice.sender_only)
+        return {
+            "world": parameters(point.world, study.tick),
+            "policy": policy_text(point.policies[choice.policy], study.tick),
+            "totals": {measure: [own.totals[measure] for own in runs] for measure in shown},
+            "charts": charts,
+            "jobs": [self._job_row(run.jobs, number) for number in listed],
+            "pages": ceil(len(order) / JOBS_A_PAGE),
+            "job": job,
+            "diagram": job_diagram(
+                point, choice.policy, choice.seed, job, study.tick, choice.sender_only
+            ),
+        }
+
+    def _job_row(self, jobs: Mapping[str, Ints], number: int) -> Json:
+        row: Json = {name: int(column[number]) for name, column in jobs.items()}
+        if "latency" in row:
+            row["latency"] = (
+                "never" if row["latency"] == NEVER else time_text(row["latency"], self.study.tick)
+            )
+        return row
+
+
+def add_pages(app: Flask, study: Study) -> None:
+    replay = StudyReplay(study)
+
+    @app.get("/")
+    def page() -> str:
+        (choice, problems), view = replay.read(request.args), None
+        try:
+            view = None if problems else replay.view(choice)
+        except InputError as error:
+            problems["setting"] = str(error)
+        return render_template(
+            "study.html",
+            study=study,
+            settings={point.label: shown_label(point) for point in study.points},
+            typed=request.args,
+            choice=choice,
+            problems=problems,
+            view=view,
+            link=lambda **changes: replay.link(choice, **changes),
+            notes=documents.notes(study),
+            pens=timeline.PENS,
+        )
+
+    @app.get("/run")
+    def download() -> Response:
+        choice, problems = replay.read(request.args)
+        point, job = study.points[choice.point], choice.job or 0
+        if problems or not isinstance(point, ServicePoint):
+            return Response("There is no such run.", status=404, mimetype="text/plain")
+        runs = inspection.runs_json(point, choice.seed, range(job, job + 1))
+        return Response(json.dumps(runs) + "\n", mimetype="application/json")

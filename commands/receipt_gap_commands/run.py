@@ -1,0 +1,158 @@
+"""receipt-gap run: Snakemake in this process, with its log kept back unless it is wanted."""
+
+import gc
+import json
+import logging
+import os
+import sys
+import tempfile
+import threading
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from time import monotonic, time
+from typing import IO
+
+from receipt_gap_workflow import sources
+from receipt_gap_workflow.errors import InputError
+from receipt_gap_workflow.jobs import folder, launch, request
+from receipt_gap_workflow.jobs.plan import Plan
+from receipt_gap_workflow.reading.document import Node
+from receipt_gap_workflow.results import documents, wording
+from receipt_gap_workflow.results.summary import omissions
+from receipt_gap_workflow.study import layout, workload
+from receipt_gap_workflow.study.study import Study
+from receipt_gap_workflow.text import counted
+
+_SECONDS_BETWEEN_LINES = 2
+
+
+def run(options: Namespace) -> int:
+    cores = (
+        options.cores
+        if options.cores == "all"
+        else str(Node(options.cores, "--cores").count(1, 100_000))
+    )
+    for word in options.snakemake:
+        if word.startswith(("--config", "-C")):
+            raise InputError(f"{word} would replace the study; give the file, --out or --setting")
+    # Refusals come from here, so that they are quick and are not buried in Snakemake's log.
+    plan = request.accept(options.study or sources.FROZEN_STUDY, options.out, options.setting)
+    if options.check and (plan.is_recheck or not plan.study.require):
+        raise InputError(
+            "--check judges a whole study's limits; give some under `require`, and no --setting"
+        )
+    print(_size(plan.study), flush=True)
+    if options.dry_run:
+        notes = (*documents.notes(plan.study), *omissions(plan.study))
+        print(*notes, f"Results go to {plan.out}", sep="\n")
+        return 0
+    folder.check_writable(Path.cwd())
+    if code := _run_snakemake(plan, options, cores):
+        return code
+    if words := launch.closing_words(plan):
+        print(f"\n{words}")
+    return _check(plan) if options.check else 0
+
+
+def _size(study: Study) -> str:
+    engine = "compiled (the first such run takes up to half a minute more)"
+    return (
+        f"{study.name}: {counted(study.runs, 'run')} ({counted(len(study.points), 'setting')} x "
+        f"{counted(len(study.seeds), 'seed')} x "
+        f"{counted(len(study.policy_names), 'policy', 'policies')}), "
+        f"about {wording.size(workload.disk_bytes(study))} of disk, "
+        f"{engine if workload.is_compiled(study) else 'interpreted'}."
+    )
+
+
+def _run_snakemake(plan: Plan, options: Namespace, cores: str) -> int:
+    gc.disable()  # Snakemake loads a great many objects that are never garbage
+    import snakemake.cli
+    import snakemake.logging
+
+    gc.freeze()
+    gc.enable()
+
+    config = [f"study={plan.file.path}", f"out={plan.out}"]
+    if plan.is_recheck:
+        config.append(f"setting={options.setting}")
+    words = [
+        "--config",
+        *config,
+        "--no-hooks",
+        "--snakefile",
+        str(sources.SNAKEFILE),
+        "--cores",
+        cores,
+    ]
+    began, progress, code = time() - 1, _Progress(), 0
+    snakemake.logging.logger.addFilter(progress)
+    with tempfile.TemporaryFile() as log:
+        with nullcontext() if options.verbose else _errors_into(log):
+            try:
+                snakemake.cli.main([*words, *map(_shipped_profile, options.snakemake)])
+            except SystemExit as stop:
+                code = int(stop.code or 0)
+        _cancel_timers()
+        gc.freeze()  # or Python sweeps them all once more as it exits
+        log.seek(0)
+        # Options such as --dry-run or --summary are given for what Snakemake then prints.
+        if code or (options.snakemake and not progress.steps):
+            sys.stderr.write(log.read().decode(errors="replace"))
+    for error in launch.job_errors(plan, began) if code == 1 else ():
+        print(error, file=sys.stderr)
+    if not (code or progress.steps or options.snakemake):
+        print("Nothing has changed since these results were verified.")
+    return code
+
+
+def _cancel_timers() -> None:
+    """Snakemake's scheduler leaves some behind, and Python would wait for them before it exits."""
+    for thread in threading.enumerate():
+        if isinstance(thread, threading.Timer):
+            thread.cancel()
+
+
+class _Progress(logging.Filter):
+    """Repeats Snakemake's count of steps."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.steps, self._spoke = 0, -float("inf")
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if getattr(record, "event", None) == "progress":
+            self.steps, total = vars(record)["done"], vars(record)["total"]
+            if monotonic() - self._spoke >= _SECONDS_BETWEEN_LINES or self.steps == total:
+                self._spoke = monotonic()
+                print(f"{self.steps} of {total} steps done", flush=True)
+        return True
+
+
+@contextmanager
+def _errors_into(log: IO[bytes]) -> Iterator[None]:
+    terminal = os.dup(2)
+    os.dup2(log.fileno(), 2)
+    try:
+        yield
+    finally:
+        sys.stderr.flush()
+        os.dup2(terminal, 2)
+
+
+def _shipped_profile(word: str) -> str:
+    """`--profile profiles/slurm` works outside a checkout too."""
+    shipped = word.startswith("profiles/") and not Path(word).exists()
+    return str(sources.ROOT / word) if shipped else word
+
+
+def _check(plan: Plan) -> int:
+    if not launch.is_current(plan):
+        raise InputError("--check: the study has not been run, so there is nothing to judge")
+    verdicts = json.loads((plan.out / layout.VERIFICATION).read_bytes())["requirements"]
+    met, total = verdicts.get("meets", 0), sum(verdicts.values())
+    passed = met == total
+    print(f"Check {'passed' if passed else 'FAILED'}: {met:,} of {total:,} meet the limits.")
+    return 0 if passed else 1

@@ -1,0 +1,243 @@
+"""What `window` says of one policy in one setting, for either model."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from math import inf
+
+from receipt_gap.model import Policy, World
+from receipt_gap.published import window as published
+from receipt_gap.published.schedule import Schedule
+from receipt_gap.service.distributions import Ticks
+from receipt_gap.service.spec import Receiver, Service, Stack
+from receipt_gap.service.worst import window as service
+from receipt_gap.service.worst.bounds import Bound
+from receipt_gap_workflow.results.descriptions import Tick, policy_text, time_range
+from receipt_gap_workflow.study.study import Point, ServicePoint, Study
+from receipt_gap_workflow.text import Json, listed, table
+from receipt_gap_workflow.units import time_text
+
+MAX_SENDS_LISTED = 20
+_REASONS = {
+    "no-key": "it sends no key, so every retry that arrives acts again, at any retention",
+    "key-changes": "its key changes, so a later attempt looks new, at any retention",
+    "receiver-resets": "the receiver resets and forgets its keys, at any retention",
+    "outlives-key": "retries can outlive the key, which is kept for {retention}",
+    "may-queue": "one job's retries fit in {retention}, but may not if they queue behind others",
+    "separate-stores": "a retry can reach a store that has not seen its key",
+    "overlap": "a retry can arrive while earlier work still runs, and the design lets both act",
+    "crash": "a worker can die after its effect, and the design then lets a retry act again",
+    "error": "the handler can throw, and the design then lets a retry act again",
+    "slow": "work can outlast its lease, and the design then lets two workers act",
+}
+_NEEDS = {
+    "key": "the `key` (--key) that your code keeps around {of}, which sends none itself",
+    "queue_wait": "the longest `queue_wait` (--queue-wait) in {of}'s queue",
+    "connect_timeout": "{of}'s `connect_timeout` (--connect-timeout)",
+    "max": "a `max` for the file of {of}, since a request can be slower than every sample",
+}
+_OTHER_HARMS = {
+    "stuck": "a job can be blocked for good",
+    "lost_work": "a job can be confirmed and never done",
+}
+
+
+@dataclass
+class Answer:
+    """Times are in ticks, and None is "no limit"."""
+
+    setting: str
+    policy: Policy | Stack
+    tick: Tick
+    causes: list[str]
+    attempts: int | None
+    max_safe_attempts: int | None
+    span: Ticks | None
+    queueing: Ticks | None
+    longest_job: Ticks | None
+    retention: Ticks | None
+    shortest_retention: Ticks | None  # None if none is enough
+    leaves: list[tuple[int, Ticks | None, Ticks | None]]  # a send's number, earliest and latest
+    threats: list[str] = field(default_factory=list)
+    stories: dict[str, list[str]] = field(default_factory=dict)
+    unknowns: list[str] = field(default_factory=list)
+    needs: list[str] = field(default_factory=list)
+
+    @property
+    def safe(self) -> bool | None:
+        return None if self.needs else not self.causes
+
+    @property
+    def verdict(self) -> str:
+        if self.needs:
+            asked = (
+                _NEEDS[key].format(of=of) for of, _, key in (n.rpartition(".") for n in self.needs)
+            )
+            return f"UNKNOWN: it is safe only at best. Give {'; and '.join(asked)}."
+        if self.causes:
+            return f"UNSAFE: {'; and '.join(self.reasons)}."
+        return "SAFE: no job can have two effects."
+
+    def length(self, ticks: Ticks | None, otherwise: str = "unbounded") -> str:
+        if ticks is None:
+            return otherwise
+        return time_text(ticks, self.tick) if self.tick else f"{ticks} ticks"
+
+    @property
+    def reasons(self) -> list[str]:
+        return [
+            _REASONS[cause].format(retention=self.length(self.retention)) for cause in self.causes
+        ]
+
+    def as_json(self) -> Json:
+        def number(ticks: Ticks | None) -> float | None:
+            return None if ticks is None else float(ticks * self.tick) if self.tick else int(ticks)
+
+        return ({"setting": self.setting} if self.setting else {}) | {
+            "policy": self.policy.name,
+            "safe": self.safe,
+            "causes": self.causes,
+            "reasons": self.reasons,
+            "needs": self.needs,
+            "threats": self.threats,
+            "violations": self.stories,
+            "attempts": self.attempts,
+            "most_sends": self.attempts,
+            "max_safe_attempts": self.max_safe_attempts,
+            "unit": "seconds" if self.tick else "ticks",
+            "span": number(self.span),
+            "queueing": number(self.queueing),
+            "longest_job": number(self.longest_job),
+            "retention": number(self.retention),
+            "shortest_safe_retention": number(self.shortest_retention),
+            "leaves": [
+                {"attempt": send, "earliest": number(earliest), "latest": number(latest)}
+                for send, earliest, latest in self.leaves
+            ],
+        }
+
+
+def answer_for(point: Point, policy: Policy | Stack, tick: Tick) -> Answer:
+    if isinstance(point, ServicePoint):
+        assert isinstance(policy, Stack)
+        return _service_answer(point.label, point.world, policy, tick)
+    assert isinstance(policy, Policy)
+    return _published_answer(point.label, point.world, policy, tick)
+
+
+def _leaves(
+    sends: int | None, leaves: Callable[[int, bool], Ticks | None]
+) -> list[tuple[int, Ticks | None, Ticks | None]]:
+    """The first sends, and the last."""
+    shown = list(range(min(MAX_SENDS_LISTED if sends is None else sends, MAX_SENDS_LISTED)))
+    if sends and sends > MAX_SENDS_LISTED:
+        shown.append(sends - 1)
+    return [(send + 1, leaves(send, False), leaves(send, True)) for send in shown]
+
+
+def _finite(bound: Bound) -> Fraction | None:
+    return None if bound == inf else Fraction(bound)
+
+
+def _count(bound: Bound) -> int | None:
+    return None if bound == inf else int(bound)
+
+
+def _service_answer(label: str, world: Service, stack: Stack, tick: Tick) -> Answer:
+    (causes, threats, stories, worst), most, shortest, unknowns, needs = service.assess(
+        world, stack
+    )
+    return Answer(
+        setting=label,
+        policy=stack,
+        tick=tick,
+        causes=causes,
+        attempts=_count(worst.sends),
+        max_safe_attempts=_count(most),
+        span=_finite(worst.span),
+        queueing=_finite(worst.queueing),
+        longest_job=_finite(worst.longest_job),
+        retention=world.retention,
+        shortest_retention=_finite(shortest),
+        leaves=_leaves(_count(worst.sends), lambda send, late: _finite(worst.leaves(send, late))),
+        threats=threats,
+        unknowns=unknowns,
+        needs=needs,
+        stories={name: list(map(str, steps)) for name, steps in stories.items()},
+    )
+
+
+def _published_answer(label: str, world: World, policy: Policy, tick: Tick) -> Answer:
+    found = published.assess(world, policy)
+    schedule = Schedule(world, replace(policy, attempts=found.attempts or MAX_SENDS_LISTED))
+    return Answer(
+        setting=label,
+        policy=policy,
+        tick=tick,
+        causes=found.causes,
+        attempts=found.attempts,
+        max_safe_attempts=found.max_safe_attempts,
+        span=found.span,
+        queueing=found.queueing,
+        longest_job=None,
+        retention=world.retention or None,
+        shortest_retention=found.shortest_retention,
+        leaves=_leaves(
+            found.attempts, lambda n, late: schedule.latest(n) if late else schedule.earliest(n)
+        ),
+    )
+
+
+def answer_lines(answer: Answer, in_full: bool) -> Iterator[str]:
+    name = ", ".join(filter(None, (answer.setting, answer.policy.name)))
+    yield answer.verdict
+    yield f"{name}: {policy_text(answer.policy, answer.tick)}"
+    if in_full:
+        rows = [
+            [
+                send,
+                "unbounded" if low is None or high is None else time_range(low, high, answer.tick),
+            ]
+            for send, low, high in answer.leaves
+        ]
+        yield f"\n{table(['send', 'leaves at'], rows, text_columns=0)}\n"
+
+    def count(sends: int | None) -> str:
+        return "any number" if sends is None else f"{sends:,}"
+
+    yield f"Most sends for one job: {count(answer.attempts)}"
+    if isinstance(answer.policy, Stack):
+        yield f"Longest that a job can take: {answer.length(answer.longest_job)}"
+    queueing = (
+        "" if answer.queueing == 0 else f", of which queueing: {answer.length(answer.queueing)}"
+    )
+    yield f"Longest span from first arrival to last: {answer.length(answer.span)}{queueing}"
+    yield f"Key retention: {answer.length(answer.retention, 'forever')}"
+    yield f"Most sends that are safe: {count(answer.max_safe_attempts)}"
+    shortest = answer.length(answer.shortest_retention, "none is enough")
+    yield f"Shortest retention that is safe: {shortest}"
+    if answer.unknowns:
+        yield f"Those figures are at best, since this is not stated: {listed(answer.unknowns)}"
+    if answer.threats:
+        yield f"Threats that can happen here: {listed(answer.threats)}"
+    for harm, steps in answer.stories.items():
+        also = (
+            f"Also, {_OTHER_HARMS[harm]}" if harm in _OTHER_HARMS else f"The lab's shortest {harm}"
+        )
+        yield f"{also}: {', '.join(steps)}"
+
+
+def assumptions(study: Study) -> Iterator[str]:
+    yield "Any request or answer may be lost, and every wait may be its longest."
+    yield "A key's life starts when its work is done, and repeats do not extend it."
+    receivers = [
+        p.world.receiver if isinstance(p, ServicePoint) else Receiver() for p in study.points
+    ]
+    if not all(receiver.design for receiver in receivers):
+        yield "With no design given, the receiver records a key and causes its effect in one step."
+    if study.is_service:
+        yield "Any error or crash may happen, unless it is stated as 0 (or left out of --against)."
+        yield "A connection does not break while its request is still being worked on."
+    if any(receiver.design and not receiver.processing for receiver in receivers):
+        yield "No `processing` (--processing) was given, so the work may take any time."
+    yield "The client never pauses or restarts, and no server's Retry-After lengthens a wait."

@@ -1,0 +1,149 @@
+"""receipt-gap window: can a stack do a job twice?"""
+
+from argparse import Namespace
+from collections import Counter
+from fractions import Fraction
+
+from receipt_gap.presets import KEY_WINDOWS
+from receipt_gap_commands.main import WINDOW_OPTIONS, option_name
+from receipt_gap_commands.options import assignments, chosen
+from receipt_gap_commands.window.answers import Answer, answer_for, answer_lines, assumptions
+from receipt_gap_workflow.errors import InputError
+from receipt_gap_workflow.reading.document import Node
+from receipt_gap_workflow.reading.durations import read_tick
+from receipt_gap_workflow.results import documents
+from receipt_gap_workflow.study import limits
+from receipt_gap_workflow.study.service import points
+from receipt_gap_workflow.study.service.distributions import Context
+from receipt_gap_workflow.study.service.points import Named
+from receipt_gap_workflow.study.study import Study
+from receipt_gap_workflow.study.study_file import read_stacks
+from receipt_gap_workflow.text import json_text
+from receipt_gap_workflow.units import duration_text
+
+_COARSEST_TICK = Fraction(1, 1000)
+_FAULTS = {
+    "crash": ("crash", "crash_before_effect"),
+    "error": ("error_before_effect", "error_after_effect"),
+}
+_WORDS = {True: "SAFE", False: "UNSAFE", None: "UNKNOWN"}
+_SHOWN_IN_FULL = 4
+
+
+def window(options: Namespace) -> int:
+    given = {
+        k: Node(text, option_name(k))
+        for k in WINDOW_OPTIONS
+        if (text := getattr(options, k)) is not None
+    }
+    if options.study:
+        for node in given.values():
+            node.fail("a study file is judged as it is; put this in the file instead")
+        study, unsaid = read_stacks(options.study, exactly=True), list[str]()
+    else:
+        study, unsaid = _read_options(given)
+    answers = [
+        answer_for(point, policy, study.tick) for point in study.points for policy in point.policies
+    ]
+    assumes = [*assumptions(study), *unsaid, *documents.notes(study)]
+    if options.wrapper and not (options.wrapper_wait or options.wrapper_backoff):
+        assumes.append(_wrapper_wait(answers[0], study))
+    seen = Counter(answer.safe for answer in answers)
+    safe = False if seen[False] else None if seen[None] else True
+    if options.json:
+        most = [a.max_safe_attempts for a in answers if a.max_safe_attempts is not None]
+        each = [answer.as_json() for answer in answers]
+        whole = {"safe": safe, "max_safe_attempts": min(most, default=None), "stacks": each}
+        print(json_text((whole if options.study else each[0]) | {"assumes": assumes}), end="")
+    else:
+        if len(answers) > 1:
+            counts = ", ".join(f"{seen[own]:,} {word.lower()}" for own, word in _WORDS.items())
+            print(f"{_WORDS[safe]}: of {len(answers):,} cases, {counts}.\n")
+        for answer in answers:
+            print(*answer_lines(answer, in_full=len(answers) <= _SHOWN_IN_FULL), "", sep="\n")
+        print("This is a property of the model. It assumes:", *assumes, sep="\n  ")
+    return {True: 0, False: 1, None: 3}[safe]
+
+
+def _wrapper_wait(answer: Answer, study: Study) -> str:
+    words = "The wrapper does not wait between its calls; if yours does, give --wrapper-wait."
+    if answer.safe and answer.retention and answer.span is not None and study.tick:
+        spare = duration_text((answer.retention - answer.span) * study.tick)
+        return f"{words} Waits that add up to {spare} would make it unsafe."
+    return words
+
+
+def _backoff(node: Node) -> Node:
+    if node.is_word("none"):
+        return node
+    return node.holding(assignments([node.text()], node.origin, "base=1s"))
+
+
+def _read_options(given: dict[str, Node]) -> tuple[Study, list[str]]:
+    """The options as a study of one job, and what had to be assumed for want of them."""
+    at = Node("", "window")
+    if "retention" not in given:
+        raise InputError("give a study file, or --retention with --client or --timeout")
+    if given["retention"].text() == "0":
+        given["retention"].fail("0 could mean two things; write `forever`, or give --key none")
+    # A coarser tick could only round in the user's favour.
+    tick = min(read_tick(given.pop("tick")), _COARSEST_TICK) if "tick" in given else _COARSEST_TICK
+    context = Context(tick)
+    unsaid = (
+        [] if "delay" in given else ["No --delay was given, so the network is all but instant."]
+    )
+    world = {"jobs": at.holding("1"), "delay": at.holding(duration_text(tick))}
+    world |= {key: given.pop(key) for key in ("retention", "delay", "reset_at") if key in given}
+    if receiver := _receiver(given, world["retention"], at, unsaid):
+        world["receiver"] = at.holding(receiver)
+    policy = _policy(given, at)
+    try:
+        point = points.service_point(Named("", world, at), [policy], [], context)
+    except InputError as error:
+        raise InputError(
+            str(error).replace("`key: ", "`--key ").replace("`design: ", "`--design ")
+        ) from None
+    if problem := limits.timeout_problem(point.world, point.policies[0]):
+        raise InputError(problem.replace("a `timeout`", "--timeout"))
+    found = Study("", tick, range(1), (point,), assumptions=context.assumptions)
+    return found, unsaid
+
+
+def _receiver(
+    given: dict[str, Node], retention: Node, at: Node, unsaid: list[str]
+) -> dict[str, Node]:
+    """With a design, whatever the options leave unsaid is taken at its worst."""
+    fields: dict[str, Node] = {
+        key: given.pop(key) for key in ("design", "processing", "lease", "against") if key in given
+    }
+    implied = retention.is_word(*KEY_WINDOWS) and KEY_WINDOWS[retention.text()].design
+    if not fields and not implied:
+        return {}
+    if against := fields.pop("against", None):
+        texts = [] if against.is_word("none") else [against.text()]
+        threats = chosen(texts, against.origin, _FAULTS, "threat")
+        ruled_out = (name for own, names in _FAULTS.items() if own not in threats for name in names)
+        fields |= {name: at.holding("0") for name in ruled_out}
+    if "lease" not in fields:
+        unsaid.append("No --lease was given, so a claim that can lapse may do so at any time.")
+    return {"lease": at.holding("1ms")} | fields
+
+
+def _policy(given: dict[str, Node], at: Node) -> Named:
+    if client := given.pop("client", None):
+        given["preset"] = client
+    elif "key" not in given:
+        raise InputError("with no --client, say which --key the stack sends")
+    if "backoff" in given:
+        given["backoff"] = _backoff(given["backoff"])
+    between = {key: given.pop(key) for key in ("wrapper_wait", "wrapper_backoff") if key in given}
+    if len(between) > ("wrapper" in given):
+        raise InputError("give --wrapper, and one of --wrapper-wait and --wrapper-backoff")
+    if "wrapper" in given:
+        wrapper = {"attempts": given["wrapper"]}
+        if wait := between.get("wrapper_wait"):
+            wrapper["backoff"] = wait.holding({"base": wait, "factor": wait.holding("1")})
+        elif between:
+            wrapper["backoff"] = _backoff(between["wrapper_backoff"])
+        given["wrapper"] = at.holding(wrapper)
+    return Named(client.text() if client else "the client", given, at)

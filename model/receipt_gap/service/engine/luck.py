@@ -1,0 +1,56 @@
+"""Luck: a 64-bit hash of the seed, the job, the draw's number and its kind."""
+
+from receipt_gap.service.engine.portable import portable, wrap
+from receipt_gap.service.engine.state import GUIDE_BITS, Table
+
+REQUEST_LOSS, ACK_LOSS, REQUEST_TRAVEL, ACK_TRAVEL, JITTER = range(5)
+REFUSAL, PROCESSING, FAULT, STORE, GAP = range(5, 10)
+
+# SplitMix64's constants (Steele, Lea and Flood; Vigna's are public domain), as signed numbers.
+_GOLDEN = 0x9E3779B97F4A7C15 - 2**64
+_FIRST, _SECOND = 0xBF58476D1CE4E5B9 - 2**64, 0x94D049BB133111EB - 2**64
+_LOW_30, _LOW_33, _LOW_34, _LOW_37, _LOW_62 = ((1 << bits) - 1 for bits in (30, 33, 34, 37, 62))
+
+
+@portable
+def mixed(luck: int, number: int) -> int:
+    """New luck from old luck and a number. The masks make each shift a logical one."""
+    x = luck ^ wrap((number + 1) * _GOLDEN)
+    x = wrap((x ^ (x >> 30 & _LOW_34)) * _FIRST)
+    x = wrap((x ^ (x >> 27 & _LOW_37)) * _SECOND)
+    return x ^ (x >> 31 & _LOW_33)
+
+
+@portable
+def roll(job_luck: int, number: int, kind: int) -> int:
+    """From 0 to 2^62 - 1."""
+    return mixed(job_luck, number << 4 | kind) & _LOW_62
+
+
+@portable
+def happens(job_luck: int, number: int, kind: int, below: int) -> bool:
+    return below > 0 and roll(job_luck, number, kind) < below
+
+
+@portable
+def pick(rolled: int, options: int) -> int:
+    """By the roll's low 30 bits, in two halves so that nothing overflows."""
+    position = rolled & _LOW_30
+    return (options >> 30) * position + ((options & _LOW_30) * position >> 30)
+
+
+@portable
+def draw(table: Table, job_luck: int, number: int, kind: int) -> int:
+    """In fractions of a tick. A roll's high bits choose the band, and its low ones the place."""
+    if table.is_constant:
+        return table.lows[0]
+    rolled = roll(job_luck, number, kind)
+    top = rolled >> (62 - GUIDE_BITS)
+    band, last = table.guide[top], table.guide[top + 1]
+    while band < last:
+        middle = (band + last) >> 1
+        if rolled < table.ends[middle]:
+            last = middle
+        else:
+            band = middle + 1
+    return table.lows[band] + pick(rolled, table.widths[band])

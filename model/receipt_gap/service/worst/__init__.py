@@ -1,0 +1,1 @@
+"""The service model with the worst luck, by arithmetic and by the lab."""

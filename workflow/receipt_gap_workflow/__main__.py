@@ -1,3 +1,0 @@
-from receipt_gap_workflow.cli.main import main
-
-main()

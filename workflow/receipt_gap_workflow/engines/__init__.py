@@ -1,1 +1,0 @@
-"""Computing outcomes and histories with either model, and holding one engine to another."""

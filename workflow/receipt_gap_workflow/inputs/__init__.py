@@ -1,1 +1,0 @@
-"""Reading what users write: study files, scenario files, latency files and options."""

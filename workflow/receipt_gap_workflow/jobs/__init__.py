@@ -1,0 +1,1 @@
+"""What each Snakemake rule runs, and the files that they pass on."""

@@ -1,1 +1,0 @@
-"""What the Snakefile needs: the names of the work, each rule's job, and publishing."""

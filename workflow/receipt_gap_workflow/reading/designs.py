@@ -1,0 +1,40 @@
+"""Reading a receiver's design: a name, or switches laid over a named one."""
+
+from collections.abc import Mapping
+
+from receipt_gap.lab.designs import (
+    CHOICES,
+    CORE_SWITCHES,
+    MAX_STORES,
+    NAMED,
+    SWITCHES,
+    Design,
+    changed,
+)
+from receipt_gap_workflow.reading.document import Node
+
+
+def read_design(node: Node, known: Mapping[str, Design] = NAMED) -> Design:
+    if isinstance(node.value, str):
+        return known[node.choice(known, "design")]
+    switches = dict(node.fields(("like", *SWITCHES)))
+    if like := switches.pop("like", None):
+        return with_switches(known[like.choice(known, "design")], switches, node)
+    if missing := [switch for switch in CORE_SWITCHES if switch not in switches]:
+        node.fail(f"has no {', '.join(missing)}; give every switch, or start from `like: ledger`")
+    return with_switches(Design(), switches, node)
+
+
+def with_switches(base: Design, switches: Mapping[str, Node], at: Node) -> Design:
+    design = changed(base, {name: _read_switch(name, node) for name, node in switches.items()})
+    if need := design.unmet_need():
+        at.fail(need)
+    return design
+
+
+def _read_switch(switch: str, node: Node) -> str | int:
+    if switch == "stores":
+        return node.count(1, MAX_STORES)
+    if "yes" in CHOICES[switch]:
+        return "yes" if node.flag() else "no"
+    return node.holding(node.text().lower()).choice(CHOICES[switch])

@@ -1,0 +1,123 @@
+"""Reading the lab's files: requests, designs, scenarios and what is expected of them."""
+
+import re
+from decimal import Decimal
+from pathlib import Path
+from typing import NamedTuple
+
+from receipt_gap.lab.designs import MAX_STORES, NAMED, Design
+from receipt_gap.lab.machine import DECISIONS
+from receipt_gap.lab.properties import PROPERTIES
+from receipt_gap.lab.requests import USUAL, Request, Step
+from receipt_gap.lab.scenario import EVENTS, impossible_step
+from receipt_gap_workflow import sources
+from receipt_gap_workflow.reading import document
+from receipt_gap_workflow.reading.designs import read_design
+from receipt_gap_workflow.reading.document import NUMBER, Node
+
+COUNTS = ("effects", "duplicates", "unresolved", "wrong_replays")
+MAX_REQUESTS = 100
+_REQUEST_FIELDS = Request._fields[1:]
+
+Expectation = dict[str, str | int | list[str]]
+
+
+class Scenario(NamedTuple):
+    name: str
+    assumes: str
+    steps: list[Step]
+    expect: dict[str, Expectation]  # by design
+
+
+class Lab(NamedTuple):
+    requests: dict[str, Request]
+    own_designs: dict[str, Design]
+    scenarios: list[Scenario]
+
+    @property
+    def designs(self) -> dict[str, Design]:
+        return NAMED | self.own_designs
+
+
+def load_lab(path: Path | None) -> Lab:
+    return read_lab(document.load(path or sources.SCENARIOS))
+
+
+def read_lab(root: Node) -> Lab:
+    top = root.fields(("about", "requests", "designs", "scenarios"))
+    requests = _read_requests(top["requests"]) if "requests" in top else USUAL
+    designs: dict[str, Design] = {}
+    for name, node in top.get("designs", root.holding({})).entries().items():
+        designs[node.holding(name).label()] = read_design(node, NAMED | designs)
+    lab = Lab(requests, designs, [])
+    for node in top.get("scenarios", root.holding([])).items():
+        scenario = _read_scenario(node, lab)
+        if any(other.name == scenario.name for other in lab.scenarios):
+            node.fail(f"the name {scenario.name!r} is repeated; give each scenario its own")
+        lab.scenarios.append(scenario)
+    return lab
+
+
+def _read_requests(node: Node) -> dict[str, Request]:
+    if not 1 <= len(node.entries()) <= MAX_REQUESTS:
+        node.fail(f"must name from 1 to {MAX_REQUESTS} requests")
+    written: dict[str, dict[str, Node]] = {}
+    requests = {}
+    for name, own in node.entries().items():
+        required = () if "like" in own.entries() else _REQUEST_FIELDS
+        fields = own.fields(("like", *_REQUEST_FIELDS), required)
+        if like := fields.pop("like", None):
+            fields = written[like.choice(written, "earlier request")] | fields
+        written[name] = fields
+        amount = fields["amount"].text()
+        if not re.fullmatch(NUMBER, amount):
+            fields["amount"].fail(f"{amount!r} is not an amount; write one such as 10 or 10.50")
+        texts = {key: value.label() for key, value in fields.items() if key != "amount"}
+        requests[name] = Request(own.holding(name).label(), amount=Decimal(amount), **texts)
+    return requests
+
+
+def _read_scenario(node: Node, lab: Lab) -> Scenario:
+    fields = node.fields(("name", "assumes", "events", "expect"), required=("name", "events"))
+    events = fields["events"].items() or fields["events"].fail("is empty; list an event")
+    steps = [_read_step(event, lab) for event in events]
+    if impossible := impossible_step(steps):
+        events[impossible[0]].fail(f"impossible order: {impossible[1]}")
+    expect = {
+        own.holding(design).choice(lab.designs, "design"): _read_expectation(own)
+        for design, own in fields.get("expect", node.holding({})).entries().items()
+    }
+    assumes = fields["assumes"].text() if "assumes" in fields else ""
+    return Scenario(fields["name"].label(), assumes, steps, expect)
+
+
+def _read_step(node: Node, lab: Lab) -> Step:
+    # `- arrive: first` is how YAML tempts one to write `- arrive first`.
+    if isinstance(node.value, dict) and len(node.value) == 1:
+        [(event, request)] = node.value.items()
+        node = node.holding(f"{event} {request.text()}")
+    words = node.text().split(maxsplit=1)
+    if len(words) != 2:
+        node.fail(f"{node.text()!r} must be an event and a request, such as `arrive first`")
+    name, store = words[1], None
+    if "@" in name and name not in lab.requests:
+        name, _, number = name.rpartition("@")
+        store = node.holding(number or "none").count(1, MAX_STORES)
+    return Step(
+        node.holding(words[0]).choice(EVENTS, "event"),
+        node.holding(name).choice(lab.requests, "request"),
+        store,
+    )
+
+
+def _read_expectation(node: Node) -> Expectation:
+    expectation: Expectation = {}
+    for key, value in node.fields(("decision", *COUNTS, "violates")).items():
+        if key == "decision":
+            expectation[key] = value.choice(DECISIONS, "decision")
+        elif key == "violates":
+            named = {item.choice(PROPERTIES, "property") for item in value.items()}
+            expectation[key] = [name for name in PROPERTIES if name in named]
+        else:
+            expectation[key] = value.count(0, MAX_REQUESTS)
+    return expectation

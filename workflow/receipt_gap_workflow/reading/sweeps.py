@@ -1,0 +1,100 @@
+"""Reading `sweep`, and laying one of its values over a setting or a policy."""
+
+from collections.abc import Collection, Mapping, Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from receipt_gap_workflow.reading.document import Node
+from receipt_gap_workflow.reading.durations import read_rate, read_seconds, split_unit
+from receipt_gap_workflow.study.limits import MAX_POINTS
+from receipt_gap_workflow.study.study import Swept
+from receipt_gap_workflow.units import SECONDS_IN, decimal_text
+
+_RANGE = ("from", "to", "step")
+
+
+class Choice(NamedTuple):
+    key: str
+    node: Node
+    shown: Swept
+
+
+def read_axes(node: Node, keys: Collection[str], aliases: Mapping[str, str]) -> list[list[Choice]]:
+    entries = _flattened(node.entries())
+    if not entries:
+        node.fail("is empty; list values such as `retention: [4, 8]`, or remove it")
+    axes = []
+    for key, axis in node.holding(entries).fields(keys, aliases=aliases).items():
+        if any(other.startswith(f"{key}.") for other in entries):
+            axis.fail("is swept both whole and in part; keep one")
+        values = _steps(axis) if isinstance(axis.value, dict) else axis.items()
+        if not values:
+            axis.fail("is empty; list at least one value, or remove it")
+        choices: dict[Swept, Choice] = {}
+        for value in values:
+            if (shown := _shown(value)) in choices:
+                value.fail(f"{shown} is listed twice; keep one")
+            choices[shown] = Choice(key, value, shown)
+        axes.append(list(choices.values()))
+    return axes
+
+
+def _flattened(entries: Mapping[str, Node], prefix: str = "") -> dict[str, Node]:
+    """`wrapper: {attempts: [1, 2]}` says the same as `wrapper.attempts: [1, 2]`."""
+    flat: dict[str, Node] = {}
+    for key, node in entries.items():
+        nests = isinstance(node.value, dict) and not any(
+            isinstance(node.value[end].value, str) for end in _RANGE if end in node.value
+        )
+        found = _flattened(node.entries(), f"{prefix}{key}.") if nests else {}
+        for name, axis in (found or {prefix + key: node}).items():
+            if name in flat:
+                axis.fail("is repeated; keep one")
+            flat[name] = axis
+    return flat
+
+
+def overlay(fields: Mapping[str, Node], path: Sequence[str], value: Node) -> dict[str, Node]:
+    if path[1:]:
+        inner = fields.get(path[0])
+        kept = inner.value if inner and isinstance(inner.value, dict) else {}
+        if inner and path[0] == "design" and isinstance(inner.value, str):
+            kept = {"like": inner}
+        value = (inner or value).holding(overlay(kept, path[1:], value))
+    return {**fields, path[0]: value}
+
+
+def _steps(node: Node) -> list[Node]:
+    """Exact fractions, so that 0 to 0.3 by 0.1 ends at 0.3."""
+    ends = node.fields(_RANGE, required=_RANGE)
+    if all("/" in end.text() for end in ends.values()):
+        bare = {key: end.holding(str(float(read_rate(end)))) for key, end in ends.items()}
+        return [step.holding(f"{step.text()}/s") for step in _steps(node.holding(bare))]
+    units = [parts[1] for end in ends.values() if (parts := split_unit(end.text())) and parts[1]]
+    unit = min(units, key=SECONDS_IN.__getitem__, default="")
+
+    def value(key: str) -> Fraction:
+        return read_seconds(ends[key]) / SECONDS_IN[unit] if unit else ends[key].number(0, 10**15)
+
+    first, last, step = value("from"), value("to"), value("step")
+    if not step:
+        ends["step"].fail("must be more than 0")
+    if last < first:
+        node.fail("is empty, since `to` is below `from`; swap them")
+    count = (last - first) // step + 1
+    if count > MAX_POINTS:
+        node.fail(f"has {count:,} values, past the limit of {MAX_POINTS:,}; use a larger step")
+    return [node.holding(decimal_text(first + n * step) + unit) for n in range(count)]
+
+
+def _shown(node: Node) -> Swept:
+    if isinstance(node.value, dict):
+        return "{" + ", ".join(f"{key}: {_shown(item)}" for key, item in node.value.items()) + "}"
+    if isinstance(node.value, list):
+        return "[" + ", ".join(str(_shown(item)) for item in node.value) + "]"
+    text = node.text()
+    parts = split_unit(text.removesuffix("%").strip())
+    if parts is None or parts[1]:
+        return text
+    number = parts[0] / (100 if text.endswith("%") else 1)
+    return int(number) if number.denominator == 1 else float(number)

@@ -1,0 +1,1 @@
+"""report.html, and the charts and diagrams that the replay shares."""

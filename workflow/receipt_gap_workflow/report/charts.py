@@ -1,0 +1,219 @@
+"""Charts, drawn by matplotlib as SVG that takes the page's colours and font.
+
+Each carries the numbers that it was drawn from, which an audit checks even if it cannot redraw it.
+"""
+
+import io
+import json
+import re
+import textwrap
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from math import ceil
+from threading import Lock
+from typing import Any
+
+import matplotlib
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure as Canvas
+from matplotlib.ticker import MaxNLocator
+
+from receipt_gap_workflow.report.palette import Pen
+
+Mark = tuple[float | None, ...]  # a value, and the two ends of its interval
+
+LIBRARY = f"matplotlib {matplotlib.__version__}"
+DRAWING = re.compile(r"(?<=<!--drawing-->).*?(?=<!--/drawing-->)", re.DOTALL)
+
+_WIDTH, _LINE, _LETTERS_A_LINE = 350, 15, 48  # a point is drawn as a pixel
+_INK, _RULE = "#010101", "#020202"  # replaced by the page's own colours
+_STYLE: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "receipt-gap",
+    "text.parse_math": False,
+    "font.size": 12,
+    **dict.fromkeys(("text.color", "xtick.color", "ytick.color", "axes.labelcolor"), _INK),
+    **dict.fromkeys(("axes.edgecolor", "grid.color"), _RULE),
+    **dict.fromkeys(("axes.spines.top", "axes.spines.right", "axes.spines.left"), False),
+    **dict.fromkeys(("xtick.major.size", "ytick.major.size"), 0),
+    "axes.axisbelow": True,
+}
+_ONE_AT_A_TIME = Lock()  # matplotlib's settings are global, and the replay has threads
+
+
+@contextmanager
+def _axes(height: float, left: float, bottom: float) -> Iterator[Axes]:
+    with _ONE_AT_A_TIME, matplotlib.rc_context(), warnings.catch_warnings():
+        matplotlib.rcdefaults()  # a user's own settings must not reach an audited file
+        matplotlib.rcParams.update(_STYLE)
+        warnings.filterwarnings("ignore", "Glyph")  # the browser has the fonts
+        canvas = Canvas(figsize=(_WIDTH / 72, height / 72))
+        box = (left / _WIDTH, bottom / height, 1 - (left + 26) / _WIDTH, 1 - (bottom + 8) / height)
+        yield canvas.add_axes(box)
+
+
+def _finished(axes: Axes, label: str, data: object) -> Markup:
+    out = io.StringIO()
+    canvas: Any = axes.figure
+    canvas.savefig(out, format="svg", transparent=True, metadata={"Date": None, "Creator": None})
+    svg = re.sub(r"<metadata>.*?</metadata>|<style.*?</style>", "", out.getvalue(), flags=re.DOTALL)
+    svg = re.sub(r"\s*\n\s*", " ", svg[svg.index("<svg") :])
+    svg = (
+        re.sub(r'<g id="[^"]*"', "<g", svg)
+        .replace(_INK, "currentColor")
+        .replace(_RULE, "var(--rule)")
+    )
+    opening = Markup('<div class="chart" role="img" aria-label="{}" data-values="{}">')
+    return opening.format(label, json.dumps(data)) + Markup(
+        f"<!--drawing-->{svg}<!--/drawing--></div>"
+    )
+
+
+def _scale(low: float, high: float, count: int = 4) -> tuple[list[float], list[str]]:
+    """Ticks from zero or below, with as many figures as it takes to tell them apart."""
+    locator = MaxNLocator(count, steps=[1, 2, 5, 10])
+    ticks = list(map(float, locator.tick_values(min(low, 0), high or 1)))
+    unit, suffix = next(
+        (u, s)
+        for u, s in ((1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""))
+        if max(map(abs, ticks)) >= max(u, 10_000) or u == 1
+    )
+    return ticks, [f"{tick / unit:,.6g}{suffix}" if tick else "0" for tick in ticks]
+
+
+def _labelled_rows(
+    labels: Sequence[str],
+    low: float,
+    high: float,
+    draw: Callable[[Axes, int, float], None],
+    label: str,
+    data: object,
+) -> Markup:
+    """Each label has whole lines above its row, so that none is ever cut or dropped."""
+    wrapped = [textwrap.wrap(text, _LETTERS_A_LINE) for text in labels]
+    height = sum(_LINE * (len(lines) + 1.3) for lines in wrapped)
+    with _axes(height + 30, left=10, bottom=22) as axes:
+        y = 0.0
+        for index, lines in enumerate(wrapped):
+            for line in lines:
+                y += _LINE
+                axes.text(0, y - 2, line, transform=axes.get_yaxis_transform())
+            draw(axes, index, y + _LINE * 0.55)
+            y += _LINE * 1.3
+        ticks, texts = _scale(low, high)
+        axes.set_xticks(ticks, texts)
+        axes.set(xlim=(ticks[0], ticks[-1]), ylim=(height, 0), yticks=[])
+        axes.grid(axis="x")
+        return _finished(axes, label, data)
+
+
+def dots(rows: Sequence[tuple[str, Mark, Pen]], label: str) -> Markup:
+    """A dot for each value, and a bar for its interval. None seen is a hollow dot."""
+
+    def draw(axes: Axes, index: int, y: float) -> None:
+        _, (value, low, high), (colour, _) = rows[index]
+        if low is not None and high is not None:
+            axes.plot([low, high], [y, y], color=colour, linewidth=3, alpha=0.5)
+        if value is not None:
+            fill = colour if value else "none"
+            axes.plot([value], [y], "o", color=colour, markerfacecolor=fill, clip_on=False)
+
+    top = max(value or 0 for _, mark, _ in rows for value in mark)
+    return _labelled_rows([row[0] for row in rows], 0, top, draw, label, [row[:2] for row in rows])
+
+
+def boxes(rows: Sequence[tuple[str, Sequence[int], Pen]], label: str) -> Markup:
+    """From thin to thick: all seeds, the middle 90% and the middle half. The mark is the median."""
+
+    def draw(axes: Axes, index: int, y: float) -> None:
+        _, spread, (colour, _) = rows[index]
+        starts, ends = spread[:3], spread[:3:-1]
+        axes.hlines([y] * 3, starts, ends, colour, linewidths=[1, 3, 8])
+        axes.plot([spread[3]], [y], "|", color=_INK, markersize=11, clip_on=False)
+
+    top = max(spread[-1] for _, spread, _ in rows)
+    return _labelled_rows([row[0] for row in rows], 0, top, draw, label, [row[:2] for row in rows])
+
+
+def _value_axis(axes: Axes, low: float, high: float) -> None:
+    ticks, texts = _scale(low, high)
+    axes.set_yticks(ticks, texts)
+    axes.set_ylim(ticks[0], ticks[-1])
+    axes.grid(axis="y")
+
+
+def named_every(values: Sequence[str]) -> int:
+    """Of how many values a curve's axis has room to name one."""
+    return ceil(len(values) / max(38 // (max(map(len, values)) + 2), 1))
+
+
+def curves(
+    key: str,
+    values: Sequence[str],
+    lines: Mapping[str, Sequence[Mark]],
+    pens: Mapping[str, Pen],
+    label: str,
+) -> Markup:
+    places, top = range(len(values)), 0.0
+    with _axes(210, left=48, bottom=38) as axes:
+        for name, figures in lines.items():
+            middle, low, high = (
+                [float("nan") if v is None else v for v in own]
+                for own in zip(*figures, strict=True)
+            )
+            colour, dashes = pens[name]
+            axes.fill_between(places, low, high, color=colour, alpha=0.2, linewidth=0)
+            marker = "o" if len(values) <= 24 else ""
+            axes.plot(
+                places,
+                middle,
+                color=colour,
+                dashes=dashes,
+                marker=marker,
+                markersize=3.5,
+                clip_on=False,
+            )
+            top = max(top, *(v for figure in figures for v in figure if v), 0)
+        step = named_every(values)
+        axes.set_xticks(places[::step], values[::step])
+        axes.set_xlabel(key)
+        _value_axis(axes, 0, top)
+        return _finished(axes, label, {"values": values, "lines": lines})
+
+
+def bars(seeds: range, values: Sequence[int], pen: Pen, label: str) -> Markup:
+    with _axes(150, left=40, bottom=38) as axes:
+        axes.stairs(values, [n - 0.5 for n in range(len(seeds) + 1)], fill=True, color=pen.colour)
+        axes.set_xticks([0, len(seeds) - 1], [f"{seeds[0]:,}", f"{seeds[-1]:,}"])
+        axes.set_xlabel("seed")
+        _value_axis(axes, min(values), max(*values, 0))
+        return _finished(axes, label, values)
+
+
+def over_time(
+    step_seconds: float, lines: Mapping[str, Sequence[float]], pens: Mapping[str, Pen], label: str
+) -> Markup:
+    steps = len(next(iter(lines.values())))
+    unit, name = next(
+        (u, n)
+        for u, n in ((3600, "hours"), (60, "minutes"), (1, "seconds"))
+        if steps * step_seconds >= 20 * u or u == 1
+    )
+    with _axes(170, left=44, bottom=38) as axes:
+        edges = [n * step_seconds / unit for n in range(steps + 1)]
+        for own, values in lines.items():
+            colour, dashes = pens[own]
+            axes.plot(
+                edges,
+                [*values, values[-1]],
+                color=colour,
+                dashes=dashes,
+                linewidth=1.2,
+                drawstyle="steps-post",
+            )
+        axes.set_xticks(*_scale(0, edges[-1], 5))
+        axes.set(xlim=(0, edges[-1]), xlabel=name)
+        _value_axis(axes, 0, max(max(values) for values in lines.values()))
+        return _finished(axes, label, {"step_seconds": step_seconds, "lines": lines})

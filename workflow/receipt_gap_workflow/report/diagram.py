@@ -1,0 +1,135 @@
+"""Message diagrams of the published model and the lab. Time runs down, a row for each event."""
+
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+
+from markupsafe import Markup
+
+from receipt_gap.model import NEVER, Event, Policy, World, last_tick, simulate
+from receipt_gap_workflow.report.svg import arrow, diagram, lifelines, tag, text
+from receipt_gap_workflow.text import Json
+from receipt_gap_workflow.units import time_text
+
+MAX_ROWS = 90
+_WIDTH, _TOP, _ROW, _SENDER, _RECEIVER = 364, 48, 24, 140, 236
+_ARRIVALS = {
+    "delivered": "effect",
+    "duplicate": "duplicate effect",
+    "suppressed": "repeat suppressed",
+}
+_ACKS = {"ack": "ack: confirmed", "ack-ignored": "late ack: ignored"}
+
+
+def job_events(world: World, policy: Policy, job: int) -> list[Event]:
+    events: list[Event] = []
+
+    def keep(event: Event) -> None:
+        concerns_it = event.job == job or (event.job is None and policy.keyed)
+        if concerns_it and len(events) <= 3 * MAX_ROWS:
+            events.append(event)
+
+    simulate(world, policy, keep)
+    return events
+
+
+def _stub(x: int, y: float, toward: int, words: str, style: str) -> Markup:
+    """A message that is seen to leave, and never to land."""
+    end = x + 20 * toward
+    line = tag("g", tag("line", x1=x, y1=y, x2=end, y2=y + 4), class_=f"arrow {style}")
+    return line + text(
+        words, end + 3 * toward, y + 8, f"small {style} {'end' if toward < 0 else ''}"
+    )
+
+
+def _key_lives(world: World, policy: Policy, events: Sequence[Event]) -> dict[Event, int]:
+    """For each arrival that recorded a key, the tick from which that key is gone."""
+    lives = {}
+    for event in events:
+        if policy.keyed and event.type in ("delivered", "duplicate"):
+            expiry = event.tick + world.retention if world.retention else NEVER
+            lives[event] = min(expiry, world.reset_at if event.tick < world.reset_at else NEVER)
+    return lives
+
+
+def message_diagram(
+    world: World, policy: Policy, job: int, tick: Fraction | None, sender_only: bool = False
+) -> Markup:
+    """Each part has a data-tick, from which the replay shows it."""
+    events = job_events(world, policy, job)
+    if sender_only:
+        events = [event for event in events if event.type in ("send", *_ACKS)]
+    lives = _key_lives(world, policy, events)
+    ends = {at for at in lives.values() if at <= (last_tick(world) or NEVER - 1)} - {world.reset_at}
+    shown = [event for event in events if not event.type.endswith("-lost")]
+    every_row = sorted([*(Event(at, "expiry") for at in ends), *shown], key=lambda e: e.tick)
+    rows = {event: _TOP + _ROW * n for n, event in enumerate(every_row[:MAX_ROWS])}
+    cut = len(every_row) > MAX_ROWS
+    height = _TOP + _ROW * (len(rows) + (cut or not rows))
+    lost = {(event.type, event.attempt) for event in events}
+    sent = {event.attempt: y for event, y in rows.items() if event.type == "send"}
+    landed = {event.attempt: y for event, y in rows.items() if event.type in _ARRIVALS}
+
+    def draw(event: Event, y: int) -> Iterator[Markup]:
+        if event.attempt is None:
+            words = "key expires" if event.type == "expiry" else "all keys forgotten"
+            yield text(words, _RECEIVER + 20, y + 4, "note")
+        elif event.type == "send":
+            key = f", key {(policy.key_of(event.attempt) or 0) + 1}" if policy.sends_per_key else ""
+            yield text(f"attempt {event.attempt + 1}{key}", _SENDER - 8, y + 4, "end")
+            if sender_only:
+                yield _stub(_SENDER, y, 1, "?", "request")
+            elif ("request-lost", event.attempt) in lost:
+                yield _stub(_SENDER, y, 1, "\u00d7 request lost", "lost")
+        elif event.type in _ACKS:
+            origin = (_SENDER + 34, y - 6) if sender_only else (_RECEIVER, landed[event.attempt])
+            yield arrow(*origin, _SENDER, y, "ack")
+            yield text(_ACKS[event.type], _SENDER - 8, y + 4, "end strong")
+        else:
+            if event in lives:
+                gone = (own for e, own in rows.items() if e.tick >= lives[event])
+                bar = {"x": _RECEIVER + 9, "y": y, "width": 7, "height": next(gone, height) - y}
+                yield tag("rect", tag("title", "the receiver holds the key"), class_="key", **bar)
+            yield arrow(_SENDER, sent[event.attempt], _RECEIVER - 4, y, "request")
+            if ("ack-lost", event.attempt) in lost:
+                yield _stub(_RECEIVER, y + 4, -1, "ack lost \u00d7", "lost")
+            yield tag("circle", cx=_RECEIVER, cy=y, r=5, class_=event.type)
+            words = _ARRIVALS[event.type]
+            if event in lives and event.type == "delivered":
+                words += ", key kept"
+            yield text(words, _RECEIVER + 20, y + 4, f"strong {event.type}")
+
+    parts = [text("time" if tick else "tick", 0, 16, "note")]
+    parts += lifelines({"Sender": _SENDER, "Receiver": _RECEIVER}, height - _ROW if cut else height)
+    for event, y in rows.items():
+        when = text(time_text(event.tick, tick), 0, y + 4, "note")
+        parts.append(tag("g", when, *draw(event, y), data_tick=event.tick))
+    if cut or not rows:
+        closing = "Later events are left out." if cut else "This job is never sent."
+        parts.append(text(closing, (_SENDER + _RECEIVER) / 2, height - 8, "middle note"))
+    story = "; ".join(f"{time_text(e.tick, tick)}: {e.type}" for e in events[:MAX_ROWS])
+    return diagram(parts, _WIDTH, height, f"Messages of job {job} under {policy.name}. {story}")
+
+
+def ordering_diagram(moments: Sequence[Json]) -> Markup:
+    """One of the lab's counterexamples: a lane for each request, and one for the receiver."""
+    names = list(dict.fromkeys(moment["request"] for moment in moments))
+    lanes = {name: 50 + 66 * n for n, name in enumerate(names)}
+    height, effects = _TOP + 30 * len(moments), 0
+    parts = list(lifelines(lanes | {"Receiver": _RECEIVER}, height))
+    for n, moment in enumerate(moments):
+        x, y, event = lanes[moment["request"]], _TOP + 30 * n, moment["event"]
+        parts.append(text(str(n + 1), 0, y + 4, "note"))
+        if event in ("lose", "fail"):
+            ending = "dies" if event == "lose" else "throws"
+            parts.append(text(f"\u00d7 {ending}", x - 4, y + 4, "lost strong"))
+            continue
+        if event not in ("lapse", "expire", "forget"):
+            parts += [arrow(x, y, _RECEIVER, y, "request"), text(event, x + 6, y - 5, "small")]
+        words, style = moment["result"], ""
+        if moment["effects"] > effects:
+            effects = moment["effects"]
+            style = "delivered" if effects == 1 else "duplicate"
+            words = _ARRIVALS[style]
+        parts.append(text(words, _RECEIVER + 10, y + 4, f"strong {style}"))
+    story = ", ".join(f"{moment['event']} {moment['request']}" for moment in moments)
+    return diagram(parts, _WIDTH, height, story)

@@ -1,0 +1,21 @@
+"""One job's diagram, in whichever model its setting has."""
+
+from dataclasses import replace
+
+from markupsafe import Markup
+
+from receipt_gap_workflow.report.diagram import message_diagram
+from receipt_gap_workflow.report.layer_diagram import layer_diagram
+from receipt_gap_workflow.results.descriptions import Tick
+from receipt_gap_workflow.results.inspection import events_of
+from receipt_gap_workflow.study.study import Point, TickPoint
+
+
+def job_diagram(
+    point: Point, policy: int, seed: int, job: int, tick: Tick, sender_only: bool = False
+) -> Markup:
+    if isinstance(point, TickPoint):
+        world = replace(point.world, seed=seed)
+        return message_diagram(world, point.policies[policy], job, tick, sender_only)
+    stack = point.policies[policy]
+    return layer_diagram(events_of(point, stack, seed, job), stack, tick, sender_only)

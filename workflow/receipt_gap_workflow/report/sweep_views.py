@@ -1,0 +1,133 @@
+"""A sweep's figures against its swept values: as curves for one key, and heat maps for two."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from math import ceil, log
+from typing import NamedTuple
+
+from markupsafe import Markup
+
+from receipt_gap_workflow.reading.durations import split_unit
+from receipt_gap_workflow.report import charts
+from receipt_gap_workflow.report.palette import Pen
+from receipt_gap_workflow.results import wording
+from receipt_gap_workflow.results.descriptions import shown_value
+from receipt_gap_workflow.results.overview import Figure, Overview, Row
+from receipt_gap_workflow.study.study import SHARES, Study
+
+MOST_PANELS, _MOST_CURVE_POINTS, _MAP_COLUMNS = 6, 250, 10
+_LEAST_SHADE, _MOST_SHADE = 14, 62  # per cent of the colour
+
+
+class Drawn(NamedTuple):
+    caption: str
+    chart: Markup
+
+
+class Cell(NamedTuple):
+    text: str
+    shade: int
+    verdict: str | None
+
+
+class HeatMap(NamedTuple):
+    caption: str
+    keys: Sequence[str]  # across, and down
+    columns: Sequence[str]
+    rows: dict[str, list[Cell]]
+
+
+def axes_of(study: Study) -> dict[str, list[str]]:
+    """The swept keys that take more than one value."""
+    values = {
+        key: list(dict.fromkeys(shown_value(key, point.swept[key]) for point in study.points))
+        for key in study.points[0].swept
+    }
+    return {key: own for key, own in values.items() if len(own) > 1}
+
+
+def in_its_unit(measure: str, figure: Figure) -> charts.Mark:
+    scale = 1e6 if measure in wording.PER_MILLION else 100 if measure in SHARES else 1
+    return tuple(None if value is None else float(f"{value * scale:.6g}") for value in figure[:3])
+
+
+def caption(measure: str) -> str:
+    unit = ", %" if measure in SHARES else ", seconds" if measure.endswith("_seconds") else ""
+    return wording.title(measure) + unit
+
+
+def swept_measures(overview: Overview) -> list[str]:
+    if overview.study.is_service:
+        return [*wording.PER_MILLION, "attempts_per_job", "latency_p99_seconds"]
+    return ["duplicates", "missed", "credits", *SHARES]
+
+
+def panels(overview: Overview, keys: Sequence[str]) -> dict[str, list[Row]]:
+    """Rows that differ only in their policy, and in the keys that a picture has as axes."""
+    found = defaultdict(list)
+    for row in overview.rows:
+        rest = (f"{k}={shown_value(k, v)}" for k, v in row.point.swept.items() if k not in keys)
+        found[" ".join([row.point.setting, *rest])].append(row)
+    return found
+
+
+def is_ordered(values: Sequence[str]) -> bool:
+    """Whether a line from each value to the next would mean anything."""
+    amounts = [v for v in values if v not in ("forever", "never", "unlimited")]
+    return all(split_unit(value.partition("/")[0]) for value in amounts)
+
+
+def curve_notes(values: Sequence[str]) -> Iterator[str]:
+    if (stride := ceil(len(values) / _MOST_CURVE_POINTS)) > 1:
+        yield f"One value in {stride} is drawn."
+    if (step := charts.named_every(values[::stride])) > 1:
+        yield f"The axis has room to name one in {step} of them."
+
+
+def curves(
+    key: str, rows: Sequence[Row], measures: Sequence[str], pens: Mapping[str, Pen]
+) -> Iterator[Drawn]:
+    by_policy = {name: [row for row in rows if row.policy == name] for name in pens}
+    stride = ceil(len(rows) / len(pens) / _MOST_CURVE_POINTS)
+    values = [shown_value(key, row.point.swept[key]) for row in next(iter(by_policy.values()))]
+    for measure in measures:
+        lines = {
+            name: [in_its_unit(measure, row.figures[measure]) for row in own[::stride]]
+            for name, own in by_policy.items()
+        }
+        label = f"{wording.title(measure)} by {key}"
+        yield Drawn(caption(measure), charts.curves(key, values[::stride], lines, pens, label))
+
+
+def heat_maps(
+    axes: Mapping[str, Sequence[str]], rows: Sequence[Row], measures: Sequence[str]
+) -> Iterator[HeatMap]:
+    """A wide map is cut into several, so that every number fits on a printed page."""
+    across, down = keys = list(islice(axes, 2))
+    for measure in measures:
+        seen = [value for row in rows if (value := row.figures[measure].value)]
+        ends = min(seen, default=1), max(seen, default=1)
+        cells: dict[str, dict[str, list[Cell]]] = defaultdict(lambda: defaultdict(list))
+        for row in rows:
+            figure = row.figures[measure]
+            cell = Cell(wording.estimate(measure, figure), _shade(figure.value, *ends), row.verdict)
+            cells[row.policy][shown_value(down, row.point.swept[down])].append(cell)
+        for policy, grid in cells.items():
+            for start in range(0, len(axes[across]), _MAP_COLUMNS):
+                part = slice(start, start + _MAP_COLUMNS)
+                title = f"{wording.title(measure)} under {policy}"
+                yield HeatMap(
+                    title, keys, axes[across][part], {k: v[part] for k, v in grid.items()}
+                )
+
+
+def _shade(value: float | None, least: float, most: float) -> int:
+    """Only zero is blank. The scale is logarithmic, so that the rare stand out from none."""
+    if value is None or value == most:
+        return _MOST_SHADE
+    if not value:
+        return 0
+    return round(
+        _LEAST_SHADE + (_MOST_SHADE - _LEAST_SHADE) * log(value / least) / log(most / least)
+    )

@@ -1,0 +1,1 @@
+"""From runs to tallies, figures and the files of a results folder."""

@@ -1,0 +1,89 @@
+"""A point's entry in results.json, in the shape of the original's published file."""
+
+from collections import Counter
+
+from receipt_gap_workflow.results import statistics
+from receipt_gap_workflow.results.figures import Figures
+from receipt_gap_workflow.results.replay_command import replay_command
+from receipt_gap_workflow.results.spreadsheets import differences
+from receipt_gap_workflow.results.statistics import Interval
+from receipt_gap_workflow.results.tally import Tally
+from receipt_gap_workflow.results.world_json import controls
+from receipt_gap_workflow.study.study import (
+    MEASURES,
+    WORST_BY,
+    Point,
+    Study,
+    named_values,
+    policies_of,
+)
+from receipt_gap_workflow.text import Json
+
+
+def batch(study: Study, point: Point, tally: Tally) -> Json:
+    names = study.policy_names
+    figures = {
+        policy.name: Figures(study, point.world, policy, own)
+        for policy, own in zip(policies_of(point), tally.policies, strict=True)
+    }
+    entry = heading(study, point, tally)
+    entry["summary"] = [
+        figures[name].summary() | {"worst": _worst(study, point, name, own.worst)}
+        for name, own in zip(names, tally.policies, strict=True)
+    ]
+    entry["comparisons"] = [
+        {"policy": first, "minus": second}
+        | {
+            measure: _difference(counts, measure, figures[first], figures[second])
+            for measure, counts in zip(MEASURES, histograms, strict=True)
+        }
+        for (first, second), histograms in zip(study.compare, tally.pairs, strict=True)
+    ]
+    return entry | {"valuesSha256": tally.values_sha256}
+
+
+def heading(study: Study, point: Point, tally: Tally) -> Json:
+    """The point's names and parameters, and its runs if they are listed."""
+    entry: Json = {
+        "name": point.label,
+        "setting": point.setting,
+        "swept": point.swept,
+        "controls": controls(point.world, study.tick is not None, study.format_version),
+    }
+    if tally.runs:
+        entry["runs"] = [
+            {"seed": seed, "arms": list(map(_arm, study.policy_names, rows))}
+            for seed, rows in zip(study.seeds, tally.runs, strict=True)
+        ]
+    if tally.runs and ("keyed", "retry") in study.compare:
+        rows, kept = differences(entry, "keyed", "retry"), ("seed", "delivered", "duplicates")
+        entry["keyedMinusRetry"] = [{key: row[key] for key in kept} for row in rows]
+    return entry
+
+
+def _arm(policy: str, row: list[int]) -> Json:
+    return {"policy": policy, **named_values(row)}
+
+
+def _worst(study: Study, point: Point, policy: str, worst: tuple[int, ...]) -> Json | None:
+    *harms, seed = worst
+    if not any(harms):
+        return None
+    named = dict(zip(WORST_BY, harms, strict=False))
+    return {"seed": -seed, **named, "replay": replay_command(study, point, policy, -seed)}
+
+
+def _difference(counts: Counter[int], measure: str, first: Figures, second: Figures) -> Json:
+    floor = -second.run_ceilings[measure]
+
+    def sure() -> Interval:
+        if not (first.samples_jobs and second.samples_jobs):
+            return statistics.sure_interval(counts, floor, first.run_ceilings[measure])
+        (low, high), (other_low, other_high) = first.interval(measure), second.interval(measure)
+        return low - other_high, high - other_low
+
+    may_tip = first.may_tip or second.may_tip
+    figure = statistics.describe(counts, min(floor, *counts), sure, may_tip)
+    if may_tip and (needed := statistics.seeds_needed(counts, floor, first.run_ceilings[measure])):
+        figure["seeds_needed"] = needed
+    return figure | statistics.signs(counts)

@@ -1,0 +1,29 @@
+"""From a point to its rows and their counts. A run and an audit share this."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from receipt_gap_workflow.results.hashes import ValueHash
+from receipt_gap_workflow.results.method import Method, blocks
+from receipt_gap_workflow.results.reduced import TableHash
+from receipt_gap_workflow.results.tables import outcome_rows
+from receipt_gap_workflow.results.tally import Tally, tally
+from receipt_gap_workflow.study import cross_check
+from receipt_gap_workflow.study.outcomes import compute
+from receipt_gap_workflow.study.study import Point
+
+
+def outcome_blocks(
+    point: Point, seeds: range, method: Method, is_first: bool = True
+) -> Iterator[tuple[pa.Table, Tally]]:
+    """Each block's bare rows and its tally. `is_first` is whether these seeds start the point's."""
+    for own in blocks(point, seeds):
+        block = compute(point, own, method.compiled, method.steps)
+        if method.compiled:
+            cross_check.check(point, block, is_first and own.start == seeds.start)
+        yield outcome_rows(block), tally(block, method.pairs, method.lists_runs)
+
+
+def history_hash(bare: pa.Table) -> TableHash:
+    return TableHash(len(bare), ValueHash().add(bare).hexdigest())

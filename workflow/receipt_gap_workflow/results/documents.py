@@ -1,0 +1,168 @@
+"""results.json, the CSV files and verification.json, written point by point."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+from receipt_gap.model import VERSION
+from receipt_gap_workflow.codec import TEXT, WHOLE, mapping, record
+from receipt_gap_workflow.results import lab, spreadsheets
+from receipt_gap_workflow.results.reduced import Reduced, TableHash
+from receipt_gap_workflow.sources import hash_json
+from receipt_gap_workflow.study import layout, workload
+from receipt_gap_workflow.study.stored import to_json
+from receipt_gap_workflow.study.study import Study
+from receipt_gap_workflow.text import Json, Streamed, csv_file, write_json
+
+
+class Totals(NamedTuple):
+    """What verification.json says of all the points together."""
+
+    outcomes_sha256: str
+    hashed_as: str  # "lines" or "blocks"
+    tables: dict[str, TableHash]
+    verdicts: dict[str, int]
+
+
+_TABLE = record(TableHash, rows=WHOLE, sha256=TEXT)
+TOTALS = record(
+    Totals, outcomes_sha256=TEXT, hashed_as=TEXT, tables=mapping(_TABLE), verdicts=mapping(WHOLE)
+)
+
+
+def results_head(study: Study, model_sha256: str) -> Json:
+    return {
+        "version": VERSION,
+        "format_version": study.format_version,
+        "study": study.name,
+        "modelSha256": model_sha256,
+        "seedRange": [study.seeds[0], study.seeds[-1]],
+        "settings": len(study.points),
+        "worlds": len(study.points) * len(study.seeds),
+        "armOutcomes": study.runs,
+    }
+
+
+def write_summaries(study: Study, batches: Iterable[Json], head: Json, folder: Path) -> None:
+    with ExitStack() as files:
+        sheets = {
+            name: files.enter_context(csv_file(folder / name))
+            for name in layout.summaries_of(study)
+            if name != layout.RESULTS
+        }
+
+        def written() -> Iterator[Json]:
+            for point, batch in zip(study.points, batches, strict=True):
+                rows = {
+                    layout.RESULTS_CSV: spreadsheets.summary_rows(study, point, batch),
+                    layout.COMPARISONS_CSV: spreadsheets.comparison_rows(batch),
+                    layout.PAIRED_CSV: spreadsheets.paired_rows(batch),
+                }
+                for name, write in sheets.items():
+                    write(rows[name])
+                yield batch
+
+        write_json(folder / layout.RESULTS, head | {"batches": Streamed(written())})
+
+
+def aggregate(
+    study: Study,
+    points: Iterable[Reduced],
+    model_sha256: str,
+    line_digest: Callable[[], str],
+    folder: Path,
+) -> Totals:
+    hashes, verdicts = defaultdict[str, list[TableHash]](list), Counter[str]()
+
+    def batches() -> Iterator[Json]:
+        for point in points:
+            for table, own in point.tables.items():
+                hashes[table].append(own)
+            verdicts.update(
+                s["require"]["verdict"] for s in point.batch["summary"] if "require" in s
+            )
+            yield point.batch
+
+    head = results_head(study, model_sha256) | {"rules": study.rules}
+    if study.tick:
+        head |= {"tickSeconds": float(study.tick), "assumptions": notes(study)}
+    write_summaries(study, batches(), head, folder)
+    tables = {
+        table: TableHash(sum(rows for rows, _ in own), hash_json([sha for _, sha in own]))
+        for table, own in hashes.items()
+    }
+    labels = [point.label for point in study.points]
+    seeds = [study.seeds[0], study.seeds[-1]]
+    in_blocks = hash_json([labels, study.policy_names, seeds, tables["outcomes"].sha256])
+    if layout.is_large(study) and study.expect_sha256 in (None, in_blocks):
+        return Totals(in_blocks, "blocks", tables, dict(sorted(verdicts.items())))
+    return Totals(line_digest(), "lines", tables, dict(sorted(verdicts.items())))
+
+
+def notes(study: Study) -> list[str]:
+    """What was read from files, and what the presets take for granted."""
+    return [
+        *(f"Read {reading.summary}." for reading in study.readings),
+        *study.assumptions.values(),
+    ]
+
+
+def how_computed(study: Study) -> str:
+    compiled = workload.is_compiled(study)
+    if study.is_service and compiled:
+        return (
+            "The service model ran compiled. In every setting and policy its totals equal its "
+            "counts by job, and the same source, interpreted, agreed on one seed's first jobs."
+        )
+    if study.is_service:
+        return "The service model ran interpreted. No second implementation checked these runs."
+    if compiled:
+        return (
+            "The kernel computed every run. "
+            "model.py agreed on a sample of every setting and policy."
+        )
+    return (
+        "model.py computed every run. `receipt-gap verify` holds them to a second implementation."
+    )
+
+
+def unmet_declarations(study: Study, outcomes_sha256: str, cases: Sequence[Json]) -> list[str]:
+    unmet = lab.unmet_expectations(cases)
+    if study.expect_sha256 not in (None, outcomes_sha256):
+        unmet.append(
+            f"the outcomes' digest is {outcomes_sha256}, but expect_sha256 is {study.expect_sha256}"
+        )
+    return unmet
+
+
+def verification(
+    study: Study,
+    totals: Totals,
+    cases: Sequence[Json],
+    sources: dict[str, str],
+    copy: tuple[str, str],
+) -> Json:
+    """`copy` is the name and the hash of the study file's copy."""
+    return {
+        "format_version": study.format_version,
+        "rules": study.rules,
+        "study": study.name,
+        "verified": not unmet_declarations(study, totals.outcomes_sha256, cases),
+        "runs": study.runs,
+        "checked": how_computed(study),
+        "outcomes_sha256": totals.outcomes_sha256,
+        "outcomes_hashed_as": totals.hashed_as,
+        "expect_sha256": study.expect_sha256,
+        "requirements": totals.verdicts,
+        "lab_cases": len(cases),
+        "study_sha256": hash_json(to_json(study)),
+        "study_file_sha256": copy[1],
+        "source_sha256": sources,
+        "tables": {
+            table: {"rows": own.rows, "values_sha256": own.sha256}
+            for table, own in totals.tables.items()
+        },
+        "files": [copy[0], *layout.names_of(study)],
+    }

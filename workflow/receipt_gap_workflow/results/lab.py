@@ -1,0 +1,133 @@
+"""The lab's results: its cases, its searches, and the table of all designs."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+from receipt_gap.lab.designs import NAMED, Design, core_designs, name_of
+from receipt_gap.lab.properties import PROPERTIES
+from receipt_gap.lab.requests import Request, Step
+from receipt_gap.lab.scenario import play
+from receipt_gap.lab.search import Findings, search
+from receipt_gap.lab.threats import EVERYTHING, search_each_threat
+from receipt_gap_workflow.reading import document
+from receipt_gap_workflow.reading.scenarios import COUNTS, Lab, Scenario, read_lab
+from receipt_gap_workflow.sources import SCENARIOS
+from receipt_gap_workflow.study import layout
+from receipt_gap_workflow.study.study import FORMAT_VERSION
+from receipt_gap_workflow.text import Json, write_csv, write_json
+
+
+def run_case(lab: Lab, scenario: Scenario, design: str) -> Json:
+    playback = play(lab.designs[design], list(lab.requests.values()), scenario.steps)
+    decision = next(reversed(playback.decisions.values()), None)
+    actual = {"decision": decision, **playback.counts, "violates": playback.violations}
+    expected = scenario.expect.get(design, {})
+    return {
+        "scenario": scenario.name,
+        "design": design,
+        "assumes": scenario.assumes,
+        "events": [str(step) for step in scenario.steps],
+        "decisions": playback.decisions,
+        "actual": actual,
+        "expected": expected,
+        "as_expected": all(actual[key] == value for key, value in expected.items()),
+        "explanation": [moment.words for moment in playback.moments],
+    }
+
+
+def declared_cases(scenarios: Json) -> list[Json]:
+    lab = read_lab(document.from_json(json.dumps(scenarios), SCENARIOS.name))
+    return [run_case(lab, one, design) for one in lab.scenarios for design in one.expect]
+
+
+def unmet_expectations(cases: Sequence[Json]) -> list[str]:
+    return [
+        f"{case['scenario']} against {case['design']}: {key} is {case['actual'][key]}, "
+        f"but {value} is declared"
+        for case in cases
+        for key, value in case["expected"].items()
+        if case["actual"][key] != value
+    ]
+
+
+def events_of(found: Findings) -> dict[str, list[str]]:
+    return {name: [str(step) for step in steps] for name, steps in found.violations.items()}
+
+
+def threats_json(threats: Mapping[str, Findings]) -> Json:
+    return {threat: events_of(found) for threat, found in threats.items()}
+
+
+def explanation(design: Design, requests: Sequence[Request], steps: Sequence[Step]) -> list[Json]:
+    return [
+        {"event": step.event, "request": step.request}
+        | ({"store": step.store} if step.store else {})
+        | {"result": result, "effects": effects, "words": words}
+        for step, result, effects, words in play(design, requests, steps).moments
+    ]
+
+
+def search_json(
+    design: Design, requests: Sequence[Request], faults: Sequence[str], found: Findings
+) -> Json:
+    return {
+        "violations": events_of(found),
+        "verdicts": {name: found.verdict(name) for name in (*PROPERTIES, *found.violations)},
+        "switches": design.switches(),
+        "requests": [request.name for request in requests],
+        "faults": list(faults),
+        "explanations": {
+            name: explanation(design, requests, steps) for name, steps in found.violations.items()
+        },
+    }
+
+
+def lab_results(scenarios: Json) -> Json:
+    searches = [
+        {"design": name}
+        | search_json(design, EVERYTHING.requests, EVERYTHING.faults, search(design, EVERYTHING))
+        | {"threats": threats_json(search_each_threat(design))}
+        for name, design in NAMED.items()
+    ]
+    return {"cases": declared_cases(scenarios), "searches": searches}
+
+
+def write_lab(
+    scenarios: Json, lab_sha256: str, folder: Path, version: int = FORMAT_VERSION
+) -> Json:
+    results: Json = {
+        "format_version": version,
+        "labSha256": lab_sha256,
+        **lab_results(scenarios),
+    }
+    write_json(folder / layout.LAB_RESULTS, results)
+    write_csv(folder / layout.LAB_CSV, case_rows(results["cases"]))
+    return results
+
+
+def case_rows(cases: Sequence[Json]) -> Iterator[Json]:
+    for case in cases:
+        counts = {key: case["actual"][key] for key in ("decision", *COUNTS)}
+        names = {"scenario": case["scenario"], "design": case["design"]}
+        yield names | counts | {"as_expected": "yes" if case["as_expected"] else "no"}
+
+
+def design_space() -> list[Design]:
+    return list(dict.fromkeys([*core_designs(), *NAMED.values()]))
+
+
+def design_rows(designs: Sequence[Design]) -> list[Json]:
+    """On every core, since this is most of the frozen study's audit."""
+    # A forked worker needs no imports, and runs none of the caller's script again.
+    with ProcessPoolExecutor(mp_context=get_context("fork")) as workers:
+        return list(workers.map(design_row, designs))
+
+
+def design_row(design: Design) -> Json:
+    found = search(design, EVERYTHING)
+    lengths = {f"{n}_length": len(found.violations.get(n, ())) or None for n in PROPERTIES}
+    verdicts = {name: found.verdict(name) for name in PROPERTIES}
+    return {**design.switches(), "name": name_of(design), **verdicts, **lengths}

@@ -1,0 +1,167 @@
+"""The few figures of each setting and policy that the terminal and the report show."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from receipt_gap_workflow.results.reduced import Reduced
+from receipt_gap_workflow.results.spreadsheets import HARMS, differences
+from receipt_gap_workflow.study.study import (
+    NOT_RECOVERED,
+    PER_JOB,
+    RECOVERIES,
+    SHARES,
+    WORST_BY,
+    Point,
+    ServicePoint,
+    Study,
+)
+from receipt_gap_workflow.text import Json
+
+HEADLINE_MEASURES = ("delivered", "duplicates", "confirmed", "credits")
+COMPARED_MEASURES = ("delivered", "duplicates", "credits")
+_SERVICE_FIGURES = (
+    *(f"{measure}_per_job" for measure in (*HARMS, "attempts")),
+    *("latency_p50_seconds", "latency_p99_seconds", "recovery_p50_seconds", NOT_RECOVERED),
+)
+_MOST_PAIRS, _MOST_DETAILED = 2000, 40
+
+
+class TooFew(NamedTuple):
+    """In place of an interval that holds, but is too wide to be of use."""
+
+    least: float
+    most: float
+    seeds_needed: int
+
+
+class Figure(NamedTuple):
+    value: float | None  # None is a time that never came
+    low: float | None = None
+    high: float | None = None
+    absence: tuple[float | None, bool] | None = None  # of a recovery: seconds watched, and draining
+    too_few: TooFew | None = None
+
+
+class Row(NamedTuple):
+    point: Point
+    policy: str
+    figures: dict[str, Figure]
+    verdict: str | None
+    seeds_to_decide: int | None
+    because: str | None  # why no number of seeds would decide
+    worst: Json | None
+    sample: str | None  # of a rate a job: "job" or "seed"
+    # The rest is kept for a study's first rows only.
+    spreads: dict[str, list[int]]  # by measure: the least, p5, p25, p50, p75, p95 and the most
+    timeline: Json | None
+
+
+class Pair(NamedTuple):
+    point: Point
+    title: str
+    figures: dict[str, Figure]
+    signs: dict[str, tuple[int, int, int]]  # seeds in which the first has more, the same, fewer
+    by_seed: list[Json]
+
+
+@dataclass
+class Overview:
+    study: Study
+    rows: list[Row] = field(default_factory=list)
+    pairs: list[Pair] = field(default_factory=list)
+
+    @property
+    def has_recovery(self) -> bool:
+        worlds = (point.world for point in self.study.points if isinstance(point, ServicePoint))
+        return any(world.disturbances for world in worlds)
+
+    @property
+    def columns(self) -> list[str]:
+        """What a table of results leads with."""
+        if not self.study.is_service:
+            return [*HEADLINE_MEASURES, *SHARES]
+        return list(_SERVICE_FIGURES if self.has_recovery else _SERVICE_FIGURES[:-2])
+
+    def worst(self) -> Row | None:
+        """The row with the most duplicates in one world, then missed, then unconfirmed jobs."""
+
+        def harms(row: Row) -> list[int]:
+            return [(row.worst or {}).get(name, 0) for name in WORST_BY]
+
+        return max((row for row in self.rows if row.worst), key=harms, default=None)
+
+    def by_verdict(self) -> dict[str, list[Row]]:
+        """Cheapest first."""
+        rows = sorted(self.rows, key=lambda row: row.figures["credits"].value or 0)
+        return {v: [r for r in rows if r.verdict == v] for v in ("meets", "undecided", "fails")}
+
+
+def _figure(entry: Json | float | None) -> Figure:
+    if not isinstance(entry, dict):
+        return Figure(entry)
+    low, high = entry["ci95"] or (None, None)
+    return Figure(entry["mean" if "mean" in entry else "share"], low, high, None, _too_few(entry))
+
+
+def _too_few(entry: Json, jobs: int = 1) -> TooFew | None:
+    if "seeds_needed" not in entry:
+        return None
+    return TooFew(entry["min"] / jobs, entry["max"] / jobs, entry["seeds_needed"])
+
+
+def _named_figure(summary: Json, name: str, jobs: int) -> Figure:
+    if name in PER_JOB:
+        return _figure(summary[name])._replace(too_few=_too_few(summary[PER_JOB[name]], jobs))
+    if name not in RECOVERIES or summary[name] is not None:
+        return _figure(summary[name])
+    # What most of the worlds that did not recover were doing.
+    half = summary[NOT_RECOVERED]["count"] / 2
+    watched = None if summary["worlds_with_no_later_job"] > half else summary["watched_seconds"]
+    return Figure(None, absence=(watched, summary["worlds_still_draining"] > half))
+
+
+def _spread(figure: Json) -> list[int]:
+    inner = (figure["quantiles"][f"p{share}"] for share in (5, 25, 50, 75, 95))
+    return [figure["min"], *inner, figure["max"]]
+
+
+def overview(study: Study, points: Iterable[Reduced]) -> Overview:
+    found = Overview(study)
+    names = [*HEADLINE_MEASURES, *(_SERVICE_FIGURES if study.is_service else ("missed", *SHARES))]
+    for point, (batch, _, timelines) in zip(study.points, points, strict=True):
+        detailed = len(found.rows) < _MOST_DETAILED
+        for index, summary in enumerate(batch["summary"]):
+            require = summary.get("require", {})
+            row = Row(
+                point=point,
+                policy=summary["policy"],
+                figures={name: _named_figure(summary, name, point.world.jobs) for name in names},
+                verdict=require.get("verdict"),
+                seeds_to_decide=require.get("seeds_to_decide"),
+                because=require.get("because"),
+                worst=summary["worst"],
+                sample=summary.get("sample"),
+                spreads={m: _spread(summary[m]) for m in HEADLINE_MEASURES} if detailed else {},
+                timeline=timelines[index] if timelines and detailed else None,
+            )
+            found.rows.append(row)
+        for pair in batch["comparisons"] if len(found.pairs) < _MOST_PAIRS else ():
+            first, second, listed = (
+                pair["policy"],
+                pair["minus"],
+                "runs" in batch and not found.pairs,
+            )
+            found.pairs.append(
+                Pair(
+                    point,
+                    f"{first} minus {second}",
+                    {m: _figure(pair[m]) for m in COMPARED_MEASURES},
+                    {
+                        m: (pair[m]["wins"], pair[m]["ties"], pair[m]["losses"])
+                        for m in COMPARED_MEASURES
+                    },
+                    list(differences(batch, first, second)) if listed else [],
+                )
+            )
+    return found

@@ -1,0 +1,127 @@
+"""What a run prints at its end."""
+
+from collections.abc import Iterator, Sequence
+from textwrap import fill
+
+from receipt_gap_workflow.results import wording
+from receipt_gap_workflow.results.descriptions import short_label
+from receipt_gap_workflow.results.documents import notes
+from receipt_gap_workflow.results.overview import HEADLINE_MEASURES, Overview, Row
+from receipt_gap_workflow.study import layout
+from receipt_gap_workflow.study.study import SHARES, Study
+from receipt_gap_workflow.text import Json, counted, listed, table
+
+MAX_PAIRS_SHOWN = 10
+MAX_ROWS_SHOWN = 40
+
+
+def _cell(measure: str, row: Row) -> str:
+    figure = row.figures[measure]
+    if measure in wording.PER_MILLION:
+        within = wording.interval(measure, figure).replace("; ", "\n")
+        return f"{wording.estimate(measure, figure)}\n{within}"
+    return (wording.in_full if measure in SHARES else wording.estimate)(measure, figure)
+
+
+def figures_text(overview: Overview) -> str:
+    study, rows, columns = overview.study, overview.rows, overview.columns
+    if study.is_frozen and len(study.points) > 1:
+        rows = rows[: len(study.policy_names)]
+    columns = list(HEADLINE_MEASURES) if study.is_frozen else columns
+    shown, seeds = rows[:MAX_ROWS_SHOWN], counted(len(study.seeds), "seed")
+    settings = ["setting"] if rows[0].point is not rows[-1].point else []
+    cells = [
+        [
+            *(short_label(study, row.point) for _ in settings),
+            row.policy,
+            *(_cell(m, row) for m in columns),
+        ]
+        for row in shown
+    ]
+    headers = [*settings, "policy", *map(wording.title, columns)]
+    if study.is_service:
+        headers = [fill(header, 16 if "million" in header else 10) for header in headers]
+    basis = f"{seeds}, with 95% intervals" if study.is_service else f"means over {seeds}"
+    lines = [
+        f"{study.name if settings or study.is_service else rows[0].point.label}: {basis}",
+        table(headers, cells, text_columns=len(settings) + 1),
+    ]
+    if len(shown) < len(rows):
+        lines.append(f"... and {counted(len(rows) - len(shown), 'more row')}, in results.csv")
+    pairs = overview.pairs[:1] if study.is_frozen else overview.pairs
+    for pair in pairs if len(pairs) <= MAX_PAIRS_SHOWN else ():
+        gaps = (f"{m} {wording.in_full(m, pair.figures[m])}" for m in ("delivered", "duplicates"))
+        where = f"{pair.point.label}, " if settings else ""
+        lines.append(f"{where}{pair.title}: {', '.join(gaps)}")
+    return "\n".join(lines)
+
+
+def _requirements_text(overview: Overview) -> str:
+    study, groups = overview.study, overview.by_verdict()
+    cost = "attempts_per_job" if study.is_service else "credits"
+    rows = [
+        [
+            f"{verdict}: {wording.to_decide(row)}" if verdict == "undecided" else verdict,
+            short_label(study, row.point),
+            row.policy,
+            wording.estimate(cost, row.figures[cost]),
+        ]
+        for verdict, group in groups.items()
+        for row in group[:MAX_ROWS_SHOWN]
+    ]
+    lines = [
+        f"Required: {'; '.join(map(wording.limit, study.require))}",
+        f"{len(groups['meets'])} meet it, {len(groups['fails'])} fail it, and "
+        f"{len(groups['undecided'])} are undecided at {counted(len(study.seeds), 'seed')}.",
+        table(["verdict", "setting", "policy", wording.title(cost)], rows[:MAX_ROWS_SHOWN], 3),
+    ]
+    if len(overview.rows) > MAX_ROWS_SHOWN:
+        lines.append("results.csv has the rest.")
+    return "\n".join(lines)
+
+
+def omissions(study: Study) -> Iterator[str]:
+    if not layout.lists_seeds(study):
+        yield "Per-seed lists are left out of the JSON and CSV; outcomes.parquet has every run."
+    if not study.trajectories:
+        yield "Trajectories and events are left out; `trajectories: [SEED, ...]` keeps some."
+
+
+def sample_notes(overview: Overview) -> Iterator[str]:
+    """Why a bound can be wide although a great many jobs were run."""
+    shown = [row.figures[measure] for row in overview.rows for measure in overview.columns]
+    shown += [figure for pair in overview.pairs for figure in pair.figures.values()]
+    needed = max((figure.too_few.seeds_needed for figure in shown if figure.too_few), default=0)
+    if any(row.sample == "seed" for row in overview.rows):
+        advice = f"{wording.about_seeds(needed)} would do" if needed else "only more narrow it"
+        yield (
+            "Where jobs share anything, a seed is one sample, and an interval allows for a rare "
+            f"seed that tips into a storm; {advice}."
+        )
+
+
+def harms_text(worst: Json) -> str:
+    harms = [counted(worst["duplicates"], "duplicate"), f"{worst['missed']:,} missed"]
+    if "unconfirmed" in worst:
+        harms.append(f"{worst['unconfirmed']:,} unconfirmed")
+    return listed(harms)
+
+
+def results_text(overview: Overview) -> str:
+    parts = [figures_text(overview)]
+    if overview.study.require:
+        parts.append(_requirements_text(overview))
+    closing = ["No duplicate or missed job was seen in any world."]
+    if (row := overview.worst()) and row.worst:
+        closing = [f"Worst world, with {harms_text(row.worst)}: {row.worst['replay']}"]
+    closing += [*sample_notes(overview), *notes(overview.study), *omissions(overview.study)]
+    closing.append(wording.SCOPE)
+    return "\n\n".join([*parts, "\n".join(closing)])
+
+
+def verdict_lines(verification: Json) -> Sequence[str]:
+    digests = (verification[key] for key in ("runs", "outcomes_sha256", "expect_sha256"))
+    lines = [verification["checked"], wording.digest_verdict(*digests)]
+    if cases := verification["lab_cases"]:
+        lines.insert(0, f"{cases} of {cases} Boundary Lab cases are as declared.")
+    return lines

@@ -1,0 +1,162 @@
+"""What is counted of a point's runs. Tallies add, so reducing is a sum in order of seed."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+
+import numpy as np
+
+from receipt_gap.service.runs import Measured
+from receipt_gap_workflow.codec import TEXT, WHOLE, Codec, many, mapping, optional, record
+from receipt_gap_workflow.study.outcomes import Block, Values
+from receipt_gap_workflow.study.study import MEASURES, WORST_BY
+
+Histograms = list[Counter[int]]  # by measure: how many seeds gave each value
+_HARMS = [MEASURES.index(measure) for measure in WORST_BY]
+
+
+def _sum_each(ours: Histograms, theirs: Histograms) -> Histograms:
+    return [one + other for one, other in zip(ours, theirs, strict=True)]
+
+
+@dataclass(frozen=True)
+class Timeline:
+    shift: int  # a step is 2^shift ticks
+    counts: Values  # rows of ready, sends, confirmed, duplicates, and the change in the queue
+
+    def coarsened(self, shift: int) -> Values:
+        merged = np.zeros_like(self.counts)
+        steps = np.arange(self.counts.shape[1]) >> (shift - self.shift)
+        np.add.at(merged.T, steps, self.counts.T)
+        return merged
+
+    def __add__(self, other: "Timeline") -> "Timeline":
+        shift = max(self.shift, other.shift)
+        return Timeline(shift, self.coarsened(shift) + other.coarsened(shift))
+
+
+@dataclass(frozen=True)
+class JobTally:
+    """What the service model counts job by job."""
+
+    jobs_by: dict[str, Counter[int]]
+    latencies: Counter[int]
+    unanswered: int
+    longest_latency: int
+    timeline: Timeline
+
+    def __add__(self, other: "JobTally") -> "JobTally":
+        return JobTally(
+            {measure: own + other.jobs_by[measure] for measure, own in self.jobs_by.items()},
+            self.latencies + other.latencies,
+            self.unanswered + other.unanswered,
+            max(self.longest_latency, other.longest_latency),
+            self.timeline + other.timeline,
+        )
+
+
+@dataclass(frozen=True)
+class PolicyTally:
+    histograms: Histograms
+    worst: tuple[int, ...]  # duplicates, missed, unconfirmed, and minus the seed
+    jobs: JobTally | None
+
+    def __add__(self, other: "PolicyTally") -> "PolicyTally":
+        return PolicyTally(
+            _sum_each(self.histograms, other.histograms),
+            max(self.worst, other.worst),
+            self.jobs and other.jobs and self.jobs + other.jobs,
+        )
+
+
+@dataclass(frozen=True)
+class Tally:
+    policies: tuple[PolicyTally, ...]
+    pairs: tuple[Histograms, ...]
+    block_hashes: tuple[str, ...]
+    runs: tuple[list[list[int]], ...]  # by seed, policy and measure, in a study that lists them
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(
+            tuple(one + own for one, own in zip(self.policies, other.policies, strict=True)),
+            tuple(map(_sum_each, self.pairs, other.pairs)),
+            self.block_hashes + other.block_hashes,
+            self.runs + other.runs,
+        )
+
+    @property
+    def values_sha256(self) -> str:
+        return sha256("".join(self.block_hashes).encode()).hexdigest()
+
+
+def tally(block: Block, pairs: Sequence[tuple[int, int]], lists_runs: bool) -> Tally:
+    values = block.values
+    lows, highs = values.min(axis=2), values.max(axis=2)
+    policies = [
+        PolicyTally(
+            list(map(_histogram, values[index], lows[index], highs[index])),
+            _worst(values[index], block.seeds, len(_HARMS) if block.measured else 2),
+            _job_tally(block.measured[index]) if block.measured else None,
+        )
+        for index in range(len(values))
+    ]
+    differences = ((values[one] - values[other])[: len(MEASURES)] for one, other in pairs)
+    return Tally(
+        tuple(policies),
+        tuple([_histogram(row, row.min(), row.max()) for row in rows] for rows in differences),
+        (_block_hash(values, lows.min(), highs.max()),),
+        tuple(values.transpose(2, 0, 1).tolist()) if lists_runs else (),
+    )
+
+
+def _histogram(row: Values, low: int, high: int) -> Counter[int]:
+    if low == high:
+        return Counter({int(low): len(row)})
+    if high - low < len(row):  # binning beats sorting, unless the values are far apart
+        base = 0 if 0 <= low <= high < len(row) else low
+        bins = np.bincount(row - base if base else row)
+        seen = bins.nonzero()[0]
+        values, times = seen + base, bins[seen]
+    else:
+        values, times = np.unique(row, return_counts=True)
+    return Counter(dict(zip(values.tolist(), times.tolist(), strict=True)))
+
+
+def _worst(values: Values, seeds: range, harms: int) -> tuple[int, ...]:
+    places = (values[_HARMS[0]] == values[_HARMS[0]].max()).nonzero()[0]
+    for measure in _HARMS[1:harms]:
+        own = values[measure][places]
+        places = places[own == own.max()]
+    return (*values[_HARMS[:harms], places[0]].tolist(), -seeds[places[0]])
+
+
+def _block_hash(values: Values, low: int, high: int) -> str:
+    """Of the values by policy, measure and seed, in the fewest bytes that hold them all."""
+    size = next(size for size in (1, 2, 4, 8) if max(high, -low) < 2 ** (8 * size - 1))
+    return sha256(values.astype(f"<i{size}", order="C").data).hexdigest()
+
+
+def _job_tally(own: Measured) -> JobTally:
+    timeline = Timeline(own.step_shift, own.timeline)
+    return JobTally(own.jobs_by, own.latencies, own.unanswered, own.longest_latency, timeline)
+
+
+_COUNTS = Codec(lambda counts: sorted(counts.items()), lambda pairs: Counter(dict(pairs)))
+_HISTOGRAMS = many(_COUNTS, list)
+_AS_IS = Codec(lambda value: value, tuple)
+_JOBS = record(
+    JobTally,
+    jobs_by=mapping(_COUNTS),
+    latencies=_COUNTS,
+    unanswered=WHOLE,
+    longest_latency=WHOLE,
+    timeline=record(Timeline, shift=WHOLE, counts=Codec(np.ndarray.tolist, np.array)),
+)
+TALLY = record(
+    Tally,
+    policies=many(record(PolicyTally, histograms=_HISTOGRAMS, worst=_AS_IS, jobs=optional(_JOBS))),
+    pairs=many(_HISTOGRAMS),
+    block_hashes=many(TEXT),
+    runs=_AS_IS,
+)

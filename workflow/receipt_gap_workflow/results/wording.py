@@ -1,0 +1,131 @@
+"""Figures as people read them, in the terminal and in the report."""
+
+from math import ceil, floor, log10
+
+from receipt_gap_workflow.results.overview import Figure, Row
+from receipt_gap_workflow.sources import PUBLISHED_DIGEST
+from receipt_gap_workflow.study.study import (
+    LATENCIES,
+    MEASURES,
+    NOT_RECOVERED,
+    PER_JOB,
+    RECOVERIES,
+    SHARES,
+    Limit,
+)
+from receipt_gap_workflow.text import counted
+from receipt_gap_workflow.units import rough_duration
+
+SCOPE = "Figures and intervals describe this model's randomness, not any real system."
+PER_MILLION = ("duplicated_jobs_per_job", "missed_per_job", "unconfirmed_per_job")
+_TITLES = {
+    "worlds_with_duplicate": "worlds with a duplicate",
+    "worlds_with_missed": "worlds with a missed job",
+    NOT_RECOVERED: "worlds not recovered",
+    "duplicated_jobs_per_job": "duplicated jobs a million",
+    "missed_per_job": "missed jobs a million",
+    "unconfirmed_per_job": "unconfirmed jobs a million",
+    "attempts_per_job": "sends a job",
+    **{name: f"p{100 * float(share):g} latency" for name, share in LATENCIES.items()},
+    **{name: f"p{100 * float(share):g} recovery" for name, share in RECOVERIES.items()},
+}
+
+
+def number(value: float) -> str:
+    """Three decimals, or as many as it takes for "nearly" not to read as "exactly"."""
+    gap = round(abs(value - round(value)), 10)
+    decimals = max(3, (abs(value) < 1) - floor(log10(gap))) if gap else 0
+    text = f"{value:,.{decimals}f}"
+    return text.rstrip("0").rstrip(".") if decimals else text
+
+
+def percent(share: float) -> str:
+    """Three figures, or as many as it takes for "nearly all" not to read as 100%."""
+    if not 0 < share < 1:
+        return f"{share:.0%}"
+    decimals = max(2 - floor(log10(100 * share)), 1 - floor(log10(100 * (1 - share))))
+    return f"{100 * share:.{max(decimals, 1)}f}".rstrip("0").rstrip(".") + "%"
+
+
+def _per_million(share: float) -> str:
+    count = share * 1e6
+    return f"{count:,.0f}" if count >= 100 else number(float(f"{count:.3g}"))
+
+
+def title(measure: str) -> str:
+    return _TITLES.get(measure, measure)
+
+
+def amount(measure: str, value: float | None) -> str:
+    """One number, in the unit that the measure's title speaks of."""
+    if value is None:
+        return "never"
+    if measure in (*SHARES, NOT_RECOVERED):
+        return percent(value)
+    if measure in (*LATENCIES, *RECOVERIES):
+        return rough_duration(value)
+    return _per_million(value) if measure in PER_MILLION else number(value)
+
+
+def is_unseen(measure: str, figure: Figure) -> bool:
+    return measure in (*SHARES, NOT_RECOVERED, *PER_MILLION) and not figure.value
+
+
+def no_recovery(watched_seconds: float | None, is_draining: bool) -> str:
+    if watched_seconds is None:
+        return "cannot tell: no job comes after"
+    return (
+        f"not within {rough_duration(watched_seconds)}, still draining" if is_draining else "never"
+    )
+
+
+def estimate(measure: str, figure: Figure) -> str:
+    if figure.absence:
+        return no_recovery(*figure.absence)
+    return "none seen" if is_unseen(measure, figure) else amount(measure, figure.value)
+
+
+def interval(measure: str, figure: Figure) -> str:
+    if figure.too_few:
+        seen = dict.fromkeys(amount(measure, end) for end in figure.too_few[:2])
+        return f"too few seeds; saw {' to '.join(seen)}"
+    if figure.low is None or figure.high is None:
+        return ""
+    if is_unseen(measure, figure):
+        return f"below {amount(measure, figure.high)}"
+    return f"{amount(measure, figure.low)} to {amount(measure, figure.high)}"
+
+
+def in_full(measure: str, figure: Figure) -> str:
+    within = interval(measure, figure)
+    return f"{estimate(measure, figure)} ({within})" if within else estimate(measure, figure)
+
+
+def limit(rule: Limit) -> str:
+    if rule.measure in PER_JOB:
+        return f"{PER_JOB[rule.measure]} a job {rule.side} {number(rule.bound)}"
+    subject = f"mean {rule.measure}" if rule.measure in MEASURES else title(rule.measure)
+    return f"{subject} {rule.side} {amount(rule.measure, rule.bound)}"
+
+
+def about_seeds(seeds: int) -> str:
+    unit = 10 ** max(len(str(seeds)) - 2, 0)
+    return f"about {ceil(seeds / unit) * unit:,} seeds"
+
+
+def to_decide(row: Row) -> str:
+    if row.seeds_to_decide is None:
+        return row.because or "too near the limit to decide"
+    return f"{about_seeds(row.seeds_to_decide)} would decide"
+
+
+def size(count: int) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{ceil(count / 1e6)} MB"
+
+
+def digest_verdict(runs: int, digest: str, pinned: str | None) -> str:
+    if digest == PUBLISHED_DIGEST:
+        return f"{runs:,} of {runs:,} outcomes match the published ones."
+    if digest == pinned:
+        return f"{runs:,} of {runs:,} outcomes match expect_sha256."
+    return f"The digest of the {counted(runs, 'outcome')} is {digest}."

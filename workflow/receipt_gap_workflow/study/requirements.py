@@ -1,0 +1,76 @@
+"""Reading `require`. A limit that is ambiguous, or that nothing could fail, is refused."""
+
+from collections.abc import Sequence
+from math import inf
+
+from receipt_gap_workflow.reading.document import Node
+from receipt_gap_workflow.reading.durations import read_seconds, split_unit
+from receipt_gap_workflow.study.study import (
+    LATENCIES,
+    MEASURES,
+    NOT_RECOVERED,
+    RECOVERIES,
+    SHARES,
+    Limit,
+    Point,
+    ServicePoint,
+    limitable,
+)
+
+_WORLD_SHARES = (*SHARES, NOT_RECOVERED)
+_COUNTS_OF_JOBS = ("delivered", "confirmed", "missed", "unconfirmed", "duplicated_jobs")
+_ALIASES = {
+    **{name.removesuffix("_seconds"): name for name in (*LATENCIES, *RECOVERIES)},
+    "latency_max": "latency_max_seconds",
+    **dict.fromkeys(("recovery", "recovery_seconds"), "recovery_p95_seconds"),
+    **{f"{measure}_mean": measure for measure in MEASURES},
+    **{f"{share}_share": share for share in _WORLD_SHARES},
+}
+
+
+def read_limits(node: Node, points: Sequence[Point], seeds: int) -> tuple[Limit, ...]:
+    known = limitable(isinstance(points[0], ServicePoint))
+    for key, bounds in node.entries().items():
+        if _ALIASES.get(key, key) in set(limitable(True)) - set(known):
+            bounds.fail("is measured only in a study with `tick`; add one, such as `tick: 1ms`")
+    limits, jobs = [], max(point.world.jobs for point in points)
+    is_calm = not any(isinstance(p, ServicePoint) and p.world.disturbances for p in points)
+    for measure, bounds in node.fields(known, aliases=_ALIASES).items():
+        if not isinstance(bounds.value, dict) or not bounds.value:
+            bounds.fail("say which side is allowed, as in {below: 1%} or {above: 17}")
+        if is_calm and measure.startswith(("recovery", NOT_RECOVERED)):
+            bounds.fail(
+                "can never fail, since there is no surge, slowdown, pause or outage to recover "
+                "from; add one, or limit `confirmed_per_job`"
+            )
+        for side, bound in bounds.fields(("below", "above")).items():
+            value = _read_bound(measure, bound, names_its_unit=measure in node.entries())
+            if side == "below" and not value:
+                bound.fail("no number of seeds can show that; give a small limit such as 0.001")
+            if value > (most := _most(measure, jobs, seeds)):
+                hint = f"; did you mean {bound.text()}%?" if most == 1 and value <= 100 else ""
+                outcome = "fail" if side == "below" else "be met"
+                bound.fail(f"can never {outcome}, since the figure is at most {most:,}{hint}")
+            limits.append(Limit(measure, side, value))
+    return tuple(limits)
+
+
+def _most(measure: str, jobs: int, seeds: int) -> float:
+    if measure.startswith(_WORLD_SHARES):
+        return seeds if measure.endswith("_count") else 1
+    if not measure.startswith(_COUNTS_OF_JOBS):
+        return inf
+    return 1 if "_per_job" in measure else 10**6 if measure.endswith("_per_million") else jobs
+
+
+def _read_bound(measure: str, bound: Node, names_its_unit: bool) -> float:
+    is_share = "_per_job" in measure or (measure.startswith("worlds") and "_count" not in measure)
+    if bound.text().endswith("%") and not is_share:
+        bound.fail(
+            "limits a count or a time; for a share use a name that ends in _per_job, "
+            f"or {' or '.join(SHARES)}"
+        )
+    has_unit = (parts := split_unit(bound.text())) and parts[1]
+    if measure.endswith("_seconds") and (has_unit or not names_its_unit):
+        return float(read_seconds(bound))
+    return float(bound.number(0, 10**15))

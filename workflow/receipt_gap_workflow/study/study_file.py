@@ -1,0 +1,239 @@
+"""Reading a study file into a Study."""
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import NamedTuple
+
+from receipt_gap.model import POLICIES, RANGES
+from receipt_gap_workflow import sources
+from receipt_gap_workflow.reading import document, sweeps
+from receipt_gap_workflow.reading.document import Node
+from receipt_gap_workflow.reading.durations import read_tick
+from receipt_gap_workflow.study import layout, limits, workload
+from receipt_gap_workflow.study.published import policies, worlds
+from receipt_gap_workflow.study.requirements import read_limits
+from receipt_gap_workflow.study.service import points, stacks
+from receipt_gap_workflow.study.service import worlds as services
+from receipt_gap_workflow.study.service.distributions import Context
+from receipt_gap_workflow.study.service.points import Named
+from receipt_gap_workflow.study.service.rounding import rounding_problem
+from receipt_gap_workflow.study.stored import is_stored, read_stored
+from receipt_gap_workflow.study.study import Point, Study, TickPoint, policies_of
+
+KEYS = (
+    *("name", "seeds", "tick", "defaults", "settings", "sweep", "policies"),
+    *("compare", "require", "trajectories", "expect_sha256"),
+)
+_SMALL_HISTORY = 3 * 10**7  # values; up to this, trajectories are kept unasked
+
+
+class StudyFile(NamedTuple):
+    """Read once, so that what is run and the copy that is kept cannot differ."""
+
+    path: Path
+    content: bytes
+
+    @classmethod
+    def at(cls, path: Path) -> "StudyFile":
+        return cls(path, document.read_bytes(path, document.MAX_BYTES))
+
+
+def read_study(file: Path | StudyFile) -> Study:
+    """A study that is fit to run."""
+    path, content = file if isinstance(file, StudyFile) else StudyFile.at(file)
+    root = document.parse(content, path)
+    study = _interpret(root, path, to_run=True)
+    chosen = root.entries().get("trajectories")
+    study = replace(study, trajectories=_read_trajectories(chosen, study))
+    if problem := limits.study_problem(study):
+        root.fail(problem)
+    if path.resolve() == sources.FROZEN_STUDY:
+        study = replace(study, is_frozen=True, scenarios=document.load(sources.SCENARIOS).plain())
+    return study
+
+
+def read_stacks(path: Path, exactly: bool = False) -> Study:
+    """A study's worlds and policies, however long they would take to run.
+
+    `exactly` is for arithmetic, which needs no whole ticks.
+    """
+    return _interpret(document.load(path), path, to_run=False, rounds=not exactly)
+
+
+def _interpret(root: Node, path: Path, to_run: bool, rounds: bool = True) -> Study:
+    if "format_version" in root.entries():
+        root.fail(f"is a run's record; the study file is beside it, as {layout.STUDY_FILES[0]}")
+    top = root.fields(KEYS, required=("name", "seeds"))
+    name, seeds = top["name"].name(), _read_seeds(top["seeds"])
+    context = _context(top["tick"], path) if "tick" in top else None
+    every_policy = root.holding([root.holding(policy) for policy in POLICIES])
+    written = _read_policies(top.get("policies", every_policy), timed=bool(context))
+    settings = _read_settings(top, root, timed=bool(context))
+    sweepable = (*worlds.SWEEPABLE, *policies.SWEEPABLE)
+    axes = []
+    if "sweep" in top:
+        keys = points.service_sweepable(written) if context else list(dict.fromkeys(sweepable))
+        axes = sweeps.read_axes(top["sweep"], keys, worlds.ALIASES)
+    if problem := limits.count_problem(len(settings) * prod(map(len, axes)), len(written), seeds):
+        root.fail(problem)
+
+    found: list[Point] = []
+    for (setting, own), choices in product(settings, product(*axes)):
+        for choice in choices:
+            _refuse_unused(own, choice.key)
+        if context:
+            found.append(point := points.service_point(setting, written, choices, context))
+            for stack in point.policies if rounds else ():
+                if problem := rounding_problem(point.world, stack, context.tick):
+                    top["tick"].fail(f"in setting {point.label!r}, {problem}")
+        else:
+            found.append(points.tick_point(setting, written, choices))
+        _check_point(found[-1], setting, written, seeds if to_run else None)
+    return Study(
+        name=name,
+        tick=context.tick if context else None,
+        seeds=seeds,
+        points=tuple(found),
+        compare=_read_pairs(top.get("compare"), [policy.name for policy in written]),
+        require=read_limits(top["require"], found, len(seeds)) if "require" in top else (),
+        expect_sha256=_read_digest(top["expect_sha256"]) if "expect_sha256" in top else None,
+        readings=tuple(context.readings.values()) if context else (),
+        assumptions=context.assumptions if context else {},
+    )
+
+
+def _context(tick: Node, path: Path) -> Context:
+    context, record = Context(read_tick(tick), path.parent), path.with_name(layout.STUDY)
+    if path.name in layout.STUDY_FILES and is_stored(record):
+        earlier = read_stored(record)
+        if earlier.tick == context.tick:
+            context.stored = {reading.request: reading for reading in earlier.readings}
+    return context
+
+
+def _refuse_unused(own: dict[str, Node], key: str) -> None:
+    node = Node(own, "")
+    for part in key.split("."):
+        if not isinstance(node.value, dict) or part not in node.value:
+            return
+        node = node.value[part]
+    # An outage has to be given whole, even if one of its ends is then swept.
+    if "." not in key or key.split(".")[-1] not in ("from", "to", "factor"):
+        node.fail("is also swept, so this value would go unused; remove one")
+
+
+def _check_point(point: Point, setting: Named, written: list[Named], seeds: range | None) -> None:
+    """`seeds` is None if the point is only to be looked at."""
+    for policy, source in zip(policies_of(point), written, strict=True):
+        check = limits.run_problem if seeds else limits.timeout_problem
+        if problem := check(point.world, policy):
+            source.at.fail(f"in setting {point.label!r}, {problem}")
+    if seeds and isinstance(point, TickPoint) and (problem := limits.luck_problem(point, seeds)):
+        setting.at.fail(f"in setting {point.label!r}, {problem}")
+
+
+def _read_seeds(node: Node) -> range:
+    last = RANGES["seed"][1]
+    fields = node.fields(("first", "count"), ["count"]) if isinstance(node.value, dict) else {}
+    if isinstance(node.value, list):
+        node.fail("seeds are consecutive; write {first: 1, count: 64}")
+    first = fields["first"].count(0, last) if "first" in fields else 1
+    count = fields.get("count", node).count(1, last + 1)
+    if first + count - 1 > last:
+        node.fail(f"the last seed would be past 2^32 - 1 = {last}; lower `first` or `count`")
+    return range(first, first + count)
+
+
+def _refuse_timed(node: Node, allowed: Collection[str], timed_keys: Collection[str]) -> None:
+    for key, value in node.entries().items():
+        if key in timed_keys and key not in allowed:
+            value.fail("needs real time; add `tick: 1ms` to the study")
+
+
+def _read_parameters(node: Node, timed: bool) -> dict[str, Node]:
+    known = services.PARAMETERS if timed else worlds.PARAMETERS
+    _refuse_timed(node, known, services.PARAMETERS)
+    for key, value in node.entries().items():
+        if key in stacks.FIELDS and key not in known:
+            value.fail("belongs to a policy; move it under `policies`, or sweep it")
+        if timed and f"receiver.{key}" in services.SWEEPABLE:
+            value.fail("belongs to the receiver; move it under `receiver`")
+    return node.fields(known, aliases=worlds.ALIASES)
+
+
+def _read_settings(
+    top: dict[str, Node], root: Node, timed: bool
+) -> list[tuple[Named, dict[str, Node]]]:
+    """Each setting with the defaults filled in, and the parameters that are its own."""
+    defaults = _read_parameters(top["defaults"], timed) if "defaults" in top else {}
+    if "settings" not in top:
+        return [(Named("default", defaults, top.get("defaults", root)), {})]
+    settings = []
+    entries = top["settings"].entries() or top["settings"].fail("is empty; name one, or remove it")
+    for name, node in entries.items():
+        own = _read_parameters(node, timed)
+        settings.append(
+            (Named(node.holding(name).name(), services.merged(defaults, own), node), own)
+        )
+    return settings
+
+
+def _read_policies(node: Node, timed: bool) -> list[Named]:
+    known, written = stacks.FIELDS if timed else policies.FIELDS, list[Named]()
+    for item in node.items() or node.fail("is empty; list a policy, or remove it"):
+        if isinstance(item.value, dict):
+            _refuse_timed(item, known, stacks.FIELDS)
+        name, fields = policies.named_fields(item, known)
+        if any(policy.name == name for policy in written):
+            item.fail(f"the name {name!r} is repeated; give each policy its own")
+        written.append(Named(name, fields, item))
+    return written
+
+
+def _read_pairs(node: Node | None, names: list[str]) -> tuple[tuple[str, str], ...]:
+    if node is None:
+        return (("keyed", "retry"),) if {"keyed", "retry"} <= set(names) else ()
+    pairs: list[tuple[str, str]] = []
+    for item in node.items():
+        pair = (
+            [n.choice(names, "policy") for n in item.value] if isinstance(item.value, list) else []
+        )
+        if len(pair) != 2 or pair[0] == pair[1]:
+            item.fail("must be a pair of different policies, as in `compare: [[keyed, retry]]`")
+        if (pair[0], pair[1]) in pairs:
+            item.fail("is repeated; keep one")
+        pairs.append((pair[0], pair[1]))
+    if len(pairs) > limits.MAX_POLICIES:
+        node.fail(f"has {len(pairs)} pairs, past the limit of {limits.MAX_POLICIES}; list fewer")
+    return tuple(pairs)
+
+
+def _read_digest(node: Node) -> str:
+    if not re.fullmatch("[0-9a-fA-F]{64}", node.text()):
+        node.fail("must be 64 hexadecimal digits; copy outcomes_sha256 from verification.json")
+    return node.text().lower()
+
+
+def _read_trajectories(node: Node | None, study: Study) -> tuple[range, ...]:
+    if node is None:
+        whole = replace(study, trajectories=(study.seeds,))
+        small = layout.lists_seeds(study) and workload.total_history_values(whole) <= _SMALL_HISTORY
+        fits = small and not any(map(workload.may_outgrow_events, study.points))
+        return whole.trajectories if fits and not limits.study_problem(whole) else ()
+    if isinstance(node.value, dict):
+        chosen = [_read_seeds(node)]
+    elif isinstance(node.value, list):
+        seeds = sorted({item.count(*RANGES["seed"]) for item in node.value})
+        chosen = [range(seed, seed + 1) for seed in seeds]
+    elif node.text() in ("all", "none"):
+        chosen = [study.seeds] if node.text() == "all" else []
+    else:
+        node.fail("must be a list of seeds such as [1, 2], {first: 1, count: 10}, all or none")
+    for span in chosen:
+        if span[0] not in study.seeds or span[-1] not in study.seeds:
+            node.fail(f"must pick from the study's seeds, {study.seeds[0]} to {study.seeds[-1]}")
+    return tuple(chosen)
