@@ -49,7 +49,11 @@ def _check_name_is_own(study_file: Path, study: Study, out: Path) -> None:
         other = read_study(earlier)
     except InputError:
         return
-    if other.name == study.name and other != study and earlier.parent != out.absolute():
+    if (
+        other.name == study.name
+        and other != study
+        and out.absolute() not in (earlier.parent, study_file.absolute().parent)
+    ):
         raise InputError(
             f"{study_file}: name: {out} holds the results of {earlier}, which is also named "
             f"{study.name!r}; change `name`, or give that folder as --out to replace them"
