@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest --numprocesses auto --dist worksteal
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
 	--constraints requirements.lock
 
-.PHONY: run demo test test-slow test-real lint bench test-wheel test-slurm lock
+.PHONY: run demo test test-slow test-real lint bench test-wheel test-slurm docs lock
 
 run: .venv/.run
 	$(BIN)/receipt-gap run --cores $(CORES)
@@ -41,6 +41,10 @@ test-wheel: .venv/.run
 test-slurm: .venv/.run
 	$(INSTALL) --editable '.[slurm]'
 	bash tests/check-slurm.sh
+
+docs: .venv/.run
+	$(BIN)/receipt-gap schema > workflow/schemas/study.schema.json
+	$(BIN)/receipt-gap schema --markdown > docs/keys.md
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --all-extras \

@@ -27,12 +27,12 @@ from receipt_gap import POLICIES, RANDOM, World, simulate
 from receipt_gap.lab.designs import NAMED
 from receipt_gap.published import kernel
 from receipt_gap.service import runs as service_runs
-from receipt_gap.service.spec import Service, Stack
+from receipt_gap.service.spec import ServiceWorld, Stack
 from receipt_gap_commands.replay.playground import MAX_JOBS, MAX_TICKS
 from receipt_gap_workflow.jobs import work
 from receipt_gap_workflow.sources import MODEL, PACKAGE, ROOT, SNAKEFILE
-from receipt_gap_workflow.study.study import MEASURES, ServicePoint
 from receipt_gap_workflow.study.study_file import read_study
+from side_by_side import against_release
 
 SNAKEMAKE = [sys.executable, "-m", "snakemake", "--cores", "8"]
 EXAMPLES = ROOT / "examples"
@@ -75,17 +75,17 @@ def engines() -> Iterator[Figure]:
     yield Figure("model.py under `random`: time for ten times the jobs", many / few)
 
 
-def cases_of(example: str) -> list[tuple[Service, Stack]]:
+def cases_of(example: str) -> list[tuple[ServiceWorld, Stack]]:
     points = read_study(EXAMPLES / f"{example}.yaml").points
-    return [(p.world, own) for p in points if isinstance(p, ServicePoint) for own in p.policies]
+    return [(p.world, own) for p in points for own in p.policies]
 
 
-def compiled_attempts(cases: list[tuple[Service, Stack]], seeds: int) -> int:
-    own, row = range(FIRST_SEED, FIRST_SEED + seeds), MEASURES.index("attempts")
-    return sum(int(service_runs.run(*case, own, True).totals[row].sum()) for case in cases)
+def compiled_attempts(cases: list[tuple[ServiceWorld, Stack]], seeds: int) -> int:
+    own = range(FIRST_SEED, FIRST_SEED + seeds)
+    return sum(int(service_runs.run(*case, own, True).totals["attempts"].sum()) for case in cases)
 
 
-def simpy_attempts(cases: list[tuple[Service, Stack]]) -> int:
+def simpy_attempts(cases: list[tuple[ServiceWorld, Stack]]) -> int:
     return sum(simpy_service.simulate(*case, FIRST_SEED)["attempts"] for case in cases)
 
 
@@ -98,7 +98,8 @@ def rate_of(attempts: Callable[[], int]) -> float:
 
 
 def service() -> Iterator[Figure]:
-    for name, seeds, target, goal in (("retry-storm", 6, 150, 400), ("checkout", 10, 400, 1000)):
+    yield from against_release()
+    for name, seeds in (("retry-storm", 6), ("checkout", 10)):
         cases = cases_of(name)
         shorter = [(replace(world, jobs=min(world.jobs, 20_000)), stack) for world, stack in cases]
         for case in shorter:
@@ -110,7 +111,7 @@ def service() -> Iterator[Figure]:
         )
         yield Figure(f"{name}: SimPy, attempts a second", theirs)
         yield Figure(f"{name}: attempts a second a core", ours)
-        yield Figure(f"{name}: over SimPy (the goal is {goal:,})", ours / theirs, target)
+        yield Figure(f"{name}: over SimPy (the goal is 1,000)", ours / theirs)
     for name, (world, stack) in (
         ("checkout", cases[1]),
         ("shared workers", cases_of("retry-storm")[0]),

@@ -17,8 +17,7 @@ import simpy
 
 from receipt_gap.service import runs
 from receipt_gap.service.distributions import Distribution
-from receipt_gap.service.spec import Service, Stack
-from receipt_gap_workflow.study.study import MEASURES
+from receipt_gap.service.spec import ServiceWorld, Stack
 
 Process = Generator[simpy.Event, Any, str]
 _NORMAL = NormalDist()
@@ -53,7 +52,7 @@ def _sampler(times: Distribution, dice: random.Random) -> Callable[[], float]:
 
 
 class Run:
-    def __init__(self, world: Service, stack: Stack, seed: int) -> None:
+    def __init__(self, world: ServiceWorld, stack: Stack, seed: int) -> None:
         self.env, self.dice = simpy.Environment(), random.Random(seed)
         self.world, self.receiver, self.layers = world, world.receiver, stack.layers
         self.work = _sampler(world.receiver.work, self.dice)
@@ -136,7 +135,7 @@ class Run:
         return answer
 
 
-def simulate(world: Service, stack: Stack, seed: int) -> Counter[str]:
+def simulate(world: ServiceWorld, stack: Stack, seed: int) -> Counter[str]:
     run = Run(world, stack, seed)
     run.env.process(run.arrivals())
     run.env.run()
@@ -148,10 +147,9 @@ def simulate(world: Service, stack: Stack, seed: int) -> Counter[str]:
     )
 
 
-def disagreements(world: Service, stack: Stack, seed: int) -> list[str]:
+def disagreements(world: ServiceWorld, stack: Stack, seed: int) -> list[str]:
     """Totals that are more than four standard deviations from the service model's mean."""
-    totals = runs.run(world, stack, range(seed, seed + 50), compiled=True).totals
-    ours = dict(zip(MEASURES, totals, strict=False))
+    ours = runs.run(world, stack, range(seed, seed + 50), compiled=True).totals
     return [
         f"{measure}: {ours[measure].mean():,.1f}, and SimPy has {count:,}"
         for measure, count in simulate(world, stack, seed).items()

@@ -24,6 +24,8 @@ from receipt_gap_workflow.jobs.plan import Plan
 from receipt_gap_workflow.results.derivation import outcome_blocks
 from receipt_gap_workflow.results.method import method_of
 from receipt_gap_workflow.results.reduction import reduce_point
+from receipt_gap_workflow.study import runs
+from receipt_gap_workflow.study.study import FORMAT_VERSION
 from receipt_gap_workflow.study.study_file import read_study
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -120,6 +122,10 @@ def run_jobs(text, out=None, name="study.yaml"):
     return Ran(plan, launch.closing_words(plan), dict(computed))
 
 
+def compute(point, seeds, compiled, steps=1):
+    return runs.compute(point, seeds, compiled, point.model.values(FORMAT_VERSION), steps)
+
+
 def summaries(text):
     """Each point's summaries by policy, with nothing written but the study file."""
     found = study(text)
@@ -152,7 +158,7 @@ def replace_in(path, old, new):
 
 def copy_checkout(target):
     """The source, for a test that edits it."""
-    for name in ("model", "workflow", "profiles"):
+    for name in ("model", "workflow", "commands", "profiles"):
         shutil.copytree(ROOT / name, target / name)  # with numba's cache, which goes by file times
     for name in ("Snakefile", "config.yaml", "scenarios.json"):
         shutil.copy(ROOT / name, target)

@@ -5,17 +5,18 @@ from fractions import Fraction
 
 from hypothesis import strategies as st
 
-from receipt_gap.clients import JITTERS, KEYS, Backoff
+from receipt_gap.backoff import JITTERS, KEYS, Backoff
 from receipt_gap.lab.designs import CHOICES, Design
 from receipt_gap.model import HASH_RANGE, MAX_TICKS, POLICIES, Delays, Outage, Policy, World
 from receipt_gap.service.distributions import Distribution
+from receipt_gap.service.mechanisms.quota import Quota
 from receipt_gap.service.spec import (
     FAILURES,
     RETRIABLE,
     Layer,
-    Quota,
     Receiver,
-    Service,
+    ScaledSpan,
+    ServiceWorld,
     Span,
     Stack,
 )
@@ -133,7 +134,11 @@ def times(longest):
 
 
 def stretches(factors=(1,)):
-    some = st.builds(lambda ends, f: Span(*ends, Fraction(f)), spans(90), st.sampled_from(factors))
+    some = st.builds(
+        lambda ends, f: Span(*ends) if f == 1 else ScaledSpan(*ends, Fraction(f)),
+        spans(90),
+        st.sampled_from(factors),
+    )
     return st.none() | st.none() | some
 
 
@@ -174,7 +179,7 @@ receivers = st.builds(
     lease=st.integers(1, 60),
 )
 services = st.builds(
-    Service,
+    ServiceWorld,
     jobs=st.integers(1, 10),
     job_interval=st.integers(1, 30),
     arrives_at_random=st.booleans(),

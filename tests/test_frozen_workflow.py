@@ -173,6 +173,6 @@ def test_the_cluster_generic_executor(frozen_run):
 
 
 def test_help_loads_nothing_heavy():
-    script = "import sys, receipt_gap_workflow.cli.main as m; m.parser(); print(*sys.modules)"
+    script = "import sys, receipt_gap_commands.main as m; m.parser(); print(*sys.modules)"
     loaded = set(finish(start(sys.executable, "-c", script)).out.split())
     assert "argparse" in loaded and not loaded & {"numpy", "yaml", "snakemake", "flask"}

@@ -7,6 +7,8 @@ from importlib.metadata import version
 
 from helpers import ROOT
 
+FOLDERS = ["reading", "latency", "study", "results", "report", "audit", "jobs"]
+
 
 def test_imports_run_one_way():
     package, imports = ROOT / "workflow/receipt_gap_workflow", {}
@@ -15,15 +17,9 @@ def test_imports_run_one_way():
         own = path.relative_to(package).parts[0].removesuffix(".py")
         imports.setdefault(own, set()).update(set(found) - {own})
     order = list(TopologicalSorter(imports).static_order())  # which raises on a cycle
-    assert (
-        order.index("outputs")
-        < order.index("pages")
-        < order.index("audit")
-        < order.index("pipeline")
-    )
-    assert not any(
-        "receipt_gap_workflow" in path.read_text() for path in (ROOT / "model").rglob("*.py")
-    )
+    assert sorted(FOLDERS, key=order.index) == FOLDERS
+    for lower, higher in (("model", "receipt_gap_workflow"), ("workflow", "receipt_gap_commands")):
+        assert not any(higher in path.read_text() for path in (ROOT / lower).rglob("*.py"))
 
 
 def test_one_version_everywhere(cli):
@@ -37,3 +33,15 @@ def test_windows_gets_a_message(cli, monkeypatch):
     monkeypatch.setattr(sys, "platform", "win32")
     done = cli("run")
     assert done.code == 2 and "WSL" in done.err
+
+
+def test_the_architecture_names_every_folder_and_nothing_that_is_gone():
+    text = (ROOT / "docs/architecture.md").read_text()
+    tops = [
+        top for name in ("model", "workflow", "commands") for top in ROOT.glob(f"{name}/receipt*")
+    ]
+    assert all(f"`{own.parent.name}/`" in text for top in tops for own in top.glob("*/__init__.py"))
+    for name in re.findall(r"`([\w/]+(?:/|\.py))`", text):
+        assert any((top / name).exists() or any(top.glob(f"*/{name}")) for top in (ROOT, *tops)), (
+            name
+        )

@@ -51,11 +51,11 @@ def test_it_opens_with_a_picture_and_what_was_found(page):
     found = page.inner_text("#found")
     assert (
         f"reach {table.duplicated_jobs_per_million.max():,.0f}" in found
-        and "had not emptied" in found
+        and "had not recovered" in found
     )
     assert f"Missed jobs a million reach {table.missed_per_million.max():,.0f}" in found
     assert f"unconfirmed jobs a million reach {table.unconfirmed_per_million.max():,.0f}" in found
-    assert "only more seeds lower the bound" in page.inner_text("header")
+    assert "a seed is one sample" in page.inner_text("header")
     drawn = [figure for _, figure in chart_data(page, "duplicated jobs a million")]
     columns = [f"duplicated_jobs_per_job{end}" for end in ("", "_ci_low", "_ci_high")]
     assert [end for figure in drawn for end in figure] == pytest.approx(

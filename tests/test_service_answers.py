@@ -4,11 +4,11 @@ from math import factorial
 
 import pytest
 
-from helpers import EXAMPLES, study, summaries
+from helpers import EXAMPLES, compute, study, summaries
 from receipt_gap.model import Policy, World
-from receipt_gap_workflow.results.inspection import events_of
-from receipt_gap_workflow.study.outcomes import compute
-from receipt_gap_workflow.study.study import MEASURES, TickPoint
+from receipt_gap_workflow.study.measures import MEASURES
+from receipt_gap_workflow.study.model import PUBLISHED, Point
+from receipt_gap_workflow.study.service.running import events_of
 
 HEAD = "name: t\ntick: 1ms\nseeds: {first: 9001, count: 4}\n"
 MANY = "jobs: 250000, rate: 100/s"
@@ -98,7 +98,7 @@ def test_the_queue_is_m_m_c_k():
     receiver = f"receiver: {{processing: {{mean: 1s}}, workers: 3, queue: {places - workers}}}"
     found = study(text(f"jobs: 250000, rate: 2.7/s, {receiver}", "attempts: 1"))
     [measured] = compute(found.points[0], found.seeds, compiled=True).measured
-    assert measured.totals[MEASURES.index("missed")].sum() / 1e6 == pytest.approx(refused, rel=0.02)
+    assert measured.totals["missed"].sum() / 1e6 == pytest.approx(refused, rel=0.02)
     seconds = sum(ticks * jobs for ticks, jobs in measured.latencies.items()) / 1e9
     assert seconds == pytest.approx(in_system / load, rel=0.015)  # Little's law
 
@@ -143,7 +143,7 @@ def test_agreement_with_the_published_model_where_they_overlap(keyed, late):
         "p", attempts=5, waits=((0, 3),), keyed=keyed, accepts_late_acks=late == "accepted"
     )
     seeds = range(9001, 39_001)
-    theirs = compute(TickPoint("", {}, world, (policy,)), seeds, compiled=True).values[0]
+    theirs = compute(Point(PUBLISHED, "", {}, world, (policy,)), seeds, compiled=True).values[0]
     [point] = study(
         text(
             "jobs: 1, horizon: 40ms, request_loss: 0.2, ack_loss: 0.4, delay: 6ms, retention: 9ms",

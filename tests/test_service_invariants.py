@@ -10,20 +10,20 @@ import pytest
 from hypothesis import given, settings
 
 import simpy_service
-from helpers import EXAMPLES, SMALL, study
+from helpers import EXAMPLES, SMALL, compute, study
 from receipt_gap.lab import machine
 from receipt_gap.lab.designs import CHOICES, Design
 from receipt_gap.lab.requests import USUAL
 from receipt_gap.service import runs
 from receipt_gap.service.distributions import Distribution
 from receipt_gap.service.engine import luck, state
+from receipt_gap.service.engine.measurements import MAX_JOB_SENDS
 from receipt_gap.service.engine.setup import new_sim
-from receipt_gap.service.spec import Layer, Receiver, Service, Stack
+from receipt_gap.service.spec import Layer, Receiver, ServiceWorld, Stack
 from receipt_gap_workflow.errors import InputError
-from receipt_gap_workflow.results.stories import job_events
 from receipt_gap_workflow.results.tally import TALLY, tally
-from receipt_gap_workflow.study.outcomes import compute
-from receipt_gap_workflow.study.study import MEASURES, ServicePoint
+from receipt_gap_workflow.study.model import SERVICE, Point
+from receipt_gap_workflow.study.service.stories import job_events
 from receipt_gap_workflow.study.study_file import read_study
 from strategies import seeds, services, stacks, workable
 
@@ -57,7 +57,7 @@ def test_every_send_is_accounted_for_and_no_effect_lacks_an_admission(world, sta
         assert len(effects) <= 1 and all("admitted" in kinds[:n] for n in effects)
 
     seen = Counter(event.type for event in events)
-    totals = dict(zip(MEASURES, run.totals[:, 0].tolist(), strict=False))
+    totals = {name: own[0] for name, own in run.totals.items()}
     assert (totals["attempts"], totals["duplicates"]) == (len(sends), seen["duplicate"])
     assert totals["delivered"] == seen["delivered"] == world.jobs - totals["missed"]
     assert run.latencies.total() + run.unanswered == seen["ready"] == world.jobs
@@ -70,7 +70,7 @@ def test_every_send_is_accounted_for_and_no_effect_lacks_an_admission(world, sta
 @given(services, stacks, seeds)
 @settings(max_examples=60)
 def test_sharding_changes_nothing(world, stack, seed):
-    point, own = ServicePoint("", {}, world, (stack,)), range(seed // 2, seed // 2 + 7)
+    point, own = Point(SERVICE, "", {}, world, (stack,)), range(seed // 2, seed // 2 + 7)
     whole, first, rest = (
         tally(compute(point, part, True, steps=16), (), True) for part in (own, own[:2], own[2:])
     )
@@ -138,7 +138,9 @@ def harsh_case(dice):
         design=workable(Design(**switches, stores=dice.choice([1, 1, 2]))),
         lease=dice.randint(1, 25),
     )
-    world = Service(1, ack_loss=Fraction(1, 2), retention=dice.randint(1, 40), receiver=receiver)
+    world = ServiceWorld(
+        1, ack_loss=Fraction(1, 2), retention=dice.randint(1, 40), receiver=receiver
+    )
     key = dice.choice(["per-operation", "per-call", "per-attempt"])
     inner = Layer("inner", attempts=4, timeout=dice.randint(2, 12), waits=((0, 8),), key=key)
     return world, Stack("", (Layer("outer", attempts=2, timeout=dice.randint(9, 60)), inner))
@@ -152,7 +154,7 @@ def test_the_lab_makes_the_same_decisions():
 
 
 def test_policies_meet_the_same_luck():
-    world = Service(jobs=200, job_interval=9, request_loss=Fraction(1, 2))
+    world = ServiceWorld(jobs=200, job_interval=9, request_loss=Fraction(1, 2))
     stacks = [Stack("", (Layer("", attempts=n, timeout=3),)) for n in (1, 4)]
     once, again = (watched(world, stack, 9001).jobs for stack in stacks)
     assert ((again["sends"] > 1) == (once["effects"] == 0)).all() and 70 < once[
@@ -167,8 +169,8 @@ def test_luck_does_not_repeat_across_seeds_and_a_tiny_chance_is_kept():
         for job in range(500)
     }
     assert len(rolls) == 300_000  # 32 bits would repeat about ten times
-    world = Service(jobs=1, request_loss=Fraction("1.25e-10"))
-    below = new_sim(world, Stack("", (Layer("", attempts=1),))).request_lost_below
+    world = ServiceWorld(jobs=1, request_loss=Fraction("1.25e-10"))
+    below = new_sim(world, Stack("", (Layer("", attempts=1),))).rules.services[0].request_lost_below
     assert below / 2**62 == pytest.approx(1.25e-10)
 
 
@@ -184,12 +186,12 @@ def test_luck_does_not_repeat_across_seeds_and_a_tiny_chance_is_kept():
             "jobs: 1, horizon: 1h, receiver: {processing: 1h, workers: 1, queue: 0, "
             "pause: {from: 0s, to: 1s}}",
             "attempts: unlimited, timeout: 1s",
-            f"limit of {state.MAX_JOB_SENDS:,} sends",
+            f"limit of {MAX_JOB_SENDS:,} sends",
         ),
         (
             "jobs: 1, receiver: {unavailable: 1}",
             f"layers: [{', '.join(['{attempts: 100, timeout: 1s}'] * 8)}]",
-            f"limit of {state.MAX_JOB_SENDS:,} sends",
+            f"limit of {MAX_JOB_SENDS:,} sends",
         ),
     ],
 )

@@ -5,15 +5,14 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from helpers import load, run_jobs, study, summaries
+from helpers import compute, load, run_jobs, study, summaries
 from receipt_gap import ONCE, World
 from receipt_gap.published import kernel
 from receipt_gap_workflow.results import statistics, verdicts, wording
-from receipt_gap_workflow.results.figures import Figures
 from receipt_gap_workflow.results.overview import Figure
+from receipt_gap_workflow.results.service_figures import figures_of
 from receipt_gap_workflow.results.tally import tally
 from receipt_gap_workflow.results.verdicts import Evidence
-from receipt_gap_workflow.study.outcomes import compute
 from receipt_gap_workflow.study.study import Limit
 
 TIMED = "name: t\ntick: 1ms\nseeds: {first: 9001, count: %d}\n"
@@ -37,7 +36,7 @@ def in_blocks_of_seeds(text, blocks):
     for first in range(9001, 9001 + blocks * size, size):
         own = replace(found, seeds=range(first, first + size))
         [counted] = tally(compute(point, own.seeds, compiled=True), (), False).policies
-        yield Figures(own, point.world, *point.policies, counted).summary()
+        yield figures_of(own, point, *point.policies, counted).summary()
 
 
 def test_figures_equal_scipys_on_the_raw_values():

@@ -9,9 +9,10 @@ import pandas as pd
 import pytest
 
 from helpers import ROOT, load, replace_in, run_jobs
+from receipt_gap import Outcome
 from receipt_gap.service import runs
 from receipt_gap_workflow import load_results
-from receipt_gap_workflow.results.stories import job_events
+from receipt_gap_workflow.study.service.stories import job_events
 from receipt_gap_workflow.study.stored import read_stored
 
 PINNED = ROOT / "tests/stored"
@@ -73,7 +74,7 @@ def test_generated_studies_give_the_same_events_under_their_stored_rules(compile
     for point in study.points:
         watch = runs.Watch(range(point.world.jobs))
         run = runs.run(point.world, *point.policies, study.seeds, compiled, watch=watch)
-        pinned = [job_events(run.events), run.totals[:9, 0].tolist()]
+        pinned = [job_events(run.events), [int(run.totals[name][0]) for name in Outcome._fields]]
         found[point.setting] = sha256(json.dumps(pinned).encode()).hexdigest()[:16]
     assert found == load(PINNED / "events-2/digests.json")
 

@@ -87,7 +87,7 @@ def test_a_service_study_speaks_of_jobs_and_seconds():
     [row] = table.itertuples()
     assert row.duplicates_per_job_ci_low < row.duplicates_per_job == outcomes.duplicates.mean() / 20
     assert (
-        0 < row.latency_p50_seconds < row.latency_p99_seconds
+        0 < row.latency_p50_seconds < row.latency_p90_seconds
         and row.worlds_not_recovered_share == 0
     )
     timeline, events = (pd.read_parquet(ran.out / name) for name in ("timeline.parquet", "events"))
@@ -205,11 +205,13 @@ def test_a_compiled_service_model_that_is_wrong_for_one_policy_is_caught(
     true = compiled.run
 
     def wrong(sim):
-        is_second = sim.key_depth == 0
+        is_second = sim.rules.layers[0].makes_key
         if is_second and keeps_counts_in_step:
-            sim.ack_lost_below = 2**61
+            sim.rules.services[0].ack_lost_below = 2**61
         ended = true(sim)
-        ended["outcomes"][1] += 1000 * (is_second and not keeps_counts_in_step)
+        ended["measured"]["totals"]["duplicates"][0] += 1000 * (
+            is_second and not keeps_counts_in_step
+        )
         return ended
 
     monkeypatch.setattr(compiled, "run", wrong)

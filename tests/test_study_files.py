@@ -70,7 +70,7 @@ def test_durations_and_nested_fields_can_be_swept():
     )
     assert [point.policies[0].layers[1].timeout for point in found.points] == [500, 1000]
     world, [stack] = found.points[0].world, found.points[0].policies
-    assert world.ack_outage[:2] == (1000, 60_000) and stack.key_depth == 0
+    assert (world.ack_outage.start, world.ack_outage.end) == (1000, 60_000) and stack.key_depth == 0
     assert ([layer.attempts for layer in stack.layers], stack.layers[1].backoff.base) == (
         [2, 3],
         2000,

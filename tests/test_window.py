@@ -13,7 +13,6 @@ from receipt_gap.published import kernel
 from receipt_gap.published.window import assess
 from receipt_gap.service import runs
 from receipt_gap.service.worst import window as service_window
-from receipt_gap_workflow.study.study import MEASURES
 from strategies import extended_worlds, policies, services, stacks
 
 TEMPORAL = ["window", "--client", "temporal", "--timeout", "30s", "--retention", "sqs-fifo"]
@@ -171,7 +170,7 @@ def test_no_run_of_the_service_model_passes_its_window(world, stack, at_the_edge
     judgement = service_window.assess(world, stack).judgement
     for own in (world, replace(world, ack_loss=Fraction(4, 5))):
         run = runs.run(own, stack, range(9001, 9041), compiled=True, steps=1)
-        assert judgement.causes or not run.totals[MEASURES.index("duplicates")].any()
+        assert judgement.causes or not run.totals["duplicates"].any()
         assert max(run.jobs_by["attempts"]) <= judgement.worst.sends
         assert run.longest_latency <= judgement.worst.longest_job
 

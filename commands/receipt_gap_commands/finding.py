@@ -7,8 +7,9 @@ from receipt_gap_workflow.errors import InputError, suggest
 from receipt_gap_workflow.jobs import receipts
 from receipt_gap_workflow.reading.document import normalised
 from receipt_gap_workflow.study import layout
+from receipt_gap_workflow.study.model import Point
 from receipt_gap_workflow.study.stored import is_stored, read_stored, world_hash
-from receipt_gap_workflow.study.study import Point, Study
+from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.study.study_file import read_stacks
 
 

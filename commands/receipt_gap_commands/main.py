@@ -86,6 +86,8 @@ def _add_studies(commands: Any) -> None:
     run.add_argument("--verbose", action="store_true", help="show Snakemake's log")
     init = _command(commands, "init", "folders:init", "write a commented study file to start from")
     init.add_argument("file", nargs="?", type=Path, default=Path("study.yaml"))
+    schema = _command(commands, "schema", "schema:schema", "print a JSON Schema of study files")
+    schema.add_argument("--markdown", action="store_true", help="print tables of the keys instead")
     verify = _command(commands, "verify", "folders:verify", "audit results by recomputing them")
     verify.epilog = "Exit codes: 0 verified, 1 something differs, 3 reproduced by other source."
     verify.add_argument(

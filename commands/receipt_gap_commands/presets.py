@@ -5,7 +5,7 @@ from fractions import Fraction
 from textwrap import fill
 
 from receipt_gap.presets import KEY_WINDOWS, PRESETS, in_ticks
-from receipt_gap_workflow.results.descriptions import layer_text
+from receipt_gap_workflow.study.service.words import layer_text
 from receipt_gap_workflow.units import duration_text
 
 _TICK = Fraction(1, 1000)

@@ -4,8 +4,9 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import NamedTuple
 
-from receipt_gap.clients import JITTERS, Backoff
-from receipt_gap.service.spec import Layer, Quota
+from receipt_gap.backoff import JITTERS, Backoff
+from receipt_gap.service.mechanisms.quota import Quota
+from receipt_gap.service.spec import Layer
 
 
 class Preset(NamedTuple):

@@ -10,9 +10,8 @@ import pytest
 import stripe
 
 from demo import HERE, running
-from helpers import write
-from receipt_gap_workflow.study.outcomes import compute
-from receipt_gap_workflow.study.study import MEASURES
+from helpers import compute, write
+from receipt_gap_workflow.study.measures import MEASURES
 from receipt_gap_workflow.study.study_file import read_study
 from receipt_gap_workflow.text import table
 from stores import Database

@@ -30,13 +30,13 @@ def hash_json(value: object) -> str:
     return sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def source_hashes(is_service: bool, with_lab: bool) -> dict[str, str]:
+def source_hashes(has_clock: bool, with_lab: bool) -> dict[str, str]:
     """Of the source that a study's outcomes come from. They are provenance, and prove nothing."""
     files = {
         "model": [MODEL / "model.py"],
         "kernel": [MODEL / "published" / name for name in ("kernel.py", "lockstep.py")],
     }
-    if is_service:
+    if has_clock:
         files = {"model": sorted((MODEL / "service").rglob("*.py"))}
     if with_lab:
         files["lab"] = sorted((MODEL / "lab").glob("*.py"))

@@ -1,7 +1,8 @@
-"""Durations as people write and read them."""
+"""Durations and numbers as people write and read them."""
 
 from decimal import Decimal
 from fractions import Fraction
+from math import floor, log10
 
 _SPELLINGS = {
     Fraction(1, 10**9): "ns nanosecond nanoseconds nanos",
@@ -36,3 +37,19 @@ def duration_text(seconds: Fraction) -> str:
 def time_text(ticks: int | Fraction, tick: Fraction | None) -> str:
     """A duration if ticks have a length, and otherwise a count of ticks."""
     return duration_text(Fraction(ticks) * tick) if tick else decimal_text(Fraction(ticks))
+
+
+def number(value: float) -> str:
+    """Three decimals, or as many as it takes for "nearly" not to read as "exactly"."""
+    gap = round(abs(value - round(value)), 10)
+    decimals = max(3, (abs(value) < 1) - floor(log10(gap))) if gap else 0
+    text = f"{value:,.{decimals}f}"
+    return text.rstrip("0").rstrip(".") if decimals else text
+
+
+def percent(share: float) -> str:
+    """Three figures, or as many as it takes for "nearly all" not to read as 100%."""
+    if not 0 < share < 1:
+        return f"{share:.0%}"
+    decimals = max(2 - floor(log10(100 * share)), 1 - floor(log10(100 * (1 - share))))
+    return f"{100 * share:.{max(decimals, 1)}f}".rstrip("0").rstrip(".") + "%"

@@ -11,8 +11,9 @@ from receipt_gap_workflow.errors import InputError, suggest
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.report.diagram import message_diagram
 from receipt_gap_workflow.report.palette import pens
-from receipt_gap_workflow.results.world_json import controls, world_json
 from receipt_gap_workflow.sources import FROZEN_STUDY
+from receipt_gap_workflow.study.published.running import world_json
+from receipt_gap_workflow.study.published.storing import controls
 from receipt_gap_workflow.study.published.worlds import ALIASES, read_world
 from receipt_gap_workflow.study.study_file import read_stacks
 

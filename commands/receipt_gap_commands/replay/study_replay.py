@@ -10,31 +10,25 @@ from urllib.parse import urlencode
 from flask import Flask, Response, render_template, request
 
 from receipt_gap.model import RANGES
-from receipt_gap.service.engine.state import MAX_LISTED_JOBS, MAX_STEPS, NEVER
-from receipt_gap.service.runs import Ints, Watch
+from receipt_gap.service.engine.memory import NEVER
+from receipt_gap.service.runs import Ints
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.report import timeline
 from receipt_gap_workflow.report.job_diagram import job_diagram
-from receipt_gap_workflow.results import documents, inspection
-from receipt_gap_workflow.results.descriptions import parameters, policy_text, shown_label
+from receipt_gap_workflow.results import documents
 from receipt_gap_workflow.results.reduction import timeline_json
 from receipt_gap_workflow.results.tally import Timeline
-from receipt_gap_workflow.study import limits, workload
-from receipt_gap_workflow.study.outcomes import run_once
-from receipt_gap_workflow.study.study import MEASURES, ServicePoint, Study, TickPoint
+from receipt_gap_workflow.study import limits
+from receipt_gap_workflow.study.measures import measures_in
+from receipt_gap_workflow.study.phrases import shown_label
+from receipt_gap_workflow.study.runs import Run
+from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import Json
 from receipt_gap_workflow.units import time_text
 
 JOBS_A_PAGE = 25
-_MOST_SENDS = {False: 2 * 10**6, True: 2 * 10**8}  # by whether the model is compiled
 _KNOWN_TO_SENDER = ("confirmed", "credits", "attempts")
-
-
-class Run(NamedTuple):
-    totals: dict[str, int]
-    jobs: dict[str, Ints]  # number, sends, effects and confirmed; and in real time, latency
-    timeline: Json | None
 
 
 class Choice(NamedTuple):
@@ -46,36 +40,18 @@ class Choice(NamedTuple):
     sender_only: bool
 
 
-def _service_run(point: ServicePoint, policy: int, seed: int) -> Run:
-    watch = Watch(lists_jobs=point.world.jobs <= MAX_LISTED_JOBS)
-    run = run_once(point, point.policies[policy], seed, watch, MAX_STEPS)
-    totals = dict(zip(MEASURES, run.totals[:, 0].tolist(), strict=False))
-    return Run(totals, run.jobs, timeline_json(Timeline(run.step_shift, run.timeline)))
-
-
-def _published_run(point: TickPoint, policy: int, seed: int) -> Run:
-    outcome, jobs = inspection.published_jobs(point, policy, seed)
-    return Run(outcome._asdict(), jobs, None)
-
-
 class StudyReplay:
     def __init__(self, study: Study) -> None:
         self.study, self.labels = study, [point.label for point in study.points]
         self.run = lru_cache(maxsize=limits.MAX_POLICIES)(self._run)
 
     def _run(self, point: int, policy: int, seed: int) -> Run:
-        own = self.study.points[point]
-        problem = limits.run_problem(own.world, own.policies[policy])
-        if (
-            problem
-            or workload.sends(own.world, own.policies[policy]) > _MOST_SENDS[self.study.is_service]
-        ):
+        own, model = self.study.points[point], self.study.model
+        chosen = own.policies[policy]
+        problem = limits.run_problem(own, chosen)
+        if problem or model.sizes.sends(own.world, chosen) > model.most_to_inspect:
             raise InputError(problem or "This world takes too long to run for a page.")
-        return (
-            _published_run(own, policy, seed)
-            if isinstance(own, TickPoint)
-            else _service_run(own, policy, seed)
-        )
+        return model.running.inspect(own, chosen, seed)
 
     def read(self, query: Mapping[str, str]) -> tuple[Choice, dict[str, str]]:
         """The choice, and what is wrong with any field."""
@@ -122,21 +98,25 @@ class StudyReplay:
     def view(self, choice: Choice) -> Json:
         study, point = self.study, self.study.points[choice.point]
         runs = [self.run(choice.point, n, choice.seed) for n in range(len(point.policies))]
-        run, shown = runs[choice.policy], _KNOWN_TO_SENDER if choice.sender_only else MEASURES
+        run, shown = (
+            runs[choice.policy],
+            _KNOWN_TO_SENDER if choice.sender_only else measures_in(study.values),
+        )
         # The sender cannot rank jobs by their effects, but it knows which were never confirmed.
         order = (
             run.jobs["confirmed"].argsort(kind="stable")
             if choice.sender_only
-            else inspection.worst_first(run.jobs)
+            else run.worst_first()
         )
         listed = order[(choice.page - 1) * JOBS_A_PAGE :][:JOBS_A_PAGE].tolist()
         job = choice.job if choice.job is not None else next(iter(listed), 0)
         name, charts = study.policy_names[choice.policy], []
-        if run.timeline and study.tick:
-            charts = timeline.timeline_charts(run.timeline, 1, study.tick, name, choice.sender_only)
+        if run.measured and study.tick:
+            steps = timeline_json(Timeline(run.measured.step_shift, run.measured.timeline))
+            charts = timeline.timeline_charts(steps, 1, study.tick, name, choice.sender_only)
         return {
-            "world": parameters(point.world, study.tick),
-            "policy": policy_text(point.policies[choice.policy], study.tick),
+            "world": study.model.words.parameters(point.world, study.tick),
+            "policy": study.model.words.policy_text(point.policies[choice.policy], study.tick),
             "totals": {measure: [own.totals[measure] for own in runs] for measure in shown},
             "charts": charts,
             "jobs": [self._job_row(run.jobs, number) for number in listed],
@@ -183,7 +163,7 @@ def add_pages(app: Flask, study: Study) -> None:
     def download() -> Response:
         choice, problems = replay.read(request.args)
         point, job = study.points[choice.point], choice.job or 0
-        if problems or not isinstance(point, ServicePoint):
+        if problems or not point.model.has_clock:
             return Response("There is no such run.", status=404, mimetype="text/plain")
-        runs = inspection.runs_json(point, choice.seed, range(job, job + 1))
+        runs = point.model.running.as_json(point, choice.seed, job)
         return Response(json.dumps(runs) + "\n", mimetype="application/json")

@@ -4,16 +4,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from math import inf
+from typing import Any
 
 from receipt_gap.model import Policy, World
 from receipt_gap.published import window as published
 from receipt_gap.published.schedule import Schedule
 from receipt_gap.service.distributions import Ticks
-from receipt_gap.service.spec import Receiver, Service, Stack
+from receipt_gap.service.spec import Receiver, ServiceWorld, Stack
 from receipt_gap.service.worst import window as service
 from receipt_gap.service.worst.bounds import Bound
-from receipt_gap_workflow.results.descriptions import Tick, policy_text, time_range
-from receipt_gap_workflow.study.study import Point, ServicePoint, Study
+from receipt_gap_workflow.study.model import PUBLISHED, SERVICE, Point, Tick
+from receipt_gap_workflow.study.phrases import time_range
+from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import Json, listed, table
 from receipt_gap_workflow.units import time_text
 
@@ -47,7 +49,8 @@ class Answer:
     """Times are in ticks, and None is "no limit"."""
 
     setting: str
-    policy: Policy | Stack
+    policy: str
+    description: str
     tick: Tick
     causes: list[str]
     attempts: int | None
@@ -94,7 +97,7 @@ class Answer:
             return None if ticks is None else float(ticks * self.tick) if self.tick else int(ticks)
 
         return ({"setting": self.setting} if self.setting else {}) | {
-            "policy": self.policy.name,
+            "policy": self.policy,
             "safe": self.safe,
             "causes": self.causes,
             "reasons": self.reasons,
@@ -117,12 +120,9 @@ class Answer:
         }
 
 
-def answer_for(point: Point, policy: Policy | Stack, tick: Tick) -> Answer:
-    if isinstance(point, ServicePoint):
-        assert isinstance(policy, Stack)
-        return _service_answer(point.label, point.world, policy, tick)
-    assert isinstance(policy, Policy)
-    return _published_answer(point.label, point.world, policy, tick)
+def answer_for(point: Point, policy: Any, tick: Tick) -> Answer:
+    answer = _service_answer if point.model.has_clock else _published_answer
+    return answer(point.label, point.world, policy, tick)
 
 
 def _leaves(
@@ -143,13 +143,14 @@ def _count(bound: Bound) -> int | None:
     return None if bound == inf else int(bound)
 
 
-def _service_answer(label: str, world: Service, stack: Stack, tick: Tick) -> Answer:
+def _service_answer(label: str, world: ServiceWorld, stack: Stack, tick: Tick) -> Answer:
     (causes, threats, stories, worst), most, shortest, unknowns, needs = service.assess(
         world, stack
     )
     return Answer(
         setting=label,
-        policy=stack,
+        policy=stack.name,
+        description=SERVICE.words.policy_text(stack, tick),
         tick=tick,
         causes=causes,
         attempts=_count(worst.sends),
@@ -172,7 +173,8 @@ def _published_answer(label: str, world: World, policy: Policy, tick: Tick) -> A
     schedule = Schedule(world, replace(policy, attempts=found.attempts or MAX_SENDS_LISTED))
     return Answer(
         setting=label,
-        policy=policy,
+        policy=policy.name,
+        description=PUBLISHED.words.policy_text(policy, tick),
         tick=tick,
         causes=found.causes,
         attempts=found.attempts,
@@ -189,9 +191,9 @@ def _published_answer(label: str, world: World, policy: Policy, tick: Tick) -> A
 
 
 def answer_lines(answer: Answer, in_full: bool) -> Iterator[str]:
-    name = ", ".join(filter(None, (answer.setting, answer.policy.name)))
+    name = ", ".join(filter(None, (answer.setting, answer.policy)))
     yield answer.verdict
-    yield f"{name}: {policy_text(answer.policy, answer.tick)}"
+    yield f"{name}: {answer.description}"
     if in_full:
         rows = [
             [
@@ -206,7 +208,7 @@ def answer_lines(answer: Answer, in_full: bool) -> Iterator[str]:
         return "any number" if sends is None else f"{sends:,}"
 
     yield f"Most sends for one job: {count(answer.attempts)}"
-    if isinstance(answer.policy, Stack):
+    if answer.tick:
         yield f"Longest that a job can take: {answer.length(answer.longest_job)}"
     queueing = (
         "" if answer.queueing == 0 else f", of which queueing: {answer.length(answer.queueing)}"
@@ -230,12 +232,10 @@ def answer_lines(answer: Answer, in_full: bool) -> Iterator[str]:
 def assumptions(study: Study) -> Iterator[str]:
     yield "Any request or answer may be lost, and every wait may be its longest."
     yield "A key's life starts when its work is done, and repeats do not extend it."
-    receivers = [
-        p.world.receiver if isinstance(p, ServicePoint) else Receiver() for p in study.points
-    ]
+    receivers = [p.world.receiver if p.model.has_clock else Receiver() for p in study.points]
     if not all(receiver.design for receiver in receivers):
         yield "With no design given, the receiver records a key and causes its effect in one step."
-    if study.is_service:
+    if study.model.has_clock:
         yield "Any error or crash may happen, unless it is stated as 0 (or left out of --against)."
         yield "A connection does not break while its request is still being worked on."
     if any(receiver.design and not receiver.processing for receiver in receivers):

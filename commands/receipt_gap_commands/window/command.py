@@ -9,13 +9,13 @@ from receipt_gap_commands.main import WINDOW_OPTIONS, option_name
 from receipt_gap_commands.options import assignments, chosen
 from receipt_gap_commands.window.answers import Answer, answer_for, answer_lines, assumptions
 from receipt_gap_workflow.errors import InputError
+from receipt_gap_workflow.reading.context import Context
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import read_tick
+from receipt_gap_workflow.reading.policies import Named
 from receipt_gap_workflow.results import documents
 from receipt_gap_workflow.study import limits
-from receipt_gap_workflow.study.service import points
-from receipt_gap_workflow.study.service.distributions import Context
-from receipt_gap_workflow.study.service.points import Named
+from receipt_gap_workflow.study.model import SERVICE
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.study.study_file import read_stacks
 from receipt_gap_workflow.text import json_text
@@ -98,12 +98,12 @@ def _read_options(given: dict[str, Node]) -> tuple[Study, list[str]]:
         world["receiver"] = at.holding(receiver)
     policy = _policy(given, at)
     try:
-        point = points.service_point(Named("", world, at), [policy], [], context)
+        point = SERVICE.reading.read_point(Named("", world, at), [policy], [], context)
     except InputError as error:
         raise InputError(
             str(error).replace("`key: ", "`--key ").replace("`design: ", "`--design ")
         ) from None
-    if problem := limits.timeout_problem(point.world, point.policies[0]):
+    if problem := limits.timeout_problem(point, point.policies[0]):
         raise InputError(problem.replace("a `timeout`", "--timeout"))
     found = Study("", tick, range(1), (point,), assumptions=context.assumptions)
     return found, unsaid

@@ -5,43 +5,125 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
-_YES_NO = ("yes", "no")
-# How records are filed, claimed and recovered. Every combination of these is searched.
-CORE_SWITCHES = {
-    "identity": ("key", "operation"),
-    "scope": ("principal", "global"),
-    "reserve": _YES_NO,
-    "check_fingerprint": _YES_NO,
-    "expires": _YES_NO,
-    "recovery": ("none", "takeover", "reconcile"),
-    "fencing": _YES_NO,
-}
-CHOICES = CORE_SWITCHES | {
-    "admission": ("atomic", "read-then-write"),
-    "on_error": ("keep", "release", "release-any", "store"),
-    "transaction": ("none", "record", "record-and-effect"),
-    "busy": ("refuse", "wait", "acknowledge"),
-    "provider_key": ("none", "lasting", "expiring"),
-}
-SWITCHES = (*CHOICES, "stores")
+from receipt_gap.fields import Checked, Choice, Count, declarations, declared
+
 MAX_STORES = 1000
 
 
 @dataclass(frozen=True)
-class Design:
-    identity: str = "key"
-    scope: str = "principal"
-    reserve: str = "yes"
-    check_fingerprint: str = "yes"
-    expires: str = "no"
-    recovery: str = "none"
-    fencing: str = "no"
-    admission: str = "atomic"
-    on_error: str = "keep"
-    transaction: str = "none"
-    busy: str = "refuse"
-    provider_key: str = "none"
-    stores: int = 1
+class Switch(Choice):
+    builds: tuple[str, ...] = ()  # for each value, what to build
+
+
+def _switch(default: str, about: str, values: dict[str, str], since: int = 1) -> Any:
+    return declared(Switch(tuple(values), tuple(values.values())), default, about, since=since)
+
+
+@dataclass(frozen=True)
+class Design(Checked):
+    identity: str = _switch(
+        "key",
+        "what a record is filed under",
+        {
+            "key": "file each record under the caller's key",
+            "operation": "file each record under the business operation's own ID",
+        },
+    )
+    scope: str = _switch(
+        "principal",
+        "whether each caller (*principal*) has its own records",
+        {
+            "principal": "keep each caller's records apart",
+            "global": "share one set of records among all callers",
+        },
+    )
+    reserve: str = _switch(
+        "yes",
+        "whether a request claims the record before its effect",
+        {
+            "yes": "claim the record atomically before the effect",
+            "no": "write no claim, only the finished record",
+        },
+    )
+    check_fingerprint: str = _switch(
+        "yes",
+        "whether another operation, destination, amount or asset is refused",
+        {
+            "yes": "refuse a key that comes again with another payload",
+            "no": "stop comparing payloads",
+        },
+    )
+    expires: str = _switch(
+        "no",
+        "whether a completed record can be deleted",
+        {"yes": "let finished records expire", "no": "keep finished records for good"},
+    )
+    recovery: str = _switch(
+        "none",
+        "what an arrival does with a claim whose lease has run out; needs `reserve`",
+        {
+            "none": "never hand a claim on",
+            "takeover": "give each claim a lease, and let a retry take over a lapsed one",
+            "reconcile": "when a claim's lease lapses, look for its effect before taking over",
+        },
+    )
+    fencing: str = _switch(
+        "no",
+        "whether only the claim's present owner may act; needs a recovery",
+        {
+            "yes": "let only the claim's present owner cause the effect",
+            "no": "drop the fencing check",
+        },
+    )
+    admission: str = _switch(
+        "atomic",
+        "whether checking and claiming are one step or two; two need `reserve`",
+        {
+            "atomic": "check and claim in one atomic step, as a unique index does",
+            "read-then-write": "check and claim in two steps",
+        },
+    )
+    on_error: str = _switch(
+        "keep",
+        "whether an error leaves the claim, deletes it if still its own, deletes any unfinished "
+        "claim (as a blocked request then does too), or is stored and replayed",
+        {
+            "keep": "leave the claim in place when the handler throws",
+            "release": "on an error, delete the claim only if this request still owns it",
+            "release-any": "delete any unfinished claim on an error or a refusal",
+            "store": "store an error as the result, and replay it",
+        },
+    )
+    transaction: str = _switch(
+        "none",
+        "what a crash or an error rolls back; needs `reserve`, and no recovery",
+        {
+            "none": "commit the claim by itself, before the effect",
+            "record": "write the claim in a transaction that a failure rolls back",
+            "record-and-effect": "commit the record and the effect in one transaction",
+        },
+    )
+    busy: str = _switch(
+        "refuse",
+        "whether a request that meets a live claim is refused, held, or told that the work is done",
+        {
+            "refuse": "answer 'in progress' while the first request runs",
+            "wait": "hold a repeat until the first request has ended",
+            "acknowledge": "acknowledge a repeat while the first request runs",
+        },
+    )
+    provider_key: str = _switch(
+        "none",
+        "whether the effect carries the key to a provider that ignores repeats",
+        {
+            "none": "send the provider no key",
+            "lasting": "pass the key on to the provider, which must keep it for good",
+            "expiring": "pass the key on to the provider, even if it keeps it for a time",
+        },
+    )
+    stores: int = declared(
+        Count(1, MAX_STORES), 1, "separate sets of records, any of which a request may reach"
+    )
 
     def switches(self) -> dict[str, str | int]:
         return {switch: getattr(self, switch) for switch in SWITCHES}
@@ -64,6 +146,19 @@ class Design:
                 "set recovery=none, or transaction=none"
             )
         return None
+
+
+SWITCHES = tuple(own.name for own in declarations(Design))
+_CHOSEN = {own.name: own.kind for own in declarations(Design) if isinstance(own.kind, Switch)}
+CHOICES = {name: kind.values for name, kind in _CHOSEN.items()}
+# How records are filed, claimed and recovered. Every combination of these is searched.
+CORE_SWITCHES = {name: CHOICES[name] for name in SWITCHES[: SWITCHES.index("admission")]}
+
+
+def what_to_build(switch: str, value: str | int) -> str:
+    if switch == "stores":
+        return "give every node the same store of records"
+    return _CHOSEN[switch].builds[CHOICES[switch].index(str(value))]
 
 
 _LEDGER = Design(identity="operation")

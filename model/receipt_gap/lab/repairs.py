@@ -5,7 +5,7 @@ from functools import cache
 from itertools import combinations, product
 from typing import NamedTuple
 
-from receipt_gap.lab.designs import CHOICES, Design, changed
+from receipt_gap.lab.designs import CHOICES, Design, changed, what_to_build
 from receipt_gap.lab.machine import Action
 from receipt_gap.lab.properties import PROPERTIES
 from receipt_gap.lab.requests import USUAL, Step
@@ -18,46 +18,9 @@ Options = Mapping[str, Sequence[str | int]]  # the values that each switch may t
 
 _MORE_CHANGES = 2  # than the fewest, in the search for a fix that gives up nothing
 
-_WHAT_TO_BUILD: dict[tuple[str, str | int], str] = {
-    ("identity", "key"): "file each record under the caller's key",
-    ("identity", "operation"): "file each record under the business operation's own ID",
-    ("scope", "principal"): "keep each caller's records apart",
-    ("scope", "global"): "share one set of records among all callers",
-    ("reserve", "yes"): "claim the record atomically before the effect",
-    ("reserve", "no"): "write no claim, only the finished record",
-    ("check_fingerprint", "yes"): "refuse a key that comes again with another payload",
-    ("check_fingerprint", "no"): "stop comparing payloads",
-    ("expires", "yes"): "let finished records expire",
-    ("expires", "no"): "keep finished records for good",
-    ("recovery", "none"): "never hand a claim on",
-    ("recovery", "takeover"): "give each claim a lease, and let a retry take over a lapsed one",
-    (
-        "recovery",
-        "reconcile",
-    ): "when a claim's lease lapses, look for its effect before taking over",
-    ("fencing", "yes"): "let only the claim's present owner cause the effect",
-    ("fencing", "no"): "drop the fencing check",
-    ("admission", "atomic"): "check and claim in one atomic step, as a unique index does",
-    ("admission", "read-then-write"): "check and claim in two steps",
-    ("on_error", "keep"): "leave the claim in place when the handler throws",
-    ("on_error", "release"): "on an error, delete the claim only if this request still owns it",
-    ("on_error", "release-any"): "delete any unfinished claim on an error or a refusal",
-    ("on_error", "store"): "store an error as the result, and replay it",
-    ("transaction", "none"): "commit the claim by itself, before the effect",
-    ("transaction", "record"): "write the claim in a transaction that a failure rolls back",
-    ("transaction", "record-and-effect"): "commit the record and the effect in one transaction",
-    ("busy", "refuse"): "answer 'in progress' while the first request runs",
-    ("busy", "wait"): "hold a repeat until the first request has ended",
-    ("busy", "acknowledge"): "acknowledge a repeat while the first request runs",
-    ("provider_key", "none"): "send the provider no key",
-    ("provider_key", "lasting"): "pass the key on to the provider, which must keep it for good",
-    ("provider_key", "expiring"): "pass the key on to the provider, even if it keeps it for a time",
-    ("stores", 1): "give every node the same store of records",
-}
-
 
 def repair_words(repair: Repair) -> list[str]:
-    return [_WHAT_TO_BUILD[change] for change in repair.items()]
+    return [what_to_build(*change) for change in repair.items()]
 
 
 class Fix(NamedTuple):

@@ -1,7 +1,7 @@
 """The service model: layers of retries in front of a receiver whose work takes time.
 
-`spec` and `distributions` describe a world. `luck`, `agenda`, `layers`, `receiver`, `measures` and
-`loop` are the rules, in source that runs both interpreted and compiled. `runs` starts them.
+`spec` describes a world, `engine` and `mechanisms` have its rules, and `runs` starts them. `worst`
+judges the same description with no luck at all.
 """
 
 # A change to any outcome needs a new name. Studies stored under an earlier one resolve to explicit

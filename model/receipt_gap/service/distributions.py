@@ -14,7 +14,8 @@ from math import ceil, floor
 from statistics import NormalDist
 from typing import NamedTuple
 
-from receipt_gap.clients import nearest_tick
+from receipt_gap.backoff import nearest_tick
+from receipt_gap.fields import CHANCE, REQUIRED, Choice, Duration, Many, declared
 
 ROLLS = 2**62
 FINE = 20  # a table's values are in 2^-20ths of a tick
@@ -47,11 +48,12 @@ class Distribution:
     `weights` holds each percentile's share (0 for `min`, 1 for `max`), or each sample's count.
     """
 
-    kind: str
-    ticks: tuple[Ticks, ...]
-    weights: tuple[Ticks, ...] = ()
-    # For one that was measured: the share of requests that may be slower than it can show.
-    unseen: Fraction | None = None
+    kind: str = declared(Choice(KINDS), REQUIRED, "its family")
+    ticks: tuple[Ticks, ...] = declared(Many(Duration()), REQUIRED, "its values")
+    weights: tuple[Ticks, ...] = declared(Many(Duration()), (), "a number for each value")
+    unseen: Fraction | None = declared(
+        CHANCE, None, "if it was measured, the share that may be slower than it shows", since=3
+    )
 
     def __post_init__(self) -> None:
         count = {"uniform": 2, "exponential": 1}.get(self.kind, len(self.weights))

@@ -1,10 +1,10 @@
 """About how many sends a job makes. It sizes work, and is never a result."""
 
-from receipt_gap.service.spec import FAILURES, Service, Stack
+from receipt_gap.service.spec import FAILURES, ServiceWorld, Stack
 from receipt_gap.service.worst.bounds import WorstCase, limit
 
 
-def sends_per_job(world: Service, stack: Stack) -> float:
+def sends_per_job(world: ServiceWorld, stack: Stack) -> float:
     """From the chances of failure alone. Slow work, outages and queues add to it."""
     receiver, worst = world.receiver, WorstCase(world, stack)
     faults = sum(receiver.endings)

@@ -1,23 +1,25 @@
 """Running a stack in a world, interpreted or compiled, and reading what was measured."""
 
 from collections import Counter
-from dataclasses import astuple, fields
+from dataclasses import astuple, fields, is_dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from receipt_gap.service.engine import state
-from receipt_gap.service.engine.counting import bucket_top, latency_bucket
-from receipt_gap.service.engine.events import NOTHING, TYPES
+from receipt_gap.measures import Totals
+from receipt_gap.service.engine import measurements, state
+from receipt_gap.service.engine.counting import bucket_tops, latency_bucket
+from receipt_gap.service.engine.kinds import NOTHING, RESET
 from receipt_gap.service.engine.loop import run_seeds
+from receipt_gap.service.engine.measurements import MAX_LISTED_JOBS, Event, ListedJob, Moment
+from receipt_gap.service.engine.memory import NEVER
 from receipt_gap.service.engine.setup import new_sim
-from receipt_gap.service.engine.state import NEVER, TOTALS, Event, Job, Sim, Step
-from receipt_gap.service.spec import FAILURES, Service, Stack, most_run_sends
+from receipt_gap.service.engine.state import State
+from receipt_gap.service.spec import ServiceWorld, Stack, most_run_sends
 
 Ints = NDArray[np.int64]
 
-ANSWERS = ("success", *FAILURES, "unavailable")  # the last is a refusal
 # The interpreter hands a run over after this many sends, if the estimate was wrong.
 _INTERPRETED_SENDS = 200_000
 
@@ -37,87 +39,103 @@ UNWATCHED = Watch()
 
 
 class Measured(NamedTuple):
-    totals: Ints  # a row for each measure and then recovery, and a column for each seed
+    totals: dict[str, Ints]  # the fields of Totals, by seed
     jobs_by: dict[str, Counter[int]]  # for duplicates, attempts and suppressed
     latencies: Counter[int]  # jobs by their latency, rounded up
     unanswered: int
     longest_latency: int
     step_shift: int
-    timeline: Ints  # a row for each field of Step
+    timeline: Ints  # a row for each field of Moment
     events: dict[str, Ints]  # the fields of Event, in order of time
-    jobs: dict[str, Ints]  # the fields of Job
+    jobs: dict[str, Ints]  # the fields of ListedJob
 
 
 def run(
-    world: Service,
+    world: ServiceWorld,
     stack: Stack,
     seeds: range,
     compiled: bool,
-    steps: int = state.MAX_STEPS,
+    steps: int = measurements.MAX_STEPS,
     watch: Watch = UNWATCHED,
 ) -> Measured:
-    if len(seeds) > state.MAX_SEEDS or not 1 <= steps <= state.MAX_STEPS:
+    if len(seeds) > measurements.MAX_SEEDS or not 1 <= steps <= measurements.MAX_STEPS:
         raise ValueError("too many seeds or steps for one call")
-    if watch.lists_jobs and world.jobs > state.MAX_LISTED_JOBS:
-        raise RunStopped(f"only worlds of up to {state.MAX_LISTED_JOBS:,} jobs can be listed")
+    if watch.lists_jobs and world.jobs > MAX_LISTED_JOBS:
+        raise RunStopped(f"only worlds of up to {MAX_LISTED_JOBS:,} jobs can be listed")
     sim = new_sim(world, stack)
-    sim.first_seed, sim.seed_count, sim.step_count = seeds.start, len(seeds), steps
-    sim.watches_from, sim.watches_to = watch.jobs.start, watch.jobs.stop
-    sim.lists_jobs = watch.lists_jobs
-    sim.work_limit = most_run_sends(world) if compiled else _INTERPRETED_SENDS
+    rules = sim.rules
+    rules.first_seed, rules.seed_count, rules.timeline_steps = seeds.start, len(seeds), steps
+    rules.watches_from, rules.watches_to = watch.jobs.start, watch.jobs.stop
+    rules.lists_jobs = watch.lists_jobs
+    rules.work_limit = most_run_sends(world) if compiled else _INTERPRETED_SENDS
     if compiled:
         from receipt_gap.service.engine import compiled as compiler  # numba is slow to load
 
         ended = _Ended(compiler.run(sim))
     else:
-        run_seeds([sim])
+        run_seeds(sim)
         ended = _Ended(sim)
-        if sim.trouble == state.TOO_MUCH_WORK:
+        if sim.state.trouble == state.TOO_MUCH_WORK:
             return run(world, stack, seeds, True, steps, watch)
-    if trouble := ended.number("trouble"):
-        raise RunStopped(f"in seed {ended.number('first_seed')}, {_cause(trouble, world)}")
-    return _measured(ended, world, len(seeds), steps, watch)
+        assert sim.state.trouble or not _left_over(sim.state), _left_over(sim.state)
+    if trouble := ended.part("state").number("trouble"):
+        seed = seeds[ended.part("state").number("column")]
+        raise RunStopped(f"in seed {seed}, {_cause(trouble, world)}")
+    return _measured(ended.part("measured"), world, len(seeds), steps, watch)
 
 
-def _cause(trouble: int, world: Service) -> str:
+def _left_over(own: State) -> list[str]:
+    """What is still taken, once nothing more can happen."""
+    found = ["workers" for service in own.services.values() if service.busy or service.queued]  # type: ignore[attr-defined]
+    links = {"job": "call", "call": "parent", "request": "next", "record": "next"}
+    for name, link in links.items():
+        pool, rows = getattr(own, f"{name}_pool"), getattr(own, f"{name}s")
+        row, free = pool.free, 0
+        while row and free <= pool.used:
+            row, free = getattr(rows[row], link), free + 1
+        found += [f"{name}s"] if free != pool.used else []
+    return found
+
+
+def _cause(trouble: int, world: ServiceWorld) -> str:
     calm_it = "limit `queue` or the attempts, add workers, or use fewer jobs"
+    slow_it = "give fewer attempts, or a wait between them"
     return {
         state.TOO_MANY_CALLS: f"more than the limit of {state.MAX_CALLS:,} calls or keys were "
         f"open at once; {calm_it}",
         state.TOO_MANY_REQUESTS: f"more than the limit of {state.MAX_REQUESTS:,} requests were "
         f"queued or in flight; {calm_it}",
-        state.TOO_MANY_JOB_SENDS: f"one job passed the limit of {state.MAX_JOB_SENDS:,} sends; "
-        "give fewer attempts, or a wait between them",
+        state.TOO_MANY_JOB_SENDS: "one job passed the limit of "
+        f"{measurements.MAX_JOB_SENDS:,} sends; {slow_it}",
         state.TOO_MUCH_WORK: f"the run passed the limit of {most_run_sends(world):,} sends; "
-        "give fewer attempts, or a wait between them",
-        state.TOO_MANY_EVENTS: f"there were more than the limit of {state.MAX_EVENTS:,} events "
-        "to keep; use fewer jobs, or watch one with `world --job`",
+        f"{slow_it}",
+        state.TOO_MANY_EVENTS: f"there were more than the limit of {measurements.MAX_EVENTS:,} "
+        "events to keep; use fewer jobs, or watch one with `world --job`",
         state.TOO_LATE: "an attempt fell due after 2^60 ticks; give a `horizon`",
     }[trouble]
 
 
 class _Ended:
-    """Reads a finished Sim, whether it is objects or a NumPy record."""
+    """Reads a record of a finished Sim, whether it is an object or a NumPy record."""
 
-    def __init__(self, sim: Any) -> None:
-        self._sim = sim
+    def __init__(self, record: Any) -> None:
+        self._record = record
 
     def _field(self, name: str) -> Any:
-        return getattr(self._sim, name) if isinstance(self._sim, Sim) else self._sim[name]
+        return getattr(self._record, name) if is_dataclass(self._record) else self._record[name]
+
+    def part(self, name: str) -> "_Ended":
+        return _Ended(self._field(name))
 
     def number(self, name: str) -> int:
         return int(self._field(name))
 
-    def numbers(self, name: str, count: int) -> Ints:
+    def counts(self, name: str, count: int) -> Counter[int]:
         table = self._field(name)
         if isinstance(table, dict):
-            return np.array([table.get(row, 0) for row in range(count)], np.int64)
-        return np.array(table[:count], np.int64)
-
-    def counts(self, name: str, count: int) -> Counter[int]:
-        bins = self.numbers(name, count)
-        seen = bins.nonzero()[0]
-        return Counter(dict(zip(seen.tolist(), bins[seen].tolist(), strict=True)))
+            return Counter({row: table[row] for row in sorted(table) if table[row]})
+        seen = table[:count].nonzero()[0]
+        return Counter(dict(zip(seen.tolist(), table[seen].tolist(), strict=True)))
 
     def columns(self, name: str, kind: type, count: int) -> dict[str, Ints]:
         table, names = self._field(name), [field.name for field in fields(kind)]
@@ -129,27 +147,28 @@ class _Ended:
         return dict(zip(names, values.T, strict=True))
 
 
-def _measured(ended: _Ended, world: Service, seeds: int, steps: int, watch: Watch) -> Measured:
-    most, longest = ended.number("most_job_sends") + 1, ended.number("longest_latency")
-    tables = {"duplicates": "duplicates", "attempts": "sends", "suppressed": "suppressed"}
+def _measured(ended: _Ended, world: ServiceWorld, seeds: int, steps: int, watch: Watch) -> Measured:
+    most, longest = ended.number("most_in_a_job") + 1, ended.number("longest_latency")
     buckets = ended.counts("latencies", latency_bucket(longest) + 1)
+    tops = bucket_tops(np.array(list(buckets), np.int64))
+    by_job = ("duplicates", "attempts", "suppressed")
     return Measured(
-        totals=ended.numbers("outcomes", seeds * TOTALS).reshape(seeds, TOTALS).T,
-        jobs_by={name: ended.counts(f"jobs_by_{table}", most) for name, table in tables.items()},
-        latencies=Counter({bucket_top(bucket): count for bucket, count in buckets.items()}),
+        totals=ended.columns("totals", Totals, seeds),
+        jobs_by={name: ended.counts(f"jobs_by_{name}", most) for name in by_job},
+        latencies=Counter(dict(zip(tops.tolist(), buckets.values(), strict=True))),
         unanswered=ended.number("unanswered"),
         longest_latency=longest,
         step_shift=ended.number("step_shift"),
-        timeline=np.stack(list(ended.columns("timeline", Step, steps).values())),
+        timeline=np.stack(list(ended.columns("timeline", Moment, steps).values())),
         events=_in_order(ended.columns("events", Event, ended.number("event_count")), world),
-        jobs=ended.columns("listed", Job, world.jobs if watch.lists_jobs else 0),
+        jobs=ended.columns("listed", ListedJob, world.jobs if watch.lists_jobs else 0),
     )
 
 
-def _in_order(events: dict[str, Ints], world: Service) -> dict[str, Ints]:
+def _in_order(events: dict[str, Ints], world: ServiceWorld) -> dict[str, Ints]:
     """Jobs that never meet were run one at a time, and an expiry is logged when it is noticed."""
     if world.reset_at and world.reset_at <= events["tick"].max(initial=0):
-        reset = {"tick": world.reset_at, "type": TYPES.index("ledger-reset")}
+        reset = {"tick": world.reset_at, "type": RESET}
         events = {name: np.insert(own, 0, reset.get(name, NOTHING)) for name, own in events.items()}
     events["until"][events["until"] >= NEVER] = NOTHING
     order = events["tick"].argsort(kind="stable")

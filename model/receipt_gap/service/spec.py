@@ -6,112 +6,229 @@ Times are exact numbers of ticks, which a run rounds to the nearest. None is "no
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import islice
-from typing import NamedTuple
+from typing import Any
 
-from receipt_gap.clients import KEYS, MAX_ROWS, Backoff, check_length
-from receipt_gap.lab.designs import CHOICES, MAX_STORES, Design
+from receipt_gap.backoff import ATTEMPTS, BACKOFF, KEYS, MAX_ROWS, Backoff, Wrapper, check_length
+from receipt_gap.fields import (
+    CHANCE,
+    NO_LIMIT,
+    REQUIRED,
+    Checked,
+    Choice,
+    Count,
+    Custom,
+    Duration,
+    Flag,
+    Many,
+    Number,
+    Part,
+    Text,
+    Times,
+    check_range,
+    declarations,
+    declared,
+    key_only,
+    shares_anything,
+)
+from receipt_gap.lab.designs import SWITCHES, Design
 from receipt_gap.model import MAX_TICKS
 from receipt_gap.service.distributions import INSTANT, Distribution, Ticks
+from receipt_gap.service.mechanisms.quota import Quota
 
 FAILURES = ("timeout", "unavailable", "error", "in_progress")
 RETRIABLE = (*FAILURES, "refused")  # that is an `unavailable` that came before any work
 ENDINGS = ("error_before_effect", "error_after_effect", "crash", "crash_before_effect")
 RECEIVER_CHANCES = ("unavailable", *ENDINGS)
+FIRST_SERVICE = "receiver"
 MAX_LAYERS = 8
 MAX_JOBS = 10**9
-MAX_FACTOR = 1000
-MAX_COUNT = 10**15
 
-
-def _check(name: str, value: Ticks | None, low: Ticks, high: int = MAX_TICKS) -> None:
-    """Compiled code checks no bounds, so nothing out of range may reach it."""
-    if value is not None and not low <= value <= high:
-        raise ValueError(f"{name} must be from {float(low):g} to {high:,}, not {float(value):g}")
-
-
-class Span(NamedTuple):
-    """From tick `start` up to, but not at, tick `end`."""
-
-    start: int
-    end: int
-    factor: Fraction = Fraction(1)
-
-
-def _check_span(name: str, span: Span | None) -> None:
-    if span:
-        _check(f"{name}.from", span.start, 0)
-        _check(f"{name}.to", span.end, span.start)
-        _check(f"{name}.factor", span.factor, Fraction(1, MAX_FACTOR), MAX_FACTOR)
-
-
-class Quota(NamedTuple):
-    capacity: int
-    cost: int
-    refund: int
-    refunds_retry: bool = False  # a call that succeeds on a retry gets `cost` back instead
+_LIMIT = Duration(1, none=("none",))
+_PERCENTILES = ("mean", "min", "p50", "p90", "p95", "p99", "max")
+TIMES = Custom(Times(), "a [distribution](latency.md)", parts=_PERCENTILES)
 
 
 @dataclass(frozen=True)
-class Layer:
-    name: str
-    preset: str | None = None
-    attempts: int | None = None
-    timeout: Ticks | None = None
-    connect_timeout: Ticks | None = None  # runs have no connecting, but a worst case does
-    deadline: Ticks | None = None
-    backoff: Backoff = Backoff()
-    waits: tuple[tuple[Ticks, Ticks], ...] = ()  # in place of `backoff`; the last repeats
-    retry_on: tuple[str, ...] = FAILURES
-    hears_failures: bool = True
-    accepts_late_acks: bool = False
-    stops_when_abandoned: bool = False
-    quota: Quota | None = None
-    key: str = "none"
-    timeout_answer: str = "timeout"  # what it passes outward once it has timed out
-    succeeds_past_deadline: bool = False
-    queue_wait: Ticks | None = None  # the longest that a retry waits in line, after its own wait
-    delivers_twice: bool = False  # by itself, even after a success; only a worst case has that
-    unstated: tuple[str, ...] = ()  # fields that its preset cannot know, and that were not given
+class Span(Checked):
+    """From tick `start` up to, but not at, tick `end`."""
+
+    start: int = declared(Duration(is_whole=True), REQUIRED, "when it starts", key="from")
+    end: int = declared(Duration(is_whole=True), REQUIRED, "when it is over", key="to")
+    factor: Fraction = declared(Number(1, 1), Fraction(1), "always 1", is_internal=True)
 
     def __post_init__(self) -> None:
-        _check("attempts", self.attempts, 1, MAX_COUNT)
-        for name in ("timeout", "deadline"):
-            _check(name, getattr(self, name), Fraction(1, 2))
-        for low, high in self.waits:
-            _check("a wait", low, 0)
-            _check("a wait", high, low)
-        _check("queue_wait", self.queue_wait, 0)
-        for number in self.quota or ():
-            _check("a quota's number", number, 0, MAX_COUNT)
-        if self.key not in KEYS or not set(self.retry_on) <= set(RETRIABLE):
-            raise ValueError("its key or an answer to retry on is unknown")
-        check_length(len(self.wait_table) < MAX_ROWS, self.attempts)
+        super().__post_init__()
+        if self.end < self.start:
+            raise ValueError("it ends before it starts; `to` must not be earlier than `from`")
 
-    @property
-    def wait_table(self) -> tuple[tuple[Ticks, Ticks], ...]:
-        """The range of the wait before each retry; the last repeats."""
-        own = self.waits[:MAX_ROWS] or _table_of(self.backoff)
+
+@dataclass(frozen=True)
+class ScaledSpan(Span):
+    factor: Fraction = declared(
+        Number(Fraction(1, 1000), 1000), Fraction(1), "how many times", absent="required"
+    )
+
+
+def _span(about: str, of: type = Span) -> Any:
+    return declared(Part(of, none=NO_LIMIT[1:]), None, about, absent="none")
+
+
+def _fault(about: str, since: int = 1) -> Any:
+    """None is "not stated": never in a run, and possible in a worst case."""
+    return declared(CHANCE, None, about, absent="0 in a run", since=since)
+
+
+@dataclass(frozen=True)
+class Layer(Checked):
+    name: str = declared(Text(), REQUIRED, "what sweeps and results call it", absent="its preset's")
+    preset: str | None = declared(
+        Custom(Text(), "a name"),
+        None,
+        "a real client, or a frozen policy, that the other keys override. A layer named after one "
+        "starts from it",
+    )
+    attempts: int | None = declared(
+        ATTEMPTS,
+        None,
+        "how many in one call. With no limit, give a `deadline`, `horizon` or `budget`",
+    )
+    timeout: Ticks | None = declared(_LIMIT, None, "how long an attempt waits")
+    connect_timeout: Ticks | None = declared(
+        Duration(none=("none",)),
+        None,
+        "how long connecting may take besides. Only `window` uses it",
+        says="{} more to connect",
+    )
+    deadline: Ticks | None = declared(_LIMIT, None, "how long the whole call may take")
+    backoff: Backoff = declared(
+        BACKOFF,
+        Backoff(),
+        "the waits, which must level off within 10,000 attempts",
+        absent="no wait",
+    )
+    waits: tuple[tuple[Ticks, Ticks], ...] = declared(
+        Custom(Many(Many(Duration())), "a list of durations"),
+        (),
+        "in place of `backoff`; the last repeats",
+    )
+    queue_wait: Ticks | None = declared(
+        Duration(),
+        None,
+        "the longest that a retry waits in a queue of tasks, after its own wait",
+        says="of which up to {} is in a queue",
+        since=3,
+    )
+    retry_on: tuple[str, ...] = declared(
+        Many(Choice(RETRIABLE)),
+        FAILURES,
+        "the answers that are retried. `unavailable` is a 502, 503 or 504 or a broken connection, "
+        "and can follow an effect. The innermost layer may name `refused`, which is only one that "
+        "came before any work",
+        absent="every failure",
+        says="retries on {}",
+    )
+    hears_failures: bool = declared(
+        Flag("heard", "unheard"),
+        True,
+        "`unheard` if the timeout has to run out first, as for a queue's redelivery",
+        key="failures",
+        says="hears no failures",
+    )
+    accepts_late_acks: bool = declared(
+        Flag("accepted", "ignored"),
+        False,
+        "what becomes of a success after its attempt's timeout. None counts after the `deadline`",
+        key="late_acks",
+        absent="ignored, unless failures are unheard",
+    )
+    stops_when_abandoned: bool = declared(
+        Flag("stops", "continues"),
+        False,
+        "what a call does once an outer layer that ignores late answers has given it up",
+        key="when_abandoned",
+        says="stops when abandoned",
+    )
+    delivers_twice: bool = declared(
+        Flag(),
+        False,
+        "whether it can deliver again by itself, as standard SQS can. Only `window` uses it",
+        says="may deliver twice by itself",
+        since=3,
+    )
+    quota: Quota | None = declared(
+        Part(Quota, none=("none",)), None, "a bucket of tokens that all jobs' retries draw on"
+    )
+    key: str = declared(
+        Choice(KEYS),
+        "none",
+        "how long one idempotency key lasts. The innermost layer that states one decides, and a "
+        "preset makes its own only if it is given none",
+        absent="passes on what it is given",
+    )
+    timeout_answer: str = declared(
+        Choice(FAILURES),
+        "timeout",
+        "what it passes outward once it has timed out",
+        is_internal=True,
+        says="reports a timeout as {}",
+        since=3,
+    )
+    succeeds_past_deadline: bool = declared(
+        Flag(), False, "as it could under service-1", is_internal=True, since=3, before=True
+    )
+    unstated: tuple[str, ...] = declared(
+        Many(Text()),
+        (),
+        "what its preset cannot know, and was not given",
+        is_internal=True,
+        since=3,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for low, high in self.waits:
+            check_range("a wait", high, low, MAX_TICKS)
+        if self.attempts is None or self.attempts > MAX_ROWS:
+            check_length(len(self.wait_table) < MAX_ROWS, self.attempts)
+
+    def first_waits(self, count: int | None) -> tuple[tuple[Ticks, Ticks], ...]:
+        """The range of the wait before each of so many retries; the last repeats."""
+        count = min(count or MAX_ROWS, MAX_ROWS)
+        own = self.waits[:count] or _table_of(self.backoff, count)
         if not self.queue_wait:
             return own
         return tuple((low, min(high + self.queue_wait, MAX_TICKS)) for low, high in own)
 
+    @cached_property
+    def wait_table(self) -> tuple[tuple[Ticks, Ticks], ...]:
+        return self.first_waits(None)
+
 
 @lru_cache(maxsize=4096)
-def _table_of(backoff: Backoff) -> tuple[tuple[Ticks, Ticks], ...]:
-    return tuple(islice(backoff.exact_waits(), MAX_ROWS))
+def _table_of(backoff: Backoff, count: int) -> tuple[tuple[Ticks, Ticks], ...]:
+    return tuple(islice(backoff.exact_waits(), count))
 
 
 @dataclass(frozen=True)
-class Stack:
-    name: str
-    layers: tuple[Layer, ...]  # outermost first
-    cost: int = 1  # credits a send
+class Stack(Checked):
+    name: str = declared(Text(), REQUIRED, "what results call it", absent="its preset's")
+    layers: tuple[Layer, ...] = declared(
+        Many(Part(Layer)),
+        REQUIRED,
+        f"up to {MAX_LAYERS}, outermost first",
+        absent="one, whose keys stand here",
+    )
+    cost: int = declared(Count(1, 10**6), 1, "credits a send")
+
+    ALSO_TAKES = (
+        key_only("wrapper", Part(Wrapper, none=("none",)), "one more outer layer, with no timeout"),
+    )
 
     def __post_init__(self) -> None:
-        _check("the number of layers", len(self.layers), 1, MAX_LAYERS)
-        _check("cost", self.cost, 1, 10**6)
+        super().__post_init__()
+        check_range("the number of layers", len(self.layers), 1, MAX_LAYERS)
 
     @property
     def key_depth(self) -> int | None:
@@ -122,36 +239,58 @@ class Stack:
         return None
 
 
-@dataclass(frozen=True)
-class Receiver:
-    """A time or a chance that is None was not stated: zero in a run, and anything in a window."""
+@dataclass(frozen=True, kw_only=True)
+class Receiver(Checked):
+    """What a service does with a request."""
 
-    processing: Distribution | None = None
-    unavailable: Fraction | None = None
-    error_before_effect: Fraction | None = None
-    error_after_effect: Fraction | None = None
-    crash: Fraction | None = None
-    crash_before_effect: Fraction | None = None
-    crashes: str = "heard"  # or "silent"
-    error_answer: str = "error"  # or "unavailable"
-    workers: int | None = None
-    queue: int | None = None
-    drop_abandoned: bool = False
-    slowdown: Span | None = None
-    pause: Span | None = None
-    design: Design | None = None  # None records a key and acts in one step
-    lease: Ticks | None = None
+    processing: Distribution | None = declared(
+        TIMES,
+        None,
+        "the work's length. The effect comes at its end, even if the caller has left",
+        absent="zero in a run",
+    )
+    unavailable: Fraction | None = _fault("the chance of an instant refusal (503)")
+    error_before_effect: Fraction | None = _fault("the chance that the work ends in an error (500)")
+    error_after_effect: Fraction | None = _fault("the chance of an error after the effect")
+    crash: Fraction | None = _fault("the chance of dying after the effect, with no clean-up")
+    crash_before_effect: Fraction | None = _fault("the chance of dying just before it", since=3)
+    crashes: str = declared(
+        Choice(("heard", "silent")),
+        "heard",
+        "a crash breaks the connection, and is heard at once as `unavailable`, unless `silent`",
+        since=3,
+        before="silent",
+    )
+    error_answer: str = declared(
+        Choice(("error", "unavailable")), "error", "what a failed handler answers", since=3
+    )
+    workers: int | None = declared(
+        Count(1, none=NO_LIMIT), None, "how many requests run at once", is_shared=True
+    )
+    queue: int | None = declared(
+        Count(0, none=NO_LIMIT), None, "how many may wait in line. A full queue refuses at once"
+    )
+    drop_abandoned: bool = declared(
+        Flag(), False, "whether a queued request is skipped once its attempt has been given up"
+    )
+    slowdown: ScaledSpan | None = _span(
+        "work that starts then takes so many times as long", ScaledSpan
+    )
+    pause: Span | None = _span("no work advances")
+    design: Design | None = declared(
+        Custom(Part(Design), "a name, or `{like: NAME, SWITCH: VALUE}`", parts=SWITCHES),
+        None,
+        "what it does with a key: a [lab design](lab.md)",
+        absent="required if a policy has a key",
+    )
+    lease: Ticks | None = declared(
+        Duration(1), None, "how long until a claim lapses", absent="required with a recovery"
+    )
 
     def __post_init__(self) -> None:
-        for name in RECEIVER_CHANCES:
-            _check(name, getattr(self, name), 0, 1)
+        super().__post_init__()
         if sum(self.endings) > 1:
             raise ValueError("its errors and its crashes add up to more than 100%")
-        _check("workers", self.workers, 1, MAX_COUNT)
-        _check("queue", self.queue, 0, MAX_COUNT)
-        _check("lease", self.lease, Fraction(1, 2))
-        _check_span("slowdown", self.slowdown)
-        _check_span("pause", self.pause)
         if self.design and (problem := next(self._design_problems(self.design), None)):
             raise ValueError(problem)
 
@@ -168,10 +307,15 @@ class Receiver:
     def may_crash(self) -> bool:
         return bool(self.crash or self.crash_before_effect)
 
+    @property
+    def is_one_instant(self) -> bool:
+        """Whether it only records a key and acts, as a world with no `receiver` does."""
+        given = (own.name for own in declarations(Receiver) if own.default is None)
+        return self.work == INSTANT and not any(
+            getattr(self, name) for name in given if name != "processing"
+        )
+
     def _design_problems(self, design: Design) -> Iterator[str]:
-        _check("stores", design.stores, 1, MAX_STORES)
-        if any(getattr(design, switch) not in values for switch, values in CHOICES.items()):
-            yield "its design has an unknown switch value"
         for switch, value in (("admission", "read-then-write"), ("provider_key", "expiring")):
             if getattr(design, switch) == value:
                 yield (
@@ -182,56 +326,115 @@ class Receiver:
             yield "its design hands lapsed claims on, so say when they lapse, as in `lease: 30s`"
 
 
-@dataclass(frozen=True)
-class Service:
-    """A world without its seed."""
+@dataclass(frozen=True, kw_only=True)
+class Hop(Checked):
+    """The network in front of a service, and how long that keeps keys."""
 
-    jobs: int
-    job_interval: Ticks = 0  # between jobs, or if they arrive at random, the mean of that
-    arrives_at_random: bool = False
-    surge: Span | None = None
-    horizon: int | None = None
-    budget: int | None = None
-    request_loss: Fraction = Fraction(0)
-    ack_loss: Fraction = Fraction(0)
-    delay: Distribution = INSTANT
-    request_outage: Span | None = None
-    ack_outage: Span | None = None
-    retention: Ticks | None = None
-    reset_at: int | None = None
-    receiver: Receiver = Receiver()
+    request_loss: Fraction = declared(CHANCE, Fraction(0), "the chance that a request is lost")
+    ack_loss: Fraction = declared(CHANCE, Fraction(0), "the chance that its answer is lost")
+    delay: Distribution = declared(
+        Custom(Times(), TIMES.written),
+        INSTANT,
+        "the one-way time of each request and answer. A lone duration is the top of a uniform one",
+        absent="zero; required with no `receiver`",
+    )
+    request_outage: Span | None = _span("each request that leaves then is lost")
+    ack_outage: Span | None = _span("each answer that leaves then is lost")
+    retention: Ticks | None = declared(
+        Custom(Duration(1), "a duration, `forever`, or a name from `receipt-gap presets`"),
+        None,
+        "how long a completed key is kept",
+        absent="forever; required if the design expires records",
+    )
+    reset_at: int | None = declared(
+        Custom(Duration(1, is_whole=True), "a duration, or `never`"),
+        None,
+        "when every key, claim and checkpoint is forgotten",
+        absent="never",
+    )
 
-    def __post_init__(self) -> None:
-        _check("jobs", self.jobs, 1, MAX_JOBS)
-        least = Fraction(1, 1000) if self.arrives_at_random else 0
-        _check("the ticks between jobs", self.job_interval, least, 10**12)
-        _check("the last job's tick", self.jobs * self.job_interval, 0, 10 * MAX_TICKS)
-        _check("horizon", self.horizon, 1)
-        _check("budget", self.budget, 0, MAX_COUNT)
-        _check("retention", self.retention, Fraction(1, 2))
-        _check("reset_at", self.reset_at, 1)
-        for name in ("request_loss", "ack_loss"):
-            _check(name, getattr(self, name), 0, 1)
-        for name in ("surge", "request_outage", "ack_outage"):
-            _check_span(name, getattr(self, name))
+
+@dataclass(frozen=True, kw_only=True)
+class Service(Receiver, Hop):
+    name: str = declared(Text(), FIRST_SERVICE, "its key under `services`", is_internal=True)
 
     @property
     def disturbances(self) -> list[Span]:
-        own = (self.surge, self.request_outage, self.ack_outage)
-        return [span for span in (*own, self.receiver.slowdown, self.receiver.pause) if span]
+        spans = (getattr(self, own.name) for own in declarations(Service))
+        return [span for span in spans if isinstance(span, Span)]
 
 
-def jobs_meet(world: Service, stack: Stack) -> bool:
+@dataclass(frozen=True)
+class ServiceWorld(Hop):
+    """A world without its seed. Its own Hop is the first service's."""
+
+    jobs: int = declared(Count(1, MAX_JOBS), REQUIRED, "how many")
+    job_interval: Ticks = declared(
+        Duration(high=10**12),
+        0,
+        "jobs arrive evenly from tick 1, or with 0 all at once",
+        absent="this or `rate` is required for several jobs",
+    )
+    arrives_at_random: bool = declared(
+        Custom(Flag(), "a rate, such as `50/s`"),
+        False,
+        "jobs arrive at random (Poisson)",
+        key="rate",
+        absent="none",
+    )
+    surge: ScaledSpan | None = _span("jobs arrive so many times as fast", ScaledSpan)
+    horizon: int | None = declared(
+        Duration(1, is_whole=True, none=NO_LIMIT), None, "the last moment for a send"
+    )
+    budget: int | None = declared(
+        Count(0, none=NO_LIMIT), None, "the credits that a policy may spend", is_shared=True
+    )
+    receiver: Receiver = declared(
+        Custom(Part(Receiver), "keys, or `none`"),
+        Receiver(),
+        "the service that the policies call. A setting changes only the keys that it gives",
+        absent="it records a key and acts in one instant",
+    )
+
+    ALSO_TAKES = (
+        key_only(
+            "timeout",
+            _LIMIT,
+            "for each policy's innermost layer, unless it has its own",
+            absent="the preset's",
+        ),
+    )
+
+    def __post_init__(self) -> None:
+        if self.arrives_at_random:  # the mean gap may be far less than a tick
+            check_range("the ticks between jobs", self.job_interval, Fraction(1, 1000), 10**12)
+        super().__post_init__()
+        check_range("the last job's tick", self.jobs * self.job_interval, 0, 10 * MAX_TICKS)
+
+    @cached_property
+    def every_service(self) -> tuple[Service, ...]:
+        parts = ((self, Hop), (self.receiver, Receiver))
+        first = {
+            own.name: getattr(part, own.name) for part, of in parts for own in declarations(of)
+        }
+        return (Service(**first),)
+
+    @property
+    def disturbances(self) -> list[Span]:
+        own = [self.surge] if self.surge else []
+        return [*own, *(span for service in self.every_service for span in service.disturbances)]
+
+
+def jobs_meet(world: ServiceWorld, stack: Stack) -> bool:
     """Whether one job can change what happens to another."""
-    shared = (world.receiver.workers, world.budget, *(layer.quota for layer in stack.layers))
-    return any(resource is not None for resource in shared)
+    return any(map(shares_anything, (world, *world.every_service, *stack.layers)))
 
 
-def jobs_are_independent(world: Service, stack: Stack) -> bool:
+def jobs_are_independent(world: ServiceWorld, stack: Stack) -> bool:
     """Random arrivals tie each job's time to all earlier ones, which matters if the time does."""
-    time_matters = world.horizon or world.reset_at or len(world.disturbances) > bool(world.surge)
+    time_matters = world.horizon or any(s.reset_at or s.disturbances for s in world.every_service)
     return not jobs_meet(world, stack) and not (world.arrives_at_random and time_matters)
 
 
-def most_run_sends(world: Service) -> int:
+def most_run_sends(world: ServiceWorld) -> int:
     return max(10**8, 20 * world.jobs)

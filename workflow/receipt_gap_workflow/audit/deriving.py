@@ -20,8 +20,9 @@ from receipt_gap_workflow.results.reduced import Reduced, TableHash, read_reduce
 from receipt_gap_workflow.results.reduction import reduce_point
 from receipt_gap_workflow.sources import hash_source
 from receipt_gap_workflow.study import layout
+from receipt_gap_workflow.study.model import Point
 from receipt_gap_workflow.study.stored import to_json
-from receipt_gap_workflow.study.study import Point, Study
+from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.study.study_file import read_study
 from receipt_gap_workflow.text import write_csv, write_json
 
@@ -90,6 +91,7 @@ def _study_copy(folder: Path, study: Study, findings: Findings) -> tuple[str, st
             is_frozen=study.is_frozen,
             scenarios=study.scenarios,
             format_version=study.format_version,
+            stored_rules=study.rules,
         )
         same = json.dumps(to_json(again)) == json.dumps(to_json(study))
     if not same:

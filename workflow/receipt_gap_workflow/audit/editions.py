@@ -7,11 +7,13 @@ every name that starts with it, as `credits` does for `credits_mean`.
 from typing import NamedTuple
 
 from receipt_gap import service
+from receipt_gap.fields import declarations
+from receipt_gap.lab.designs import Design
 from receipt_gap.service.spec import jobs_are_independent
-from receipt_gap_workflow.study.study import ServicePoint, Study
+from receipt_gap_workflow.study.study import Study
 
-# By the format that first had them.
-_ADDED = {
+# By the format that first had them. A field or a measure is derived only from its own `since` on.
+_ADDED: dict[int, tuple[str, ...]] = {
     3: ("watched", "draining", "worlds_still_draining", "worlds_with_no_later_job", "seeds_needed")
 }
 # Figures of the rules service-1 whose definitions have been corrected, under their words.
@@ -42,10 +44,10 @@ class Edition(NamedTuple):
 
 
 def edition_of(study: Study) -> Edition:
-    later = (own for version, own in _ADDED.items() if version > study.format_version)
+    later = [own for version, own in _ADDED.items() if version > study.format_version]
+    later += [(own.name,) for own in declarations(Design) if own.since > study.format_version]
     corrected: dict[str, tuple[str, ...]] = {}
     if study.rules in service.EARLIER_RULES:
-        points = (point for point in study.points if isinstance(point, ServicePoint))
-        by_job = all(jobs_are_independent(p.world, own) for p in points for own in p.policies)
+        by_job = all(jobs_are_independent(p.world, own) for p in study.points for own in p.policies)
         corrected = _CORRECTED if by_job else _CORRECTED | _CORRECTED_BY_SEED
     return Edition(tuple(name for own in later for name in own), corrected)

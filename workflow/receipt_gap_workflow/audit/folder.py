@@ -38,7 +38,7 @@ def _read_study(path: Path) -> Study:
     problem = limits.count_problem(len(study.points), len(study.policy_names), study.seeds)
     for point in study.points:
         for policy in point.policies:
-            problem = problem or limits.run_problem(point.world, policy)
+            problem = problem or limits.run_problem(point, policy)
     if problem := problem or limits.study_problem(study):
         raise Failure(f"{path.name}: no run could have written this: {problem}")
     return study
@@ -103,7 +103,7 @@ def _absent_names(folder: Path, study: Study, findings: Findings) -> list[str]:
 
 
 def _recorded_sources(folder: Path, study: Study, findings: Findings) -> dict[str, str]:
-    own = recorded = source_hashes(study.is_service, with_lab=bool(study.scenarios))
+    own = recorded = source_hashes(study.model.has_clock, with_lab=bool(study.scenarios))
     # A damaged verification.json is reported when it is compared.
     with suppress(OSError, ValueError, LookupError, TypeError):
         stored = json.loads((folder / layout.VERIFICATION).read_bytes())["source_sha256"]

@@ -28,8 +28,10 @@ from receipt_gap_workflow.results.tally import PolicyTally, Tally
 from receipt_gap_workflow.results.verdicts import VERDICTS, verdict_of
 from receipt_gap_workflow.sources import hash_json
 from receipt_gap_workflow.study import layout, workload
+from receipt_gap_workflow.study.measures import SHARES
+from receipt_gap_workflow.study.model import Point
 from receipt_gap_workflow.study.stored import to_json
-from receipt_gap_workflow.study.study import MEASURES, SHARES, Limit, Point, Study
+from receipt_gap_workflow.study.study import Limit, Study
 from receipt_gap_workflow.text import Json, write_csv, write_json
 
 _ADDED_SINCE = ("rules", "is_frozen", "readings", "assumptions")
@@ -129,10 +131,7 @@ def _batch(study: Study, point: Point, tally: Tally) -> Json:
     named = zip(study.policy_names, tally.policies, strict=True)
     comparisons = [
         {"policy": first, "minus": second}
-        | {
-            m: _describe(own, signed=True) | statistics.signs(own)
-            for m, own in zip(MEASURES, counts, strict=True)
-        }
+        | {m: _describe(own, signed=True) | statistics.signs(own) for m, own in counts.items()}
         for (first, second), counts in zip(study.compare, tally.pairs, strict=True)
     ]
     summaries = [_summary(study, point, name, own) for name, own in named]
@@ -148,7 +147,7 @@ def _describe(counts: Counter[int], signed: bool = False) -> Json:
 
 
 def _summary(study: Study, point: Point, policy: str, tally: PolicyTally) -> Json:
-    counts, seeds = dict(zip(MEASURES, tally.histograms, strict=True)), len(study.seeds)
+    counts, seeds = tally.histograms, len(study.seeds)
     duplicates, missed, seed = tally.worst
     summary: Json = {"policy": policy} | {m: _describe(own) for m, own in counts.items()}
     summary |= {

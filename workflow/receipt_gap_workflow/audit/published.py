@@ -11,7 +11,8 @@ from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.reading.document import read_bytes
 from receipt_gap_workflow.results import documents, wording
 from receipt_gap_workflow.sources import FROZEN_STUDY, source_hashes
-from receipt_gap_workflow.study.study import FORMAT_VERSION, ORIGINAL_MEASURES
+from receipt_gap_workflow.study.measures import ORIGINAL_MEASURES
+from receipt_gap_workflow.study.study import FORMAT_VERSION
 from receipt_gap_workflow.study.study_file import read_study
 from receipt_gap_workflow.text import Json
 

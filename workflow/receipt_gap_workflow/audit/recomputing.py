@@ -13,10 +13,9 @@ from receipt_gap_workflow.results.documents import how_computed
 from receipt_gap_workflow.results.hashes import LineDigest
 from receipt_gap_workflow.results.method import method_of
 from receipt_gap_workflow.results.tally import Tally
-from receipt_gap_workflow.study import cross_check
-from receipt_gap_workflow.study.histories import histories
-from receipt_gap_workflow.study.outcomes import compute
-from receipt_gap_workflow.study.study import MEASURES, Point, Study
+from receipt_gap_workflow.study.model import Point
+from receipt_gap_workflow.study.runs import compute, histories, require_equal
+from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import counted
 
 _QUIET_SECONDS = 5
@@ -28,7 +27,9 @@ class Recomputing:
     def __init__(self, study: Study, stored: Mapping[str, StoredTable], hashes_lines: bool) -> None:
         self._study, self._stored, self._method = study, stored, method_of(study)
         self._hashes_lines, self.line_digest = hashes_lines, LineDigest()
-        self._twice = not self._method.compiled and not study.is_service
+        self._twice = (
+            not self._method.compiled and not study.model.has_clock
+        )  # the kernel is a second
         self._done, self._spoke = 0, monotonic()
 
     def outcomes(self, point: Point) -> Iterator[tuple[pa.Table, Tally]]:
@@ -43,11 +44,11 @@ class Recomputing:
 
     def _hold_to_kernel(self, point: Point, bare: pa.Table) -> None:
         seeds = range(bare["seed"][0].as_py(), bare["seed"][-1].as_py() + 1)
-        theirs = compute(point, seeds, compiled=True).values
-        ours = theirs.copy()
-        for index, measure in enumerate(MEASURES):
-            ours[:, index] = bare[measure].to_numpy().reshape(len(seeds), -1).T
-        cross_check.require_equal(point, seeds, theirs, ours, "model.py")
+        theirs = compute(point, seeds, True, self._study.values)
+        ours = theirs.values.copy()
+        for index, name in enumerate(theirs.names):
+            ours[:, index] = bare[name].to_numpy().reshape(len(seeds), -1).T
+        require_equal(point, theirs.values, theirs._replace(values=ours), "model.py")
 
     def histories(self, point: Point) -> Iterator[tuple[str, pa.Table]]:
         for seed in (seed for span in self._study.trajectories for seed in span):

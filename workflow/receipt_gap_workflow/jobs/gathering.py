@@ -38,7 +38,7 @@ def aggregate(name: str) -> None:
 
 
 def _sources(plan: Plan) -> dict[str, str]:
-    return source_hashes(plan.study.is_service, with_lab=bool(plan.study.scenarios))
+    return source_hashes(plan.study.model.has_clock, with_lab=bool(plan.study.scenarios))
 
 
 def _line_digest(plan: Plan) -> str:

@@ -23,8 +23,9 @@ from receipt_gap_workflow.codec import (
 from receipt_gap_workflow.jobs import work
 from receipt_gap_workflow.results.method import METHOD, Method, block_seeds, method_of
 from receipt_gap_workflow.study import layout, workload
+from receipt_gap_workflow.study.model import Point
 from receipt_gap_workflow.study.stored import SEEDS, from_json, physics_json, to_json
-from receipt_gap_workflow.study.study import Labelling, Point, Study
+from receipt_gap_workflow.study.study import Labelling, Study
 
 _PACK_SECONDS = {"outcomes": 6.0, "histories": 2.0}
 _MOST_PACKS = 1000

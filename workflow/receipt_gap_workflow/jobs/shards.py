@@ -11,7 +11,7 @@ from receipt_gap_workflow.errors import Failure
 from receipt_gap_workflow.files import hash_file, remove, write_atomically
 from receipt_gap_workflow.jobs import work
 from receipt_gap_workflow.jobs.packs import LABELLING, Pack
-from receipt_gap_workflow.study.study import Point
+from receipt_gap_workflow.study.model import Point
 from receipt_gap_workflow.text import Json
 
 if TYPE_CHECKING:

@@ -2,16 +2,18 @@
 
 from collections.abc import Mapping
 
+from receipt_gap.fields import keys_of
 from receipt_gap.lab.designs import (
     CHOICES,
     CORE_SWITCHES,
-    MAX_STORES,
     NAMED,
     SWITCHES,
     Design,
     changed,
 )
+from receipt_gap_workflow.reading.context import Context
 from receipt_gap_workflow.reading.document import Node
+from receipt_gap_workflow.reading.values import read_field
 
 
 def read_design(node: Node, known: Mapping[str, Design] = NAMED) -> Design:
@@ -33,8 +35,8 @@ def with_switches(base: Design, switches: Mapping[str, Node], at: Node) -> Desig
 
 
 def _read_switch(switch: str, node: Node) -> str | int:
-    if switch == "stores":
-        return node.count(1, MAX_STORES)
+    if switch not in CHOICES:
+        return int(read_field(keys_of(Design)[switch], node, Context()))
     if "yes" in CHOICES[switch]:
         return "yes" if node.flag() else "no"
     return node.holding(node.text().lower()).choice(CHOICES[switch])

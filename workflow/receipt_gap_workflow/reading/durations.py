@@ -3,7 +3,7 @@
 import re
 from fractions import Fraction
 
-from receipt_gap.clients import nearest_tick
+from receipt_gap.backoff import nearest_tick
 from receipt_gap.model import MAX_TICKS
 from receipt_gap_workflow.reading.document import NUMBER, Node
 from receipt_gap_workflow.units import SECONDS_IN, duration_text

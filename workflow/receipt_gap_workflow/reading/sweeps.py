@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import read_rate, read_seconds, split_unit
-from receipt_gap_workflow.study.limits import MAX_POINTS
-from receipt_gap_workflow.study.study import Swept
 from receipt_gap_workflow.units import SECONDS_IN, decimal_text
 
+MAX_POINTS = 10_000
 _RANGE = ("from", "to", "step")
+
+Swept = int | float | str
 
 
 class Choice(NamedTuple):

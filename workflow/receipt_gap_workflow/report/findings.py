@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from receipt_gap_workflow.results import wording
-from receipt_gap_workflow.results.descriptions import short_label
 from receipt_gap_workflow.results.overview import Overview, Row
-from receipt_gap_workflow.study.study import NOT_RECOVERED
+from receipt_gap_workflow.study.measures import NOT_RECOVERED
+from receipt_gap_workflow.study.phrases import short_label
 from receipt_gap_workflow.text import counted, listed
 
 _MOST_NAMED = 2
@@ -19,10 +19,6 @@ def row_name(overview: Overview, row: Row) -> str:
     return label if len(study.policy_names) == 1 else f"{row.policy} in {label}"
 
 
-def lead_measures(overview: Overview) -> list[str]:
-    return list(wording.PER_MILLION) if overview.study.is_service else ["duplicates", "missed"]
-
-
 def sentences(overview: Overview) -> list[str]:
     study = overview.study
     if study.is_frozen and len(study.points) > 1:  # its other settings are extremes
@@ -31,7 +27,7 @@ def sentences(overview: Overview) -> list[str]:
         )
         first, *rest = sentences(default)
         return [f"In the default setting, {first[0].lower()}{first[1:]}", *rest]
-    duplicated, *others = lead_measures(overview)
+    duplicated, *others = study.model.harms
     # A case may have few duplicates because it loses work, so every harm that was seen is named.
     seen = [m for m in others if any(row.figures[m].value for row in overview.rows)] or others[:1]
     found = [_range(overview, duplicated)]

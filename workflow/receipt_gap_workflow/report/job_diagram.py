@@ -6,15 +6,14 @@ from markupsafe import Markup
 
 from receipt_gap_workflow.report.diagram import message_diagram
 from receipt_gap_workflow.report.layer_diagram import layer_diagram
-from receipt_gap_workflow.results.descriptions import Tick
-from receipt_gap_workflow.results.inspection import events_of
-from receipt_gap_workflow.study.study import Point, TickPoint
+from receipt_gap_workflow.study.model import Point, Tick
+from receipt_gap_workflow.study.service.running import events_of
 
 
 def job_diagram(
     point: Point, policy: int, seed: int, job: int, tick: Tick, sender_only: bool = False
 ) -> Markup:
-    if isinstance(point, TickPoint):
+    if not point.model.has_clock:
         world = replace(point.world, seed=seed)
         return message_diagram(world, point.policies[policy], job, tick, sender_only)
     stack = point.policies[policy]

@@ -7,7 +7,7 @@ from markupsafe import Markup
 
 from receipt_gap.service.spec import Stack
 from receipt_gap_workflow.report.svg import arrow, diagram, lifelines, tag, text
-from receipt_gap_workflow.results.stories import SEEN_BY_SENDER, JobEvent, event_words
+from receipt_gap_workflow.study.service.stories import SEEN_BY_SENDER, JobEvent, event_words
 from receipt_gap_workflow.units import time_text
 
 MAX_ROWS = 200

@@ -20,11 +20,11 @@ from receipt_gap_workflow.report.question import Question
 from receipt_gap_workflow.report.sweep_views import Drawn, caption, in_its_unit
 from receipt_gap_workflow.report.worst_job import worst_job
 from receipt_gap_workflow.results import documents, summary, wording
-from receipt_gap_workflow.results.descriptions import shown_label
 from receipt_gap_workflow.results.overview import COMPARED_MEASURES, Overview, Row
 from receipt_gap_workflow.sources import code_hash
 from receipt_gap_workflow.study import layout
-from receipt_gap_workflow.study.study import NOT_RECOVERED
+from receipt_gap_workflow.study.measures import NOT_RECOVERED
+from receipt_gap_workflow.study.phrases import shown_label
 from receipt_gap_workflow.text import Json
 from receipt_gap_workflow.units import time_text
 
@@ -82,7 +82,7 @@ class Report:
 
     def lead(self) -> tuple[list[Drawn], str]:
         """The first picture, and which rows it shows."""
-        rows, measures = self.overview.rows, findings.lead_measures(self.overview)
+        rows, measures = self.overview.rows, self.study.model.harms
         if len(rows) <= max(_MOST_LEAD_ROWS, len(self.pens)):
             return list(self._dots(rows, measures)), ""
         if self.study.is_frozen:
@@ -97,7 +97,8 @@ class Report:
 
     def timelines(self) -> Section:
         rows = [row for row in self.overview.rows if row.timeline]
-        rows.sort(key=lambda row: -(row.figures[NOT_RECOVERED].value or 0))
+        if self.overview.has_recovery:
+            rows.sort(key=lambda row: -(row.figures[NOT_RECOVERED].value or 0))
 
         def panel(row: Row) -> Markup:
             assert row.timeline and self.study.tick
@@ -111,7 +112,7 @@ class Report:
         return Section(section.parts, len(section.parts) < len(self.overview.rows))
 
     def sweeps(self) -> tuple[Section, list[str]]:
-        keys, measures = list(self.axes)[:2], sweep_views.swept_measures(self.overview)
+        keys, measures = list(self.axes)[:2], self.study.model.swept_figures
         panels, values = sweep_views.panels(self.overview, keys), self.axes[keys[0]]
         as_curves = len(keys) == 1 and sweep_views.is_ordered(values)
 

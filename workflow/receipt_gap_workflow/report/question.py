@@ -2,8 +2,8 @@
 
 from collections import Counter, defaultdict
 
-from receipt_gap_workflow.results.descriptions import parameters, policy_text
-from receipt_gap_workflow.study.study import Point, Study
+from receipt_gap_workflow.study.model import Point
+from receipt_gap_workflow.study.study import Study
 
 
 class Question:
@@ -30,10 +30,10 @@ class Question:
         )
 
     def _world(self, point: Point) -> dict[str, str]:
-        return parameters(point.world, self._tick)
+        return point.model.words.parameters(point.world, self._tick)
 
     def _policies(self, point: Point) -> dict[str, str]:
-        return {policy.name: policy_text(policy, self._tick) for policy in point.policies}
+        return {p.name: point.model.words.policy_text(p, self._tick) for p in point.policies}
 
     def own(self, point: Point) -> str:
         world = dict.fromkeys(self.world, "none") | self._world(point)

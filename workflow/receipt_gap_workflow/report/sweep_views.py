@@ -12,9 +12,10 @@ from receipt_gap_workflow.reading.durations import split_unit
 from receipt_gap_workflow.report import charts
 from receipt_gap_workflow.report.palette import Pen
 from receipt_gap_workflow.results import wording
-from receipt_gap_workflow.results.descriptions import shown_value
 from receipt_gap_workflow.results.overview import Figure, Overview, Row
-from receipt_gap_workflow.study.study import SHARES, Study
+from receipt_gap_workflow.study.measures import SHARES
+from receipt_gap_workflow.study.phrases import shown_value
+from receipt_gap_workflow.study.study import Study
 
 MOST_PANELS, _MOST_CURVE_POINTS, _MAP_COLUMNS = 6, 250, 10
 _LEAST_SHADE, _MOST_SHADE = 14, 62  # per cent of the colour
@@ -55,12 +56,6 @@ def in_its_unit(measure: str, figure: Figure) -> charts.Mark:
 def caption(measure: str) -> str:
     unit = ", %" if measure in SHARES else ", seconds" if measure.endswith("_seconds") else ""
     return wording.title(measure) + unit
-
-
-def swept_measures(overview: Overview) -> list[str]:
-    if overview.study.is_service:
-        return [*wording.PER_MILLION, "attempts_per_job", "latency_p99_seconds"]
-    return ["duplicates", "missed", "credits", *SHARES]
 
 
 def panels(overview: Overview, keys: Sequence[str]) -> dict[str, list[Row]]:

@@ -5,26 +5,21 @@ from collections import Counter
 from receipt_gap_workflow.results import statistics
 from receipt_gap_workflow.results.figures import Figures
 from receipt_gap_workflow.results.replay_command import replay_command
+from receipt_gap_workflow.results.service_figures import figures_of
 from receipt_gap_workflow.results.spreadsheets import differences
 from receipt_gap_workflow.results.statistics import Interval
 from receipt_gap_workflow.results.tally import Tally
-from receipt_gap_workflow.results.world_json import controls
-from receipt_gap_workflow.study.study import (
-    MEASURES,
-    WORST_BY,
-    Point,
-    Study,
-    named_values,
-    policies_of,
-)
+from receipt_gap_workflow.study.measures import WORST_BY, named_values
+from receipt_gap_workflow.study.model import Point
+from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import Json
 
 
 def batch(study: Study, point: Point, tally: Tally) -> Json:
     names = study.policy_names
     figures = {
-        policy.name: Figures(study, point.world, policy, own)
-        for policy, own in zip(policies_of(point), tally.policies, strict=True)
+        policy.name: figures_of(study, point, policy, own)
+        for policy, own in zip(point.policies, tally.policies, strict=True)
     }
     entry = heading(study, point, tally)
     entry["summary"] = [
@@ -35,7 +30,7 @@ def batch(study: Study, point: Point, tally: Tally) -> Json:
         {"policy": first, "minus": second}
         | {
             measure: _difference(counts, measure, figures[first], figures[second])
-            for measure, counts in zip(MEASURES, histograms, strict=True)
+            for measure, counts in histograms.items()
         }
         for (first, second), histograms in zip(study.compare, tally.pairs, strict=True)
     ]
@@ -48,21 +43,25 @@ def heading(study: Study, point: Point, tally: Tally) -> Json:
         "name": point.label,
         "setting": point.setting,
         "swept": point.swept,
-        "controls": controls(point.world, study.tick is not None, study.format_version),
+        "controls": point.model.storing.controls(
+            point.world, study.tick is not None, study.format_version
+        ),
     }
     if tally.runs:
         entry["runs"] = [
-            {"seed": seed, "arms": list(map(_arm, study.policy_names, rows))}
+            {
+                "seed": seed,
+                "arms": [
+                    {"policy": name, **named_values(study.values, row)}
+                    for name, row in zip(study.policy_names, rows, strict=True)
+                ],
+            }
             for seed, rows in zip(study.seeds, tally.runs, strict=True)
         ]
     if tally.runs and ("keyed", "retry") in study.compare:
         rows, kept = differences(entry, "keyed", "retry"), ("seed", "delivered", "duplicates")
         entry["keyedMinusRetry"] = [{key: row[key] for key in kept} for row in rows]
     return entry
-
-
-def _arm(policy: str, row: list[int]) -> Json:
-    return {"policy": policy, **named_values(row)}
 
 
 def _worst(study: Study, point: Point, policy: str, worst: tuple[int, ...]) -> Json | None:

@@ -9,9 +9,8 @@ from receipt_gap_workflow.results.method import Method, blocks
 from receipt_gap_workflow.results.reduced import TableHash
 from receipt_gap_workflow.results.tables import outcome_rows
 from receipt_gap_workflow.results.tally import Tally, tally
-from receipt_gap_workflow.study import cross_check
-from receipt_gap_workflow.study.outcomes import compute
-from receipt_gap_workflow.study.study import Point
+from receipt_gap_workflow.study.model import Point
+from receipt_gap_workflow.study.runs import compute
 
 
 def outcome_blocks(
@@ -19,9 +18,9 @@ def outcome_blocks(
 ) -> Iterator[tuple[pa.Table, Tally]]:
     """Each block's bare rows and its tally. `is_first` is whether these seeds start the point's."""
     for own in blocks(point, seeds):
-        block = compute(point, own, method.compiled, method.steps)
+        block = compute(point, own, method.compiled, method.values, method.steps)
         if method.compiled:
-            cross_check.check(point, block, is_first and own.start == seeds.start)
+            point.model.running.cross_check(point, block, is_first and own.start == seeds.start)
         yield outcome_rows(block), tally(block, method.pairs, method.lists_runs)
 
 

@@ -110,22 +110,7 @@ def notes(study: Study) -> list[str]:
 
 
 def how_computed(study: Study) -> str:
-    compiled = workload.is_compiled(study)
-    if study.is_service and compiled:
-        return (
-            "The service model ran compiled. In every setting and policy its totals equal its "
-            "counts by job, and the same source, interpreted, agreed on one seed's first jobs."
-        )
-    if study.is_service:
-        return "The service model ran interpreted. No second implementation checked these runs."
-    if compiled:
-        return (
-            "The kernel computed every run. "
-            "model.py agreed on a sample of every setting and policy."
-        )
-    return (
-        "model.py computed every run. `receipt-gap verify` holds them to a second implementation."
-    )
+    return study.model.words.how_computed(workload.is_compiled(study))
 
 
 def unmet_declarations(study: Study, outcomes_sha256: str, cases: Sequence[Json]) -> list[str]:

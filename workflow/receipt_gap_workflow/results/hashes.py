@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from receipt_gap_workflow.study.study import ORIGINAL_MEASURES
+from receipt_gap_workflow.study.measures import ORIGINAL_MEASURES
 
 
 class ValueHash:

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from receipt_gap.service.engine.state import MAX_SEEDS, MAX_STEPS
-from receipt_gap_workflow.codec import FLAG, WHOLE, many, record
+from receipt_gap.service.engine.measurements import MAX_SEEDS, MAX_STEPS
+from receipt_gap_workflow.codec import FLAG, TEXT, WHOLE, many, record
 from receipt_gap_workflow.study import layout, workload
-from receipt_gap_workflow.study.study import Point, Study
+from receipt_gap_workflow.study.model import Point
+from receipt_gap_workflow.study.study import Study
 
 _JOBS_A_BLOCK = 2**20
 
@@ -15,18 +16,22 @@ class Method(NamedTuple):
     """What a tally depends on, of the study beyond its own point."""
 
     compiled: bool
+    values: tuple[str, ...]
     pairs: tuple[tuple[int, int], ...]
     lists_runs: bool
     steps: int  # of the timeline
 
 
-METHOD = record(Method, compiled=FLAG, pairs=many(many(WHOLE)), lists_runs=FLAG, steps=WHOLE)
+METHOD = record(
+    Method, compiled=FLAG, values=many(TEXT), pairs=many(many(WHOLE)), lists_runs=FLAG, steps=WHOLE
+)
 
 
 def method_of(study: Study) -> Method:
     place, rows = study.policy_names.index, len(study.points) * len(study.policy_names)
     return Method(
         compiled=workload.is_compiled(study),
+        values=study.values,
         pairs=tuple((place(first), place(second)) for first, second in study.compare),
         lists_runs=layout.lists_seeds(study),
         steps=MAX_STEPS if rows <= 200 else 100 if rows <= 2000 else 20,

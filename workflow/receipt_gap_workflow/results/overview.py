@@ -5,25 +5,15 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from receipt_gap_workflow.results.reduced import Reduced
-from receipt_gap_workflow.results.spreadsheets import HARMS, differences
-from receipt_gap_workflow.study.study import (
-    NOT_RECOVERED,
-    PER_JOB,
-    RECOVERIES,
-    SHARES,
-    WORST_BY,
-    Point,
-    ServicePoint,
-    Study,
-)
+from receipt_gap_workflow.results.spreadsheets import differences
+from receipt_gap_workflow.study.measures import NOT_RECOVERED, PER_JOB, RECOVERIES, WORST_BY
+from receipt_gap_workflow.study.model import Point
+from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import Json
 
 HEADLINE_MEASURES = ("delivered", "duplicates", "confirmed", "credits")
 COMPARED_MEASURES = ("delivered", "duplicates", "credits")
-_SERVICE_FIGURES = (
-    *(f"{measure}_per_job" for measure in (*HARMS, "attempts")),
-    *("latency_p50_seconds", "latency_p99_seconds", "recovery_p50_seconds", NOT_RECOVERED),
-)
+_RECOVERY = ("recovery_p50_seconds", NOT_RECOVERED)
 _MOST_PAIRS, _MOST_DETAILED = 2000, 40
 
 
@@ -73,15 +63,12 @@ class Overview:
 
     @property
     def has_recovery(self) -> bool:
-        worlds = (point.world for point in self.study.points if isinstance(point, ServicePoint))
-        return any(world.disturbances for world in worlds)
+        return self.study.model.has_clock and any(p.world.disturbances for p in self.study.points)
 
     @property
     def columns(self) -> list[str]:
         """What a table of results leads with."""
-        if not self.study.is_service:
-            return [*HEADLINE_MEASURES, *SHARES]
-        return list(_SERVICE_FIGURES if self.has_recovery else _SERVICE_FIGURES[:-2])
+        return [*self.study.model.headline, *(_RECOVERY if self.has_recovery else ())]
 
     def worst(self) -> Row | None:
         """The row with the most duplicates in one world, then missed, then unconfirmed jobs."""
@@ -128,7 +115,7 @@ def _spread(figure: Json) -> list[int]:
 
 def overview(study: Study, points: Iterable[Reduced]) -> Overview:
     found = Overview(study)
-    names = [*HEADLINE_MEASURES, *(_SERVICE_FIGURES if study.is_service else ("missed", *SHARES))]
+    names = [*HEADLINE_MEASURES, *study.model.harms, *found.columns]
     for point, (batch, _, timelines) in zip(study.points, points, strict=True):
         detailed = len(found.rows) < _MOST_DETAILED
         for index, summary in enumerate(batch["summary"]):

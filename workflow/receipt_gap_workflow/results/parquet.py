@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from receipt_gap_workflow.files import replacing
-from receipt_gap_workflow.study.study import MEASURES
+from receipt_gap_workflow.study.measures import MEASURES
 
 _GROUP_ROWS = 2**16
 

@@ -3,9 +3,10 @@
 import shlex
 
 from receipt_gap.model import POLICIES, World
+from receipt_gap_workflow.study.model import Point
 from receipt_gap_workflow.study.published.worlds import PARAMETERS
 from receipt_gap_workflow.study.stored import world_hash
-from receipt_gap_workflow.study.study import Point, Study
+from receipt_gap_workflow.study.study import Study
 
 
 def replay_command(study: Study, point: Point, policy: str, seed: int) -> str:

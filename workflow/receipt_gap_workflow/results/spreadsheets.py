@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from receipt_gap_workflow.study.study import (
+from receipt_gap_workflow.study.measures import (
+    HARMS,
     LATENCIES,
     MEASURES,
     NOT_RECOVERED,
@@ -10,14 +11,11 @@ from receipt_gap_workflow.study.study import (
     RECOVERIES,
     SHARES,
     UNRECOVERED,
-    Point,
-    ServicePoint,
-    Study,
-    swept_column,
+    measures_in,
 )
+from receipt_gap_workflow.study.model import Point
+from receipt_gap_workflow.study.study import Study, swept_column
 from receipt_gap_workflow.text import Json
-
-HARMS = ("duplicated_jobs", "missed", "unconfirmed")  # what a service study leads with
 
 
 def summary_rows(study: Study, point: Point, batch: Json) -> Iterator[Json]:
@@ -30,7 +28,7 @@ def summary_rows(study: Study, point: Point, batch: Json) -> Iterator[Json]:
         row |= {"worst_seed": worst.get("seed"), "replay": worst.get("replay")}
         if "require" in summary and study.format_version > 1:
             row["seeds_to_decide"] = summary["require"].get("seeds_to_decide")
-        if isinstance(point, ServicePoint):
+        if point.model.has_clock:
             presets = dict.fromkeys(layer.preset for layer in point.policies[index].layers)
             row["assumes"] = " ".join(
                 study.assumptions.get(name or "", "") for name in presets
@@ -40,7 +38,7 @@ def summary_rows(study: Study, point: Point, batch: Json) -> Iterator[Json]:
 
 def figure_columns(summary: Json) -> Json:
     own = _service_figures(summary) if "sample" in summary else {}
-    return own | _figures(summary, (*MEASURES, *SHARES))
+    return own | _figures(summary, (*measures_in(list(summary)), *SHARES))
 
 
 def _service_figures(summary: Json) -> Json:
@@ -50,21 +48,30 @@ def _service_figures(summary: Json) -> Json:
     row["attempts_per_job"] = summary["attempts_per_job"]["mean"]
     times = (*LATENCIES, "latency_max_seconds", "jobs_unanswered", *RECOVERIES)
     row |= {name: summary[name] for name in times} | _figures(summary, [NOT_RECOVERED])
-    for name in PER_JOB:
+    for name in filter(summary.__contains__, PER_JOB):
         low, high = summary[name]["ci95"]
         row |= {name: summary[name]["mean"], f"{name}_ci_low": low, f"{name}_ci_high": high}
     return row | {name: summary[name] for name in ("sample", *UNRECOVERED)} | _seeds_needed(summary)
 
 
 def _seeds_needed(entry: Json) -> Json:
-    return {"seeds_needed": max(entry[m].get("seeds_needed", 0) for m in MEASURES) or None}
+    return {
+        "seeds_needed": max(entry[m].get("seeds_needed", 0) for m in measures_in(list(entry)))
+        or None
+    }
 
 
 def comparison_rows(batch: Json) -> Iterator[Json]:
     for pair in batch["comparisons"]:
         names = {"setting": batch["setting"], "policy": pair["policy"], "minus": pair["minus"]}
         needed = _seeds_needed(pair) if "sample" in batch["summary"][0] else {}
-        yield names | batch["swept"] | _figures(pair, MEASURES) | needed | {"point": batch["name"]}
+        yield (
+            names
+            | batch["swept"]
+            | _figures(pair, measures_in(list(pair)))
+            | needed
+            | {"point": batch["name"]}
+        )
 
 
 def paired_rows(batch: Json) -> Iterator[Json]:
@@ -79,7 +86,8 @@ def differences(batch: Json, first: str, second: str) -> Iterator[Json]:
     """One policy minus another, seed by seed."""
     for run in batch["runs"]:
         arms = {arm["policy"]: arm for arm in run["arms"]}
-        yield {"seed": run["seed"], **{m: arms[first][m] - arms[second][m] for m in MEASURES}}
+        gaps = {m: arms[first][m] - arms[second][m] for m in MEASURES if m in arms[first]}
+        yield {"seed": run["seed"], **gaps}
 
 
 def _figures(entry: Json, measures: Iterable[str]) -> Json:

@@ -15,7 +15,7 @@ from math import ceil, log, sqrt
 import numpy as np
 from scipy.special import betaincinv, stdtrit
 
-from receipt_gap_workflow.study.study import QUANTILES
+from receipt_gap_workflow.study.measures import QUANTILES
 from receipt_gap_workflow.text import Json
 
 Interval = tuple[float, float]

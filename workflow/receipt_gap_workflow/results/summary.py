@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from textwrap import fill
 
 from receipt_gap_workflow.results import wording
-from receipt_gap_workflow.results.descriptions import short_label
 from receipt_gap_workflow.results.documents import notes
 from receipt_gap_workflow.results.overview import HEADLINE_MEASURES, Overview, Row
 from receipt_gap_workflow.study import layout
-from receipt_gap_workflow.study.study import SHARES, Study
+from receipt_gap_workflow.study.measures import SHARES
+from receipt_gap_workflow.study.phrases import short_label
+from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import Json, counted, listed, table
 
 MAX_PAIRS_SHOWN = 10
@@ -39,11 +40,12 @@ def figures_text(overview: Overview) -> str:
         for row in shown
     ]
     headers = [*settings, "policy", *map(wording.title, columns)]
-    if study.is_service:
+    title = f"{study.name if settings else rows[0].point.label}: means over {seeds}"
+    if study.model.has_clock:
         headers = [fill(header, 16 if "million" in header else 10) for header in headers]
-    basis = f"{seeds}, with 95% intervals" if study.is_service else f"means over {seeds}"
+        title = f"{study.name}: {seeds}, with 95% intervals"
     lines = [
-        f"{study.name if settings or study.is_service else rows[0].point.label}: {basis}",
+        title,
         table(headers, cells, text_columns=len(settings) + 1),
     ]
     if len(shown) < len(rows):
@@ -58,7 +60,7 @@ def figures_text(overview: Overview) -> str:
 
 def _requirements_text(overview: Overview) -> str:
     study, groups = overview.study, overview.by_verdict()
-    cost = "attempts_per_job" if study.is_service else "credits"
+    cost = "attempts_per_job" if study.model.has_clock else "credits"
     rows = [
         [
             f"{verdict}: {wording.to_decide(row)}" if verdict == "undecided" else verdict,

@@ -5,24 +5,19 @@ Bare rows know a policy by its position and a point not at all. Labelling adds n
 
 from collections.abc import Iterable
 from functools import lru_cache
-from math import ceil
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from receipt_gap.measures import DECLARED
 from receipt_gap.model import CHANCES, OPTIONAL
-from receipt_gap.service.distributions import whole_ticks
-from receipt_gap_workflow.study.outcomes import Block
-from receipt_gap_workflow.study.published.worlds import PARAMETERS
+from receipt_gap_workflow.study.measures import MEASURES, TIMELINE_COUNTS
+from receipt_gap_workflow.study.model import Point
+from receipt_gap_workflow.study.runs import Block
 from receipt_gap_workflow.study.study import (
-    MEASURES,
-    RECOVERY_VALUES,
-    TIMELINE_COUNTS,
     Labelling,
-    Point,
     Study,
-    TickPoint,
     swept_column,
 )
 from receipt_gap_workflow.text import Json
@@ -53,11 +48,9 @@ def outcome_rows(block: Block) -> pa.Table:
         "seed": np.arange(seeds.start, seeds.stop, dtype=np.int64).repeat(policies),
         "policy": _policy_positions(policies, len(seeds)),
     }
-    for index, name in enumerate(MEASURES):
-        columns[name] = _interleaved(block.values[:, index])
-    for index, name in enumerate(RECOVERY_VALUES if block.measured else (), len(MEASURES)):
+    for index, name in enumerate(block.names):
         values = _interleaved(block.values[:, index])
-        columns[name] = pa.array(values, mask=values < 0)
+        columns[name] = values if name in MEASURES else pa.array(values, mask=values < 0)
     return pa.table(columns)
 
 
@@ -103,7 +96,7 @@ def labelled(how: Labelling, table: str, point: Point, rows: pa.Table) -> pa.Tab
     if table == "outcomes":
         for name, value in _parameters(how, point).items():
             columns[name] = _repeated(value, pa.float64() if name in CHANCES else pa.int64(), count)
-        if len(set(timeouts := _timeouts(point))) > 1:
+        if len(set(timeouts := point.model.storing.timeouts(point))) > 1:
             columns["timeout"] = pa.array(timeouts, pa.int64()).take(policy)
     if table in ("outcomes", "timeline"):
         for key, kind in how.swept_kinds.items():
@@ -125,22 +118,10 @@ def _repeated(value: Any, kind: pa.DataType, count: int) -> pa.Array:
     return pa.repeat(pa.scalar(value, kind), count)
 
 
-def _timeouts(point: Point) -> list[int | None]:
-    """Of each policy, or its innermost layer."""
-    if isinstance(point, TickPoint):
-        return [policy.timeout or point.world.timeout for policy in point.policies]
-    return [whole_ticks(stack.layers[-1].timeout) for stack in point.policies]
-
-
 def _parameters(how: Labelling, point: Point) -> Json:
-    found: Json = {name: getattr(point.world, name, None) for name in PARAMETERS}
-    found["timeout"] = _timeouts(point)[0]
-    if isinstance(point, TickPoint):
-        found["delay"] = max(point.world.delays.highs)
-    else:
-        longest = point.world.delay.longest
-        found["delay"] = None if longest is None else ceil(longest)
-        found |= {name: whole_ticks(found[name]) for name in ("retention", "job_interval")}
+    found: Json = point.model.storing.columns(point) | {
+        "timeout": point.model.storing.timeouts(point)[0]
+    }
     found |= {name: float(found[name]) for name in CHANCES}
     if how.format_version > 1:
         found |= {name: found[name] or None for name in ("retention", "reset_at")}
@@ -152,5 +133,5 @@ def _parameters(how: Labelling, point: Point) -> Json:
 def bare_columns(table: str, labelled_names: list[str]) -> list[str]:
     """Those of a labelled table that a run computed, apart from the seed and the policy."""
     if table == "outcomes":
-        return [name for name in (*MEASURES, *RECOVERY_VALUES) if name in labelled_names]
+        return [name for name in DECLARED if name in labelled_names]
     return labelled_names[3:-2]

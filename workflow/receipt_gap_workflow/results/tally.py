@@ -7,25 +7,24 @@ from hashlib import sha256
 
 import numpy as np
 
-from receipt_gap.service.runs import Measured
+from receipt_gap.service.runs import Ints, Measured
 from receipt_gap_workflow.codec import TEXT, WHOLE, Codec, many, mapping, optional, record
-from receipt_gap_workflow.study.outcomes import Block, Values
-from receipt_gap_workflow.study.study import MEASURES, WORST_BY
+from receipt_gap_workflow.study.measures import MEASURES, WORST_BY
+from receipt_gap_workflow.study.runs import Block
 
-Histograms = list[Counter[int]]  # by measure: how many seeds gave each value
-_HARMS = [MEASURES.index(measure) for measure in WORST_BY]
+Histograms = dict[str, Counter[int]]  # by measure: how many seeds gave each value
 
 
 def _sum_each(ours: Histograms, theirs: Histograms) -> Histograms:
-    return [one + other for one, other in zip(ours, theirs, strict=True)]
+    return {name: own + theirs[name] for name, own in ours.items()}
 
 
 @dataclass(frozen=True)
 class Timeline:
     shift: int  # a step is 2^shift ticks
-    counts: Values  # rows of ready, sends, confirmed, duplicates, and the change in the queue
+    counts: Ints  # rows of ready, sends, confirmed, duplicates, and the change in the queue
 
-    def coarsened(self, shift: int) -> Values:
+    def coarsened(self, shift: int) -> Ints:
         merged = np.zeros_like(self.counts)
         steps = np.arange(self.counts.shape[1]) >> (shift - self.shift)
         np.add.at(merged.T, steps, self.counts.T)
@@ -48,7 +47,7 @@ class JobTally:
 
     def __add__(self, other: "JobTally") -> "JobTally":
         return JobTally(
-            {measure: own + other.jobs_by[measure] for measure, own in self.jobs_by.items()},
+            _sum_each(self.jobs_by, other.jobs_by),
             self.latencies + other.latencies,
             self.unanswered + other.unanswered,
             max(self.longest_latency, other.longest_latency),
@@ -91,26 +90,32 @@ class Tally:
 
 
 def tally(block: Block, pairs: Sequence[tuple[int, int]], lists_runs: bool) -> Tally:
-    values = block.values
+    values, names = block.values, block.names
+    harms = [names.index(name) for name in WORST_BY[: None if block.measured else 2]]
     lows, highs = values.min(axis=2), values.max(axis=2)
     policies = [
         PolicyTally(
-            list(map(_histogram, values[index], lows[index], highs[index])),
-            _worst(values[index], block.seeds, len(_HARMS) if block.measured else 2),
+            dict(
+                zip(names, map(_histogram, values[index], lows[index], highs[index]), strict=True)
+            ),
+            _worst(values[index], block.seeds, harms),
             _job_tally(block.measured[index]) if block.measured else None,
         )
         for index in range(len(values))
     ]
-    differences = ((values[one] - values[other])[: len(MEASURES)] for one, other in pairs)
+    differences = (zip(names, values[one] - values[other], strict=True) for one, other in pairs)
     return Tally(
         tuple(policies),
-        tuple([_histogram(row, row.min(), row.max()) for row in rows] for rows in differences),
+        tuple(
+            {name: _histogram(row, row.min(), row.max()) for name, row in rows if name in MEASURES}
+            for rows in differences
+        ),
         (_block_hash(values, lows.min(), highs.max()),),
         tuple(values.transpose(2, 0, 1).tolist()) if lists_runs else (),
     )
 
 
-def _histogram(row: Values, low: int, high: int) -> Counter[int]:
+def _histogram(row: Ints, low: int, high: int) -> Counter[int]:
     if low == high:
         return Counter({int(low): len(row)})
     if high - low < len(row):  # binning beats sorting, unless the values are far apart
@@ -123,15 +128,15 @@ def _histogram(row: Values, low: int, high: int) -> Counter[int]:
     return Counter(dict(zip(values.tolist(), times.tolist(), strict=True)))
 
 
-def _worst(values: Values, seeds: range, harms: int) -> tuple[int, ...]:
-    places = (values[_HARMS[0]] == values[_HARMS[0]].max()).nonzero()[0]
-    for measure in _HARMS[1:harms]:
+def _worst(values: Ints, seeds: range, harms: list[int]) -> tuple[int, ...]:
+    places = (values[harms[0]] == values[harms[0]].max()).nonzero()[0]
+    for measure in harms[1:]:
         own = values[measure][places]
         places = places[own == own.max()]
-    return (*values[_HARMS[:harms], places[0]].tolist(), -seeds[places[0]])
+    return (*values[harms, places[0]].tolist(), -seeds[places[0]])
 
 
-def _block_hash(values: Values, low: int, high: int) -> str:
+def _block_hash(values: Ints, low: int, high: int) -> str:
     """Of the values by policy, measure and seed, in the fewest bytes that hold them all."""
     size = next(size for size in (1, 2, 4, 8) if max(high, -low) < 2 ** (8 * size - 1))
     return sha256(values.astype(f"<i{size}", order="C").data).hexdigest()
@@ -143,7 +148,7 @@ def _job_tally(own: Measured) -> JobTally:
 
 
 _COUNTS = Codec(lambda counts: sorted(counts.items()), lambda pairs: Counter(dict(pairs)))
-_HISTOGRAMS = many(_COUNTS, list)
+_HISTOGRAMS = mapping(_COUNTS)
 _AS_IS = Codec(lambda value: value, tuple)
 _JOBS = record(
     JobTally,

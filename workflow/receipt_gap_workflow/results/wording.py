@@ -1,23 +1,26 @@
 """Figures as people read them, in the terminal and in the report."""
 
-from math import ceil, floor, log10
+from math import ceil
 
 from receipt_gap_workflow.results.overview import Figure, Row
 from receipt_gap_workflow.sources import PUBLISHED_DIGEST
-from receipt_gap_workflow.study.study import (
+from receipt_gap_workflow.study.measures import (
     LATENCIES,
     MEASURES,
     NOT_RECOVERED,
     PER_JOB,
     RECOVERIES,
     SHARES,
-    Limit,
 )
+from receipt_gap_workflow.study.model import SERVICE
+from receipt_gap_workflow.study.study import Limit
 from receipt_gap_workflow.text import counted
+from receipt_gap_workflow.units import number as number
+from receipt_gap_workflow.units import percent as percent
 from receipt_gap_workflow.units import rough_duration
 
 SCOPE = "Figures and intervals describe this model's randomness, not any real system."
-PER_MILLION = ("duplicated_jobs_per_job", "missed_per_job", "unconfirmed_per_job")
+PER_MILLION = SERVICE.harms
 _TITLES = {
     "worlds_with_duplicate": "worlds with a duplicate",
     "worlds_with_missed": "worlds with a missed job",
@@ -29,22 +32,6 @@ _TITLES = {
     **{name: f"p{100 * float(share):g} latency" for name, share in LATENCIES.items()},
     **{name: f"p{100 * float(share):g} recovery" for name, share in RECOVERIES.items()},
 }
-
-
-def number(value: float) -> str:
-    """Three decimals, or as many as it takes for "nearly" not to read as "exactly"."""
-    gap = round(abs(value - round(value)), 10)
-    decimals = max(3, (abs(value) < 1) - floor(log10(gap))) if gap else 0
-    text = f"{value:,.{decimals}f}"
-    return text.rstrip("0").rstrip(".") if decimals else text
-
-
-def percent(share: float) -> str:
-    """Three figures, or as many as it takes for "nearly all" not to read as 100%."""
-    if not 0 < share < 1:
-        return f"{share:.0%}"
-    decimals = max(2 - floor(log10(100 * share)), 1 - floor(log10(100 * (1 - share))))
-    return f"{100 * share:.{max(decimals, 1)}f}".rstrip("0").rstrip(".") + "%"
 
 
 def _per_million(share: float) -> str:

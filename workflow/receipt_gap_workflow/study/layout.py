@@ -44,7 +44,7 @@ def is_large(study: Study) -> bool:
 
 
 def tables_of(study: Study) -> list[str]:
-    timeline = ["timeline"] if study.is_service else []
+    timeline = ["timeline"] if study.model.has_clock else []
     return ["outcomes", *timeline, *(HISTORIES if study.trajectories else ())]
 
 

@@ -5,20 +5,19 @@ from math import inf
 
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import read_seconds, split_unit
-from receipt_gap_workflow.study.study import (
+from receipt_gap_workflow.study.measures import (
+    COUNTS_OF_JOBS,
     LATENCIES,
     MEASURES,
     NOT_RECOVERED,
     RECOVERIES,
     SHARES,
-    Limit,
-    Point,
-    ServicePoint,
     limitable,
 )
+from receipt_gap_workflow.study.model import SERVICE, Point
+from receipt_gap_workflow.study.study import FORMAT_VERSION, Limit
 
 _WORLD_SHARES = (*SHARES, NOT_RECOVERED)
-_COUNTS_OF_JOBS = ("delivered", "confirmed", "missed", "unconfirmed", "duplicated_jobs")
 _ALIASES = {
     **{name.removesuffix("_seconds"): name for name in (*LATENCIES, *RECOVERIES)},
     "latency_max": "latency_max_seconds",
@@ -29,12 +28,12 @@ _ALIASES = {
 
 
 def read_limits(node: Node, points: Sequence[Point], seeds: int) -> tuple[Limit, ...]:
-    known = limitable(isinstance(points[0], ServicePoint))
+    known = limitable(points[0].model.values(FORMAT_VERSION))
     for key, bounds in node.entries().items():
-        if _ALIASES.get(key, key) in set(limitable(True)) - set(known):
+        if _ALIASES.get(key, key) in set(limitable(SERVICE.values(FORMAT_VERSION))) - set(known):
             bounds.fail("is measured only in a study with `tick`; add one, such as `tick: 1ms`")
     limits, jobs = [], max(point.world.jobs for point in points)
-    is_calm = not any(isinstance(p, ServicePoint) and p.world.disturbances for p in points)
+    is_calm = not any(p.model.has_clock and p.world.disturbances for p in points)
     for measure, bounds in node.fields(known, aliases=_ALIASES).items():
         if not isinstance(bounds.value, dict) or not bounds.value:
             bounds.fail("say which side is allowed, as in {below: 1%} or {above: 17}")
@@ -58,7 +57,7 @@ def read_limits(node: Node, points: Sequence[Point], seeds: int) -> tuple[Limit,
 def _most(measure: str, jobs: int, seeds: int) -> float:
     if measure.startswith(_WORLD_SHARES):
         return seeds if measure.endswith("_count") else 1
-    if not measure.startswith(_COUNTS_OF_JOBS):
+    if not measure.startswith(COUNTS_OF_JOBS):
         return inf
     return 1 if "_per_job" in measure else 10**6 if measure.endswith("_per_million") else jobs
 

@@ -1,24 +1,16 @@
-"""study.json: the schema of a resolved study, in each format."""
+"""study.json: a resolved study, in each format."""
 
 import json
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 
-from receipt_gap import model, service
-from receipt_gap.clients import Backoff
-from receipt_gap.lab.designs import Design
-from receipt_gap.model import RANGES, Delays, Outage, Policy, World
-from receipt_gap.service.distributions import Distribution
-from receipt_gap.service.spec import Layer, Quota, Receiver, Service, Span, Stack
+from receipt_gap.model import RANGES
 from receipt_gap_workflow.codec import (
-    EXACT,
     FLAG,
     FRACTION,
     NUMBER,
     TEXT,
-    WHOLE,
     Codec,
-    Implied,
     Table,
     many,
     mapping,
@@ -27,175 +19,32 @@ from receipt_gap_workflow.codec import (
     record,
 )
 from receipt_gap_workflow.errors import InputError
+from receipt_gap_workflow.reading.context import Reading
 from receipt_gap_workflow.sources import hash_json
-from receipt_gap_workflow.study.study import (
-    FORMAT_VERSION,
-    Limit,
-    Point,
-    Reading,
-    ServicePoint,
-    Study,
-    TickPoint,
-    limitable,
-)
+from receipt_gap_workflow.study.measures import limitable
+from receipt_gap_workflow.study.model import PUBLISHED, SERVICE, Model, Point
+from receipt_gap_workflow.study.study import FORMAT_VERSION, Limit, Study
 from receipt_gap_workflow.text import Json
 
 SEEDS = Codec(
     lambda seeds: {"first": seeds.start, "count": len(seeds)},
     lambda stored: range(stored["first"], stored["first"] + stored["count"]),
 )
-_COUNT, _TICKS = optional(WHOLE), optional(EXACT)
-
-DELAYS = record(Delays, ends=many(WHOLE), lows=many(WHOLE), highs=many(WHOLE))
-_OUTAGE = optional(many(WHOLE, lambda ends: Outage(*ends)))
-_POLICY = record(
-    Policy,
-    name=TEXT,
-    attempts=_COUNT,
-    waits=many(many(WHOLE)),
-    loop=WHOLE,
-    timeout=_COUNT,
-    keyed=FLAG,
-    sends_per_key=_COUNT,
-    accepts_late_acks=FLAG,
-    picks_at_random=FLAG,
-    cost=WHOLE,
-)
-
-
-def world_codec(delays: Codec) -> Codec:
-    delay = Codec(
-        lambda value: value if isinstance(value, int) else {"distribution": delays.write(value)},
-        lambda stored: stored if isinstance(stored, int) else delays.read(stored["distribution"]),
-    )
-    return record(
-        World,
-        jobs=WHOLE,
-        horizon=_COUNT,
-        budget=_COUNT,
-        request_loss=NUMBER,
-        ack_loss=NUMBER,
-        delay=delay,
-        timeout=_COUNT,
-        retention=WHOLE,
-        reset_at=WHOLE,
-        job_interval=WHOLE,
-        request_outage=_OUTAGE,
-        ack_outage=_OUTAGE,
-    )
-
-
-def _since_3(version: int, codec: Codec, before: object) -> Codec | Implied:
-    return codec if version >= 3 else Implied(before)
-
-
-def distribution_codec(version: int) -> Codec:
-    unseen = _since_3(version, optional(FRACTION), None)
-    return record(Distribution, kind=TEXT, ticks=many(EXACT), weights=many(EXACT), unseen=unseen)
-
-
-_SPAN = optional(record(Span, start=WHOLE, end=WHOLE, factor=FRACTION))
-_DESIGN = record(
-    Design,
-    **dict.fromkeys(("identity", "scope", "reserve", "check_fingerprint", "expires"), TEXT),
-    **dict.fromkeys(("recovery", "fencing", "admission", "on_error", "transaction"), TEXT),
-    busy=TEXT,
-    provider_key=TEXT,
-    stores=WHOLE,
-)
-
-
-def _stack_codec(version: int) -> Codec:
-    layer = record(
-        Layer,
-        name=TEXT,
-        preset=optional(TEXT),
-        attempts=_COUNT,
-        timeout=_TICKS,
-        connect_timeout=_TICKS,
-        deadline=_TICKS,
-        backoff=record(
-            Backoff,
-            base=FRACTION,
-            factor=FRACTION,
-            cap=optional(FRACTION),
-            jitter=many(FRACTION),
-            jitters_first=FLAG,
-        ),
-        waits=many(many(EXACT)),
-        retry_on=many(TEXT),
-        hears_failures=FLAG,
-        accepts_late_acks=FLAG,
-        stops_when_abandoned=FLAG,
-        quota=optional(record(Quota, capacity=WHOLE, cost=WHOLE, refund=WHOLE, refunds_retry=FLAG)),
-        key=TEXT,
-        timeout_answer=_since_3(version, TEXT, "timeout"),
-        queue_wait=_since_3(version, _TICKS, None),
-        delivers_twice=_since_3(version, FLAG, False),
-        unstated=_since_3(version, many(TEXT), ()),
-        succeeds_past_deadline=_since_3(version, FLAG, True),
-    )
-    return record(Stack, name=TEXT, layers=many(layer), cost=WHOLE)
-
-
-def service_codec(distributions: Codec, version: int) -> Codec:
-    receiver = record(
-        Receiver,
-        processing=optional(distributions),
-        unavailable=optional(FRACTION),
-        error_before_effect=optional(FRACTION),
-        error_after_effect=optional(FRACTION),
-        crash=optional(FRACTION),
-        crash_before_effect=_since_3(version, optional(FRACTION), None),
-        crashes=_since_3(version, TEXT, "silent"),
-        error_answer=_since_3(version, TEXT, "error"),
-        workers=_COUNT,
-        queue=_COUNT,
-        drop_abandoned=FLAG,
-        slowdown=_SPAN,
-        pause=_SPAN,
-        design=optional(_DESIGN),
-        lease=_TICKS,
-    )
-    return record(
-        Service,
-        jobs=WHOLE,
-        job_interval=EXACT,
-        arrives_at_random=FLAG,
-        surge=_SPAN,
-        horizon=_COUNT,
-        budget=_COUNT,
-        request_loss=FRACTION,
-        ack_loss=FRACTION,
-        delay=distributions,
-        request_outage=_SPAN,
-        ack_outage=_SPAN,
-        retention=_TICKS,
-        reset_at=_COUNT,
-        receiver=receiver,
-    )
 
 
 class _Schema:
     """Policies and distributions stand once each, and points refer to them by position."""
 
-    def __init__(self, rules: str, version: int, stored: Json) -> None:
-        if rules not in (model.RULES, service.RULES, *service.EARLIER_RULES):
-            raise ValueError(f"its rules, {rules!r}, are unknown; a later release may have them")
-        timed = rules != model.RULES
-        self.policies = Table(
-            _stack_codec(version) if timed else _POLICY, stored.get("policies", ())
-        )
-        self.distributions = Table(
-            distribution_codec(version) if timed else DELAYS, stored.get("distributions", ())
-        )
+    def __init__(self, model: Model, version: int, stored: Json) -> None:
+        own = model.storing
+        self.distributions = Table(own.distribution_codec(version), stored.get("distributions", ()))
+        times = self.distributions.reference
+        self.policies = Table(own.policy_codec(times, version), stored.get("policies", ()))
         self.point = record(
-            ServicePoint if timed else TickPoint,
+            partial(Point, model),
             setting=TEXT,
             swept=mapping(plain(int, float, str)),
-            world=service_codec(self.distributions.reference, version)
-            if timed
-            else world_codec(self.distributions.reference),
+            world=own.world_codec(times, version),
             policies=many(self.policies.reference),
         )
 
@@ -218,7 +67,7 @@ class _Schema:
 
 
 def to_json(study: Study) -> Json:
-    schema = _Schema(study.rules, study.format_version, {})
+    schema = _Schema(study.model, study.format_version, {})
     return {
         "format_version": study.format_version,
         "rules": study.rules,
@@ -236,32 +85,31 @@ def from_json(stored: Json) -> Study:
             f"its format version is {version}, and this release reads up to {FORMAT_VERSION}; "
             "a later release may have written it"
         )
-    schema = _Schema(model.RULES if version == 1 else stored["rules"], version, stored)
+    rules = PUBLISHED.rules[0] if version == 1 else stored["rules"]
+    model = next((own for own in (PUBLISHED, SERVICE) if rules in own.rules), None)
+    if not model:
+        raise ValueError(f"its rules, {rules!r}, are unknown; a later release may have them")
+    schema = _Schema(model, version, stored)
     fields = record(dict, **schema.fields(version)).read(stored)
     fields.setdefault("is_frozen", fields["scenarios"] is not None)
     tick = optional(FRACTION).read(stored["tick_seconds"])
-    study = Study(tick=tick, format_version=version, **fields)
+    study = Study(tick=tick, format_version=version, stored_rules=rules, **fields)
     _check_fits_together(study)
     return study
 
 
-@lru_cache(maxsize=256)
-def distribution_hash(distribution: Distribution | Delays, version: int = FORMAT_VERSION) -> str:
-    codec = DELAYS if isinstance(distribution, Delays) else distribution_codec(version)
-    return hash_json(codec.write(distribution))
-
-
 @cache
-def _physics_codec(timed: bool, version: int) -> Codec:
-    hashed = Codec(lambda distribution: distribution_hash(distribution, version), str)
-    if not timed:
-        return record(dict, world=world_codec(hashed), policies=many(_POLICY))
-    return record(dict, world=service_codec(hashed, version), policies=many(_stack_codec(version)))
+def _physics_codec(model: Model, version: int) -> Codec:
+    own = model.storing
+    write = own.distribution_codec(version).write
+    hashed = Codec(lru_cache(maxsize=256)(lambda times: hash_json(write(times))), str)
+    policy = own.policy_codec(hashed, version)
+    return record(dict, world=own.world_codec(hashed, version), policies=many(policy))
 
 
 def physics_json(point: Point, version: int = FORMAT_VERSION) -> Json:
     """All that a point's outcomes depend on, and none of its own or its policies' names."""
-    stored: Json = _physics_codec(isinstance(point, ServicePoint), version).write(point)
+    stored: Json = _physics_codec(point.model, version).write(point)
     return stored | {"policies": [policy | {"name": ""} for policy in stored["policies"]]}
 
 
@@ -281,9 +129,9 @@ def _check_fits_together(study: Study) -> None:
         len(set(pair) & set(names)) == len(pair) == 2 for pair in study.compare
     ):
         raise ValueError("it lacks a policy that it needs")
-    if not {limit.measure for limit in study.require} <= set(limitable(study.is_service)):
+    if not {limit.measure for limit in study.require} <= set(limitable(study.values)):
         raise ValueError("it limits an unknown measure")
-    if (study.is_service and not study.tick) or (study.tick is not None and study.tick <= 0):
+    if (study.model.has_clock and not study.tick) or (study.tick is not None and study.tick <= 0):
         raise ValueError("its tick has no length")
 
 

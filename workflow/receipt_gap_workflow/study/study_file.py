@@ -8,26 +8,48 @@ from math import prod
 from pathlib import Path
 from typing import NamedTuple
 
+from receipt_gap.fields import Custom, Text, key_only, keys_of
 from receipt_gap.model import POLICIES, RANGES
+from receipt_gap.service.spec import Receiver
 from receipt_gap_workflow import sources
 from receipt_gap_workflow.reading import document, sweeps
+from receipt_gap_workflow.reading.context import Context
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import read_tick
+from receipt_gap_workflow.reading.policies import Named, named_fields
 from receipt_gap_workflow.study import layout, limits, workload
-from receipt_gap_workflow.study.published import policies, worlds
+from receipt_gap_workflow.study.model import PUBLISHED, SERVICE, Model, Point
+from receipt_gap_workflow.study.published.worlds import ALIASES
 from receipt_gap_workflow.study.requirements import read_limits
-from receipt_gap_workflow.study.service import points, stacks
-from receipt_gap_workflow.study.service import worlds as services
-from receipt_gap_workflow.study.service.distributions import Context
-from receipt_gap_workflow.study.service.points import Named
-from receipt_gap_workflow.study.service.rounding import rounding_problem
 from receipt_gap_workflow.study.stored import is_stored, read_stored
-from receipt_gap_workflow.study.study import Point, Study, TickPoint, policies_of
+from receipt_gap_workflow.study.study import Study
 
-KEYS = (
-    *("name", "seeds", "tick", "defaults", "settings", "sweep", "policies"),
-    *("compare", "require", "trajectories", "expect_sha256"),
-)
+KEYS = {
+    key: key_only(key, Custom(Text(), written), about, absent=absent)
+    for key, written, about, absent in (
+        ("name", "text", "the study's name, and its folder's", "required"),
+        ("seeds", "`{first, count}`, or a count from seed 1", "each picks the luck", "required"),
+        ("tick", "a duration", "the clock's step", "the published model"),
+        ("defaults", "keys", "parameters for all settings", "with no `tick`, the frozen defaults"),
+        ("settings", "names, each with keys", "the parameters that each changes", "one, `default`"),
+        ("sweep", "keys, each with a list or `{from, to, step}`", "crossed with each setting", ""),
+        ("policies", "a list", "names, or retry stacks", "the frozen four"),
+        ("compare", "pairs `[a, b]`", "reported as a minus b", "keyed minus retry, if both run"),
+        (
+            "require",
+            "figures, each with `below` or `above`",
+            "[limits](studies.md#requirements)",
+            "",
+        ),
+        (
+            "trajectories",
+            "a list, `{first, count}`, `all` or `none`",
+            "seeds whose every event is kept",
+            "all, if the study is small",
+        ),
+        ("expect_sha256", "64 hex digits", "the [digest](outputs.md#hashes) of the outcomes", ""),
+    )
+}
 _SMALL_HISTORY = 3 * 10**7  # values; up to this, trajectories are kept unasked
 
 
@@ -69,15 +91,15 @@ def _interpret(root: Node, path: Path, to_run: bool, rounds: bool = True) -> Stu
         root.fail(f"is a run's record; the study file is beside it, as {layout.STUDY_FILES[0]}")
     top = root.fields(KEYS, required=("name", "seeds"))
     name, seeds = top["name"].name(), _read_seeds(top["seeds"])
-    context = _context(top["tick"], path) if "tick" in top else None
+    model = SERVICE if "tick" in top else PUBLISHED
+    context = _context(top["tick"], path) if "tick" in top else Context()
     every_policy = root.holding([root.holding(policy) for policy in POLICIES])
-    written = _read_policies(top.get("policies", every_policy), timed=bool(context))
-    settings = _read_settings(top, root, timed=bool(context))
-    sweepable = (*worlds.SWEEPABLE, *policies.SWEEPABLE)
+    written = _read_policies(top.get("policies", every_policy), model)
+    settings = _read_settings(top, root, model)
     axes = []
     if "sweep" in top:
-        keys = points.service_sweepable(written) if context else list(dict.fromkeys(sweepable))
-        axes = sweeps.read_axes(top["sweep"], keys, worlds.ALIASES)
+        keys = model.reading.sweepable([setting for setting, _ in settings], written)
+        axes = sweeps.read_axes(top["sweep"], keys, ALIASES)
     if problem := limits.count_problem(len(settings) * prod(map(len, axes)), len(written), seeds):
         root.fail(problem)
 
@@ -85,24 +107,20 @@ def _interpret(root: Node, path: Path, to_run: bool, rounds: bool = True) -> Stu
     for (setting, own), choices in product(settings, product(*axes)):
         for choice in choices:
             _refuse_unused(own, choice.key)
-        if context:
-            found.append(point := points.service_point(setting, written, choices, context))
-            for stack in point.policies if rounds else ():
-                if problem := rounding_problem(point.world, stack, context.tick):
-                    top["tick"].fail(f"in setting {point.label!r}, {problem}")
-        else:
-            found.append(points.tick_point(setting, written, choices))
+        found.append(point := model.reading.read_point(setting, written, choices, context))
+        if rounds and (problem := model.reading.tick_problem(point, context.stated_tick)):
+            top["tick"].fail(f"in setting {point.label!r}, {problem}")
         _check_point(found[-1], setting, written, seeds if to_run else None)
     return Study(
         name=name,
-        tick=context.tick if context else None,
+        tick=context.stated_tick,
         seeds=seeds,
         points=tuple(found),
         compare=_read_pairs(top.get("compare"), [policy.name for policy in written]),
         require=read_limits(top["require"], found, len(seeds)) if "require" in top else (),
         expect_sha256=_read_digest(top["expect_sha256"]) if "expect_sha256" in top else None,
-        readings=tuple(context.readings.values()) if context else (),
-        assumptions=context.assumptions if context else {},
+        readings=tuple(context.readings.values()),
+        assumptions=context.assumptions,
     )
 
 
@@ -128,11 +146,11 @@ def _refuse_unused(own: dict[str, Node], key: str) -> None:
 
 def _check_point(point: Point, setting: Named, written: list[Named], seeds: range | None) -> None:
     """`seeds` is None if the point is only to be looked at."""
-    for policy, source in zip(policies_of(point), written, strict=True):
+    for policy, source in zip(point.policies, written, strict=True):
         check = limits.run_problem if seeds else limits.timeout_problem
-        if problem := check(point.world, policy):
+        if problem := check(point, policy):
             source.at.fail(f"in setting {point.label!r}, {problem}")
-    if seeds and isinstance(point, TickPoint) and (problem := limits.luck_problem(point, seeds)):
+    if seeds and (problem := point.model.sizes.seeds_problem(point.world, seeds)):
         setting.at.fail(f"in setting {point.label!r}, {problem}")
 
 
@@ -154,40 +172,40 @@ def _refuse_timed(node: Node, allowed: Collection[str], timed_keys: Collection[s
             value.fail("needs real time; add `tick: 1ms` to the study")
 
 
-def _read_parameters(node: Node, timed: bool) -> dict[str, Node]:
-    known = services.PARAMETERS if timed else worlds.PARAMETERS
-    _refuse_timed(node, known, services.PARAMETERS)
+def _read_parameters(node: Node, model: Model) -> dict[str, Node]:
+    known = model.reading.PARAMETERS
+    _refuse_timed(node, known, SERVICE.reading.PARAMETERS)
     for key, value in node.entries().items():
-        if key in stacks.FIELDS and key not in known:
+        if key in SERVICE.reading.POLICY_KEYS and key not in known:
             value.fail("belongs to a policy; move it under `policies`, or sweep it")
-        if timed and f"receiver.{key}" in services.SWEEPABLE:
+        if "receiver" in known and key in keys_of(Receiver):
             value.fail("belongs to the receiver; move it under `receiver`")
-    return node.fields(known, aliases=worlds.ALIASES)
+    return node.fields(known, aliases=ALIASES)
 
 
 def _read_settings(
-    top: dict[str, Node], root: Node, timed: bool
+    top: dict[str, Node], root: Node, model: Model
 ) -> list[tuple[Named, dict[str, Node]]]:
     """Each setting with the defaults filled in, and the parameters that are its own."""
-    defaults = _read_parameters(top["defaults"], timed) if "defaults" in top else {}
+    defaults = _read_parameters(top["defaults"], model) if "defaults" in top else {}
     if "settings" not in top:
         return [(Named("default", defaults, top.get("defaults", root)), {})]
     settings = []
     entries = top["settings"].entries() or top["settings"].fail("is empty; name one, or remove it")
     for name, node in entries.items():
-        own = _read_parameters(node, timed)
+        own = _read_parameters(node, model)
         settings.append(
-            (Named(node.holding(name).name(), services.merged(defaults, own), node), own)
+            (Named(node.holding(name).name(), model.reading.merged(defaults, own), node), own)
         )
     return settings
 
 
-def _read_policies(node: Node, timed: bool) -> list[Named]:
-    known, written = stacks.FIELDS if timed else policies.FIELDS, list[Named]()
+def _read_policies(node: Node, model: Model) -> list[Named]:
+    known, written = model.reading.POLICY_KEYS, list[Named]()
     for item in node.items() or node.fail("is empty; list a policy, or remove it"):
         if isinstance(item.value, dict):
-            _refuse_timed(item, known, stacks.FIELDS)
-        name, fields = policies.named_fields(item, known)
+            _refuse_timed(item, known, SERVICE.reading.POLICY_KEYS)
+        name, fields = named_fields(item, known)
         if any(policy.name == name for policy in written):
             item.fail(f"the name {name!r} is repeated; give each policy its own")
         written.append(Named(name, fields, item))
@@ -222,7 +240,7 @@ def _read_trajectories(node: Node | None, study: Study) -> tuple[range, ...]:
     if node is None:
         whole = replace(study, trajectories=(study.seeds,))
         small = layout.lists_seeds(study) and workload.total_history_values(whole) <= _SMALL_HISTORY
-        fits = small and not any(map(workload.may_outgrow_events, study.points))
+        fits = small and not any(map(study.model.sizes.may_outgrow_events, study.points))
         return whole.trajectories if fits and not limits.study_problem(whole) else ()
     if isinstance(node.value, dict):
         chosen = [_read_seeds(node)]

@@ -1,15 +1,24 @@
 """What is due when. Messages, and timers, that are due in one tick keep the order they were set in.
 
-Two kinds come already sorted, and so need a list and no heap: messages due at once, and the
-timeouts of one layer, which all have the same length.
+A message cannot be called off. A timer can, and belongs to a call or to a request. Two kinds come
+already sorted, and so need a list and no heap: messages due at once, and the timeouts of one layer.
 """
 
-from receipt_gap.service.engine.portable import portable, portable_apart
-from receipt_gap.service.engine.state import NEVER, Call, Sim
+from receipt_gap.service.engine.kinds import NOTHING
+from receipt_gap.service.engine.memory import NEVER
+from receipt_gap.service.engine.portable import invariant, portable, portable_apart
+from receipt_gap.service.engine.state import Entry, Sim, State, Timer
 
-_ROW_BITS = 22
-_ROW = (1 << _ROW_BITS) - 1
-_LISTED = -1  # in place of a timer's position in the heap
+# An order's low bits are its owner: a request's row, or a call's with CALLS added.
+_OWNER_BITS = 22
+_OWNER = (1 << _OWNER_BITS) - 1
+CALLS = 1 << 21
+_CALLS_LAST = 1 << 62  # within a tick, so that work that ends as its timeout does is in time
+
+
+@portable
+def timer_of(state: State, owner: int) -> Timer:
+    return state.calls[owner - CALLS].timer if owner >= CALLS else state.request_timers[owner]
 
 
 @portable
@@ -19,135 +28,135 @@ def _is_before(at: int, order: int, other_at: int, other_order: int) -> bool:
 
 
 @portable
-def _place(sim: Sim, is_timer: bool, position: int, at: int, order: int) -> None:
-    entry = sim.timers[position] if is_timer else sim.messages[position]
-    entry.at, entry.order = at, order
-    if is_timer:
-        sim.calls[order & _ROW].timer = position
+def _entry(state: State, is_timer: bool, position: int) -> Entry:
+    return state.timers[position] if is_timer else state.messages[position]
 
 
 @portable
-def _rise(sim: Sim, is_timer: bool, position: int, at: int, order: int) -> None:
+def _place(state: State, is_timer: bool, position: int, at: int, order: int) -> None:
+    entry = _entry(state, is_timer, position)
+    entry.at, entry.order = at, order
+    if is_timer:
+        timer_of(state, order & _OWNER).place = position
+
+
+@portable
+def _rise(state: State, is_timer: bool, position: int, at: int, order: int) -> None:
     while position > 1:
-        above = sim.timers[position >> 1] if is_timer else sim.messages[position >> 1]
+        above = _entry(state, is_timer, position >> 1)
         if not _is_before(at, order, above.at, above.order):
             break
-        _place(sim, is_timer, position, above.at, above.order)
+        _place(state, is_timer, position, above.at, above.order)
         position >>= 1
-    _place(sim, is_timer, position, at, order)
+    _place(state, is_timer, position, at, order)
+
+
+@portable
+def _close_gap(state: State, is_timer: bool, position: int, last: int) -> None:
+    """Sinks the gap to the bottom, and fills it with the last entry, which seldom rises far."""
+    while 2 * position < last:
+        child = 2 * position
+        left, right = _entry(state, is_timer, child), _entry(state, is_timer, child + 1)
+        child += (child + 1 < last) & _is_before(right.at, right.order, left.at, left.order)
+        lower = _entry(state, is_timer, child)
+        _place(state, is_timer, position, lower.at, lower.order)
+        position = child
+    moved = _entry(state, is_timer, last)
+    _rise(state, is_timer, position, moved.at, moved.order)
 
 
 @portable_apart
-def _close_gap(sim: Sim, is_timer: bool, position: int, last: int) -> None:
-    """Sinks the gap to the bottom, and fills it with the last entry, which seldom rises far."""
-    if position == last:
+def _close_timer_gap(state: State, position: int) -> None:
+    _close_gap(state, True, position, state.timer_count)
+
+
+@portable
+def post(state: State, request: int, stage: int, at: int) -> None:
+    invariant(at >= state.now)
+    state.requests[request].stage = stage
+    if at > state.now:
+        state.order += 1
+        state.message_count += 1
+        _rise(state, False, state.message_count, at, state.order << _OWNER_BITS | request)
         return
-    while 2 * position < last:
-        child = 2 * position
-        left = sim.timers[child] if is_timer else sim.messages[child]
-        right = sim.timers[child + 1] if is_timer else sim.messages[child + 1]
-        child += (child + 1 < last) & _is_before(right.at, right.order, left.at, left.order)
-        lower = sim.timers[child] if is_timer else sim.messages[child]
-        _place(sim, is_timer, position, lower.at, lower.order)
-        position = child
-    moved = sim.timers[last] if is_timer else sim.messages[last]
-    _rise(sim, is_timer, position, moved.at, moved.order)
-
-
-@portable
-def post(sim: Sim, request: int, stage: int, at: int) -> None:
-    sim.requests[request].stage = stage
-    if at > sim.now:
-        sim.order += 1
-        sim.message_count += 1
-        _rise(sim, False, sim.message_count, at, sim.order << _ROW_BITS | request)
-        return
-    sim.requests[request].next = 0
-    if sim.first_immediate:
-        sim.requests[sim.last_immediate].next = request
+    state.requests[request].next = 0
+    if state.immediate.first:
+        state.requests[state.immediate.last].next = request
     else:
-        sim.first_immediate = request
-    sim.last_immediate = request
+        state.immediate.first = request
+    state.immediate.last = request
 
 
 @portable
-def next_message_at(sim: Sim) -> int:
-    if sim.first_immediate:
-        return sim.now
-    return sim.messages[1].at if sim.message_count else NEVER
+def next_message_at(state: State) -> int:
+    if state.immediate.first:
+        return state.now
+    return state.messages[1].at if state.message_count else NEVER
 
 
 @portable
-def take_message(sim: Sim) -> int:
-    if sim.message_count and sim.messages[1].at == sim.now:
-        request = sim.messages[1].order & _ROW
-        _close_gap(sim, False, 1, sim.message_count)
-        sim.message_count -= 1
+def take_message(state: State) -> int:
+    if state.message_count and state.messages[1].at == state.now:
+        request = state.messages[1].order & _OWNER
+        if state.message_count > 1:
+            _close_gap(state, False, 1, state.message_count)
+        state.message_count -= 1
     else:
-        request = sim.first_immediate
-        sim.first_immediate = sim.requests[request].next
+        request = state.immediate.first
+        state.immediate.first = state.requests[request].next
     return request
 
 
 @portable
-def set_timer(sim: Sim, row: int, at: int) -> None:
-    """For a call that has none. A timer is one of its call's users."""
-    if at >= NEVER:
+def set_timer(state: State, owner: int, at: int, layer: int) -> None:
+    """`layer` is the list to keep it in, or NOTHING."""
+    timer = timer_of(state, owner)
+    invariant(not timer.place and state.now <= at < NEVER)
+    state.order += 1
+    timer.at = at
+    timer.order = state.order << _OWNER_BITS | owner | (_CALLS_LAST if owner >= CALLS else 0)
+    if layer == NOTHING:
+        state.timer_count += 1
+        _rise(state, True, state.timer_count, at, timer.order)
         return
-    call = sim.calls[row]
-    layer = sim.layers[call.layer]
-    call.users += 1
-    sim.order += 1
-    call.due_at, call.due_order = at, sim.order << _ROW_BITS | row
-    if at - sim.now != layer.timeout:
-        sim.timer_count += 1
-        _rise(sim, True, sim.timer_count, at, call.due_order)
-        return
-    call.timer, call.earlier, call.later = _LISTED, layer.last_timeout, 0
-    if layer.last_timeout:
-        sim.calls[layer.last_timeout].later = row
+    line = state.timeouts[layer]
+    timer.place, timer.earlier, timer.later = -1 - layer, line.last, 0
+    if line.last:
+        state.calls[line.last].timer.later = owner - CALLS
     else:
-        layer.first_timeout = row
-    layer.last_timeout = row
+        line.first = owner - CALLS
+    line.last = owner - CALLS
 
 
 @portable
-def cancel_timer(sim: Sim, row: int) -> None:
-    call = sim.calls[row]
-    if not call.timer:
-        return
-    if call.timer == _LISTED:
-        _unlist(sim, call)
+def cancel_timer(state: State, timer: Timer) -> None:
+    invariant(timer.place != 0)
+    if timer.place > 0:
+        if timer.place < state.timer_count:
+            _close_timer_gap(state, timer.place)
+        state.timer_count -= 1
     else:
-        _close_gap(sim, True, call.timer, sim.timer_count)
-        sim.timer_count -= 1
-    call.timer = 0
-    call.users -= 1
+        line = state.timeouts[-1 - timer.place]
+        if timer.earlier:
+            state.calls[timer.earlier].timer.later = timer.later
+        else:
+            line.first = timer.later
+        if timer.later:
+            state.calls[timer.later].timer.earlier = timer.earlier
+        else:
+            line.last = timer.earlier
+    timer.place = 0
 
 
 @portable
-def _unlist(sim: Sim, call: Call) -> None:
-    layer = sim.layers[call.layer]
-    if call.earlier:
-        sim.calls[call.earlier].later = call.later
-    else:
-        layer.first_timeout = call.later
-    if call.later:
-        sim.calls[call.later].earlier = call.earlier
-    else:
-        layer.last_timeout = call.earlier
-
-
-@portable
-def next_timer(sim: Sim) -> tuple[int, int]:
-    """When the first timer is due, and whose it is."""
-    at, order = NEVER, 0
-    if sim.timer_count:
-        at, order = sim.timers[1].at, sim.timers[1].order
-    for index in range(sim.innermost + 1):
-        row = sim.layers[index].first_timeout
-        call = sim.calls[row]
-        if row and _is_before(call.due_at, call.due_order, at, order):
-            at = call.due_at
-            order = call.due_order
-    return at, order & _ROW
+def next_timer(sim: Sim) -> int:
+    """The owner of the timer that is first due, or 0."""
+    state, at, order = sim.state, NEVER, 0
+    if state.timer_count:
+        at, order = state.timers[1].at, state.timers[1].order
+    for layer in range(sim.rules.listed_layers):
+        row = state.timeouts[layer].first
+        timer = state.calls[row].timer
+        if row and _is_before(timer.at, timer.order, at, order):
+            at, order = timer.at, timer.order
+    return order & _OWNER

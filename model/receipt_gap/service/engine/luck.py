@@ -1,7 +1,10 @@
-"""Luck: a 64-bit hash of the seed, the job, the draw's number and its kind."""
+"""Luck: a 64-bit hash of the seed, the job, the link, the draw's number and its kind.
+
+Each link counts its own sends, so a change to one service leaves the luck of the others alone.
+"""
 
 from receipt_gap.service.engine.portable import portable, wrap
-from receipt_gap.service.engine.state import GUIDE_BITS, Table
+from receipt_gap.service.engine.rules import GUIDE_BITS, Rules
 
 REQUEST_LOSS, ACK_LOSS, REQUEST_TRAVEL, ACK_TRAVEL, JITTER = range(5)
 REFUSAL, PROCESSING, FAULT, STORE, GAP = range(5, 10)
@@ -22,14 +25,14 @@ def mixed(luck: int, number: int) -> int:
 
 
 @portable
-def roll(job_luck: int, number: int, kind: int) -> int:
+def roll(link_luck: int, number: int, kind: int) -> int:
     """From 0 to 2^62 - 1."""
-    return mixed(job_luck, number << 4 | kind) & _LOW_62
+    return mixed(link_luck, number << 4 | kind) & _LOW_62
 
 
 @portable
-def happens(job_luck: int, number: int, kind: int, below: int) -> bool:
-    return below > 0 and roll(job_luck, number, kind) < below
+def happens(link_luck: int, number: int, kind: int, below: int) -> bool:
+    return below > 0 and roll(link_luck, number, kind) < below
 
 
 @portable
@@ -40,17 +43,16 @@ def pick(rolled: int, options: int) -> int:
 
 
 @portable
-def draw(table: Table, job_luck: int, number: int, kind: int) -> int:
+def draw(rules: Rules, index: int, link_luck: int, number: int, kind: int) -> int:
     """In fractions of a tick. A roll's high bits choose the band, and its low ones the place."""
+    table = rules.tables[index]
     if table.is_constant:
-        return table.lows[0]
-    rolled = roll(job_luck, number, kind)
+        return table.constant
+    rolled = roll(link_luck, number, kind)
     top = rolled >> (62 - GUIDE_BITS)
-    band, last = table.guide[top], table.guide[top + 1]
-    while band < last:
-        middle = (band + last) >> 1
-        if rolled < table.ends[middle]:
-            last = middle
-        else:
-            band = middle + 1
-    return table.lows[band] + pick(rolled, table.widths[band])
+    band = table.first_band + table.guide[top]
+    # Most draws are in one of two bands, and this picks between them with no branch to mispredict.
+    band += rolled >= rules.bands[3 * band]
+    while rolled >= rules.bands[3 * band]:
+        band += 1
+    return rules.bands[3 * band + 1] + pick(rolled, rules.bands[3 * band + 2])

@@ -1,21 +1,16 @@
-"""The hop between the innermost layer and the receiver."""
+"""The hop between a link's innermost layer and its service."""
 
 from receipt_gap.service.distributions import FINE
-from receipt_gap.service.engine import luck
+from receipt_gap.service.engine import kinds, luck
 from receipt_gap.service.engine.agenda import post
-from receipt_gap.service.engine.counting import step_now
-from receipt_gap.service.engine.events import ACK_LOST, NOTHING, REQUEST_LOST, SEND, log_request
+from receipt_gap.service.engine.counting import moment, totals
+from receipt_gap.service.engine.events import log_request
+from receipt_gap.service.engine.kinds import NOTHING
+from receipt_gap.service.engine.measurements import MAX_JOB_SENDS
 from receipt_gap.service.engine.pools import free_request, new_request
-from receipt_gap.service.engine.portable import portable
-from receipt_gap.service.engine.state import (
-    ANSWER,
-    ARRIVE,
-    ATTEMPTS,
-    MAX_JOB_SENDS,
-    TOO_MANY_JOB_SENDS,
-    Sim,
-    Stretch,
-)
+from receipt_gap.service.engine.portable import portable, portable_apart
+from receipt_gap.service.engine.rules import ServiceRules, Stretch
+from receipt_gap.service.engine.state import ANSWERED, ARRIVE, TOO_MANY_JOB_SENDS, Request, Sim
 
 
 @portable
@@ -25,44 +20,61 @@ def is_within(span: Stretch, tick: int) -> bool:
 
 @portable
 def may_send(sim: Sim) -> bool:
-    return sim.now <= sim.horizon and sim.totals[ATTEMPTS] < sim.affordable
+    return sim.state.now <= sim.rules.horizon and totals(sim).attempts < sim.rules.affordable
 
 
 @portable
 def send(sim: Sim, call_row: int) -> None:
-    call, row = sim.calls[call_row], new_request(sim)
-    job, request = sim.jobs[call.job], sim.requests[row]
-    request.call, request.attempt, request.number = call_row, call.attempts, job.sends
+    state, row = sim.state, new_request(sim.state)
+    call, request = state.calls[call_row], state.requests[row]
+    origin, job = state.calls[call.origin], state.jobs[call.job]
+    link = sim.rules.links[sim.rules.layers[call.layer].link]
+    service = sim.rules.services[link.service]
+    request.call, request.job, request.service = call_row, call.job, link.service
+    request.attempt, request.luck, request.number = call.attempts, origin.luck, origin.sends
+    request.key = job.sends if link.keys_each_send else call.key
     request.record = request.store = 0
-    if sim.design.stores > 1:
-        request.store = luck.pick(luck.roll(job.luck, job.sends, luck.STORE), sim.design.stores)
+    if service.design.stores > 1:
+        rolled = luck.roll(request.luck, request.number, luck.STORE)
+        request.store = luck.pick(rolled, service.design.stores)
     call.users += 1
+    origin.sends += 1
     job.sends += 1
-    sim.work += 1
-    sim.totals[ATTEMPTS] += 1
-    sim.timeline[step_now(sim)].sends += 1
+    state.work += 1
+    totals(sim).attempts += 1
+    moment(sim).sends += 1
     if job.sends > MAX_JOB_SENDS:
-        sim.trouble = TOO_MANY_JOB_SENDS
-    log_request(sim, SEND, request, NOTHING, NOTHING)
+        state.trouble = TOO_MANY_JOB_SENDS
+    log_request(sim, kinds.SEND, request, NOTHING, NOTHING)
 
-    lost = luck.happens(job.luck, request.number, luck.REQUEST_LOSS, sim.request_lost_below)
-    if lost or is_within(sim.request_outage, sim.now):
-        log_request(sim, REQUEST_LOST, request, NOTHING, NOTHING)
-        free_request(sim, row)
+    lost = luck.happens(request.luck, request.number, luck.REQUEST_LOSS, service.request_lost_below)
+    if lost or is_within(service.request_outage, state.now):
+        _lose(sim, row, kinds.REQUEST_LOST, NOTHING)
     else:
-        travel = luck.draw(sim.delay, job.luck, request.number, luck.REQUEST_TRAVEL) >> FINE
-        post(sim, row, ARRIVE, sim.now + max(travel, sim.least_delay))
+        post(state, row, ARRIVE, _lands_at(sim, service, request, luck.REQUEST_TRAVEL))
 
 
 @portable
 def reply(sim: Sim, row: int, answer: int) -> None:
-    request = sim.requests[row]
-    job_luck = sim.jobs[sim.calls[request.call].job].luck
-    lost = luck.happens(job_luck, request.number, luck.ACK_LOSS, sim.ack_lost_below)
-    if lost or is_within(sim.ack_outage, sim.now):
-        log_request(sim, ACK_LOST, request, answer, NOTHING)
-        free_request(sim, row)
+    request = sim.state.requests[row]
+    service = sim.rules.services[request.service]
+    lost = luck.happens(request.luck, request.number, luck.ACK_LOSS, service.ack_lost_below)
+    if lost or is_within(service.ack_outage, sim.state.now):
+        _lose(sim, row, kinds.ACK_LOST, answer)
     else:
         request.answer = answer
-        travel = luck.draw(sim.delay, job_luck, request.number, luck.ACK_TRAVEL) >> FINE
-        post(sim, row, ANSWER, sim.now + max(travel, sim.least_delay))
+        post(sim.state, row, ANSWERED, _lands_at(sim, service, request, luck.ACK_TRAVEL))
+
+
+@portable
+def _lands_at(sim: Sim, service: ServiceRules, request: Request, leg: int) -> int:
+    if not service.least_delay:
+        return sim.state.now
+    travel = luck.draw(sim.rules, service.delay, request.luck, request.number, leg) >> FINE
+    return sim.state.now + max(travel, service.least_delay)
+
+
+@portable_apart
+def _lose(sim: Sim, row: int, kind: int, answer: int) -> None:
+    log_request(sim, kind, sim.state.requests[row], answer, NOTHING)
+    free_request(sim, row)

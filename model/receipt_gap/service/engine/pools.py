@@ -1,7 +1,7 @@
-"""Rows for calls, requests and records. They are reused, so memory follows what is in flight."""
+"""Rows for jobs, calls, requests and records. They are reused, so memory follows what is open."""
 
 from receipt_gap.service.engine.counting import settle
-from receipt_gap.service.engine.portable import portable
+from receipt_gap.service.engine.portable import invariant, portable, portable_apart, prefetch
 from receipt_gap.service.engine.state import (
     MAX_CALLS,
     MAX_REQUESTS,
@@ -9,65 +9,86 @@ from receipt_gap.service.engine.state import (
     TOO_MANY_REQUESTS,
     Pool,
     Sim,
+    State,
 )
 
 
 @portable
-def _fresh_row(sim: Sim, pool: Pool, limit: int, trouble: int) -> int:
+def _take(state: State, pool: Pool, following: int, limit: int, trouble: int) -> int:
+    """`following` is the free row after the first."""
+    row = pool.free
+    if row:
+        pool.free = following
+        return row
     pool.used += 1
     if pool.used > limit:
-        sim.trouble = trouble
+        state.trouble = trouble
     return pool.used
 
 
 @portable
-def new_call(sim: Sim) -> int:
-    row = sim.call_pool.free
-    if not row:
-        return _fresh_row(sim, sim.call_pool, MAX_CALLS, TOO_MANY_CALLS)
-    sim.call_pool.free = sim.calls[row].parent
+def new_job(state: State) -> int:
+    pool = state.job_pool
+    return _take(state, pool, state.jobs[pool.free].call, MAX_CALLS, TOO_MANY_CALLS)
+
+
+@portable
+def new_call(state: State) -> int:
+    pool = state.call_pool
+    return _take(state, pool, state.calls[pool.free].parent, MAX_CALLS, TOO_MANY_CALLS)
+
+
+@portable
+def new_request(state: State) -> int:
+    pool = state.request_pool
+    row = _take(state, pool, state.requests[pool.free].next, MAX_REQUESTS, TOO_MANY_REQUESTS)
+    if pool.free:
+        prefetch(state.requests[pool.free])
     return row
 
 
 @portable
-def new_request(sim: Sim) -> int:
-    row = sim.request_pool.free
-    if not row:
-        return _fresh_row(sim, sim.request_pool, MAX_REQUESTS, TOO_MANY_REQUESTS)
-    sim.request_pool.free = sim.requests[row].next
-    return row
-
-
-@portable
-def new_record(sim: Sim) -> int:
-    row = sim.record_pool.free
-    if not row:
-        return _fresh_row(sim, sim.record_pool, MAX_CALLS, TOO_MANY_CALLS)
-    sim.record_pool.free = sim.records[row].next
-    return row
+def new_record(state: State) -> int:
+    pool = state.record_pool
+    return _take(state, pool, state.records[pool.free].next, MAX_CALLS, TOO_MANY_CALLS)
 
 
 @portable
 def free_request(sim: Sim, row: int) -> None:
-    request = sim.requests[row]
-    request.next, sim.request_pool.free = sim.request_pool.free, row
+    state = sim.state
+    request = state.requests[row]
+    invariant(not state.request_timers[row].place)
+    request.next, state.request_pool.free = state.request_pool.free, row
     leave_call(sim, request.call)
 
 
 @portable
 def leave_call(sim: Sim, row: int) -> None:
+    call = sim.state.calls[row]
+    invariant(call.users > 0)
+    call.users -= 1
+    if not call.users:
+        _free_call(sim, row)
+
+
+@portable_apart
+def _free_call(sim: Sim, row: int) -> None:
     """A call with no user left can do nothing more, and no request can come for its records."""
-    while row:
-        call = sim.calls[row]
-        call.users -= 1
-        if call.users:
-            return
+    state = sim.state
+    while True:
+        call = state.calls[row]
+        invariant(not call.timer.place)
         while call.records:
             freed = call.records
-            call.records = sim.records[freed].next
-            sim.records[freed].next, sim.record_pool.free = sim.record_pool.free, freed
-        if call.layer == 0:
-            settle(sim, sim.jobs[row])
+            call.records = state.records[freed].next
+            state.records[freed].next, state.record_pool.free = state.record_pool.free, freed
         parent = call.parent
-        call.parent, sim.call_pool.free = sim.call_pool.free, row
+        call.parent, state.call_pool.free = state.call_pool.free, row
+        if not parent:
+            settle(sim, call.job)
+            state.jobs[call.job].call, state.job_pool.free = state.job_pool.free, call.job
+            return
+        state.calls[parent].users -= 1
+        if state.calls[parent].users:
+            return
         row = parent

@@ -1,27 +1,37 @@
 """What lets one source run both interpreted and compiled."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 F = TypeVar("F", bound=Callable[..., object])
 
-FUNCTIONS: dict[Callable[..., object], dict[str, object]] = {}  # with numba's options for each
+FUNCTIONS: dict[Callable[..., Any], bool] = {}  # and whether each is always inlined
 
 
-def _marker(**options: object) -> Callable[[F], F]:
+def _marker(is_inlined: bool) -> Callable[[F], F]:
     def mark(function: F) -> F:
-        FUNCTIONS[function] = options
+        FUNCTIONS[function] = is_inlined
         return function
 
     return mark
 
 
-# Each marks a function that uses only whole numbers and the fields of a Sim. Calls would take half
-# of a run's time, so most are inlined. Inlining a large or rare one would only slow the compiler.
-portable = _marker(forceinline=True)
-portable_apart = _marker()
+# Each marks a function that uses only whole numbers and records, and does not call itself. Calls
+# would take half of a run's time, so most are inlined. Inlining a large one that is called from
+# several places would only slow the compiler.
+portable = _marker(is_inlined=True)
+portable_apart = _marker(is_inlined=False)
 
 
 def wrap(value: int) -> int:
     """A product as a signed 64-bit machine has it. Compiled, this is the value itself."""
     return (value + 2**63) % 2**64 - 2**63
+
+
+def invariant(holds: bool) -> None:
+    """Compiled, this is nothing."""
+    assert holds, "the engine has broken one of its own rules"
+
+
+def prefetch(record: object) -> None:
+    """Says that it will soon be needed. In a storm, waiting for memory takes most of the time."""

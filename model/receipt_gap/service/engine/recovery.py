@@ -4,17 +4,10 @@ The backlog has cleared once no request is queued and every job from before the 
 Recovery is then, or after the last block of later jobs that did clearly worse than jobs did before.
 """
 
+from receipt_gap.measures import Totals
+from receipt_gap.service.engine.memory import NEVER
 from receipt_gap.service.engine.portable import portable, portable_apart
-from receipt_gap.service.engine.state import (
-    DRAINING,
-    JOBS_A_BLOCK,
-    NEVER,
-    RECOVERY,
-    WATCHED,
-    Block,
-    Job,
-    Sim,
-)
+from receipt_gap.service.engine.state import JOBS_A_BLOCK, Block, Job, Sim
 
 NOT_RECOVERED = NOT_WATCHED = -1
 _WORSE_BY = 20  # percentage points
@@ -27,58 +20,69 @@ def _empty(block: Block) -> None:
 
 @portable
 def begin(sim: Sim) -> None:
-    sim.cleared_at = NEVER
-    sim.earlier_jobs = sim.earlier_open = sim.earlier_ended = sim.late_queue = 0
-    _empty(sim.before)
+    own = sim.state.recovery
+    own.cleared_at = NEVER
+    own.earlier_jobs = own.earlier_open = own.earlier_ended = own.late_queue = 0
+    _empty(own.before)
 
 
 @portable
 def on_ready(sim: Sim, number: int) -> None:
-    if sim.now < sim.calm_at:
-        sim.earlier_jobs += 1
-        sim.earlier_open += 1
-    elif 4 * (sim.job_count - number) >= sim.job_count - sim.earlier_jobs:
-        sim.late_queue = sim.queued
-    sim.last_queue = sim.queued
+    own = sim.state.recovery
+    if sim.state.now < sim.rules.calm_at:
+        own.earlier_jobs += 1
+        own.earlier_open += 1
+    elif 4 * (sim.rules.job_count - number) >= sim.rules.job_count - own.earlier_jobs:
+        own.late_queue = sim.state.queued
+    own.last_queue = sim.state.queued
 
 
 @portable
 def on_end(sim: Sim, job: Job) -> None:
+    own = sim.state.recovery
     if job.ended == NEVER:
-        job.ended = sim.now
-        if job.ready < sim.calm_at:
-            sim.earlier_open -= 1
-            sim.earlier_ended = max(sim.earlier_ended, sim.now)
+        job.ended = sim.state.now
+        if job.ready < sim.rules.calm_at:
+            own.earlier_open -= 1
+            own.earlier_ended = max(own.earlier_ended, sim.state.now)
 
 
 @portable
 def on_time_passing(sim: Sim, until: int) -> None:
-    if until > sim.calm_at and until > sim.now and not sim.queued and not sim.earlier_open:
-        sim.cleared_at = min(sim.cleared_at, max(sim.now, sim.calm_at))
+    own = sim.state.recovery
+    if (
+        until > sim.rules.calm_at
+        and until > sim.state.now
+        and not sim.state.queued
+        and not own.earlier_open
+    ):
+        own.cleared_at = min(own.cleared_at, max(sim.state.now, sim.rules.calm_at))
 
 
 @portable_apart
 def on_settled(sim: Sim, job: Job) -> None:
+    own = sim.state.recovery
     on_end(sim, job)
-    if min(job.first_heard, job.ended) < sim.disturbed_at:
-        block = sim.before
+    if min(job.first_heard, job.ended) < sim.rules.disturbed_at:
+        block = own.before
         # A job that was still retrying when the disturbance began may have failed because of it.
-        block.failed += not job.confirmed and job.ended < sim.disturbed_at
-    elif job.ready >= sim.calm_at:
-        block = sim.blocks[min((job.number - sim.earlier_jobs) // JOBS_A_BLOCK, _last_block(sim))]
-        block.failed += not job.confirmed
+        block.failed += job.latency == NEVER and job.ended < sim.rules.disturbed_at
+    elif job.ready >= sim.rules.calm_at:
+        block = own.blocks[min((job.number - own.earlier_jobs) // JOBS_A_BLOCK, _last_block(sim))]
+        block.failed += job.latency == NEVER
     else:
         return
     block.jobs += 1
     block.retried += job.retried
-    if job.retried or not job.confirmed:
+    if job.retried or job.latency == NEVER:
         block.last_troubled = max(block.last_troubled, job.ready)
 
 
 @portable
 def _last_block(sim: Sim) -> int:
     """It takes the jobs that are left over too, since a few alone would be too noisy."""
-    return max((sim.job_count - sim.earlier_jobs) // JOBS_A_BLOCK - 1, 0)
+    own = sim.state.recovery
+    return max((sim.rules.job_count - own.earlier_jobs) // JOBS_A_BLOCK - 1, 0)
 
 
 @portable
@@ -87,30 +91,33 @@ def _is_worse(count: int, jobs: int, usual_count: int, usual_jobs: int) -> bool:
 
 
 @portable_apart
-def judge(sim: Sim) -> None:
-    if not sim.calm_at:
+def judge(sim: Sim, totals: Totals) -> None:
+    own = sim.state.recovery
+    if not sim.rules.calm_at:
         return
-    sim.totals[RECOVERY], sim.totals[WATCHED] = NOT_RECOVERED, NOT_WATCHED
-    later_jobs = sim.job_count - sim.earlier_jobs
+    totals.recovery, totals.watched = NOT_RECOVERED, NOT_WATCHED
+    later_jobs = sim.rules.job_count - own.earlier_jobs
     if not later_jobs:
         return
-    recovered_at = sim.cleared_at if sim.jobs_meet else max(sim.calm_at, sim.earlier_ended)
-    usual_jobs, ends_badly = max(sim.before.jobs, 1), False
+    recovered_at = (
+        own.cleared_at if sim.rules.jobs_meet else max(sim.rules.calm_at, own.earlier_ended)
+    )
+    usual_jobs, ends_badly = max(own.before.jobs, 1), False
     for index in range(_last_block(sim) + 1):
-        block = sim.blocks[index]
+        block = own.blocks[index]
         ends_badly = _is_worse(
-            block.retried, block.jobs, sim.before.retried, usual_jobs
-        ) or _is_worse(block.failed, block.jobs, sim.before.failed, usual_jobs)
+            block.retried, block.jobs, own.before.retried, usual_jobs
+        ) or _is_worse(block.failed, block.jobs, own.before.failed, usual_jobs)
         if ends_badly:
             recovered_at = max(recovered_at, block.last_troubled)
         _empty(block)
 
-    sim.totals[WATCHED] = sim.last_ready - sim.calm_at
-    if recovered_at <= sim.last_ready and not ends_badly:
-        sim.totals[RECOVERY] = recovered_at - sim.calm_at
+    totals.watched = sim.state.last_ready - sim.rules.calm_at
+    if recovered_at <= sim.state.last_ready and not ends_badly:
+        totals.recovery = recovered_at - sim.rules.calm_at
         return
     # Over n arrivals a steady queue wanders by about the root of n.
-    fall, wander_squared = sim.late_queue - sim.last_queue, later_jobs // 4
-    is_short = sim.last_queue * sim.last_queue <= wander_squared
+    fall, wander_squared = own.late_queue - own.last_queue, later_jobs // 4
+    is_short = own.last_queue * own.last_queue <= wander_squared
     is_shrinking = fall > 0 and fall * fall > wander_squared
-    sim.totals[DRAINING] = is_shrinking or (is_short and not ends_badly)
+    totals.draining = is_shrinking or (is_short and not ends_badly)

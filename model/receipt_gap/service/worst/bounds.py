@@ -6,9 +6,9 @@ from fractions import Fraction
 from math import ceil, floor, inf, prod
 from typing import NamedTuple
 
-from receipt_gap.clients import MAX_ROWS
+from receipt_gap.backoff import MAX_ROWS
 from receipt_gap.service.distributions import Distribution, Ticks
-from receipt_gap.service.spec import FAILURES, Layer, Service, Stack
+from receipt_gap.service.spec import FAILURES, Layer, ServiceWorld, Stack
 
 Bound = Fraction | float  # a whole number or a fraction, or else infinity
 
@@ -49,7 +49,7 @@ class Call(NamedTuple):
 class WorstCase:
     """Any message may be lost, and every wait and every piece of work may be its longest."""
 
-    def __init__(self, world: Service, stack: Stack, attempts: Sequence[Bound] = ()) -> None:
+    def __init__(self, world: ServiceWorld, stack: Stack, attempts: Sequence[Bound] = ()) -> None:
         self.world, self.layers, receiver = world, stack.layers, world.receiver
         attempts = attempts or [limit(layer.attempts) for layer in stack.layers]
         self._attempts = [

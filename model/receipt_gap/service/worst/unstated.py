@@ -6,13 +6,13 @@ from fractions import Fraction
 
 from receipt_gap.model import MAX_TICKS
 from receipt_gap.service.distributions import Distribution
-from receipt_gap.service.spec import RECEIVER_CHANCES, Layer, Service, Stack
+from receipt_gap.service.spec import RECEIVER_CHANCES, Layer, ServiceWorld, Stack
 
 _ANY_TIME = Distribution("exponential", (1,))  # its tail has no end
 _SAMPLED = ("processing", "delay")
 
 
-def with_every_fault(world: Service, stack: Stack) -> Service:
+def with_every_fault(world: ServiceWorld, stack: Stack) -> ServiceWorld:
     """A fault that is absent may happen, and a design's work may take any time."""
     receiver = world.receiver
     if not receiver.design and stack.key_depth is not None:
@@ -25,7 +25,7 @@ def with_every_fault(world: Service, stack: Stack) -> Service:
     return replace(world, receiver=receiver)
 
 
-def unknowns(world: Service, stack: Stack) -> list[str]:
+def unknowns(world: ServiceWorld, stack: Stack) -> list[str]:
     """What only the user can know, each as the key that would state it."""
     times = zip(_SAMPLED, (world.receiver.work, world.delay), strict=True)
     return [
@@ -34,7 +34,9 @@ def unknowns(world: Service, stack: Stack) -> list[str]:
     ]
 
 
-def at_worst(world: Service, stack: Stack, names: Collection[str]) -> tuple[Service, Stack]:
+def at_worst(
+    world: ServiceWorld, stack: Stack, names: Collection[str]
+) -> tuple[ServiceWorld, Stack]:
     def layer_at_worst(layer: Layer) -> Layer:
         worst = {"key": "none", "queue_wait": MAX_TICKS, "connect_timeout": MAX_TICKS}
         chosen = {own: worst[own] for own in layer.unstated if f"{layer.name}.{own}" in names}

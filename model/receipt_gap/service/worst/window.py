@@ -13,7 +13,7 @@ from receipt_gap.lab.search import Situation, search
 from receipt_gap.lab.threats import THREATS
 from receipt_gap.service.distributions import whole_ticks
 from receipt_gap.service.engine.setup import ONE_STEP
-from receipt_gap.service.spec import Service, Stack
+from receipt_gap.service.spec import ServiceWorld, Stack
 from receipt_gap.service.worst import unstated
 from receipt_gap.service.worst.bounds import Bound, WorstCase, limit
 
@@ -36,13 +36,13 @@ class Window(NamedTuple):
     needs: list[str]  # those of them on which a verdict of safe would rest
 
 
-def can_duplicate(world: Service, stack: Stack) -> bool:
+def can_duplicate(world: ServiceWorld, stack: Stack) -> bool:
     """In a run, which has only the faults that are stated, or with slower work than was sampled."""
     tails = [name for name in unstated.unknowns(world, stack) if name.endswith(".max")]
     return bool(_judge(*_rounded(*unstated.at_worst(world, stack, tails))).causes)
 
 
-def assess(world: Service, stack: Stack) -> Window:
+def assess(world: ServiceWorld, stack: Stack) -> Window:
     """Safe only if it is so both for the times as written and as a run rounds them."""
     world, unknowns = unstated.with_every_fault(world, stack), unstated.unknowns(world, stack)
     versions = list(dict.fromkeys([(world, stack), _rounded(world, stack)]))
@@ -58,7 +58,7 @@ def assess(world: Service, stack: Stack) -> Window:
     )
 
 
-def _needs(world: Service, stack: Stack, unknowns: list[str]) -> list[str]:
+def _needs(world: ServiceWorld, stack: Stack, unknowns: list[str]) -> list[str]:
     def is_unsafe(names: list[str]) -> bool:
         own, layers = unstated.at_worst(world, stack, names)
         worst = unstated.with_every_fault(own, layers), layers
@@ -69,7 +69,7 @@ def _needs(world: Service, stack: Stack, unknowns: list[str]) -> list[str]:
     return [name for name in unknowns if is_unsafe([name])] or unknowns
 
 
-def _rounded(world: Service, stack: Stack) -> tuple[Service, Stack]:
+def _rounded(world: ServiceWorld, stack: Stack) -> tuple[ServiceWorld, Stack]:
     layers = []
     for layer in stack.layers:
         waits = tuple(
@@ -82,7 +82,7 @@ def _rounded(world: Service, stack: Stack) -> tuple[Service, Stack]:
     return world, replace(stack, layers=tuple(layers))
 
 
-def _most_safe_sends(world: Service, stack: Stack) -> Bound:
+def _most_safe_sends(world: ServiceWorld, stack: Stack) -> Bound:
     """With the outermost layer's attempts varied, or if even one is too many, the next layer's."""
     attempts = [limit(layer.attempts) for layer in stack.layers]
 
@@ -101,7 +101,7 @@ def _most_safe_sends(world: Service, stack: Stack) -> Bound:
     return most * prod(attempts[depth + 1 :])
 
 
-def _judge(world: Service, stack: Stack, attempts: Sequence[Bound] = ()) -> Judgement:
+def _judge(world: ServiceWorld, stack: Stack, attempts: Sequence[Bound] = ()) -> Judgement:
     worst = WorstCase(world, stack, attempts)
     repeating = _layers_that_repeat_work(worst)
     if not repeating:

@@ -5,18 +5,14 @@ from typing import Any
 
 from receipt_gap.model import CHANCES, HASH_RANGE, RANGES, Delays, Outage, World
 from receipt_gap.presets import KEY_WINDOWS
+from receipt_gap_workflow.latency.distributions import names_a_file, read_marks
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import read_ticks
-from receipt_gap_workflow.study.service.distributions import names_a_file, read_marks
-from receipt_gap_workflow.study.study import ORIGINAL_NAMES
+from receipt_gap_workflow.study.measures import ORIGINAL_NAMES
 
 PARAMETERS = (
     *("jobs", "horizon", "budget", "request_loss", "ack_loss", "delay", "timeout", "retention"),
     *("reset_at", "job_interval", "request_outage", "ack_outage"),
-)
-SWEEPABLE = (
-    *PARAMETERS,
-    *(f"{leg}_outage.{end}" for leg in ("request", "ack") for end in ("from", "to")),
 )
 ALIASES = {original: name for name, original in ORIGINAL_NAMES.items()}
 _WORDS: dict[str, dict[str, int | None]] = {

@@ -7,7 +7,7 @@ from itertools import count
 from math import inf
 
 from receipt_gap.service.distributions import Distribution, Ticks
-from receipt_gap.service.spec import Service, Stack
+from receipt_gap.service.spec import ServiceWorld, Stack
 from receipt_gap_workflow.units import duration_text
 
 # As shares of the workers' time. Near full load, even the smaller error may decide a storm.
@@ -15,7 +15,7 @@ _MOST_ERROR, _LEAST_ERROR = 0.03, 0.002
 _FINEST = Fraction(1, 10**9)
 
 
-def rounding_problem(world: Service, stack: Stack, tick: Fraction) -> str | None:
+def rounding_problem(world: ServiceWorld, stack: Stack, tick: Fraction) -> str | None:
     times = list(_exact_times(world, stack))
     for name, ticks in times:
         if ticks % 1:
@@ -41,7 +41,7 @@ def _finer(tick: Fraction) -> Iterator[Fraction]:
             yield own
 
 
-def _exact_times(world: Service, stack: Stack) -> Iterator[tuple[str, Ticks]]:
+def _exact_times(world: ServiceWorld, stack: Stack) -> Iterator[tuple[str, Ticks]]:
     for name, own in (("processing", world.receiver.work), ("delay", world.delay)):
         if own.kind == "uniform":
             yield from ((name, end) for end in own.ticks)
@@ -59,7 +59,7 @@ def _mean(work: Distribution) -> float:
     return max(sum(work.quantile((n + 0.5) / 500) for n in range(500)) / 500, 0.5)
 
 
-def _excess_load_error(world: Service) -> float:
+def _excess_load_error(world: ServiceWorld) -> float:
     """The error that rounding puts in the load, over the most that is allowed."""
     work, workers = world.receiver.work, world.receiver.workers
     if not workers or work.kind == "uniform":

@@ -2,42 +2,24 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from fractions import Fraction
 from functools import partial
 from typing import Any, NamedTuple
 
-from receipt_gap.clients import KEYS, MAX_ROWS, Backoff, nearest_tick
+from receipt_gap.backoff import MAX_ROWS, Backoff, nearest_tick
+from receipt_gap.fields import keys_of
 from receipt_gap.model import POLICIES
 from receipt_gap.presets import PRESETS, Preset, in_ticks
 from receipt_gap.service.distributions import Ticks
-from receipt_gap.service.spec import MAX_COUNT, MAX_LAYERS, RETRIABLE, Layer, Quota, Stack
+from receipt_gap.service.spec import MAX_LAYERS, Layer, Stack
+from receipt_gap_workflow.reading.context import Context
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import exact_ticks
-from receipt_gap_workflow.study.published import policies
-from receipt_gap_workflow.study.service.distributions import Context
+from receipt_gap_workflow.reading.policies import Named, named_fields
+from receipt_gap_workflow.reading.values import read_field, read_fields, reads
 from receipt_gap_workflow.units import duration_text
 
-_QUOTA = ("capacity", "cost", "refund")
-LAYER_FIELDS = (
-    *("preset", "attempts", "timeout", "connect_timeout", "backoff", "waits", "deadline"),
-    *("retry_on", "failures", "late_acks", "when_abandoned", "quota", "key"),
-    *("queue_wait", "delivers_twice"),
-)
-LAYER_SWEEPABLE = (
-    *LAYER_FIELDS,
-    *(f"backoff.{field}" for field in policies.BACKOFF_FIELDS),
-    *(f"quota.{field}" for field in _QUOTA),
-)
-FIELDS = (*LAYER_FIELDS, "wrapper", "cost", "layers")
-SWEEPABLE = (*LAYER_SWEEPABLE, *policies.SWEEPABLE)
-
-
-class Written(NamedTuple):
-    """A layer as the study has it."""
-
-    name: str
-    fields: dict[str, Node]
-    at: Node
+LAYER_KEYS = {key: own for key, own in keys_of(Layer).items() if key != "name"}
+POLICY_KEYS = LAYER_KEYS | {key: own for key, own in keys_of(Stack).items() if key != "name"}
 
 
 class Surroundings(NamedTuple):
@@ -45,27 +27,27 @@ class Surroundings(NamedTuple):
     keeps_keys: bool  # whether a retention or a design was given
 
 
-def written_layers(name: str, fields: Mapping[str, Node], at: Node) -> list[Written]:
+def written_layers(name: str, fields: Mapping[str, Node], at: Node) -> list[Named]:
     if "layers" not in fields:
-        return [Written(name, {k: v for k, v in fields.items() if k in LAYER_FIELDS}, at)]
-    for key in set(LAYER_FIELDS) & fields.keys():
+        return [Named(name, {k: v for k, v in fields.items() if k in LAYER_KEYS}, at)]
+    for key in set(LAYER_KEYS) & fields.keys():
         fields[key].fail("belongs to a layer; move it into one of `layers`")
     items = fields["layers"].items()
     if not 1 <= len(items) <= MAX_LAYERS:
         fields["layers"].fail(f"must list from 1 to {MAX_LAYERS} layers")
-    layers: list[Written] = []
+    layers: list[Named] = []
     for number, item in enumerate(items, start=1):
-        own_name, own = policies.named_fields(item, LAYER_FIELDS, unnamed=f"layer{number}")
+        own_name, own = named_fields(item, LAYER_KEYS, unnamed=f"layer{number}")
         if any(layer.name == own_name for layer in layers):
             item.fail(f"the name {own_name!r} is repeated; give each layer its own")
-        layers.append(Written(own_name, own, item))
+        layers.append(Named(own_name, own, item))
     return layers
 
 
 def read_stack(
     name: str,
     fields: Mapping[str, Node],
-    written: list[Written],
+    written: list[Named],
     around: Surroundings,
     context: Context,
 ) -> Stack:
@@ -77,19 +59,21 @@ def read_stack(
             own.fields["retry_on"].fail(
                 "only the innermost layer can tell that no work was done; write `unavailable`"
             )
-    if "wrapper" in fields and (wrapper := policies.read_wrapper(fields["wrapper"], context.tick)):
+    given = {
+        k: read_field(POLICY_KEYS[k], fields[k], context) for k in {"wrapper", "cost"} & {*fields}
+    }
+    if wrapper := given.pop("wrapper", None):
         if layers[0].attempts is None and not layers[0].deadline:
             written[0].at.fail(
                 "a client with no attempt limit never returns to its wrapper; give attempts"
             )
         outer = {"backoff": wrapper.backoff, "accepts_late_acks": layers[0].accepts_late_acks}
         layers.insert(0, written[0].at.build(Layer, "wrapper", None, wrapper.attempts, **outer))
-    cost = fields["cost"].count(1, policies.MAX_COST) if "cost" in fields else 1
-    return written[0].at.build(Stack, name, tuple(layers), cost)
+    return written[0].at.build(Stack, name, tuple(layers), **given)
 
 
 def _settle_keys(
-    layers: list[Layer], written: list[Written], keeps_keys: bool, context: Context
+    layers: list[Layer], written: list[Named], keeps_keys: bool, context: Context
 ) -> None:
     """Leaves a key only on the layer whose key reaches the receiver.
 
@@ -127,7 +111,7 @@ def _settle_keys(
         written[depth].at.fail(f"{layer.preset} {advice[key_is]}")
 
 
-def _read_layer(written: Written, setting_timeout: Node | None, context: Context) -> Layer:
+def _read_layer(written: Named, setting_timeout: Node | None, context: Context) -> Layer:
     (name, fields, at), tick = written, context.tick
     layer, preset = Layer(name), None
     chosen = fields["preset"].choice([*PRESETS, *POLICIES], "preset") if "preset" in fields else ""
@@ -143,9 +127,9 @@ def _read_layer(written: Written, setting_timeout: Node | None, context: Context
     if "waits" in fields and "backoff" in fields:
         fields["waits"].fail("takes the place of `backoff`; give one of them")
 
-    changes: dict[str, Any] = {}
-    for field, node in fields.items():
-        changes |= _read_field(field, node, layer, tick)
+    changes = read_fields(Layer, {k: v for k, v in fields.items() if k != "preset"}, context, layer)
+    if "waits" in fields or "backoff" in fields:
+        changes = {"waits": (), "backoff": Backoff()} | changes
     if "late_acks" not in fields and changes.get("hears_failures") is False:
         changes["accepts_late_acks"] = True  # a queue takes a message off whenever it is told to
     if preset:
@@ -157,41 +141,6 @@ def _read_layer(written: Written, setting_timeout: Node | None, context: Context
             f"{duration_text(tick)}; use a finer tick"
         )
     return layer
-
-
-def _read_field(field: str, node: Node, layer: Layer, tick: Fraction) -> dict[str, Any]:
-    match field:
-        case "attempts":
-            return {field: policies.read_attempts(node)}
-        case "timeout" | "deadline":
-            return {field: None if node.is_word("none") else exact_ticks(node, tick, low=1)}
-        case "connect_timeout":
-            return {field: None if node.is_word("none") else exact_ticks(node, tick)}
-        case "queue_wait":
-            return {field: exact_ticks(node, tick)}
-        case "delivers_twice":
-            return {field: node.flag()}
-        case "backoff":
-            return {field: policies.read_backoff(node, layer.backoff, tick), "waits": ()}
-        case "waits":
-            return {field: _read_waits(node, tick), "backoff": Backoff()}
-        case "retry_on":
-            items = node.as_list()
-            named = {
-                item.holding(item.text().replace("-", "_")).choice(RETRIABLE) for item in items
-            }
-            return {field: tuple(answer for answer in RETRIABLE if answer in named)}
-        case "failures":
-            return {"hears_failures": node.choice(("heard", "unheard")) == "heard"}
-        case "late_acks":
-            return {"accepts_late_acks": policies.read_late_acks(node)}
-        case "when_abandoned":
-            return {"stops_when_abandoned": node.choice(("continues", "stops")) == "stops"}
-        case "quota":
-            return {field: _read_quota(node, layer.quota)}
-        case "key":
-            return {field: node.choice(KEYS)}
-    return {}
 
 
 def _knock_on(
@@ -213,16 +162,9 @@ def _knock_on(
     return more
 
 
-def _read_waits(node: Node, tick: Fraction) -> tuple[tuple[Ticks, Ticks], ...]:
+@reads("waits")
+def _read_waits(node: Node, context: Context, _: Any) -> tuple[tuple[Ticks, Ticks], ...]:
     items = node.as_list()
     if not 0 < len(items) < MAX_ROWS:
         node.fail(f"must list from 1 to {MAX_ROWS - 1:,} waits, such as [1s, 5s, 30s]")
-    return tuple((wait, wait) for wait in (exact_ticks(item, tick) for item in items))
-
-
-def _read_quota(node: Node, preset: Quota | None) -> Quota | None:
-    if node.is_word("none"):
-        return None
-    fields = node.fields(_QUOTA, required=() if preset else _QUOTA)
-    numbers: dict[str, Any] = {key: own.count(0, MAX_COUNT) for key, own in fields.items()}
-    return preset._replace(**numbers) if preset else Quota(**numbers)
+    return tuple((wait, wait) for wait in (exact_ticks(item, context.tick) for item in items))

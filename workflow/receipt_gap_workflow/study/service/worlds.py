@@ -1,48 +1,19 @@
 """Reading a world of the service model."""
 
 from collections.abc import Mapping
-from fractions import Fraction
 from typing import Any
 
-from receipt_gap.lab.designs import NAMED, SWITCHES
+from receipt_gap.fields import NO_LIMIT, keys_of
+from receipt_gap.lab.designs import NAMED, Design
 from receipt_gap.presets import KEY_WINDOWS
 from receipt_gap.service.distributions import Ticks
-from receipt_gap.service.spec import (
-    MAX_COUNT,
-    MAX_FACTOR,
-    MAX_JOBS,
-    RECEIVER_CHANCES,
-    Receiver,
-    Service,
-    Span,
-)
+from receipt_gap.service.spec import Receiver, ServiceWorld
+from receipt_gap_workflow.latency import distributions  # noqa: F401  (for its readers)
+from receipt_gap_workflow.reading.context import Context
 from receipt_gap_workflow.reading.designs import read_design
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import exact_ticks, read_rate, read_ticks, split_unit
-from receipt_gap_workflow.study.published import worlds
-from receipt_gap_workflow.study.service.distributions import Context, read_delay, read_processing
-
-PARAMETERS = (*worlds.PARAMETERS, "rate", "surge", "receiver")
-_RECEIVER = (
-    *("processing", *RECEIVER_CHANCES, "workers", "queue", "drop_abandoned"),
-    *("slowdown", "pause", "design", "lease", "crashes", "error_answer"),
-)
-_SPANS = {"surge": True, "slowdown": True, "pause": False}  # and whether each has a factor
-_SPANS |= {"request_outage": False, "ack_outage": False}
-SWEEPABLE = (
-    *worlds.SWEEPABLE,
-    *PARAMETERS[-3:],
-    *(f"receiver.{key}" for key in _RECEIVER),
-    *(
-        f"{span}.{end}"
-        for span in ("surge", "receiver.slowdown")
-        for end in ("from", "to", "factor")
-    ),
-    *("receiver.pause.from", "receiver.pause.to"),
-    *(f"receiver.processing.{key}" for key in ("mean", "min", "p50", "p90", "p95", "p99", "max")),
-    *(f"receiver.design.{switch}" for switch in SWITCHES),
-)
-_ABSENT = ("unlimited", "none", "never")
+from receipt_gap_workflow.reading.values import read_fields, reads
 
 
 def merged(defaults: Mapping[str, Node], own: Mapping[str, Node]) -> dict[str, Node]:
@@ -61,13 +32,10 @@ def has_receiver(nodes: Mapping[str, Node]) -> bool:
     return "receiver" in nodes and not nodes["receiver"].is_word("none")
 
 
-def read_service(nodes: Mapping[str, Node], context: Context, at: Node) -> Service:
+def read_world(nodes: Mapping[str, Node], context: Context, at: Node) -> ServiceWorld:
     """`at` is where to report a parameter that is missing. `timeout` is the policies' to read."""
-    values = {
-        name: _read_parameter(name, node, context)
-        for name, node in nodes.items()
-        if name not in ("timeout", "receiver", "rate")
-    }
+    own = {key: node for key, node in nodes.items() if key not in ("receiver", "rate")}
+    values = read_fields(ServiceWorld, own, context)
     if "rate" in nodes:
         if "job_interval" in nodes:
             nodes["rate"].fail("jobs come at a `rate` or at a `job_interval`; give one")
@@ -80,15 +48,15 @@ def read_service(nodes: Mapping[str, Node], context: Context, at: Node) -> Servi
             at.fail(f"a study with `tick` has no default for `{name}`; give it{other}")
     if has_receiver(nodes):
         values["receiver"] = _read_receiver(nodes["receiver"], nodes.get("retention"), context)
-    return at.build(Service, **values)
+    return at.build(ServiceWorld, **values)
 
 
 def _read_receiver(node: Node, retention: Node | None, context: Context) -> Receiver:
     for key in ("retention", "reset_at", "delay", "timeout"):
         if key in node.entries():
             node.entries()[key].fail("stands beside `receiver`, not inside it; move it out")
-    fields = node.fields(_RECEIVER)
-    values = {name: _read_parameter(name, own, context) for name, own in fields.items()}
+    fields = node.fields(keys_of(Receiver))
+    values = read_fields(Receiver, fields, context)
     if retention and retention.is_word(*KEY_WINDOWS) and "design" not in values:
         implied = KEY_WINDOWS[retention.text()].design
         values["design"] = implied and NAMED[implied]
@@ -100,55 +68,18 @@ def _read_receiver(node: Node, retention: Node | None, context: Context) -> Rece
     return node.build(Receiver, **values)
 
 
-def _read_parameter(name: str, node: Node, context: Context) -> Any:
-    tick = context.tick
-    if name in ("request_loss", "ack_loss", *RECEIVER_CHANCES):
-        return node.number(0, 1)
-    match name:
-        case "jobs":
-            return node.count(1, MAX_JOBS)
-        case "job_interval":
-            return exact_ticks(node, tick, high=10**12)
-        case "delay":
-            return read_delay(node, context)
-        case "processing":
-            return read_processing(node, context)
-        case "retention":
-            return _read_retention(node, context)
-        case "drop_abandoned":
-            return node.flag()
-        case "crashes":
-            return node.choice(("heard", "silent"))
-        case "error_answer":
-            return node.choice(("error", "unavailable"))
-        case "design":
-            return read_design(node)
-        case "lease":
-            return exact_ticks(node, tick, low=1)
-        case _ if node.is_word(*_ABSENT):
-            return None
-        case "budget" | "queue" | "workers":
-            return node.count(1 if name == "workers" else 0, MAX_COUNT)
-        case "horizon":
-            return read_ticks(node, tick, low=1)
-        case "reset_at":
-            return read_ticks(node, tick) or None
-    return _read_span(node, tick, has_factor=_SPANS[name])
+@reads("design")
+def _read_design(node: Node, *_: Any) -> Design:
+    return read_design(node)
 
 
-def _read_span(node: Node, tick: Fraction, has_factor: bool) -> Span:
-    keys = ("from", "to", "factor") if has_factor else ("from", "to")
-    fields = node.fields(keys, required=keys)
-    factor = fields["factor"].number(0, MAX_FACTOR) if has_factor else Fraction(1)
-    if factor < Fraction(1, MAX_FACTOR):
-        fields["factor"].fail(f"must be from {1 / MAX_FACTOR} to {MAX_FACTOR:,}")
-    span = Span(read_ticks(fields["from"], tick), read_ticks(fields["to"], tick), factor)
-    if span.end < span.start:
-        node.fail("it ends before it starts; `to` must not be earlier than `from`")
-    return span
+@reads("reset_at")
+def _read_reset(node: Node, context: Context, _: Any) -> int | None:
+    return None if node.is_word(*NO_LIMIT) else read_ticks(node, context.tick) or None
 
 
-def _read_retention(node: Node, context: Context) -> Ticks | None:
+@reads("retention")
+def _read_retention(node: Node, context: Context, _: Any) -> Ticks | None:
     text = node.text()
     if text[0].isalpha():
         if node.choice([*KEY_WINDOWS, "forever"], "receiver") == "forever":

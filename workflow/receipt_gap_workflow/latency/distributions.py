@@ -2,31 +2,18 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from fractions import Fraction
-from pathlib import Path
 
 from receipt_gap.service.distributions import MAX_DRAW, Distribution, Ticks, constant
 from receipt_gap_workflow.latency import files
 from receipt_gap_workflow.latency.exports import TOOLS, UNREAD
+from receipt_gap_workflow.reading.context import Context, Reading
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import exact_ticks, read_seconds
+from receipt_gap_workflow.reading.values import reads
 from receipt_gap_workflow.sources import hash_json
-from receipt_gap_workflow.study.study import Reading
 
 _FILE_KEYS = ("csv", "file", "column", "unit", "decimal", "count", "delimiter", *TOOLS, *UNREAD)
-
-
-@dataclass
-class Context:
-    """What reading a study's parts needs to know, and what it finds on the way."""
-
-    tick: Fraction
-    folder: Path = Path()
-    # A results folder's copy of a study takes its measurements from the study.json beside it.
-    stored: dict[str, Reading] = field(default_factory=dict)
-    readings: dict[str, Reading] = field(default_factory=dict)
-    assumptions: dict[str, str] = field(default_factory=dict)
 
 
 def names_a_file(node: Node) -> bool:
@@ -35,13 +22,15 @@ def names_a_file(node: Node) -> bool:
     return not node.entries().keys().isdisjoint(_FILE_KEYS)
 
 
-def read_processing(node: Node, context: Context) -> Distribution:
+@reads("processing")
+def read_processing(node: Node, context: Context, _: object = None) -> Distribution:
     if isinstance(node.value, str) and not names_a_file(node):
         return constant(exact_ticks(node, context.tick, high=MAX_DRAW))
     return _read_distribution(node, context)
 
 
-def read_delay(node: Node, context: Context) -> Distribution:
+@reads("delay")
+def _read_delay(node: Node, context: Context, _: object) -> Distribution:
     """A lone duration is the longest of a uniform delay, which takes a tick at least."""
     if isinstance(node.value, str) and not names_a_file(node):
         longest = exact_ticks(node, context.tick, high=MAX_DRAW)

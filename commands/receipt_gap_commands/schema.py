@@ -1,0 +1,137 @@
+"""receipt-gap schema: a study file's keys, for editors and for the manual."""
+
+import json
+from argparse import Namespace
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from receipt_gap import fields
+from receipt_gap.fields import Declared, Kind, keys_of
+from receipt_gap.lab.designs import NAMED, Design
+from receipt_gap.measures import DECLARED
+from receipt_gap.service.spec import Layer, Receiver, ServiceWorld, Stack
+from receipt_gap_workflow.reading.values import is_required
+from receipt_gap_workflow.study.published.worlds import ALIASES
+from receipt_gap_workflow.study.service.words import value_text
+from receipt_gap_workflow.study.study_file import KEYS
+from receipt_gap_workflow.text import Json
+
+_WORD: Json = {"type": "string"}
+_SECTIONS: dict[str, Any] = {
+    "A setting, or `defaults`": ServiceWorld,
+    "A receiver": Receiver,
+    "A policy": Stack,
+    "A layer": Layer,
+    "A design": Design,
+}
+
+
+def schema(options: Namespace) -> int:
+    print("\n".join(reference()) if options.markdown else json.dumps(json_schema(), indent=1))
+    return 0
+
+
+def json_schema() -> Json:
+    definitions: Json = {}
+
+    def keys(own: Mapping[str, Declared]) -> Json:
+        described = {key: shape(one.kind) | {"description": one.about} for key, one in own.items()}
+        return {"type": "object", "properties": described, "additionalProperties": False}
+
+    def part(of: Any) -> Json:
+        if of.__name__ not in definitions:
+            definitions[of.__name__] = {}  # a step may hold steps
+            definitions[of.__name__] = keys(keys_of(of) | (keys_of(Layer) if of is Stack else {}))
+        return {"$ref": f"#/$defs/{of.__name__}"}
+
+    def shape(kind: Kind) -> Json:
+        """A number may also be text, such as 1e6 or 20%, and a duration is with a `tick`."""
+        match kind:
+            case fields.Count(low, high) | fields.Number(low, high):
+                return {"type": ["number", "string"], "minimum": float(low), "maximum": high}
+            case fields.Duration():
+                return {"type": ["integer", "string"]}
+            case fields.Flag(yes, no) | fields.Choice(("yes" as yes, "no" as no)):
+                return {"enum": [yes, no, *([True, False] if yes == "yes" else [])]}
+            case fields.Choice(values):
+                return {"enum": list(values)}
+            case fields.Many(fields.Choice(values)):
+                one = {"enum": sorted({*values, *(own.replace("_", "-") for own in values)})}
+                return {"anyOf": [one, {"type": "array", "items": one}]}
+            case fields.Many(each):
+                return {"type": "array", "items": {"anyOf": [shape(each), _WORD]}}
+            case fields.Part(of):
+                return {"anyOf": [part(of), {"enum": list(kind.none)}]} if kind.none else part(of)
+            case fields.Custom(fields.Part(of)):
+                return {"anyOf": [part(of), _WORD]}
+            case fields.Custom():
+                return {}
+        return {"type": ["string", "number"]}
+
+    setting, top = part(ServiceWorld), keys(KEYS)
+    definitions["Design"]["properties"]["like"] = {"enum": list(NAMED)}
+    known = definitions["ServiceWorld"]["properties"]
+    known |= {alias: known[key] for alias, key in ALIASES.items()}
+    top["properties"]["defaults"] |= setting
+    top["properties"]["settings"] |= {
+        "additionalProperties": {"anyOf": [setting, {"type": "null"}]}
+    }
+    top["properties"]["policies"] |= shape(fields.Many(fields.Part(Stack)))
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "A Receipt Gap study",
+        **top,
+        "required": [key for key, own in KEYS.items() if is_required(own)],
+        "$defs": definitions,
+    }
+
+
+def _written(kind: Kind) -> str:
+    match kind:
+        case fields.Count(low, high):
+            words = f"{low} or more" if high == fields.MAX_COUNT else f"{low} to {high:,}"
+        case fields.Number(low, high):
+            words = "a chance" if (low, high) == (0, 1) else f"{float(low):g} to {high:,}"
+        case fields.Duration():
+            words = "a duration"
+        case fields.Flag(yes, no):
+            words = f"`{yes}`, `{no}`"
+        case fields.Choice(values):
+            words = ", ".join(f"`{value}`" for value in values)
+        case fields.Many(each):
+            words = "a list" + (f" of {_written(each)}" if isinstance(each, fields.Choice) else "")
+        case fields.Part(of):
+            words = f"`{{{', '.join(keys_of(of))}}}`"
+        case fields.Custom(_, written):
+            words = written
+        case _:
+            words = "text"
+    return words + (f", or `{kind.none[0]}`" if kind.none else "")
+
+
+def _if_absent(own: Declared) -> str:
+    if own.absent or is_required(own):
+        return own.absent or "required"
+    if own.default in (None, ()):
+        return own.kind.none[0] if own.kind.none else "none"
+    return value_text(own.kind, own.default, None)
+
+
+def _rows(keys: Mapping[str, Declared], prefix: str = "") -> Iterator[str]:
+    for key, own in keys.items():
+        yield f"| `{prefix}{key}` | {_written(own.kind)} | {own.about} | {_if_absent(own)} |"
+        kind = own.kind.stored if isinstance(own.kind, fields.Custom) else own.kind
+        has_own_rows = isinstance(kind, fields.Part) and kind.of not in _SECTIONS.values()
+        if has_own_rows and not prefix and {*keys_of(kind.of)} - {"from", "to", "factor"}:  # type: ignore[attr-defined]
+            yield from _rows(keys_of(kind.of), f"{key}.")  # type: ignore[attr-defined]
+
+
+def reference() -> Iterator[str]:
+    yield "# Keys\n\nEvery key of a [study file](studies.md). `make docs` writes this page from the"
+    yield "declarations, and `receipt-gap schema` prints them as a JSON Schema for editors."
+    sections = {"The file": KEYS} | {title: keys_of(of) for title, of in _SECTIONS.items()}
+    for title, keys in sections.items():
+        yield f"\n## {title}\n\n| key | is | meaning | if absent |\n|---|---|---|---|"
+        yield from _rows(keys)
+    yield "\n## Measures\n\n| measure | counts |\n|---|---|"
+    yield from (f"| `{name}` | {own.about} |" for name, own in DECLARED.items())

@@ -1,0 +1,35 @@
+"""What is counted of a run. The service model adds to a field of Totals by its name."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple
+
+
+class Measure(NamedTuple):
+    about: str
+    counts: str = "jobs"  # or "events", which a job may have many of, or "recovery"
+    since: int = 1  # the first format of results that has it
+
+
+def _measure(*about: Any, **more: Any) -> Any:
+    return field(default=0, metadata={"measure": Measure(*about, **more)})
+
+
+@dataclass(slots=True)
+class Totals:
+    """The first nine are the published model's, in its order."""
+
+    delivered: int = _measure("jobs that had their effects")
+    duplicates: int = _measure("effects beyond each one's first", "events")
+    confirmed: int = _measure("jobs whose sender, or outermost layer, heard of a success")
+    credits: int = _measure("what the sends cost", "events")
+    missed: int = _measure("jobs that were not delivered")
+    attempts: int = _measure("sends, lost ones too", "events")
+    suppressed: int = _measure("requests that met their key, and so had no effect", "events")
+    unconfirmed: int = _measure("jobs that were delivered but never confirmed")
+    duplicated_jobs: int = _measure("jobs that had an effect more than once")
+    recovery: int = _measure("ticks from the last disturbance to the recovery", "recovery")
+    watched: int = _measure("ticks from the last disturbance to the last job", "recovery")
+    draining: int = _measure("1 if it had not recovered, but its backlog was shrinking", "recovery")
+
+
+DECLARED: dict[str, Measure] = {own.name: own.metadata["measure"] for own in fields(Totals)}

@@ -1,0 +1,73 @@
+"""The kinds of event and of answer, each with its number and its words."""
+
+from typing import NamedTuple
+
+from receipt_gap.service.spec import FAILURES
+
+NOTHING = -1
+
+# A failure's number is one more than its place in spec.RETRIABLE.
+SUCCESS, TIMEOUT, UNAVAILABLE, ERROR, IN_PROGRESS, REFUSED = range(6)
+ANSWERS = ("success", *FAILURES, "unavailable")  # a refusal looks like any other to a reader
+
+
+class EventKind(NamedTuple):
+    name: str
+    words: str
+    is_seen_by_sender: bool = False
+
+
+EVENTS: list[EventKind] = []
+
+
+def _event(name: str, words: str) -> int:
+    EVENTS.append(EventKind(name, words))
+    return len(EVENTS) - 1
+
+
+def _own(name: str, words: str) -> int:
+    """Something that the sender does or hears."""
+    EVENTS.append(EventKind(name, words, is_seen_by_sender=True))
+    return len(EVENTS) - 1
+
+
+READY = _own("ready", "the job is ready")
+CALL = _own("call", "{layer}: attempt {attempt}")
+TIMED_OUT = _own("timeout", "{layer}: attempt {attempt} times out")
+DEADLINE = _own("deadline", "{layer}: the deadline passes")
+RETRY = _own("retry", "{layer}: will retry after {answer}, in {wait}")
+QUOTA_EMPTY = _own("quota-empty", "{layer}: no quota left to retry")
+STOPPED = _own("stopped", "{layer}: stops retrying")
+RETURN = _own("return", "{layer}: returns {answer}")
+SEND = _own("send", "send {attempt}{key}")
+ACK = _own("ack", "answer {attempt}: {answer}")
+ACK_IGNORED = _own("ack-ignored", "answer {attempt} ({answer}) is ignored")
+
+REQUEST_LOST = _event("request-lost", "send {attempt} is lost")
+ACK_LOST = _event("ack-lost", "answer {attempt} ({answer}) is lost")
+TURNED_DOWN = _event("unavailable", "send {attempt} is refused (503)")
+QUEUED = _event("queued", "send {attempt} waits for a worker")
+QUEUE_FULL = _event("queue-full", "send {attempt} finds the queue full")
+DROPPED = _event("dropped", "send {attempt} is dropped, as abandoned")
+
+ADMITTED = _event("admitted", "work on send {attempt} starts{store}")
+REPLAYED = _event("suppressed", "send {attempt} is replayed ({answer})")
+BLOCKED = _event("in-progress", "send {attempt} meets a claim: in progress")
+HELD = _event("held", "send {attempt} is held behind a claim")
+ACKNOWLEDGED = _event("acknowledged", "send {attempt} meets a claim, and is told done")
+CLAIM = _event("claimed", "send {attempt} claims the key{lasts}")
+LAPSED = _event("lapsed", "the claim of send {attempt} lapses")
+COMPLETE = _event("completed", "the key is kept{lasts}")
+EXPIRED = _event("expired", "the key expires")
+RELEASED = _event("released", "the claim is deleted")
+ROLLED_BACK = _event("rolled-back", "the claim is rolled back")
+RESET = _event("ledger-reset", "all keys are forgotten")
+
+FIRST_EFFECT = _event("delivered", "effect, by send {attempt}")
+DUPLICATE = _event("duplicate", "duplicate effect, by send {attempt}")
+REPEAT_IGNORED = _event("repeat-ignored", "the provider ignores a repeat")
+FENCED = _event("fenced", "send {attempt} has lost its claim: no effect")
+FAILED = _event("error", "send {attempt} ends in an error (500)")
+CRASHED = _event("crash", "the worker on send {attempt} dies")
+
+TYPES = tuple(kind.name for kind in EVENTS)

@@ -1,0 +1,1 @@
+"""What a layer may do besides retrying. Each is one module, which guards.py calls."""

@@ -1,0 +1,31 @@
+"""What reading a study's parts needs to know, and what it finds on the way."""
+
+from dataclasses import dataclass, field
+from fractions import Fraction
+from pathlib import Path
+from typing import NamedTuple
+
+from receipt_gap.service.distributions import Distribution
+
+
+class Reading(NamedTuple):
+    """What was taken from a file of latencies."""
+
+    request: str  # a hash of the study's own words for it
+    summary: str
+    distribution: Distribution
+
+
+@dataclass
+class Context:
+    stated_tick: Fraction | None = None  # in seconds
+    folder: Path = Path()
+    # A results folder's copy of a study takes its measurements from the study.json beside it.
+    stored: dict[str, Reading] = field(default_factory=dict)
+    readings: dict[str, Reading] = field(default_factory=dict)
+    assumptions: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def tick(self) -> Fraction:
+        assert self.stated_tick
+        return self.stated_tick

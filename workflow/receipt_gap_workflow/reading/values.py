@@ -1,0 +1,85 @@
+"""Reading any declared field from its node."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from math import floor
+from typing import Any, TypeVar
+
+from receipt_gap import fields
+from receipt_gap.fields import REQUIRED, Declared, Kind, keys_of
+from receipt_gap_workflow.reading.context import Context
+from receipt_gap_workflow.reading.document import Node
+from receipt_gap_workflow.reading.durations import exact_ticks, read_ticks
+
+# Each is given the node, the context, and the value that it overrides.
+Reader = Callable[[Node, Context, Any], Any]
+R = TypeVar("R", bound=Reader)
+
+_CUSTOM: dict[str, Reader] = {}
+
+
+def reads(key: str) -> Callable[[R], R]:
+    """Marks the reader of a field whose kind is Custom."""
+
+    def mark(reader: R) -> R:
+        _CUSTOM[key] = reader
+        return reader
+
+    return mark
+
+
+def read_field(own: Declared, node: Node, context: Context, over: Any = None) -> Any:
+    if isinstance(own.kind, fields.Custom):
+        return _CUSTOM[own.key](node, context, over)
+    return read_value(own.kind, node, context, over)
+
+
+def read_value(kind: Kind, node: Node, context: Context, over: Any = None) -> Any:
+    if node.is_word(*kind.none):
+        return None
+    match kind:
+        case fields.Count(low, high):
+            return node.count(low, high)
+        case fields.Duration(low, high, is_whole):
+            return (read_ticks if is_whole else exact_ticks)(node, context.stated_tick, low, high)
+        case fields.Number(low, high):
+            if (number := node.number(floor(low), high)) < low:
+                node.fail(f"must be from {float(low):g} to {high:,}")
+            return number
+        case fields.Flag("yes", "no"):
+            return node.flag()
+        case fields.Flag(yes, no):
+            return node.choice((yes, no)) == yes
+        case fields.Choice(values):
+            return node.choice(values)
+        case fields.Many(fields.Choice(values)):
+            words = (item.holding(item.text().replace("-", "_")) for item in node.as_list())
+            named = {word.choice(values) for word in words}
+            return tuple(value for value in values if value in named)
+        case fields.Part(of):
+            return read_part(of, node, context, over)
+    return node.name()
+
+
+def read_fields(
+    of: type, nodes: Mapping[str, Node], context: Context, over: Any = None
+) -> dict[str, Any]:
+    """By field, for those of the nodes that are fields of this class."""
+    own = {key: declared for key, declared in keys_of(of).items() if declared.name}
+    return {
+        own[key].name: read_field(own[key], node, context, getattr(over, own[key].name, None))
+        for key, node in nodes.items()
+        if key in own
+    }
+
+
+def is_required(own: Declared) -> bool:
+    return own.absent == "required" or (own.default is REQUIRED and not own.absent)
+
+
+def read_part(of: type, node: Node, context: Context, over: Any = None) -> Any:
+    """Over a preset's, it need give only what it changes."""
+    required = [] if over else [key for key, own in keys_of(of).items() if is_required(own)]
+    values = read_fields(of, node.fields(keys_of(of), required), context, over)
+    return node.build(partial(replace, over) if over else of, **values)

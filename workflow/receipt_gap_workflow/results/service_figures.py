@@ -1,0 +1,161 @@
+"""What the service model adds to a policy's figures: rates a job, latency and recovery."""
+
+from collections import Counter
+from typing import Any
+
+from receipt_gap.service.engine.recovery import NOT_RECOVERED as NO_RECOVERY
+from receipt_gap.service.engine.recovery import NOT_WATCHED
+from receipt_gap.service.spec import jobs_are_independent
+from receipt_gap.service.worst.window import can_duplicate
+from receipt_gap_workflow.results import statistics, verdicts
+from receipt_gap_workflow.results.figures import Figures, reaching
+from receipt_gap_workflow.results.statistics import rounded, tidy
+from receipt_gap_workflow.results.tally import PolicyTally
+from receipt_gap_workflow.results.verdicts import Evidence
+from receipt_gap_workflow.study.measures import (
+    COUNTS_OF_JOBS,
+    HARMS,
+    LATENCIES,
+    NOT_RECOVERED,
+    PER_JOB,
+    PER_MILLION,
+    RECOVERIES,
+    SEED_QUANTILES,
+    SHARES,
+    measures_in,
+)
+from receipt_gap_workflow.study.model import Point
+from receipt_gap_workflow.study.study import Limit, Study
+from receipt_gap_workflow.text import Json
+
+
+def figures_of(study: Study, point: Point, policy: Any, tally: PolicyTally) -> Figures:
+    return (ServiceFigures if tally.jobs else Figures)(study, point, policy, tally)
+
+
+class ServiceFigures(Figures):
+    def __init__(self, study: Study, point: Point, policy: Any, tally: PolicyTally) -> None:
+        super().__init__(study, point, policy, tally)
+        assert tally.jobs and study.tick
+        self.by_job, self.tick, world = tally.jobs, study.tick, point.world
+        self.samples_jobs = jobs_are_independent(world, policy)
+        self.may_tip = not self.samples_jobs
+        sends = statistics.mean_of(self.by_seed["attempts"]) / world.jobs
+        draws = (world.receiver.work.unseen or 0) + 2 * (world.delay.unseen or 0)
+        # The share of jobs that may meet a request slower than a file can show.
+        self._unseen = min(float(draws) * sends, 1)
+        self._may_duplicate = bool(draws) and can_duplicate(world, policy)
+
+    def evidence(self, measure: str) -> Evidence:
+        jobs, counts = self.world.jobs, self.by_job.jobs_by.get(measure)
+        if not self.samples_jobs or (counts is None and measure not in COUNTS_OF_JOBS):
+            return super().evidence(measure)
+        total = sum(value * times for value, times in self.by_seed[measure].items())
+        yes_or_no = +Counter({0: jobs * self.seeds - total, 1: total})
+        return Evidence(counts or yes_or_no, self.job_ceilings[measure], jobs)
+
+    def worlds(self, share: str) -> int:
+        return (
+            self.by_seed["recovery"][NO_RECOVERY]
+            if share == NOT_RECOVERED
+            else super().worlds(share)
+        )
+
+    def _times(self, figure: str) -> tuple[Counter[int], int]:
+        """The ticks that jobs or recoveries took, and how many never ended."""
+        if figure in LATENCIES:
+            return self.by_job.latencies, self.by_job.unanswered
+        recoveries = self.by_seed["recovery"].copy()
+        return recoveries, recoveries.pop(NO_RECOVERY, 0)
+
+    def figures(self) -> Json:
+        found: Json = super().figures() | {"sample": "job" if self.samples_jobs else "seed"}
+        for measure in measures_in(self.study.values):
+            found[f"{measure}_per_job"] = self.per_job(measure, self.evidence(measure))
+            counts, ceiling, _ = self.evidence(measure)
+            if self.may_tip and (needed := statistics.seeds_needed(Counter(counts), 0, ceiling)):
+                found[measure]["seeds_needed"] = needed
+        longest, unanswered = self.by_job.longest_latency, self.by_job.unanswered
+        for name, share in (LATENCIES | RECOVERIES).items():
+            counts, endless = self._times(name)
+            ticks = statistics.quantile(counts, share, endless)
+            found[name] = self._seconds(
+                ticks and min(ticks, longest) if name in LATENCIES else ticks
+            )
+        watched = self.by_seed["watched"]
+        return found | {
+            "latency_max_seconds": None if unanswered else self._seconds(longest),
+            "jobs_unanswered": unanswered,
+            NOT_RECOVERED: statistics.describe_share(self.worlds(NOT_RECOVERED), self.seeds),
+            "worlds_still_draining": self.by_seed["draining"][1],
+            "worlds_with_no_later_job": watched[NOT_WATCHED],
+            "watched_seconds": self._seconds(min(watched.keys() - {NOT_WATCHED}, default=None)),
+        }
+
+    def per_job(self, measure: str, evidence: Evidence) -> Json:
+        low, high = rounded(self.interval_from(evidence), 1 / self.world.jobs)
+        if measure in HARMS:
+            high = min(high + self._unseen_in(measure), 1)
+        mean = statistics.mean_of(self.by_seed[measure]) / self.world.jobs
+        return {"mean": tidy(mean), "ci95": list(rounded((low, high)))}
+
+    def _seconds(self, ticks: int | None) -> float | None:
+        return None if ticks is None else tidy(float(ticks * self.tick))
+
+    def evidence_on(self, limit: Limit) -> tuple[Evidence, float | None]:
+        name, jobs = limit.measure, self.world.jobs
+        if measure := (PER_JOB | PER_MILLION).get(name):
+            evidence, unit = self.evidence(measure), 1 if name in PER_JOB else 10**6
+            return evidence._replace(scale=evidence.scale * unit / jobs), None
+        if (share := (LATENCIES | RECOVERIES).get(name)) is None:
+            return super().evidence_on(limit)
+        evidence = reaching(*self._times(name), limit, self.tick)
+        if name in LATENCIES and not self.samples_jobs:
+            evidence = Evidence({own: times / jobs for own, times in evidence.counts.items()}, 1)
+        return evidence, float(1 - share)
+
+    def judge(self, limit: Limit, summary: Json) -> Json:
+        judged = super().judge(limit, summary)
+        doubt = self._doubt(limit, judged)
+        return verdicts.doubted(judged, doubt) if doubt else judged
+
+    def _doubt(self, limit: Limit, judged: Json) -> str | None:
+        """Why the verdict would say more than was seen, if it would."""
+        for layer in self.policy.layers:
+            if "key" in layer.unstated and judged["verdict"] != "fails":
+                return f"{layer.name}'s key is assumed; state its `key`"
+        if "ci95" not in judged:
+            return None
+        evidence, share_bound = self.evidence_on(limit)
+        if limit.measure in (NOT_RECOVERED, *RECOVERIES) and (
+            unseen := self._ended_too_soon(limit)
+        ):
+            counts = {0: evidence.counts[0] + unseen, 1: evidence.counts[1] - unseen}
+            at_best = verdicts.judge(limit, Evidence(counts, 1), self.seeds, share_bound)
+            if at_best["verdict"] != judged["verdict"]:
+                return "the run ends too soon to tell; give more jobs"
+        if judged["verdict"] == "meets" and not self._meets_despite_the_unseen(
+            limit, judged, evidence
+        ):
+            return "finer than the samples show; give their file a `max`"
+        return None
+
+    def _unseen_in(self, name: str) -> float:
+        is_ruled_out = self._unseen and "duplicate" in name and not self._may_duplicate
+        return 0 if is_ruled_out else self._unseen
+
+    def _meets_despite_the_unseen(self, limit: Limit, judged: Json, evidence: Evidence) -> bool:
+        share = self._unseen_in(limit.measure)
+        if limit.measure in (*SHARES, NOT_RECOVERED, *RECOVERIES, *SEED_QUANTILES):
+            share = min(share * self.world.jobs, 1)  # one such job is enough for a world
+        slack, (low, high) = share * evidence.ceiling * evidence.scale, judged["ci95"]
+        bound = judged.get("share_bound", limit.bound)
+        return verdicts.verdict_of(limit.side, bound, (low - slack, high + slack)) == "meets"
+
+    def _ended_too_soon(self, limit: Limit) -> int:
+        """How many worlds that had not recovered might yet have done so within the limit."""
+        watched = self.by_seed["watched"]
+        is_past = limit.measure in RECOVERIES and all(
+            ticks * self.tick >= limit.bound for ticks in watched.keys() - {NOT_WATCHED}
+        )
+        return watched[NOT_WATCHED] + (0 if is_past else self.by_seed["draining"][1])

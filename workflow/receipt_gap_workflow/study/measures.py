@@ -1,0 +1,59 @@
+"""The names of a study's figures, which follow from the declared measures."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+
+from receipt_gap.measures import DECLARED
+
+MEASURES = tuple(name for name, own in DECLARED.items() if own.counts != "recovery")
+COUNTS_OF_JOBS = tuple(name for name, own in DECLARED.items() if own.counts == "jobs")
+ORIGINAL_MEASURES = MEASURES[:5]  # those that the original experiment published
+ORIGINAL_NAMES = {"request_loss": "requestLoss", "ack_loss": "ackLoss", "reset_at": "resetAt"}
+# Shares of worlds, and the measure that must be above zero for a world to count.
+SHARES = {"worlds_with_duplicate": "duplicates", "worlds_with_missed": "missed"}
+
+WORST_BY = ("duplicates", "missed", "unconfirmed")  # what ranks runs, in this order
+HARMS = ("duplicated_jobs", "missed", "unconfirmed")
+# What the service model adds.
+PER_JOB = {f"{measure}_per_job": measure for measure in MEASURES}
+NOT_RECOVERED = "worlds_not_recovered"
+LATENCIES = {
+    f"latency_p{name}_seconds": Fraction(f"0.{name}") for name in ("50", "90", "95", "99", "999")
+}
+RECOVERIES = {f"recovery_p{name}_seconds": Fraction(f"0.{name}") for name in ("50", "95")}
+PER_MILLION = {f"{measure}_per_million": measure for measure in MEASURES}
+UNRECOVERED = ("worlds_still_draining", "worlds_with_no_later_job", "watched_seconds")
+TIMELINE_COUNTS = ("ready", "sends", "confirmed", "duplicates", "queue")
+
+QUANTILES = (5, 25, 50, 75, 95, 99)  # of a measure, over the seeds
+SEED_QUANTILES = {f"{m}_p{q}": (m, Fraction(q, 100)) for m in MEASURES for q in QUANTILES}
+
+
+def measures_in(names: Sequence[str]) -> list[str]:
+    return [name for name in MEASURES if name in names]
+
+
+def as_seen(values: Sequence[str]) -> list[str]:
+    """Columns of results.csv that describe these very seeds, and so are judged as they stand."""
+    measures, has_clock = measures_in(values), "recovery" in values
+    shares = (*SHARES, NOT_RECOVERED) if has_clock else SHARES
+    per_job = [f"{measure}_per_job" for measure in measures if has_clock]
+    return [
+        *(f"{measure}_{end}" for measure in measures for end in ("min", "max")),
+        *(f"{share}_count" for share in shares),
+        *(f"{name}_ci_{end}" for name in (*measures, *shares, *per_job) for end in ("low", "high")),
+        *(("latency_max_seconds", "jobs_unanswered", *UNRECOVERED) if has_clock else ()),
+    ]
+
+
+def limitable(values: Sequence[str]) -> list[str]:
+    """What `require` may name, where a run counts these values."""
+    timed = (*PER_JOB, *PER_MILLION, NOT_RECOVERED, *LATENCIES, *RECOVERIES)
+    quantiles = (name for name, (measure, _) in SEED_QUANTILES.items() if measure in values)
+    own = timed if "recovery" in values else ()
+    return [*SHARES, *measures_in(values), *own, *quantiles, *as_seen(values)]
+
+
+def named_values(names: Sequence[str], row: Sequence[int]) -> dict[str, int | None]:
+    """A time that never came is negative in a run's row."""
+    return {name: value if value >= 0 else None for name, value in zip(names, row, strict=True)}

@@ -1,0 +1,76 @@
+"""What either model's runs give."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from receipt_gap.service.runs import Ints, Measured
+from receipt_gap_workflow.errors import Failure
+from receipt_gap_workflow.study.model import Point
+
+FRAME_COUNTS = (
+    *("tick", "delivered", "duplicates", "confirmed"),
+    *("missed", "credits", "attempts", "suppressed"),
+)
+Columns = dict[str, pa.Array]
+
+
+class Block(NamedTuple):
+    seeds: range
+    names: Sequence[str]
+    values: Ints  # by policy, name and seed
+    measured: list[Measured]  # by policy, in a model that counts job by job
+
+
+class Run(NamedTuple):
+    """One run, looked at job by job."""
+
+    totals: dict[str, int | None]
+    jobs: dict[str, Ints]  # number, sends, effects and confirmed; empty if there are too many
+    measured: Measured | None = None
+
+    def worst_first(self) -> Ints:
+        """The jobs' numbers: the most duplicated, then the missed, the unconfirmed and the rest."""
+        jobs, effects = self.jobs, self.jobs["effects"]
+        return np.lexsort((jobs["number"], jobs["confirmed"], effects > 0, -np.maximum(effects, 1)))
+
+    def harmed_jobs(self) -> list[int]:
+        order, jobs = self.worst_first(), self.jobs
+        is_harmed = (jobs["effects"][order] != 1) | (jobs["confirmed"][order] == 0)
+        return list(map(int, order[is_harmed]))
+
+
+def compute(
+    point: Point, seeds: range, compiled: bool, names: Sequence[str], steps: int = 1
+) -> Block:
+    return point.model.running.compute(point, seeds, compiled, names, steps)
+
+
+def hold_to_interpreter(point: Point, block: Block, offset: int, source: str) -> None:
+    expected = compute(point, block.seeds[offset : offset + 1], False, block.names)
+    require_equal(point, block.values[:, :, offset : offset + 1], expected, source)
+
+
+def require_equal(point: Point, found: Ints, expected: Block, source: str) -> None:
+    for policy, name, offset in zip(*(found != expected.values).nonzero(), strict=True):
+        raise Failure(
+            f"setting {point.label}, seed {expected.seeds[offset]}, "
+            f"policy {point.policies[policy].name}, {expected.names[name]}: "
+            f"found {found[policy, name, offset]}, "
+            f"but {source} gives {expected.values[policy, name, offset]}"
+        )
+
+
+def histories(point: Point, seed: int) -> dict[str, pa.Table]:
+    """One seed's frames and events, by table. A policy is known by its position."""
+    runs = [point.model.running.history(point, policy, seed) for policy in point.policies]
+    tables = {}
+    for table, parts in zip(("trajectories", "events"), zip(*runs, strict=True), strict=True):
+        policies = np.arange(len(parts)).repeat([len(part["tick"]) for part in parts])
+        columns = {name: pa.concat_arrays([part[name] for part in parts]) for name in parts[0]}
+        tables[table] = pa.table(
+            {"seed": np.full_like(policies, seed), "policy": policies} | columns
+        )
+    return tables

@@ -1,0 +1,96 @@
+"""The service model's worlds and stacks in JSON, as their declarations say, and as columns."""
+
+from functools import lru_cache
+from math import ceil
+from typing import Any
+
+from receipt_gap import fields
+from receipt_gap.fields import Kind, declarations
+from receipt_gap.service.distributions import Distribution, whole_ticks
+from receipt_gap.service.spec import ServiceWorld, Stack
+from receipt_gap_workflow import codec
+from receipt_gap_workflow.codec import Codec, Implied
+from receipt_gap_workflow.sources import hash_json
+from receipt_gap_workflow.study.measures import ORIGINAL_NAMES
+from receipt_gap_workflow.study.model import Point
+from receipt_gap_workflow.study.published.worlds import PARAMETERS
+from receipt_gap_workflow.text import Json
+
+_MOST_VALUES_SHOWN = 16
+
+
+@lru_cache(maxsize=256)
+def _record(of: Any, distributions: Codec, version: int) -> Codec:
+    """A field that a format did not have is not written, and is read as what it then was."""
+    parts: dict[str, Codec | Implied] = {}
+    for own in declarations(of):
+        one = _codec(own.kind, distributions, version)
+        may_be_none = own.default is None or own.kind.none
+        stored = codec.optional(one) if may_be_none else one
+        parts[own.name] = stored if own.since <= version else Implied(own.before)
+    return codec.record(of, **parts)
+
+
+def _codec(kind: Kind, distributions: Codec, version: int) -> Codec:
+    match kind:
+        case fields.Custom(stored):
+            return _codec(stored, distributions, version)
+        case fields.Count() | fields.Duration(is_whole=True):
+            return codec.WHOLE
+        case fields.Duration():
+            return codec.EXACT
+        case fields.Number():
+            return codec.FRACTION
+        case fields.Flag():
+            return codec.FLAG
+        case fields.Times():
+            return distributions
+        case fields.Many(each):
+            return codec.many(_codec(each, distributions, version))
+        case fields.Part(of):
+            return _record(of, distributions, version)
+    return codec.TEXT
+
+
+def distribution_codec(version: int) -> Codec:
+    return _record(Distribution, codec.TEXT, version)
+
+
+def world_codec(distributions: Codec, version: int) -> Codec:
+    return _record(ServiceWorld, distributions, version)
+
+
+def policy_codec(distributions: Codec, version: int) -> Codec:
+    return _record(Stack, distributions, version)
+
+
+@lru_cache(maxsize=8)
+def _in_brief(version: int) -> Codec:
+    @lru_cache(maxsize=256)
+    def brief(distribution: Distribution) -> Json:
+        whole: Json = distribution_codec(version).write(distribution)
+        if len(distribution.ticks) <= _MOST_VALUES_SHOWN:
+            return whole
+        return {"kind": distribution.kind, "sha256": hash_json(whole)}
+
+    return Codec(brief, str)
+
+
+def controls(world: ServiceWorld, every: bool, version: int) -> Json:
+    found = world_codec(_in_brief(version), version).write(world)
+    found |= {name: float(getattr(world, name)) for name in ("request_loss", "ack_loss")}
+    return {ORIGINAL_NAMES.get(name, name): value for name, value in found.items()}
+
+
+def columns(point: Point) -> Json:
+    """The parameters that the published model has too."""
+    found = {name: getattr(point.world, name, None) for name in PARAMETERS}
+    longest = point.world.delay.longest
+    found["delay"] = None if longest is None else ceil(longest)
+    for name in ("request_outage", "ack_outage"):
+        found[name] = (span := found[name]) and (span.start, span.end)
+    return found | {name: whole_ticks(found[name]) for name in ("retention", "job_interval")}
+
+
+def timeouts(point: Point) -> list[int | None]:
+    return [whole_ticks(stack.layers[-1].timeout) for stack in point.policies]

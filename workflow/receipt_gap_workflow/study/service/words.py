@@ -1,0 +1,156 @@
+"""The service model's worlds and policies in words, as their declarations put them."""
+
+from collections.abc import Collection
+from fractions import Fraction
+from functools import lru_cache
+from typing import Any
+
+from receipt_gap import fields
+from receipt_gap.fields import Kind, declarations
+from receipt_gap.lab.designs import NAMED, Design, name_of
+from receipt_gap.service.distributions import Distribution, Ticks
+from receipt_gap.service.spec import Layer, Receiver, ServiceWorld, Span, Stack
+from receipt_gap_workflow.study.model import Tick
+from receipt_gap_workflow.study.phrases import (
+    attempts_text,
+    common_parameters,
+    listed_retries,
+    time_range,
+    waits_text,
+)
+from receipt_gap_workflow.text import counted, listed
+from receipt_gap_workflow.units import number, percent, time_text
+
+
+def value_text(kind: Kind, value: Any, tick: Tick) -> str:
+    match kind:
+        case fields.Custom(stored):
+            return value_text(stored, value, tick)
+        case fields.Count():
+            return f"{value:,}"
+        case fields.Duration():
+            return time_text(value, tick)
+        case fields.Number(_, high):
+            return percent(float(value)) if high == 1 else f"{float(value):g}"
+        case fields.Flag(yes, no):
+            return yes if value else no
+        case fields.Times():
+            return distribution_text(value, tick)
+        case fields.Many(each):
+            return listed([value_text(each, item, tick) for item in value], "or") or "nothing"
+        case fields.Part():
+            return _part_text(value, tick)
+    return str(value)
+
+
+def _part_text(value: Any, tick: Tick) -> str:
+    if isinstance(value, Design):
+        return design_text(value)
+    if type(value) is Span or hasattr(value, "factor"):
+        factor = "" if value.factor == 1 else f"x{float(value.factor):g} from "
+        return factor + time_range(value.start, value.end, tick)
+    own = ((field, getattr(value, field.name)) for field in declarations(value.__class__))
+    words = {f.name: value_text(f.kind, item, tick) for f, item in own if item is not None}
+    return str(value.SAYS.format(**words))
+
+
+def differences(value: Any, of: type, tick: Tick, but: Collection[str] = ()) -> dict[str, str]:
+    """By key, the fields that do not have their default."""
+    return {
+        own.key: value_text(own.kind, getattr(value, own.name), tick)
+        for own in declarations(of)
+        if own.key not in but and getattr(value, own.name) not in (own.default, None)
+        if own.says or not own.is_internal
+    }
+
+
+def parameters(world: ServiceWorld, tick: Tick) -> dict[str, str]:
+    """Those that apply."""
+    words = common_parameters(world, tick)
+    words |= differences(world, ServiceWorld, tick, but=(*words, "rate", "receiver"))
+    if world.arrives_at_random and tick:
+        rate = number(float(1 / (world.job_interval * tick)))
+        words |= {"job_interval": None, "rate": f"{rate}/s, at random"}
+    words["delay"] = distribution_text(world.delay, tick)
+    words |= receiver_words(world.receiver, tick)
+    return {name: str(text) for name, text in words.items() if text}
+
+
+def receiver_words(receiver: Receiver, tick: Tick) -> dict[str, str]:
+    if receiver.is_one_instant:
+        return {"receiver": "records a key and acts in one instant"}
+    words = {"processing": distribution_text(receiver.work, tick)}
+    words |= {"workers": "unlimited", "queue": "unlimited" if receiver.workers else ""}
+    return words | differences(receiver, Receiver, tick, () if receiver.may_crash else ["crashes"])
+
+
+def design_text(design: Design) -> str:
+    """Its name, or the nearest named design and how it differs."""
+
+    def changes(name: str) -> list[str]:
+        theirs = NAMED[name].switches()
+        return [
+            f"{key}={value}" for key, value in design.switches().items() if value != theirs[key]
+        ]
+
+    nearest = min(NAMED, key=lambda name: len(changes(name)))
+    return name_of(design) or f"{nearest} with {', '.join(changes(nearest))}"
+
+
+@lru_cache(maxsize=256)
+def distribution_text(distribution: Distribution, tick: Tick) -> str:
+    ticks = distribution.ticks
+    if distribution.kind == "uniform":
+        return time_range(ticks[0], ticks[1], tick)
+    if distribution.kind == "exponential":
+        return f"exponential with a mean of {time_text(ticks[0], tick)}"
+    marks = list(zip(distribution.weights, ticks, strict=True))
+    if distribution.kind == "samples" or len(marks) > 8:
+        shares = (Fraction(1, 2), Fraction(99, 100), 1)
+        marks = [(share, distribution.quantile(float(share))) for share in shares]
+    names: dict[Ticks, str] = {0: "min", 1: "max"}
+    return ", ".join(
+        f"{names.get(share) or f'p{100 * float(share):g}'} {time_text(own, tick)}"
+        for share, own in marks
+    )
+
+
+@lru_cache(maxsize=4096)
+def policy_text(policy: Stack, tick: Tick) -> str:
+    return f"{stack_text(policy, tick)}; {counted(policy.cost, 'credit')} a send"
+
+
+def stack_text(stack: Stack, tick: Tick) -> str:
+    if len(stack.layers) == 1:
+        return layer_text(stack.layers[0], tick)
+    return ", which calls ".join(f"{own.name} ({layer_text(own, tick)})" for own in stack.layers)
+
+
+def layer_text(layer: Layer, tick: Tick) -> str:
+    retries = listed_retries(layer.attempts)
+    table = layer.first_waits(len(retries) + 1)
+    waits = waits_text([table[min(n, len(table) - 1)] for n in retries], layer.attempts, tick)
+    always = {
+        "attempts": attempts_text(layer.attempts),
+        "timeout": f"timeout {time_text(layer.timeout, tick)}" if layer.timeout else "no timeout",
+        "backoff": "".join(waits),
+        "late_acks": f"{'accepts' if layer.accepts_late_acks else 'ignores'} late answers",
+        "key": "no key of its own" if layer.key == "none" else f"key {layer.key}",
+    }
+    if "key" in layer.unstated:
+        always["key"] += ", which was not stated"
+    given, parts = differences(layer, Layer, tick, but=(*always, "name", "waits")), []
+    for own in declarations(Layer):
+        has_own_words = isinstance(own.kind, fields.Part)
+        says = own.says or ("{}" if has_own_words else f"{own.key} {{}}")
+        parts.append(says.format(given[own.key]) if own.key in given else always.get(own.key))
+    return "; ".join(filter(None, parts))
+
+
+def how_computed(compiled: bool) -> str:
+    if compiled:
+        return (
+            "The service model ran compiled. In every setting and policy its totals equal its "
+            "counts by job, and the same source, interpreted, agreed on one seed's first jobs."
+        )
+    return "The service model ran interpreted. No second implementation checked these runs."
