@@ -99,7 +99,7 @@ def rate_of(attempts: Callable[[], int]) -> float:
 
 def service() -> Iterator[Figure]:
     yield from against_release()
-    for name, seeds in (("retry-storm", 6), ("checkout", 10)):
+    for name, seeds in (("retry-storm", 6), ("checkout", 10), ("orders", 1)):
         cases = cases_of(name)
         shorter = [(replace(world, jobs=min(world.jobs, 20_000)), stack) for world, stack in cases]
         for case in shorter:
@@ -111,9 +111,10 @@ def service() -> Iterator[Figure]:
         )
         yield Figure(f"{name}: SimPy, attempts a second", theirs)
         yield Figure(f"{name}: attempts a second a core", ours)
-        yield Figure(f"{name}: over SimPy (the goal is 1,000)", ours / theirs)
+        yield Figure(f"{name}: over SimPy (the goal is 1,000)", ours / theirs, 250)
     for name, (world, stack) in (
-        ("checkout", cases[1]),
+        ("checkout", cases_of("checkout")[1]),
+        ("orders", cases_of("orders")[0]),
         ("shared workers", cases_of("retry-storm")[0]),
     ):
         few, many = (
@@ -125,6 +126,8 @@ def service() -> Iterator[Figure]:
     run = study_cost(re.sub(r"\[cache.*\]", "[redis-lock]", text))
     yield Figure("10^8 jobs, the whole workflow: seconds", run.seconds, None, 120)
     yield Figure("10^8 jobs: largest process, MB", run.megabytes, None, 500)
+    run = study_cost((EXAMPLES / "orders.yaml").read_text().replace("1000000", "10000000"))
+    yield Figure("orders, 10^7 jobs a run: largest process, MB", run.megabytes, None, 500)
 
 
 def commands() -> Iterator[Figure]:

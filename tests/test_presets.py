@@ -15,6 +15,7 @@ import pytest
 
 from helpers import SMALL, run_jobs, study, summaries
 from receipt_gap.presets import KEY_WINDOWS, PRESETS
+from receipt_gap.service.spec import Heartbeat
 from receipt_gap_workflow.errors import InputError
 from servers import serving
 
@@ -305,3 +306,44 @@ def test_presets_are_listed_with_their_schedules(cli):
     out = cli("presets").out
     assert all(name in out for name in (*PRESETS, *KEY_WINDOWS))
     assert "3 attempts; timeout 80s; 80s more to connect; waits 500ms, 500ms to 1s;" in out
+
+
+def layer_of(policy):
+    world = "{jobs: 1, receiver: {processing: 1s}}"
+    text = f"{SMALL}tick: 1ms\ndefaults: {world}\npolicies: [{policy}]"
+    return study(text).points[0].policies[0].layers[0]
+
+
+def test_celery_on_redis():
+    from kombu.transport.redis import Channel
+
+    assert layer_of("celery-redis").timeout == 1000 * Channel.visibility_timeout
+    assert version("kombu").startswith(PRESETS["celery-redis"].version)
+
+
+def test_bullmq():
+    from bullmq import Worker
+
+    own, layer = Worker("unused", None, {"autorun": False}).opts, layer_of("bullmq")
+    assert layer.heartbeat == Heartbeat(own["lockRenewTime"], own["lockDuration"])
+    assert layer.attempts == 1 + own["maxStalledCount"]
+    assert layer.waits == ((0, own["stalledInterval"]),)
+
+
+def test_a_kafka_batch_that_outlasts_its_poll_interval_is_never_committed():
+    steps = "[{repeat: 500, steps: [{work: 1s}, {effect: record}]}]"
+    [[own]] = summaries(
+        f"{SMALL}tick: 1s\npolicies: [kafka-consumer]\n"
+        f"defaults: {{jobs: 1, receiver: {{steps: {steps}}}}}"
+    )
+    assert (own["duplicates"]["mean"], own["confirmed"]["mean"]) == (9 * 500, 0)
+
+
+@pytest.mark.parametrize(("timeout", "every"), [("10s", 8000), ("10min", 60_000)])
+def test_temporal_holds_heartbeats_back(timeout, every):
+    from temporalio.worker import Worker
+
+    longest = inspect.signature(Worker).parameters["max_heartbeat_throttle_interval"].default
+    beats = f"heartbeat: {{every: 1s, timeout: {timeout}}}"
+    layer = layer_of(f"{{preset: temporal, attempts: 2, key: none, {beats}}}")
+    assert layer.heartbeat.every == every <= 1000 * longest.total_seconds()

@@ -43,7 +43,7 @@ def test_interpreted_equals_compiled(world, stack, seed):
 @settings(max_examples=400)
 def test_every_send_is_accounted_for_and_no_effect_lacks_an_admission(world, stack, seed):
     run = watched(world, stack, seed)
-    events, sends = job_events(run.events), {}
+    events, sends = job_events(run.events, world), {}
     for event in (e for e in events if e.layer is None and e.job is not None):
         if event.type not in ("lapsed", "expired"):  # those are told under the record's owner
             sends.setdefault((event.job, event.attempt), []).append(event)
@@ -85,7 +85,7 @@ def disagreements_with_the_lab(world, stack, seed):
     """Each of one job's events is put to the lab, which has no clock, as the step that it is."""
     design = replace(world.receiver.design, expires="yes")
     run = watched(world, stack, seed)
-    events = [e for e in job_events(run.events) if e.layer is None]
+    events = [e for e in job_events(run.events, world) if e.layer is None]
     keys = [str(e.key) for e in events if e.type == "send"]
     lab = machine.Machine(design, [USUAL["first"]._replace(key=key) for key in keys])
     shared, phases = lab.empty, [machine.NEW] * len(keys)

@@ -74,7 +74,8 @@ def test_generated_studies_give_the_same_events_under_their_stored_rules(compile
     for point in study.points:
         watch = runs.Watch(range(point.world.jobs))
         run = runs.run(point.world, *point.policies, study.seeds, compiled, watch=watch)
-        pinned = [job_events(run.events), [int(run.totals[name][0]) for name in Outcome._fields]]
+        events = [event[:9] for event in job_events(run.events, point.world)]
+        pinned = [events, [int(run.totals[name][0]) for name in Outcome._fields]]
         found[point.setting] = sha256(json.dumps(pinned).encode()).hexdigest()[:16]
     assert found == load(PINNED / "events-2/digests.json")
 

@@ -151,7 +151,9 @@ def _add_lab(commands: Any) -> None:
         actions, "fix", "lab.check:fix", "find the fewest changes that make a design safe"
     )
     for action in (check, fix):
-        action.add_argument("design", help="one that `lab designs` lists, or one from --file")
+        action.add_argument("design", nargs="?", help="one from `lab designs`, or from --file")
+        action.add_argument("--study", metavar="FILE", help="or every handler of this study")
+        action.add_argument("--setting", metavar="NAME", help="only this setting of that study")
         action.add_argument("--set", action="append", default=[], metavar="SWITCH=VALUE")
         action.add_argument("--file", type=Path, help="a scenario file with requests and designs")
         action.add_argument("--against", action="append", metavar="A,B", help=_THREATS)
@@ -207,6 +209,8 @@ def main(words: list[str] | None = None) -> NoReturn:
         check_system()
         options.snakemake = words[split + 1 :]
         module, function = options.handler.split(":")
+        if module == "lab.check" and getattr(options, "study", None):
+            module = "lab.study"
         code = getattr(import_module(f"{__package__}.{module}"), function)(options)
         sys.stdout.flush()
     sys.exit(code)

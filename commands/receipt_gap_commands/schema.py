@@ -9,7 +9,7 @@ from receipt_gap import fields
 from receipt_gap.fields import Declared, Kind, keys_of
 from receipt_gap.lab.designs import NAMED, Design
 from receipt_gap.measures import DECLARED
-from receipt_gap.service.spec import Layer, Receiver, ServiceWorld, Stack
+from receipt_gap.service.spec import Layer, Receiver, Service, ServiceWorld, Stack, Step
 from receipt_gap_workflow.reading.values import is_required
 from receipt_gap_workflow.study.published.worlds import ALIASES
 from receipt_gap_workflow.study.service.words import value_text
@@ -20,6 +20,7 @@ _WORD: Json = {"type": "string"}
 _SECTIONS: dict[str, Any] = {
     "A setting, or `defaults`": ServiceWorld,
     "A receiver": Receiver,
+    "A step": Step,
     "A policy": Stack,
     "A layer": Layer,
     "A design": Design,
@@ -64,6 +65,10 @@ def json_schema() -> Json:
                 return {"anyOf": [part(of), {"enum": list(kind.none)}]} if kind.none else part(of)
             case fields.Custom(fields.Part(of)):
                 return {"anyOf": [part(of), _WORD]}
+            case fields.Custom(fields.Many(fields.Part(of))) if of is Service:
+                return {"type": ["object", "string"], "additionalProperties": part(of)}
+            case fields.Custom(fields.Many(fields.Part() | fields.Itself())):
+                return {"anyOf": [shape(fields.Many(fields.Part(Step))), _WORD]}
             case fields.Custom():
                 return {}
         return {"type": ["string", "number"]}
@@ -72,6 +77,7 @@ def json_schema() -> Json:
     definitions["Design"]["properties"]["like"] = {"enum": list(NAMED)}
     known = definitions["ServiceWorld"]["properties"]
     known |= {alias: known[key] for alias, key in ALIASES.items()}
+    definitions["ServiceWorld"]["patternProperties"] = {r"\.": {"description": "a key by its path"}}
     top["properties"]["defaults"] |= setting
     top["properties"]["settings"] |= {
         "additionalProperties": {"anyOf": [setting, {"type": "null"}]}

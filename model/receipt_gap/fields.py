@@ -67,6 +67,11 @@ class Part(Kind):
 
 
 @dataclass(frozen=True)
+class Itself(Kind):
+    """The class that has this field, which cannot yet be named."""
+
+
+@dataclass(frozen=True)
 class Many(Kind):
     each: Kind
 

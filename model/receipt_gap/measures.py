@@ -18,15 +18,17 @@ def _measure(*about: Any, **more: Any) -> Any:
 class Totals:
     """The first nine are the published model's, in its order."""
 
-    delivered: int = _measure("jobs that had their effects")
+    delivered: int = _measure("jobs that had all their effects")
     duplicates: int = _measure("effects beyond each one's first", "events")
     confirmed: int = _measure("jobs whose sender, or outermost layer, heard of a success")
     credits: int = _measure("what the sends cost", "events")
     missed: int = _measure("jobs that were not delivered")
-    attempts: int = _measure("sends, lost ones too", "events")
+    attempts: int = _measure("sends to the first service, lost ones too", "events")
     suppressed: int = _measure("requests that met their key, and so had no effect", "events")
     unconfirmed: int = _measure("jobs that were delivered but never confirmed")
     duplicated_jobs: int = _measure("jobs that had an effect more than once")
+    partial: int = _measure("missed jobs that had some of their effects", since=3)
+    lost: int = _measure("jobs that were missed, and yet confirmed", since=3)
     recovery: int = _measure("ticks from the last disturbance to the recovery", "recovery")
     watched: int = _measure("ticks from the last disturbance to the last job", "recovery")
     draining: int = _measure("1 if it had not recovered, but its backlog was shrinking", "recovery")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from receipt_gap.backoff import JITTERS, Backoff
 from receipt_gap.service.mechanisms.quota import Quota
-from receipt_gap.service.spec import Layer
+from receipt_gap.service.spec import Heartbeat, Layer
 
 
 class Preset(NamedTuple):
@@ -18,6 +18,7 @@ class Preset(NamedTuple):
     cap_in_first_waits: int | None = None
     timeout_sets_connecting: bool = False
     most_attempts: int | None = None
+    throttles_beats: bool = False
     has_no_timeout: bool = False  # as against one that its user must set
 
 
@@ -117,11 +118,18 @@ PRESETS = {
         key_is="the caller's",
     ),
     "temporal": Preset(
-        _layer(backoff=Backoff(Fraction(1), cap=Fraction(100)), unstated=("queue_wait",)),
+        _layer(
+            backoff=Backoff(Fraction(1), cap=Fraction(100)),
+            unstated=("queue_wait",),
+            hears_crashes=False,
+        ),
         version="1.38",
         source="RetryPolicy, as an activity's default, in the temporalio package",
         assumes="Waits are capped at 100 times the first. A retry's time in the task queue "
-        f"is your `queue_wait`, and in a run is otherwise none. {_CALLERS_KEY}",
+        f"is your `queue_wait`, and in a run is otherwise none. With a `heartbeat`, the SDK "
+        "sends beats no more often than 0.8 of its timeout, or than each minute. It leaves out "
+        f"the details that a beat hands to the next attempt. {_CALLERS_KEY}",
+        throttles_beats=True,
         key_is="the caller's",
         cap_in_first_waits=100,
     ),
@@ -199,6 +207,54 @@ PRESETS = {
         "It has no timeout, and sends no key.",
         has_no_timeout=True,
     ),
+    "celery-redis": Preset(
+        _layer(
+            attempts=10,
+            timeout=3600,
+            retry_on=("timeout",),
+            accepts_late_acks=True,
+            hears_crashes=False,
+            unstated=("queue_wait",),
+        ),
+        version="5.7",
+        source="visibility_timeout in kombu's Redis transport, and acks_late in the celery package",
+        assumes="`acks_late`, so a task that is still running, or whose whole worker died, is "
+        "delivered again after the visibility timeout, which is `timeout`. Celery sets no limit on "
+        "that, and the 10 attempts are this preset's. A task that throws is acknowledged. "
+        f"It leaves out autoretry, ETAs and the loss of one child process. {_PASSES_KEY_ON}",
+    ),
+    "bullmq": Preset(
+        _layer(
+            attempts=2,
+            waits=((0, 30),),
+            retry_on=("timeout",),
+            heartbeat=Heartbeat(15, 30),
+            hears_crashes=False,
+            unstated=("queue_wait",),
+        ),
+        version="6.2",
+        source="lockDuration, lockRenewTime, stalledInterval and maxStalledCount in its Worker",
+        assumes="The lock is the `heartbeat`. A job whose lock has gone is put back by the next "
+        "sweep, once, even with no retries. It leaves out BullMQ's own `attempts`, which are "
+        f"counted apart; for those, add an outer layer that retries on error. {_PASSES_KEY_ON}",
+        has_no_timeout=True,
+    ),
+    "kafka-consumer": Preset(
+        _layer(
+            attempts=10,
+            timeout=300,
+            heartbeat=Heartbeat(3, 45),
+            hears_failures=False,
+            unstated=("queue_wait",),
+        ),
+        version="3.0",
+        source="max.poll.interval.ms in Kafka's ConsumerConfig; its session timeout and heartbeat "
+        "interval are from secondary pages",
+        assumes="A job is one poll's batch, whose offsets are committed after it is handled; write "
+        "it with `repeat`. A late commit fails, and the new owner starts the batch again. Kafka "
+        "sets no limit on that, and the 10 attempts are this preset's. It leaves out auto-commit, "
+        f"the time to rebalance, and the order within a partition. {_PASSES_KEY_ON}",
+    ),
 }
 
 
@@ -208,6 +264,7 @@ def in_ticks(layer: Layer, tick: Fraction) -> Layer:
     return replace(
         layer,
         timeout=layer.timeout and layer.timeout / tick,
+        heartbeat=(beat := layer.heartbeat) and Heartbeat(beat.every / tick, beat.timeout / tick),
         deadline=layer.deadline and layer.deadline / tick,
         connect_timeout=layer.connect_timeout and layer.connect_timeout / tick,
         backoff=replace(backoff, base=backoff.base / tick, cap=backoff.cap and backoff.cap / tick),

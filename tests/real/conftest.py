@@ -68,8 +68,13 @@ def postgresql(start_server):
 
 
 @pytest.fixture(scope="session")
-def stores(start_server, postgresql):
+def redis(start_server):
+    server = ["redis-server", "--bind", "127.0.0.1", "--save", ""]
+    with start_server(lambda port: [*server, "--port", port]) as address:
+        yield f"redis://{address}"
+
+
+@pytest.fixture(scope="session")
+def stores(postgresql, redis):
     """The example service's options for PostgreSQL, Redis and several processes."""
-    redis = ["redis-server", "--bind", "127.0.0.1", "--save", ""]
-    with start_server(lambda port: [*redis, "--port", port]) as address:
-        yield "--database", postgresql, "--redis", f"redis://{address}", "--workers", "3"
+    return "--database", postgresql, "--redis", redis, "--workers", "3"

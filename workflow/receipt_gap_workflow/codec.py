@@ -35,6 +35,11 @@ def optional(codec: Codec) -> Codec:
     )
 
 
+def later(make: Callable[[], Codec]) -> Codec:
+    """For a record that holds others of its own kind."""
+    return Codec(lambda value: make().write(value), lambda stored: make().read(stored))
+
+
 def many(codec: Codec, build: Callable[[Any], Any] = tuple) -> Codec:
     return Codec(
         lambda values: [codec.write(value) for value in values],

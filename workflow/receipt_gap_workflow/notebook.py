@@ -45,7 +45,9 @@ class Results:
         if name not in layout.summaries_of(self.study):
             return pd.DataFrame()
         swept = [key for key, kind in self.study.labelling.swept_kinds.items() if kind == "str"]
-        names = dict.fromkeys(("setting", "policy", "minus", "point", *swept), _name)
+        names = dict.fromkeys(
+            ("setting", "policy", "minus", "point", "effect", "service", *swept), _name
+        )
         return pd.read_csv(self.folder / name, converters=names)
 
     @cached_property
@@ -66,6 +68,18 @@ class Results:
     @cached_property
     def comparisons(self) -> pd.DataFrame:
         return self._sheet(layout.COMPARISONS_CSV)
+
+    @cached_property
+    def effects(self) -> pd.DataFrame:
+        return self._sheet(layout.BREAKDOWNS["effects"])
+
+    @cached_property
+    def services(self) -> pd.DataFrame:
+        return self._sheet(layout.BREAKDOWNS["services"])
+
+    @cached_property
+    def causes(self) -> pd.DataFrame:
+        return self._sheet(layout.BREAKDOWNS["causes"])
 
     @cached_property
     def events(self) -> pd.DataFrame:

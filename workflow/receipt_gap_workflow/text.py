@@ -80,10 +80,12 @@ _compact = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 
 
 @contextmanager
-def csv_file(path: Path) -> Iterator[Callable[[Iterable[Json]], None]]:
-    """Gives a function that adds rows. The first row's keys are the header."""
+def csv_file(path: Path, header: Sequence[str] = ()) -> Iterator[Callable[[Iterable[Json]], None]]:
+    """Gives a function that adds rows. With no header, the first row's keys are that."""
     out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
+    if header:
+        writer.writerow(map(_inert, header))
 
     def add(rows: Iterable[Json]) -> None:
         for row in rows:

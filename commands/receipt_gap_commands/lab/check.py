@@ -48,6 +48,8 @@ def _load(file: Path | None) -> Lab:
 
 
 def _read_design(options: Namespace, lab: Lab) -> tuple[str, Design]:
+    if options.design is None or options.setting:
+        raise InputError("give a design from `lab designs`, or --study with any --setting")
     name = Node(options.design, "design").choice(lab.designs, "design")
     switches = Node(assignments(options.set, "--set", "recovery=takeover"), "--set")
     design = with_switches(lab.designs[name], switches.fields(SWITCHES), switches)

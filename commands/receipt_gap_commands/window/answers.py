@@ -36,12 +36,21 @@ _NEEDS = {
     "key": "the `key` (--key) that your code keeps around {of}, which sends none itself",
     "queue_wait": "the longest `queue_wait` (--queue-wait) in {of}'s queue",
     "connect_timeout": "{of}'s `connect_timeout` (--connect-timeout)",
+    "queue": "a limit on {of}'s `queue`, since a retry could wait there for any time",
     "max": "a `max` for the file of {of}, since a request can be slower than every sample",
 }
-_OTHER_HARMS = {
+OTHER_HARMS = {
     "stuck": "a job can be blocked for good",
     "lost_work": "a job can be confirmed and never done",
 }
+
+
+VERDICT_WORDS = {True: "SAFE", False: "UNSAFE", None: "UNKNOWN"}
+
+
+def asked_for(needs: list[str]) -> str:
+    parts = (name.rpartition(".") for name in needs)
+    return "; and ".join(_NEEDS[key].format(of=of) for of, _, key in parts)
 
 
 @dataclass
@@ -73,10 +82,7 @@ class Answer:
     @property
     def verdict(self) -> str:
         if self.needs:
-            asked = (
-                _NEEDS[key].format(of=of) for of, _, key in (n.rpartition(".") for n in self.needs)
-            )
-            return f"UNKNOWN: it is safe only at best. Give {'; and '.join(asked)}."
+            return f"UNKNOWN: it is safe only at best. Give {asked_for(self.needs)}."
         if self.causes:
             return f"UNSAFE: {'; and '.join(self.reasons)}."
         return "SAFE: no job can have two effects."
@@ -91,6 +97,9 @@ class Answer:
         return [
             _REASONS[cause].format(retention=self.length(self.retention)) for cause in self.causes
         ]
+
+    def lines(self, in_full: bool) -> Iterator[str]:
+        return _lines(self, in_full)
 
     def as_json(self) -> Json:
         def number(ticks: Ticks | None) -> float | None:
@@ -135,7 +144,7 @@ def _leaves(
     return [(send + 1, leaves(send, False), leaves(send, True)) for send in shown]
 
 
-def _finite(bound: Bound) -> Fraction | None:
+def finite(bound: Bound) -> Fraction | None:
     return None if bound == inf else Fraction(bound)
 
 
@@ -155,12 +164,12 @@ def _service_answer(label: str, world: ServiceWorld, stack: Stack, tick: Tick) -
         causes=causes,
         attempts=_count(worst.sends),
         max_safe_attempts=_count(most),
-        span=_finite(worst.span),
-        queueing=_finite(worst.queueing),
-        longest_job=_finite(worst.longest_job),
+        span=finite(worst.span),
+        queueing=finite(worst.queueing),
+        longest_job=finite(worst.longest_job),
         retention=world.retention,
-        shortest_retention=_finite(shortest),
-        leaves=_leaves(_count(worst.sends), lambda send, late: _finite(worst.leaves(send, late))),
+        shortest_retention=finite(shortest),
+        leaves=_leaves(_count(worst.sends), lambda send, late: finite(worst.leaves(send, late))),
         threats=threats,
         unknowns=unknowns,
         needs=needs,
@@ -190,7 +199,7 @@ def _published_answer(label: str, world: World, policy: Policy, tick: Tick) -> A
     )
 
 
-def answer_lines(answer: Answer, in_full: bool) -> Iterator[str]:
+def _lines(answer: Answer, in_full: bool) -> Iterator[str]:
     name = ", ".join(filter(None, (answer.setting, answer.policy)))
     yield answer.verdict
     yield f"{name}: {answer.description}"
@@ -223,9 +232,7 @@ def answer_lines(answer: Answer, in_full: bool) -> Iterator[str]:
     if answer.threats:
         yield f"Threats that can happen here: {listed(answer.threats)}"
     for harm, steps in answer.stories.items():
-        also = (
-            f"Also, {_OTHER_HARMS[harm]}" if harm in _OTHER_HARMS else f"The lab's shortest {harm}"
-        )
+        also = f"Also, {OTHER_HARMS[harm]}" if harm in OTHER_HARMS else f"The lab's shortest {harm}"
         yield f"{also}: {', '.join(steps)}"
 
 
@@ -233,11 +240,13 @@ def assumptions(study: Study) -> Iterator[str]:
     yield "Any request or answer may be lost, and every wait may be its longest."
     yield "A key's life starts when its work is done, and repeats do not extend it."
     receivers = [p.world.receiver if p.model.has_clock else Receiver() for p in study.points]
-    if not all(receiver.design for receiver in receivers):
+    if not all(receiver.design or receiver.steps for receiver in receivers):
         yield "With no design given, the receiver records a key and causes its effect in one step."
     if study.model.has_clock:
         yield "Any error or crash may happen, unless it is stated as 0 (or left out of --against)."
         yield "A connection does not break while its request is still being worked on."
-    if any(receiver.design and not receiver.processing for receiver in receivers):
+    if any(
+        receiver.design and not (receiver.processing or receiver.steps) for receiver in receivers
+    ):
         yield "No `processing` (--processing) was given, so the work may take any time."
     yield "The client never pauses or restarts, and no server's Retry-After lengthens a wait."

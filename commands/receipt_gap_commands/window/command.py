@@ -3,11 +3,13 @@
 from argparse import Namespace
 from collections import Counter
 from fractions import Fraction
+from typing import Any
 
 from receipt_gap.presets import KEY_WINDOWS
 from receipt_gap_commands.main import WINDOW_OPTIONS, option_name
 from receipt_gap_commands.options import assignments, chosen
-from receipt_gap_commands.window.answers import Answer, answer_for, answer_lines, assumptions
+from receipt_gap_commands.window.answers import VERDICT_WORDS, Answer, answer_for, assumptions
+from receipt_gap_commands.window.effects import EffectsAnswer
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.reading.context import Context
 from receipt_gap_workflow.reading.document import Node
@@ -15,7 +17,7 @@ from receipt_gap_workflow.reading.durations import read_tick
 from receipt_gap_workflow.reading.policies import Named
 from receipt_gap_workflow.results import documents
 from receipt_gap_workflow.study import limits
-from receipt_gap_workflow.study.model import SERVICE
+from receipt_gap_workflow.study.model import SERVICE, Point
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.study.study_file import read_stacks
 from receipt_gap_workflow.text import json_text
@@ -26,7 +28,6 @@ _FAULTS = {
     "crash": ("crash", "crash_before_effect"),
     "error": ("error_before_effect", "error_after_effect"),
 }
-_WORDS = {True: "SAFE", False: "UNSAFE", None: "UNKNOWN"}
 _SHOWN_IN_FULL = 4
 
 
@@ -42,12 +43,10 @@ def window(options: Namespace) -> int:
         study, unsaid = read_stacks(options.study, exactly=True), list[str]()
     else:
         study, unsaid = _read_options(given)
-    answers = [
-        answer_for(point, policy, study.tick) for point in study.points for policy in point.policies
-    ]
+    answers = [_answer(point, policy, study) for point in study.points for policy in point.policies]
     assumes = [*assumptions(study), *unsaid, *documents.notes(study)]
     if options.wrapper and not (options.wrapper_wait or options.wrapper_backoff):
-        assumes.append(_wrapper_wait(answers[0], study))
+        assumes.append(_wrapper_wait(study))
     seen = Counter(answer.safe for answer in answers)
     safe = False if seen[False] else None if seen[None] else True
     if options.json:
@@ -57,15 +56,23 @@ def window(options: Namespace) -> int:
         print(json_text((whole if options.study else each[0]) | {"assumes": assumes}), end="")
     else:
         if len(answers) > 1:
-            counts = ", ".join(f"{seen[own]:,} {word.lower()}" for own, word in _WORDS.items())
-            print(f"{_WORDS[safe]}: of {len(answers):,} cases, {counts}.\n")
+            counts = ", ".join(
+                f"{seen[own]:,} {word.lower()}" for own, word in VERDICT_WORDS.items()
+            )
+            print(f"{VERDICT_WORDS[safe]}: of {len(answers):,} cases, {counts}.\n")
         for answer in answers:
-            print(*answer_lines(answer, in_full=len(answers) <= _SHOWN_IN_FULL), "", sep="\n")
+            print(*answer.lines(in_full=len(answers) <= _SHOWN_IN_FULL), "", sep="\n")
         print("This is a property of the model. It assumes:", *assumes, sep="\n  ")
     return {True: 0, False: 1, None: 3}[safe]
 
 
-def _wrapper_wait(answer: Answer, study: Study) -> str:
+def _answer(point: Point, policy: Any, study: Study) -> Answer | EffectsAnswer:
+    is_graph = point.model.has_clock and point.world.is_graph
+    return (EffectsAnswer if is_graph else answer_for)(point, policy, study.tick)
+
+
+def _wrapper_wait(study: Study) -> str:
+    answer = answer_for(study.points[0], study.points[0].policies[0], study.tick)
     words = "The wrapper does not wait between its calls; if yours does, give --wrapper-wait."
     if answer.safe and answer.retention and answer.span is not None and study.tick:
         spare = duration_text((answer.retention - answer.span) * study.tick)

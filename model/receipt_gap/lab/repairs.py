@@ -11,6 +11,7 @@ from receipt_gap.lab.properties import PROPERTIES
 from receipt_gap.lab.requests import USUAL, Step
 from receipt_gap.lab.scenario import action_of, play
 from receipt_gap.lab.search import Situation, breaks, search
+from receipt_gap.lab.system_repairs import STORED_FOR_GOOD
 from receipt_gap.lab.threats import THREATS, situation_of
 
 Repair = dict[str, str | int]
@@ -56,7 +57,7 @@ def _given_up(before: Design, after: Design, situations: Sequence[Situation]) ->
     costs = []
     may_throw = any("fail" in situation.faults for situation in situations)
     if may_throw and not _retries_after_an_error(after):
-        costs.append("work that throws before its effect is never done, though it is retried")
+        costs.append(STORED_FOR_GOOD)
     for threat, meaning in ((name, own.meaning) for name, own in THREATS.items()):
         if new := sorted(_violated(after, threat) - _violated(before, threat)):
             costs.append(f"{' and '.join(new)} can now happen when {meaning}")

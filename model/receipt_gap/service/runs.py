@@ -8,14 +8,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from receipt_gap.measures import Totals
-from receipt_gap.service.engine import measurements, state
+from receipt_gap.service.engine import causes, measurements, state
 from receipt_gap.service.engine.counting import bucket_tops, latency_bucket
 from receipt_gap.service.engine.kinds import NOTHING, RESET
 from receipt_gap.service.engine.loop import run_seeds
-from receipt_gap.service.engine.measurements import MAX_LISTED_JOBS, Event, ListedJob, Moment
+from receipt_gap.service.engine.measurements import (
+    DUPLICATE_BUCKETS,
+    MAX_LISTED_JOBS,
+    Cause,
+    EffectTotals,
+    Event,
+    ListedJob,
+    Moment,
+    ServiceTotals,
+)
 from receipt_gap.service.engine.memory import NEVER
 from receipt_gap.service.engine.setup import new_sim
 from receipt_gap.service.engine.state import State
+from receipt_gap.service.graph import graph_of
 from receipt_gap.service.spec import ServiceWorld, Stack, most_run_sends
 
 Ints = NDArray[np.int64]
@@ -38,6 +48,19 @@ class Watch(NamedTuple):
 UNWATCHED = Watch()
 
 
+class Why(NamedTuple):
+    harm: str
+    effect: str  # empty for an unconfirmed job, which had them all
+    fault: str
+    gap: str
+
+
+class Witnessed(NamedTuple):
+    times: int
+    seed: int  # the first that shows it, and its first job there
+    job: int
+
+
 class Measured(NamedTuple):
     totals: dict[str, Ints]  # the fields of Totals, by seed
     jobs_by: dict[str, Counter[int]]  # for duplicates, attempts and suppressed
@@ -48,6 +71,16 @@ class Measured(NamedTuple):
     timeline: Ints  # a row for each field of Moment
     events: dict[str, Ints]  # the fields of Event, in order of time
     jobs: dict[str, Ints]  # the fields of ListedJob
+    effects: dict[str, dict[str, Ints]]  # by name: the fields of EffectTotals, by seed
+    jobs_by_effect_duplicates: dict[str, Counter[int]]  # of those with any; the last bucket is open
+    services: dict[str, dict[str, Ints]]  # by name: the fields of ServiceTotals, by seed
+    causes: dict[Why, Witnessed]
+
+
+def most_seeds(world: ServiceWorld) -> int:
+    """In one call; a power of two."""
+    parts = max(len(graph_of(world).effects), len(world.every_service))
+    return min(measurements.MAX_PARTS >> (parts - 1).bit_length(), measurements.MAX_SEEDS)
 
 
 def run(
@@ -58,11 +91,16 @@ def run(
     steps: int = measurements.MAX_STEPS,
     watch: Watch = UNWATCHED,
 ) -> Measured:
-    if len(seeds) > measurements.MAX_SEEDS or not 1 <= steps <= measurements.MAX_STEPS:
-        raise ValueError("too many seeds or steps for one call")
+    if not 1 <= steps <= measurements.MAX_STEPS:
+        raise ValueError("too many steps for one call")
     if watch.lists_jobs and world.jobs > MAX_LISTED_JOBS:
         raise RunStopped(f"only worlds of up to {MAX_LISTED_JOBS:,} jobs can be listed")
-    sim = new_sim(world, stack)
+    if len(seeds) > most_seeds(world):
+        raise ValueError("too many seeds for one call")
+    try:
+        sim = new_sim(world, stack)
+    except ValueError as error:
+        raise RunStopped(str(error)) from None
     rules = sim.rules
     rules.first_seed, rules.seed_count, rules.timeline_steps = seeds.start, len(seeds), steps
     rules.watches_from, rules.watches_to = watch.jobs.start, watch.jobs.stop
@@ -81,7 +119,7 @@ def run(
     if trouble := ended.part("state").number("trouble"):
         seed = seeds[ended.part("state").number("column")]
         raise RunStopped(f"in seed {seed}, {_cause(trouble, world)}")
-    return _measured(ended.part("measured"), world, len(seeds), steps, watch)
+    return _measured(ended.part("measured"), world, seeds, steps, watch)
 
 
 def _left_over(own: State) -> list[str]:
@@ -101,16 +139,17 @@ def _cause(trouble: int, world: ServiceWorld) -> str:
     calm_it = "limit `queue` or the attempts, add workers, or use fewer jobs"
     slow_it = "give fewer attempts, or a wait between them"
     return {
-        state.TOO_MANY_CALLS: f"more than the limit of {state.MAX_CALLS:,} calls or keys were "
-        f"open at once; {calm_it}",
+        state.TOO_MANY_CALLS: f"more than the limit of {state.MAX_CALLS:,} calls or keys, or of "
+        f"{state.MAX_OPEN_DUES:,} effects due, were open at once; {calm_it}",
         state.TOO_MANY_REQUESTS: f"more than the limit of {state.MAX_REQUESTS:,} requests were "
         f"queued or in flight; {calm_it}",
         state.TOO_MANY_JOB_SENDS: "one job passed the limit of "
-        f"{measurements.MAX_JOB_SENDS:,} sends; {slow_it}",
+        f"{measurements.MAX_JOB_SENDS:,} sends or effects; {slow_it}",
         state.TOO_MUCH_WORK: f"the run passed the limit of {most_run_sends(world):,} sends; "
         f"{slow_it}",
         state.TOO_MANY_EVENTS: f"there were more than the limit of {measurements.MAX_EVENTS:,} "
         "events to keep; use fewer jobs, or watch one with `world --job`",
+        state.NEVER_ANSWERED: "a handler's call was never answered; give its `via` a `timeout`",
         state.TOO_LATE: "an attempt fell due after 2^60 ticks; give a `horizon`",
     }[trouble]
 
@@ -147,13 +186,21 @@ class _Ended:
         return dict(zip(names, values.T, strict=True))
 
 
-def _measured(ended: _Ended, world: ServiceWorld, seeds: int, steps: int, watch: Watch) -> Measured:
+def _measured(
+    ended: _Ended, world: ServiceWorld, seeds: range, steps: int, watch: Watch
+) -> Measured:
     most, longest = ended.number("most_in_a_job") + 1, ended.number("longest_latency")
     buckets = ended.counts("latencies", latency_bucket(longest) + 1)
+    effects = graph_of(world).effects
+    by_effect = {name: Counter[int]() for name in effects}
+    for row, jobs in ended.counts(
+        "jobs_by_effect_duplicates", len(effects) * DUPLICATE_BUCKETS
+    ).items():
+        by_effect[effects[row // DUPLICATE_BUCKETS]][row % DUPLICATE_BUCKETS] = jobs
     tops = bucket_tops(np.array(list(buckets), np.int64))
     by_job = ("duplicates", "attempts", "suppressed")
     return Measured(
-        totals=ended.columns("totals", Totals, seeds),
+        totals=ended.columns("totals", Totals, len(seeds)),
         jobs_by={name: ended.counts(f"jobs_by_{name}", most) for name in by_job},
         latencies=Counter(dict(zip(tops.tolist(), buckets.values(), strict=True))),
         unanswered=ended.number("unanswered"),
@@ -162,14 +209,45 @@ def _measured(ended: _Ended, world: ServiceWorld, seeds: int, steps: int, watch:
         timeline=np.stack(list(ended.columns("timeline", Moment, steps).values())),
         events=_in_order(ended.columns("events", Event, ended.number("event_count")), world),
         jobs=ended.columns("listed", ListedJob, world.jobs if watch.lists_jobs else 0),
+        effects=_by_name(ended, "effects", EffectTotals, effects, len(seeds)),
+        jobs_by_effect_duplicates=by_effect,
+        services=_by_name(
+            ended, "services", ServiceTotals, list(graph_of(world).services), len(seeds)
+        ),
+        causes=_causes(ended, effects, seeds),
     )
+
+
+def _by_name(
+    ended: _Ended, table: str, kind: type, names: list[str], seeds: int
+) -> dict[str, dict[str, Ints]]:
+    columns = ended.columns(table, kind, seeds * len(names))
+    return {
+        name: {field: own[place :: len(names)] for field, own in columns.items()}
+        for place, name in enumerate(names)
+    }
+
+
+def _causes(ended: _Ended, effects: list[str], seeds: range) -> dict[Why, Witnessed]:
+    columns, found = ended.columns("causes", Cause, len(effects) * causes.ROWS_AN_EFFECT), {}
+    shape = (len(effects), len(causes.HARMS), causes.FAULT_ROOM, causes.GAP_ROOM)
+    for row in columns["count"].nonzero()[0]:
+        effect, harm, fault, gap = np.unravel_index(row, shape)
+        name = "" if harm == causes.UNCONFIRMED else effects[effect]
+        why = Why(causes.HARMS[harm], name, list(causes.FAULTS)[fault], list(causes.GAPS)[gap])
+        count, column, job = (int(own[row]) for own in columns.values())
+        found[why] = Witnessed(count, seeds[column], job)
+    return found
 
 
 def _in_order(events: dict[str, Ints], world: ServiceWorld) -> dict[str, Ints]:
     """Jobs that never meet were run one at a time, and an expiry is logged when it is noticed."""
-    if world.reset_at and world.reset_at <= events["tick"].max(initial=0):
-        reset = {"tick": world.reset_at, "type": RESET}
-        events = {name: np.insert(own, 0, reset.get(name, NOTHING)) for name, own in events.items()}
+    for place, service in enumerate(world.every_service):
+        if service.reset_at and service.reset_at <= events["tick"].max(initial=0):
+            reset = {"tick": service.reset_at, "type": RESET, "service": place}
+            events = {
+                key: np.insert(own, 0, reset.get(key, NOTHING)) for key, own in events.items()
+            }
     events["until"][events["until"] >= NEVER] = NOTHING
     order = events["tick"].argsort(kind="stable")
     return {name: own[order] for name, own in events.items()}

@@ -3,7 +3,7 @@
 Times are exact numbers of ticks, which a run rounds to the nearest. None is "no limit".
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, lru_cache
@@ -21,6 +21,7 @@ from receipt_gap.fields import (
     Custom,
     Duration,
     Flag,
+    Itself,
     Many,
     Number,
     Part,
@@ -34,7 +35,7 @@ from receipt_gap.fields import (
 )
 from receipt_gap.lab.designs import SWITCHES, Design
 from receipt_gap.model import MAX_TICKS
-from receipt_gap.service.distributions import INSTANT, Distribution, Ticks
+from receipt_gap.service.distributions import INSTANT, MAX_DRAW, Distribution, Ticks
 from receipt_gap.service.mechanisms.quota import Quota
 
 FAILURES = ("timeout", "unavailable", "error", "in_progress")
@@ -43,6 +44,8 @@ ENDINGS = ("error_before_effect", "error_after_effect", "crash", "crash_before_e
 RECEIVER_CHANCES = ("unavailable", *ENDINGS)
 FIRST_SERVICE = "receiver"
 MAX_LAYERS = 8
+MAX_SERVICES = 32
+MAX_REPEATS = 10_000
 MAX_JOBS = 10**9
 
 _LIMIT = Duration(1, none=("none",))
@@ -78,6 +81,33 @@ def _span(about: str, of: type = Span) -> Any:
 def _fault(about: str, since: int = 1) -> Any:
     """None is "not stated": never in a run, and possible in a worst case."""
     return declared(CHANCE, None, about, absent="0 in a run", since=since)
+
+
+_MEAN = Duration(1, MAX_DRAW // 100)
+
+
+@dataclass(frozen=True)
+class Heartbeat(Checked):
+    every: Ticks = declared(Duration(1), REQUIRED, "how often a worker that has the request beats")
+    timeout: Ticks = declared(Duration(1), REQUIRED, "the attempt times out so long after a beat")
+
+    SAYS = "a heartbeat every {every}, timing out after {timeout}"
+
+
+@dataclass(frozen=True)
+class Kills(Checked):
+    every: Ticks = declared(_MEAN, REQUIRED, "the mean time until a running request meets one")
+    grace: Ticks = declared(Duration(), 0, "it dies unless it ends within this long")
+
+    SAYS = "every {every} on average, with {grace} of grace"
+
+
+@dataclass(frozen=True)
+class Stalls(Checked):
+    every: Ticks = declared(_MEAN, REQUIRED, "the mean time until a running request meets one")
+    length: Distribution = declared(TIMES, REQUIRED, "how long it is frozen", key="for")
+
+    SAYS = "every {every} on average, for {length}"
 
 
 @dataclass(frozen=True)
@@ -161,11 +191,23 @@ class Layer(Checked):
         Part(Quota, none=("none",)), None, "a bucket of tokens that all jobs' retries draw on"
     )
     key: str = declared(
-        Choice(KEYS),
+        Choice((*KEYS, "forwarded")),
         "none",
         "how long one idempotency key lasts. The innermost layer that states one decides, and a "
-        "preset makes its own only if it is given none",
+        "preset makes its own only if it is given none. In a `via`, `forwarded` derives it from "
+        "the handler's own, and `per-call` is new for each run of the handler",
         absent="passes on what it is given",
+    )
+    heartbeat: Heartbeat | None = declared(
+        Part(Heartbeat, none=("none",)), None, "for the innermost layer", since=3
+    )
+    hears_crashes: bool = declared(
+        Flag(),
+        True,
+        "a queue of tasks has no connection to break",
+        is_internal=True,
+        says="hears nothing of a crash",
+        since=3,
     )
     timeout_answer: str = declared(
         Choice(FAILURES),
@@ -235,8 +277,100 @@ class Stack(Checked):
         """Each call of this layer has a key of its own. One past the last layer is each send."""
         for depth, layer in enumerate(self.layers):
             if layer.key != "none":
-                return {"per-operation": 0, "per-call": depth, "per-attempt": depth + 1}[layer.key]
+                return {"per-call": depth, "per-attempt": depth + 1}.get(layer.key, 0)
         return None
+
+    @property
+    def key(self) -> str:
+        """The one that reaches the service."""
+        return next((layer.key for layer in self.layers if layer.key != "none"), "none")
+
+
+ACTIONS = ("work", "effect", "call", "outbox", "commit", "checkpoint", "repeat")
+
+
+@dataclass(frozen=True)
+class Step(Checked):
+    """It has one of the ACTIONS."""
+
+    work: Distribution | None = declared(TIMES, None, "takes time")
+    effect: str | None = declared(
+        Text(),
+        None,
+        "writes to the service's own store. Under `transaction: record-and-effect` it counts only "
+        "at the commit",
+    )
+    call: str | None = declared(
+        Text(), None, "calls that service and waits, holding its worker. It is never rolled back"
+    )
+    outbox: str | None = declared(
+        Text(),
+        None,
+        "a call that is saved as an effect is, starts once it counts, and runs by itself",
+    )
+    via: Stack | None = declared(
+        Custom(Part(Stack), "a policy"),
+        None,
+        "the layers of a `call` or an `outbox`. To a service with a design, it must have a `key`",
+        absent="one attempt",
+    )
+    on_failure: str = declared(
+        Choice(("throw", "continue")), "throw", "what the handler does if its `call` fails"
+    )
+    commit: bool = declared(
+        Flag(),
+        False,
+        "completes the record, and ends any transaction. A later failure is replayed as a success",
+        absent="after the last step",
+    )
+    checkpoint: bool = declared(
+        Flag(), False, "commits the effects so far. A later run under this record starts here"
+    )
+    repeat: int | None = declared(
+        Count(1, MAX_REPEATS), None, "a batch. Each round has effects and keys of its own"
+    )
+    steps: tuple["Step", ...] = declared(Custom(Many(Itself()), "a list"), (), "what it repeats")
+    error: Fraction | None = _fault("the chance that the handler throws once this step is done")
+    crash: Fraction | None = _fault("the chance that it dies then")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        given = [name for name in ACTIONS if getattr(self, name)]
+        if len(given) != 1:
+            has = f"; this has {' and '.join(given)}" if given else ""
+            raise ValueError(f"a step is one of {', '.join(ACTIONS)}{has}")
+        if bool(self.repeat) != bool(self.steps):
+            raise ValueError("`repeat` and `steps` go together")
+        if bool(self.via) != bool(self.callee) or (self.on_failure != "throw" and not self.call):
+            raise ValueError(
+                "`via` belongs to a `call` or an `outbox`, and `on_failure` to a `call`"
+            )
+        if (self.error or 0) + (self.crash or 0) > 1:
+            raise ValueError("its error and its crash add up to more than 100%")
+
+    @property
+    def action(self) -> str:
+        return next(name for name in ACTIONS if getattr(self, name))
+
+    @property
+    def callee(self) -> str | None:
+        return self.call or self.outbox
+
+    def problem_under(self, design: Design | None) -> str | None:
+        if (self.commit or self.checkpoint) and not design:
+            return f"`{self.action}` writes to a record, so the service needs a `design`"
+        if self.checkpoint and design and design.reserve == "no":
+            return "`checkpoint` notes its place in a claim, and this design makes none"
+        if design and design.provider_key != "none":
+            return "`provider_key` is for one effect; with steps, `call` the provider with a key"
+        return None
+
+
+def every_step(steps: Iterable[Step]) -> Iterator[Step]:
+    """As they are written, with those inside a batch once."""
+    for step in steps:
+        yield step
+        yield from every_step(step.steps)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -248,6 +382,15 @@ class Receiver(Checked):
         None,
         "the work's length. The effect comes at its end, even if the caller has left",
         absent="zero in a run",
+    )
+    effect: str | None = declared(
+        Text(), None, "the name of that effect", absent="`effect`, or the service's name", since=3
+    )
+    steps: tuple[Step, ...] = declared(
+        Custom(Many(Part(Step)), "a list"),
+        (),
+        "what its handler does, in place of `processing` and its chances",
+        since=3,
     )
     unavailable: Fraction | None = _fault("the chance of an instant refusal (503)")
     error_before_effect: Fraction | None = _fault("the chance that the work ends in an error (500)")
@@ -286,13 +429,41 @@ class Receiver(Checked):
     lease: Ticks | None = declared(
         Duration(1), None, "how long until a claim lapses", absent="required with a recovery"
     )
+    renew: Ticks | None = declared(
+        _LIMIT, None, "how often a running request renews its lease", since=3
+    )
+    kills: Kills | None = declared(
+        Part(Kills, none=("none",)), None, "shutdowns, which strike each request by itself", since=3
+    )
+    stalls: Stalls | None = declared(
+        Part(Stalls, none=("none",)), None, "freezes, which strike each request by itself", since=3
+    )
+    cancels: bool = declared(
+        Flag(),
+        False,
+        "whether work stops, as an error would end it, once its attempt has been given up",
+        since=3,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if sum(self.endings) > 1:
             raise ValueError("its errors and its crashes add up to more than 100%")
+        if self.steps and (self.processing or self.effect or any(self.endings)):
+            raise ValueError(
+                "it has `steps`, so put its work, its effect and their chances among those"
+            )
+        if self.renew and not self.lease:
+            raise ValueError("it has no `lease` to renew; give one")
         if self.design and (problem := next(self._design_problems(self.design), None)):
             raise ValueError(problem)
+        for step in every_step(self.steps):
+            if problem := step.problem_under(self.design):
+                raise ValueError(problem)
+        if sum(step.commit for step in self.steps) > 1 or any(
+            inner.commit for step in self.steps for inner in every_step(step.steps)
+        ):
+            raise ValueError("a handler commits once; between items, use `checkpoint`")
 
     @property
     def work(self) -> Distribution:
@@ -305,14 +476,17 @@ class Receiver(Checked):
 
     @property
     def may_crash(self) -> bool:
-        return bool(self.crash or self.crash_before_effect)
+        in_steps = any(step.crash for step in every_step(self.steps))
+        return bool(self.crash or self.crash_before_effect or self.kills or in_steps)
 
     @property
     def is_one_instant(self) -> bool:
         """Whether it only records a key and acts, as a world with no `receiver` does."""
         given = (own.name for own in declarations(Receiver) if own.default is None)
-        return self.work == INSTANT and not any(
-            getattr(self, name) for name in given if name != "processing"
+        return (
+            self.work == INSTANT
+            and not self.steps
+            and not any(getattr(self, name) for name in given if name != "processing")
         )
 
     def _design_problems(self, design: Design) -> Iterator[str]:
@@ -359,6 +533,15 @@ class Service(Receiver, Hop):
     name: str = declared(Text(), FIRST_SERVICE, "its key under `services`", is_internal=True)
 
     @property
+    def calls(self) -> list[Step]:
+        return [step for step in every_step(self.steps) if step.callee]
+
+    @property
+    def times(self) -> list[Distribution]:
+        """Of its work."""
+        return [step.work for step in every_step(self.steps) if step.work] or [self.work]
+
+    @property
     def disturbances(self) -> list[Span]:
         spans = (getattr(self, own.name) for own in declarations(Service))
         return [span for span in spans if isinstance(span, Span)]
@@ -395,6 +578,16 @@ class ServiceWorld(Hop):
         "the service that the policies call. A setting changes only the keys that it gives",
         absent="it records a key and acts in one instant",
     )
+    services: tuple[Service, ...] = declared(
+        Custom(Many(Part(Service)), "names, each with keys"),
+        (),
+        "the others. Each takes a receiver's keys, and its own `delay`, losses, outages, "
+        "`retention` and `reset_at`",
+        since=3,
+    )
+    ticks_a_second: Fraction = declared(
+        Number(0, 10**18), Fraction(1000), "from the study's `tick`", is_internal=True, since=3
+    )
 
     ALSO_TAKES = (
         key_only(
@@ -410,14 +603,35 @@ class ServiceWorld(Hop):
             check_range("the ticks between jobs", self.job_interval, Fraction(1, 1000), 10**12)
         super().__post_init__()
         check_range("the last job's tick", self.jobs * self.job_interval, 0, 10 * MAX_TICKS)
+        check_range("the number of services", len(self.every_service), 1, MAX_SERVICES)
 
     @cached_property
     def every_service(self) -> tuple[Service, ...]:
+        """Those that a job can reach, each before any that it calls."""
         parts = ((self, Hop), (self.receiver, Receiver))
         first = {
             own.name: getattr(part, own.name) for part, of in parts for own in declarations(of)
         }
-        return (Service(**first),)
+        named = {service.name: service for service in self.services}
+        found: dict[str, Service] = {}
+
+        def visit(service: Service, callers: tuple[str, ...]) -> None:
+            path = (*callers, service.name)
+            for callee in (str(step.callee) for step in reversed(service.calls)):
+                if callee in path:
+                    raise ValueError(f"its calls form a loop: {' calls '.join((*path, callee))}")
+                if callee not in named:
+                    raise ValueError(f"{service.name} calls {callee!r}, which is no service")
+                if callee not in found:
+                    visit(named[callee], path)
+            found[service.name] = service
+
+        visit(Service(**first), ())
+        return tuple(reversed(found.values()))
+
+    @property
+    def is_graph(self) -> bool:
+        return bool(self.receiver.steps)
 
     @property
     def disturbances(self) -> list[Span]:
@@ -425,9 +639,15 @@ class ServiceWorld(Hop):
         return [*own, *(span for service in self.every_service for span in service.disturbances)]
 
 
+def every_layer(world: ServiceWorld, stack: Stack) -> list[Layer]:
+    """The policy's, and then those of each service's calls. Events number them in this order."""
+    stacks = [stack, *(step.via for service in world.every_service for step in service.calls)]
+    return [layer for own in stacks if own for layer in own.layers]
+
+
 def jobs_meet(world: ServiceWorld, stack: Stack) -> bool:
     """Whether one job can change what happens to another."""
-    return any(map(shares_anything, (world, *world.every_service, *stack.layers)))
+    return any(map(shares_anything, (world, *world.every_service, *every_layer(world, stack))))
 
 
 def jobs_are_independent(world: ServiceWorld, stack: Stack) -> bool:
@@ -437,4 +657,4 @@ def jobs_are_independent(world: ServiceWorld, stack: Stack) -> bool:
 
 
 def most_run_sends(world: ServiceWorld) -> int:
-    return max(10**8, 20 * world.jobs)
+    return max(10**8, 20 * world.jobs) * (10 if world.is_graph else 1)

@@ -52,7 +52,7 @@ class Recomputing:
 
     def histories(self, point: Point) -> Iterator[tuple[str, pa.Table]]:
         for seed in (seed for span in self._study.trajectories for seed in span):
-            for table, bare in histories(point, seed).items():
+            for table, bare in histories(point, seed, self._study.format_version).items():
                 self.expect(table, point, bare)
                 yield table, bare
 

@@ -23,6 +23,8 @@ def names_a_file(node: Node) -> bool:
 
 
 @reads("processing")
+@reads("work")
+@reads("for")
 def read_processing(node: Node, context: Context, _: object = None) -> Distribution:
     if isinstance(node.value, str) and not names_a_file(node):
         return constant(exact_ticks(node, context.tick, high=MAX_DRAW))

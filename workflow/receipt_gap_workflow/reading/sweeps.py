@@ -10,6 +10,8 @@ from receipt_gap_workflow.units import SECONDS_IN, decimal_text
 
 MAX_POINTS = 10_000
 _RANGE = ("from", "to", "step")
+_WORD_IS = {"design": "like", "via": "preset", "layers": "preset"}
+_NAMING_KEYS = ("effect", "call", "outbox", "name", "preset")
 
 Swept = int | float | str
 
@@ -55,14 +57,41 @@ def _flattened(entries: Mapping[str, Node], prefix: str = "") -> dict[str, Node]
     return flat
 
 
+def spelt_out(key: str, node: Node) -> dict[str, Node]:
+    """The keys of a value, or of an item of a list, which may have been written as one word."""
+    if isinstance(node.value, dict):
+        return node.value
+    if key == "steps" and isinstance(node.value, str):
+        return {node.text(): node.holding("yes")}
+    return {_WORD_IS[key]: node} if key in _WORD_IS and isinstance(node.value, str) else {}
+
+
+def item_names(key: str, items: Sequence[Node]) -> list[set[str]]:
+    """What a path may call each step or layer: its number, or what it names."""
+    found = []
+    for number, item in enumerate(items, start=1):
+        own = spelt_out(key, item)
+        named = {own[name].text() for name in _NAMING_KEYS if name in own}
+        found.append({str(number), *named, *{"commit", "checkpoint", "repeat"} & {*own}})
+    return found
+
+
 def overlay(fields: Mapping[str, Node], path: Sequence[str], value: Node) -> dict[str, Node]:
-    if path[1:]:
-        inner = fields.get(path[0])
-        kept = inner.value if inner and isinstance(inner.value, dict) else {}
-        if inner and path[0] == "design" and isinstance(inner.value, str):
-            kept = {"like": inner}
+    key, inner = path[0], fields.get(path[0])
+    if path[2:] and key in ("steps", "layers"):
+        items = inner.items() if inner else []
+        names = item_names(key, items)
+        if not any(path[1] in own for own in names):
+            value.fail(f"there is no {path[1]!r} among those {key} in every setting")
+        changed = [
+            item.holding(overlay(spelt_out(key, item), path[2:], value)) if path[1] in own else item
+            for item, own in zip(items, names, strict=True)
+        ]
+        value = (inner or value).holding(changed)
+    elif path[1:]:
+        kept = spelt_out(key, inner) if inner else {}
         value = (inner or value).holding(overlay(kept, path[1:], value))
-    return {**fields, path[0]: value}
+    return {**fields, key: value}
 
 
 def _steps(node: Node) -> list[Node]:

@@ -17,4 +17,4 @@ def job_diagram(
         world = replace(point.world, seed=seed)
         return message_diagram(world, point.policies[policy], job, tick, sender_only)
     stack = point.policies[policy]
-    return layer_diagram(events_of(point, stack, seed, job), stack, tick, sender_only)
+    return layer_diagram(events_of(point, stack, seed, job), point.world, stack, tick, sender_only)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from receipt_gap.model import VERSION
 from receipt_gap_workflow.codec import TEXT, WHOLE, mapping, record
 from receipt_gap_workflow.results import lab, spreadsheets
+from receipt_gap_workflow.results.causes import CAUSE_COLUMNS
 from receipt_gap_workflow.results.reduced import Reduced, TableHash
 from receipt_gap_workflow.sources import hash_json
 from receipt_gap_workflow.study import layout, workload
@@ -46,9 +47,12 @@ def results_head(study: Study, model_sha256: str) -> Json:
 
 
 def write_summaries(study: Study, batches: Iterable[Json], head: Json, folder: Path) -> None:
+    # There may be no cause at all, and a reader still needs the columns.
+    of_causes = ["setting", "policy", *study.points[0].swept, *CAUSE_COLUMNS, "point"]
+    headers = {layout.BREAKDOWNS["causes"]: of_causes}
     with ExitStack() as files:
         sheets = {
-            name: files.enter_context(csv_file(folder / name))
+            name: files.enter_context(csv_file(folder / name, headers.get(name, ())))
             for name in layout.summaries_of(study)
             if name != layout.RESULTS
         }
@@ -60,6 +64,8 @@ def write_summaries(study: Study, batches: Iterable[Json], head: Json, folder: P
                     layout.COMPARISONS_CSV: spreadsheets.comparison_rows(batch),
                     layout.PAIRED_CSV: spreadsheets.paired_rows(batch),
                 }
+                for name, file in layout.BREAKDOWNS.items():
+                    rows[file] = spreadsheets.breakdown_rows(batch, name)
                 for name, write in sheets.items():
                     write(rows[name])
                 yield batch

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from receipt_gap.service.engine.measurements import MAX_SEEDS, MAX_STEPS
+from receipt_gap.service.runs import most_seeds
 from receipt_gap_workflow.codec import FLAG, TEXT, WHOLE, many, record
 from receipt_gap_workflow.study import layout, workload
 from receipt_gap_workflow.study.model import Point
@@ -40,7 +41,8 @@ def method_of(study: Study) -> Method:
 
 def block_seeds(point: Point) -> int:
     """How many seeds are computed and hashed together. It is part of the format."""
-    return min(1 << max(_JOBS_A_BLOCK // point.world.jobs, 1).bit_length() - 1, MAX_SEEDS)
+    most = most_seeds(point.world) if point.model.has_clock else MAX_SEEDS
+    return min(1 << max(_JOBS_A_BLOCK // point.world.jobs, 1).bit_length() - 1, most)
 
 
 def blocks(point: Point, seeds: range) -> Iterator[range]:

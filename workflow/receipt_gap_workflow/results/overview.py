@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from receipt_gap_workflow.results.causes import main_rows
 from receipt_gap_workflow.results.reduced import Reduced
 from receipt_gap_workflow.results.spreadsheets import differences
 from receipt_gap_workflow.study.measures import NOT_RECOVERED, PER_JOB, RECOVERIES, WORST_BY
@@ -42,9 +43,12 @@ class Row(NamedTuple):
     because: str | None  # why no number of seeds would decide
     worst: Json | None
     sample: str | None  # of a rate a job: "job" or "seed"
+    causes: list[Json]  # the commonest of each harm
     # The rest is kept for a study's first rows only.
     spreads: dict[str, list[int]]  # by measure: the least, p5, p25, p50, p75, p95 and the most
     timeline: Json | None
+    effects: list[Json]
+    services: list[Json]
 
 
 class Pair(NamedTuple):
@@ -77,6 +81,15 @@ class Overview:
             return [(row.worst or {}).get(name, 0) for name in WORST_BY]
 
         return max((row for row in self.rows if row.worst), key=harms, default=None)
+
+    def most_harmed(self, count: int) -> list[Row]:
+        """Those with the most duplicated jobs, and then missed ones, in the study's own order."""
+        rows = [row for row in self.rows if row.causes]
+        order = sorted(
+            range(len(rows)),
+            key=lambda n: [-(rows[n].figures[m].value or 0) for m in self.study.model.harms],
+        )
+        return [rows[index] for index in sorted(order[:count])]
 
     def by_verdict(self) -> dict[str, list[Row]]:
         """Cheapest first."""
@@ -129,6 +142,9 @@ def overview(study: Study, points: Iterable[Reduced]) -> Overview:
                 because=require.get("because"),
                 worst=summary["worst"],
                 sample=summary.get("sample"),
+                causes=main_rows(summary.get("causes", ())),
+                effects=summary.get("effects", []) if detailed else [],
+                services=summary.get("services", []) if detailed else [],
                 spreads={m: _spread(summary[m]) for m in HEADLINE_MEASURES} if detailed else {},
                 timeline=timelines[index] if timelines and detailed else None,
             )

@@ -3,20 +3,24 @@
 from collections import Counter
 from typing import Any
 
+from receipt_gap.service.engine.measurements import DUPLICATE_BUCKETS
 from receipt_gap.service.engine.recovery import NOT_RECOVERED as NO_RECOVERY
 from receipt_gap.service.engine.recovery import NOT_WATCHED
-from receipt_gap.service.spec import jobs_are_independent
-from receipt_gap.service.worst.window import can_duplicate
+from receipt_gap.service.graph import graph_of
+from receipt_gap.service.spec import Service, ServiceWorld, jobs_are_independent
 from receipt_gap_workflow.results import statistics, verdicts
+from receipt_gap_workflow.results.causes import cause_rows
 from receipt_gap_workflow.results.figures import Figures, reaching
 from receipt_gap_workflow.results.statistics import rounded, tidy
-from receipt_gap_workflow.results.tally import PolicyTally
+from receipt_gap_workflow.results.tally import WORKER, PolicyTally
 from receipt_gap_workflow.results.verdicts import Evidence
+from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.measures import (
     COUNTS_OF_JOBS,
     HARMS,
     LATENCIES,
     NOT_RECOVERED,
+    OF_AN_EFFECT,
     PER_JOB,
     PER_MILLION,
     RECOVERIES,
@@ -25,12 +29,19 @@ from receipt_gap_workflow.study.measures import (
     measures_in,
 )
 from receipt_gap_workflow.study.model import Point
+from receipt_gap_workflow.study.service import sizes
 from receipt_gap_workflow.study.study import Limit, Study
 from receipt_gap_workflow.text import Json
 
 
 def figures_of(study: Study, point: Point, policy: Any, tally: PolicyTally) -> Figures:
     return (ServiceFigures if tally.jobs else Figures)(study, point, policy, tally)
+
+
+def _unseen_draws(world: ServiceWorld, service: Service) -> float:
+    steps = graph_of(world).steps[service.name]
+    times = [own.step.work for own in steps if own.step.work] or [service.work]
+    return float(sum(own.unseen or 0 for own in (*times, service.delay, service.delay)))
 
 
 class ServiceFigures(Figures):
@@ -40,11 +51,13 @@ class ServiceFigures(Figures):
         self.by_job, self.tick, world = tally.jobs, study.tick, point.world
         self.samples_jobs = jobs_are_independent(world, policy)
         self.may_tip = not self.samples_jobs
-        sends = statistics.mean_of(self.by_seed["attempts"]) / world.jobs
-        draws = (world.receiver.work.unseen or 0) + 2 * (world.delay.unseen or 0)
+        draws = sum(
+            _unseen_draws(world, own) * statistics.mean_of(self.by_job.services[own.name]["sends"])
+            for own in world.every_service
+        )
         # The share of jobs that may meet a request slower than a file can show.
-        self._unseen = min(float(draws) * sends, 1)
-        self._may_duplicate = bool(draws) and can_duplicate(world, policy)
+        self._unseen = min(draws / world.jobs, 1)
+        self._most_duplicates = sizes.most_duplicates(world, policy)
 
     def evidence(self, measure: str) -> Evidence:
         jobs, counts = self.world.jobs, self.by_job.jobs_by.get(measure)
@@ -53,6 +66,61 @@ class ServiceFigures(Figures):
         total = sum(value * times for value, times in self.by_seed[measure].items())
         yes_or_no = +Counter({0: jobs * self.seeds - total, 1: total})
         return Evidence(counts or yes_or_no, self.job_ceilings[measure], jobs)
+
+    def effect_evidence(self, effect: str, measure: str) -> Evidence:
+        jobs, by_seed = self.world.jobs, self.by_job.effects[effect][measure]
+        repeats = self._most_duplicates.get(effect, 0)
+        each = {"duplicates": repeats, "duplicated_jobs": min(repeats, 1), "missed": 1}[measure]
+        total = sum(value * times for value, times in by_seed.items())
+        counts = (
+            self.by_job.jobs_by_effect_duplicates[effect] if measure == "duplicates" else {1: total}
+        )
+        if not self.samples_jobs or DUPLICATE_BUCKETS - 1 in counts:
+            return Evidence(by_seed, max(each * jobs, 1))
+        return Evidence(
+            +Counter({0: jobs * self.seeds - sum(counts.values()), **counts}), max(each, 1), jobs
+        )
+
+    def _effect_row(self, effect: str) -> Json:
+        row: Json = {"effect": effect}
+        for name, measure in OF_AN_EFFECT.items():
+            scale = 10**6 / self.world.jobs
+            low, high = rounded(self.interval_from(self.effect_evidence(effect, measure)), scale)
+            high += 10**6 * self._unseen_in(f"{effect}.{measure}")
+            mean = statistics.mean_of(self.by_job.effects[effect][measure]) * scale
+            interval = rounded((low, high if measure == "duplicates" else min(high, 10**6)))
+            row[name] = {"mean": rounded((mean, mean))[0], "ci95": list(interval)}
+        return row
+
+    def _service_row(self, service: Service, most_sends: int) -> Json:
+        own, jobs = self.by_job.services[service.name], self.world.jobs
+
+        def figure(name: str, ceiling: int, unit: int) -> Json:
+            mean = statistics.mean_of(own[name]) / unit
+            interval = self.interval_from(Evidence(own[name], max(ceiling, 1), 1 / unit))
+            return {"mean": rounded((mean, mean))[0], "ci95": list(interval)}
+
+        whole, unknown = WORKER * (service.workers or 0), {"mean": None, "ci95": None}
+        return {
+            "service": service.name,
+            "sends_per_job": figure("sends", most_sends * jobs, jobs),
+            "busy_share": figure("busy", whole, whole) if whole else unknown,
+            "wasted_share": figure("wasted", whole, whole) if whole else unknown,
+            "longest_queue": max(own["longest_queue"]),
+            "peak_sends_per_second": max(own["peak_sends"]),
+        }
+
+    def summary(self) -> Json:
+        if self.study.format_version < layout.BREAKDOWNS_SINCE:
+            return super().summary()
+        most, jobs = sizes.most_sends(self.world, self.policy), self.world.jobs * self.seeds
+        return super().summary() | {
+            "effects": [self._effect_row(effect) for effect in self.by_job.effects],
+            "services": [
+                self._service_row(one, most[one.name]) for one in self.world.every_service
+            ],
+            "causes": cause_rows(self.by_job.causes, jobs),
+        }
 
     def worlds(self, share: str) -> int:
         return (
@@ -103,7 +171,10 @@ class ServiceFigures(Figures):
         return None if ticks is None else tidy(float(ticks * self.tick))
 
     def evidence_on(self, limit: Limit) -> tuple[Evidence, float | None]:
-        name, jobs = limit.measure, self.world.jobs
+        (effect, _, name), jobs = limit.measure.rpartition("."), self.world.jobs
+        if effect:
+            evidence = self.effect_evidence(effect, OF_AN_EFFECT[name])
+            return evidence._replace(scale=evidence.scale * 10**6 / jobs), None
         if measure := (PER_JOB | PER_MILLION).get(name):
             evidence, unit = self.evidence(measure), 1 if name in PER_JOB else 10**6
             return evidence._replace(scale=evidence.scale * unit / jobs), None
@@ -141,8 +212,9 @@ class ServiceFigures(Figures):
         return None
 
     def _unseen_in(self, name: str) -> float:
-        is_ruled_out = self._unseen and "duplicate" in name and not self._may_duplicate
-        return 0 if is_ruled_out else self._unseen
+        effect, _, measure = name.rpartition(".")
+        may_repeat = effect in self._most_duplicates if effect else self._most_duplicates
+        return 0 if "duplicate" in measure and not may_repeat else self._unseen
 
     def _meets_despite_the_unseen(self, limit: Limit, judged: Json, evidence: Evidence) -> bool:
         share = self._unseen_in(limit.measure)

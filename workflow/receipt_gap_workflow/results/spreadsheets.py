@@ -61,6 +61,19 @@ def _seeds_needed(entry: Json) -> Json:
     }
 
 
+def breakdown_rows(batch: Json, name: str) -> Iterator[Json]:
+    for summary in batch["summary"]:
+        for entry in summary[name]:
+            row = {"setting": batch["setting"], "policy": summary["policy"], **batch["swept"]}
+            for key, value in entry.items():
+                if isinstance(value, dict):
+                    low, high = value["ci95"] or (None, None)
+                    row |= {key: value["mean"], f"{key}_ci_low": low, f"{key}_ci_high": high}
+                else:
+                    row[key] = value
+            yield row | {"point": batch["name"]}
+
+
 def comparison_rows(batch: Json) -> Iterator[Json]:
     for pair in batch["comparisons"]:
         names = {"setting": batch["setting"], "policy": pair["policy"], "minus": pair["minus"]}

@@ -1,11 +1,14 @@
 """What a run prints at its end."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
+from operator import attrgetter
 from textwrap import fill
 
 from receipt_gap_workflow.results import wording
+from receipt_gap_workflow.results.causes import HEADINGS, explained, hidden_key_notes
 from receipt_gap_workflow.results.documents import notes
-from receipt_gap_workflow.results.overview import HEADLINE_MEASURES, Overview, Row
+from receipt_gap_workflow.results.overview import HEADLINE_MEASURES, Figure, Overview, Row
 from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.measures import SHARES
 from receipt_gap_workflow.study.phrases import short_label
@@ -14,6 +17,7 @@ from receipt_gap_workflow.text import Json, counted, listed, table
 
 MAX_PAIRS_SHOWN = 10
 MAX_ROWS_SHOWN = 40
+MAX_ROWS_EXPLAINED = 4
 
 
 def _cell(measure: str, row: Row) -> str:
@@ -82,6 +86,40 @@ def _requirements_text(overview: Overview) -> str:
     return "\n".join(lines)
 
 
+def _effects_text(overview: Overview) -> str:
+    def cell(figure: Json) -> str:
+        own = Figure(*(value / 1e6 for value in (figure["mean"], *figure["ci95"])))
+        return wording.in_full("missed_per_job", own)
+
+    rows = [
+        [
+            short_label(overview.study, row.point),
+            row.policy,
+            own["effect"],
+            cell(own["duplicated_jobs_per_million"]),
+            cell(own["missed_per_million"]),
+        ]
+        for row in overview.rows
+        for own in row.effects
+    ]
+    headers = ["setting", "policy", "effect", "duplicated jobs a million", "missed jobs a million"]
+    rest = "\neffects.csv has the rest." if len(rows) > MAX_ROWS_SHOWN else ""
+    return table(headers, rows[:MAX_ROWS_SHOWN], text_columns=3) + rest
+
+
+def _causes_lines(overview: Overview) -> Iterator[str]:
+    study = overview.study
+    for row in overview.most_harmed(MAX_ROWS_EXPLAINED):
+        found = (explained(study, row.point, row.policy, own) for own in row.causes)
+        for harm, causes in groupby(found, key=attrgetter("harm")):
+            yield f"Why {short_label(study, row.point)}, {row.policy} has {HEADINGS[harm]}:"
+            for cause in causes:
+                yield f"  {cause.share:.0%}: {cause.words}"
+                yield f"    See one: {cause.command}"
+                yield f"    The lab's smallest fix: {cause.fix}"
+    yield "causes.csv has every cause."
+
+
 def omissions(study: Study) -> Iterator[str]:
     if not layout.lists_seeds(study):
         yield "Per-seed lists are left out of the JSON and CSV; outcomes.parquet has every run."
@@ -111,11 +149,16 @@ def harms_text(worst: Json) -> str:
 
 def results_text(overview: Overview) -> str:
     parts = [figures_text(overview)]
+    if any(len(row.effects) > 1 for row in overview.rows):
+        parts.append(_effects_text(overview))
+    if any(row.causes for row in overview.rows):
+        parts.append("\n".join(_causes_lines(overview)))
     if overview.study.require:
         parts.append(_requirements_text(overview))
     closing = ["No duplicate or missed job was seen in any world."]
     if (row := overview.worst()) and row.worst:
         closing = [f"Worst world, with {harms_text(row.worst)}: {row.worst['replay']}"]
+    closing += hidden_key_notes(overview.study)
     closing += [*sample_notes(overview), *notes(overview.study), *omissions(overview.study)]
     closing.append(wording.SCOPE)
     return "\n\n".join([*parts, "\n".join(closing)])

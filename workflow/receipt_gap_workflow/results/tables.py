@@ -30,6 +30,7 @@ _NULLABLE = {
         "attempt",
         "layer",
         "answer",
+        "effect",
         "key",
         "store",
         "until",

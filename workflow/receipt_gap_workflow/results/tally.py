@@ -7,12 +7,13 @@ from hashlib import sha256
 
 import numpy as np
 
-from receipt_gap.service.runs import Ints, Measured
+from receipt_gap.service.runs import Ints, Measured, Why, Witnessed
 from receipt_gap_workflow.codec import TEXT, WHOLE, Codec, many, mapping, optional, record
 from receipt_gap_workflow.study.measures import MEASURES, WORST_BY
 from receipt_gap_workflow.study.runs import Block
 
 Histograms = dict[str, Counter[int]]  # by measure: how many seeds gave each value
+WORKER = 10_000
 
 
 def _sum_each(ours: Histograms, theirs: Histograms) -> Histograms:
@@ -44,6 +45,10 @@ class JobTally:
     unanswered: int
     longest_latency: int
     timeline: Timeline
+    effects: dict[str, Histograms]
+    jobs_by_effect_duplicates: Histograms
+    services: dict[str, Histograms]
+    causes: dict[Why, Witnessed]
 
     def __add__(self, other: "JobTally") -> "JobTally":
         return JobTally(
@@ -52,7 +57,20 @@ class JobTally:
             self.unanswered + other.unanswered,
             max(self.longest_latency, other.longest_latency),
             self.timeline + other.timeline,
+            {name: _sum_each(own, other.effects[name]) for name, own in self.effects.items()},
+            _sum_each(self.jobs_by_effect_duplicates, other.jobs_by_effect_duplicates),
+            {name: _sum_each(own, other.services[name]) for name, own in self.services.items()},
+            _sum_causes(self.causes, other.causes),
         )
+
+
+def _sum_causes(ours: dict[Why, Witnessed], later: dict[Why, Witnessed]) -> dict[Why, Witnessed]:
+    both = {
+        why: own._replace(times=own.times + later[why].times)
+        for why, own in ours.items()
+        if why in later
+    }
+    return later | ours | both
 
 
 @dataclass(frozen=True)
@@ -144,7 +162,29 @@ def _block_hash(values: Ints, low: int, high: int) -> str:
 
 def _job_tally(own: Measured) -> JobTally:
     timeline = Timeline(own.step_shift, own.timeline)
-    return JobTally(own.jobs_by, own.latencies, own.unanswered, own.longest_latency, timeline)
+    return JobTally(
+        *(own.jobs_by, own.latencies, own.unanswered, own.longest_latency, timeline),
+        effects={name: _histograms(columns) for name, columns in own.effects.items()},
+        jobs_by_effect_duplicates=own.jobs_by_effect_duplicates,
+        services={name: _service_histograms(columns) for name, columns in own.services.items()},
+        causes=own.causes,
+    )
+
+
+def _histograms(columns: dict[str, Ints]) -> Histograms:
+    return {name: _histogram(row, row.min(), row.max()) for name, row in columns.items()}
+
+
+def _service_histograms(columns: dict[str, Ints]) -> Histograms:
+    """`busy` and `wasted` become the mean number of workers, in parts of WORKER."""
+    ticks, own = np.maximum(columns["ticks"], 1), {k: v for k, v in columns.items() if k != "ticks"}
+    for name in ("busy", "wasted"):
+        own[name] = (
+            (own[name].astype(object) * WORKER // ticks).astype(np.int64)
+            if own[name].any()
+            else own[name]
+        )
+    return _histograms(own)
 
 
 _COUNTS = Codec(lambda counts: sorted(counts.items()), lambda pairs: Counter(dict(pairs)))
@@ -157,6 +197,13 @@ _JOBS = record(
     unanswered=WHOLE,
     longest_latency=WHOLE,
     timeline=record(Timeline, shift=WHOLE, counts=Codec(np.ndarray.tolist, np.array)),
+    effects=mapping(_HISTOGRAMS),
+    jobs_by_effect_duplicates=_HISTOGRAMS,
+    services=mapping(_HISTOGRAMS),
+    causes=Codec(
+        lambda causes: sorted(causes.items()),
+        lambda pairs: {Why(*why): Witnessed(*seen) for why, seen in pairs},
+    ),
 )
 TALLY = record(
     Tally,

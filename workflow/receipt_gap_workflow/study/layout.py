@@ -10,6 +10,9 @@ RESULTS = "results.json"
 RESULTS_CSV = "results.csv"
 COMPARISONS_CSV = "comparisons.csv"
 PAIRED_CSV = "paired.csv"
+# Each is a list in a policy's summary, in a study with a clock.
+BREAKDOWNS = {name: f"{name}.csv" for name in ("effects", "services", "causes")}
+BREAKDOWNS_SINCE = 3
 VERIFICATION = "verification.json"
 ENVIRONMENT = "environment.json"
 REPORT = "report.html"
@@ -28,7 +31,7 @@ TABLES = {
 HISTORIES = ("trajectories", "events")
 EVERY_NAME = {
     *(STUDY, *STUDY_FILES, RESULTS, RESULTS_CSV, COMPARISONS_CSV, PAIRED_CSV, VERIFICATION),
-    *(ENVIRONMENT, REPORT, LAB_RESULTS, LAB_CSV, *TABLES.values()),
+    *(ENVIRONMENT, REPORT, LAB_RESULTS, LAB_CSV, *TABLES.values(), *BREAKDOWNS.values()),
 }
 
 MAX_LISTED_RUNS = 25_000  # past this, JSON and CSV have no per-seed lists
@@ -66,6 +69,8 @@ def summaries_of(study: Study) -> list[str]:
         names.append(COMPARISONS_CSV)
     if study.compare and lists_seeds(study):
         names.append(PAIRED_CSV)
+    if study.model.has_clock and study.format_version >= BREAKDOWNS_SINCE:
+        names += BREAKDOWNS.values()
     return names
 
 

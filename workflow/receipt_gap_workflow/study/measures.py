@@ -23,6 +23,8 @@ LATENCIES = {
 RECOVERIES = {f"recovery_p{name}_seconds": Fraction(f"0.{name}") for name in ("50", "95")}
 PER_MILLION = {f"{measure}_per_million": measure for measure in MEASURES}
 UNRECOVERED = ("worlds_still_draining", "worlds_with_no_later_job", "watched_seconds")
+CAUSED = {"duplicate": "duplicates", "missed": "missed", "unconfirmed": "unconfirmed"}  # by harm
+OF_AN_EFFECT = {f"{name}_per_million": name for name in ("duplicates", "duplicated_jobs", "missed")}
 TIMELINE_COUNTS = ("ready", "sends", "confirmed", "duplicates", "queue")
 
 QUANTILES = (5, 25, 50, 75, 95, 99)  # of a measure, over the seeds

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from math import inf
 
+from receipt_gap.service.graph import graph_of
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import read_seconds, split_unit
 from receipt_gap_workflow.study.measures import (
@@ -10,6 +11,7 @@ from receipt_gap_workflow.study.measures import (
     LATENCIES,
     MEASURES,
     NOT_RECOVERED,
+    OF_AN_EFFECT,
     RECOVERIES,
     SHARES,
     limitable,
@@ -27,8 +29,17 @@ _ALIASES = {
 }
 
 
+def limitable_in(points: Sequence[Point]) -> list[str]:
+    """A limit on an effect that some setting lacks could not fail there."""
+    model = points[0].model
+    of_each = [{*graph_of(point.world).effects} for point in points] if model.has_clock else [set()]
+    effects = sorted(set.intersection(*of_each))
+    own = [f"{effect}.{name}" for effect in effects for name in OF_AN_EFFECT]
+    return [*limitable(model.values(FORMAT_VERSION)), *own]
+
+
 def read_limits(node: Node, points: Sequence[Point], seeds: int) -> tuple[Limit, ...]:
-    known = limitable(points[0].model.values(FORMAT_VERSION))
+    known = limitable_in(points)
     for key, bounds in node.entries().items():
         if _ALIASES.get(key, key) in set(limitable(SERVICE.values(FORMAT_VERSION))) - set(known):
             bounds.fail("is measured only in a study with `tick`; add one, such as `tick: 1ms`")
@@ -43,10 +54,12 @@ def read_limits(node: Node, points: Sequence[Point], seeds: int) -> tuple[Limit,
                 "from; add one, or limit `confirmed_per_job`"
             )
         for side, bound in bounds.fields(("below", "above")).items():
-            value = _read_bound(measure, bound, names_its_unit=measure in node.entries())
+            value = _read_bound(
+                measure.rpartition(".")[2], bound, names_its_unit=measure in node.entries()
+            )
             if side == "below" and not value:
                 bound.fail("no number of seeds can show that; give a small limit such as 0.001")
-            if value > (most := _most(measure, jobs, seeds)):
+            if value > (most := _most(measure.rpartition(".")[2], jobs, seeds)):
                 hint = f"; did you mean {bound.text()}%?" if most == 1 and value <= 100 else ""
                 outcome = "fail" if side == "below" else "be met"
                 bound.fail(f"can never {outcome}, since the figure is at most {most:,}{hint}")

@@ -9,11 +9,13 @@ import pyarrow as pa
 from receipt_gap.service.runs import Ints, Measured
 from receipt_gap_workflow.errors import Failure
 from receipt_gap_workflow.study.model import Point
+from receipt_gap_workflow.study.study import FORMAT_VERSION
 
 FRAME_COUNTS = (
     *("tick", "delivered", "duplicates", "confirmed"),
     *("missed", "credits", "attempts", "suppressed"),
 )
+_COLUMNS_SINCE = {"service": 3, "effect": 3}
 Columns = dict[str, pa.Array]
 
 
@@ -28,18 +30,20 @@ class Run(NamedTuple):
     """One run, looked at job by job."""
 
     totals: dict[str, int | None]
-    jobs: dict[str, Ints]  # number, sends, effects and confirmed; empty if there are too many
+    jobs: dict[str, Ints]  # the columns of a ListedJob; empty if there are too many
     measured: Measured | None = None
 
     def worst_first(self) -> Ints:
         """The jobs' numbers: the most duplicated, then the missed, the unconfirmed and the rest."""
-        jobs, effects = self.jobs, self.jobs["effects"]
-        return np.lexsort((jobs["number"], jobs["confirmed"], effects > 0, -np.maximum(effects, 1)))
+        jobs = self.jobs
+        return np.lexsort(
+            (jobs["number"], jobs["confirmed"], -jobs["missing"], -jobs["duplicates"])
+        )
 
     def harmed_jobs(self) -> list[int]:
         order, jobs = self.worst_first(), self.jobs
-        is_harmed = (jobs["effects"][order] != 1) | (jobs["confirmed"][order] == 0)
-        return list(map(int, order[is_harmed]))
+        is_harmed = (jobs["duplicates"] + jobs["missing"] > 0) | (jobs["confirmed"] == 0)
+        return list(map(int, order[is_harmed[order]]))
 
 
 def compute(
@@ -63,13 +67,14 @@ def require_equal(point: Point, found: Ints, expected: Block, source: str) -> No
         )
 
 
-def histories(point: Point, seed: int) -> dict[str, pa.Table]:
+def histories(point: Point, seed: int, version: int = FORMAT_VERSION) -> dict[str, pa.Table]:
     """One seed's frames and events, by table. A policy is known by its position."""
     runs = [point.model.running.history(point, policy, seed) for policy in point.policies]
     tables = {}
     for table, parts in zip(("trajectories", "events"), zip(*runs, strict=True), strict=True):
         policies = np.arange(len(parts)).repeat([len(part["tick"]) for part in parts])
-        columns = {name: pa.concat_arrays([part[name] for part in parts]) for name in parts[0]}
+        names = (name for name in parts[0] if _COLUMNS_SINCE.get(name, 1) <= version)
+        columns = {name: pa.concat_arrays([part[name] for part in parts]) for name in names}
         tables[table] = pa.table(
             {"seed": np.full_like(policies, seed), "policy": policies} | columns
         )

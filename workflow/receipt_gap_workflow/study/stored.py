@@ -21,8 +21,8 @@ from receipt_gap_workflow.codec import (
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.reading.context import Reading
 from receipt_gap_workflow.sources import hash_json
-from receipt_gap_workflow.study.measures import limitable
 from receipt_gap_workflow.study.model import PUBLISHED, SERVICE, Model, Point
+from receipt_gap_workflow.study.requirements import limitable_in
 from receipt_gap_workflow.study.study import FORMAT_VERSION, Limit, Study
 from receipt_gap_workflow.text import Json
 
@@ -129,7 +129,7 @@ def _check_fits_together(study: Study) -> None:
         len(set(pair) & set(names)) == len(pair) == 2 for pair in study.compare
     ):
         raise ValueError("it lacks a policy that it needs")
-    if not {limit.measure for limit in study.require} <= set(limitable(study.values)):
+    if not {limit.measure for limit in study.require} <= set(limitable_in(study.points)):
         raise ValueError("it limits an unknown measure")
     if (study.model.has_clock and not study.tick) or (study.tick is not None and study.tick <= 0):
         raise ValueError("its tick has no length")

@@ -135,7 +135,7 @@ def _context(tick: Node, path: Path) -> Context:
 
 def _refuse_unused(own: dict[str, Node], key: str) -> None:
     node = Node(own, "")
-    for part in key.split("."):
+    for part in [key] if key in own else key.split("."):
         if not isinstance(node.value, dict) or part not in node.value:
             return
         node = node.value[part]
@@ -180,7 +180,8 @@ def _read_parameters(node: Node, model: Model) -> dict[str, Node]:
             value.fail("belongs to a policy; move it under `policies`, or sweep it")
         if "receiver" in known and key in keys_of(Receiver):
             value.fail("belongs to the receiver; move it under `receiver`")
-    return node.fields(known, aliases=ALIASES)
+    paths = [key for key in node.entries() if "." in key and "receiver" in known]
+    return node.fields([*known, *paths], aliases=ALIASES)
 
 
 def _read_settings(
@@ -188,6 +189,7 @@ def _read_settings(
 ) -> list[tuple[Named, dict[str, Node]]]:
     """Each setting with the defaults filled in, and the parameters that are its own."""
     defaults = _read_parameters(top["defaults"], model) if "defaults" in top else {}
+    defaults = model.reading.merged({}, defaults)
     if "settings" not in top:
         return [(Named("default", defaults, top.get("defaults", root)), {})]
     settings = []

@@ -18,7 +18,7 @@ _CALLS_LAST = 1 << 62  # within a tick, so that work that ends as its timeout do
 
 @portable
 def timer_of(state: State, owner: int) -> Timer:
-    return state.calls[owner - CALLS].timer if owner >= CALLS else state.request_timers[owner]
+    return state.calls[owner - CALLS].timer if owner >= CALLS else state.handlers[owner].timer
 
 
 @portable

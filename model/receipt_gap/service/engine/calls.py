@@ -3,38 +3,99 @@
 Nothing here reads an effect, a record or a queue.
 """
 
-from receipt_gap.service.engine import agenda, kinds, luck, recovery
+from receipt_gap.service.engine import agenda, causes, kinds, luck, recovery
 from receipt_gap.service.engine.agenda import CALLS
-from receipt_gap.service.engine.counting import moment
+from receipt_gap.service.engine.counting import due_of, moment
 from receipt_gap.service.engine.events import log_call, log_request
-from receipt_gap.service.engine.kinds import NOTHING, REFUSED, SUCCESS, TIMEOUT, UNAVAILABLE
+from receipt_gap.service.engine.kinds import BROKEN, NOTHING, REFUSED, SUCCESS, TIMEOUT, UNAVAILABLE
 from receipt_gap.service.engine.memory import NEVER
 from receipt_gap.service.engine.network import may_send, send
 from receipt_gap.service.engine.pools import free_request, leave_call, new_call, new_job
-from receipt_gap.service.engine.portable import portable
-from receipt_gap.service.engine.state import ENDED, SLEEPING, WAITING, Call, Sim
+from receipt_gap.service.engine.portable import portable, portable_apart
+from receipt_gap.service.engine.rules import FORWARDED, OF_THE_JOB, OUTBOX, Step
+from receipt_gap.service.engine.state import (
+    ENDED,
+    GO_ON,
+    SLEEPING,
+    WAITING,
+    Call,
+    Handler,
+    Request,
+    Sim,
+)
 from receipt_gap.service.mechanisms import guards
 
 
 @portable
 def start_job(sim: Sim, number: int) -> None:
     state = sim.state
-    job_row, row = new_job(state), new_call(state)
+    job_row, row = new_job(sim), new_call(state)
     job, call = state.jobs[job_row], state.calls[row]
-    job.number, job.ready, job.call = number, state.now, row
-    job.latency = job.first_heard = job.ended = NEVER
-    job.sends = job.keys = job.effects = job.suppressed = job.retried = 0
-    call.job, call.parent, call.key, call.keeper = job_row, 0, NOTHING, 0
-    call.origin, call.luck, call.sends, call.waits = row, luck.mixed(state.seed_luck, number), 0, 0
-    _open(sim, row, 0)
-    call.users = 1  # until it has been sent
+    job.number, job.ready, job.call, job.latency = number, state.now, row, NEVER
+    job.sends = job.keys = job.effects = job.suppressed = job.admissions = job.retried = 0
+    job.first_fault, job.risk, job.obstacle = causes.NO_FAULT, causes.NO_FAULT, causes.GAVE_UP
+    for place in range(1 + sim.rules.more_dues):
+        due_of(sim, job_row, place).count = 0
+    call.job, call.parent, call.key, call.keeper, call.first_due = job_row, 0, NOTHING, 0, 0
+    _open_link(sim, row, 0, luck.mixed(state.seed_luck, number))
     moment(sim).ready += 1
     if sim.rules.calm_at:
-        recovery.on_ready(sim, number)
+        recovery.on_ready(sim, job_row)
     log_call(sim, kinds.READY, call, NOTHING, NOTHING)
-    if may_send(sim):
+    if may_send(sim, 0):
         _attempt(sim, row)
+    else:
+        causes.note_harmless(job, causes.UNSENT)
     leave_call(sim, row)
+
+
+@portable_apart
+def start_call(sim: Sim, request_row: int, step: Step) -> None:
+    """A handler's call, or one from its outbox, which nobody waits for."""
+    state, row = sim.state, new_call(sim.state)
+    request, handler, call = (
+        state.requests[request_row],
+        state.handlers[request_row],
+        state.calls[row],
+    )
+    link, parent = sim.rules.links[step.link], state.calls[request.call]
+    call.job, call.parent, call.key, call.keeper = request.job, request.call, NOTHING, 0
+    call.first_due = handler.first_due + step.first_due + (step.kind == OUTBOX)
+    parent.users += 1
+    if link.key_source == OF_THE_JOB:
+        call.key, call.keeper = 0, state.jobs[request.job].call
+    elif link.key_source == FORWARDED and request.key != NOTHING:
+        call.key, call.keeper = request.key, parent.keeper if parent.keeper else row
+    _open_link(sim, row, link.first_layer, luck.mixed(request.luck ^ step.salt, request.number))
+    if step.kind != OUTBOX:
+        call.waiter, handler.child = request_row, row
+    _attempt(sim, row)
+    leave_call(sim, row)
+
+
+@portable
+def _open_link(sim: Sim, row: int, first_layer: int, link_luck: int) -> None:
+    call = sim.state.calls[row]
+    call.origin, call.luck = row, link_luck
+    call.sends = call.waits = call.is_orphan = 0
+    _open(sim, row, first_layer)
+    call.users = 1  # until it has been sent
+
+
+@portable
+def disown(sim: Sim, handler: Handler) -> None:
+    """Its handler has ended, so its retries stop. Requests already sent go on."""
+    call = sim.state.calls[handler.child]
+    call.waiter, call.is_orphan, handler.child = 0, 1, 0
+
+
+@portable_apart
+def hear_beat(sim: Sim, request: Request) -> None:
+    call = sim.state.calls[request.call]
+    if _is_open(call, request.attempt):
+        _cancel_timer(sim, call)
+        at = sim.state.now + sim.rules.layers[call.layer].beat_timeout
+        _set_timer(sim, request.call, min(at, call.attempt_ends))
 
 
 @portable
@@ -74,8 +135,9 @@ def _attempt(sim: Sim, row: int) -> None:
         call = state.calls[row]
         layer = sim.rules.layers[call.layer]
         call.attempts += 1
-        call.state = WAITING
-        _set_timer(sim, row, min(state.now + layer.timeout, call.deadline))
+        call.state, call.did_no_work = WAITING, 0
+        call.attempt_ends = ends = min(state.now + layer.timeout, call.deadline)
+        _set_timer(sim, row, ends)
         if layer.is_innermost:
             send(sim, row)
             return
@@ -93,6 +155,8 @@ def _attempt(sim: Sim, row: int) -> None:
 def on_timer(sim: Sim, row: int) -> None:
     call = sim.state.calls[row]
     agenda.cancel_timer(sim.state, call.timer)  # it counts as a user until this is done
+    if call.state == WAITING and not call.did_no_work:
+        causes.note(sim.state.jobs[call.job], causes.TIMEOUT, call.origin)
     if sim.state.now >= call.deadline:
         log_call(sim, kinds.DEADLINE, call, TIMEOUT, NOTHING)
         call.deadline = sim.state.now - 1  # an answer may yet come in this very tick
@@ -112,7 +176,9 @@ def on_timer(sim: Sim, row: int) -> None:
 def on_answer(sim: Sim, request_row: int) -> None:
     request = sim.state.requests[request_row]
     heard = _hears(sim, sim.state.calls[request.call], request.attempt, request.answer)
-    log_request(sim, kinds.ACK if heard else kinds.ACK_IGNORED, request, request.answer, NOTHING)
+    log_request(
+        sim, kinds.ACK if heard else kinds.ACK_IGNORED, request_row, request.answer, NOTHING
+    )
     if heard and _ends_with(sim, request.call, request.answer):
         _end(sim, request.call, request.answer)
     free_request(sim, request_row)
@@ -129,6 +195,8 @@ def _hears(sim: Sim, call: Call, attempt: int, answer: int) -> bool:
     if answer == SUCCESS:
         in_time = sim.state.now <= call.deadline or layer.succeeds_past_deadline != 0
         return _is_open(call, attempt) or (layer.accepts_late_acks != 0 and in_time)
+    if answer == BROKEN and layer.ignores_crashes:
+        return False
     return layer.hears_failures != 0 and _is_open(call, attempt)
 
 
@@ -147,7 +215,7 @@ def _plans_retry(sim: Sim, row: int, answer: int) -> bool:
     state, rules = sim.state, sim.rules
     call = state.calls[row]
     job, layer, origin = state.jobs[call.job], rules.layers[call.layer], state.calls[call.origin]
-    job.first_heard = min(job.first_heard, state.now)
+    recovery.on_failure(sim, call.job)
     if call.attempts >= layer.attempts or not layer.retry_on >> answer & 1:
         return False
     if not _may_go_on(sim, call):
@@ -170,7 +238,7 @@ def _plans_retry(sim: Sim, row: int, answer: int) -> bool:
 
 @portable
 def _may_go_on(sim: Sim, call: Call) -> bool:
-    if may_send(sim) and not _is_stopped(sim, call):
+    if may_send(sim, sim.rules.layers[call.layer].link) and not _is_stopped(sim, call):
         return True
     log_call(sim, kinds.STOPPED, call, NOTHING, NOTHING)
     return False
@@ -179,6 +247,8 @@ def _may_go_on(sim: Sim, call: Call) -> bool:
 @portable
 def _is_stopped(sim: Sim, call: Call) -> bool:
     layers = sim.rules.layers
+    if sim.state.calls[call.origin].is_orphan:
+        return True
     while not layers[call.layer].is_outermost:
         parent = sim.state.calls[call.parent]
         outer = layers[parent.layer]
@@ -210,8 +280,8 @@ def _end(sim: Sim, row: int, answer: int) -> None:
             call.succeeded = 1
         elif answer == TIMEOUT:
             answer = layer.timeout_answer
-        elif answer == REFUSED:
-            answer = UNAVAILABLE  # an outer layer cannot tell that no work was done
+        elif answer >= REFUSED:
+            answer = UNAVAILABLE  # an outer layer cannot tell what lay behind it
         if layer.is_guarded:
             guards.after_call(state.guards[call.layer], answer == SUCCESS, call.attempts)
         log_call(sim, kinds.RETURN, call, answer, NOTHING)
@@ -223,8 +293,16 @@ def _end(sim: Sim, row: int, answer: int) -> None:
         if not _ends_with(sim, row, answer):
             return
     job = state.jobs[call.job]
+    if layer.link:
+        if answer == SUCCESS and job.risk_call == row:
+            job.risk = causes.NO_FAULT  # the call's own retries have dealt with it
+        if call.waiter:
+            state.requests[call.waiter].answer, state.handlers[call.waiter].child = answer, 0
+            agenda.post(state, call.waiter, GO_ON, state.now)
+            call.waiter = 0
+        return
     if sim.rules.calm_at:
-        recovery.on_end(sim, job)
+        recovery.on_end(sim, call.job)
     if answer == SUCCESS:
         job.latency = state.now - job.ready
         moment(sim).confirmed += 1

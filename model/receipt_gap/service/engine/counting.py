@@ -4,11 +4,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from receipt_gap.measures import Totals
-from receipt_gap.service.engine import recovery
-from receipt_gap.service.engine.measurements import Moment
+from receipt_gap.service.engine import causes, recovery
+from receipt_gap.service.engine.kinds import NOTHING
+from receipt_gap.service.engine.measurements import DUPLICATE_BUCKETS, Moment, ServiceTotals
 from receipt_gap.service.engine.memory import NEVER
 from receipt_gap.service.engine.portable import portable, portable_apart
-from receipt_gap.service.engine.state import Sim
+from receipt_gap.service.engine.state import SECONDS_KEPT, Due, Sim
 
 _EXACT_UP_TO = 2000
 _BUCKETS_A_DECADE = 1800
@@ -60,20 +61,42 @@ def _lengthen_steps(sim: Sim) -> None:
 
 
 @portable
+def service_totals(sim: Sim, service: int) -> ServiceTotals:
+    return sim.measured.services[sim.state.column * (1 + sim.rules.more_services) + service]
+
+
+@portable
+def due_of(sim: Sim, job: int, place: int) -> Due:
+    return sim.state.dues[job * (1 + sim.rules.more_dues) + place]
+
+
+@portable
+def count_send(sim: Sim, service: int) -> None:
+    own, number = service_totals(sim, service), sim.state.now // sim.rules.second
+    second = sim.state.seconds[service * SECONDS_KEPT + (number & (SECONDS_KEPT - 1))]
+    second.sends *= (second.number == number) & (second.column == sim.state.column)
+    second.number, second.column = number, sim.state.column
+    second.sends += 1
+    own.sends += 1
+    own.peak_sends = max(own.peak_sends, second.sends)
+
+
+@portable
 def settle(sim: Sim, row: int) -> None:
     """Count a job to which nothing more can happen."""
     job, own, measured = sim.state.jobs[row], totals(sim), sim.measured
     sends, is_confirmed = sim.state.calls[job.call].sends, job.latency != NEVER
-    is_delivered, duplicates = job.effects > 0, max(job.effects - 1, 0)
-    own.delivered += is_delivered
-    own.missed += not is_delivered
-    own.duplicates += duplicates
-    own.duplicated_jobs += duplicates > 0
+    happened = 0
+    for place in range(1 + sim.rules.more_dues):
+        happened += due_of(sim, row, place).count > 0 and sim.rules.due_effects[place] >= 0
+    duplicates, missing = job.effects - happened, sim.rules.effects_due - happened
+    own.delivered += not missing
     own.confirmed += is_confirmed
-    own.unconfirmed += is_delivered and not is_confirmed
     own.suppressed += job.suppressed
+    if duplicates or missing or not is_confirmed:
+        _count_harm(sim, row, duplicates, missing)
     if sim.rules.calm_at:
-        recovery.on_settled(sim, job)
+        recovery.on_settled(sim, row)
     measured.jobs_by_attempts[sends] += 1
     measured.jobs_by_duplicates[duplicates] += 1
     measured.jobs_by_suppressed[job.suppressed] += 1
@@ -87,3 +110,41 @@ def settle(sim: Sim, row: int) -> None:
         listed = measured.listed[job.number]
         listed.number, listed.ready, listed.latency = job.number, job.ready, job.latency
         listed.sends, listed.effects, listed.confirmed = sends, job.effects, is_confirmed
+        listed.duplicates, listed.missing = duplicates, missing
+
+
+@portable_apart
+def _count_harm(sim: Sim, row: int, duplicates: int, missing: int) -> None:
+    state, rules, own = sim.state, sim.rules, totals(sim)
+    job = state.jobs[row]
+    is_confirmed = job.latency != NEVER
+    own.duplicates += duplicates
+    own.duplicated_jobs += duplicates > 0
+    own.missed += missing > 0
+    own.partial += 0 < missing < rules.effects_due
+    own.lost += missing > 0 and is_confirmed
+    own.unconfirmed += not missing and not is_confirmed
+
+    first_missing = NOTHING
+    for place in range(1 + rules.more_dues):
+        effect, count = rules.due_effects[place], due_of(sim, row, place).count
+        if effect >= 0 and count:
+            state.effect_duplicates[effect] += count - 1
+        elif effect >= 0:
+            state.effect_is_missing[effect] = 1
+            first_missing = effect if first_missing == NOTHING else first_missing
+    for effect in range(1 + rules.more_effects):
+        of_effect = sim.measured.effects[state.column * (1 + rules.more_effects) + effect]
+        repeats = state.effect_duplicates[effect]
+        of_effect.duplicates += repeats
+        of_effect.duplicated_jobs += repeats > 0
+        of_effect.missed += state.effect_is_missing[effect]
+        bucket = effect * DUPLICATE_BUCKETS + min(repeats, DUPLICATE_BUCKETS - 1)
+        sim.measured.jobs_by_effect_duplicates[bucket] += repeats > 0
+        state.effect_duplicates[effect] = state.effect_is_missing[effect] = 0
+
+    if missing:
+        gap = causes.TOLD_DONE if is_confirmed else job.obstacle
+        causes.count(sim, job, causes.MISSED, first_missing, gap)
+    elif not is_confirmed:
+        causes.count(sim, job, causes.UNCONFIRMED, 0, job.obstacle)

@@ -3,7 +3,7 @@
 from receipt_gap.service.engine.kinds import NOTHING
 from receipt_gap.service.engine.measurements import MAX_EVENTS, Event
 from receipt_gap.service.engine.portable import portable, portable_apart
-from receipt_gap.service.engine.state import TOO_MANY_EVENTS, Call, Request, Sim
+from receipt_gap.service.engine.state import TOO_MANY_EVENTS, Call, Sim
 
 
 @portable
@@ -13,16 +13,17 @@ def log_call(sim: Sim, kind: int, call: Call, answer: int, until: int) -> None:
 
 
 @portable
-def log_request(sim: Sim, kind: int, request: Request, answer: int, until: int) -> None:
+def log_request(sim: Sim, kind: int, row: int, answer: int, until: int) -> None:
     if sim.rules.watches_to:
-        _log_request(sim, kind, request, answer, until)
+        _log_request(sim, kind, row, answer, until)
 
 
 @portable_apart
-def log_found(sim: Sim, kind: int, request: Request, owner: int, tick: int) -> None:
+def log_found(sim: Sim, kind: int, row: int, owner: int, tick: int) -> None:
     """What had happened to a record by the time that a request came to it."""
+    request = sim.state.requests[row]
     if _is_watched(sim, request.job):
-        _log_request(sim, kind, request, NOTHING, NOTHING)
+        _log_request(sim, kind, row, NOTHING, NOTHING)
         event = sim.measured.events[sim.measured.event_count - 1]
         event.tick, event.attempt = tick, owner
         if sim.rules.links[
@@ -31,20 +32,36 @@ def log_found(sim: Sim, kind: int, request: Request, owner: int, tick: int) -> N
             event.key = owner
 
 
+@portable
+def log_effect(sim: Sim, kind: int, row: int, effect: int) -> None:
+    if sim.rules.watches_to and _is_watched(sim, sim.state.requests[row].job):
+        _log_request(sim, kind, row, NOTHING, NOTHING)
+        sim.measured.events[sim.measured.event_count - 1].effect = effect
+
+
+@portable
+def send_number(sim: Sim, row: int) -> int:
+    """Among all of its job's sends."""
+    return sim.state.requests[row].number + sim.state.handlers[row].other_sends
+
+
 @portable_apart
 def _log_call(sim: Sim, kind: int, call: Call, answer: int, until: int) -> None:
     if _is_watched(sim, call.job):
         event = _new_event(sim, kind, call.job, answer, until)
-        event.layer, event.attempt, event.key = call.layer, call.attempts - 1, call.key
+        layer = sim.rules.layers[call.layer]
+        event.layer, event.attempt, event.key = layer.number, call.attempts - 1, call.key
         event.store = NOTHING
+        event.service = sim.rules.links[layer.link].service
 
 
 @portable_apart
-def _log_request(sim: Sim, kind: int, request: Request, answer: int, until: int) -> None:
+def _log_request(sim: Sim, kind: int, row: int, answer: int, until: int) -> None:
+    request = sim.state.requests[row]
     if _is_watched(sim, request.job):
         event = _new_event(sim, kind, request.job, answer, until)
-        event.layer, event.attempt, event.key = NOTHING, request.number, request.key
-        event.store = request.store
+        event.layer, event.attempt, event.key = NOTHING, send_number(sim, row), request.key
+        event.store, event.service = request.store, request.service
 
 
 @portable
@@ -61,5 +78,5 @@ def _new_event(sim: Sim, kind: int, job: int, answer: int, until: int) -> Event:
         measured.event_count += 1
     event = measured.events[measured.event_count - 1]
     event.tick, event.type, event.job = sim.state.now, kind, sim.state.jobs[job].number
-    event.answer, event.until = answer, until
+    event.answer, event.until, event.effect = answer, until, NOTHING
     return event

@@ -1,130 +1,225 @@
-"""A handler is a sequence of steps, which starts with work and ends with its answer."""
+"""A handler is a sequence of steps, which starts with work and ends with its answer.
+
+Work, if only an instant of it, also follows each call and checkpoint. So a handler always goes on
+from a step of work or a call.
+"""
 
 from receipt_gap.service.distributions import FINE
-from receipt_gap.service.engine import kinds, luck, records
+from receipt_gap.service.engine import calls, causes, effects, kinds, lives, luck, records
 from receipt_gap.service.engine.agenda import post
-from receipt_gap.service.engine.counting import moment
+from receipt_gap.service.engine.counting import service_totals
 from receipt_gap.service.engine.events import log_request
-from receipt_gap.service.engine.kinds import IN_PROGRESS, NOTHING, SUCCESS, UNAVAILABLE
-from receipt_gap.service.engine.network import is_within, reply
+from receipt_gap.service.engine.kinds import BROKEN, IN_PROGRESS, NOTHING, SUCCESS
+from receipt_gap.service.engine.memory import NEVER
+from receipt_gap.service.engine.network import is_within, note_fault, reply
 from receipt_gap.service.engine.pools import free_request
 from receipt_gap.service.engine.portable import portable, portable_apart
-from receipt_gap.service.engine.rules import ANSWER, COMMIT, EFFECT, WORK, ServiceRules, Step
+from receipt_gap.service.engine.rules import (
+    ANSWER,
+    CALL,
+    CHECKPOINT,
+    COMMIT,
+    EFFECT,
+    OUTBOX,
+    WORK,
+    ServiceRules,
+    Step,
+)
 from receipt_gap.service.engine.state import GO_ON, Request, Sim
 
 
 @portable
 def begin(sim: Sim, row: int) -> bool:
     """Gives a request a worker, unless its record turns it away. True if no time need pass."""
-    request = sim.state.requests[row]
-    service = sim.rules.services[request.service]
-    if service.design.keeps_keys and request.key != NOTHING and records.turns_away(sim, row):
+    state = sim.state
+    request, handler = state.requests[row], state.handlers[row]
+    service, job = sim.rules.services[request.service], state.jobs[request.job]
+    if records.turns_away(sim, row):
         return False
-    request.step = service.first_step
-    ends = _work_ends(sim, service, request)
-    log_request(sim, kinds.ADMITTED, request, NOTHING, ends)
-    records.claim(sim, request, ends)
-    sim.state.services[request.service].busy += 1
-    if ends > sim.state.now:
-        post(sim.state, row, GO_ON, ends)
-    return ends == sim.state.now  # at once, so that no other request can come between
+    job.admissions += 1
+    request.admission, request.began = job.admissions, state.now
+    place = state.records[request.record].place if request.record else 0
+    request.step, request.answer = service.first_step + place, SUCCESS
+    handler.unsaved_from, handler.has_committed = place, 0
+    work = _work(sim, service, request)
+    ends = _after_any_pause(sim, service, work)
+    log_request(sim, kinds.ADMITTED, row, NOTHING, ends)
+    records.claim(sim, row, records.UNFORESEEN if service.has_steps or service.has_life else ends)
+    state.services[request.service].busy += 1
+    if service.has_life:
+        lives.begin(sim, row)
+    return not _waits_for(sim, row, service, work)  # at once, so that no request comes between
 
 
 @portable
-def _work_ends(sim: Sim, service: ServiceRules, request: Request) -> int:
-    step, now, pause = sim.rules.steps[request.step], sim.state.now, service.pause
+def _work(sim: Sim, service: ServiceRules, request: Request) -> int:
+    step = sim.rules.steps[request.step]
     own_luck = request.luck ^ step.salt
     work = luck.draw(sim.rules, step.table, own_luck, request.number, luck.PROCESSING) >> FINE
-    if is_within(service.slowdown, now):
-        work = (work * service.slowdown.thousandths + 500) // 1000
+    if is_within(service.slowdown, sim.state.now):
+        return (work * service.slowdown.thousandths + 500) // 1000
+    return work
+
+
+@portable
+def _after_any_pause(sim: Sim, service: ServiceRules, work: int) -> int:
+    now, pause = sim.state.now, service.pause
     if is_within(pause, now):
         return pause.end + work
-    if now < pause.start < now + work:
-        work += pause.end - pause.start
-    return now + work
+    return now + work + (pause.end - pause.start if now < pause.start < now + work else 0)
+
+
+@portable
+def _waits_for(sim: Sim, row: int, service: ServiceRules, work: int) -> bool:
+    if service.has_life:
+        return lives.waits_for(sim, row, work)
+    ends = _after_any_pause(sim, service, work)
+    if ends > sim.state.now:
+        post(sim.state, row, GO_ON, ends)
+    return ends > sim.state.now
+
+
+@portable_apart
+def lives_on(sim: Sim, row: int) -> bool:
+    """When its timer is due. True if its step is done."""
+    fate = lives.on_timer(sim, row)
+    if fate == lives.IS_KILLED:
+        _die(sim, row, kinds.KILLED, causes.KILL)
+    elif fate == lives.IS_CANCELLED:
+        _throw(sim, row, kinds.CANCELLED)
+    return fate == lives.STEP_IS_DONE
 
 
 @portable
 def go_on(sim: Sim, row: int) -> None:
-    """From the end of a step of work, until the handler has to wait or has ended."""
-    request = sim.state.requests[row]
+    """From the end of its present step, until the handler has to wait or has ended."""
+    request, handler = sim.state.requests[row], sim.state.handlers[row]
     service = sim.rules.services[request.service]
     design, step = service.design, sim.rules.steps[request.step]
     if request.record:
-        records.forget_if_due(sim, request)
+        records.forget_if_due(sim, row)
     while not (step.may_fail and _fails(sim, row, step)):
         request.step += 1
         step = sim.rules.steps[request.step]
+        if handler.has_looked:
+            step = _first_undone(sim, row)
         if step.kind == ANSWER:
             _end(sim, row, SUCCESS)
             return
-        if step.kind == WORK:
-            ends = _work_ends(sim, service, request)
-            if ends > sim.state.now:
-                post(sim.state, row, GO_ON, ends)
+        if service.has_steps and step.kind == WORK:
+            if _waits_for(sim, row, service, _work(sim, service, request)) or sim.state.trouble:
                 return
-        elif design.fences and not records.owns_claim(sim, request):
-            log_request(sim, kinds.FENCED, request, IN_PROGRESS, NOTHING)
+        elif design.fences and not handler.has_committed and not records.owns_claim(sim, row):
+            log_request(sim, kinds.FENCED, row, IN_PROGRESS, NOTHING)
             _end(sim, row, IN_PROGRESS)
             return
-        elif step.kind == EFFECT and not design.rolls_back_effect:
-            _act(sim, request)
+        elif service.has_steps and step.kind == CALL:
+            calls.start_call(sim, row, step)
+            if service.has_life:
+                lives.waits_for(sim, row, NEVER)
+            return
         elif step.kind == COMMIT:
-            if design.rolls_back_effect:
-                _act(sim, request)
-            records.complete(sim, request, SUCCESS)
+            _save(sim, row)
+            handler.has_committed = 1
+            records.complete(sim, row, SUCCESS)
+        elif service.has_steps and step.kind == CHECKPOINT:
+            _save(sim, row)
+            records.checkpoint(sim, row, handler.unsaved_from)
+        elif handler.has_committed or not design.rolls_back_effect:
+            _make_count(sim, row, step)
+
+
+@portable_apart
+def _first_undone(sim: Sim, row: int) -> Step:
+    request = sim.state.requests[row]
+    while True:
+        step = sim.rules.steps[request.step]
+        has_result = (step.kind == EFFECT) | (step.kind == CALL) | (step.kind == OUTBOX)
+        if not (has_result and effects.was_done(sim, row, step, request.admission)):
+            return step
+        log_request(sim, kinds.SKIPPED, row, NOTHING, NOTHING)
+        request.step += 2 if step.kind == CALL else 1
+
+
+@portable
+def _save(sim: Sim, row: int) -> None:
+    """What an open transaction holds now counts."""
+    request, handler = sim.state.requests[row], sim.state.handlers[row]
+    service = sim.rules.services[request.service]
+    if service.design.rolls_back_effect and not handler.has_committed:
+        for index in range(service.first_step + handler.unsaved_from, request.step):
+            step = sim.rules.steps[index]
+            if (step.kind == EFFECT or step.kind == OUTBOX) and not sim.state.trouble:
+                _make_count(sim, row, step)
+    handler.unsaved_from = request.step + 1 - service.first_step
+
+
+@portable
+def _make_count(sim: Sim, row: int, step: Step) -> None:
+    request = sim.state.requests[row]
+    service = sim.rules.services[request.service]
+    if sim.state.trouble:
+        return  # a pool has few rows to spare
+    if service.has_steps and step.kind == OUTBOX:
+        effects.mark(sim, row, step)
+        log_request(sim, kinds.SAVED, row, NOTHING, NOTHING)
+        calls.start_call(sim, row, step)
+    elif service.design.forwards_key and request.record and records.provider_has_seen(sim, row):
+        sim.state.jobs[request.job].suppressed += 1
+        log_request(sim, kinds.REPEAT_IGNORED, row, NOTHING, NOTHING)
+    else:
+        effects.cause(sim, row, step)
 
 
 @portable
 def _fails(sim: Sim, row: int, step: Step) -> bool:
     request = sim.state.requests[row]
     fate = luck.roll(request.luck ^ step.salt, request.number, luck.FAULT)
-    if step.error_from <= fate < step.error_to:
-        _throw(sim, row)
+    call_failed = step.throws_if_call_failed != 0 and request.answer != SUCCESS
+    if call_failed or step.error_from <= fate < step.error_to:
+        note_fault(sim, request, causes.ERROR)
+        _throw(sim, row, kinds.FAILED)
     elif step.crash_from <= fate < step.crash_to:
-        _die(sim, row)
+        _die(sim, row, kinds.CRASHED, causes.CRASH)
     else:
         return False
     return True
 
 
 @portable_apart
-def _throw(sim: Sim, row: int) -> None:
-    request = sim.state.requests[row]
-    answer = sim.rules.services[request.service].error_answer
-    log_request(sim, kinds.FAILED, request, answer, NOTHING)
-    records.after_error(sim, request, answer)
+def _throw(sim: Sim, row: int, kind: int) -> None:
+    answer = sim.rules.services[sim.state.requests[row].service].error_answer
+    log_request(sim, kind, row, answer, NOTHING)
+    if not sim.state.handlers[row].has_committed:
+        records.after_error(sim, row, answer)
     _end(sim, row, answer)
 
 
 @portable_apart
-def _die(sim: Sim, row: int) -> None:
+def _die(sim: Sim, row: int, kind: int, fault: int) -> None:
     request = sim.state.requests[row]
-    log_request(sim, kinds.CRASHED, request, NOTHING, NOTHING)
-    records.after_crash(sim, request)
-    _end(sim, row, NOTHING if sim.rules.services[request.service].crashes_silently else UNAVAILABLE)
+    note_fault(sim, request, fault)
+    log_request(sim, kind, row, NOTHING, NOTHING)
+    records.after_crash(sim, row)
+    _end(sim, row, NOTHING if sim.rules.services[request.service].crashes_silently else BROKEN)
 
 
 @portable
 def _end(sim: Sim, row: int, answer: int) -> None:
-    sim.state.services[sim.state.requests[row].service].busy -= 1
+    state = sim.state
+    request = state.requests[row]
+    service = sim.rules.services[request.service]
+    state.services[request.service].busy -= 1
+    if service.has_life:
+        lives.end(sim, row)
+    if service.workers < NEVER:
+        counted = service_totals(sim, request.service)
+        ticks = min(state.now, state.loaded_until) - min(request.began, state.loaded_until)
+        counted.busy += ticks
+        if ticks and calls.is_given_up(sim, state.calls[request.call], request.attempt):
+            counted.wasted += ticks
+        state.last_busy = state.now
     if answer == NOTHING:
         free_request(sim, row)
     else:
         reply(sim, row, answer)
-
-
-@portable
-def _act(sim: Sim, request: Request) -> None:
-    job = sim.state.jobs[request.job]
-    forwards_key = sim.rules.services[request.service].design.forwards_key
-    if forwards_key and request.record and records.provider_has_seen(sim, request):
-        job.suppressed += 1
-        log_request(sim, kinds.REPEAT_IGNORED, request, NOTHING, NOTHING)
-        return
-    job.effects += 1
-    if job.effects == 1:
-        log_request(sim, kinds.FIRST_EFFECT, request, NOTHING, NOTHING)
-    else:
-        moment(sim).duplicates += 1
-        log_request(sim, kinds.DUPLICATE, request, NOTHING, NOTHING)

@@ -7,8 +7,9 @@ from receipt_gap.service.spec import FAILURES
 NOTHING = -1
 
 # A failure's number is one more than its place in spec.RETRIABLE.
-SUCCESS, TIMEOUT, UNAVAILABLE, ERROR, IN_PROGRESS, REFUSED = range(6)
-ANSWERS = ("success", *FAILURES, "unavailable")  # a refusal looks like any other to a reader
+SUCCESS, TIMEOUT, UNAVAILABLE, ERROR, IN_PROGRESS, REFUSED, BROKEN = range(7)
+# A refusal, and a connection that a crash broke, are both `unavailable` to a reader.
+ANSWERS = ("success", *FAILURES, "unavailable", "unavailable")
 
 
 class EventKind(NamedTuple):
@@ -39,7 +40,7 @@ RETRY = _own("retry", "{layer}: will retry after {answer}, in {wait}")
 QUOTA_EMPTY = _own("quota-empty", "{layer}: no quota left to retry")
 STOPPED = _own("stopped", "{layer}: stops retrying")
 RETURN = _own("return", "{layer}: returns {answer}")
-SEND = _own("send", "send {attempt}{key}")
+SEND = _own("send", "send {attempt}{to}{key}")
 ACK = _own("ack", "answer {attempt}: {answer}")
 ACK_IGNORED = _own("ack-ignored", "answer {attempt} ({answer}) is ignored")
 
@@ -62,12 +63,19 @@ EXPIRED = _event("expired", "the key expires")
 RELEASED = _event("released", "the claim is deleted")
 ROLLED_BACK = _event("rolled-back", "the claim is rolled back")
 RESET = _event("ledger-reset", "all keys are forgotten")
+WAITS = _event("waiting", "send {attempt} waits for the claim's owner to end")
+CHECKPOINTED = _event("checkpoint", "send {attempt} notes its place")
+SKIPPED = _event("skipped", "send {attempt} finds a step done, and skips it")
 
-FIRST_EFFECT = _event("delivered", "effect, by send {attempt}")
-DUPLICATE = _event("duplicate", "duplicate effect, by send {attempt}")
+FIRST_EFFECT = _event("delivered", "{effect}, by send {attempt}")
+DUPLICATE = _event("duplicate", "duplicate {effect}, by send {attempt}")
 REPEAT_IGNORED = _event("repeat-ignored", "the provider ignores a repeat")
 FENCED = _event("fenced", "send {attempt} has lost its claim: no effect")
 FAILED = _event("error", "send {attempt} ends in an error (500)")
 CRASHED = _event("crash", "the worker on send {attempt} dies")
+SAVED = _event("saved", "send {attempt} saves a call in its outbox")
+KILLED = _event("killed", "the worker on send {attempt} is shut down")
+FROZEN = _event("frozen", "the worker on send {attempt} freezes{lasts}")
+CANCELLED = _event("cancelled", "work on send {attempt} is cancelled")
 
 TYPES = tuple(kind.name for kind in EVENTS)

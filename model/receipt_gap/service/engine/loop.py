@@ -5,12 +5,20 @@ out. So an answer that lands as its timeout ends is in time.
 """
 
 from receipt_gap.service.distributions import FINE
-from receipt_gap.service.engine import agenda, calls, luck, queues, recovery
+from receipt_gap.service.engine import agenda, calls, lives, luck, queues, records, recovery
 from receipt_gap.service.engine.agenda import CALLS
-from receipt_gap.service.engine.counting import totals
+from receipt_gap.service.engine.counting import service_totals, totals
 from receipt_gap.service.engine.memory import NEVER
 from receipt_gap.service.engine.portable import portable, portable_apart
-from receipt_gap.service.engine.state import ANSWERED, LAST_TICK, TOO_LATE, TOO_MUCH_WORK, Sim
+from receipt_gap.service.engine.state import (
+    ANSWERED,
+    LAST_TICK,
+    PARKED,
+    RUNNING,
+    TOO_LATE,
+    TOO_MUCH_WORK,
+    Sim,
+)
 from receipt_gap.service.mechanisms import guards
 
 
@@ -30,6 +38,9 @@ def run_seeds(sim: Sim) -> None:
         own = totals(sim)
         own.credits = own.attempts * sim.rules.cost
         recovery.judge(sim, own)
+        until = state.last_busy if state.loaded_until == NEVER else state.loaded_until
+        for service in range(1 + sim.rules.more_services):
+            service_totals(sim, service).ticks = until - 1
 
 
 @portable
@@ -37,7 +48,7 @@ def _begin(sim: Sim, column: int) -> None:
     state = sim.state
     state.column, state.seed_luck = column, luck.mixed(0, sim.rules.first_seed + column)
     state.now = state.order = state.work = state.started = state.arrival_fraction = 0
-    state.arrival_clock = 1
+    state.arrival_clock, state.loaded_until, state.last_busy = 1, NEVER, 0
     recovery.begin(sim)
     for row in range(sim.rules.guard_count):
         guards.reset(state.guards[row])
@@ -49,6 +60,7 @@ def _takes_a_step(sim: Sim) -> bool:
     """Moves the clock on to what is next due, and does it. False if nothing is left."""
     state = sim.state
     message_at = agenda.next_message_at(state)
+    row = stage = 0
     if message_at > state.now:
         owner = agenda.next_timer(sim)
         timer_at = agenda.timer_of(state, owner).at if owner else NEVER
@@ -61,20 +73,47 @@ def _takes_a_step(sim: Sim) -> bool:
         state.now = until
         if until > LAST_TICK:
             return False
-        if message_at > state.now:
-            if ready_at == state.now:
-                state.started, state.last_ready = state.started + 1, state.now
-                _plan_next_job(sim)
-                calls.start_job(sim, state.started - 1)
-            else:
-                calls.on_timer(sim, owner - CALLS)
+        if sim.rules.requests_have_timers and timer_at == until < message_at and owner < CALLS:
+            row, stage = owner, state.requests[owner].stage
+            agenda.cancel_timer(state, state.handlers[row].timer)
+            if stage == PARKED:
+                records.wake_parked(sim, row)
+                return True
+            stage = RUNNING
+        elif ready_at == until < message_at:
+            _start_next_job(sim)
             return True
-    row = agenda.take_message(state)
-    if state.requests[row].stage == ANSWERED:
+        elif until < message_at:
+            job = state.calls[owner - CALLS].job
+            calls.on_timer(sim, owner - CALLS)
+            _cancel_any(sim, job)
+            return True
+    if not row:
+        row = agenda.take_message(state)
+        stage = state.requests[row].stage
+    if stage == ANSWERED:
+        job = state.requests[row].job
         calls.on_answer(sim, row)
+        _cancel_any(sim, job)
     else:
-        queues.serve(sim, row, state.requests[row].stage)
+        queues.serve(sim, row, stage)
     return True
+
+
+@portable
+def _cancel_any(sim: Sim, job: int) -> None:
+    if sim.state.jobs[job].cancellable:
+        lives.look_for_given_up(sim, job)
+
+
+@portable
+def _start_next_job(sim: Sim) -> None:
+    state = sim.state
+    state.started, state.last_ready = state.started + 1, state.now
+    if state.started == sim.rules.job_count and state.now > 1:
+        state.loaded_until = state.now
+    _plan_next_job(sim)
+    calls.start_job(sim, state.started - 1)
 
 
 @portable

@@ -3,11 +3,14 @@
 Each link counts its own sends, so a change to one service leaves the luck of the others alone.
 """
 
+from hashlib import sha256
+
 from receipt_gap.service.engine.portable import portable, wrap
 from receipt_gap.service.engine.rules import GUIDE_BITS, Rules
 
 REQUEST_LOSS, ACK_LOSS, REQUEST_TRAVEL, ACK_TRAVEL, JITTER = range(5)
 REFUSAL, PROCESSING, FAULT, STORE, GAP = range(5, 10)
+STALL_GAP, STALL_LENGTH, KILL = range(10, 13)
 
 # SplitMix64's constants (Steele, Lea and Flood; Vigna's are public domain), as signed numbers.
 _GOLDEN = 0x9E3779B97F4A7C15 - 2**64
@@ -56,3 +59,8 @@ def draw(rules: Rules, index: int, link_luck: int, number: int, kind: int) -> in
     while rolled >= rules.bands[3 * band]:
         band += 1
     return rules.bands[3 * band + 1] + pick(rolled, rules.bands[3 * band + 2])
+
+
+def salt(*names: str) -> int:
+    """Mixed in to give a named step or link luck of its own."""
+    return int.from_bytes(sha256("\n".join(names).encode()).digest()[:8], signed=True)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from receipt_gap.measures import Totals
 from receipt_gap.service.engine.memory import Small, rows
+from receipt_gap.service.graph import MAX_EFFECTS
 
 MAX_SEEDS = 2**15
 MAX_JOB_SENDS = 1_000_000
@@ -11,6 +12,8 @@ MAX_EVENTS = 3_000_000
 MAX_LISTED_JOBS = 1_000_000
 MAX_STEPS = 1000
 LATENCY_BUCKETS = 2**15
+MAX_PARTS = 2**19  # seeds times effects, or seeds times services
+DUPLICATE_BUCKETS = 256
 
 
 @dataclass(slots=True)
@@ -35,6 +38,8 @@ class Event:
     answer: Small = 0
     key: Small = 0
     store: Small = 0
+    service: Small = 0
+    effect: Small = 0
 
 
 @dataclass(slots=True)
@@ -44,7 +49,33 @@ class ListedJob:
     number: Small = 0
     sends: Small = 0
     effects: Small = 0
+    duplicates: Small = 0
+    missing: Small = 0
     confirmed: Small = 0
+
+
+@dataclass(slots=True)
+class EffectTotals:
+    duplicates: int = 0
+    duplicated_jobs: int = 0
+    missed: int = 0  # jobs that lack it, for any item
+
+
+@dataclass(slots=True)
+class ServiceTotals:
+    sends: int = 0
+    busy: int = 0  # workers' ticks, while jobs were still arriving
+    wasted: int = 0  # those of them in runs whose attempt had been given up by their end
+    ticks: int = 0  # how long that was
+    longest_queue: int = 0
+    peak_sends: int = 0  # in one second
+
+
+@dataclass(slots=True)
+class Cause:
+    count: int = 0
+    column: Small = 0  # the first seed that shows it, and its first job there
+    job: Small = 0
 
 
 @dataclass(slots=True)
@@ -60,5 +91,9 @@ class Measurements:
     jobs_by_attempts: list[int] = rows(MAX_JOB_SENDS + 2)
     jobs_by_duplicates: list[int] = rows(MAX_JOB_SENDS + 2)
     jobs_by_suppressed: list[int] = rows(MAX_JOB_SENDS + 2)
+    effects: list[EffectTotals] = rows(MAX_PARTS, EffectTotals)  # by seed, and then effect
+    services: list[ServiceTotals] = rows(MAX_PARTS, ServiceTotals)
+    jobs_by_effect_duplicates: list[int] = rows(MAX_EFFECTS * DUPLICATE_BUCKETS)
+    causes: list[Cause] = rows(MAX_EFFECTS * 1024, Cause)
     events: list[Event] = rows(MAX_EVENTS, Event)
     listed: list[ListedJob] = rows(MAX_LISTED_JOBS, ListedJob)

@@ -1,11 +1,11 @@
 """The hop between a link's innermost layer and its service."""
 
 from receipt_gap.service.distributions import FINE
-from receipt_gap.service.engine import kinds, luck
+from receipt_gap.service.engine import causes, kinds, luck
 from receipt_gap.service.engine.agenda import post
-from receipt_gap.service.engine.counting import moment, totals
+from receipt_gap.service.engine.counting import count_send, moment, totals
 from receipt_gap.service.engine.events import log_request
-from receipt_gap.service.engine.kinds import NOTHING
+from receipt_gap.service.engine.kinds import NOTHING, REFUSED
 from receipt_gap.service.engine.measurements import MAX_JOB_SENDS
 from receipt_gap.service.engine.pools import free_request, new_request
 from receipt_gap.service.engine.portable import portable, portable_apart
@@ -19,8 +19,10 @@ def is_within(span: Stretch, tick: int) -> bool:
 
 
 @portable
-def may_send(sim: Sim) -> bool:
-    return sim.state.now <= sim.rules.horizon and totals(sim).attempts < sim.rules.affordable
+def may_send(sim: Sim, link: int) -> bool:
+    """Only sends to the first service cost credits."""
+    is_affordable = link != 0 or totals(sim).attempts < sim.rules.affordable
+    return sim.state.now <= sim.rules.horizon and is_affordable
 
 
 @portable
@@ -28,12 +30,14 @@ def send(sim: Sim, call_row: int) -> None:
     state, row = sim.state, new_request(sim.state)
     call, request = state.calls[call_row], state.requests[row]
     origin, job = state.calls[call.origin], state.jobs[call.job]
-    link = sim.rules.links[sim.rules.layers[call.layer].link]
+    link_row, handler = sim.rules.layers[call.layer].link, state.handlers[row]
+    link = sim.rules.links[link_row]
     service = sim.rules.services[link.service]
     request.call, request.job, request.service = call_row, call.job, link.service
     request.attempt, request.luck, request.number = call.attempts, origin.luck, origin.sends
     request.key = job.sends if link.keys_each_send else call.key
     request.record = request.store = 0
+    handler.other_sends, handler.first_due = job.sends - origin.sends, origin.first_due
     if service.design.stores > 1:
         rolled = luck.roll(request.luck, request.number, luck.STORE)
         request.store = luck.pick(rolled, service.design.stores)
@@ -41,11 +45,16 @@ def send(sim: Sim, call_row: int) -> None:
     origin.sends += 1
     job.sends += 1
     state.work += 1
-    totals(sim).attempts += 1
-    moment(sim).sends += 1
+    if not job.live and not job.effects:
+        job.risk = causes.NO_FAULT  # whatever went wrong has left nothing to repeat
+    job.live += 1
+    count_send(sim, link.service)
+    if not link_row:
+        totals(sim).attempts += 1
+        moment(sim).sends += 1
     if job.sends > MAX_JOB_SENDS:
         state.trouble = TOO_MANY_JOB_SENDS
-    log_request(sim, kinds.SEND, request, NOTHING, NOTHING)
+    log_request(sim, kinds.SEND, row, NOTHING, NOTHING)
 
     lost = luck.happens(request.luck, request.number, luck.REQUEST_LOSS, service.request_lost_below)
     if lost or is_within(service.request_outage, state.now):
@@ -76,5 +85,23 @@ def _lands_at(sim: Sim, service: ServiceRules, request: Request, leg: int) -> in
 
 @portable_apart
 def _lose(sim: Sim, row: int, kind: int, answer: int) -> None:
-    log_request(sim, kind, sim.state.requests[row], answer, NOTHING)
+    request = sim.state.requests[row]
+    log_request(sim, kind, row, answer, NOTHING)
+    if kind == kinds.REQUEST_LOST:
+        note_no_work(sim, request, causes.LOST_REQUEST)
+    elif answer != REFUSED:
+        note_fault(sim, request, causes.LOST_ANSWER)
     free_request(sim, row)
+
+
+@portable
+def note_no_work(sim: Sim, request: Request, fault: int) -> None:
+    causes.note_harmless(sim.state.jobs[request.job], fault)
+    call = sim.state.calls[request.call]
+    if call.attempts == request.attempt:
+        call.did_no_work = 1
+
+
+@portable
+def note_fault(sim: Sim, request: Request, fault: int) -> None:
+    causes.note(sim.state.jobs[request.job], fault, sim.state.calls[request.call].origin)

@@ -5,6 +5,7 @@ from receipt_gap.service.engine.portable import invariant, portable, portable_ap
 from receipt_gap.service.engine.state import (
     MAX_CALLS,
     MAX_REQUESTS,
+    NEVER_ANSWERED,
     TOO_MANY_CALLS,
     TOO_MANY_REQUESTS,
     Pool,
@@ -27,9 +28,9 @@ def _take(state: State, pool: Pool, following: int, limit: int, trouble: int) ->
 
 
 @portable
-def new_job(state: State) -> int:
-    pool = state.job_pool
-    return _take(state, pool, state.jobs[pool.free].call, MAX_CALLS, TOO_MANY_CALLS)
+def new_job(sim: Sim) -> int:
+    state, pool = sim.state, sim.state.job_pool
+    return _take(state, pool, state.jobs[pool.free].call, sim.rules.most_jobs, TOO_MANY_CALLS)
 
 
 @portable
@@ -57,7 +58,8 @@ def new_record(state: State) -> int:
 def free_request(sim: Sim, row: int) -> None:
     state = sim.state
     request = state.requests[row]
-    invariant(not state.request_timers[row].place)
+    invariant(not state.handlers[row].timer.place)
+    state.jobs[request.job].live -= 1
     request.next, state.request_pool.free = state.request_pool.free, row
     leave_call(sim, request.call)
 
@@ -82,6 +84,8 @@ def _free_call(sim: Sim, row: int) -> None:
             freed = call.records
             call.records = state.records[freed].next
             state.records[freed].next, state.record_pool.free = state.record_pool.free, freed
+        if call.waiter:
+            state.trouble = NEVER_ANSWERED
         parent = call.parent
         call.parent, state.call_pool.free = state.call_pool.free, row
         if not parent:

@@ -1,27 +1,30 @@
 """A service's door, its queue and its workers."""
 
-from receipt_gap.service.engine import handlers, kinds, luck, records
+from receipt_gap.service.engine import causes, handlers, kinds, luck, records
 from receipt_gap.service.engine.calls import is_given_up
-from receipt_gap.service.engine.counting import moment
+from receipt_gap.service.engine.counting import due_of, moment, service_totals
 from receipt_gap.service.engine.events import log_request
 from receipt_gap.service.engine.kinds import NOTHING, REFUSED
-from receipt_gap.service.engine.network import reply
+from receipt_gap.service.engine.network import note_no_work, reply
 from receipt_gap.service.engine.pools import free_request
 from receipt_gap.service.engine.portable import invariant, portable, portable_apart, prefetch
-from receipt_gap.service.engine.state import ARRIVE, GO_ON, Sim
+from receipt_gap.service.engine.state import ARRIVE, GO_ON, RUNNING, Sim
 
 
 @portable
 def serve(sim: Sim, row: int, stage: int) -> None:
     """Moves a request on, and then any that its worker is free to take up."""
     service = sim.state.requests[row].service
-    has_begun = stage == GO_ON
+    has_begun = (stage == GO_ON) | (stage == RUNNING)
     if not has_begun and not _gets_a_worker(sim, row, stage):
         return
+    is_due = not (sim.rules.services[service].has_life and stage == RUNNING) or handlers.lives_on(
+        sim, row
+    )
     while row and not sim.state.trouble:
-        if has_begun or handlers.begin(sim, row):
+        if is_due and (has_begun or handlers.begin(sim, row)):
             handlers.go_on(sim, row)
-        row, has_begun = _next_in_line(sim, service), False
+        row, has_begun, is_due = _next_in_line(sim, service), False, True
 
 
 @portable
@@ -43,7 +46,8 @@ def _gets_a_worker(sim: Sim, row: int, stage: int) -> bool:
 
 @portable_apart
 def _refuse(sim: Sim, row: int, kind: int) -> None:
-    log_request(sim, kind, sim.state.requests[row], REFUSED, NOTHING)
+    log_request(sim, kind, row, REFUSED, NOTHING)
+    note_no_work(sim, sim.state.requests[row], causes.REFUSED)
     reply(sim, row, REFUSED)
 
 
@@ -55,7 +59,7 @@ def _join_queue(sim: Sim, row: int) -> None:
     if own.queued >= sim.rules.services[request.service].queue_room:
         _refuse(sim, row, kinds.QUEUE_FULL)
         return
-    log_request(sim, kinds.QUEUED, request, NOTHING, NOTHING)
+    log_request(sim, kinds.QUEUED, row, NOTHING, NOTHING)
     if own.queued:
         state.requests[own.queue.last].next = row
     else:
@@ -64,6 +68,8 @@ def _join_queue(sim: Sim, row: int) -> None:
     own.queued += 1
     state.queued += 1
     moment(sim).queue_change += 1
+    counted = service_totals(sim, request.service)
+    counted.longest_queue = max(counted.longest_queue, own.queued)
 
 
 @portable
@@ -78,6 +84,7 @@ def _next_in_line(sim: Sim, service: int) -> int:
         prefetch(state.requests[request.next])
         prefetch(state.calls[request.call])
         prefetch(state.jobs[request.job])
+        prefetch(due_of(sim, request.job, 0))
         own.queued -= 1
         state.queued -= 1
         moment(sim).queue_change -= 1
@@ -85,6 +92,6 @@ def _next_in_line(sim: Sim, service: int) -> int:
             rules.drops_abandoned and is_given_up(sim, state.calls[request.call], request.attempt)
         ):
             return row
-        log_request(sim, kinds.DROPPED, request, NOTHING, NOTHING)
+        log_request(sim, kinds.DROPPED, row, NOTHING, NOTHING)
         free_request(sim, row)
     return 0

@@ -7,7 +7,7 @@ Recovery is then, or after the last block of later jobs that did clearly worse t
 from receipt_gap.measures import Totals
 from receipt_gap.service.engine.memory import NEVER
 from receipt_gap.service.engine.portable import portable, portable_apart
-from receipt_gap.service.engine.state import JOBS_A_BLOCK, Block, Job, Sim
+from receipt_gap.service.engine.state import JOBS_A_BLOCK, Block, Sim
 
 NOT_RECOVERED = NOT_WATCHED = -1
 _WORSE_BY = 20  # percentage points
@@ -27,8 +27,9 @@ def begin(sim: Sim) -> None:
 
 
 @portable
-def on_ready(sim: Sim, number: int) -> None:
-    own = sim.state.recovery
+def on_ready(sim: Sim, row: int) -> None:
+    own, number, times = sim.state.recovery, sim.state.jobs[row].number, sim.state.job_times[row]
+    times.first_heard = times.ended = NEVER
     if sim.state.now < sim.rules.calm_at:
         own.earlier_jobs += 1
         own.earlier_open += 1
@@ -38,10 +39,17 @@ def on_ready(sim: Sim, number: int) -> None:
 
 
 @portable
-def on_end(sim: Sim, job: Job) -> None:
-    own = sim.state.recovery
-    if job.ended == NEVER:
-        job.ended = sim.state.now
+def on_failure(sim: Sim, row: int) -> None:
+    times = sim.state.job_times[row]
+    if sim.state.now < sim.rules.disturbed_at:
+        times.first_heard = min(times.first_heard, sim.state.now)
+
+
+@portable
+def on_end(sim: Sim, row: int) -> None:
+    own, job, times = sim.state.recovery, sim.state.jobs[row], sim.state.job_times[row]
+    if times.ended == NEVER:
+        times.ended = sim.state.now
         if job.ready < sim.rules.calm_at:
             own.earlier_open -= 1
             own.earlier_ended = max(own.earlier_ended, sim.state.now)
@@ -60,13 +68,13 @@ def on_time_passing(sim: Sim, until: int) -> None:
 
 
 @portable_apart
-def on_settled(sim: Sim, job: Job) -> None:
-    own = sim.state.recovery
-    on_end(sim, job)
-    if min(job.first_heard, job.ended) < sim.rules.disturbed_at:
+def on_settled(sim: Sim, row: int) -> None:
+    own, job, times = sim.state.recovery, sim.state.jobs[row], sim.state.job_times[row]
+    on_end(sim, row)
+    if min(times.first_heard, times.ended) < sim.rules.disturbed_at:
         block = own.before
         # A job that was still retrying when the disturbance began may have failed because of it.
-        block.failed += job.latency == NEVER and job.ended < sim.rules.disturbed_at
+        block.failed += job.latency == NEVER and times.ended < sim.rules.disturbed_at
     elif job.ready >= sim.rules.calm_at:
         block = own.blocks[min((job.number - own.earlier_jobs) // JOBS_A_BLOCK, _last_block(sim))]
         block.failed += job.latency == NEVER

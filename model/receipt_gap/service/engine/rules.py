@@ -5,19 +5,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from receipt_gap.backoff import MAX_ROWS
+from receipt_gap.service import graph
 from receipt_gap.service.distributions import MAX_BANDS
 from receipt_gap.service.engine.memory import Row, Small, part, rows, seldom
-from receipt_gap.service.spec import MAX_LAYERS
+from receipt_gap.service.spec import MAX_LAYERS, MAX_SERVICES
 
 GUIDE_BITS = 12
-MAX_SERVICES = 1
-MAX_LINKS = 1
-MAX_ALL_LAYERS = MAX_LINKS * MAX_LAYERS
-MAX_TABLES = 3
-MAX_ALL_BANDS = MAX_TABLES * MAX_BANDS
-MAX_ALL_STEPS = 4
+MAX_LINKS = graph.MAX_CALLS + 1
+MAX_ALL_LAYERS = 2 * MAX_LINKS * (MAX_LAYERS + 1)
+MAX_TABLES = 2048
+MAX_ALL_BANDS = 4 * MAX_BANDS
+MAX_ALL_WAITS = 32 * MAX_ROWS
+MAX_ALL_STEPS = 2 * graph.MAX_STEPS + 4 * MAX_SERVICES
 
-WORK, EFFECT, COMMIT, ANSWER = range(4)  # the kinds of step
+WORK, EFFECT, COMMIT, ANSWER, CALL, OUTBOX, CHECKPOINT = range(7)  # the kinds of step
+FORWARDED, OF_THE_JOB = range(1, 3)  # where a link's key comes from, if no layer of it makes one
+SAVED, PLACE = -1, -2  # in place of an effect that is due
 
 
 @dataclass(slots=True)
@@ -53,6 +56,10 @@ class LayerRules:
     is_outermost: Small = 0
     is_innermost: Small = 0
     link: Row = seldom()
+    number: Small = 0  # as events give it
+    ignores_crashes: Small = seldom()
+    beats_every: int = seldom()
+    beat_timeout: int = seldom()
     first_wait: Row = 0
     last_wait: Row = 0
 
@@ -64,6 +71,7 @@ class Link:
     first_layer: Row = 0
     service: Row = seldom()
     keys_each_send: Small = 0
+    key_source: Small = seldom()
 
 
 @dataclass(slots=True)
@@ -78,6 +86,10 @@ class Step:
     crash_from: int = 0
     crash_to: int = 0
     may_fail: Small = 0
+    throws_if_call_failed: Small = seldom()
+    link: Row = seldom()
+    first_due: Small = seldom()  # counted from its handler's first
+    end_due: Small = seldom()
 
 
 @dataclass(slots=True)
@@ -114,6 +126,14 @@ class ServiceRules:
     drops_abandoned: Small = 0
     crashes_silently: Small = 0
     error_answer: Small = 0
+    has_steps: Small = seldom()
+    has_life: Small = seldom()  # whether anything can befall a worker in mid-step
+    cancels: Small = seldom()
+    renews_every: int = seldom()
+    kill_gaps: Small = seldom()  # one more than the row of a table
+    grace: int = seldom()
+    stall_gaps: Small = seldom()
+    stall_lengths: Row = seldom()
     request_outage: Stretch = part(Stretch)
     ack_outage: Stretch = part(Stretch)
     slowdown: Stretch = part(Stretch)
@@ -138,6 +158,13 @@ class Rules:
     surge_length: int = 0  # on the clock that jobs arrive by
     surge: Stretch = part(Stretch)
     guard_count: int = 0
+    more_services: int = seldom()  # than one
+    more_effects: int = seldom()
+    more_dues: int = seldom()
+    requests_have_timers: int = seldom()
+    effects_due: int = 0
+    most_jobs: int = 0  # open at once
+    second: int = 0  # in ticks, and at least one
     listed_layers: int = 0  # the first so many keep their timeouts in lists
 
     first_seed: int = 0
@@ -152,7 +179,8 @@ class Rules:
     links: list[Link] = rows(MAX_LINKS, Link)
     layers: list[LayerRules] = rows(MAX_ALL_LAYERS, LayerRules)
     steps: list[Step] = rows(MAX_ALL_STEPS, Step)
+    due_effects: list[int] = rows(graph.MAX_DUES, Small)
     tables: list[Table] = rows(MAX_TABLES, Table)
     bands: "array[int]" = rows(3 * MAX_ALL_BANDS)  # each one's end, low and width
-    shortest_waits: list[int] = rows(MAX_ALL_LAYERS * MAX_ROWS)
-    wait_options: list[int] = rows(MAX_ALL_LAYERS * MAX_ROWS)
+    shortest_waits: list[int] = rows(MAX_ALL_WAITS)
+    wait_options: list[int] = rows(MAX_ALL_WAITS)

@@ -2,6 +2,8 @@
 
 from array import array
 from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import fields
 from fractions import Fraction
 from functools import lru_cache
 from itertools import accumulate, chain
@@ -10,7 +12,9 @@ from math import ceil
 from receipt_gap.backoff import nearest_tick
 from receipt_gap.fields import shares_anything
 from receipt_gap.lab.designs import Design
+from receipt_gap.service import graph
 from receipt_gap.service.distributions import (
+    INSTANT,
     ROLLS,
     Band,
     Distribution,
@@ -19,13 +23,21 @@ from receipt_gap.service.distributions import (
     exponential_bands,
     whole_ticks,
 )
-from receipt_gap.service.engine.kinds import REFUSED, UNAVAILABLE
+from receipt_gap.service.engine.kinds import BROKEN, REFUSED, UNAVAILABLE
+from receipt_gap.service.engine.luck import salt
 from receipt_gap.service.engine.memory import NEVER
 from receipt_gap.service.engine.rules import (
     ANSWER,
+    CALL,
+    CHECKPOINT,
     COMMIT,
     EFFECT,
+    FORWARDED,
     GUIDE_BITS,
+    OF_THE_JOB,
+    OUTBOX,
+    PLACE,
+    SAVED,
     WORK,
     DesignRules,
     LayerRules,
@@ -36,13 +48,25 @@ from receipt_gap.service.engine.rules import (
     Stretch,
     Table,
 )
-from receipt_gap.service.engine.state import Sim, State
+from receipt_gap.service.engine.state import MAX_CALLS, MAX_OPEN_DUES, Sim, State
+from receipt_gap.service.graph import graph_of
 from receipt_gap.service.mechanisms.guards import Guards, guards_of
-from receipt_gap.service.spec import RETRIABLE, Layer, Service, ServiceWorld, Span, Stack, jobs_meet
+from receipt_gap.service.spec import (
+    FIRST_SERVICE,
+    RETRIABLE,
+    Layer,
+    Service,
+    ServiceWorld,
+    Span,
+    Stack,
+    jobs_meet,
+)
 
 # With no design given, work takes no time, so there is never a claim to meet.
 ONE_STEP = Design(reserve="no")
 _MOST_LISTS = 8  # of timeouts; each is looked at whenever time passes
+_KINDS = {"work": WORK, "effect": EFFECT, "call": CALL, "outbox": OUTBOX, "commit": COMMIT}
+_KINDS |= {"checkpoint": CHECKPOINT, "repeat": WORK}
 
 
 def _whole(ticks: Ticks | None) -> int:
@@ -63,7 +87,7 @@ def _stretch(span: Span | None) -> Stretch:
 
 
 @lru_cache(maxsize=64)
-def _columns(times: Distribution | Fraction) -> tuple["array[int]", ...]:
+def table_columns(times: Distribution | Fraction) -> tuple["array[int]", ...]:
     """A guide, and each band's end, low and width. A lone number is the mean gap between jobs."""
     own: list[Band] = bands(times) if isinstance(times, Distribution) else exponential_bands(times)
     ends, _, widths = zip(*own, strict=True)
@@ -75,7 +99,7 @@ def _columns(times: Distribution | Fraction) -> tuple["array[int]", ...]:
 def _design(service: Service) -> DesignRules:
     design = service.design or ONE_STEP
     return DesignRules(
-        keeps_keys=True,
+        keeps_keys=bool(service.design) or (service.name == FIRST_SERVICE and not service.steps),
         files_by_operation=design.identity == "operation",
         reserves=design.reserve == "yes",
         reconciles=design.recovery == "reconcile",
@@ -107,27 +131,49 @@ class _Builder:
         self._tables: dict[Distribution | Fraction, int] = {}
         if world.arrives_at_random:
             rules.gaps = self.table(Fraction(world.job_interval))
-        self.link(stack, 0)
-        self.service(world.every_service[0], stack.layers)
+        self.graph = graph_of(world)
+        self._links, self._layer_count = self.graph.links(stack), 0
+        for link in self._links:
+            self.link(link)
+        for service in world.every_service:
+            self.service(service)
+        effects = {name: row for row, name in enumerate(self.graph.effects)}
+        effects |= {graph.SAVED: SAVED, graph.PLACE: PLACE}
+        rules.due_effects = [effects[name] for name in self.graph.job_dues]
+        rules.effects_due = sum(effect >= 0 for effect in rules.due_effects)
+        rules.more_dues, rules.more_effects = (
+            len(rules.due_effects) - 1,
+            len(self.graph.effects) - 1,
+        )
+        rules.more_services = len(rules.services) - 1
+        rules.most_jobs = min(MAX_CALLS, MAX_OPEN_DUES // len(rules.due_effects))
+        rules.requests_have_timers = any(own.has_life or own.has_steps for own in rules.services)
         rules.listed_layers = min(len(rules.layers), _MOST_LISTS)
         rules.guard_count = len(self.guards)
 
     def table(self, times: Distribution | Fraction) -> int:
         rules = self.rules
         if times not in self._tables:
-            guide, own = _columns(times)
+            guide, own = table_columns(times)
             self._tables[times] = len(rules.tables)
             rules.tables.append(Table(not guide, own[1], len(rules.bands) // 3, guide))
             rules.bands += own
         return self._tables[times]
 
-    def link(self, stack: Stack, service: int) -> None:
-        rules, depth = self.rules, stack.key_depth
-        rules.links.append(Link(len(rules.layers), service, depth == len(stack.layers)))
+    def link(self, link: graph.Link) -> None:
+        rules, stack = self.rules, link.stack
+        sources = {"forwarded": FORWARDED, "per-operation": OF_THE_JOB} if link.caller else {}
+        source, service = (
+            sources.get(stack.key, 0),
+            list(self.graph.services).index(link.callee.name),
+        )
+        depth = None if source else stack.key_depth
+        rules.links.append(Link(len(rules.layers), service, depth == len(stack.layers), source))
         for place, layer in enumerate(stack.layers):
             own = self.layer(layer)
             own.link, own.makes_key = len(rules.links) - 1, place == depth
             own.is_outermost, own.is_innermost = place == 0, place == len(stack.layers) - 1
+            self._layer_count += 1
 
     def layer(self, layer: Layer) -> LayerRules:
         rules, first_wait = self.rules, len(self.rules.shortest_waits)
@@ -139,7 +185,11 @@ class _Builder:
             attempts=layer.attempts or NEVER,
             timeout=_whole(layer.timeout),
             deadline=_whole(layer.deadline),
-            retry_on=retry_on | (retry_on >> UNAVAILABLE & 1) << REFUSED,
+            retry_on=retry_on | (retry_on >> UNAVAILABLE & 1) * (1 << REFUSED | 1 << BROKEN),
+            number=self._layer_count,
+            ignores_crashes=not layer.hears_crashes,
+            beats_every=_whole(layer.heartbeat.every) if layer.heartbeat else 0,
+            beat_timeout=_whole(layer.heartbeat.timeout) if layer.heartbeat else 0,
             hears_failures=layer.hears_failures,
             accepts_late_acks=layer.accepts_late_acks,
             stops_when_abandoned=layer.stops_when_abandoned,
@@ -153,7 +203,12 @@ class _Builder:
         self.guards.append(guards_of(layer))
         return own
 
-    def service(self, service: Service, callers: tuple[Layer, ...]) -> None:
+    def service(self, service: Service) -> None:
+        callers = [
+            x for link in self._links if link.callee.name == service.name for x in link.stack.layers
+        ]
+        kills, stalls = service.kills, service.stalls
+        beats = any(layer.heartbeat for layer in callers)
         own = ServiceRules(
             request_lost_below=_below(service.request_loss),
             ack_lost_below=_below(service.ack_loss),
@@ -171,25 +226,73 @@ class _Builder:
             slowdown=_stretch(service.slowdown),
             pause=_stretch(service.pause),
             design=_design(service),
+            has_steps=bool(service.steps),
+            has_life=bool(kills or stalls or service.renew or service.cancels or beats),
+            cancels=service.cancels,
+            renews_every=whole_ticks(service.renew) or 0,
         )
+        if kills:
+            own.kill_gaps, own.grace = self._gaps(kills.every), _whole(kills.grace)
+        if stalls:
+            own.stall_gaps, own.stall_lengths = self._gaps(stalls.every), self.table(stalls.length)
         self.rules.services.append(own)
-        work = service.work
-        for layer in callers:
+        steps = (
+            self._steps(service, callers) if service.steps else self._short_form(service, callers)
+        )
+        self.rules.steps += [*steps, Step(ANSWER)]
+
+    def _gaps(self, mean: Ticks) -> int:
+        return 1 + self.table(Distribution("exponential", (mean,)))
+
+    def _work(self, work: Distribution, callers: list[Layer]) -> int:
+        for layer in callers if work.unseen is not None else ():
             work = work.outlasting(whole_ticks(layer.timeout)).outlasting(
                 whole_ticks(layer.deadline)
             )
-        # One roll picks among the four endings.
+        return self.table(work)
+
+    def _short_form(self, service: Service, callers: list[Layer]) -> list[Step]:
+        """One roll picks among the four endings."""
         early_error, error, crash, early_crash = map(_below, accumulate(service.endings))
-        self.rules.steps += [
-            _step(WORK, (0, early_error), (crash, early_crash), self.table(work)),
-            _step(EFFECT, (early_error, error), (error, crash)),
+        return [
+            _failing(
+                Step(WORK, self._work(service.work, callers)), 0, early_error, crash, early_crash
+            ),
+            _failing(Step(EFFECT), early_error, error, error, crash),
             Step(COMMIT),
-            Step(ANSWER),
         ]
 
+    def _steps(self, service: Service, callers: list[Layer]) -> Iterator[Step]:
+        placed, instant = self.graph.steps[service.name], self.table(INSTANT)
+        first_link = next((n for n, own in enumerate(self._links) if own.is_from(service)), 0)
+        if not placed[0].step.work:
+            yield Step(WORK, instant)
+        for step, name, link, first_due, end_due in placed:
+            own = Step(_KINDS[step.action], instant, salt(service.name, name))
+            own.link, own.first_due, own.end_due = first_link + link, first_due, end_due
+            if step.work:
+                own.table = self._work(step.work, callers)
+            if step.call:
+                yield own
+                own = Step(
+                    WORK, instant, own.salt, throws_if_call_failed=step.on_failure == "throw"
+                )
+            error, crash = (
+                _below(step.error),
+                _below((step.error or 0) + (step.crash or Fraction(0))),
+            )
+            yield _failing(own, 0, error, error, crash)
+            if step.checkpoint:
+                yield Step(WORK, instant)
+        if not any(step.commit for step in service.steps):
+            yield Step(COMMIT)
 
-def _step(kind: int, error: tuple[int, int], crash: tuple[int, int], table: int = 0) -> Step:
-    return Step(kind, table, 0, *error, *crash, may_fail=error[0] < error[1] or crash[0] < crash[1])
+
+def _failing(step: Step, error_from: int, error_to: int, crash_from: int, crash_to: int) -> Step:
+    step.error_from, step.error_to = error_from, error_to
+    step.crash_from, step.crash_to = crash_from, crash_to
+    step.may_fail = error_from < error_to or crash_from < crash_to or step.throws_if_call_failed
+    return step
 
 
 def _world_rules(world: ServiceWorld, stack: Stack) -> Rules:
@@ -207,9 +310,16 @@ def _world_rules(world: ServiceWorld, stack: Stack) -> Rules:
         calm_at=max((span.end for span in world.disturbances), default=0),
         surge_length=(surge.end - surge.start) * surge.thousandths // 1000,
         surge=surge,
+        second=max(nearest_tick(world.ticks_a_second), 1),
     )
 
 
 def new_sim(world: ServiceWorld, stack: Stack) -> Sim:
     built = _Builder(world, stack)
+    for table in fields(Rules):
+        if (
+            "rows" in table.metadata
+            and len(getattr(built.rules, table.name)) > table.metadata["rows"][0]
+        ):
+            raise ValueError(f"it has too many different times or waits to hold ({table.name})")
     return Sim(built.rules, State(guards=built.guards))

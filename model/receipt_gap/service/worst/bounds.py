@@ -17,11 +17,11 @@ def limit(value: Ticks | None) -> Bound:
     return inf if value is None else value
 
 
-def _times(count: Bound, length: Bound) -> Bound:
+def times(count: Bound, length: Bound) -> Bound:
     return count * length if count and length else 0
 
 
-def _longest(distribution: Distribution) -> Bound:
+def longest(distribution: Distribution) -> Bound:
     return inf if distribution.longest is None else ceil(distribution.longest)
 
 
@@ -30,8 +30,8 @@ def start_of(layer: Layer, attempt: Bound, attempt_length: Bound, latest: bool) 
     waits = [wait[latest] for wait in layer.wait_table[: int(min(attempt, MAX_ROWS))]]
     if latest and attempt > MAX_ROWS == len(waits):
         return inf  # the waits are still growing where the table ends
-    repeats = _times(attempt - len(waits), waits[-1]) if waits else 0
-    return _times(attempt, attempt_length) + sum(waits) + repeats
+    repeats = times(attempt - len(waits), waits[-1]) if waits else 0
+    return times(attempt, attempt_length) + sum(waits) + repeats
 
 
 class Call(NamedTuple):
@@ -57,15 +57,18 @@ class WorstCase:
             for own, layer in zip(attempts, stack.layers, strict=True)
         ]
         self._affordable = inf if world.budget is None else world.budget // stack.cost
-        self.longest_delay = _longest(world.delay)
+        self.longest_delay = longest(world.delay)
         self.shortest_delay = min(max(floor(world.delay.shortest), 1), self.longest_delay)
         self.holds = bool(receiver.design and receiver.design.busy == "wait")
         slowest = max(receiver.slowdown.factor, Fraction(1)) if receiver.slowdown else 1
         self._paused = receiver.pause.end - receiver.pause.start if receiver.pause else 0
-        self._longest_work = _longest(receiver.work) * slowest
+        self._longest_work = longest(receiver.work) * slowest
         if slowest > 1 and 0 < self._longest_work < inf:
             self._longest_work = ceil(self._longest_work * Fraction(1001, 1000))  # it is rounded
+        if receiver.stalls and self._longest_work:
+            self._longest_work = inf  # one may follow another
         self.work = self._longest_work + self._paused
+        self.freeze = self._paused + (longest(receiver.stalls.length) + 1 if receiver.stalls else 0)
         # The wait for a worker depends on the sends, and a layer with no timeout on that wait.
         self.queueing: Bound = 0 if receiver.workers is None else inf
         self.calls = self._bound_calls()
@@ -91,6 +94,23 @@ class WorstCase:
         return last_send + self.longest_delay - self.shortest_delay + self.queueing
 
     @property
+    def may_lapse(self) -> bool:
+        """Whether a claim can, while its owner runs."""
+        lease, renew = limit(self.world.receiver.lease), self.world.receiver.renew
+        return lease <= self.work and not (renew and renew + self.freeze < lease)
+
+    @property
+    def may_overlap(self) -> bool:
+        """Whether an attempt can be given up, and another sent, while its work still runs."""
+        inner_sends = [*(call.last_send for call in self.calls[1:]), 0]
+        return any(layer.deadline for layer in self.layers[1:]) or any(
+            (layer.timeout is not None and layer.timeout <= last_send + self.stay)
+            or (layer.heartbeat and layer.heartbeat.timeout <= layer.heartbeat.every + self.freeze)
+            or layer.delivers_twice
+            for layer, last_send in zip(self.layers, inner_sends, strict=True)
+        )
+
+    @property
     def longest_job(self) -> Bound:
         in_line = sum(layer.queue_wait or 0 for layer in self.layers)  # before a first attempt too
         return inf if self.calls[0].may_hang else self.calls[0].answers_by + in_line
@@ -108,7 +128,13 @@ class WorstCase:
         receiver = self.world.receiver
         faults = (receiver.unavailable, receiver.error_before_effect, receiver.error_after_effect)
         breaks = receiver.may_crash and receiver.crashes != "silent"
-        says_no = breaks or any(faults) or receiver.queue is not None or receiver.design is not None
+        says_no = (
+            breaks
+            or receiver.cancels
+            or any(faults)
+            or receiver.queue is not None
+            or receiver.design is not None
+        )
         round_trip = inf if self.holds else self.stay + self.longest_delay
         fails_from = 2 * self.shortest_delay if says_no else inf
         inner = Call(1, 0, 0, fails_from, round_trip, may_hang=True, last_send=0)
@@ -124,16 +150,19 @@ class WorstCase:
         timeout = limit(layer.timeout)
         silent = inner.may_hang or not layer.hears_failures
         shortest = min(timeout, inner.fails_from) if layer.hears_failures else timeout
+        slowest = timeout if silent and timeout < inf else min(timeout, inner.answers_by)
+        if layer.heartbeat:
+            shortest = min(shortest, layer.heartbeat.timeout)
+            slowest = min(timeout, slowest + layer.heartbeat.timeout)
         shortest = 0 if shortest == inf else shortest
-        longest = timeout if silent and timeout < inf else min(timeout, inner.answers_by)
         attempts = self._attempts[depth]
         if (room := min(deadline, limit(self.world.horizon) - 1)) < inf:
             attempts = min(attempts, _attempts_within(layer, shortest, room))
-        last_start = min(start_of(layer, attempts - 1, longest + connecting, latest=True), deadline)
+        last_start = min(start_of(layer, attempts - 1, slowest + connecting, latest=True), deadline)
 
-        ends = last_start + longest + connecting
+        ends = last_start + slowest + connecting
         if attempts < self._attempts[depth]:  # it may wait for an attempt that comes too late
-            ends = start_of(layer, attempts, longest + connecting, latest=True)
+            ends = start_of(layer, attempts, slowest + connecting, latest=True)
         if silent and timeout == inf > deadline:
             ends = deadline
         if layer.accepts_late_acks:  # a success may still come after the last attempt's timeout
@@ -151,7 +180,7 @@ class WorstCase:
         return Call(
             attempts=attempts,
             shortest_failed_attempt=shortest,
-            longest_attempt=longest + connecting,
+            longest_attempt=slowest + connecting,
             fails_from=min(fails_from, deadline),
             answers_by=min(ends, deadline),
             may_hang=silent and min(timeout, deadline) == inf,
@@ -165,10 +194,10 @@ class WorstCase:
         interval = floor(world.job_interval)
         steady = interval and not (world.arrives_at_random or world.surge or self.holds)
         # If even the worst load fits the workers, only the jobs of one span can be ahead.
-        if steady and _times(self.sends, work) <= interval * receiver.workers:
+        if steady and times(self.sends, work) <= interval * receiver.workers:
             reach = self.calls[0].last_send + self.longest_delay + self._paused
             ahead = min(ahead, self.sends * (reach / Fraction(interval) + 1) + receiver.workers)
-        waiting = _times(ahead / Fraction(receiver.workers) + 1, work) + self._paused
+        waiting = times(ahead / Fraction(receiver.workers) + 1, work) + self._paused
         if receiver.queue == 0:
             return 0
         if receiver.drop_abandoned:

@@ -3,13 +3,21 @@
 from collections.abc import Collection
 from dataclasses import replace
 from fractions import Fraction
+from typing import Any
 
 from receipt_gap.model import MAX_TICKS
 from receipt_gap.service.distributions import Distribution
-from receipt_gap.service.spec import RECEIVER_CHANCES, Layer, ServiceWorld, Stack
+from receipt_gap.service.spec import (
+    FIRST_SERVICE,
+    RECEIVER_CHANCES,
+    Service,
+    ServiceWorld,
+    Stack,
+    Step,
+    every_layer,
+)
 
-_ANY_TIME = Distribution("exponential", (1,))  # its tail has no end
-_SAMPLED = ("processing", "delay")
+ANY_TIME = Distribution("exponential", (1,))  # its tail has no end
 
 
 def with_every_fault(world: ServiceWorld, stack: Stack) -> ServiceWorld:
@@ -21,29 +29,66 @@ def with_every_fault(world: ServiceWorld, stack: Stack) -> ServiceWorld:
     absent = {name: possible for name in RECEIVER_CHANCES if getattr(receiver, name) is None}
     receiver = replace(receiver, **absent)  # type: ignore[arg-type]
     if receiver.design and not receiver.processing:
-        receiver = replace(receiver, processing=_ANY_TIME)
+        receiver = replace(receiver, processing=ANY_TIME)
     return replace(world, receiver=receiver)
+
+
+def _tails(service: Service) -> list[str]:
+    """The keys whose files of samples have no `max`."""
+    times = {"processing": service.times, "delay": [service.delay]}
+    prefix = "" if service.name == FIRST_SERVICE else f"{service.name}."
+    return [f"{prefix}{key}.max" for key, own in times.items() if any(x.unseen for x in own)]
 
 
 def unknowns(world: ServiceWorld, stack: Stack) -> list[str]:
     """What only the user can know, each as the key that would state it."""
-    times = zip(_SAMPLED, (world.receiver.work, world.delay), strict=True)
-    return [
-        *(f"{layer.name}.{name}" for layer in stack.layers for name in layer.unstated),
-        *(f"{name}.max" for name, own in times if own.unseen),
-    ]
+    of_layers = (f"{own.name}.{key}" for own in every_layer(world, stack) for key in own.unstated)
+    return list(
+        dict.fromkeys([*of_layers, *(n for own in world.every_service for n in _tails(own))])
+    )
 
 
 def at_worst(
     world: ServiceWorld, stack: Stack, names: Collection[str]
 ) -> tuple[ServiceWorld, Stack]:
-    def layer_at_worst(layer: Layer) -> Layer:
-        worst = {"key": "none", "queue_wait": MAX_TICKS, "connect_timeout": MAX_TICKS}
-        chosen = {own: worst[own] for own in layer.unstated if f"{layer.name}.{own}" in names}
-        return replace(layer, **chosen)  # type: ignore[arg-type]
+    worst = {"key": "none", "queue_wait": MAX_TICKS, "connect_timeout": MAX_TICKS}
 
-    if "processing.max" in names:
-        world = replace(world, receiver=replace(world.receiver, processing=_ANY_TIME))
-    if "delay.max" in names:
-        world = replace(world, delay=_ANY_TIME)
-    return world, replace(stack, layers=tuple(map(layer_at_worst, stack.layers)))
+    def of_stack(own: Stack) -> Stack:
+        layers = (
+            replace(x, **{key: worst[key] for key in x.unstated if f"{x.name}.{key}" in names})  # type: ignore[arg-type]
+            for x in own.layers
+        )
+        return replace(own, layers=tuple(layers))
+
+    def of_times(own: Distribution | None, key: str) -> Any:
+        return ANY_TIME if own and own.unseen and f"{key}.max" in names else own
+
+    def of_steps(steps: tuple[Step, ...], key: str) -> tuple[Step, ...]:
+        return tuple(
+            replace(
+                x,
+                work=of_times(x.work, key),
+                via=x.via and of_stack(x.via),
+                steps=of_steps(x.steps, key),
+            )
+            for x in steps
+        )
+
+    def of_handler(own: Any, prefix: str) -> Any:
+        key = f"{prefix}processing"
+        return replace(
+            own, processing=of_times(own.processing, key), steps=of_steps(own.steps, key)
+        )
+
+    if not names:
+        return world, stack
+    services = tuple(
+        replace(of_handler(own, f"{own.name}."), delay=of_times(own.delay, f"{own.name}.delay"))
+        for own in world.services
+    )
+    first = {"receiver": of_handler(world.receiver, ""), "delay": of_times(world.delay, "delay")}
+    return replace(world, services=services, **first), of_stack(stack)
+
+
+def with_any_tail(world: ServiceWorld, stack: Stack) -> tuple[ServiceWorld, Stack]:
+    return at_worst(world, stack, [name for own in world.every_service for name in _tails(own)])

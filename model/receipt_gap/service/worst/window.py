@@ -16,6 +16,7 @@ from receipt_gap.service.engine.setup import ONE_STEP
 from receipt_gap.service.spec import ServiceWorld, Stack
 from receipt_gap.service.worst import unstated
 from receipt_gap.service.worst.bounds import Bound, WorstCase, limit
+from receipt_gap.service.worst.threats import layers_that_repeat_work, threats_in
 
 _COPIES = (*(USUAL[n] for n in ("first", "retry", "third")), USUAL["first"]._replace(name="fourth"))
 _CAUSES = {"new-key": "key-changes", "expiry": "outlives-key"}
@@ -38,8 +39,7 @@ class Window(NamedTuple):
 
 def can_duplicate(world: ServiceWorld, stack: Stack) -> bool:
     """In a run, which has only the faults that are stated, or with slower work than was sampled."""
-    tails = [name for name in unstated.unknowns(world, stack) if name.endswith(".max")]
-    return bool(_judge(*_rounded(*unstated.at_worst(world, stack, tails))).causes)
+    return bool(_judge(*_rounded(*unstated.with_any_tail(world, stack))).causes)
 
 
 def assess(world: ServiceWorld, stack: Stack) -> Window:
@@ -103,13 +103,13 @@ def _most_safe_sends(world: ServiceWorld, stack: Stack) -> Bound:
 
 def _judge(world: ServiceWorld, stack: Stack, attempts: Sequence[Bound] = ()) -> Judgement:
     worst = WorstCase(world, stack, attempts)
-    repeating = _layers_that_repeat_work(worst)
+    repeating = layers_that_repeat_work(worst)
     if not repeating:
         return Judgement([], [], {}, worst)
     if stack.key_depth is None:
         return Judgement(["no-key"], [], {}, worst)
 
-    threats = _threats(worst, new_key=min(repeating) < stack.key_depth)
+    threats = threats_in(worst, new_key=min(repeating) < stack.key_depth)
     stories = _stories(worst, threats)
     causes = []
     if "duplicate" in stories:
@@ -119,47 +119,6 @@ def _judge(world: ServiceWorld, stack: Stack, attempts: Sequence[Bound] = ()) ->
     if world.reset_at and design.provider_key != "lasting":
         causes.append("receiver-resets")
     return Judgement(causes, threats, stories, worst)
-
-
-def _layers_that_repeat_work(worst: WorstCase) -> list[int]:
-    """Those that may retry once an effect may have happened."""
-    receiver = worst.world.receiver
-    risky = {"timeout"}
-    if receiver.error_after_effect:
-        risky.add(receiver.error_answer)
-    if receiver.crashes != "silent":
-        risky.add("unavailable")  # a connection can break after the effect
-    found: list[int] = []
-    for depth in reversed(range(len(worst.layers))):
-        retries = set(worst.layers[depth].retry_on)
-        # After an inner retry, any answer may follow an effect.
-        repeats = worst.layers[depth].delivers_twice or retries & risky or (retries and found)
-        if worst.calls[depth].attempts > 1 and repeats:
-            found.append(depth)
-        risky.add(worst.layers[depth].timeout_answer)
-    return found if worst.sends > 1 else []
-
-
-def _threats(worst: WorstCase, new_key: bool) -> list[str]:
-    world, receiver = worst.world, worst.world.receiver
-    errors = receiver.error_before_effect or receiver.error_after_effect
-    inner_sends = [*(call.last_send for call in worst.calls[1:]), 0]
-    cut_off = any(
-        layer.timeout is not None and layer.timeout <= last_send + worst.stay
-        for layer, last_send in zip(worst.layers, inner_sends, strict=True)
-    ) or any(layer.deadline for layer in worst.layers[1:])
-    cut_off = cut_off or any(layer.delivers_twice for layer in worst.layers)
-    # Requests held behind a dead claim are let go together.
-    overlap = worst.work > 0 and (cut_off or (worst.holds and bool(errors or receiver.may_crash)))
-    possible = {
-        "overlap": overlap,
-        "crash": receiver.may_crash,
-        "error": errors,
-        "slow": overlap and limit(receiver.lease) <= worst.work,
-        "expiry": world.retention is not None and world.retention <= worst.span,
-        "new-key": new_key,
-    }
-    return [threat for threat, can_happen in possible.items() if can_happen]
 
 
 def _stories(worst: WorstCase, threats: Collection[str]) -> dict[str, list[Step]]:

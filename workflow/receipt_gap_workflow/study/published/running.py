@@ -74,6 +74,10 @@ def inspect(point: Point, policy: Policy, seed: int) -> Run:
 
     outcome = simulate(replace(point.world, seed=seed), policy, count)
     jobs |= {"number": np.arange(point.world.jobs), "confirmed": np.minimum(jobs["confirmed"], 1)}
+    jobs |= {
+        "duplicates": np.maximum(jobs["effects"] - 1, 0),
+        "missing": 1 * (jobs["effects"] == 0),
+    }
     return Run(outcome._asdict(), jobs)
 
 

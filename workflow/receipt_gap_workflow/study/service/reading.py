@@ -4,31 +4,28 @@ from collections.abc import Mapping, Sequence
 
 from receipt_gap import fields
 from receipt_gap.fields import keys_of
-from receipt_gap.service.spec import Receiver, ServiceWorld
+from receipt_gap.service.spec import ServiceWorld
 from receipt_gap_workflow.reading.context import Context
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.policies import Named, is_exempt
 from receipt_gap_workflow.reading.sweeps import Choice, overlay
 from receipt_gap_workflow.study.model import SERVICE, Point, Tick
-from receipt_gap_workflow.study.service import stacks, worlds
+from receipt_gap_workflow.study.service import paths, stacks, worlds
 from receipt_gap_workflow.study.service.rounding import rounding_problem
 
 PARAMETERS = keys_of(ServiceWorld)
 POLICY_KEYS = stacks.POLICY_KEYS
-_OF_THE_WORLD = [
-    *fields.sweepable(PARAMETERS),
-    *(f"receiver.{key}" for key in fields.sweepable(keys_of(Receiver))),
-]
 _OF_A_LAYER = list(fields.sweepable(stacks.LAYER_KEYS))
 _OF_A_POLICY = [key for key in fields.sweepable(POLICY_KEYS) if key != "layers"]
 
-merged = worlds.merged
+merged = paths.merged
 
 
 def sweepable(settings: Sequence[Named], written: Sequence[Named]) -> list[str]:
     names = {layer.name: None for policy in written for layer in stacks.written_layers(*policy)}
     of_layers = [f"{name}.{field}" for name in names for field in _OF_A_LAYER]
-    return list(dict.fromkeys([*_OF_THE_WORLD, *_OF_A_POLICY, *of_layers]))
+    of_worlds = (path for setting in settings for path in paths.world_paths(setting.fields))
+    return list(dict.fromkeys([*of_worlds, *_OF_A_POLICY, *of_layers]))
 
 
 def tick_problem(point: Point, tick: Tick) -> str | None:
@@ -43,10 +40,10 @@ def read_point(
 ) -> Point:
     parameters = setting.fields
     for key, node, _ in choices:
-        if key in _OF_THE_WORLD:
-            swept = overlay(parameters, key.split("."), node)
-            top = key.partition(".")[0]
-            parameters = worlds.merged(parameters, {top: swept[top]})
+        if paths.is_of_the_world(parameters, key):
+            parameters = paths.changed(parameters, key, node)
+        elif not _is_of_a_policy(key, written):
+            node.fail(f"setting {setting.name!r} has no such service")
     world = worlds.read_world(parameters, context, setting.at)
     around = stacks.Surroundings(
         parameters.get("timeout"), "retention" in parameters or bool(world.receiver.design)
@@ -55,7 +52,7 @@ def read_point(
     for policy in written:
         own, layers = _swept_policy(policy, choices)
         built.append(stacks.read_stack(policy.name, own, layers, around, context))
-        keyed = built[-1].key_depth is not None
+        keyed = built[-1].key_depth is not None and not world.is_graph
         if keyed and worlds.has_receiver(parameters) and not world.receiver.design:
             parameters["receiver"].fail(
                 f"{policy.name} sends a key, so say what the receiver does with one, as in "
@@ -63,6 +60,11 @@ def read_point(
             )
     swept_values = {choice.key: choice.shown for choice in choices}
     return Point(SERVICE, setting.name, swept_values, world, tuple(built))
+
+
+def _is_of_a_policy(key: str, written: Sequence[Named]) -> bool:
+    layers = (layer for policy in written for layer in stacks.written_layers(*policy))
+    return key in _OF_A_POLICY or any(key.startswith(f"{layer.name}.") for layer in layers)
 
 
 def _swept_policy(

@@ -7,7 +7,7 @@ from itertools import count
 from math import inf
 
 from receipt_gap.service.distributions import Distribution, Ticks
-from receipt_gap.service.spec import ServiceWorld, Stack
+from receipt_gap.service.spec import FIRST_SERVICE, Service, ServiceWorld, Stack, every_layer
 from receipt_gap_workflow.units import duration_text
 
 # As shares of the workers' time. Near full load, even the smaller error may decide a storm.
@@ -24,7 +24,7 @@ def rounding_problem(world: ServiceWorld, stack: Stack, tick: Fraction) -> str |
                 f"{name} is {duration_text(ticks * tick)}, which a tick of {duration_text(tick)} "
                 f"would round; use `tick: {duration_text(next(finer, _FINEST))}`"
             )
-    if (excess := _excess_load_error(world)) > 1:
+    if (excess := max(_excess_load_error(world, own) for own in world.every_service)) > 1:
         enough = next((own for own in _finer(tick) if own * excess < tick), _FINEST)
         return (
             f"rounding the work to a tick of {duration_text(tick)} would change the workers' load; "
@@ -42,13 +42,20 @@ def _finer(tick: Fraction) -> Iterator[Fraction]:
 
 
 def _exact_times(world: ServiceWorld, stack: Stack) -> Iterator[tuple[str, Ticks]]:
-    for name, own in (("processing", world.receiver.work), ("delay", world.delay)):
-        if own.kind == "uniform":
-            yield from ((name, end) for end in own.ticks)
     yield "job_interval", 0 if world.arrives_at_random else world.job_interval
-    yield "retention", world.retention or 0
-    yield "lease", world.receiver.lease or 0
-    for layer in stack.layers:
+    for service in world.every_service:
+        of = "" if service.name == FIRST_SERVICE else f"{service.name}."
+        work = (("work" if service.steps else "processing", own) for own in service.times)
+        for name, own in (*work, ("delay", service.delay)):
+            if own.kind == "uniform":
+                yield from ((of + name, end) for end in own.ticks)
+        for name in ("retention", "lease", "renew"):
+            yield of + name, getattr(service, name) or 0
+        yield f"{of}kills.grace", service.kills.grace if service.kills else 0
+    for layer in every_layer(world, stack):
+        if layer.heartbeat:
+            yield f"{layer.name}'s heartbeat", layer.heartbeat.every
+            yield f"{layer.name}'s heartbeat timeout", layer.heartbeat.timeout
         yield f"{layer.name}'s timeout", layer.timeout or 0
         yield f"{layer.name}'s deadline", layer.deadline or 0
         yield f"{layer.name}'s first wait", layer.waits[0][0] if layer.waits else layer.backoff.base
@@ -59,14 +66,14 @@ def _mean(work: Distribution) -> float:
     return max(sum(work.quantile((n + 0.5) / 500) for n in range(500)) / 500, 0.5)
 
 
-def _excess_load_error(world: ServiceWorld) -> float:
+def _excess_load_error(world: ServiceWorld, service: Service) -> float:
     """The error that rounding puts in the load, over the most that is allowed."""
-    work, workers = world.receiver.work, world.receiver.workers
-    if not workers or work.kind == "uniform":
-        return 0
-    mean = _mean(work)
     # An exponential is rounded to the nearest tick, and the others upward.
-    error = 1 / (24 * mean) if work.kind == "exponential" else 0.5
+    drawn, workers = [own for own in service.times if own.kind != "uniform"], service.workers
+    if not workers or not drawn:
+        return 0
+    mean = sum(map(_mean, service.times))
+    error = sum(1 / (24 * _mean(own)) if own.kind == "exponential" else 0.5 for own in drawn)
     load = float(mean / world.job_interval / workers) if world.job_interval else inf
     allowed = min(max(abs(1 - load), _LEAST_ERROR), _MOST_ERROR)
     return min(load, 1) * error / mean / allowed

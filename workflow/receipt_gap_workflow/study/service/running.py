@@ -9,17 +9,23 @@ import pyarrow as pa
 
 from receipt_gap.service import RULES, runs
 from receipt_gap.service.engine import kinds
-from receipt_gap.service.engine.kinds import ANSWERS, SUCCESS
+from receipt_gap.service.engine.kinds import SUCCESS
 from receipt_gap.service.engine.measurements import MAX_LISTED_JOBS, MAX_STEPS
+from receipt_gap.service.graph import graph_of
 from receipt_gap.service.runs import UNWATCHED, Ints, Measured, Watch
-from receipt_gap.service.spec import Stack
+from receipt_gap.service.spec import ServiceWorld, Stack, every_layer
 from receipt_gap_workflow.errors import Failure, InputError
 from receipt_gap_workflow.study import workload
-from receipt_gap_workflow.study.measures import named_values
+from receipt_gap_workflow.study.measures import CAUSED, named_values
 from receipt_gap_workflow.study.model import Point, Tick
 from receipt_gap_workflow.study.runs import FRAME_COUNTS, Block, Columns, Run, hold_to_interpreter
 from receipt_gap_workflow.study.service import sizes, storing
-from receipt_gap_workflow.study.service.stories import JobEvent, event_words, job_events
+from receipt_gap_workflow.study.service.stories import (
+    JobEvent,
+    event_names,
+    event_words,
+    job_events,
+)
 from receipt_gap_workflow.study.study import FORMAT_VERSION
 from receipt_gap_workflow.text import Json
 from receipt_gap_workflow.units import time_text
@@ -74,6 +80,8 @@ def _check_counts(point: Point, block: Block) -> None:
             ("credits", sends * stack.cost),
             ("duplicated_jobs", jobs - own.jobs_by["duplicates"][0]),
             ("missed", ready - totals["delivered"]),
+            ("duplicates", sum(int(one["duplicates"].sum()) for one in own.effects.values())),
+            *((measure, _caused(own, harm)) for harm, measure in CAUSED.items()),
         ]
         for measure, count in expected:
             if totals[measure] != count:
@@ -83,6 +91,10 @@ def _check_counts(point: Point, block: Block) -> None:
                 )
 
 
+def _caused(run: Measured, harm: str) -> int:
+    return sum(seen.times for why, seen in run.causes.items() if why.harm == harm)
+
+
 def _total(counts: Counter[int]) -> int:
     return sum(value * times for value, times in counts.items())
 
@@ -90,20 +102,17 @@ def _total(counts: Counter[int]) -> int:
 def history(point: Point, policy: Stack, seed: int) -> tuple[Columns, Columns]:
     events = _run_once(point, policy, seed, Watch(range(point.world.jobs))).events
 
-    def numbers(name: str) -> pa.Array:
-        return pa.array(events[name], mask=events[name] == kinds.NOTHING)
+    names = event_names(point.world)
 
-    columns = {
-        "tick": numbers("tick"),
-        "type": pa.array(kinds.TYPES).take(events["type"]),
-        **{name: numbers(name) for name in ("job", "attempt", "layer")},
-        "answer": pa.array(ANSWERS).take(numbers("answer")),
-        **{name: numbers(name) for name in ("key", "store", "until")},
-    }
-    return _running_counts(events, point.world.jobs, policy.cost), columns
+    def column(name: str) -> pa.Array:
+        numbers = pa.array(events[name], mask=events[name] == kinds.NOTHING)
+        return pa.array(names[name]).take(numbers) if name in names else numbers
+
+    order = ("tick", "type", "job", "attempt", "layer", *JobEvent._fields[5:])
+    return _running_counts(events, point.world, policy.cost), {name: column(name) for name in order}
 
 
-def _running_counts(events: dict[str, Ints], jobs: int, cost: int) -> Columns:
+def _running_counts(events: dict[str, Ints], world: ServiceWorld, cost: int) -> Columns:
     """At tick 0, and at the end of each tick that has an event."""
     ticks = np.unique(np.append(events["tick"], 0))
     ends = np.searchsorted(events["tick"], ticks, side="right")
@@ -111,12 +120,20 @@ def _running_counts(events: dict[str, Ints], jobs: int, cost: int) -> Columns:
     def so_far(*types: int, where: np.ndarray | bool = True) -> Ints:
         return np.append(0, np.cumsum(np.isin(events["type"], types) & where))[ends]
 
-    delivered, sends = so_far(kinds.FIRST_EFFECT), so_far(kinds.SEND)
+    # A job is delivered by the last of its first effects, if it has them all.
+    firsts, completes = (
+        np.flatnonzero(events["type"] == kinds.FIRST_EFFECT)[::-1],
+        np.zeros(len(events["tick"]), bool),
+    )
+    _, last, counts_a_job = np.unique(events["job"][firsts], return_index=True, return_counts=True)
+    completes[firsts[last[counts_a_job == graph_of(world).effects_due]]] = True
+    delivered = so_far(kinds.FIRST_EFFECT, where=completes)
+    sends = so_far(kinds.SEND, where=events["service"] == 0)
     succeeded = (events["layer"] == 0) & (events["answer"] == SUCCESS)
     met_key = so_far(kinds.REPLAYED, kinds.BLOCKED, kinds.ACKNOWLEDGED, kinds.REPEAT_IGNORED)
     counts = (
         *(ticks, delivered, so_far(kinds.DUPLICATE), so_far(kinds.RETURN, where=succeeded)),
-        *(jobs - delivered, sends * cost, sends),
+        *(world.jobs - delivered, sends * cost, sends),
         met_key + so_far(kinds.HELD, where=events["until"] == kinds.NOTHING),
     )
     return dict(zip(FRAME_COUNTS, map(pa.array, counts), strict=True))
@@ -137,7 +154,7 @@ def _watching(point: Point, job: int | None) -> Watch:
 
 
 def events_of(point: Point, stack: Stack, seed: int, job: int | None) -> list[JobEvent]:
-    return job_events(_run_once(point, stack, seed, _watching(point, job)).events)
+    return job_events(_run_once(point, stack, seed, _watching(point, job)).events, point.world)
 
 
 def as_json(point: Point, seed: int, job: int | None) -> Json:
@@ -148,10 +165,10 @@ def as_json(point: Point, seed: int, job: int | None) -> Json:
         found.append(
             {
                 "policy": stack.name,
-                "layers": [layer.name for layer in stack.layers],
+                "layers": [layer.name for layer in every_layer(point.world, stack)],
                 "config": config,
                 "summary": _totals(run),
-                "events": [event._asdict() for event in job_events(run.events)],
+                "events": [event._asdict() for event in job_events(run.events, point.world)],
             }
         )
     return {"rules": RULES, "runs": found}
@@ -159,7 +176,8 @@ def as_json(point: Point, seed: int, job: int | None) -> Json:
 
 def story(point: Point, policy: Stack, seed: int, job: int | None, tick: Tick) -> Iterator[str]:
     yield policy.name if job is None else f"{policy.name}, job {job}"
+    layers = every_layer(point.world, policy)
     for event in events_of(point, policy, seed, job):
         whose = f"job {event.job}: " if job is None and event.job is not None else ""
-        words = event_words(event, policy, tick)
+        words = event_words(event, layers, tick)
         yield f"  {time_text(event.tick, tick):>10}  {event.type:<14} {whose}{words}"

@@ -7,8 +7,10 @@ from receipt_gap.presets import PRESETS
 from receipt_gap.service.engine.measurements import MAX_EVENTS, MAX_JOB_SENDS
 from receipt_gap.service.engine.memory import NEVER
 from receipt_gap.service.estimate import sends_per_job
-from receipt_gap.service.spec import ServiceWorld, Stack, most_run_sends
+from receipt_gap.service.graph import Link, graph_of
+from receipt_gap.service.spec import FIRST_SERVICE, ServiceWorld, Stack, most_run_sends
 from receipt_gap.service.worst.bounds import WorstCase
+from receipt_gap.service.worst.graphs import Faults, WorstSystem, duplicable
 from receipt_gap.service.worst.window import can_duplicate
 from receipt_gap_workflow.study.limits import ceilings_for, too_many_sends
 from receipt_gap_workflow.study.model import Ceilings, Point
@@ -32,48 +34,85 @@ def likely_sends(world: ServiceWorld, policy: Stack) -> int:
 
 
 def seconds_a_send(world: ServiceWorld, compiled: bool) -> float:
-    return 1.5e-7 if compiled else 3e-5
+    steps = max(map(len, graph_of(world).steps.values()))
+    return (1.5e-7 if compiled else 3e-5) * (1 + steps / 4)
 
 
-def _events_a_send(policy: Stack) -> int:
-    return 7 + 2 * len(policy.layers)
+def _events_a_send(world: ServiceWorld, policy: Stack) -> int:
+    graph = graph_of(world)
+    layers = max(len(link.stack.layers) for link in graph.links(policy))
+    return 7 + 2 * layers + max(map(len, graph.steps.values()))
 
 
 def history_values(world: ServiceWorld, policy: Stack) -> int:
-    return 12 * _events_a_send(policy) * sends(world, policy)
+    return 12 * _events_a_send(world, policy) * sends(world, policy)
+
+
+@lru_cache(maxsize=256)
+def _worst(world: ServiceWorld, policy: Stack) -> WorstSystem:
+    return WorstSystem(world, policy, Faults())
+
+
+def most_sends(world: ServiceWorld, policy: Stack) -> dict[str, int]:
+    """To each service, for one job."""
+    if not world.is_graph:
+        return {FIRST_SERVICE: int(min(WorstCase(world, policy).sends, MAX_JOB_SENDS))}
+    return {k: int(min(n, MAX_JOB_SENDS)) for k, n in _worst(world, policy).most_sends.items()}
+
+
+def most_duplicates(world: ServiceWorld, policy: Stack) -> dict[str, int]:
+    """Of each effect that can be repeated at all, for one job."""
+    if not world.is_graph:
+        most = most_sends(world, policy)[FIRST_SERVICE] - 1
+        return {graph_of(world).effects[0]: most} if can_duplicate(world, policy) else {}
+    worst = _worst(world, policy)
+    return {e: int(min(worst.most_effects(e), MAX_JOB_SENDS)) for e in duplicable(world, policy)}
 
 
 def may_outgrow_events(point: Point) -> bool:
     """A receiver can set off a storm, so there only the worst case is sure to fit."""
-    if point.world.receiver.is_one_instant:
+    world = point.world
+    if world.receiver.is_one_instant:
         return False
-    each = (_events_a_send(own) * WorstCase(point.world, own).sends for own in point.policies)
-    return bool(point.world.jobs * max(each) > MAX_EVENTS)
+    each = (_events_a_send(world, p) * sum(most_sends(world, p).values()) for p in point.policies)
+    return bool(world.jobs * max(each) > MAX_EVENTS)
 
 
 def ceilings(world: ServiceWorld, policy: Stack) -> Ceilings:
-    each = int(min(WorstCase(world, policy).sends, MAX_JOB_SENDS))
+    by_service, repeats = most_sends(world, policy), most_duplicates(world, policy)
+    each = by_service[FIRST_SERVICE]
     affordable = NEVER if world.budget is None else world.budget // policy.cost
     most = min(max(each, 1) * world.jobs, affordable, most_run_sends(world))
-    may_duplicate = can_duplicate(world, policy)
-    return Ceilings(
-        ceilings_for(world.jobs, most, policy.cost, most - 1 if may_duplicate else None),
-        ceilings_for(1, each, policy.cost, each - 1 if may_duplicate else None),
-    )
+    run = ceilings_for(world.jobs, most, policy.cost, most - 1 if repeats else None)
+    job = ceilings_for(1, each, policy.cost, each - 1 if repeats else None)
+    if world.is_graph:
+        own = {"suppressed": sum(by_service.values()), "duplicates": sum(repeats.values())}
+        job |= {name: count for name, count in own.items() if count}
+        run |= {name: count * world.jobs for name, count in own.items() if count}
+    return Ceilings(run, job)
+
+
+def _who(link: Link) -> str:
+    return f"{link.caller.name}'s call of {link.callee.name}" if link.caller else link.stack.name
 
 
 def hanging(world: ServiceWorld, policy: Stack) -> str | None:
-    return policy.name if _would_hang(world, policy) else None
+    links = graph_of(world).links(policy)
+    return next((_who(link) for link in links if _would_hang(world, link)), None)
 
 
-def _would_hang(world: ServiceWorld, stack: Stack) -> bool:
-    layers = stack.layers
+def _would_hang(world: ServiceWorld, link: Link) -> bool:
+    layers, to = link.stack.layers, link.callee
     if any(not own.hears_failures and not own.timeout and own.attempts != 1 for own in layers):
         return True
-    if any(own.timeout or own.deadline for own in layers) or all(x.attempts == 1 for x in layers):
+    # A sender may be left waiting, but a handler would hold its worker for good.
+    is_harmless = not (link.step and link.step.call) and all(x.attempts == 1 for x in layers)
+    if any(own.timeout or own.deadline for own in layers) or is_harmless:
         return False
-    losses = (world.request_loss, world.ack_loss, world.request_outage, world.ack_outage)
-    if any(losses) or (world.receiver.may_crash and world.receiver.crashes == "silent"):
+    is_silent = to.crashes == "silent" or not layers[-1].hears_crashes
+    if to.request_loss or to.request_outage or (not layers[-1].hears_failures and link.caller):
+        return True
+    if not layers[-1].heartbeat and (to.ack_loss or to.ack_outage or (to.may_crash and is_silent)):
         return True
     # With no receiver, silence is the only failure, so retries without a timeout mean nothing.
     meant = any(own.preset and PRESETS[own.preset].has_no_timeout for own in layers)
@@ -81,8 +120,12 @@ def _would_hang(world: ServiceWorld, stack: Stack) -> bool:
 
 
 def endless(world: ServiceWorld, policy: Stack) -> str | None:
-    unlimited = any(not own.attempts and not own.deadline for own in policy.layers)
-    return policy.name if unlimited and world.horizon is None and world.budget is None else None
+    """An outbox's relay may go on until it succeeds; the limit on one job's sends still holds."""
+    for link in graph_of(world).links(policy) if world.horizon is None else ():
+        unlimited = any(not own.attempts and not own.deadline for own in link.stack.layers)
+        if unlimited and (link.step.call if link.step else world.budget is None):
+            return _who(link)
+    return None
 
 
 def size_problem(world: ServiceWorld, policy: Stack) -> str | None:
@@ -99,6 +142,6 @@ def seeds_problem(world: ServiceWorld, seeds: range) -> str | None:
 
 
 def history_problem(world: ServiceWorld, policy: Stack) -> str | None:
-    if _events_a_send(policy) * sends(world, policy) <= MAX_EVENTS:
+    if _events_a_send(world, policy) * sends(world, policy) <= MAX_EVENTS:
         return None
     return f"one run's events would pass the limit of {MAX_EVENTS:,}; use fewer jobs"

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from fractions import Fraction
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,11 +21,14 @@ from receipt_gap_workflow.units import duration_text
 
 LAYER_KEYS = {key: own for key, own in keys_of(Layer).items() if key != "name"}
 POLICY_KEYS = LAYER_KEYS | {key: own for key, own in keys_of(Stack).items() if key != "name"}
+VIA_KEYS = [key for key in POLICY_KEYS if key != "cost"]
+_LONGEST_BETWEEN_BEATS = 60  # seconds, where an SDK holds them back
 
 
 class Surroundings(NamedTuple):
-    timeout: Node | None  # the setting's, for the innermost layer
-    keeps_keys: bool  # whether a retention or a design was given
+    timeout: Node | None = None  # the setting's, for the innermost layer
+    keeps_keys: bool = False  # whether a retention or a design was given
+    is_via: bool = False
 
 
 def written_layers(name: str, fields: Mapping[str, Node], at: Node) -> list[Named]:
@@ -53,8 +57,18 @@ def read_stack(
 ) -> Stack:
     timeouts = [*[None] * (len(written) - 1), around.timeout]
     layers = [_read_layer(own, t, context) for own, t in zip(written, timeouts, strict=True)]
+    for layer, own in zip(layers, written, strict=True):
+        if layer.key == "forwarded" and not around.is_via:
+            own.fields["key"].fail(
+                "only a handler's `via` has a key to forward; a layer that states none passes on "
+                "the one that it is given"
+            )
     _settle_keys(layers, written, around.keeps_keys, context)
     for layer, own in zip(layers[:-1], written, strict=False):
+        if layer.heartbeat:
+            own.fields.get("heartbeat", own.at).fail(
+                f"{layer.name} has a heartbeat, and only the innermost layer hears a worker's beats"
+            )
         if "refused" in layer.retry_on:
             own.fields["retry_on"].fail(
                 "only the innermost layer can tell that no work was done; write `unavailable`"
@@ -133,7 +147,7 @@ def _read_layer(written: Named, setting_timeout: Node | None, context: Context) 
     if "late_acks" not in fields and changes.get("hears_failures") is False:
         changes["accepts_late_acks"] = True  # a queue takes a message off whenever it is told to
     if preset:
-        changes = changes | _knock_on(preset, fields, changes)
+        changes = changes | _knock_on(preset, fields, changes, tick)
     layer = at.build(partial(replace, layer), **changes)
     if layer.backoff.base and not nearest_tick(layer.backoff.base):
         at.fail(
@@ -144,7 +158,7 @@ def _read_layer(written: Named, setting_timeout: Node | None, context: Context) 
 
 
 def _knock_on(
-    preset: Preset, fields: Mapping[str, Node], changes: dict[str, Any]
+    preset: Preset, fields: Mapping[str, Node], changes: dict[str, Any], tick: Fraction
 ) -> dict[str, Any]:
     """What else a library changes when one of its settings is changed."""
     more: dict[str, Any] = {}
@@ -152,6 +166,9 @@ def _knock_on(
         more["connect_timeout"] = changes["timeout"]
     if preset.most_attempts and "attempts" in changes:
         more["attempts"] = min(changes["attempts"] or preset.most_attempts, preset.most_attempts)
+    if preset.throttles_beats and (beat := changes.get("heartbeat")):
+        held_back = min(beat.timeout * 4 // 5, _LONGEST_BETWEEN_BEATS // tick)
+        more["heartbeat"] = replace(beat, every=max(beat.every, held_back))
     more["unstated"] = tuple(name for name in preset.layer.unstated if name not in fields)
     backoff = changes.get("backoff")
     if backoff and backoff.cap and "cap" not in fields["backoff"].entries():

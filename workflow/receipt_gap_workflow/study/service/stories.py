@@ -1,12 +1,13 @@
 """The service model's events as typed records, and each in words."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
 from receipt_gap.service.engine.kinds import ANSWERS, EVENTS, NOTHING, TYPES
+from receipt_gap.service.graph import graph_of
 from receipt_gap.service.runs import Ints
-from receipt_gap.service.spec import Stack
+from receipt_gap.service.spec import FIRST_SERVICE, Layer, ServiceWorld
 from receipt_gap_workflow.units import time_text
 
 _WORDS = {kind.name: kind.words for kind in EVENTS}
@@ -23,10 +24,18 @@ class JobEvent(NamedTuple):
     key: int | None
     store: int | None
     until: int | None
+    service: str
+    effect: str | None
 
 
-def job_events(columns: Mapping[str, Ints]) -> list[JobEvent]:
-    names = {"type": TYPES, "answer": ANSWERS}
+def event_names(world: ServiceWorld) -> dict[str, Sequence[str]]:
+    """For the columns that hold a place in a list."""
+    graph = graph_of(world)
+    return {"type": TYPES, "answer": ANSWERS, "service": [*graph.services], "effect": graph.effects}
+
+
+def job_events(columns: Mapping[str, Ints], world: ServiceWorld) -> list[JobEvent]:
+    names = event_names(world)
     lists = [
         [
             None if v == NOTHING else names[name][v] if name in names else v
@@ -37,14 +46,17 @@ def job_events(columns: Mapping[str, Ints]) -> list[JobEvent]:
     return [JobEvent(*row) for row in zip(*lists, strict=True)]
 
 
-def event_words(event: JobEvent, stack: Stack, tick: Fraction | None) -> str:
+def event_words(event: JobEvent, layers: Sequence[Layer], tick: Fraction | None) -> str:
     wait = time_text((event.until or event.tick) - event.tick, tick)
+    name, is_inner = layers[event.layer or 0].name, event.service != FIRST_SERVICE
     return _WORDS[event.type].format(
-        layer=stack.layers[event.layer or 0].name,
+        layer=f"{name} to {event.service}" if is_inner and name != event.service else name,
         attempt=(event.attempt or 0) + 1,
         answer=(event.answer or "").replace("_", " "),
         wait=wait,
         lasts=f" for {wait}" if event.until else "",
         key="" if event.key is None else f", key {event.key + 1}",
         store=f" at store {event.store + 1}" if event.store else "",
+        to=f" to {event.service}" if is_inner else "",
+        effect=event.effect,
     )

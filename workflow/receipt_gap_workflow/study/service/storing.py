@@ -24,17 +24,17 @@ def _record(of: Any, distributions: Codec, version: int) -> Codec:
     """A field that a format did not have is not written, and is read as what it then was."""
     parts: dict[str, Codec | Implied] = {}
     for own in declarations(of):
-        one = _codec(own.kind, distributions, version)
+        one = _codec(own.kind, of, distributions, version)
         may_be_none = own.default is None or own.kind.none
         stored = codec.optional(one) if may_be_none else one
         parts[own.name] = stored if own.since <= version else Implied(own.before)
     return codec.record(of, **parts)
 
 
-def _codec(kind: Kind, distributions: Codec, version: int) -> Codec:
+def _codec(kind: Kind, within: Any, distributions: Codec, version: int) -> Codec:
     match kind:
         case fields.Custom(stored):
-            return _codec(stored, distributions, version)
+            return _codec(stored, within, distributions, version)
         case fields.Count() | fields.Duration(is_whole=True):
             return codec.WHOLE
         case fields.Duration():
@@ -46,9 +46,11 @@ def _codec(kind: Kind, distributions: Codec, version: int) -> Codec:
         case fields.Times():
             return distributions
         case fields.Many(each):
-            return codec.many(_codec(each, distributions, version))
+            return codec.many(_codec(each, within, distributions, version))
         case fields.Part(of):
             return _record(of, distributions, version)
+        case fields.Itself():
+            return codec.later(lambda: _record(within, distributions, version))
     return codec.TEXT
 
 

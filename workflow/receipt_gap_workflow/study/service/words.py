@@ -9,7 +9,7 @@ from receipt_gap import fields
 from receipt_gap.fields import Kind, declarations
 from receipt_gap.lab.designs import NAMED, Design, name_of
 from receipt_gap.service.distributions import Distribution, Ticks
-from receipt_gap.service.spec import Layer, Receiver, ServiceWorld, Span, Stack
+from receipt_gap.service.spec import Layer, Receiver, Service, ServiceWorld, Span, Stack, Step
 from receipt_gap_workflow.study.model import Tick
 from receipt_gap_workflow.study.phrases import (
     attempts_text,
@@ -36,6 +36,8 @@ def value_text(kind: Kind, value: Any, tick: Tick) -> str:
             return yes if value else no
         case fields.Times():
             return distribution_text(value, tick)
+        case fields.Many(fields.Part() | fields.Itself()):
+            return "; ".join(_step_text(step, tick) for step in value)
         case fields.Many(each):
             return listed([value_text(each, item, tick) for item in value], "or") or "nothing"
         case fields.Part():
@@ -54,6 +56,14 @@ def _part_text(value: Any, tick: Tick) -> str:
     return str(value.SAYS.format(**words))
 
 
+def _step_text(step: Step, tick: Tick) -> str:
+    given = differences(step, Step, tick, but=("via",))
+    done, batch = given.pop(step.action), given.pop("steps", "")
+    words = step.action if step.commit or step.checkpoint else f"{step.action} {done}"
+    within = f" [{stack_text(step.via, tick) if step.via else batch}]" if step.via or batch else ""
+    return ", ".join([words + within, *(f"{key} {text}" for key, text in given.items())])
+
+
 def differences(value: Any, of: type, tick: Tick, but: Collection[str] = ()) -> dict[str, str]:
     """By key, the fields that do not have their default."""
     return {
@@ -67,19 +77,22 @@ def differences(value: Any, of: type, tick: Tick, but: Collection[str] = ()) -> 
 def parameters(world: ServiceWorld, tick: Tick) -> dict[str, str]:
     """Those that apply."""
     words = common_parameters(world, tick)
-    words |= differences(world, ServiceWorld, tick, but=(*words, "rate", "receiver"))
+    words |= differences(world, ServiceWorld, tick, but=(*words, "rate", "receiver", "services"))
     if world.arrives_at_random and tick:
         rate = number(float(1 / (world.job_interval * tick)))
         words |= {"job_interval": None, "rate": f"{rate}/s, at random"}
     words["delay"] = distribution_text(world.delay, tick)
     words |= receiver_words(world.receiver, tick)
+    for service in world.every_service[1:]:
+        own = differences(service, Service, tick)
+        words |= {f"{service.name}.{key}": text for key, text in own.items()}
     return {name: str(text) for name, text in words.items() if text}
 
 
 def receiver_words(receiver: Receiver, tick: Tick) -> dict[str, str]:
     if receiver.is_one_instant:
         return {"receiver": "records a key and acts in one instant"}
-    words = {"processing": distribution_text(receiver.work, tick)}
+    words = {} if receiver.steps else {"processing": distribution_text(receiver.work, tick)}
     words |= {"workers": "unlimited", "queue": "unlimited" if receiver.workers else ""}
     return words | differences(receiver, Receiver, tick, () if receiver.may_crash else ["crashes"])
 

@@ -3,29 +3,19 @@
 from collections.abc import Mapping
 from typing import Any
 
-from receipt_gap.fields import NO_LIMIT, keys_of
-from receipt_gap.lab.designs import NAMED, Design
+from receipt_gap.fields import NO_LIMIT
+from receipt_gap.lab.designs import Design
 from receipt_gap.presets import KEY_WINDOWS
 from receipt_gap.service.distributions import Ticks
-from receipt_gap.service.spec import Receiver, ServiceWorld
+from receipt_gap.service.graph import graph_of
+from receipt_gap.service.spec import ServiceWorld
 from receipt_gap_workflow.latency import distributions  # noqa: F401  (for its readers)
 from receipt_gap_workflow.reading.context import Context
 from receipt_gap_workflow.reading.designs import read_design
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import exact_ticks, read_rate, read_ticks, split_unit
 from receipt_gap_workflow.reading.values import read_fields, reads
-
-
-def merged(defaults: Mapping[str, Node], own: Mapping[str, Node]) -> dict[str, Node]:
-    """A setting lists what it changes, so its `receiver` keeps the keys that it does not give."""
-    both = {**defaults, **own}
-    if "receiver" in defaults and "receiver" in own and not own["receiver"].is_word("none"):
-        entries = {} if defaults["receiver"].is_word("none") else defaults["receiver"].entries()
-        both["receiver"] = own["receiver"].holding(entries | own["receiver"].entries())
-    for key, rival in (("rate", "job_interval"), ("job_interval", "rate")):
-        if key in own and rival not in own:
-            both.pop(rival, None)
-    return both
+from receipt_gap_workflow.study.service import services
 
 
 def has_receiver(nodes: Mapping[str, Node]) -> bool:
@@ -47,25 +37,16 @@ def read_world(nodes: Mapping[str, Node], context: Context, at: Node) -> Service
             other = {"job_interval": ", or a `rate`", "delay": ", or a `receiver`"}.get(name, "")
             at.fail(f"a study with `tick` has no default for `{name}`; give it{other}")
     if has_receiver(nodes):
-        values["receiver"] = _read_receiver(nodes["receiver"], nodes.get("retention"), context)
-    return at.build(ServiceWorld, **values)
-
-
-def _read_receiver(node: Node, retention: Node | None, context: Context) -> Receiver:
-    for key in ("retention", "reset_at", "delay", "timeout"):
-        if key in node.entries():
-            node.entries()[key].fail("stands beside `receiver`, not inside it; move it out")
-    fields = node.fields(keys_of(Receiver))
-    values = read_fields(Receiver, fields, context)
-    if retention and retention.is_word(*KEY_WINDOWS) and "design" not in values:
-        implied = KEY_WINDOWS[retention.text()].design
-        values["design"] = implied and NAMED[implied]
-    if values.get("design") and values["design"].expires == "yes" and not retention:
-        fields["design"].fail("lets records expire, so give a `retention`, such as 24h or forever")
-    for key in ("queue", "drop_abandoned"):
-        if values.get(key) not in (None, False) and "workers" not in fields:
-            fields[key].fail("does nothing while workers are unlimited; give `workers`")
-    return node.build(Receiver, **values)
+        values["receiver"] = services.read_receiver(
+            nodes["receiver"], nodes.get("retention"), context
+        )
+        services.check_calls(nodes, values["receiver"], values.get("services", ()))
+    world = at.build(ServiceWorld, ticks_a_second=1 / context.tick, **values)
+    if world.services and not world.receiver.steps:
+        nodes["services"].fail("nothing calls these; give the `receiver` steps with a `call`")
+    if world.is_graph:
+        nodes["receiver"].build(graph_of, world)
+    return world
 
 
 @reads("design")

@@ -1,0 +1,69 @@
+"""Why a job was harmed: what went wrong first, and why the service let it through."""
+
+from receipt_gap.service.engine.portable import portable
+from receipt_gap.service.engine.state import Job, Sim
+
+HARMS = ("duplicate", "missed", "unconfirmed")
+DUPLICATE, MISSED, UNCONFIRMED = range(3)
+
+FAULTS: dict[str, str] = {}
+GAPS: dict[str, str] = {}
+
+
+def _declare(table: dict[str, str], name: str, words: str) -> int:
+    table[name] = words
+    return len(table) - 1
+
+
+NO_FAULT = _declare(FAULTS, "none", "nothing failed")
+TIMEOUT = _declare(FAULTS, "timeout", "an attempt timed out")
+ERROR = _declare(FAULTS, "error", "the handler threw{after}")
+CRASH = _declare(FAULTS, "crash", "the worker died{after}")
+KILL = _declare(FAULTS, "kill", "the worker was shut down{after}")
+STALL = _declare(FAULTS, "stall", "the worker froze")
+LOST_ANSWER = _declare(FAULTS, "lost-answer", "an answer was lost")
+LOST_REQUEST = _declare(FAULTS, "lost-request", "a request was lost")
+REFUSED = _declare(FAULTS, "refused", "a request was refused")
+UNSENT = _declare(FAULTS, "unsent", "the horizon or the budget stopped it from being sent")
+
+NO_KEY = _declare(GAPS, "no-key", "no key was there to stop the repeat")
+NEW_KEY = _declare(GAPS, "new-key", "the repeat came under a new key")
+NO_CLAIM = _declare(GAPS, "no-claim", "the key is recorded only once the work is done")
+RELEASED = _declare(GAPS, "released", "its claim was released")
+ROLLED_BACK = _declare(GAPS, "rolled-back", "its claim was rolled back, though the effect stood")
+LAPSED = _declare(GAPS, "lapsed", "its claim lapsed and was taken over")
+EXPIRED = _declare(GAPS, "expired", "its key had expired")
+RESET = _declare(GAPS, "reset", "the keys had been reset")
+OTHER_STORE = _declare(GAPS, "other-store", "the repeat reached another store")
+GAVE_UP = _declare(GAPS, "gave-up", "the sender gave up")
+BLOCKED = _declare(GAPS, "blocked", "retries met a claim until the sender gave up")
+STORED_ERROR = _declare(GAPS, "stored-error", "the error was stored and replayed")
+TOLD_DONE = _declare(GAPS, "told-done", "the sender was told that it was done")
+
+FAULT_ROOM = GAP_ROOM = 16
+ROWS_AN_EFFECT = len(HARMS) * FAULT_ROOM * GAP_ROOM
+assert len(FAULTS) <= FAULT_ROOM and len(GAPS) <= GAP_ROOM
+
+
+@portable
+def note_harmless(job: Job, fault: int) -> None:
+    """A fault that comes before any work, and so explains a harm only if nothing else does."""
+    if not job.first_fault:
+        job.first_fault = fault
+
+
+@portable
+def note(job: Job, fault: int, link_call: int) -> None:
+    note_harmless(job, fault)
+    if not job.risk:
+        job.risk, job.risk_call = fault, link_call
+
+
+@portable
+def count(sim: Sim, job: Job, harm: int, effect: int, gap: int) -> None:
+    fault = job.risk if job.risk and job.effects else job.first_fault
+    row = effect * ROWS_AN_EFFECT + (harm * FAULT_ROOM + fault) * GAP_ROOM + gap
+    cause = sim.measured.causes[row]
+    if not cause.count or (cause.column == sim.state.column and job.number < cause.job):
+        cause.column, cause.job = sim.state.column, job.number
+    cause.count += 1

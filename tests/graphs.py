@@ -1,0 +1,175 @@
+"""Services that call services, drawn at random.
+
+Times are so fine that two things never happen in one tick by chance.
+"""
+
+from dataclasses import replace
+from fractions import Fraction
+from random import Random
+
+from receipt_gap.backoff import Backoff
+from receipt_gap.fields import declarations
+from receipt_gap.lab.designs import CHOICES, NAMED, Design
+from receipt_gap.service.distributions import Distribution
+from receipt_gap.service.mechanisms.quota import Quota
+from receipt_gap.service.spec import (
+    FAILURES,
+    Heartbeat,
+    Hop,
+    Kills,
+    Layer,
+    Receiver,
+    ScaledSpan,
+    Service,
+    ServiceWorld,
+    Span,
+    Stack,
+    Stalls,
+    Step,
+)
+from strategies import workable
+
+
+class Drawer(Random):
+    unit = 10**7
+
+    def maybe(self, chance, make, otherwise=None):
+        return make() if self.random() < chance else otherwise
+
+    def time(self, low, high):
+        return self.randrange(low * self.unit + 1, high * self.unit)
+
+    def times(self, longest):
+        low = self.time(0, longest)
+        return Distribution("uniform", (low, low + self.time(0, longest)))
+
+    def chance(self):
+        return self.choice([Fraction(0), Fraction(0), Fraction(0), Fraction(1, 8), Fraction(1, 4)])
+
+    def span(self, kind=Span, *more):
+        start = self.time(0, 150)
+        return self.maybe(0.12, lambda: kind(start, start + self.time(0, 60), *more))
+
+    def design(self, has_steps):
+        switches = {switch: self.choice(values) for switch, values in CHOICES.items()}
+        design = workable(Design(**switches, stores=self.choice([1, 1, 1, 2])))
+        design = self.choice([design, self.choice(list(NAMED.values()))])
+        provider = "none" if has_steps else design.provider_key.replace("expiring", "none")
+        return replace(design, admission="atomic", provider_key=provider)
+
+    def layer(self, key, is_innermost):
+        base = Fraction(self.time(0, 8))
+        beat = Heartbeat(self.time(1, 4), self.time(3, 12))
+        return Layer(
+            "layer",
+            attempts=self.randint(1, 3),
+            timeout=self.time(2, self.choice([15, 60, 200])),
+            deadline=self.maybe(0.15, lambda: self.time(5, 90)),
+            backoff=Backoff(base, jitter=(Fraction(1, 2), Fraction(1))),
+            retry_on=self.maybe(0.3, lambda: tuple(self.sample(FAILURES, 2)), FAILURES),
+            hears_failures=self.random() < 0.8,
+            hears_crashes=self.random() < 0.8,
+            accepts_late_acks=self.random() < 0.4,
+            stops_when_abandoned=self.random() < 0.5,
+            timeout_answer=self.choice(["timeout", "timeout", "unavailable"]),
+            quota=self.maybe(0.1, lambda: Quota(self.randint(0, 9), 2, 1)),
+            heartbeat=beat if is_innermost and self.random() < 0.2 else None,
+            key=key,
+        )
+
+    def stack(self, keys):
+        count = self.choice([1, 1, 2])
+        keyed = self.randrange(count)
+        own = [self.choice(keys) if place == keyed else "none" for place in range(count)]
+        return Stack("drawn", tuple(self.layer(key, n == count - 1) for n, key in enumerate(own)))
+
+    def step(self, callees, design, is_inner=False):
+        kinds = ["work", "work", "effect", "effect", *(["call", "call", "outbox"] * bool(callees))]
+        kinds += ["checkpoint"] * bool(design and design.reserve == "yes") + ["repeat"] * (
+            not is_inner
+        )
+        kind, faults = self.choice(kinds), {"error": self.chance(), "crash": self.chance()}
+        if kind in ("call", "outbox"):
+            keys = ["forwarded", "forwarded", "per-operation", "per-call", "per-attempt", "none"]
+            goes_on = {"on_failure": "continue"} if kind == "call" and self.random() < 0.2 else {}
+            return Step(**{kind: self.choice(callees)}, via=self.stack(keys), **goes_on, **faults)
+        if kind == "repeat":
+            inner = tuple(self.step(callees, design, True) for _ in range(self.randint(1, 3)))
+            return Step(repeat=self.randint(1, 3), steps=inner, **faults)
+        value = {"work": self.times(8), "effect": self.choice("abc"), "checkpoint": True}[kind]
+        return Step(**{kind: value}, **faults)
+
+    def service(self, name, callees):
+        has_steps = bool(callees) or self.random() < 0.4
+        design = self.maybe(0.8, lambda: self.design(has_steps))
+        handler = {"processing": self.times(12), "error_after_effect": self.chance()}
+        handler |= {"crash": self.chance(), "crash_before_effect": self.chance() / 2}
+        if has_steps:
+            steps = [self.step(callees, design) for _ in range(self.randint(1, 4))]
+            steps.insert(self.randint(0, len(steps)), Step(effect=name, error=self.chance()))
+            if design and self.random() < 0.4:
+                steps.insert(self.randint(0, len(steps)), Step(commit=True, crash=self.chance()))
+            handler = {"steps": tuple(steps)}
+        workers = self.maybe(0.25, lambda: self.randint(1, 3))
+        if workers and has_steps:  # or which of two that start in one tick goes first would matter
+            handler["steps"] = (Step(work=self.times(2)), *handler["steps"])
+        return Service(
+            name=name,
+            **handler,
+            design=design,
+            lease=self.time(1, self.choice([20, 2000])),
+            retention=self.maybe(0.3, lambda: self.time(1, self.choice([40, 4000]))),
+            reset_at=self.maybe(0.1, lambda: self.time(1, 100)),
+            renew=self.maybe(0.15, lambda: self.time(1, 6)),
+            kills=self.maybe(0.15, lambda: Kills(self.time(10, 80), self.time(0, 4))),
+            stalls=self.maybe(0.15, lambda: Stalls(self.time(5, 40), self.times(10))),
+            cancels=self.random() < 0.2,
+            crashes=self.choice(["heard", "heard", "silent"]),
+            error_answer=self.choice(["error", "error", "unavailable"]),
+            unavailable=self.chance() / 2,
+            request_loss=self.chance() / 2,
+            ack_loss=self.chance(),
+            workers=workers,
+            queue=workers and self.maybe(0.5, lambda: self.randint(0, 3)),
+            drop_abandoned=bool(workers) and self.random() < 0.4,
+            delay=self.times(1),
+            pause=self.span(),
+            slowdown=self.span(ScaledSpan, Fraction(3)),
+            request_outage=self.span(),
+            ack_outage=self.span(),
+        )
+
+
+class CarefulDrawer(Drawer):
+    """Mostly sound keys and designs, so that many are safe; and coarse, so that ties abound."""
+
+    unit = 2
+
+    def design(self, has_steps):
+        sound = NAMED[self.choice(["unique-row", "stored-errors", "fenced", "ledger"])]
+        return self.choice([sound, sound, super().design(has_steps)])
+
+    def stack(self, keys):
+        return super().stack(keys[:2] if self.random() < 0.85 else keys)
+
+
+def drawn_graph(seed, jobs=12, drawer=Drawer):
+    """A world and a policy."""
+    draw = drawer(seed)
+    names = ["receiver", "second", "third"][: draw.randint(1, 3)]
+    first, *others = (draw.service(name, names[n + 1 :]) for n, name in enumerate(names))
+    receiver, hop = (
+        {f.name: getattr(first, f.name) for f in declarations(of)} for of in (Receiver, Hop)
+    )
+    keys = ["per-operation"] * 4 + ["per-call", "per-attempt", "none"]
+    world = ServiceWorld(
+        jobs,
+        draw.time(1, 25),
+        horizon=draw.maybe(0.1, lambda: draw.time(50, 300)),
+        budget=draw.maybe(0.05, lambda: draw.randint(0, 2 * jobs)),
+        receiver=Receiver(**receiver),
+        services=tuple(others),
+        ticks_a_second=Fraction(draw.time(5, 10)),
+        **hop,
+    )
+    return world, draw.stack(keys if first.design or first.steps else ["none"])

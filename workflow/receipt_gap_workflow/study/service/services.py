@@ -1,0 +1,139 @@
+"""Reading services, their steps, and the calls between them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from receipt_gap.fields import keys_of
+from receipt_gap.lab.designs import NAMED
+from receipt_gap.presets import KEY_WINDOWS
+from receipt_gap.service.spec import (
+    FIRST_SERVICE,
+    MAX_SERVICES,
+    Layer,
+    Receiver,
+    Service,
+    ServiceWorld,
+    Stack,
+    Step,
+    every_step,
+)
+from receipt_gap_workflow.errors import suggest
+from receipt_gap_workflow.reading.context import Context
+from receipt_gap_workflow.reading.document import Node
+from receipt_gap_workflow.reading.policies import Named, named_fields
+from receipt_gap_workflow.reading.sweeps import spelt_out
+from receipt_gap_workflow.reading.values import read_fields, reads
+from receipt_gap_workflow.study.service import stacks
+
+
+def read_receiver(node: Node, retention: Node | None, context: Context) -> Receiver:
+    for key in ("retention", "reset_at", "delay", "timeout"):
+        if key in node.entries():
+            node.entries()[key].fail("stands beside `receiver`, not inside it; move it out")
+    return node.build(Receiver, **_handler_values(Receiver, node, retention, context))
+
+
+@reads("services")
+def _read_services(node: Node, context: Context, _: Any) -> tuple[Service, ...]:
+    found, entries = [], {} if node.is_word("none") else node.entries()
+    if len(entries) >= MAX_SERVICES:
+        node.fail(f"with the receiver, there are more than the limit of {MAX_SERVICES} services")
+    for name, own in entries.items():
+        if "." in own.holding(name).name() or name in keys_of(ServiceWorld):
+            own.fail("a service's name must have no dot, and not be a setting's key; rename it")
+        values = _handler_values(Service, own, own.entries().get("retention"), context)
+        found.append(own.build(Service, name=name, **values))
+    return tuple(found)
+
+
+def _handler_values(
+    of: type, node: Node, retention: Node | None, context: Context
+) -> dict[str, Any]:
+    fields = node.fields(keys_of(of))
+    values = read_fields(of, fields, context)
+    if retention and retention.is_word(*KEY_WINDOWS) and "design" not in values:
+        implied = KEY_WINDOWS[retention.text()].design
+        values["design"] = implied and NAMED[implied]
+    design = values.get("design")
+    if design and design.expires == "yes" and not retention:
+        fields["design"].fail("lets records expire, so give a `retention`, such as 24h or forever")
+    if "retention" in fields and not design:
+        fields["retention"].fail("does nothing, since no keys are kept; give a `design`")
+    for key in ("queue", "drop_abandoned"):
+        if values.get(key) not in (None, False) and "workers" not in fields:
+            fields[key].fail("does nothing while workers are unlimited; give `workers`")
+    for step, at in zip(every_step(values.get("steps", ())), _step_nodes(fields), strict=True):
+        if problem := step.problem_under(design):
+            at.fail(problem)
+    return values
+
+
+@reads("steps")
+def _read_steps(node: Node, context: Context, _: Any) -> tuple[Step, ...]:
+    if node.is_word("none"):
+        return ()
+    steps = []
+    for item in node.items() or node.fail("is empty; list a step, or remove it"):
+        if isinstance(item.value, str):
+            item.choice(("commit", "checkpoint"), "step")
+        fields = item.holding(spelt_out("steps", item)).fields(keys_of(Step))
+        values = read_fields(Step, fields, context)
+        if (callee := values.get("call") or values.get("outbox")) and "via" not in values:
+            values["via"] = Stack(callee, (Layer(callee, attempts=1),))
+        steps.append(item.build(Step, **values))
+    return tuple(steps)
+
+
+def _written(via: Node) -> tuple[Named, list[Named]]:
+    name, fields = named_fields(via, stacks.VIA_KEYS, unnamed="call")
+    return Named(name, fields, via), stacks.written_layers(name, fields, via)
+
+
+@reads("via")
+def _read_via(node: Node, context: Context, _: Any) -> Stack:
+    (name, fields, _), layers = _written(node)
+    return stacks.read_stack(name, fields, layers, stacks.Surroundings(is_via=True), context)
+
+
+def _step_nodes(fields: Mapping[str, Node]) -> Iterator[Node]:
+    """In the order of `every_step`."""
+    if "steps" in fields and not fields["steps"].is_word("none"):
+        for item in fields["steps"].items():
+            yield item
+            yield from _step_nodes(spelt_out("steps", item))
+
+
+def check_calls(nodes: Mapping[str, Node], receiver: Receiver, others: Sequence[Service]) -> None:
+    """Every service is checked, called or not, since another setting may call it."""
+    services: dict[str, Receiver] = {FIRST_SERVICE: receiver, **{own.name: own for own in others}}
+    written = {FIRST_SERVICE: nodes["receiver"]} | (nodes["services"].entries() if others else {})
+    checked: set[str] = set()
+
+    def visit(path: tuple[str, ...]) -> None:
+        steps, places = every_step(services[path[-1]].steps), written[path[-1]].entries()
+        for step, at in zip(steps, _step_nodes(places), strict=True):
+            if not (callee := step.callee):
+                continue
+            if callee in path:
+                at.fail(f"the calls form a loop: {' calls '.join((*path, callee))}")
+            if callee not in services:
+                names = [own.name for own in others]
+                hint = suggest(callee, names) if names else "name it under `services`"
+                at.fail(f"unknown service {callee!r}; {hint}")
+            if services[callee].design and not _has_stated_key(step, at):
+                at.fail(
+                    f"{callee} has a design, so say which key reaches it, as in `via: {{attempts: "
+                    "1, key: forwarded}`; it may be forwarded, per-operation, per-call or none"
+                )
+            if callee not in checked:
+                visit((*path, callee))
+        checked.add(path[-1])
+
+    for name in services:
+        visit((name,))
+
+
+def _has_stated_key(step: Step, at: Node) -> bool:
+    via = at.entries().get("via")
+    is_stated = via and any("key" in layer.fields for layer in _written(via)[1])
+    return bool(is_stated or (step.via and step.via.key != "none"))
