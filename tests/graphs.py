@@ -11,11 +11,16 @@ from receipt_gap.backoff import Backoff
 from receipt_gap.fields import declarations
 from receipt_gap.lab.designs import CHOICES, NAMED, Design
 from receipt_gap.service.distributions import Distribution
+from receipt_gap.service.mechanisms.breaker import Breaker
+from receipt_gap.service.mechanisms.budget import RetryBudget
 from receipt_gap.service.mechanisms.quota import Quota
+from receipt_gap.service.mechanisms.rate_limit import RateLimit
+from receipt_gap.service.mechanisms.throttle import Throttling
 from receipt_gap.service.spec import (
     FAILURES,
     Heartbeat,
     Hop,
+    Incident,
     Kills,
     Layer,
     Receiver,
@@ -75,6 +80,13 @@ class Drawer(Random):
             quota=self.maybe(0.1, lambda: Quota(self.randint(0, 9), 2, 1)),
             heartbeat=beat if is_innermost and self.random() < 0.2 else None,
             key=key,
+            retry_budget=self.maybe(0.15, lambda: RetryBudget(Fraction(1, 2), self.randint(0, 2))),
+            throttling=self.maybe(0.1, lambda: Throttling(4, Fraction(1, 2))),
+            breaker=self.maybe(0.15, lambda: Breaker(Fraction(1, 2), 3, self.time(5, 60), 2)),
+            instances=self.choice([1, 1, 3]),
+            hedge=self.maybe(0.2, lambda: self.time(1, 15)),
+            honours_retry_after=self.random() < 0.5,
+            retries_broken=self.random() < 0.9,
         )
 
     def stack(self, keys):
@@ -132,6 +144,10 @@ class Drawer(Random):
             workers=workers,
             queue=workers and self.maybe(0.5, lambda: self.randint(0, 3)),
             drop_abandoned=bool(workers) and self.random() < 0.4,
+            order=self.choice(["fifo", "lifo"]),
+            max_wait=workers and self.maybe(0.4, lambda: self.time(1, 20)),
+            rate_limit=self.maybe(0.15, lambda: RateLimit(Fraction(self.time(3, 90), 3), 2)),
+            incident=self.span(Incident, Fraction(1), Fraction(1, 3), Fraction(1, 2)),
             delay=self.times(1),
             pause=self.span(),
             slowdown=self.span(ScaledSpan, Fraction(3)),

@@ -4,10 +4,11 @@ import re
 import sys
 from graphlib import TopologicalSorter
 from importlib.metadata import version
+from itertools import pairwise
 
 from helpers import ROOT
 
-FOLDERS = ["reading", "latency", "study", "results", "report", "audit", "jobs"]
+FOLDERS = ["reading", "latency", "configs", "study", "results", "report", "audit", "jobs"]
 
 
 def test_imports_run_one_way():
@@ -16,8 +17,9 @@ def test_imports_run_one_way():
         found = re.findall(r"from receipt_gap_workflow(?:\.| import )(\w+)", path.read_text())
         own = path.relative_to(package).parts[0].removesuffix(".py")
         imports.setdefault(own, set()).update(set(found) - {own})
-    order = list(TopologicalSorter(imports).static_order())  # which raises on a cycle
-    assert sorted(FOLDERS, key=order.index) == FOLDERS
+    for earlier, later in pairwise(FOLDERS):
+        imports[later].add(earlier)
+    assert set(TopologicalSorter(imports).static_order()) >= {*FOLDERS}  # it raises on a cycle
     for lower, higher in (("model", "receipt_gap_workflow"), ("workflow", "receipt_gap_commands")):
         assert not any(higher in path.read_text() for path in (ROOT / lower).rglob("*.py"))
 

@@ -19,7 +19,7 @@ from receipt_gap.service.spec import Heartbeat
 from receipt_gap_workflow.errors import InputError
 from servers import serving
 
-ANSWERS = {"unavailable": 503, "error": 500, "in_progress": 409}
+ANSWERS = {"unavailable": 503, "error": 500, "in_progress": 409, "throttled": 429}
 
 
 def assert_waits(name, wait):
@@ -44,6 +44,7 @@ def rolling(monkeypatch):
     [
         *((name, name.partition("-")[0]) for name in PRESETS if re.search("python|boto", name)),
         *(("tenacity", "tenacity"), ("temporal", "temporalio"), ("grpc", "grpcio")),
+        ("urllib3", "urllib3"),
     ],
 )
 def test_the_recorded_version_is_the_one_tested(name, package):
@@ -123,6 +124,10 @@ def caller(name, url):
 
         stripe.api_base = url
         return lambda: stripe.Charge.create(api_key="none", amount=1)
+    if name == "urllib3":
+        import urllib3
+
+        return lambda: urllib3.PoolManager().request("PUT", url)
     if name.startswith("botocore"):
         from botocore.config import Config
         from botocore.session import Session
@@ -142,28 +147,31 @@ def sent_by(monkeypatch):
     """The headers of each send, when every answer has this status."""
     monkeypatch.setenv("no_proxy", "*")
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    monkeypatch.setattr(time, "sleep", lambda _: None)
+    monkeypatch.setattr(time, "sleep", (slept := []).append)
     monkeypatch.setattr("stripe.api_base", "")
 
     def sends(name, status, calls=1):
         seen = []
-        with serving(lambda asked: seen.append(asked.headers) or (status, {"error": {}})) as url:
+        answer = (status, {"error": {}}, *[("Retry-After", 77)] * (status == 429))
+        with serving(lambda asked: seen.append(asked.headers) or answer) as url:
             call = caller(name, url)
             for _ in range(calls):
                 with suppress(Exception):
                     call()
         return seen
 
+    sends.slept = slept
     return sends
 
 
-@pytest.mark.parametrize("name", [name for name in PRESETS if re.search("python|boto", name)])
+@pytest.mark.parametrize("name", [name for name in PRESETS if re.search("python|boto|url", name)])
 def test_what_each_library_retries_and_whether_it_sends_a_key(sent_by, name):
     layer = PRESETS[name].layer
     for answer, status in ANSWERS.items():
         seen = sent_by(name, status)
         assert len(seen) == (layer.attempts if answer in layer.retry_on else 1), answer
         assert {"Idempotency-Key" in headers for headers in seen} == {layer.key != "none"}
+    assert (77 in sent_by.slept) == layer.honours_retry_after
 
 
 def test_botocores_quota(sent_by):

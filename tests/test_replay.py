@@ -283,7 +283,8 @@ def test_a_results_folder_replays_its_own_runs(play, page, text):
     expect(page.get_by_role("alert")).to_contain_text("whole number")
     page.get_by_label("Seed").fill(str(row.seed))
     press(page, "Show")
-    expect(page.locator("#totals td")).to_have_text([str(count) for count in row.iloc[3:14]])
+    measures = row.iloc[3 : 14 if text == SERVICE else 12]
+    expect(page.locator("#totals td")).to_have_text([str(count) for count in measures])
 
 
 def test_dark_mode_and_labels(replay):

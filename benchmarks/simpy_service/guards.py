@@ -1,20 +1,65 @@
-"""What the calls of one layer share."""
+"""What the calls of one instance of a layer share."""
+
+from collections import deque
+from fractions import Fraction
 
 from receipt_gap.service.spec import Layer
 
 
+class Period:
+    """A breaker's time in one state."""
+
+    def __init__(self, size: int, starts: float | None = None) -> None:
+        self.outcomes, self.starts = deque[bool](maxlen=size), starts  # None while it is closed
+        self.let_through = 0
+
+
 class Guards:
     def __init__(self, layer: Layer) -> None:
-        self.quota = layer.quota
+        self.layer, self.open_calls, self.retrying = layer, set[object](), set[object]()
         self.tokens = layer.quota.capacity if layer.quota else 0
+        self.health = Fraction(layer.throttling.tokens if layer.throttling else 0)
+        self.period = Period(layer.breaker.of if layer.breaker else 0)
 
-    def allows_retry(self) -> bool:
-        if self.quota and self.tokens < self.quota.cost:
+    def admits(self, now: float) -> Period | None:
+        period, breaker = self.period, self.layer.breaker
+        if breaker and period.starts is not None:
+            if now < period.starts or period.let_through == breaker.trials:
+                return None
+            period.let_through += 1
+        return period
+
+    def on_outcome(self, period: Period, has_failed: bool, is_retriable: bool, now: float) -> None:
+        if throttling := self.layer.throttling:
+            change = -is_retriable if has_failed else throttling.ratio
+            self.health = min(max(self.health + change, Fraction(0)), Fraction(throttling.tokens))
+        if not (breaker := self.layer.breaker) or period is not self.period:
+            return
+        period.outcomes.append(has_failed)
+        if len(period.outcomes) == period.outcomes.maxlen:
+            if sum(period.outcomes) >= breaker.failures * len(period.outcomes):
+                self.period = Period(breaker.trials, now + int(breaker.open))
+            elif period.starts is not None:
+                self.period = Period(breaker.of)
+
+    def allows_retry(self, call: object) -> bool:
+        quota, budget, throttling = self.layer.quota, self.layer.retry_budget, self.layer.throttling
+        self.retrying.discard(call)
+        if budget and len(self.retrying) >= max(
+            budget.least, int(budget.share * len(self.open_calls))
+        ):
             return False
-        self.tokens -= self.quota.cost if self.quota else 0
+        if (throttling and 2 * self.health <= throttling.tokens) or (
+            quota and self.tokens < quota.cost
+        ):
+            return False
+        self.tokens -= quota.cost if quota else 0
+        self.retrying.add(call)
         return True
 
-    def on_return(self, has_succeeded: bool, attempts: int) -> None:
-        if (quota := self.quota) and has_succeeded:
+    def on_return(self, call: object, has_succeeded: bool, attempts: int) -> None:
+        self.open_calls.discard(call)
+        self.retrying.discard(call)
+        if (quota := self.layer.quota) and has_succeeded:
             refund = quota.cost if quota.refunds_retry and attempts > 1 else quota.refund
             self.tokens = min(self.tokens + refund, quota.capacity)

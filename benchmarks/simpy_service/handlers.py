@@ -190,6 +190,8 @@ class Request:
         unsaved: list[Act] = []
         if self.first or not acts[0].work:
             yield from self._work(worker, 0)
+            if not self.first and not self.server.first_work and self._meets_incident():
+                raise CutShortError(has_died=False)
         for index in range(self.first, len(acts)):
             act, has_failed = acts[index], False
             if act.results and self.looked_at > -inf and self._is_done(act, self.looked_at):
@@ -197,6 +199,7 @@ class Request:
             if act.kind == "work":
                 length = dice.time("work", self.number, act.work, act.where) if act.work else 0
                 yield from self._work(worker, length)
+                has_failed = act is self.server.first_work and self._meets_incident()
             elif self._is_fenced():
                 return "in_progress"
             elif act.kind == "call":
@@ -224,6 +227,11 @@ class Request:
         yield from worker.spend(length)
         if self.record:
             self._forget(self.record)
+
+    def _meets_incident(self) -> bool:
+        if not (incident := self.service.incident) or not is_in(incident, self.env.now):
+            return False
+        return self.trip.dice.share("incident-error", self.number) < incident.error
 
     def _is_fenced(self) -> bool:
         if not self.record or self.has_committed or self.design.fencing == "no":

@@ -21,9 +21,14 @@ class Run:
         first = self.servers["receiver"]
         self.route = Route(self.env, stack, first.receive, world.horizon, world.budget)
         self.effects_due = first.effects_due
+        inner = (own for s in world.every_service for own in self.servers[s.name].routes.values())
+        for number, rules in enumerate(
+            own for route in (self.route, *inner) for own in route.layers
+        ):
+            rules.number = number
 
     def play(self) -> list[Job]:
-        jobs = [Job() for _ in range(self.world.jobs)]
+        jobs = [Job(self.dice.of_job(number)) for number in range(self.world.jobs)]
         self.env.process(self._arrivals(jobs))
         self.env.run()
         return jobs
@@ -37,7 +42,7 @@ class Run:
                 yield self.env.timeout(int(interval))
             if self.route.may_send():
                 confirm = partial(self._on_answer, job, self.env.now)
-                Trip(self.route, job, self.dice.of_job(number), (), None, confirm)
+                Trip(self.route, job, job.dice, (), None, confirm)
 
     def _on_answer(self, job: Job, ready: float, answer: str) -> None:
         if answer == "success":

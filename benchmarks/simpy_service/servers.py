@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from fractions import Fraction
-from math import inf
+from math import ceil, inf
 
 import simpy
 
@@ -40,10 +40,13 @@ class Server:
         self.request_loss, self.ack_loss, self.unavailable = _chances(
             service.request_loss, service.ack_loss, service.unavailable
         )
+        self.routes: dict[int, Route] = {}
+        self.second, self.full_at = max(round(world.ticks_a_second), 1), Fraction(0)
         self.has_delay = service.delay.longest != 0
         self.acts = self._acts(world, others) if service.steps else self._short_form()
         if not any(act.kind == "commit" for act in self.acts):
             self.acts.append(Act("commit"))
+        self.first_work = next((act for act in self.acts if act.work), None)
         self.results: list[Place] = [own for act in self.acts for own in act.results]
         self.effects_due: int = sum(act.effects_due for act in self.acts)
 
@@ -56,7 +59,7 @@ class Server:
         return [work, effect]
 
     def _acts(self, world: ServiceWorld, others: Mapping[str, "Server"]) -> list[Act]:
-        acts, routes = [], dict[int, Route]()
+        acts, routes = [], self.routes
         for place, step in enumerate(_unrolled(self.service.steps)):
             error, crash = _chances(step.error, step.crash)
             act = Act("work" if step.repeat else step.action, step.work, place=place)
@@ -79,8 +82,14 @@ class Server:
             return
         if self.has_delay:
             yield self.env.timeout(max(dice.time("request-travel", number, service.delay), 1))
-        if self.unavailable and dice.share("refusal", number) < self.unavailable:
+        retry_after, incident = 0, service.incident
+        is_refused = self.unavailable and dice.share("refusal", number) < self.unavailable
+        if incident and is_in(incident, self.env.now):
+            is_refused = is_refused or dice.share("incident-refusal", number) < incident.unavailable
+        if is_refused:
             answer = "refused"
+        elif retry_after := self._throttles():
+            answer = "throttled"
         else:
             answer = yield from self._serve(Request(self, attempt, number, key))
         is_lost = self.ack_loss and dice.share("ack-loss", number) < self.ack_loss
@@ -88,7 +97,18 @@ class Server:
             return
         if self.has_delay:
             yield self.env.timeout(max(dice.time("ack-travel", number, service.delay), 1))
-        attempt.answer(answer)
+        attempt.answer(answer, retry_after)
+
+    def _throttles(self) -> int:
+        """The Retry-After, if there is no token."""
+        if not (limit := self.service.rate_limit):
+            return 0
+        now = Fraction(self.env.now)
+        wait = self.full_at - (limit.burst - 1) * limit.interval - now
+        if wait > 0:
+            return ceil(wait / self.second) * self.second
+        self.full_at = max(self.full_at, now) + limit.interval
+        return 0
 
     def _serve(self, request: Request) -> Process:
         """A request meets its record when a worker takes it up, and holds none while it waits."""
@@ -102,13 +122,18 @@ class Server:
             else:
                 request.turn = self.env.event()
                 self.queue.append(request)
+                if self.service.max_wait:
+                    yield request.turn | self.env.timeout(int(self.service.max_wait))
+                    if not request.turn.triggered:
+                        self.queue.remove(request)
+                        return "refused"
                 verdict = yield request.turn
         if verdict != "run":
             return verdict
         answer = yield from request.handle()
         self.free += 1
         while self.free and self.queue:
-            waiting = self.queue.popleft()
+            waiting = self.queue.pop() if self.service.order == "lifo" else self.queue.popleft()
             is_dropped = self.service.drop_abandoned and waiting.attempt.is_given_up
             waiting.turn.succeed(None if is_dropped else waiting.meet_record())
         return answer

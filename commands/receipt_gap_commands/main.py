@@ -25,6 +25,10 @@ WORLD_OPTIONS = {
 }
 WINDOW_OPTIONS = {
     "client": "a preset, as `receipt-gap presets` lists them",
+    "config": "the deployed file of envoy, istio or grpc",
+    "route": "a route's name, path or number in that file",
+    "method": "or gRPC's method",
+    "hedge": "how long until a further attempt starts beside the first",
     "timeout": "how long an attempt waits, such as 30s",
     "attempts": "total sends within one call, or unlimited",
     "backoff": "such as base=1s,factor=2,cap=30s,jitter=full",

@@ -5,6 +5,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from receipt_gap.backoff import JITTERS, Backoff
+from receipt_gap.service.mechanisms.budget import RetryBudget
 from receipt_gap.service.mechanisms.quota import Quota
 from receipt_gap.service.spec import Heartbeat, Layer
 
@@ -34,14 +35,18 @@ def _layer(**fields: object) -> Layer:
 
 
 _SIDEKIQ_POLL = Fraction("7.5")  # the longest that one process leaves a retry that is due
-_NOT_409 = ("timeout", "unavailable", "error")
+_OF_A_SERVER = ("timeout", "unavailable", "error")
+_NOT_409 = (*_OF_A_SERVER, "throttled")
+_NO_ANSWER = ("timeout", "refused", "broken")
+_ENVOYS_WAITS = Backoff(Fraction("0.025"), cap=Fraction("0.25"), jitter=JITTERS["full"])
+_REFUSALS = "A service's refusal is taken for a connection that failed."
 _TRICKLES = "Nothing bounds a reply that trickles, since each byte restarts the read timer."
 _CALLERS_KEY = "It sends no key itself; any key is one that the caller keeps for the operation."
 _PASSES_KEY_ON = "It makes no key, and passes on any that it is given."
 _BOTOCORE = (
     "Few AWS operations have an idempotency token, so `key` is as you state it. "
     "Config's max_attempts counts retries: N there is N + 1 attempts here. "
-    f"No throttling. {_TRICKLES}"
+    f"A 429 is retried as any failure is, and Retry-After is not read. {_TRICKLES}"
 )
 _STAINLESS = Preset(
     _layer(
@@ -49,10 +54,11 @@ _STAINLESS = Preset(
         timeout=600,
         connect_timeout=5,
         backoff=Backoff(Fraction("0.5"), cap=Fraction(8), jitter=(Fraction("0.75"), Fraction(1))),
+        honours_retry_after=True,
     ),
     version="",
     source="",
-    assumes=f"It sends no idempotency key, and meets no Retry-After. {_TRICKLES}",
+    assumes=f"It sends no idempotency key, and meets no Retry-After over two minutes. {_TRICKLES}",
     timeout_sets_connecting=True,
 )
 
@@ -66,6 +72,7 @@ PRESETS = {
             backoff=Backoff(
                 Fraction("0.5"), cap=Fraction(5), jitter=JITTERS["equal"], jitters_first=False
             ),
+            retry_on=(*_OF_A_SERVER, "in_progress"),
             key="per-call",
         ),
         version="17.2",
@@ -155,20 +162,70 @@ PRESETS = {
             connect_timeout=5,
             deadline=15,
             stops_when_abandoned=True,
-            backoff=Backoff(Fraction("0.025"), cap=Fraction("0.25"), jitter=JITTERS["full"]),
-            retry_on=_NOT_409,
+            backoff=_ENVOYS_WAITS,
+            retry_on=_OF_A_SERVER,
+            retry_budget=RetryBudget(Fraction(0), 3),
             timeout_answer="unavailable",
         ),
-        version="December 2026",
-        source="Envoy's documentation of a route's retry policy",
-        assumes="A retry policy on 5xx. `timeout` is per_try_timeout, and `deadline` the route's "
-        f"timeout. num_retries counts retries: N there is N + 1 attempts here. {_PASSES_KEY_ON}",
+        version="1.40",
+        source="Envoy's route_components and circuit_breaker protos, and the program itself",
+        assumes="With no `config`, a retry policy on 5xx, and a cluster's limit of 3 retries at "
+        "once. `timeout` is per_try_timeout, and `deadline` the route's timeout. num_retries N is "
+        f"N + 1 attempts. No request's headers change the policy. {_PASSES_KEY_ON}",
         cap_in_first_waits=10,
+        has_no_timeout=True,
+    ),
+    "istio": Preset(
+        _layer(
+            attempts=3,
+            connect_timeout=10,
+            stops_when_abandoned=True,
+            backoff=_ENVOYS_WAITS,
+            retry_on=("unavailable",),
+            retries_broken=False,
+            timeout_answer="unavailable",
+        ),
+        version="1.30",
+        source="Istio's virtual_service and destination_rule protos, and route/retry/retry.go",
+        assumes="With no `config`, the mesh's usual policy, on a route that may carry gRPC; for "
+        "plain HTTP set retry_on: refused. Istio's attempts: N is N + 1 here. `timeout` is "
+        "perTryTimeout, and `deadline` the route's timeout. It leaves out a receiving sidecar's "
+        f"own retries. {_PASSES_KEY_ON}",
+        cap_in_first_waits=10,
+        has_no_timeout=True,
+    ),
+    "nginx": Preset(
+        _layer(
+            attempts=2,
+            timeout=60,
+            connect_timeout=60,
+            stops_when_abandoned=True,
+            retry_on=_NO_ANSWER,
+            timeout_answer="unavailable",
+        ),
+        version="1.22",
+        source="proxy_next_upstream in nginx's proxy module, and the program itself",
+        assumes="Two servers in the upstream, each tried once, and none marked as down. The method "
+        "is PUT or DELETE, or `non_idempotent` is set; for a plain POST set retry_on: refused. It "
+        f"leaves out the extra try after a reused connection fails. {_REFUSALS} {_PASSES_KEY_ON}",
+    ),
+    "urllib3": Preset(
+        _layer(
+            attempts=4,
+            retry_on=("timeout", "throttled", "refused", "broken"),
+            honours_retry_after=True,
+        ),
+        version="2.8",
+        source="util/retry.py in the urllib3 package",
+        assumes="Its own default of 3 retries, for a method such as PUT that Retry allows; for a "
+        "plain POST set retry_on: refused. requests makes no retry unless it is given a Retry. "
+        f"{_REFUSALS} {_TRICKLES} {_PASSES_KEY_ON}",
+        timeout_sets_connecting=True,
     ),
     "haproxy": Preset(
         _layer(
             attempts=4,
-            retry_on=_NOT_409,
+            retry_on=_OF_A_SERVER,
             timeout_answer="unavailable",
             unstated=("connect_timeout",),
         ),

@@ -36,7 +36,7 @@ _NEEDS = {
     "key": "the `key` (--key) that your code keeps around {of}, which sends none itself",
     "queue_wait": "the longest `queue_wait` (--queue-wait) in {of}'s queue",
     "connect_timeout": "{of}'s `connect_timeout` (--connect-timeout)",
-    "queue": "a limit on {of}'s `queue`, since a retry could wait there for any time",
+    "queue": "{of} a `max_wait`, or a limit on a FIFO `queue`, since a retry may wait any time",
     "max": "a `max` for the file of {of}, since a request can be slower than every sample",
 }
 OTHER_HARMS = {
@@ -249,4 +249,4 @@ def assumptions(study: Study) -> Iterator[str]:
         receiver.design and not (receiver.processing or receiver.steps) for receiver in receivers
     ):
         yield "No `processing` (--processing) was given, so the work may take any time."
-    yield "The client never pauses or restarts, and no server's Retry-After lengthens a wait."
+    yield "The client never pauses or restarts, and only a stated `rate_limit` sends Retry-After."

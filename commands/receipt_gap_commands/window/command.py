@@ -89,6 +89,8 @@ def _backoff(node: Node) -> Node:
 def _read_options(given: dict[str, Node]) -> tuple[Study, list[str]]:
     """The options as a study of one job, and what had to be assumed for want of them."""
     at = Node("", "window")
+    if "config" in given and "key" not in given:  # no config makes a key, so none can expire
+        given.setdefault("retention", at.holding("forever"))
     if "retention" not in given:
         raise InputError("give a study file, or --retention with --client or --timeout")
     if given["retention"].text() == "0":

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from receipt_gap.fields import shares_anything
 from receipt_gap.service.graph import graph_of
-from receipt_gap.service.spec import FAILURES, Service, ServiceWorld, Stack
+from receipt_gap.service.spec import Service, ServiceWorld, Stack
 from receipt_gap.service.worst.bounds import WorstCase, limit
 
 
@@ -42,7 +42,7 @@ def _through(
     calls = WorstCase(world, stack).calls
     for layer, call in zip(stack.layers[::-1], calls[::-1], strict=True):
         cut_short = shares_anything(layer) or layer.stops_when_abandoned or layer.deadline
-        retries_all = set(layer.retry_on) >= set(FAILURES)
+        retries_all = set(layer.retry_on) >= service.failures
         attempts = float(call.attempts) if retries_all and not cut_short else 1
         if world.horizon and call.longest_attempt:
             attempts = min(attempts, 1 + float(world.horizon / call.longest_attempt))

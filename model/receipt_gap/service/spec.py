@@ -36,10 +36,15 @@ from receipt_gap.fields import (
 from receipt_gap.lab.designs import SWITCHES, Design
 from receipt_gap.model import MAX_TICKS
 from receipt_gap.service.distributions import INSTANT, MAX_DRAW, Distribution, Ticks
+from receipt_gap.service.mechanisms.breaker import Breaker
+from receipt_gap.service.mechanisms.budget import RetryBudget
 from receipt_gap.service.mechanisms.quota import Quota
+from receipt_gap.service.mechanisms.rate_limit import RateLimit
+from receipt_gap.service.mechanisms.throttle import Throttling
 
-FAILURES = ("timeout", "unavailable", "error", "in_progress")
-RETRIABLE = (*FAILURES, "refused")  # that is an `unavailable` that came before any work
+FAILURES = ("timeout", "unavailable", "error", "in_progress", "throttled")
+KINDS_OF_UNAVAILABLE = ("refused", "broken")  # before any work; by a connection's breaking
+RETRIABLE = (*FAILURES, *KINDS_OF_UNAVAILABLE)
 ENDINGS = ("error_before_effect", "error_after_effect", "crash", "crash_before_effect")
 RECEIVER_CHANCES = ("unavailable", *ENDINGS)
 FIRST_SERVICE = "receiver"
@@ -74,8 +79,25 @@ class ScaledSpan(Span):
     )
 
 
-def _span(about: str, of: type = Span) -> Any:
-    return declared(Part(of, none=NO_LIMIT[1:]), None, about, absent="none")
+@dataclass(frozen=True)
+class Incident(Span):
+    unavailable: Fraction = declared(CHANCE, Fraction(0), "the chance of a refusal then")
+    error: Fraction = declared(CHANCE, Fraction(0), "of a throw, if its first work ends then")
+
+    SAYS = "from {start} to {end}, with {unavailable} refused and {error} errors"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.unavailable or self.error):
+            raise ValueError("nothing fails in it; give `unavailable` or `error`")
+
+
+def _span(about: str, of: type = Span, since: int = 1) -> Any:
+    return declared(Part(of, none=NO_LIMIT[1:]), None, about, absent="none", since=since)
+
+
+def _optional(of: type, about: str) -> Any:
+    return declared(Part(of, none=("none",)), None, about, since=3)
 
 
 def _fault(about: str, since: int = 1) -> Any:
@@ -154,8 +176,8 @@ class Layer(Checked):
         Many(Choice(RETRIABLE)),
         FAILURES,
         "the answers that are retried. `unavailable` is a 502, 503 or 504 or a broken connection, "
-        "and can follow an effect. The innermost layer may name `refused`, which is only one that "
-        "came before any work",
+        "and can follow an effect; `throttled` is a 429. The innermost layer may name `refused`, "
+        "which came before any work, or `broken`, which is only the connection's breaking",
         absent="every failure",
         says="retries on {}",
     )
@@ -190,6 +212,41 @@ class Layer(Checked):
     quota: Quota | None = declared(
         Part(Quota, none=("none",)), None, "a bucket of tokens that all jobs' retries draw on"
     )
+    retry_budget: RetryBudget | None = _optional(
+        RetryBudget, "a retry needs a place, and holds it through its wait and its attempt"
+    )
+    throttling: Throttling | None = _optional(Throttling, "gRPC's: no retry at or below half")
+    breaker: Breaker | None = _optional(Breaker, "while it is open, attempts fail as `unavailable`")
+    instances: int = declared(
+        Count(1, 1000),
+        1,
+        "copies of it, each with its own quota, budget and breaker. A job uses one, at random",
+        says="{} instances",
+        since=3,
+    )
+    hedge: Ticks | None = declared(
+        Duration(none=("none",)),
+        None,
+        "with no answer after this long, the next attempt starts and the earlier ones stay open",
+        says="hedges after {}",
+        since=3,
+    )
+    honours_retry_after: bool = declared(
+        Flag("honoured", "ignored"),
+        False,
+        "if honoured, a `throttled` answer's wait replaces the backoff",
+        key="retry_after",
+        says="honours Retry-After",
+        since=3,
+    )
+    retries_broken: bool = declared(
+        Flag(),
+        True,
+        "whether its `unavailable` takes in a broken connection",
+        is_internal=True,
+        says="does not retry a broken connection",
+        since=3,
+    )
     key: str = declared(
         Choice((*KEYS, "forwarded")),
         "none",
@@ -198,9 +255,7 @@ class Layer(Checked):
         "the handler's own, and `per-call` is new for each run of the handler",
         absent="passes on what it is given",
     )
-    heartbeat: Heartbeat | None = declared(
-        Part(Heartbeat, none=("none",)), None, "for the innermost layer", since=3
-    )
+    heartbeat: Heartbeat | None = _optional(Heartbeat, "for the innermost layer")
     hears_crashes: bool = declared(
         Flag(),
         True,
@@ -226,6 +281,16 @@ class Layer(Checked):
         "what its preset cannot know, and was not given",
         is_internal=True,
         since=3,
+    )
+
+    ALSO_TAKES = (
+        key_only(
+            "config",
+            Text(),
+            "the [deployed file](overload.md#read-the-real-config) of `envoy`, `istio` or `grpc`",
+        ),
+        key_only("route", Text(), "a route's name, path or number in it", absent="the only one"),
+        key_only("method", Text(), "or gRPC's method", absent="the only entry"),
     )
 
     def __post_init__(self) -> None:
@@ -416,6 +481,14 @@ class Receiver(Checked):
     drop_abandoned: bool = declared(
         Flag(), False, "whether a queued request is skipped once its attempt has been given up"
     )
+    order: str = declared(Choice(("fifo", "lifo")), "fifo", "which queued request is next", since=3)
+    max_wait: Ticks | None = declared(
+        _LIMIT, None, "a request that has been queued for this long is refused", since=3
+    )
+    rate_limit: RateLimit | None = _optional(
+        RateLimit, "with no token the answer is `throttled`, and Retry-After is in whole seconds"
+    )
+    incident: Incident | None = _span("requests fail by chance", Incident, since=3)
     slowdown: ScaledSpan | None = _span(
         "work that starts then takes so many times as long", ScaledSpan
     )
@@ -432,12 +505,8 @@ class Receiver(Checked):
     renew: Ticks | None = declared(
         _LIMIT, None, "how often a running request renews its lease", since=3
     )
-    kills: Kills | None = declared(
-        Part(Kills, none=("none",)), None, "shutdowns, which strike each request by itself", since=3
-    )
-    stalls: Stalls | None = declared(
-        Part(Stalls, none=("none",)), None, "freezes, which strike each request by itself", since=3
-    )
+    kills: Kills | None = _optional(Kills, "shutdowns, which strike each request by itself")
+    stalls: Stalls | None = _optional(Stalls, "freezes, which strike each request by itself")
     cancels: bool = declared(
         Flag(),
         False,
@@ -473,6 +542,20 @@ class Receiver(Checked):
     def endings(self) -> list[Fraction]:
         """The chance of each bad end to the work."""
         return [getattr(self, name) or Fraction(0) for name in ENDINGS]
+
+    @property
+    def failures(self) -> set[str]:
+        """Those that its callers can meet."""
+        return {own for own in FAILURES if own != "throttled" or self.rate_limit}
+
+    @property
+    def bounds_waiting(self) -> bool:
+        """Whether it limits a request's wait for a worker, whatever the load."""
+        return bool(self.max_wait) or self.queue == 0 or (bool(self.queue) and self.order == "fifo")
+
+    @property
+    def throws_early(self) -> bool:
+        return bool(self.incident and self.incident.error)
 
     @property
     def may_crash(self) -> bool:
@@ -551,7 +634,9 @@ class Service(Receiver, Hop):
 class ServiceWorld(Hop):
     """A world without its seed. Its own Hop is the first service's."""
 
-    jobs: int = declared(Count(1, MAX_JOBS), REQUIRED, "how many")
+    jobs: int = declared(
+        Count(1, MAX_JOBS), REQUIRED, "how many", absent="this or `duration` is required"
+    )
     job_interval: Ticks = declared(
         Duration(high=10**12),
         0,
@@ -590,6 +675,7 @@ class ServiceWorld(Hop):
     )
 
     ALSO_TAKES = (
+        key_only("duration", Duration(1), "in place of `jobs`: as many as arrive in this long"),
         key_only(
             "timeout",
             _LIMIT,

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from receipt_gap.service.distributions import Distribution
+from receipt_gap_workflow.text import Json
 
 
 class Reading(NamedTuple):
@@ -23,6 +24,8 @@ class Context:
     # A results folder's copy of a study takes its measurements from the study.json beside it.
     stored: dict[str, Reading] = field(default_factory=dict)
     readings: dict[str, Reading] = field(default_factory=dict)
+    stored_configs: dict[str, Json] = field(default_factory=dict)
+    configs: dict[str, Json] = field(default_factory=dict)
     assumptions: dict[str, str] = field(default_factory=dict)
 
     @property

@@ -50,6 +50,13 @@ class Node:
     def holding(self, value: "str | list[Node] | dict[str, Node]") -> "Node":
         return replace(self, value=value)
 
+    def holding_plain(self, value: Any) -> "Node":
+        if isinstance(value, dict):
+            return self.holding({key: self.holding_plain(own) for key, own in value.items()})
+        return self.holding(
+            list(map(self.holding_plain, value)) if isinstance(value, list) else value
+        )
+
     def plain(self) -> Any:
         if isinstance(self.value, dict):
             return {key: node.plain() for key, node in self.value.items()}
@@ -158,10 +165,14 @@ def load(path: Path) -> Node:
     return parse(read_bytes(path, MAX_BYTES), path)
 
 
-def parse(content: bytes, path: Path) -> Node:
+def parse(content: bytes, path: Path, has_several: bool = False) -> Node:
+    """Several documents are read as a list."""
     try:
         if path.suffix.lower() == ".json":
             return from_json(content, str(path))
+        if has_several:
+            trees, allowance = yaml.compose_all(content, yaml.BaseLoader), _allowance()
+            return Node([_convert(tree, str(path), "", allowance) for tree in trees], str(path))
         return _convert(yaml.compose(content, yaml.BaseLoader), str(path), "", _allowance())
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""

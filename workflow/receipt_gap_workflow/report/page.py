@@ -20,6 +20,7 @@ from receipt_gap_workflow.report.question import Question
 from receipt_gap_workflow.report.sweep_views import Drawn, caption, in_its_unit
 from receipt_gap_workflow.report.worst_job import worst_job
 from receipt_gap_workflow.results import documents, summary, wording
+from receipt_gap_workflow.results.edges import edges
 from receipt_gap_workflow.results.overview import COMPARED_MEASURES, Overview, Row
 from receipt_gap_workflow.sources import code_hash
 from receipt_gap_workflow.study import layout
@@ -58,6 +59,7 @@ class Report:
         self.overview, self.study = overview, overview.study
         self.pens, self.axes = pens(self.study.policy_names), sweep_views.axes_of(self.study)
         self.question, self.columns = Question(self.study), overview.columns
+        self.loaded = overview.loaded_services
         self.pages = Environment(
             loader=FileSystemLoader(TEMPLATES),
             autoescape=True,
@@ -192,6 +194,7 @@ def render(overview: Overview, verification: Json, lab: Json | None) -> str:
         sentences=findings.sentences(overview),
         verification=verification,
         verdict_lines=summary.verdict_lines(verification),
+        edges=list(islice(edges(overview), _MOST_DOTS)),
         notes=documents.notes(study),
         omissions=list(summary.omissions(study)),
         tick=time_text(1, study.tick),

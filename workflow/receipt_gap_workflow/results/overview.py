@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from receipt_gap_workflow.results.causes import main_rows
@@ -14,8 +15,9 @@ from receipt_gap_workflow.text import Json
 
 HEADLINE_MEASURES = ("delivered", "duplicates", "confirmed", "credits")
 COMPARED_MEASURES = ("delivered", "duplicates", "credits")
-_RECOVERY = ("recovery_p50_seconds", NOT_RECOVERED)
-_MOST_PAIRS, _MOST_DETAILED = 2000, 40
+_AFTER_A_DISTURBANCE = ("confirmed_per_job", "recovery_p50_seconds", NOT_RECOVERED)
+_LEFT_OUT_THEN = ("unconfirmed_per_job", "latency_p50_seconds")
+_MOST_PAIRS, _MOST_DETAILED = 2000, 200
 
 
 class TooFew(NamedTuple):
@@ -65,14 +67,35 @@ class Overview:
     rows: list[Row] = field(default_factory=list)
     pairs: list[Pair] = field(default_factory=list)
 
-    @property
+    @cached_property
     def has_recovery(self) -> bool:
         return self.study.model.has_clock and any(p.world.disturbances for p in self.study.points)
 
     @property
     def columns(self) -> list[str]:
         """What a table of results leads with."""
-        return [*self.study.model.headline, *(_RECOVERY if self.has_recovery else ())]
+        usual = list(self.study.model.headline)
+        usual += ["credits"] if self.study.model.has_clock and self.has_credits else []
+        if not self.has_recovery:
+            return usual
+        return [*_AFTER_A_DISTURBANCE, *(m for m in usual if m not in _LEFT_OUT_THEN)]
+
+    @cached_property
+    def has_credits(self) -> bool:
+        """Without a cost or a budget, they only repeat the sends."""
+        return (
+            any(
+                p.world.budget is not None or any(own.cost > 1 for own in p.policies)
+                for p in self.study.points
+            )
+            or not self.study.model.has_clock
+        )
+
+    @property
+    def loaded_services(self) -> list[str]:
+        """Those that have a limit on workers."""
+        every = (own for row in self.rows for own in row.services)
+        return list({own["service"]: None for own in every if own["busy_share"]["ci95"]})
 
     def worst(self) -> Row | None:
         """The row with the most duplicates in one world, then missed, then unconfirmed jobs."""

@@ -1,13 +1,14 @@
 """What a run prints at its end."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, islice
 from operator import attrgetter
 from textwrap import fill
 
 from receipt_gap_workflow.results import wording
 from receipt_gap_workflow.results.causes import HEADINGS, explained, hidden_key_notes
 from receipt_gap_workflow.results.documents import notes
+from receipt_gap_workflow.results.edges import edges
 from receipt_gap_workflow.results.overview import HEADLINE_MEASURES, Figure, Overview, Row
 from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.measures import SHARES
@@ -16,7 +17,7 @@ from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import Json, counted, listed, table
 
 MAX_PAIRS_SHOWN = 10
-MAX_ROWS_SHOWN = 40
+MAX_ROWS_SHOWN = 64
 MAX_ROWS_EXPLAINED = 4
 
 
@@ -35,15 +36,17 @@ def figures_text(overview: Overview) -> str:
     columns = list(HEADLINE_MEASURES) if study.is_frozen else columns
     shown, seeds = rows[:MAX_ROWS_SHOWN], counted(len(study.seeds), "seed")
     settings = ["setting"] if rows[0].point is not rows[-1].point else []
+    loaded = overview.loaded_services
     cells = [
         [
             *(short_label(study, row.point) for _ in settings),
             row.policy,
             *(_cell(m, row) for m in columns),
+            *(wording.load(row, name).replace(" (", "\n(") for name in loaded),
         ]
         for row in shown
     ]
-    headers = [*settings, "policy", *map(wording.title, columns)]
+    headers = [*settings, "policy", *map(wording.title, columns), *(f"{n} load" for n in loaded)]
     title = f"{study.name if settings else rows[0].point.label}: means over {seeds}"
     if study.model.has_clock:
         headers = [fill(header, 16 if "million" in header else 10) for header in headers]
@@ -83,6 +86,7 @@ def _requirements_text(overview: Overview) -> str:
     ]
     if len(overview.rows) > MAX_ROWS_SHOWN:
         lines.append("results.csv has the rest.")
+    lines += (f"{name}: {words}" for name, words in islice(edges(overview), MAX_ROWS_SHOWN))
     return "\n".join(lines)
 
 

@@ -29,6 +29,7 @@ _TITLES = {
     "missed_per_job": "missed jobs a million",
     "unconfirmed_per_job": "unconfirmed jobs a million",
     "attempts_per_job": "sends a job",
+    "confirmed_per_job": "confirmed",
     **{name: f"p{100 * float(share):g} latency" for name, share in LATENCIES.items()},
     **{name: f"p{100 * float(share):g} recovery" for name, share in RECOVERIES.items()},
 }
@@ -47,7 +48,7 @@ def amount(measure: str, value: float | None) -> str:
     """One number, in the unit that the measure's title speaks of."""
     if value is None:
         return "never"
-    if measure in (*SHARES, NOT_RECOVERED):
+    if measure in (*SHARES, NOT_RECOVERED, "confirmed_per_job"):
         return percent(value)
     if measure in (*LATENCIES, *RECOVERIES):
         return rough_duration(value)
@@ -86,6 +87,15 @@ def interval(measure: str, figure: Figure) -> str:
 def in_full(measure: str, figure: Figure) -> str:
     within = interval(measure, figure)
     return f"{estimate(measure, figure)} ({within})" if within else estimate(measure, figure)
+
+
+def load(row: Row, service: str) -> str:
+    """The share of its workers' time that was busy, and that went on attempts already given up."""
+    for own in row.services:
+        if own["service"] == service and own["busy_share"]["ci95"]:
+            busy, wasted = own["busy_share"]["mean"], own["wasted_share"]["mean"]
+            return f"{busy:.0%}" + (f" ({wasted:.0%} wasted)" if wasted >= 0.005 else "")
+    return ""
 
 
 def limit(rule: Limit) -> str:

@@ -3,16 +3,20 @@
 from typing import Any
 
 from receipt_gap.service.distributions import Ticks
+from receipt_gap.service.spec import RECEIVER_CHANCES
 from receipt_gap_workflow.study.model import Point, Tick
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import counted
 from receipt_gap_workflow.units import percent, time_text
 
 MOST_WAITS = 8
+_CHANCES = {"request_loss", "ack_loss", "error", "share", "failures", *RECEIVER_CHANCES}
 
 
 def shown_value(key: str, value: object) -> str:
-    """A zero that stands for something else says so."""
+    """A zero that stands for something else says so, and a chance is a percentage."""
+    if key.rpartition(".")[2] in _CHANCES and isinstance(value, int | float):
+        return f"{value * 100:.10g}%"
     return {"retention": "forever", "reset_at": "never"}.get(key, "0") if value == 0 else str(value)
 
 

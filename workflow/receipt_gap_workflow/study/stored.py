@@ -63,7 +63,8 @@ class _Schema:
             Reading, request=TEXT, summary=TEXT, distribution=self.distributions.reference
         )
         second = {"is_frozen": FLAG, "readings": many(reading), "assumptions": mapping(TEXT)}
-        return first if version == 1 else first | second
+        third = {"configs": mapping(plain(dict))}
+        return {k: own for added in (first, second, third)[:version] for k, own in added.items()}
 
 
 def to_json(study: Study) -> Json:

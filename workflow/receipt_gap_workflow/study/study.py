@@ -8,6 +8,7 @@ from typing import NamedTuple
 from receipt_gap_workflow.errors import InputError, suggest
 from receipt_gap_workflow.reading.context import Reading
 from receipt_gap_workflow.study.model import Model, Point
+from receipt_gap_workflow.text import Json
 
 FORMAT_VERSION = 3
 
@@ -42,6 +43,7 @@ class Study:
     is_frozen: bool = False  # whether it is config.yaml, whose results go to results/
     scenarios: dict[str, object] | None = None  # a file of the lab's, to run with it
     readings: tuple[Reading, ...] = ()
+    configs: dict[str, Json] = field(default_factory=dict)  # what was read from each, by request
     assumptions: dict[str, str] = field(default_factory=dict)  # by preset or key window
     format_version: int = FORMAT_VERSION
     stored_rules: str | None = field(default=None, compare=False)

@@ -120,6 +120,7 @@ def _interpret(root: Node, path: Path, to_run: bool, rounds: bool = True) -> Stu
         require=read_limits(top["require"], found, len(seeds)) if "require" in top else (),
         expect_sha256=_read_digest(top["expect_sha256"]) if "expect_sha256" in top else None,
         readings=tuple(context.readings.values()),
+        configs=context.configs,
         assumptions=context.assumptions,
     )
 
@@ -130,6 +131,7 @@ def _context(tick: Node, path: Path) -> Context:
         earlier = read_stored(record)
         if earlier.tick == context.tick:
             context.stored = {reading.request: reading for reading in earlier.readings}
+        context.stored_configs = earlier.configs
     return context
 
 

@@ -7,7 +7,15 @@ from receipt_gap.service.engine import agenda, causes, kinds, luck, recovery
 from receipt_gap.service.engine.agenda import CALLS
 from receipt_gap.service.engine.counting import due_of, moment
 from receipt_gap.service.engine.events import log_call, log_request
-from receipt_gap.service.engine.kinds import BROKEN, NOTHING, REFUSED, SUCCESS, TIMEOUT, UNAVAILABLE
+from receipt_gap.service.engine.kinds import (
+    BROKEN,
+    NOTHING,
+    REFUSED,
+    SUCCESS,
+    THROTTLED,
+    TIMEOUT,
+    UNAVAILABLE,
+)
 from receipt_gap.service.engine.memory import NEVER
 from receipt_gap.service.engine.network import may_send, send
 from receipt_gap.service.engine.pools import free_request, leave_call, new_call, new_job
@@ -16,6 +24,7 @@ from receipt_gap.service.engine.rules import FORWARDED, OF_THE_JOB, OUTBOX, Step
 from receipt_gap.service.engine.state import (
     ENDED,
     GO_ON,
+    REJECTED,
     SLEEPING,
     WAITING,
     Call,
@@ -36,7 +45,8 @@ def start_job(sim: Sim, number: int) -> None:
     job.first_fault, job.risk, job.obstacle = causes.NO_FAULT, causes.NO_FAULT, causes.GAVE_UP
     for place in range(1 + sim.rules.more_dues):
         due_of(sim, job_row, place).count = 0
-    call.job, call.parent, call.key, call.keeper, call.first_due = job_row, 0, NOTHING, 0, 0
+    call.job, call.parent, call.key, call.keeper = job_row, 0, NOTHING, 0
+    state.rests[row].first_due = 0
     _open_link(sim, row, 0, luck.mixed(state.seed_luck, number))
     moment(sim).ready += 1
     if sim.rules.calm_at:
@@ -60,7 +70,7 @@ def start_call(sim: Sim, request_row: int, step: Step) -> None:
     )
     link, parent = sim.rules.links[step.link], state.calls[request.call]
     call.job, call.parent, call.key, call.keeper = request.job, request.call, NOTHING, 0
-    call.first_due = handler.first_due + step.first_due + (step.kind == OUTBOX)
+    state.rests[row].first_due = handler.first_due + step.first_due + (step.kind == OUTBOX)
     parent.users += 1
     if link.key_source == OF_THE_JOB:
         call.key, call.keeper = 0, state.jobs[request.job].call
@@ -68,7 +78,7 @@ def start_call(sim: Sim, request_row: int, step: Step) -> None:
         call.key, call.keeper = request.key, parent.keeper if parent.keeper else row
     _open_link(sim, row, link.first_layer, luck.mixed(request.luck ^ step.salt, request.number))
     if step.kind != OUTBOX:
-        call.waiter, handler.child = request_row, row
+        state.rests[row].waiter, handler.child = request_row, row
     _attempt(sim, row)
     leave_call(sim, row)
 
@@ -77,7 +87,7 @@ def start_call(sim: Sim, request_row: int, step: Step) -> None:
 def _open_link(sim: Sim, row: int, first_layer: int, link_luck: int) -> None:
     call = sim.state.calls[row]
     call.origin, call.luck = row, link_luck
-    call.sends = call.waits = call.is_orphan = 0
+    call.sends = call.waits = sim.state.rests[row].is_orphan = 0
     _open(sim, row, first_layer)
     call.users = 1  # until it has been sent
 
@@ -85,7 +95,7 @@ def _open_link(sim: Sim, row: int, first_layer: int, link_luck: int) -> None:
 @portable
 def disown(sim: Sim, handler: Handler) -> None:
     """Its handler has ended, so its retries stop. Requests already sent go on."""
-    call = sim.state.calls[handler.child]
+    call = sim.state.rests[handler.child]
     call.waiter, call.is_orphan, handler.child = 0, 1, 0
 
 
@@ -95,7 +105,7 @@ def hear_beat(sim: Sim, request: Request) -> None:
     if _is_open(call, request.attempt):
         _cancel_timer(sim, call)
         at = sim.state.now + sim.rules.layers[call.layer].beat_timeout
-        _set_timer(sim, request.call, min(at, call.attempt_ends))
+        _set_timer(sim, request.call, min(at, sim.state.rests[request.call].attempt_ends))
 
 
 @portable
@@ -107,6 +117,55 @@ def _open(sim: Sim, row: int, layer_row: int) -> None:
         job = sim.state.jobs[call.job]
         call.key, call.keeper = job.keys, row
         job.keys += 1
+    if layer.fans_out:
+        sim.state.rests[row].open_branches = 0
+    if layer.is_guarded or layer.watches_attempts:
+        _meet_guards(sim, row)
+
+
+@portable_apart
+def _meet_guards(sim: Sim, row: int) -> None:
+    call, marks = sim.state.calls[row], sim.state.rests[row].marks
+    layer = sim.rules.layers[call.layer]
+    marks.guards, marks.is_in_attempt = layer.first_guards, 0
+    if layer.more_instances:
+        job_luck = luck.mixed(sim.state.seed_luck, sim.state.jobs[call.job].number)
+        rolled = luck.roll(job_luck, layer.number, luck.INSTANCE)
+        marks.guards += luck.pick(rolled, 1 + layer.more_instances)
+    if layer.is_guarded:
+        guards.before_call(sim.state.guards[marks.guards], marks)
+
+
+@portable_apart
+def _is_rejected(sim: Sim, row: int) -> bool:
+    call, marks = sim.state.calls[row], sim.state.rests[row].marks
+    refusal = guards.before_attempt(sim.state.guards[marks.guards], marks, sim.state.now)
+    if refusal != NOTHING:
+        call.state = REJECTED
+        sim.state.work += 1
+        causes.note_harmless(sim.state.jobs[call.job], causes.BREAKER)
+        log_call(sim, refusal, call, NOTHING, NOTHING)
+        _set_timer(sim, row, sim.state.now)
+    return refusal != NOTHING
+
+
+@portable_apart
+def _tell_guards(sim: Sim, row: int, answer: int) -> None:
+    """How an attempt ended. One that lost to a hedge has not failed."""
+    call, marks = sim.state.calls[row], sim.state.rests[row].marks
+    layer = sim.rules.layers[call.layer]
+    lost = layer.is_a_branch != 0 and sim.state.calls[call.parent].succeeded != 0
+    is_retriable, own = layer.retry_on >> answer & 1 != 0, sim.state.guards[marks.guards]
+    guards.after_attempt(own, marks, answer == SUCCESS or lost, is_retriable, sim.state.now)
+
+
+@portable_apart
+def _guards_allow_retry(sim: Sim, row: int, answer: int) -> bool:
+    marks = sim.state.rests[row].marks
+    refusal = guards.before_retry(sim.state.guards[marks.guards], marks)
+    if refusal != NOTHING:
+        log_call(sim, refusal, sim.state.calls[row], answer, NOTHING)
+    return refusal == NOTHING
 
 
 @portable
@@ -136,12 +195,16 @@ def _attempt(sim: Sim, row: int) -> None:
         layer = sim.rules.layers[call.layer]
         call.attempts += 1
         call.state, call.did_no_work = WAITING, 0
-        call.attempt_ends = ends = min(state.now + layer.timeout, call.deadline)
+        if layer.watches_attempts and _is_rejected(sim, row):
+            return
+        state.rests[row].attempt_ends = ends = min(state.now + layer.timeout, call.deadline)
         _set_timer(sim, row, ends)
         if layer.is_innermost:
             send(sim, row)
             return
-        log_call(sim, kinds.CALL, call, NOTHING, NOTHING)
+        if not layer.is_a_branch:
+            log_call(sim, kinds.CALL, call, NOTHING, NOTHING)
+        state.rests[row].open_branches += layer.fans_out
         inner_row = new_call(state)
         inner = state.calls[inner_row]
         inner.job, inner.parent, inner.parent_attempt = call.job, row, call.attempts
@@ -155,21 +218,65 @@ def _attempt(sim: Sim, row: int) -> None:
 def on_timer(sim: Sim, row: int) -> None:
     call = sim.state.calls[row]
     agenda.cancel_timer(sim.state, call.timer)  # it counts as a user until this is done
-    if call.state == WAITING and not call.did_no_work:
+    layer = sim.rules.layers[call.layer]
+    if call.state == WAITING and not call.did_no_work and not layer.fans_out:
         causes.note(sim.state.jobs[call.job], causes.TIMEOUT, call.origin)
     if sim.state.now >= call.deadline:
         log_call(sim, kinds.DEADLINE, call, TIMEOUT, NOTHING)
         call.deadline = sim.state.now - 1  # an answer may yet come in this very tick
         _end(sim, row, TIMEOUT)
-    elif call.state == WAITING:
-        log_call(sim, kinds.TIMED_OUT, call, TIMEOUT, NOTHING)
-        if not _plans_retry(sim, row, TIMEOUT):
-            _end(sim, row, TIMEOUT)
+    elif layer.fans_out:
+        _fan_out(sim, row)
+    elif call.state != SLEEPING:
+        answer = REFUSED if layer.watches_attempts and call.state == REJECTED else TIMEOUT
+        if answer == TIMEOUT:
+            log_call(sim, kinds.TIMED_OUT, call, TIMEOUT, NOTHING)
+        if not _plans_retry(sim, row, answer):
+            _end(sim, row, answer)
     elif _may_go_on(sim, call):
         _attempt(sim, row)
     else:
         _end(sim, row, call.last_answer)
     leave_call(sim, row)
+
+
+@portable_apart
+def _fan_out(sim: Sim, row: int) -> None:
+    """A hedging call's time has come for a hedge, or for a retry that it had planned."""
+    call = sim.state.calls[row]
+    layer = sim.rules.layers[call.layer]
+    goes_on = call.attempts < layer.attempts and _may_go_on(sim, call)
+    if goes_on and call.state == WAITING:
+        goes_on = not layer.is_guarded or _guards_allow_retry(sim, row, NOTHING)
+        if goes_on:
+            log_call(sim, kinds.HEDGE, call, NOTHING, NOTHING)
+            causes.note(sim.state.jobs[call.job], causes.HEDGE, call.origin)
+            sim.state.jobs[call.job].retried = 1
+    if goes_on:
+        _attempt(sim, row)
+    elif not _waits_for_branches(sim, row):
+        _end(sim, row, call.last_answer)
+
+
+@portable
+def _waits_for_branches(sim: Sim, row: int) -> bool:
+    call = sim.state.calls[row]
+    if sim.state.rests[row].open_branches:
+        call.state = WAITING
+        _set_timer(sim, row, call.deadline)
+    return sim.state.rests[row].open_branches != 0
+
+
+@portable_apart
+def _fan_ends_with(sim: Sim, row: int, answer: int) -> bool:
+    """A failure that is not retried ends it, unless that is one branch's timeout."""
+    call = sim.state.calls[row]
+    sim.state.rests[row].open_branches -= 1
+    is_fatal = answer != TIMEOUT and not sim.rules.layers[call.layer].retry_on >> answer & 1
+    if call.state == SLEEPING and not is_fatal:
+        return False
+    _cancel_timer(sim, call)
+    return is_fatal or not (_plans_retry(sim, row, answer) or _waits_for_branches(sim, row))
 
 
 @portable
@@ -179,6 +286,8 @@ def on_answer(sim: Sim, request_row: int) -> None:
     log_request(
         sim, kinds.ACK if heard else kinds.ACK_IGNORED, request_row, request.answer, NOTHING
     )
+    if heard and request.answer == THROTTLED:
+        sim.state.rests[request.call].retry_after = sim.state.handlers[request_row].retry_after
     if heard and _ends_with(sim, request.call, request.answer):
         _end(sim, request.call, request.answer)
     free_request(sim, request_row)
@@ -192,6 +301,8 @@ def _is_open(call: Call, attempt: int) -> bool:
 @portable
 def _hears(sim: Sim, call: Call, attempt: int, answer: int) -> bool:
     layer = sim.rules.layers[call.layer]
+    if layer.fans_out and call.state != ENDED:
+        return True
     if answer == SUCCESS:
         in_time = sim.state.now <= call.deadline or layer.succeeds_past_deadline != 0
         return _is_open(call, attempt) or (layer.accepts_late_acks != 0 and in_time)
@@ -204,6 +315,8 @@ def _hears(sim: Sim, call: Call, attempt: int, answer: int) -> bool:
 def _ends_with(sim: Sim, row: int, answer: int) -> bool:
     """Whether an answer that a call has heard is one for it to pass outward."""
     call = sim.state.calls[row]
+    if sim.rules.layers[call.layer].fans_out and answer != SUCCESS:
+        return _fan_ends_with(sim, row, answer)
     _cancel_timer(sim, call)
     if answer == SUCCESS:
         return not call.succeeded
@@ -216,18 +329,19 @@ def _plans_retry(sim: Sim, row: int, answer: int) -> bool:
     call = state.calls[row]
     job, layer, origin = state.jobs[call.job], rules.layers[call.layer], state.calls[call.origin]
     recovery.on_failure(sim, call.job)
+    if layer.watches_attempts:
+        _tell_guards(sim, row, answer)
     if call.attempts >= layer.attempts or not layer.retry_on >> answer & 1:
         return False
-    if not _may_go_on(sim, call):
+    if not _may_go_on(sim, call) or (
+        layer.is_guarded and not _guards_allow_retry(sim, row, answer)
+    ):
         return False
-    if layer.is_guarded:
-        refusal = guards.before_retry(state.guards[call.layer])
-        if refusal != NOTHING:
-            log_call(sim, refusal, call, answer, NOTHING)
-            return False
     wait = min(layer.first_wait + call.attempts - 1, layer.last_wait)
     jitter = luck.pick(luck.roll(origin.luck, origin.waits, luck.JITTER), rules.wait_options[wait])
     wakes = state.now + rules.shortest_waits[wait] + jitter
+    if layer.honours_retry_after and answer == THROTTLED:
+        wakes = state.now + state.rests[row].retry_after
     origin.waits += 1
     job.retried = 1
     call.state, call.last_answer = SLEEPING, answer
@@ -247,11 +361,16 @@ def _may_go_on(sim: Sim, call: Call) -> bool:
 @portable
 def _is_stopped(sim: Sim, call: Call) -> bool:
     layers = sim.rules.layers
-    if sim.state.calls[call.origin].is_orphan:
+    if sim.state.rests[call.origin].is_orphan:
         return True
     while not layers[call.layer].is_outermost:
         parent = sim.state.calls[call.parent]
         outer = layers[parent.layer]
+        if outer.fans_out:
+            if parent.state == ENDED:
+                return True
+            call = parent
+            continue
         # A layer with no timeout is a loop around its inner call, which ends when it does.
         if parent.succeeded and outer.timeout == NEVER:
             return True
@@ -276,30 +395,36 @@ def _end(sim: Sim, row: int, answer: int) -> None:
         call = state.calls[row]
         layer = sim.rules.layers[call.layer]
         call.state = ENDED
+        if layer.watches_attempts:
+            _tell_guards(sim, row, answer)
         if answer == SUCCESS:
             call.succeeded = 1
         elif answer == TIMEOUT:
             answer = layer.timeout_answer
-        elif answer >= REFUSED:
+        elif answer >= REFUSED and not layer.is_a_branch:
             answer = UNAVAILABLE  # an outer layer cannot tell what lay behind it
         if layer.is_guarded:
-            guards.after_call(state.guards[call.layer], answer == SUCCESS, call.attempts)
-        log_call(sim, kinds.RETURN, call, answer, NOTHING)
+            marks = state.rests[row].marks
+            guards.after_call(state.guards[marks.guards], marks, answer == SUCCESS, call.attempts)
+        if not layer.is_a_branch:
+            log_call(sim, kinds.RETURN, call, answer, NOTHING)
         if layer.is_outermost:
             break
-        row = call.parent
+        inner, row = state.rests[row], call.parent
         if not _hears(sim, state.calls[row], call.parent_attempt, answer):
             return
+        if answer == THROTTLED:
+            state.rests[row].retry_after = inner.retry_after
         if not _ends_with(sim, row, answer):
             return
     job = state.jobs[call.job]
     if layer.link:
         if answer == SUCCESS and job.risk_call == row:
             job.risk = causes.NO_FAULT  # the call's own retries have dealt with it
-        if call.waiter:
-            state.requests[call.waiter].answer, state.handlers[call.waiter].child = answer, 0
-            agenda.post(state, call.waiter, GO_ON, state.now)
-            call.waiter = 0
+        waiter, state.rests[row].waiter = state.rests[row].waiter, 0
+        if waiter:
+            state.requests[waiter].answer, state.handlers[waiter].child = answer, 0
+            agenda.post(state, waiter, GO_ON, state.now)
         return
     if sim.rules.calm_at:
         recovery.on_end(sim, call.job)

@@ -51,6 +51,8 @@ def _log_call(sim: Sim, kind: int, call: Call, answer: int, until: int) -> None:
         event = _new_event(sim, kind, call.job, answer, until)
         layer = sim.rules.layers[call.layer]
         event.layer, event.attempt, event.key = layer.number, call.attempts - 1, call.key
+        if layer.is_a_branch:
+            event.attempt = call.parent_attempt - 1
         event.store = NOTHING
         event.service = sim.rules.links[layer.link].service
 

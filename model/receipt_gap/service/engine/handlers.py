@@ -176,7 +176,11 @@ def _fails(sim: Sim, row: int, step: Step) -> bool:
     request = sim.state.requests[row]
     fate = luck.roll(request.luck ^ step.salt, request.number, luck.FAULT)
     call_failed = step.throws_if_call_failed != 0 and request.answer != SUCCESS
-    if call_failed or step.error_from <= fate < step.error_to:
+    if (
+        call_failed
+        or (step.meets_incident and _incident_strikes(sim, request))
+        or step.error_from <= fate < step.error_to
+    ):
         note_fault(sim, request, causes.ERROR)
         _throw(sim, row, kinds.FAILED)
     elif step.crash_from <= fate < step.crash_to:
@@ -184,6 +188,14 @@ def _fails(sim: Sim, row: int, step: Step) -> bool:
     else:
         return False
     return True
+
+
+@portable_apart
+def _incident_strikes(sim: Sim, request: Request) -> bool:
+    service = sim.rules.services[request.service]
+    return is_within(service.incident, sim.state.now) and luck.happens(
+        request.luck, request.number, luck.INCIDENT_ERROR, service.incident_throws_below
+    )
 
 
 @portable_apart

@@ -7,7 +7,7 @@ from receipt_gap.service.spec import FAILURES
 NOTHING = -1
 
 # A failure's number is one more than its place in spec.RETRIABLE.
-SUCCESS, TIMEOUT, UNAVAILABLE, ERROR, IN_PROGRESS, REFUSED, BROKEN = range(7)
+SUCCESS, TIMEOUT, UNAVAILABLE, ERROR, IN_PROGRESS, THROTTLED, REFUSED, BROKEN = range(8)
 # A refusal, and a connection that a crash broke, are both `unavailable` to a reader.
 ANSWERS = ("success", *FAILURES, "unavailable", "unavailable")
 
@@ -38,6 +38,9 @@ TIMED_OUT = _own("timeout", "{layer}: attempt {attempt} times out")
 DEADLINE = _own("deadline", "{layer}: the deadline passes")
 RETRY = _own("retry", "{layer}: will retry after {answer}, in {wait}")
 QUOTA_EMPTY = _own("quota-empty", "{layer}: no quota left to retry")
+BUDGET_FULL = _own("budget-full", "{layer}: no place in the retry budget")
+BREAKER_OPEN = _own("breaker-open", "{layer}: the breaker fails attempt {attempt}, unsent")
+HEDGE = _own("hedge", "{layer}: no answer to attempt {attempt} yet, so it hedges")
 STOPPED = _own("stopped", "{layer}: stops retrying")
 RETURN = _own("return", "{layer}: returns {answer}")
 SEND = _own("send", "send {attempt}{to}{key}")
@@ -49,6 +52,8 @@ ACK_LOST = _event("ack-lost", "answer {attempt} ({answer}) is lost")
 TURNED_DOWN = _event("unavailable", "send {attempt} is refused (503)")
 QUEUED = _event("queued", "send {attempt} waits for a worker")
 QUEUE_FULL = _event("queue-full", "send {attempt} finds the queue full")
+RATE_LIMITED = _event("throttled", "send {attempt} is throttled (429)")
+SHED = _event("waited-too-long", "send {attempt} has waited too long, and is refused")
 DROPPED = _event("dropped", "send {attempt} is dropped, as abandoned")
 
 ADMITTED = _event("admitted", "work on send {attempt} starts{store}")

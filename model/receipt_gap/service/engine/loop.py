@@ -12,6 +12,7 @@ from receipt_gap.service.engine.memory import NEVER
 from receipt_gap.service.engine.portable import portable, portable_apart
 from receipt_gap.service.engine.state import (
     ANSWERED,
+    IN_LINE,
     LAST_TICK,
     PARKED,
     RUNNING,
@@ -19,7 +20,7 @@ from receipt_gap.service.engine.state import (
     TOO_MUCH_WORK,
     Sim,
 )
-from receipt_gap.service.mechanisms import guards
+from receipt_gap.service.mechanisms import guards, rate_limit
 
 
 @portable_apart
@@ -52,6 +53,8 @@ def _begin(sim: Sim, column: int) -> None:
     recovery.begin(sim)
     for row in range(sim.rules.guard_count):
         guards.reset(state.guards[row])
+    for service in range(1 + sim.rules.more_services):
+        rate_limit.reset(state.rate_limits[service])
     _plan_next_job(sim)
 
 
@@ -78,6 +81,9 @@ def _takes_a_step(sim: Sim) -> bool:
             agenda.cancel_timer(state, state.handlers[row].timer)
             if stage == PARKED:
                 records.wake_parked(sim, row)
+                return True
+            if stage == IN_LINE:
+                queues.shed(sim, row)
                 return True
             stage = RUNNING
         elif ready_at == until < message_at:

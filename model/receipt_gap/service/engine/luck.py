@@ -11,6 +11,7 @@ from receipt_gap.service.engine.rules import GUIDE_BITS, Rules
 REQUEST_LOSS, ACK_LOSS, REQUEST_TRAVEL, ACK_TRAVEL, JITTER = range(5)
 REFUSAL, PROCESSING, FAULT, STORE, GAP = range(5, 10)
 STALL_GAP, STALL_LENGTH, KILL = range(10, 13)
+INCIDENT_REFUSAL, INCIDENT_ERROR, INSTANCE = range(13, 16)
 
 # SplitMix64's constants (Steele, Lea and Flood; Vigna's are public domain), as signed numbers.
 _GOLDEN = 0x9E3779B97F4A7C15 - 2**64

@@ -5,7 +5,7 @@ from receipt_gap.service.engine import causes, kinds, luck
 from receipt_gap.service.engine.agenda import post
 from receipt_gap.service.engine.counting import count_send, moment, totals
 from receipt_gap.service.engine.events import log_request
-from receipt_gap.service.engine.kinds import NOTHING, REFUSED
+from receipt_gap.service.engine.kinds import NOTHING, REFUSED, THROTTLED
 from receipt_gap.service.engine.measurements import MAX_JOB_SENDS
 from receipt_gap.service.engine.pools import free_request, new_request
 from receipt_gap.service.engine.portable import portable, portable_apart
@@ -37,7 +37,10 @@ def send(sim: Sim, call_row: int) -> None:
     request.attempt, request.luck, request.number = call.attempts, origin.luck, origin.sends
     request.key = job.sends if link.keys_each_send else call.key
     request.record = request.store = 0
-    handler.other_sends, handler.first_due = job.sends - origin.sends, origin.first_due
+    handler.other_sends, handler.first_due = (
+        job.sends - origin.sends,
+        state.rests[call.origin].first_due,
+    )
     if service.design.stores > 1:
         rolled = luck.roll(request.luck, request.number, luck.STORE)
         request.store = luck.pick(rolled, service.design.stores)
@@ -89,7 +92,7 @@ def _lose(sim: Sim, row: int, kind: int, answer: int) -> None:
     log_request(sim, kind, row, answer, NOTHING)
     if kind == kinds.REQUEST_LOST:
         note_no_work(sim, request, causes.LOST_REQUEST)
-    elif answer != REFUSED:
+    elif answer != REFUSED and answer != THROTTLED:
         note_fault(sim, request, causes.LOST_ANSWER)
     free_request(sim, row)
 

@@ -84,7 +84,7 @@ def _free_call(sim: Sim, row: int) -> None:
             freed = call.records
             call.records = state.records[freed].next
             state.records[freed].next, state.record_pool.free = state.record_pool.free, freed
-        if call.waiter:
+        if state.rests[row].waiter:
             state.trouble = NEVER_ANSWERED
         parent = call.parent
         call.parent, state.call_pool.free = state.call_pool.free, row

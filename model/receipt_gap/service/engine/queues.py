@@ -1,14 +1,15 @@
 """A service's door, its queue and its workers."""
 
-from receipt_gap.service.engine import causes, handlers, kinds, luck, records
+from receipt_gap.service.engine import agenda, causes, handlers, kinds, luck, records
 from receipt_gap.service.engine.calls import is_given_up
 from receipt_gap.service.engine.counting import due_of, moment, service_totals
 from receipt_gap.service.engine.events import log_request
-from receipt_gap.service.engine.kinds import NOTHING, REFUSED
-from receipt_gap.service.engine.network import note_no_work, reply
+from receipt_gap.service.engine.kinds import NOTHING, REFUSED, THROTTLED
+from receipt_gap.service.engine.network import is_within, note_no_work, reply
 from receipt_gap.service.engine.pools import free_request
 from receipt_gap.service.engine.portable import invariant, portable, portable_apart, prefetch
-from receipt_gap.service.engine.state import ARRIVE, GO_ON, RUNNING, Sim
+from receipt_gap.service.engine.state import ARRIVE, GO_ON, IN_LINE, RUNNING, ServiceState, Sim
+from receipt_gap.service.mechanisms import rate_limit
 
 
 @portable
@@ -33,8 +34,15 @@ def _gets_a_worker(sim: Sim, row: int, stage: int) -> bool:
     rules = sim.rules.services[request.service]
     if stage != ARRIVE:
         sim.state.work += 1
-    elif luck.happens(request.luck, request.number, luck.REFUSAL, rules.unavailable_below):
+    elif luck.happens(request.luck, request.number, luck.REFUSAL, rules.unavailable_below) or (
+        luck.happens(
+            request.luck, request.number, luck.INCIDENT_REFUSAL, rules.incident_refuses_below
+        )
+        and is_within(rules.incident, sim.state.now)
+    ):
         _refuse(sim, row, kinds.TURNED_DOWN)
+        return False
+    elif rules.has_rate_limit and _is_throttled(sim, row):
         return False
     if sim.state.services[request.service].busy < rules.workers:
         return True
@@ -51,12 +59,42 @@ def _refuse(sim: Sim, row: int, kind: int) -> None:
     reply(sim, row, REFUSED)
 
 
+@portable_apart
+def _is_throttled(sim: Sim, row: int) -> bool:
+    request, second = sim.state.requests[row], sim.rules.second
+    wait = rate_limit.take(sim.state.rate_limits[request.service], sim.state.now)
+    if wait:
+        sim.state.handlers[row].retry_after = (wait + second - 1) // second * second
+        log_request(sim, kinds.RATE_LIMITED, row, THROTTLED, NOTHING)
+        note_no_work(sim, request, causes.THROTTLED)
+        reply(sim, row, THROTTLED)
+    return wait != 0
+
+
+@portable_apart
+def shed(sim: Sim, row: int) -> None:
+    """It has waited too long, and so is the oldest in its queue."""
+    own = sim.state.services[sim.state.requests[row].service]
+    invariant(own.queue.first == row)
+    own.queue.first = sim.state.requests[row].next
+    _count_leaving(sim, own)
+    _refuse(sim, row, kinds.SHED)
+
+
+@portable
+def _count_leaving(sim: Sim, own: ServiceState) -> None:
+    own.queued -= 1
+    sim.state.queued -= 1
+    moment(sim).queue_change -= 1
+
+
 @portable
 def _join_queue(sim: Sim, row: int) -> None:
     state = sim.state
     request = state.requests[row]
     own = state.services[request.service]
-    if own.queued >= sim.rules.services[request.service].queue_room:
+    rules = sim.rules.services[request.service]
+    if own.queued >= rules.queue_room:
         _refuse(sim, row, kinds.QUEUE_FULL)
         return
     log_request(sim, kinds.QUEUED, row, NOTHING, NOTHING)
@@ -64,7 +102,10 @@ def _join_queue(sim: Sim, row: int) -> None:
         state.requests[own.queue.last].next = row
     else:
         own.queue.first = row
-    own.queue.last = row
+    state.handlers[row].ahead, own.queue.last = own.queue.last, row
+    if rules.max_wait:
+        request.stage = IN_LINE
+        agenda.set_timer(state, row, state.now + rules.max_wait, NOTHING)
     own.queued += 1
     state.queued += 1
     moment(sim).queue_change += 1
@@ -78,16 +119,20 @@ def _next_in_line(sim: Sim, service: int) -> int:
     own, rules = state.services[service], sim.rules.services[service]
     invariant(0 <= own.busy <= rules.workers)
     while own.queued and own.busy < rules.workers:
-        row = own.queue.first
+        row = own.queue.last if rules.is_lifo else own.queue.first
         request = state.requests[row]
-        own.queue.first = request.next
+        if rules.is_lifo:
+            own.queue.last = state.handlers[row].ahead
+        else:
+            own.queue.first = request.next
+        if rules.max_wait:
+            agenda.cancel_timer(state, state.handlers[row].timer)
+            request.stage = ARRIVE
         prefetch(state.requests[request.next])
         prefetch(state.calls[request.call])
         prefetch(state.jobs[request.job])
         prefetch(due_of(sim, request.job, 0))
-        own.queued -= 1
-        state.queued -= 1
-        moment(sim).queue_change -= 1
+        _count_leaving(sim, own)
         if not (
             rules.drops_abandoned and is_given_up(sim, state.calls[request.call], request.attempt)
         ):

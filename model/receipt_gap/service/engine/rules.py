@@ -13,6 +13,7 @@ from receipt_gap.service.spec import MAX_LAYERS, MAX_SERVICES
 GUIDE_BITS = 12
 MAX_LINKS = graph.MAX_CALLS + 1
 MAX_ALL_LAYERS = 2 * MAX_LINKS * (MAX_LAYERS + 1)
+MAX_GUARDS = 2**14
 MAX_TABLES = 2048
 MAX_ALL_BANDS = 4 * MAX_BANDS
 MAX_ALL_WAITS = 32 * MAX_ROWS
@@ -60,6 +61,13 @@ class LayerRules:
     ignores_crashes: Small = seldom()
     beats_every: int = seldom()
     beat_timeout: int = seldom()
+    # A layer that hedges is two rows: one that fans out, and one whose calls are its attempts.
+    fans_out: Small = seldom()
+    is_a_branch: Small = seldom()
+    watches_attempts: Small = seldom()  # whether its guards do
+    honours_retry_after: Small = seldom()
+    more_instances: Small = seldom()
+    first_guards: Row = 0
     first_wait: Row = 0
     last_wait: Row = 0
 
@@ -87,6 +95,7 @@ class Step:
     crash_to: int = 0
     may_fail: Small = 0
     throws_if_call_failed: Small = seldom()
+    meets_incident: Small = seldom()
     link: Row = seldom()
     first_due: Small = seldom()  # counted from its handler's first
     end_due: Small = seldom()
@@ -134,6 +143,12 @@ class ServiceRules:
     grace: int = seldom()
     stall_gaps: Small = seldom()
     stall_lengths: Row = seldom()
+    is_lifo: Small = seldom()
+    max_wait: int = seldom()
+    has_rate_limit: Small = seldom()
+    incident_refuses_below: int = seldom()
+    incident_throws_below: int = seldom()
+    incident: Stretch = part(Stretch)
     request_outage: Stretch = part(Stretch)
     ack_outage: Stretch = part(Stretch)
     slowdown: Stretch = part(Stretch)

@@ -3,7 +3,7 @@
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterator
-from dataclasses import fields
+from dataclasses import fields, replace
 from fractions import Fraction
 from functools import lru_cache
 from itertools import accumulate, chain
@@ -23,7 +23,7 @@ from receipt_gap.service.distributions import (
     exponential_bands,
     whole_ticks,
 )
-from receipt_gap.service.engine.kinds import BROKEN, REFUSED, UNAVAILABLE
+from receipt_gap.service.engine.kinds import BROKEN, REFUSED, TIMEOUT, UNAVAILABLE
 from receipt_gap.service.engine.luck import salt
 from receipt_gap.service.engine.memory import NEVER
 from receipt_gap.service.engine.rules import (
@@ -34,6 +34,7 @@ from receipt_gap.service.engine.rules import (
     EFFECT,
     FORWARDED,
     GUIDE_BITS,
+    MAX_GUARDS,
     OF_THE_JOB,
     OUTBOX,
     PLACE,
@@ -50,6 +51,7 @@ from receipt_gap.service.engine.rules import (
 )
 from receipt_gap.service.engine.state import MAX_CALLS, MAX_OPEN_DUES, Sim, State
 from receipt_gap.service.graph import graph_of
+from receipt_gap.service.mechanisms import rate_limit
 from receipt_gap.service.mechanisms.guards import Guards, guards_of
 from receipt_gap.service.spec import (
     FIRST_SERVICE,
@@ -147,7 +149,9 @@ class _Builder:
         )
         rules.more_services = len(rules.services) - 1
         rules.most_jobs = min(MAX_CALLS, MAX_OPEN_DUES // len(rules.due_effects))
-        rules.requests_have_timers = any(own.has_life or own.has_steps for own in rules.services)
+        rules.requests_have_timers = any(
+            own.has_life or own.has_steps or own.max_wait for own in rules.services
+        )
         rules.listed_layers = min(len(rules.layers), _MOST_LISTS)
         rules.guard_count = len(self.guards)
 
@@ -173,6 +177,7 @@ class _Builder:
             own = self.layer(layer)
             own.link, own.makes_key = len(rules.links) - 1, place == depth
             own.is_outermost, own.is_innermost = place == 0, place == len(stack.layers) - 1
+            rules.layers += [own] if layer.hedge is None else _fan_and_branch(own, layer.hedge)
             self._layer_count += 1
 
     def layer(self, layer: Layer) -> LayerRules:
@@ -181,11 +186,14 @@ class _Builder:
             rules.shortest_waits.append(_whole(low))
             rules.wait_options.append(_whole(high) - _whole(low) + 1)
         retry_on = sum(1 << _answer(word) for word in set(layer.retry_on))
+        if retry_on >> UNAVAILABLE & 1:
+            retry_on |= 1 << REFUSED | layer.retries_broken << BROKEN
+        is_guarded = shares_anything(layer)
         own = LayerRules(
             attempts=layer.attempts or NEVER,
             timeout=_whole(layer.timeout),
             deadline=_whole(layer.deadline),
-            retry_on=retry_on | (retry_on >> UNAVAILABLE & 1) * (1 << REFUSED | 1 << BROKEN),
+            retry_on=retry_on,
             number=self._layer_count,
             ignores_crashes=not layer.hears_crashes,
             beats_every=_whole(layer.heartbeat.every) if layer.heartbeat else 0,
@@ -195,12 +203,15 @@ class _Builder:
             stops_when_abandoned=layer.stops_when_abandoned,
             timeout_answer=_answer(layer.timeout_answer),
             succeeds_past_deadline=layer.succeeds_past_deadline,
-            is_guarded=shares_anything(layer),
+            is_guarded=is_guarded,
+            watches_attempts=bool(layer.breaker or layer.throttling),
+            honours_retry_after=layer.honours_retry_after,
+            more_instances=(layer.instances - 1) * is_guarded,
+            first_guards=len(self.guards),
             first_wait=first_wait,
             last_wait=len(rules.shortest_waits) - 1,
         )
-        rules.layers.append(own)
-        self.guards.append(guards_of(layer))
+        self.guards += (guards_of(layer) for _ in range(layer.instances * is_guarded))
         return own
 
     def service(self, service: Service) -> None:
@@ -230,15 +241,24 @@ class _Builder:
             has_life=bool(kills or stalls or service.renew or service.cancels or beats),
             cancels=service.cancels,
             renews_every=whole_ticks(service.renew) or 0,
+            is_lifo=service.order == "lifo",
+            max_wait=whole_ticks(service.max_wait) or 0,
+            has_rate_limit=bool(service.rate_limit),
+            incident=_stretch(incident := service.incident),
+            incident_refuses_below=_below(incident.unavailable if incident else None),
+            incident_throws_below=_below(incident.error if incident else None),
         )
         if kills:
             own.kill_gaps, own.grace = self._gaps(kills.every), _whole(kills.grace)
         if stalls:
             own.stall_gaps, own.stall_lengths = self._gaps(stalls.every), self.table(stalls.length)
         self.rules.services.append(own)
-        steps = (
-            self._steps(service, callers) if service.steps else self._short_form(service, callers)
-        )
+        steps = list((self._steps if service.steps else self._short_form)(service, callers))
+        if service.throws_early:
+            works = [own for own in self.graph.steps[service.name] if own.step.work]
+            first = salt(service.name, works[0].name) if works else steps[0].salt
+            step = next(own for own in steps if own.salt == first)
+            step.meets_incident = step.may_fail = True
         self.rules.steps += [*steps, Step(ANSWER)]
 
     def _gaps(self, mean: Ticks) -> int:
@@ -288,6 +308,12 @@ class _Builder:
             yield Step(COMMIT)
 
 
+def _fan_and_branch(own: LayerRules, hedge: Ticks) -> list[LayerRules]:
+    fan = replace(own, fans_out=1, timeout=_whole(hedge), is_innermost=0, watches_attempts=0)
+    branch = replace(own, is_a_branch=1, attempts=1, deadline=NEVER, timeout_answer=TIMEOUT)
+    return [fan, replace(branch, is_guarded=0, makes_key=0, is_outermost=0)]
+
+
 def _failing(step: Step, error_from: int, error_to: int, crash_from: int, crash_to: int) -> Step:
     step.error_from, step.error_to = error_from, error_to
     step.crash_from, step.crash_to = crash_from, crash_to
@@ -322,4 +348,7 @@ def new_sim(world: ServiceWorld, stack: Stack) -> Sim:
             and len(getattr(built.rules, table.name)) > table.metadata["rows"][0]
         ):
             raise ValueError(f"it has too many different times or waits to hold ({table.name})")
-    return Sim(built.rules, State(guards=built.guards))
+    if len(built.guards) > MAX_GUARDS:
+        raise ValueError(f"its layers have more than the limit of {MAX_GUARDS:,} instances")
+    limits = [rate_limit.state_of(service.rate_limit) for service in world.every_service]
+    return Sim(built.rules, State(guards=built.guards, rate_limits=limits))

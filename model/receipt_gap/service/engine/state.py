@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 from receipt_gap.service.engine.measurements import Measurements
 from receipt_gap.service.engine.memory import Row, Small, Tiny, part, rows, seldom
-from receipt_gap.service.engine.rules import MAX_ALL_LAYERS, Rules
+from receipt_gap.service.engine.rules import MAX_ALL_LAYERS, MAX_GUARDS, Rules
 from receipt_gap.service.graph import MAX_DUES, MAX_EFFECTS
-from receipt_gap.service.mechanisms.guards import Guards
+from receipt_gap.service.mechanisms import rate_limit
+from receipt_gap.service.mechanisms.guards import Guards, Marks
 from receipt_gap.service.spec import MAX_JOBS, MAX_SERVICES
 
 LAST_TICK = 2**60
@@ -18,9 +19,10 @@ SECONDS_KEPT = 2**11
 _SPARE = 64  # rows past a pool's limit, for the step that overfills it
 
 # A call waits for an attempt's answer, sleeps until its next, or has ended.
-WAITING, SLEEPING, ENDED = range(3)
+# It is rejected for the moment between its breaker's refusing an attempt, and its acting on that.
+WAITING, SLEEPING, ENDED, REJECTED = range(4)
 # What a request does when its message lands, or its timer is due.
-ARRIVE, RESUME, GO_ON, ANSWERED, RUNNING, PARKED = range(6)
+ARRIVE, RESUME, GO_ON, ANSWERED, RUNNING, PARKED, IN_LINE = range(7)
 ABSENT, CLAIMED, COMPLETED = range(3)
 # Why a run was stopped.
 TOO_MANY_CALLS, TOO_MANY_REQUESTS, TOO_MANY_JOB_SENDS, TOO_MUCH_WORK = range(1, 5)
@@ -98,11 +100,20 @@ class Call:
     last_answer: Tiny = 0
     succeeded: Tiny = 0
     did_no_work: Tiny = 0  # its open attempt was lost or refused
-    attempt_ends: int = seldom()  # whatever its heartbeats
     # Only an origin has the rest.
     luck: int = 0
     sends: Small = 0
     waits: Small = 0
+
+
+@dataclass(slots=True)
+class CallRest:
+    """The rest of a call, which a plain study does without, unless it has guards."""
+
+    marks: Marks = part(Marks)
+    attempt_ends: int = seldom()  # whatever its heartbeats
+    retry_after: int = seldom()  # that came with its last answer
+    open_branches: Small = seldom()
     first_due: Small = seldom()
     waiter: Row = seldom()  # the request whose handler waits for it
     is_orphan: Tiny = seldom()
@@ -140,6 +151,8 @@ class Handler:
     has_looked: Small = seldom()  # for effects that had happened when it took over
     child: Row = seldom()  # the call that it waits for
     next_cancellable: Row = seldom()
+    ahead: Row = seldom()  # of it, in a queue
+    retry_after: int = seldom()
     stalls: Small = seldom()
     step_ends: int = seldom()
     frozen_until: int = seldom()
@@ -242,7 +255,8 @@ class State:
     record_pool: Pool = part(Pool)
     services: list[ServiceState] = rows(MAX_SERVICES, ServiceState)
     timeouts: list[Line] = rows(MAX_ALL_LAYERS, Line)
-    guards: list[Guards] = rows(MAX_ALL_LAYERS, Guards)
+    guards: list[Guards] = rows(MAX_GUARDS, Guards)
+    rate_limits: list[rate_limit.State] = rows(MAX_SERVICES, rate_limit.State)
     jobs: list[Job] = rows(MAX_CALLS + _SPARE, Job)
     job_times: list[JobTimes] = rows(MAX_CALLS + _SPARE, JobTimes)
     dues: list[Due] = rows(MAX_OPEN_DUES + 3 * MAX_DUES, Due)  # by job, and then place
@@ -250,6 +264,7 @@ class State:
     effect_is_missing: list[int] = rows(MAX_EFFECTS)
     seconds: list[Second] = rows(MAX_SERVICES * SECONDS_KEPT, Second)
     calls: list[Call] = rows(MAX_CALLS + _SPARE, Call)
+    rests: list[CallRest] = rows(MAX_CALLS + _SPARE, CallRest)
     requests: list[Request] = rows(MAX_REQUESTS + _SPARE, Request)
     handlers: list[Handler] = rows(MAX_REQUESTS + _SPARE, Handler)
     records: list[Record] = rows(MAX_REQUESTS + MAX_CALLS + _SPARE, Record)

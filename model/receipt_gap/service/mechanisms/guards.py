@@ -7,30 +7,91 @@ from dataclasses import dataclass, field
 
 from receipt_gap.service.engine import kinds
 from receipt_gap.service.engine.kinds import NOTHING
+from receipt_gap.service.engine.memory import Small, Tiny
 from receipt_gap.service.engine.portable import portable_apart
+from receipt_gap.service.mechanisms import breaker as breakers
+from receipt_gap.service.mechanisms import budget as budgets
 from receipt_gap.service.mechanisms import quota as quotas
+from receipt_gap.service.mechanisms import throttle as throttles
 from receipt_gap.service.spec import Layer
 
 
 @dataclass(slots=True)
 class Guards:
+    """Of one instance of a layer."""
+
     quota: quotas.State = field(default_factory=quotas.State)
+    budget: budgets.State = field(default_factory=budgets.State)
+    throttle: throttles.State = field(default_factory=throttles.State)
+    breaker: breakers.State = field(default_factory=breakers.State)
+
+
+@dataclass(slots=True)
+class Marks:
+    """What the guards remember of one call."""
+
+    epoch: int = 0
+    guards: Small = 0  # their row
+    is_open: Tiny = 0
+    is_in_attempt: Tiny = 0
+    holds_place: Tiny = 0
 
 
 def guards_of(layer: Layer) -> Guards:
-    return Guards(quotas.state_of(layer.quota))
+    return Guards(
+        quotas.state_of(layer.quota),
+        budgets.state_of(layer.retry_budget),
+        throttles.state_of(layer.throttling),
+        breakers.state_of(layer.breaker),
+    )
 
 
 @portable_apart
 def reset(own: Guards) -> None:
     quotas.reset(own.quota)
+    budgets.reset(own.budget)
+    throttles.reset(own.throttle)
+    breakers.reset(own.breaker)
 
 
 @portable_apart
-def before_retry(own: Guards) -> int:
-    return NOTHING if quotas.before_retry(own.quota) else kinds.QUOTA_EMPTY
+def before_call(own: Guards, call: Marks) -> None:
+    call.is_open, call.holds_place = 1, 0
+    own.budget.open_calls += 1
 
 
 @portable_apart
-def after_call(own: Guards, succeeded: bool, attempts: int) -> None:
+def before_attempt(own: Guards, call: Marks, now: int) -> int:
+    call.is_in_attempt = breakers.before_attempt(own.breaker, now)
+    call.epoch = own.breaker.epoch
+    return NOTHING if call.is_in_attempt else kinds.BREAKER_OPEN
+
+
+@portable_apart
+def after_attempt(own: Guards, call: Marks, succeeded: bool, is_retriable: bool, now: int) -> None:
+    if call.is_in_attempt:
+        call.is_in_attempt = 0
+        breakers.after_attempt(own.breaker, call.epoch, not succeeded, now)
+        throttles.after_attempt(own.throttle, succeeded, is_retriable)
+
+
+@portable_apart
+def before_retry(own: Guards, call: Marks) -> int:
+    own.budget.taken -= call.holds_place
+    refusal = NOTHING
+    if not budgets.has_a_place(own.budget):
+        refusal = kinds.BUDGET_FULL
+    elif not throttles.allows_retry(own.throttle) or not quotas.before_retry(own.quota):
+        refusal = kinds.QUOTA_EMPTY
+    call.holds_place = refusal == NOTHING
+    own.budget.taken += call.holds_place
+    return refusal
+
+
+@portable_apart
+def after_call(own: Guards, call: Marks, succeeded: bool, attempts: int) -> None:
+    """A late success ends a call for a second time."""
     quotas.after_call(own.quota, succeeded, attempts)
+    own.budget.open_calls -= call.is_open
+    own.budget.taken -= call.holds_place
+    call.is_open = call.holds_place = 0

@@ -2,13 +2,15 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
 from math import ceil, floor, inf, prod
 from typing import NamedTuple
 
 from receipt_gap.backoff import MAX_ROWS
+from receipt_gap.fields import shares_anything
 from receipt_gap.service.distributions import Distribution, Ticks
-from receipt_gap.service.spec import FAILURES, Layer, ServiceWorld, Stack
+from receipt_gap.service.spec import Layer, ServiceWorld, Stack
 
 Bound = Fraction | float  # a whole number or a fraction, or else infinity
 
@@ -34,6 +36,16 @@ def start_of(layer: Layer, attempt: Bound, attempt_length: Bound, latest: bool) 
     return times(attempt, attempt_length) + sum(waits) + repeats
 
 
+def _with_every_wait(layer: Layer, world: ServiceWorld) -> Layer:
+    """A hedge does not wait, and a Retry-After may be longer or shorter than the backoff."""
+    rate_limit, second = world.receiver.rate_limit, max(ceil(world.ticks_a_second), 1)
+    told = ceil(rate_limit.interval) + second if rate_limit and layer.honours_retry_after else 0
+    if not told and layer.hedge is None:
+        return layer
+    waits = tuple((0, max(high, told)) for _, high in layer.wait_table)
+    return replace(layer, waits=waits, queue_wait=None)
+
+
 class Call(NamedTuple):
     """Bounds on one call of a layer, in ticks from its start."""
 
@@ -50,7 +62,8 @@ class WorstCase:
     """Any message may be lost, and every wait and every piece of work may be its longest."""
 
     def __init__(self, world: ServiceWorld, stack: Stack, attempts: Sequence[Bound] = ()) -> None:
-        self.world, self.layers, receiver = world, stack.layers, world.receiver
+        self.world, receiver = world, world.receiver
+        self.layers = tuple(_with_every_wait(layer, world) for layer in stack.layers)
         attempts = attempts or [limit(layer.attempts) for layer in stack.layers]
         self._attempts = [
             max(own, 2) if layer.delivers_twice else own
@@ -106,6 +119,7 @@ class WorstCase:
         return any(layer.deadline for layer in self.layers[1:]) or any(
             (layer.timeout is not None and layer.timeout <= last_send + self.stay)
             or (layer.heartbeat and layer.heartbeat.timeout <= layer.heartbeat.every + self.freeze)
+            or (layer.hedge is not None and layer.hedge <= last_send + self.stay)
             or layer.delivers_twice
             for layer, last_send in zip(self.layers, inner_sends, strict=True)
         )
@@ -133,6 +147,7 @@ class WorstCase:
             or receiver.cancels
             or any(faults)
             or receiver.queue is not None
+            or any((receiver.max_wait, receiver.rate_limit, receiver.incident))
             or receiver.design is not None
         )
         round_trip = inf if self.holds else self.stay + self.longest_delay
@@ -154,11 +169,18 @@ class WorstCase:
         if layer.heartbeat:
             shortest = min(shortest, layer.heartbeat.timeout)
             slowest = min(timeout, slowest + layer.heartbeat.timeout)
-        shortest = 0 if shortest == inf else shortest
+        shortest = 0 if shortest == inf or layer.breaker or layer.hedge is not None else shortest
+        until_next = slowest
+        if layer.hedge is not None:  # a guard may refuse the hedge, and allow a retry later
+            until_next = (
+                max(slowest, layer.hedge) if shares_anything(layer) else min(layer.hedge, timeout)
+            )
         attempts = self._attempts[depth]
         if (room := min(deadline, limit(self.world.horizon) - 1)) < inf:
             attempts = min(attempts, _attempts_within(layer, shortest, room))
-        last_start = min(start_of(layer, attempts - 1, slowest + connecting, latest=True), deadline)
+        last_start = min(
+            start_of(layer, attempts - 1, until_next + connecting, latest=True), deadline
+        )
 
         ends = last_start + slowest + connecting
         if attempts < self._attempts[depth]:  # it may wait for an attempt that comes too late
@@ -173,14 +195,14 @@ class WorstCase:
         if stops_inner and all(own.stops_when_abandoned for own in inner_layers):
             last_inner_send = min(last_inner_send, timeout)
         # Only a call that can end in no other way has to use up its attempts.
-        retries_all = set(layer.retry_on) >= set(FAILURES)
-        persists = retries_all and not (layer.quota or layer.stops_when_abandoned)
+        retries_all = set(layer.retry_on) >= self.world.receiver.failures and layer.retries_broken
+        persists = retries_all and not (shares_anything(layer) or layer.stops_when_abandoned)
         tries = attempts if persists else 1
         fails_from = start_of(layer, tries - 1, shortest, latest=False) + shortest
         return Call(
             attempts=attempts,
             shortest_failed_attempt=shortest,
-            longest_attempt=slowest + connecting,
+            longest_attempt=until_next + connecting,
             fails_from=min(fails_from, deadline),
             answers_by=min(ends, deadline),
             may_hang=silent and min(timeout, deadline) == inf,
@@ -190,9 +212,10 @@ class WorstCase:
     def _longest_queueing(self) -> Bound:
         world, receiver, work = self.world, self.world.receiver, self._longest_work
         assert receiver.workers
-        ahead = min(limit(receiver.queue), world.jobs * self.sends)
+        is_fifo = receiver.order == "fifo"  # or any later request may go first
+        ahead = min(limit(receiver.queue) if is_fifo else inf, world.jobs * self.sends)
         interval = floor(world.job_interval)
-        steady = interval and not (world.arrives_at_random or world.surge or self.holds)
+        steady = is_fifo and interval and not (world.arrives_at_random or world.surge or self.holds)
         # If even the worst load fits the workers, only the jobs of one span can be ahead.
         if steady and times(self.sends, work) <= interval * receiver.workers:
             reach = self.calls[0].last_send + self.longest_delay + self._paused
@@ -202,6 +225,7 @@ class WorstCase:
             return 0
         if receiver.drop_abandoned:
             waiting = min(waiting, limit(self.layers[-1].timeout))
+        waiting = min(waiting, limit(receiver.max_wait))
         return waiting if waiting == inf else ceil(waiting)
 
 

@@ -27,7 +27,7 @@ def assess(world: ServiceWorld, stack: Stack) -> Assessment:
         return {effect for effect, harm in broken(worst.system) if harm == "duplicate"}
 
     # A queue that has a limit is bounded by it, and so is no unknown.
-    is_bounded = all(own.queue is not None for own in world.every_service[1:] if own.workers)
+    is_bounded = all(own.bounds_waiting for own in world.every_service[1:] if own.workers)
     best = WorstSystem(world, stack, ANY_FAULT, queues=is_bounded)
     findings = judge(best.system)
     unsafe = {found.effect for found in findings if "duplicate" in found.stories}

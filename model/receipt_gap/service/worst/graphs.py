@@ -15,7 +15,6 @@ from receipt_gap.lab.systems import NEW, SAME, Act, Handler, Route, System, brok
 from receipt_gap.service.distributions import MAX_DRAW, Distribution
 from receipt_gap.service.graph import Link, effect_of, graph_of
 from receipt_gap.service.spec import (
-    FAILURES,
     FIRST_SERVICE,
     MAX_JOBS,
     Hop,
@@ -111,11 +110,12 @@ class WorstSystem:
         if not self._queues:
             own["workers"] = None
         hop = {f.name: getattr(service, f.name) for f in declarations(Hop)}
+        hop["ticks_a_second"] = self.world.ticks_a_second
         return ServiceWorld(MAX_JOBS, receiver=Receiver(**own), **hop)
 
     def _reach(self, link: Link) -> Reach:
         own = self.cases[link]
-        is_unbounded = link.caller and own.queueing and link.callee.queue is None
+        is_unbounded = link.caller and own.queueing and not link.callee.bounds_waiting
         span = inf if is_unbounded else own.span
         reach = Reach(own.sends, span, own.may_overlap or own.holds or bool(is_unbounded))
         if not link.caller or (outer := self.reaches[link.caller.name]).sends < 2:
@@ -174,20 +174,22 @@ class WorstSystem:
         if not link.caller and "new-key" in (self.faults.against or ()):
             repeats.add(NEW)
         is_outbox = link.step and link.step.outbox
-        gives_up = bool(is_outbox) and not self._persists(link.stack) and self._has_faults(link)
+        gives_up = bool(is_outbox) and not self._persists(link) and self._has_faults(link)
         return Route(link.callee.name, link.stack.key, frozenset(repeats), gives_up)
 
-    def _persists(self, stack: Stack) -> bool:
-        own = stack.layers[0]
+    def _persists(self, link: Link) -> bool:
+        own = link.stack.layers[0]
         ends = own.attempts or own.deadline or self.world.horizon or shares_anything(own)
-        return not ends and set(own.retry_on) >= set(FAILURES)
+        return not ends and set(own.retry_on) >= link.callee.failures and own.retries_broken
 
     def _has_faults(self, link: Link) -> bool:
         """Whether anything that the study states can make one of its attempts fail."""
         service, case = link.callee, self.cases[link]
         chances = (service.request_loss, service.ack_loss, service.unavailable, *service.endings)
         in_steps = any(step.error or step.crash for step in every_step(service.steps))
-        refuses = service.queue is not None or service.cancels
+        refuses = (
+            service.queue is not None or service.cancels or service.max_wait or service.rate_limit
+        )
         if any(chances) or in_steps or refuses or service.kills or service.disturbances:
             return True
         if case.may_overlap or any(x.deadline or shares_anything(x) for x in link.stack.layers):
@@ -200,7 +202,9 @@ class WorstSystem:
         """Only a step that takes time can be cut short by a shutdown or by cancelling."""
         strikes = is_slow and self.faults.against is None
         return Gap(
-            self.faults.allow("error", *error) or (strikes and service.cancels),
+            self.faults.allow("error", *error)
+            or (strikes and service.cancels)
+            or (strikes and service.throws_early),
             self.faults.allow("crash", *crash) or (strikes and bool(service.kills)),
         )
 
@@ -222,7 +226,14 @@ class WorstSystem:
         errors, crashes = [service.error_before_effect], [service.crash_before_effect]
         if service.steps:
             errors, crashes = [*errors, service.error_after_effect], [*crashes, service.crash]
-            acts = [Act("work", then=self._gap(service, errors, crashes, bool(service.pause)))]
+            acts = [
+                Act(
+                    "work",
+                    then=self._gap(
+                        service, errors, crashes, bool(service.pause or service.incident)
+                    ),
+                )
+            ]
             acts += self._acts(service, service.steps)
         else:
             late = self._gap(service, [service.error_after_effect], [service.crash], False)

@@ -10,13 +10,13 @@ def layers_that_repeat_work(worst: WorstCase) -> list[int]:
     if receiver.error_after_effect:
         risky.add(receiver.error_answer)
     if receiver.crashes != "silent":
-        risky.add("unavailable")  # a connection can break after the effect
+        risky |= {"unavailable", "broken"}  # a connection can break after the effect
     found: list[int] = []
     for depth in reversed(range(len(worst.layers))):
         retries = set(worst.layers[depth].retry_on)
         # After an inner retry, any answer may follow an effect.
         repeats = worst.layers[depth].delivers_twice or retries & risky or (retries and found)
-        if worst.calls[depth].attempts > 1 and repeats:
+        if worst.calls[depth].attempts > 1 and (repeats or worst.layers[depth].hedge is not None):
             found.append(depth)
         risky.add(worst.layers[depth].timeout_answer)
     return found if worst.sends > 1 else []
@@ -25,6 +25,7 @@ def layers_that_repeat_work(worst: WorstCase) -> list[int]:
 def threats_in(worst: WorstCase, new_key: bool) -> list[str]:
     world, receiver = worst.world, worst.world.receiver
     errors = receiver.error_before_effect or receiver.error_after_effect or receiver.cancels
+    errors = errors or receiver.throws_early
     # Requests held behind a dead claim are let go together.
     let_go = worst.holds and bool(errors or receiver.may_crash)
     overlap = worst.work > 0 and (worst.may_overlap or let_go)

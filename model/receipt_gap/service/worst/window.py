@@ -75,7 +75,7 @@ def _rounded(world: ServiceWorld, stack: Stack) -> tuple[ServiceWorld, Stack]:
         waits = tuple(
             (whole_ticks(low) or 0, whole_ticks(high) or 0) for low, high in layer.wait_table
         )
-        times = {"timeout": whole_ticks(layer.timeout), "deadline": whole_ticks(layer.deadline)}
+        times = {key: whole_ticks(getattr(layer, key)) for key in ("timeout", "deadline", "hedge")}
         layers.append(replace(layer, waits=waits, queue_wait=None, **times))  # type: ignore[arg-type]
     receiver = replace(world.receiver, lease=whole_ticks(world.receiver.lease))
     world = replace(world, retention=whole_ticks(world.retention), receiver=receiver)

@@ -11,6 +11,7 @@ from receipt_gap_workflow.study.service.stacks import LAYER_KEYS, POLICY_KEYS
 
 Nodes = Mapping[str, Node]
 
+_RIVALS = (("rate", "job_interval"), ("jobs", "duration"))
 _OF_THE_WORLD = list(sweepable(keys_of(ServiceWorld)))
 _OF_A_STEP = [*sweepable(keys_of(Step)), *(f"via.{key}" for key in sweepable(POLICY_KEYS))]
 
@@ -60,7 +61,7 @@ def merged(defaults: Nodes, own: Nodes) -> dict[str, Node]:
         for name, node in own["services"].entries().items():
             services[name] = _over(services[name], node) if name in services else node
         both["services"] = own["services"].holding(services)
-    for key, rival in (("rate", "job_interval"), ("job_interval", "rate")):
+    for key, rival in (*_RIVALS, *(pair[::-1] for pair in _RIVALS)):
         if key in own and rival not in own:
             both.pop(rival, None)
     for path, node in own.items():

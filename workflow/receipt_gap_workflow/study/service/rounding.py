@@ -49,10 +49,12 @@ def _exact_times(world: ServiceWorld, stack: Stack) -> Iterator[tuple[str, Ticks
         for name, own in (*work, ("delay", service.delay)):
             if own.kind == "uniform":
                 yield from ((of + name, end) for end in own.ticks)
-        for name in ("retention", "lease", "renew"):
+        for name in ("retention", "lease", "renew", "max_wait"):
             yield of + name, getattr(service, name) or 0
         yield f"{of}kills.grace", service.kills.grace if service.kills else 0
     for layer in every_layer(world, stack):
+        yield f"{layer.name}'s hedge", layer.hedge or 0
+        yield f"{layer.name}'s breaker.open", layer.breaker.open if layer.breaker else 0
         if layer.heartbeat:
             yield f"{layer.name}'s heartbeat", layer.heartbeat.every
             yield f"{layer.name}'s heartbeat timeout", layer.heartbeat.timeout

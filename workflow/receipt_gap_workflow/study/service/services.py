@@ -59,8 +59,8 @@ def _handler_values(
         fields["design"].fail("lets records expire, so give a `retention`, such as 24h or forever")
     if "retention" in fields and not design:
         fields["retention"].fail("does nothing, since no keys are kept; give a `design`")
-    for key in ("queue", "drop_abandoned"):
-        if values.get(key) not in (None, False) and "workers" not in fields:
+    for key in ("queue", "drop_abandoned", "order", "max_wait"):
+        if values.get(key) not in (None, False, "fifo") and "workers" not in fields:
             fields[key].fail("does nothing while workers are unlimited; give `workers`")
     for step, at in zip(every_step(values.get("steps", ())), _step_nodes(fields), strict=True):
         if problem := step.problem_under(design):

@@ -107,7 +107,8 @@ def _would_hang(world: ServiceWorld, link: Link) -> bool:
         return True
     # A sender may be left waiting, but a handler would hold its worker for good.
     is_harmless = not (link.step and link.step.call) and all(x.attempts == 1 for x in layers)
-    if any(own.timeout or own.deadline for own in layers) or is_harmless:
+    hedges = not link.caller and layers[-1].hedge is not None
+    if any(own.timeout or own.deadline for own in layers) or is_harmless or hedges:
         return False
     is_silent = to.crashes == "silent" or not layers[-1].hears_crashes
     if to.request_loss or to.request_outage or (not layers[-1].hears_failures and link.caller):

@@ -11,12 +11,15 @@ from receipt_gap.fields import keys_of
 from receipt_gap.model import POLICIES
 from receipt_gap.presets import PRESETS, Preset, in_ticks
 from receipt_gap.service.distributions import Ticks
-from receipt_gap.service.spec import MAX_LAYERS, Layer, Stack
+from receipt_gap.service.spec import FAILURES, KINDS_OF_UNAVAILABLE, MAX_LAYERS, Layer, Stack
+from receipt_gap_workflow.configs.layers import read_config
+from receipt_gap_workflow.configs.protos import Reading
 from receipt_gap_workflow.reading.context import Context
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import exact_ticks
 from receipt_gap_workflow.reading.policies import Named, named_fields
 from receipt_gap_workflow.reading.values import read_field, read_fields, reads
+from receipt_gap_workflow.study.service.words import layer_text
 from receipt_gap_workflow.units import duration_text
 
 LAYER_KEYS = {key: own for key, own in keys_of(Layer).items() if key != "name"}
@@ -69,10 +72,12 @@ def read_stack(
             own.fields.get("heartbeat", own.at).fail(
                 f"{layer.name} has a heartbeat, and only the innermost layer hears a worker's beats"
             )
-        if "refused" in layer.retry_on:
+        if "retry_on" in own.fields and {*KINDS_OF_UNAVAILABLE} & {*layer.retry_on}:
             own.fields["retry_on"].fail(
-                "only the innermost layer can tell that no work was done; write `unavailable`"
+                "only the innermost layer can tell that no work was done, or that a connection "
+                "broke; write `unavailable`"
             )
+    layers[:-1] = map(_as_an_outer_layer, layers[:-1])
     given = {
         k: read_field(POLICY_KEYS[k], fields[k], context) for k in {"wrapper", "cost"} & {*fields}
     }
@@ -84,6 +89,12 @@ def read_stack(
         outer = {"backoff": wrapper.backoff, "accepts_late_acks": layers[0].accepts_late_acks}
         layers.insert(0, written[0].at.build(Layer, "wrapper", None, wrapper.attempts, **outer))
     return written[0].at.build(Stack, name, tuple(layers), **given)
+
+
+def _as_an_outer_layer(layer: Layer) -> Layer:
+    """The layer inside it is always reached, and passes a broken connection on as `unavailable`."""
+    words = {"unavailable" if own == "broken" else own for own in layer.retry_on}
+    return replace(layer, retry_on=tuple(own for own in FAILURES if own in words))
 
 
 def _settle_keys(
@@ -136,8 +147,27 @@ def _read_layer(written: Named, setting_timeout: Node | None, context: Context) 
         preset = PRESETS[chosen]
         layer = replace(at.build(in_ticks, preset.layer, tick), name=name, preset=chosen)
         context.assumptions[chosen] = f"{chosen} ({preset.version}): {preset.assumes}"
-    if setting_timeout:  # the setting's wins over the preset's
+    if config := read_config(chosen, fields, context):
+        keys = Node("", config.where).holding_plain(config.keys).entries()
+        named = {key: replace(node, path=key) for key, node in keys.items()}
+        layer = replace(
+            _changed(layer, preset, named, at, context), retries_broken=config.retries_broken
+        )
+        context.assumptions[config.where] = _config_note(config, layer, tick)
+    elif setting_timeout:  # the setting's wins over the preset's
         fields = {"timeout": setting_timeout, **fields}
+    return _changed(layer, preset, fields, at, context)
+
+
+def _config_note(config: Reading, layer: Layer, tick: Fraction) -> str:
+    defaults = [f"Defaults taken: {'; '.join(config.defaults)}."] if config.defaults else []
+    return " ".join([f"Read {config.where}: {layer_text(layer, tick)}.", *defaults, *config.notes])
+
+
+def _changed(
+    layer: Layer, preset: Preset | None, fields: Mapping[str, Node], at: Node, context: Context
+) -> Layer:
+    name, tick = layer.name, context.tick
     if "waits" in fields and "backoff" in fields:
         fields["waits"].fail("takes the place of `backoff`; give one of them")
 
@@ -148,6 +178,9 @@ def _read_layer(written: Named, setting_timeout: Node | None, context: Context) 
         changes["accepts_late_acks"] = True  # a queue takes a message off whenever it is told to
     if preset:
         changes = changes | _knock_on(preset, fields, changes, tick)
+        changes["unstated"] = tuple(own for own in layer.unstated if own not in fields)
+    if "retry_on" in fields:
+        changes["retries_broken"] = True
     layer = at.build(partial(replace, layer), **changes)
     if layer.backoff.base and not nearest_tick(layer.backoff.base):
         at.fail(
@@ -169,7 +202,6 @@ def _knock_on(
     if preset.throttles_beats and (beat := changes.get("heartbeat")):
         held_back = min(beat.timeout * 4 // 5, _LONGEST_BETWEEN_BEATS // tick)
         more["heartbeat"] = replace(beat, every=max(beat.every, held_back))
-    more["unstated"] = tuple(name for name in preset.layer.unstated if name not in fields)
     backoff = changes.get("backoff")
     if backoff and backoff.cap and "cap" not in fields["backoff"].entries():
         # A preset's cap must never shorten a first wait that the user has given.

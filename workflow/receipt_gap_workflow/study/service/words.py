@@ -18,7 +18,7 @@ from receipt_gap_workflow.study.phrases import (
     time_range,
     waits_text,
 )
-from receipt_gap_workflow.text import counted, listed
+from receipt_gap_workflow.text import listed
 from receipt_gap_workflow.units import number, percent, time_text
 
 
@@ -48,7 +48,7 @@ def value_text(kind: Kind, value: Any, tick: Tick) -> str:
 def _part_text(value: Any, tick: Tick) -> str:
     if isinstance(value, Design):
         return design_text(value)
-    if type(value) is Span or hasattr(value, "factor"):
+    if isinstance(value, Span) and not hasattr(value, "SAYS"):
         factor = "" if value.factor == 1 else f"x{float(value.factor):g} from "
         return factor + time_range(value.start, value.end, tick)
     own = ((field, getattr(value, field.name)) for field in declarations(value.__class__))
@@ -130,7 +130,8 @@ def distribution_text(distribution: Distribution, tick: Tick) -> str:
 
 @lru_cache(maxsize=4096)
 def policy_text(policy: Stack, tick: Tick) -> str:
-    return f"{stack_text(policy, tick)}; {counted(policy.cost, 'credit')} a send"
+    cost = f"; {policy.cost:,} credits a send" if policy.cost > 1 else ""
+    return stack_text(policy, tick) + cost
 
 
 def stack_text(stack: Stack, tick: Tick) -> str:

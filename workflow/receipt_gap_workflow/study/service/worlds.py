@@ -1,6 +1,7 @@
 """Reading a world of the service model."""
 
 from collections.abc import Mapping
+from fractions import Fraction
 from typing import Any
 
 from receipt_gap.fields import NO_LIMIT
@@ -29,12 +30,18 @@ def read_world(nodes: Mapping[str, Node], context: Context, at: Node) -> Service
     if "rate" in nodes:
         if "job_interval" in nodes:
             nodes["rate"].fail("jobs come at a `rate` or at a `job_interval`; give one")
-        interval = 1 / (read_rate(nodes["rate"]) * context.tick)
+        interval = _read_interval(nodes["rate"], context)
         values |= {"job_interval": interval, "arrives_at_random": True}
+    if "duration" in nodes:
+        values["jobs"] = _jobs_within(nodes, values, context)
     needed = ["jobs"] if has_receiver(nodes) else ["jobs", "delay"]
     for name in [*needed, "job_interval"] if values.get("jobs", 1) > 1 else needed:
         if name not in values:
-            other = {"job_interval": ", or a `rate`", "delay": ", or a `receiver`"}.get(name, "")
+            other = {
+                "jobs": ", or a `duration`",
+                "job_interval": ", or a `rate`",
+                "delay": ", or a `receiver`",
+            }.get(name, "")
             at.fail(f"a study with `tick` has no default for `{name}`; give it{other}")
     if has_receiver(nodes):
         values["receiver"] = services.read_receiver(
@@ -47,6 +54,23 @@ def read_world(nodes: Mapping[str, Node], context: Context, at: Node) -> Service
     if world.is_graph:
         nodes["receiver"].build(graph_of, world)
     return world
+
+
+def _jobs_within(nodes: Mapping[str, Node], values: dict[str, Any], context: Context) -> int:
+    node, surge = nodes["duration"], values.get("surge")
+    if "jobs" in nodes:
+        node.fail("takes the place of `jobs`; give one of them")
+    if not values.get("job_interval"):
+        node.fail("needs a `rate` or a `job_interval`, to say how many jobs that is")
+    ticks = exact_ticks(node, context.tick, 1)
+    if surge:
+        ticks += (surge.factor - 1) * (min(surge.end, ticks) - min(surge.start, ticks))
+    return int(ticks // values["job_interval"]) or node.fail("is too short for one job to arrive")
+
+
+@reads("rate")
+def _read_interval(node: Node, context: Context, _: Any = None) -> Fraction:
+    return 1 / (read_rate(node) * context.tick)
 
 
 @reads("design")

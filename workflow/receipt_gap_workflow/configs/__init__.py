@@ -1,0 +1,1 @@
+"""Reading a layer from the config that a proxy or a client is deployed with."""

@@ -1,0 +1,60 @@
+"""Where, along a swept number, each policy stops meeting its limits."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from fractions import Fraction
+from itertools import groupby
+
+from receipt_gap_workflow.errors import InputError
+from receipt_gap_workflow.reading.document import Node
+from receipt_gap_workflow.reading.durations import read_rate, read_seconds
+from receipt_gap_workflow.reading.sweeps import Swept
+from receipt_gap_workflow.results.overview import Overview, Row
+from receipt_gap_workflow.study.phrases import shown_value
+
+_VERBS = {"meets": "meets", "fails": "fails", "undecided": "is undecided"}
+
+
+def _size(key: str, value: Swept) -> Fraction | float | None:
+    if shown_value(key, value) in ("forever", "never", "unlimited", "none"):
+        return float("inf")
+    if not isinstance(value, str):
+        return value
+    with suppress(InputError):
+        return (read_rate if "/" in value else read_seconds)(Node(value, ""))
+    return None
+
+
+def edges(overview: Overview) -> Iterator[tuple[str, str]]:
+    """Each case's name and its edge, along the number that is swept most finely."""
+    study = overview.study
+    axes = {key: {p.swept[key] for p in study.points} for key in study.points[0].swept}
+    numbers = [
+        k for k, own in axes.items() if len(own) > 1 and all(_size(k, v) is not None for v in own)
+    ]
+    if not (study.require and numbers):
+        return
+    key, cases = max(numbers, key=lambda own: len(axes[own])), defaultdict(list)
+    has_settings = study.points[0].setting != study.points[-1].setting
+    for row in overview.rows:
+        others = (f"{k}={shown_value(k, v)}" for k, v in row.point.swept.items() if k != key)
+        cases[", ".join([*[row.point.setting][:has_settings], row.policy, *others])].append(row)
+    for name, rows in cases.items():
+        rows.sort(key=lambda row: _size(key, row.point.swept[key]) or 0)
+        yield f"{name}, by {key}", _words(key, rows)
+
+
+def _words(key: str, rows: Sequence[Row]) -> str:
+    stretches = [
+        (str(verdict), [shown_value(key, row.point.swept[key]) for row in own])
+        for verdict, own in groupby(rows, key=lambda row: row.verdict)
+    ]
+    parts = []
+    for place, (verdict, values) in enumerate(stretches):
+        where = f"from {values[0]} to {values[-1]}" if values[1:] else f"at {values[0]}"
+        if len(stretches) > 1 and place in (0, len(stretches) - 1):
+            where = f"from {values[0]}" if place else f"up to {values[-1]}"
+        parts.append(f"{_VERBS[verdict]} {where}")
+    decided = list(groupby(verdict for verdict, _ in stretches if verdict != "undecided"))
+    return "changes more than once: " * (len(decided) > 2) + ", ".join(parts)
