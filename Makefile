@@ -22,7 +22,7 @@ test-slow: .venv/.dev
 
 # One at a time, since these keep real time.
 test-real: .venv/.dev
-	bash tests/install-packages.sh postgresql redis-server haproxy
+	bash tests/install-packages.sh postgresql redis-server haproxy nginx
 	$(BIN)/pytest tests/real
 
 lint: .venv/.dev

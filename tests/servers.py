@@ -29,7 +29,7 @@ def serving(answer, one_at_a_time=False):
             """Quiet."""
 
     class Server(HTTPServer if one_at_a_time else ThreadingHTTPServer):
-        request_queue_size = 64
+        request_queue_size = 256
 
     with Server(("127.0.0.1", 0), Handler) as server:
         Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
