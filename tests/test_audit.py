@@ -1,5 +1,4 @@
 import json
-import os
 import re
 import shutil
 import sys
@@ -250,10 +249,12 @@ def test_a_fresh_clone_says_what_was_not_there(cli):
 def test_edited_source(out, tmp_path):
     checkout = copy_checkout(tmp_path / "checkout")
     model, large = checkout / "model/receipt_gap/model.py", run_jobs(LARGE, out="large").out
-    path = f"PYTHONPATH={checkout / 'model'}{os.pathsep}{checkout / 'workflow'}"
+    path = "PYTHONPATH=" + ":".join(
+        str(checkout / own) for own in ("model", "workflow", "commands")
+    )
 
     def verify(folder):
-        script = "from receipt_gap_workflow.cli.main import main; main()"
+        script = "from receipt_gap_commands.main import main; main()"
         return finish(start("env", path, sys.executable, "-B", "-c", script, "verify", folder))
 
     for source in checkout.rglob("*.py"):
