@@ -1,12 +1,15 @@
 import os
 import shutil
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import settings
 
-from helpers import Done, finish, snakemake
+from helpers import Done, finish, snakemake, write
 from receipt_gap_commands.main import main
 from receipt_gap_workflow.files import locked
+from servers import serving
+from shops import FILE
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -28,6 +31,17 @@ def cli(capsys):
         return Done(stop.value.code, *capsys.readouterr())
 
     return call
+
+
+@pytest.fixture
+def probe(cli):
+    with ExitStack() as servers:
+
+        def run(service, text=FILE, *options, **how):
+            url = servers.enter_context(serving(service, **how))
+            return cli("probe", write(text.replace("URL", url), "probe.yaml"), *options)
+
+        yield run
 
 
 @pytest.fixture(scope="session")

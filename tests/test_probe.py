@@ -4,123 +4,24 @@ import json
 import socket
 import sys
 import time
-from collections import Counter
-from contextlib import ExitStack
 from pathlib import Path
-from threading import Lock, Timer
-from urllib.parse import parse_qsl
-from uuid import UUID, uuid4
+from uuid import UUID
 from xml.etree import ElementTree
 
 import pytest
 
 from demo import HERE, running
 from helpers import SMALL, study, write
-from receipt_gap_commands.probe import checks
+from receipt_gap_commands.probe import failing, racing
 from servers import serving
-
-QUICK = "patience: 400ms\nsettle: 100ms\nrounds: 2\ncopies: 4\n"
-FILE = (
-    'url: URL/charges\nbody: {amount: 10, reference: "{operation}"}\nchanged: {amount: 11}\n'
-    "principals: [{Authorization: alice}, {Authorization: bob}]\n"
-    'effects: {url: "URL/count?{operation}"}\nfail_after_effect: {X-Fail: "1"}\n' + QUICK
-)
-
-
-class Shop:
-    """With no quirk it is sound: it claims a key, and stores whatever comes of it."""
-
-    def __init__(self, *quirks, work=0.08, lag=0):
-        self.quirks, self.work, self.lag = quirks, work, lag
-        self.effects, self.records, self.lock, self.asked = Counter(), {}, Lock(), []
-
-    def __call__(self, asked):
-        if asked.command == "GET":
-            return 200, self.effects[asked.path.partition("?")[2]]
-        self.asked.append(asked)
-        is_json = asked.headers.get_content_type() == "application/json"
-        fields = json.loads(asked.body) if is_json else dict(parse_qsl(asked.body.decode()))
-        caller = None if "global" in self.quirks else asked.headers["Authorization"]
-        key = caller, asked.headers["Idempotency-Key"]
-        if "alice only" in self.quirks and (caller != "alice" or fields["amount"] != 10):
-            return 403, {"error": "not allowed"}
-        with self.lock:
-            record = self.records.get(key)
-            if record and "forgets" in self.quirks and time.monotonic() > record["at"] + 0.4:
-                record = None
-            own = {"fields": fields, "answer": None, "at": time.monotonic()}
-            if not record and "no claim" not in self.quirks:
-                self.records[key] = own
-        return self.repeat(record, fields) if record else self.charge(key, own, asked)
-
-    def repeat(self, record, fields):
-        if record["fields"] != fields and "unchecked" not in self.quirks:
-            return 422, {"error": "another payload"}
-        while "holds" in self.quirks and not record["answer"]:
-            time.sleep(0.005)
-        if not record["answer"] and "acknowledges" in self.quirks:
-            return 200, {}
-        if not record["answer"]:
-            return 409, {"error": "in progress"}
-        if "refuses" in self.quirks:
-            return 409, {"error": "done already"}
-        status, body = record["answer"]
-        return 409 if "409" in self.quirks else status, body
-
-    def charge(self, key, own, asked):
-        time.sleep(self.work)
-        if "cancels" in self.quirks and has_left(asked):
-            return None
-        act = Timer(self.lag, self.effects.update, [[own["fields"]["reference"]]])
-        act.start() if self.lag else act.run()
-        answer = 201, {"id": str(uuid4())}
-        if asked.headers["X-Fail"] and "never fails" not in self.quirks:
-            answer = 500, {"error": "thrown"}
-            if "releases" in self.quirks or "no claim" in self.quirks:
-                self.records.pop(key, None)
-            if {"releases", "keeps", "no claim"} & set(self.quirks):
-                return answer
-        self.records[key] = own
-        own["answer"] = answer
-        return answer
-
-
-def has_left(asked):
-    try:
-        return not asked.connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
-    except BlockingIOError:
-        return False
-
-
-@pytest.fixture
-def probe(cli):
-    with ExitStack() as servers:
-
-        def run(service, text=FILE, *options, **how):
-            url = servers.enter_context(serving(service, **how))
-            return cli("probe", write(text.replace("URL", url), "probe.yaml"), *options)
-
-        yield run
-
-
-def found(done):
-    """Each check that ran and did not hold: its violations, or that it is inconclusive."""
-    ran = json.loads(done.out)["checks"].items()
-    others = ("holds", "skipped")
-    return {
-        n: ", ".join(c["violations"]) or c["verdict"] for n, c in ran if c["verdict"] not in others
-    }
-
-
-def only(*names):
-    return f"{FILE}checks: [{', '.join(names)}]\n"
+from shops import FILE, Shop, found, only
 
 
 @pytest.mark.parametrize(
     ("quirks", "expected", "fits"),
     [
         ((), {}, "stored-errors"),
-        (("holds",), {}, "unique-row"),
+        (("holds",), {}, "stored-errors"),
         (("409",), {}, "stored-errors"),
         (("no claim",), dict.fromkeys(("overlap", "hangup", "error"), "duplicate"), "cache"),
         (("releases",), {"error": "duplicate"}, "redis-lock"),
@@ -167,9 +68,12 @@ def test_an_error_that_left_no_effect_to_repeat_says_so(probe):
     assert "left no effect" not in probe(Shop(), only("error")).out
 
 
-def test_refusing_a_finished_key_is_no_fault(probe):
-    done = probe(Shop("refuses"), only("retry", "overlap", "hangup"))
-    assert done.code == 0 and "a repeat is refused" in done.out
+def test_refusing_a_finished_key_is_a_fault_unless_the_file_says_so(probe):
+    text, unsure = only("retry", "hangup", "changed", "other"), {"changed": "inconclusive"}
+    lost = dict.fromkeys(("retry", "hangup"), "no_replay")
+    assert found(probe(Shop("refuses"), text, "--json")) == lost | unsure
+    unsure["other"] = "inconclusive"
+    assert found(probe(Shop("refuses", "global"), text + "repeats: refused", "--json")) == unsure
 
 
 def test_a_violation_shows_its_requests_counts_and_fix(probe):
@@ -184,7 +88,7 @@ def test_a_violation_shows_its_requests_counts_and_fix(probe):
         words in done.out for words in (*story, "needs a `restart`", "never prove its absence")
     )
     suite = ElementTree.parse("out/probe.xml").find("testsuite")
-    assert [suite.get(count) for count in ("tests", "failures", "skipped")] == ["9", "1", "8"]
+    assert [suite.get(count) for count in ("tests", "failures", "skipped")] == ["10", "1", "9"]
     assert story[0] in suite.find("testcase[@name='error']/failure").text
 
 
@@ -240,7 +144,8 @@ def test_a_check_that_could_not_have_failed_is_inconclusive(probe, shop, names, 
 
 
 def test_requests_too_quick_to_overlap_or_cut(probe, monkeypatch):
-    monkeypatch.setattr(checks, "LEAST_WORK", 5)  # so that a slow machine changes nothing
+    for module in (racing, failing):  # so that a slow machine changes nothing
+        monkeypatch.setattr(module, "LEAST_WORK", 5)
     done = probe(Shop("holds", work=0), only("overlap", "hangup"), "--json")
     assert found(done) == dict.fromkeys(("overlap", "hangup"), "inconclusive")
 

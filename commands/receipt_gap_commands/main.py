@@ -48,6 +48,14 @@ WINDOW_OPTIONS = {
     "against": "which of crash,error can happen to it (default both), or none",
     "tick": "a resolution finer than 1ms, if the times need one",
 }
+_STAND_IN_OPTIONS = {
+    "port": "for a client whose address is fixed (default: any free port)",
+    "host": "the address to listen on (127.0.0.1)",
+    "key_header": "where the key is (Idempotency-Key)",
+    "key_path": "or its path in a JSON body, or its name in a form or the query",
+    "effect": "which requests count, as in 'POST /v1/charges' (all but GET, HEAD and OPTIONS)",
+    "answer": "the JSON that any other request gets",
+}
 _THREATS = "of overlap, crash, error, slow, expiry, new-key, changed, other (default all)"
 
 
@@ -189,8 +197,19 @@ def _add_probe(commands: Any) -> None:
     probe.add_argument(
         "--allow-host", action="append", default=[], metavar="HOST", help="one that is not loopback"
     )
-    probe.add_argument("--junit", type=Path, metavar="FILE", help="also write JUnit XML")
-    _add_json(probe)
+    client = _command(
+        commands, "probe-client", "probe.command:probe_client", "see how a real client retries"
+    )
+    client.usage = "%(prog)s [OPTIONS] -- COMMAND ... {url}"
+    client.epilog = "The command runs once for each fault. Exit codes are the probe's."
+    for key, about in _STAND_IN_OPTIONS.items():
+        client.add_argument(option_name(key), help=about, metavar="X")
+    client.add_argument(
+        "--patience", default="30s", metavar="X", help="how long each run may go on (30s)"
+    )
+    for own in (probe, client):
+        own.add_argument("--junit", type=Path, metavar="FILE", help="also write JUnit XML")
+        _add_json(own)
 
 
 def parser() -> argparse.ArgumentParser:
@@ -205,13 +224,14 @@ def parser() -> argparse.ArgumentParser:
 
 def main(words: list[str] | None = None) -> NoReturn:
     words = sys.argv[1:] if words is None else words
-    split = words.index("--") if words[:1] == ["run"] and "--" in words else len(words)
+    passes_on = words[:1] in (["run"], ["probe-client"]) and "--" in words
+    split = words.index("--") if passes_on else len(words)
     with reported():
         options = parser().parse_args(words[:split] or ["--help"])
         if "handler" not in options:
             raise InputError("give a command (see receipt-gap --help)")
         check_system()
-        options.snakemake = words[split + 1 :]
+        options.after_dashes = words[split + 1 :]
         module, function = options.handler.split(":")
         if module == "lab.check" and getattr(options, "study", None):
             module = "lab.study"

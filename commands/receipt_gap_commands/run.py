@@ -34,7 +34,7 @@ def run(options: Namespace) -> int:
         if options.cores == "all"
         else str(Node(options.cores, "--cores").count(1, 100_000))
     )
-    for word in options.snakemake:
+    for word in options.after_dashes:
         if word.startswith(("--config", "-C")):
             raise InputError(f"{word} would replace the study; give the file, --out or --setting")
     # Refusals come from here, so that they are quick and are not buried in Snakemake's log.
@@ -92,18 +92,18 @@ def _run_snakemake(plan: Plan, options: Namespace, cores: str) -> int:
     with tempfile.TemporaryFile() as log:
         with nullcontext() if options.verbose else _errors_into(log):
             try:
-                snakemake.cli.main([*words, *map(_shipped_profile, options.snakemake)])
+                snakemake.cli.main([*words, *map(_shipped_profile, options.after_dashes)])
             except SystemExit as stop:
                 code = int(stop.code or 0)
         _cancel_timers()
         gc.freeze()  # or Python sweeps them all once more as it exits
         log.seek(0)
         # Options such as --dry-run or --summary are given for what Snakemake then prints.
-        if code or (options.snakemake and not progress.steps):
+        if code or (options.after_dashes and not progress.steps):
             sys.stderr.write(log.read().decode(errors="replace"))
     for error in launch.job_errors(plan, began) if code == 1 else ():
         print(error, file=sys.stderr)
-    if not (code or progress.steps or options.snakemake):
+    if not (code or progress.steps or options.after_dashes):
         print("Nothing has changed since these results were verified.")
     return code
 

@@ -11,10 +11,7 @@ from pathlib import Path
 
 import pytest
 
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as held:
-        return held.getsockname()[1]
+from servers import free_port
 
 
 @contextmanager

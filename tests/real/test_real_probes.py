@@ -3,9 +3,11 @@
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
+from redis import Redis
 
 from demo import HERE, running
 from designs import DESIGNS
@@ -13,11 +15,12 @@ from helpers import write
 from receipt_gap.lab.designs import NAMED
 from receipt_gap.lab.search import search
 from receipt_gap.lab.threats import situation_of
+from shops import found, only
 
 pytestmark = pytest.mark.real
 
 FILE = (HERE / "probe.yaml").read_text()
-ALWAYS = ("retry", "overlap", "hangup", "error", "changed", "other")
+ALWAYS = ("retry", "overlap", "hangup", "error", "changed", "other", "near-keys")
 
 
 def probed(cli, monkeypatch, variables, text):
@@ -69,4 +72,31 @@ def test_django_idempotency_key(cli, monkeypatch, start_server):
         seen, _ = probed(
             cli, monkeypatch, {"SERVICE": f"http://{address}"}, FILE.partition("restart")[0]
         )
-    assert seen == {name: [] if name in ("retry", "other") else ["duplicate"] for name in ALWAYS}
+    holding = ("retry", "other", "near-keys")
+    assert seen == {name: [] if name in holding else ["duplicate"] for name in ALWAYS}
+
+
+@pytest.mark.parametrize("reads_again", [False, True])
+def test_a_lock_in_redis_that_is_not_followed_by_a_second_read(probe, redis, reads_again):
+    """Nothing widens the race: it lies between one round trip and the next."""
+    store = Redis.from_url(redis)
+
+    def service(asked):
+        if asked.command != "POST":
+            return 200, int(store.get(asked.path.partition("?")[2]) or 0)
+        key = asked.headers["Idempotency-Key"]
+        if store.get(key):
+            return 201, {"id": key}
+        if not store.set(f"lock {key}", 1, nx=True):
+            return 409, {}
+        if not (reads_again and store.get(key)):
+            time.sleep(0.1)
+            store.incr(json.loads(asked.body)["reference"])
+            store.set(key, 1)
+        store.delete(f"lock {key}")
+        return 201, {"id": key}
+
+    text = only("overlap").replace("rounds: 2\ncopies: 4\n", "")
+    assert found(probe(service, text, "--json")) == (
+        {} if reads_again else {"overlap": "duplicate"}
+    )

@@ -1,44 +1,50 @@
 """Counting an operation's effects from outside the service."""
 
-import json
-from collections.abc import Callable
-from typing import Any
+import re
+from fractions import Fraction
 
-from receipt_gap_commands.probe import wire
-from receipt_gap_commands.probe.target import Target
-from receipt_gap_commands.probe.wire import Request, Trouble
+from receipt_gap_commands.probe import answers, wire
+from receipt_gap_commands.probe.environment import Ids
+from receipt_gap_commands.probe.target import Effects, Target, Template
+from receipt_gap_commands.probe.wire import Trouble
+from receipt_gap_workflow.reading.document import NUMBER
 
 
-def count_effects(target: Target, fill: Callable[[str], str]) -> int:
+def read_count(target: Target, ids: Ids) -> Fraction:
+    """In effects, which for a balance is in steps."""
+    if not target.effects:
+        return Fraction(0)
     try:
-        return _count_in(_fetch(target, fill), list(map(fill, target.effects.path)))
+        return _count_in(_fetch(target, target.effects, ids), target.effects, target, ids)
     except Trouble as trouble:
-        cause = target.environment.shown(str(trouble))
+        cause = target.environment.shown(str(trouble), ids)
         raise Trouble(f"effects could not be counted: {cause}") from None
 
 
-def _fetch(target: Target, fill: Callable[[str], str]) -> bytes:
-    url, command, headers, _ = target.effects
-    if url is None:
-        return wire.output_of(list(map(fill, command)), target.folder, target.timeout)
-    request = Request("GET", fill(url), {name: fill(value) for name, value in headers.items()})
-    if not (answer := wire.exchange(request, target.timeout)).is_success:
+def _fetch(target: Target, effects: Effects, ids: Ids) -> bytes:
+    if effects.url is None:
+        command = [target.environment.filled(word, ids) for word in effects.command]
+        return wire.output_of(command, target.folder, target.timeout)
+    template = Template("GET", effects.url, effects.headers)
+    answer = wire.exchange(template.filled(target.environment, ids, target.trust), target.timeout)
+    if answer.status // 100 != 2:
         redirect = "a redirect, which is not followed: " if answer.status // 100 == 3 else ""
         raise Trouble(f"its URL gave {redirect}{answer}")
     return answer.body
 
 
-def _count_in(content: bytes, path: list[str]) -> int:
-    text = content.decode(errors="replace")
-    try:
-        found: Any = json.loads(content)
-        for step in path:
-            found = found[int(step) if isinstance(found, list) else step]
-    except (ValueError, LookupError, TypeError, RecursionError):
-        wanted = f"JSON with {'.'.join(path)} in it" if path else "a number or a JSON list"
-        raise Trouble(f"expected {wanted}, and got: {text}") from None
+def _count_in(content: bytes, effects: Effects, target: Target, ids: Ids) -> Fraction:
+    text, path = content.decode(errors="replace"), target.environment.filled(effects.path, ids)
+    if (found := answers.field(content, path)) is None:
+        wanted = f"JSON with {path} in it" if path else "a number or a JSON list"
+        raise Trouble(f"expected {wanted}, and got: {text}")
     if isinstance(found, list):
-        return len(found)
+        return len(found) / (effects.step or Fraction(1))
+    if effects.step and re.fullmatch(NUMBER, str(found)):
+        return Fraction(str(found)) / effects.step
     if not str(found).removesuffix(".0").isdecimal():
-        raise Trouble(f"expected a whole number or a list, to which `path` can point: {text}")
-    return int(float(found))
+        raise Trouble(
+            "expected a whole number or a list, to which `path` can point, or with `step` a "
+            f"balance: {text}"
+        )
+    return Fraction(str(found))

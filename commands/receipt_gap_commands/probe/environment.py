@@ -5,28 +5,33 @@ import json
 import os
 import re
 from collections.abc import Mapping
+from typing import Any
 from urllib.parse import quote, quote_plus
 
+from receipt_gap_commands.probe.answers import as_text
 from receipt_gap_workflow.errors import inert
 from receipt_gap_workflow.reading.document import Node
 
 _VARIABLE = r"\$\{([A-Za-z_]\w*)\}"
-_PLACEHOLDER = re.compile(rf"{_VARIABLE}|\{{(operation|key)\}}")
-_MOST_SHOWN = 200
+_PLACEHOLDER = re.compile(rf"{_VARIABLE}|\{{(\w+)\}}")
+_MOST_SHOWN, _SHORTEST_SECRET = 200, 6
+FRESH = ("operation", "key", "number")
 
-
-def is_bare_placeholder(node: Node) -> bool:
-    """YAML reads an unquoted {operation} as keys."""
-    return node.plain() in ({"operation": ""}, {"key": ""})
+Ids = Mapping[str, Any]  # an operation's, by their placeholders' names
 
 
 class Environment:
     def __init__(self) -> None:
+        self.names = list(FRESH)  # and those that `before` saves
         self._values: dict[str, str] = {}
+
+    def is_bare_placeholder(self, node: Node) -> bool:
+        """YAML reads an unquoted {operation} as keys."""
+        return any(node.plain() == {name: ""} for name in self.names)
 
     def template(self, node: Node) -> str:
         """A value's text, once every variable in it is known to be set."""
-        if is_bare_placeholder(node):
+        if self.is_bare_placeholder(node):
             return "{" + next(iter(node.entries())) + "}"
         text = node.value if isinstance(node.value, str) else node.text()
         for name in re.findall(_VARIABLE, text):
@@ -35,21 +40,36 @@ class Environment:
                 node.fail(f"the environment variable {name} is not set, or is empty; export it")
         return text
 
-    def filled(self, template: str, ids: Mapping[str, str]) -> str:
-        return _PLACEHOLDER.sub(lambda m: self._values[m[1]] if m[1] else ids[m[2]], template)
+    def filled(self, template: str, ids: Ids) -> str:
+        """Braces around any other word are text."""
 
-    def shown(self, text: str) -> str:
+        def value(found: re.Match[str]) -> str:
+            values = self._values if found[1] else ids
+            return as_text(values.get(found[1] or found[2], found[0]))
+
+        return _PLACEHOLDER.sub(value, template)
+
+    def filled_json(self, value: Any, ids: Ids) -> Any:
+        """A placeholder that stands alone keeps its type, so that {number} is a number."""
+        if isinstance(value, Mapping):
+            return {key: self.filled_json(own, ids) for key, own in value.items()}
+        if isinstance(value, list):
+            return [self.filled_json(own, ids) for own in value]
+        if not isinstance(value, str):
+            return value
+        found = _PLACEHOLDER.fullmatch(value)
+        return ids[found[2]] if found and found[2] in ids else self.filled(value, ids)
+
+    def shown(self, text: str, ids: Ids | None = None) -> str:
         """Text from outside, which may echo what it was sent, made fit to print on one line."""
-        names = {
-            spelling.lower(): name
-            for name, value in self._values.items()
-            for spelling in _spellings(value)
-        }
+        secrets = {f"${{{name}}}": value for name, value in self._values.items()}
+        for name, value in (ids or {}).items():  # what `before` saved may be a token
+            if name not in FRESH and len(as_text(value)) >= _SHORTEST_SECRET:
+                secrets[f"{{{name}}}"] = as_text(value)
+        names = {own.lower(): name for name, value in secrets.items() for own in _spellings(value)}
         if names:
             longest_first = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
-            text = re.sub(
-                longest_first, lambda m: f"${{{names.get(m[0].lower(), '')}}}", text, flags=re.I
-            )
+            text = re.sub(longest_first, lambda m: names.get(m[0].lower(), ""), text, flags=re.I)
         line = inert(" ".join(text.split()))
         return line if len(line) <= _MOST_SHOWN else f"{line[:_MOST_SHOWN]}..."
 

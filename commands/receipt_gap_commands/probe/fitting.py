@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -70,10 +69,9 @@ def lab_violations(design: Design, check: str) -> frozenset[str]:
 def _explains(design: Design, check: str, seen: Collection[str]) -> bool:
     possible = lab_violations(design, check)
     if not seen:
-        # The lab's error may come before the effect, and the probe's never does.
+        # The lab's error may come before the effect, and the probe's may not have.
         return check in _MAY_MISS or not possible - ({"lost_work"} if check == "error" else set())
-    outlasts_patience = replace(design, recovery="none", fencing="no")
-    return set(seen) <= possible | lab_violations(outlasts_patience, check)
+    return set(seen) <= possible
 
 
 def _candidates(size: int) -> Iterator[Fit]:
@@ -81,7 +79,7 @@ def _candidates(size: int) -> Iterator[Fit]:
         yield from (Fit(name, changes) for changes in changes_of(design, _OPEN_SWITCHES, size))
 
 
-def fitting_designs(seen: Seen) -> list[Fit]:
+def fitting_designs(seen: Seen, may_roll_back: bool = True) -> list[Fit]:
     """The named ones that fit or, failing those, the nearest to them."""
     checks = [check for check in SITUATIONS if check in seen]
     for size in range(_MOST_CHANGES + 1) if checks else ():
@@ -89,6 +87,7 @@ def fitting_designs(seen: Seen) -> list[Fit]:
             fit.design: fit
             for fit in _candidates(size)
             if all(_explains(fit.design, check, seen[check]) for check in checks)
+            and (may_roll_back or fit.design.transaction != "record-and-effect")
         }
         if fits:
             return list(fits.values())
@@ -97,7 +96,7 @@ def fitting_designs(seen: Seen) -> list[Fit]:
 
 def fixes(check: str, seen: Seen, fits: list[Fit]) -> list[str]:
     """Alternatives, each the lab's smallest for some design that breaks as the service did."""
-    if check == "retry" or "duplicate" in seen.get("retry", ()):
+    if check in ("retry", "near-keys") or "duplicate" in seen.get("retry", ()):
         return ["store each key with its answer, in one store that every node shares"]
     fits, mended = fits or fitting_designs({check: seen[check]}), defaultdict[str, list[Fit]](list)
     for fit in fits:
@@ -106,7 +105,9 @@ def fixes(check: str, seen: Seen, fits: list[Fit]) -> list[str]:
             threat = "overlap" if lab_violations(fit.design, "overlap") else "crash"
         for repair, _ in smallest_fixes(fit.design, [situation_of([threat])]):
             # A key that the provider forgets passes a single threat, but is no advice to give.
-            if repair and repair.get("provider_key") != "expiring":
+            # Nor does a key of any life free a claim.
+            useless = ("expiring", "lasting") if "duplicate" not in seen[check] else ("expiring",)
+            if repair and repair.get("provider_key") not in useless:
                 mended[", and ".join(repair_words(repair))].append(fit)
     return [
         words if own == fits else f"{words} (for {', '.join(map(str, own))})"

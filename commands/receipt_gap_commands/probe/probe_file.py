@@ -1,210 +1,217 @@
 """Reading a probe file."""
 
-import json
 import re
+import ssl
 from collections.abc import Collection, Mapping
-from contextlib import suppress
-from ipaddress import ip_address
 from pathlib import Path
-from typing import Any
-from urllib.parse import urlsplit
 
+from receipt_gap_commands.probe.answers import Meanings, Rule
 from receipt_gap_commands.probe.checks import CHECKS
-from receipt_gap_commands.probe.environment import Environment, is_bare_placeholder
-from receipt_gap_commands.probe.target import FORM, Effects, Headers, Target
+from receipt_gap_commands.probe.environment import FRESH
+from receipt_gap_commands.probe.provider import Provider
+from receipt_gap_commands.probe.requests import BODY_KEYS, Reader, one_or_more
+from receipt_gap_commands.probe.signing import FORMATS, Signature, usual_format
+from receipt_gap_commands.probe.stand_in import Reply, StandIn
+from receipt_gap_commands.probe.target import AFTER, BEFORE, Before, Effects, Headers, Target
 from receipt_gap_workflow.reading import document
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import read_seconds
 
+Nodes = Mapping[str, Node]
+
+_OF_HTTP = ("url", "method", "key_header", "key_format", "principals", "sign", AFTER, BEFORE)
 _KEYS = (
-    *("url", "method", "headers", "key_header", "key_format", "body", "form", "changed"),
-    *("principals", "effects", "fail_after_effect", "restart", "retention", "checks"),
+    *(*_OF_HTTP, *BODY_KEYS, "headers", "send", "changed", "before", "ca_file"),
+    *("answers", "same", "repeats", "effects", "provider", "restart", "retention", "checks"),
     *("patience", "settle", "timeout", "copies", "rounds"),
 )
-_DEFAULTS = {"method": "POST", "key_header": "Idempotency-Key", "key_format": "{key}"}
-_DEFAULTS |= {"patience": "5s", "settle": "1s", "timeout": "10s", "copies": "12", "rounds": "5"}
-_DEFAULTS |= dict.fromkeys(("headers", "fail_after_effect"), "")
-_SAMPLE_IDS = {"operation": "operation", "key": "key"}
-_JSON_NUMBER = re.compile(r"-?(0|[1-9]\d{0,99})(\.\d+)?([eE][-+]?\d\d?)?")
-_JSON_WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
-_TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_DEFAULTS = {"key_header": "Idempotency-Key", "key_format": "{key}", "repeats": "replayed"}
+_DEFAULTS |= {"patience": "5s", "settle": "1s", "timeout": "10s", "copies": "12"}
+_DEFAULTS |= dict.fromkeys(("headers", "answers", AFTER, BEFORE), "")
+STAND_IN_KEYS = ("host", "port", "effect", "key_header", "key_path", "answer")
 _LONGEST_WAIT, _LONGEST_RETENTION = 3600, 30 * 86400
 
 
 def read_target(path: Path, allowed_hosts: Collection[str]) -> Target:
     root = document.load(path)
-    given = root.fields(_KEYS, required=("url", "effects"), aliases={"urls": "url"})
+    given = root.fields(_KEYS, aliases={"urls": "url"})
+    for key, other in (("url", "send"), ("effects", "provider")):
+        if key not in given and other not in given:
+            root.fail(f"`{key}` is missing; add it, or `{other}`")
+    for key in given.keys() & _OF_HTTP if "send" in given else ():
+        given[key].fail("is for HTTP, and `send` takes its place; remove one")
     top = {key: root.holding(text) for key, text in _DEFAULTS.items()} | given
-    reader = _Reader(allowed_hosts)
-    headers = reader.headers(top["headers"])
-    is_form = "form" in top or headers.get("Content-Type", "").startswith(FORM)
-    body, changed = reader.bodies(top, is_form)
-    if body is not None:
-        headers = {"Content-Type": FORM if is_form else "application/json"} | headers
-    key = {top["key_header"].text(): top["key_format"]}
-    if "{key}" not in reader.environment.template(top["key_format"]):
-        top["key_format"].fail("must have {key} in it, or every request would share one key")
-    key_header = reader.headers(top["key_header"].holding(key))
-    principals = reader.principals(top.get("principals"))
-    failing = reader.headers(top["fail_after_effect"])
-    if any(key_header.keys() & own.keys() for own in (headers, failing, *principals)):
-        root.fail(f"the probe makes {next(iter(key))} itself; remove it from the headers")
-    if not _TOKEN.fullmatch(top["method"].text()):
-        top["method"].fail("is not an HTTP method; write one such as POST")
-    return Target(
+    reader = Reader(allowed_hosts)
+    before = _read_before(top, reader)
+    headers, principals = reader.headers(top["headers"]), reader.principals(top.get("principals"))
+    failing = {key: own for key in (AFTER, BEFORE) if (own := reader.headers(top[key]))}
+    key_header = _read_key_header(top, reader)
+    for name in key_header:
+        if any(name in own for own in (headers, *failing.values(), *principals)):
+            root.fail(f"the probe makes {name} itself; remove it from the headers")
+    plain = reader.request(top, "", headers | key_header)
+    target = Target(
         environment=reader.environment,
         folder=path.parent,
-        urls=[reader.url(node) for node in _one_or_more(top["url"])],
-        method=top["method"].text().upper(),
-        headers=headers | key_header,
-        is_form=is_form,
-        body=body,
-        changed_body=changed,
+        urls=[reader.url(node) for node in one_or_more(top["url"])] if "url" in top else [],
+        send=reader.command(top["send"]) if "send" in top else [],
+        plain=plain,
+        changed_body=reader.changed(top["changed"], plain) if "changed" in top else None,
         principals=principals,
-        effects=reader.effects(top["effects"]),
-        fail_after_effect=failing,
+        before=before,
+        signature=_read_signature(top["sign"], reader) if "sign" in top else None,
+        trust=_read_trust(top["ca_file"], path.parent, reader) if "ca_file" in top else None,
+        meanings=_read_meanings(top),
+        refuses_repeats=top["repeats"].choice(("replayed", "refused")) == "refused",
+        may_want_quotes=bool(key_header) and "key_format" not in given,
+        effects=_read_effects(top["effects"], reader) if "effects" in top else None,
+        provider=_read_provider(top["provider"], reader) if "provider" in top else None,
+        failing=failing,
         restart=reader.command(top["restart"]) if "restart" in top else [],
-        retention=_seconds(top["retention"], _LONGEST_RETENTION) if "retention" in top else None,
+        retention=seconds(top["retention"], _LONGEST_RETENTION) if "retention" in top else None,
         named_checks=_read_checks(top["checks"]) if "checks" in top else None,
-        patience=_seconds(top["patience"]),
-        settle=_seconds(top["settle"]),
-        timeout=_seconds(top["timeout"]),
+        patience=seconds(top["patience"]),
+        settle=seconds(top["settle"]),
+        timeout=seconds(top["timeout"]),
         copies=top["copies"].count(2, 200),
-        rounds=top["rounds"].count(1, 1000),
+        rounds=top["rounds"].count(1, 1000) if "rounds" in top else None,
     )
-
-
-def _one_or_more(node: Node) -> list[Node]:
-    return node.as_list() or node.fail("is empty; list one at least")
+    sent = repr((plain, target.urls, target.send))
+    if not (target.sends_key or any(f"{{{name}}}" in sent for name in reader.environment.names)):
+        at = top["send"] if target.send else top["key_header"]
+        at.fail("nothing tells one operation from another; put {key} or {operation} in the request")
+    return target
 
 
 def _read_checks(node: Node) -> list[str]:
-    names = (item.holding(item.text().replace("_", "-")) for item in _one_or_more(node))
+    names = (item.holding(item.text().replace("_", "-")) for item in one_or_more(node))
     return [name.choice(CHECKS, "check") for name in names]
 
 
-def _seconds(node: Node, longest: int = _LONGEST_WAIT) -> float:
-    if not 0 < (seconds := read_seconds(node)) <= longest:
+def seconds(node: Node, longest: int = _LONGEST_WAIT) -> float:
+    if not 0 < (found := read_seconds(node)) <= longest:
         node.fail(f"must be more than nothing, and at most {longest // 3600}h")
-    return float(seconds)
+    return float(found)
 
 
-def _is_loopback(host: str) -> bool:
-    """No name is looked up, since what it stands for could change before it is used."""
-    with suppress(ValueError):
-        return ip_address(host).is_loopback
-    return host == "localhost"
+def _read_key_header(top: Nodes, reader: Reader) -> Headers:
+    if "send" in top or top["key_header"].text().lower() == "none":
+        return {}
+    if "{key}" not in reader.environment.template(top["key_format"]):
+        top["key_format"].fail("must have {key} in it, or every request would share one key")
+    return reader.headers(top["key_header"].holding({top["key_header"].text(): top["key_format"]}))
 
 
-def _laid_over(body: Any, changes: Any) -> Any:
-    if not (isinstance(body, dict) and isinstance(changes, dict)):
-        return changes
-    return body | {key: _laid_over(body.get(key), own) for key, own in changes.items()}
+def _read_before(top: Nodes, reader: Reader) -> list[Before]:
+    known = ("url", "method", "headers", *BODY_KEYS, "save")
+    steps = (
+        [n.fields(known, ["url"]) for n in one_or_more(top["before"])] if "before" in top else []
+    )
+    saves = [step["save"].entries() if "save" in step else {} for step in steps]
+    for name, node in (item for own in saves for item in own.items()):
+        if not re.fullmatch(r"\w+", name) or name in reader.environment.names:
+            node.fail("is taken, or is no single word; give it another name")
+        reader.environment.names.append(name)
+    shared = reader.headers(top["headers"]) | reader.principals(top.get("principals"))[0]
+    shared.pop("Content-Type", None)
+    found = []
+    for place, (step, save) in enumerate(zip(steps, saves, strict=True)):
+        unsaved = [f"{{{name}}}" for own in saves[place:] for name in own]
+        headers = {k: v for k, v in shared.items() if not any(name in v for name in unsaved)}
+        headers |= reader.headers(step["headers"]) if "headers" in step else {}
+        request = reader.request(step, reader.url(step["url"]), headers)
+        for name in filter(repr(request).__contains__, unsaved):
+            step["url"].fail(f"this request uses {name} before it has been saved")
+        found.append(Before(request, {name: node.text() for name, node in save.items()}))
+    return found
 
 
-class _Reader:
-    def __init__(self, allowed_hosts: Collection[str]) -> None:
-        self.environment = Environment()
-        self._allowed = {host.lower().strip("[]") for host in allowed_hosts}
+def _read_signature(node: Node, reader: Reader) -> Signature:
+    fields = node.fields(("header", "hmac_sha256", "format"), ("header", "hmac_sha256"))
+    [header] = reader.headers(node.holding({fields["header"].text(): node.holding("")}))
+    form = fields["format"].choice(FORMATS) if "format" in fields else usual_format(header)
+    signature = Signature(header, reader.environment.template(fields["hmac_sha256"]), form)
+    try:
+        signature.headers(reader.sample(fields["hmac_sha256"]), b"", "")
+    except ValueError:
+        fields["hmac_sha256"].fail("must be base64 for this format, as whsec_... is")
+    return signature
 
-    def _sample(self, node: Node) -> str:
-        return self.environment.filled(self.environment.template(node), _SAMPLE_IDS)
 
-    def url(self, node: Node) -> str:
-        node = node.holding(node.text())
-        try:
-            url = urlsplit(self._sample(node))
-            host, _ = url.hostname or "", url.port
-        except ValueError:
-            node.fail("its host or its port cannot be read")
-        if url.scheme not in ("http", "https") or not re.fullmatch(r"[\w.:@-]+", host):
-            node.fail("must be a whole address, such as http://127.0.0.1:8000/charges")
-        if "@" in url.netloc:
-            node.fail("has a user's name in it; give an Authorization header instead")
-        if not _is_loopback(host) and self._allowed.isdisjoint((host, url.netloc.lower())):
-            shown = host if host in node.text().lower() else "HOST"  # or it is a variable's
-            node.fail(
-                "its host is not loopback, and a probe causes real effects; "
-                f"if it is a test service of yours, add --allow-host {shown}"
-            )
-        return node.text()
+def _read_trust(node: Node, folder: Path, reader: Reader) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=folder / Path(reader.sample(node)).expanduser())
+    except OSError as error:
+        node.fail(f"cannot be read as PEM certificates: {error.strerror}")
 
-    def headers(self, node: Node) -> Headers:
-        found = {}
-        for name, value in node.entries().items():
-            if not _TOKEN.fullmatch(name) or name.title() in found:
-                value.fail("is repeated, or is no header's name")
-            if name.lower() in ("content-length", "transfer-encoding"):
-                value.fail("is the probe's to set; remove it")
-            if re.search(r"[\x00-\x1f\x7f]", self._sample(value)):
-                value.fail("has a line break or another control character in it")
-            found[name.title()] = self.environment.template(value)
-        return found
 
-    def principals(self, node: Node | None) -> list[Headers]:
-        if node is None:
-            return [{}]
-        items = [node] if isinstance(node.value, dict) else _one_or_more(node)
-        if len(items) > 2:
-            node.fail("the checks use two callers; list no more")
-        found = [self.headers(item) for item in items]
-        sent = [{k: self.environment.filled(v, _SAMPLE_IDS) for k, v in h.items()} for h in found]
-        if sent[1:] == sent[:1]:
-            node.fail("both callers would send the same headers; make them differ")
-        return found
+def _read_meanings(top: Nodes) -> Meanings:
+    def rule(node: Node) -> Rule:
+        own = node.fields(("status", "has", "is"))
+        if not own or ("is" in own and "has" not in own):
+            node.fail("give `has` with a path, or a `status`; `is` needs `has`")
+        statuses = one_or_more(own["status"]) if "status" in own else []
+        has, value = (own[key].text() if key in own else None for key in ("has", "is"))
+        return Rule([status.count(200, 599) for status in statuses], has or "", value)
 
-    def bodies(self, top: Mapping[str, Node], is_form: bool) -> tuple[Any, Any]:
-        if "form" in top and "body" in top:
-            top["form"].fail("takes the place of `body`; give one")
-        written = top.get("form") or top.get("body")
-        for node in filter(None, (written, top.get("changed"))):
-            if is_form or isinstance(node.value, str):
-                node.entries()
-        body = self._value(written, is_form) if written else None
-        if "changed" not in top:
-            return body, None
-        changed = _laid_over(body, self._value(top["changed"], is_form))
-        if changed is None or changed == body:
-            top["changed"].fail("changes nothing in the body; give a field another value")
-        return body, changed
+    rules = {key: rule(node) for key, node in top["answers"].fields(("success", "refused")).items()}
+    same = [node.text() for node in top["same"].as_list()] if "same" in top else None
+    return Meanings(rules.get("success"), rules.get("refused"), same)
 
-    def _value(self, node: Node, is_form: bool) -> Any:
-        """As in JSON, an unquoted 10 or true is not text. All else is, even `no` and 010."""
-        if isinstance(node.value, list):
-            return [self._value(item, is_form) for item in node.value]
-        if isinstance(node.value, dict) and not is_bare_placeholder(node):
-            return {key: self._value(own, is_form) for key, own in node.value.items()}
-        text = self.environment.template(node)
-        if is_form or node.is_quoted:
-            return text
-        return (
-            json.loads(text)
-            if _JSON_NUMBER.fullmatch(text)
-            else _JSON_WORDS.get(text.lower(), text)
-        )
 
-    def command(self, node: Node) -> list[str]:
-        if isinstance(node.value, dict):
-            node = node.fields(["command"], required=["command"])["command"]
-        if not isinstance(node.value, list) or not node.value:
-            node.fail("runs with no shell, so give a list of arguments, such as [psql, -Atc, ...]")
-        return [self.environment.template(item) for item in node.value]
+def _read_effects(node: Node, reader: Reader) -> Effects:
+    if isinstance(node.value, str):
+        node = node.holding({"url": node})
+    fields = node.fields(("url", "command", "headers", "path", "step"))
+    if ("url" in fields) == ("command" in fields):
+        node.fail("give a `url` or a `command`, and not both")
+    url = reader.url(fields["url"]) if "url" in fields else None
+    command = reader.command(fields["command"]) if "command" in fields else []
+    headers = reader.headers(fields.get("headers", node.holding({})))
+    path = reader.environment.template(fields["path"]) if "path" in fields else ""
+    step = fields["step"].number(-(10**18), 10**18) if "step" in fields else None
+    if step == 0:
+        fields["step"].fail("is how far one effect moves the number, so cannot be 0")
+    place = repr((url, command, path))
+    if "{key}" in place + repr(headers):
+        node.fail("a duplicate may be filed under another key, so count by {operation}")
+    # What was saved for a header is a login, which need not be an operation's own.
+    is_own = any(f"{{{name}}}" in place for name in reader.environment.names)
+    is_own |= any(f"{{{name}}}" in repr(headers) for name in FRESH)
+    return Effects(url, command, headers, path, step, is_own)
 
-    def effects(self, node: Node) -> Effects:
-        if isinstance(node.value, str):
-            node = node.holding({"url": node})
-        fields = node.fields(("url", "command", "headers", "path"))
-        if ("url" in fields) == ("command" in fields):
-            node.fail("give a `url` or a `command`, and not both")
-        path = (
-            re.findall(r"[^./\[\]]+", fields["path"].text().lstrip("$")) if "path" in fields else []
-        )
-        effects = Effects(
-            url=self.url(fields["url"]) if "url" in fields else None,
-            command=self.command(fields["command"]) if "command" in fields else [],
-            headers=self.headers(fields.get("headers", node.holding({}))),
-            path=path,
-        )
-        if "{key}" in repr(effects):
-            node.fail("a duplicate may be filed under another key, so count by {operation}")
-        return effects
+
+def _read_provider(node: Node, reader: Reader) -> Provider:
+    fields = node.fields((*STAND_IN_KEYS, "keys"), required=["port"])
+    fields["port"] = fields["port"].holding(reader.sample(fields["port"]))
+    return Provider(read_stand_in(fields, reader), "keys" in fields and fields["keys"].flag())
+
+
+def read_stand_in(fields: Nodes, reader: Reader) -> StandIn:
+    own = StandIn()._asdict()
+    own |= {key: fields[key].text() for key in ("host", "key_header", "key_path") if key in fields}
+    if "port" in fields:
+        own["port"] = fields["port"].count(1, 65535)
+    if "key_header" in fields and "key_path" in fields:
+        fields["key_path"].fail("takes the place of the key's header; give one")
+    if "effect" in fields:
+        if not (found := re.fullmatch(r"([A-Za-z*]+)\s+(/\S*)", fields["effect"].text())):
+            fields["effect"].fail('must be a method and a path, such as "POST /v1/charges"')
+        own["effect"] = f"{found[1].upper()} {re.sub(r'{[^/]*}', '*', found[2])}"
+    if "answer" in fields:
+        own["answer"] = _read_reply(fields["answer"], reader)
+    return StandIn(**own)
+
+
+def _read_reply(node: Node, reader: Reader) -> Reply:
+    """It is a status, headers and a body, or else is the body itself."""
+    parts = node.value if isinstance(node.value, dict) else {}
+    status = parts.get("status", node.holding("200"))
+    if not (parts and parts.keys() <= set(Reply._fields) and str(status.value).isdecimal()):
+        parts, status = {"body": node}, node.holding("200")
+    environment = reader.environment
+    environment.names.append("id")
+    body = reader.value(parts["body"], False) if "body" in parts else StandIn().answer.body
+    environment.names.pop()
+    headers = reader.headers(parts["headers"]) if "headers" in parts else {}
+    return Reply(status.count(200, 599), *environment.filled_json([body, headers], {}))

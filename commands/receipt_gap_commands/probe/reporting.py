@@ -1,37 +1,53 @@
-"""What a probe found, for a terminal, a program or CI; and what it would send."""
+"""What a probe found, for a terminal, a program or CI."""
 
 from collections.abc import Iterator, Mapping
 from itertools import groupby
-from urllib.parse import unquote
-from xml.etree import ElementTree
 
-from receipt_gap_commands.probe import checks
+from receipt_gap_commands.probe import verdicts
 from receipt_gap_commands.probe.checks import CHECKS
+from receipt_gap_commands.probe.environment import FRESH
 from receipt_gap_commands.probe.fitting import fitting_designs, fixes
-from receipt_gap_commands.probe.session import Outcome
-from receipt_gap_commands.probe.target import Target, Variant
+from receipt_gap_commands.probe.provider import KEY_WORDS, key_habit
+from receipt_gap_commands.probe.session import QUOTES, Outcome, Session
 from receipt_gap_commands.probe.trials import Trial
-from receipt_gap_workflow.errors import inert
+from receipt_gap_commands.probe.verdicts import SCOPE
 from receipt_gap_workflow.text import Json, counted, listed, table
 from receipt_gap_workflow.units import rough_duration
 
-SCOPE = "A probe can find a fault, and can never prove its absence."
 _MOST_NAMED = 12
 
 
 class Report:
-    def __init__(self, outcomes: Mapping[str, Outcome]) -> None:
-        self.outcomes = outcomes
+    def __init__(self, outcomes: Mapping[str, Outcome], session: Session) -> None:
+        self.outcomes, self._session = outcomes, session
         judged = {n: o for n, o in outcomes.items() if o.verdict in ("holds", "violated")}
         seen = {name: outcome.violations for name, outcome in judged.items()}
-        self.fits = fitting_designs(seen)[:_MOST_NAMED]
-        self.fixes = {name: fixes(name, seen, self.fits) for name in seen if seen[name]}
+        own_advice = {name: _own_advice(own) for name, own in judged.items() if own.violations}
+        may_roll_back = not (session.has_effect_outlived_error or session.target.provider)
+        is_of_the_lab = not any(own_advice.values())
+        self.fits = fitting_designs(seen, may_roll_back)[:_MOST_NAMED] if is_of_the_lab else []
         self._forgets_keys = "duplicate" in seen.get("retry", ())
+        self.fixes = {
+            name: own or [*self._first_advice(name), *fixes(name, seen, self.fits)]
+            for name, own in own_advice.items()
+        }
+        trials = (trial for own in outcomes.values() for trial in own.trials)
+        accounts = [own.account for own in (session.lone, *trials) if own.is_one_request]
+        self._provider_key = session.target.provider and key_habit([*filter(None, accounts)])
+
+    def _first_advice(self, name: str) -> Iterator[str]:
+        if "stuck" in self.outcomes[name].violations:
+            yield (
+                "give each claim a lease, or a shorter lease, so that it lapses within `patience` "
+                f"({rough_duration(self._session.target.patience)}); to keep a longer one, raise "
+                "`patience`, and see what a retry does once it has lapsed"
+            )
+        if name == "retry" and self._forgets_keys and self._session.target.may_want_quotes:
+            yield QUOTES
 
     @property
     def exit_code(self) -> int:
-        verdicts = {outcome.verdict for outcome in self.outcomes.values()} - {"skipped"}
-        return 1 if "violated" in verdicts else 0 if verdicts == {"holds"} else 3
+        return verdicts.exit_code(outcome.verdict for outcome in self.outcomes.values())
 
     def as_json(self) -> Json:
         return {
@@ -48,6 +64,8 @@ class Report:
                 for name, own in self.outcomes.items()
             },
             "designs": [fit.written for fit in self.fits],
+            "provider_key": self._provider_key,
+            "watched_seconds": round(self._session.watched_seconds, 3),
             "scope": SCOPE,
         }
 
@@ -60,6 +78,14 @@ class Report:
         for name in self.fixes:
             yield from ("", *self._story(name))
         yield ""
+        target = self._session.target
+        if target.provider and self._provider_key:
+            yield KEY_WORDS[self._provider_key]
+            if others := target.environment.shown(", ".join(sorted(target.provider.others))):
+                yield f"It gave its usual answer to these too, and counted nothing: {others}."
+        counts = "Every operation was" if self._session.counts_by_operation else "All effects were"
+        watched = rough_duration(self._session.watched_seconds)
+        yield f"{counts} counted again at the end; the last was watched for {watched}."
         if self._forgets_keys:
             yield "If it keeps no keys at all, use `key: none`. If each node keeps its own:"
         if self.fits:
@@ -72,7 +98,7 @@ class Report:
     def _story(self, name: str) -> Iterator[str]:
         for trial in _witnesses(self.outcomes[name]):
             yield f"{name}: {listed(trial.violations)}, with {counted(trial.effects, 'effect')}"
-            yield f"  operation {trial.operation}, key {trial.key}"
+            yield f"  operation {trial.ids['operation']}, key {trial.ids['key']}"
             steps = sorted(trial.steps)
             for (action, result), alike in groupby(steps, key=lambda step: step[1:]):
                 times = [step.at - steps[0].at for step in alike]
@@ -82,38 +108,34 @@ class Report:
             yield f"  {'Or' if number else 'Fix'}: {fix}."
 
     def junit(self) -> bytes:
-        kinds = {"violated": "failure", "inconclusive": "error", "skipped": "skipped"}
-        return junit(
-            {
-                name: (
-                    kinds.get(own.verdict),
-                    _reason(own),
-                    "\n".join(self._story(name)) if name in self.fixes else "",
-                )
-                for name, own in self.outcomes.items()
-            }
+        stories = {name: "\n".join(self._story(name)) for name in self.fixes}
+        each = self.outcomes.items()
+        return verdicts.junit({n: (o.verdict, _reason(o), stories.get(n, "")) for n, o in each})
+
+
+def _own_advice(outcome: Outcome) -> list[str]:
+    """For faults that no design of the lab's has."""
+    if outcome.advice:
+        return [outcome.advice]
+    advice = []
+    if "no_replay" in outcome.violations:
+        advice.append(
+            "answer a finished key with its first result, or the caller never learns that the "
+            "work was done; if refusing is the contract, add `repeats: refused`"
         )
-
-
-def junit(cases: Mapping[str, tuple[str | None, str, str]]) -> bytes:
-    """Each case has the kind of its problem, if any, a message and the details."""
-    kinds = [kind for kind, _, _ in cases.values()]
-    counts = {"failures": "failure", "errors": "error", "skipped": "skipped"}
-    totals = {name: str(kinds.count(kind)) for name, kind in counts.items()}
-    root = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(root, "testsuite", totals, name="probe", tests=str(len(cases)))
-    for name, (kind, message, details) in cases.items():
-        case = ElementTree.SubElement(suite, "testcase", classname="probe", name=name)
-        if kind:
-            ElementTree.SubElement(case, kind, message=inert(message)).text = details
-    ElementTree.indent(root)
-    return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True))
+    for trial in _witnesses(outcome):
+        if trial.renamed and trial.violations == ["wrong_replay"]:
+            advice.append(
+                f"replay the first result, whose {trial.renamed} was another; if that may differ, "
+                "list the fields that may not in `same`"
+            )
+    return advice
 
 
 def _reason(outcome: Outcome) -> str:
     return {
         "skipped": f"needs {outcome.needs}",
-        "violated": ", ".join(outcome.violations),
+        "violated": ", ".join(outcome.violations) + (f" ({outcome.named})" * bool(outcome.named)),
         "inconclusive": outcome.doubt,
         "holds": outcome.remark,
     }[outcome.verdict]
@@ -130,8 +152,7 @@ def _witnesses(outcome: Outcome) -> list[Trial]:
 def _trial_json(trial: Trial) -> Json:
     steps = sorted(trial.steps)
     return {
-        "operation": trial.operation,
-        "key": trial.key,
+        **{name: trial.ids[name] for name in FRESH},
         "violations": trial.violations,
         "effects": trial.effects,
         "steps": [
@@ -139,39 +160,3 @@ def _trial_json(trial: Trial) -> Json:
             for at, action, result in steps
         ],
     }
-
-
-def plan_lines(target: Target) -> Iterator[str]:
-    """From the templates, so that nothing from the environment is in it."""
-    variants = {
-        "": Variant(),
-        "changed": Variant(changed=True),
-        "other": Variant(principal=1),
-        "error": Variant(fails=True),
-    }
-    for check, variant in variants.items():
-        if not checks.unmet_need(target, check) or not check:
-            method, _, headers, body = target.request(variant, 0, str)
-            yield f"{f'For {check}' if check else 'The request'}: {method} {', '.join(target.urls)}"
-            yield from (f"  {name}: {value}" for name, value in headers.items())
-            yield f"  {unquote(body.decode()) if target.is_form else body.decode()}\n"
-    url, command, *_ = target.effects
-    yield f"Effects are counted by: {f'GET {url}' if url else command}"
-    yield "{operation} and {key} are fresh UUIDs for each operation.\n"
-    waits = rough_duration(checks.expiry_wait(target.retention or 0))
-    sizes = {
-        "overlap": f"{target.rounds} operations of {target.copies} copies, "
-        f"and up to {checks.ROOM_TRIES} more",
-        "hangup": f"up to {len(checks.HANG_UP_AT) + 1} operations",
-        "crash": f"up to {len(checks.KILL_AT) + 1} kills, with {target.restart}",
-        "changed": "2 operations",
-        "other": "2 operations",
-        "expiry": f"1 operation, and a wait of {waits}",
-    }
-    rows = [["(first)", "sends a lone request", "1 operation"]]
-    for name, check_of in CHECKS.items():
-        need = checks.unmet_need(target, name)
-        size = f"skipped: needs {need}" if need else sizes.get(name, "1 operation")
-        rows.append([name, check_of.does, size])
-    yield table(["check", "does", "size"], rows, text_columns=3)
-    yield "\nAn OPTIONS request shows whether the server is free. Nothing was sent or run."

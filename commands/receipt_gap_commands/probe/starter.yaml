@@ -11,6 +11,9 @@ effects: {url: "http://127.0.0.1:8000/count?reference={operation}"}
 # effects: {url: "http://127.0.0.1:8000/charges?reference={operation}", path: data}
 # effects: {command: [psql, -Atc, "select count(*) from charges where reference = '{operation}'"]}
 
+# Or let the probe play your provider, and count, delay and fail its calls:
+# provider: {port: 8790, effect: "POST /v1/charges"}
+
 changed: {amount: 11}                # laid over the body, for the `changed` check
 
 # Each of these allows one more check.
@@ -18,10 +21,11 @@ changed: {amount: 11}                # laid over the body, for the `changed` che
 #   - {Authorization: "Bearer ${ALICE}"}
 #   - {Authorization: "Bearer ${BOB}"}
 # fail_after_effect: {X-Fail: "1"}   # headers that make it throw after its effect, for `error`
+# fail_before_effect: {X-Fail: "0"}  # and before it
 # restart: [./kill-and-start.sh]     # kills it outright and starts it again, for `crash`
 # retention: 30s                     # how long it promises to keep a key, for `expiry`
 
 # method: POST
-# key_header: Idempotency-Key
+# key_header: Idempotency-Key        # or none, if the key is only in the body or the URL
 # patience: 5s                       # a retry that is still refused after this long is stuck
 # checks: [retry, overlap, new-key]  # only these; new-key runs only if it is named

@@ -4,11 +4,10 @@ http.client follows no redirect, knows no proxy and never retries, which is why 
 """
 
 import http.client
-import json
 import os
-import re
 import signal
 import socket
+import ssl
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -16,12 +15,12 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from threading import Timer
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
+from receipt_gap_commands.probe.answers import DROPPED, TIMED_OUT, UNREACHABLE, Answer
+
 MAX_BYTES = 2 * 10**6
-TIMED_OUT, DROPPED, UNREACHABLE = "no answer in time", "the connection was dropped", "no connection"
-_ERROR_FIELD = re.compile("err|detail|message|reason|title|code", re.IGNORECASE)
 
 
 class Trouble(Exception):
@@ -33,66 +32,15 @@ class Request(NamedTuple):
     url: str
     headers: dict[str, str]
     body: bytes = b""
+    trust: ssl.SSLContext | None = None
 
 
-class Answer(NamedTuple):
-    status: int  # 0 if there was none, and then `problem` says why
-    body: bytes
-    problem: str
-    sent: float
-    ended: float
-    seconds: float  # that the service took, without the network's round trip
+class _FinalResponse(http.client.HTTPResponse):
+    """http.client passes over a 100, and would take any other 1xx as the answer."""
 
-    @property
-    def is_success(self) -> bool:
-        return 200 <= self.status < 300
-
-    @property
-    def is_refusal(self) -> bool:
-        """A rate limit or a timeout says nothing about the key."""
-        return 400 <= self.status < 500 and self.status not in (408, 429)
-
-    @property
-    def _says_something(self) -> bool:
-        """Two empty bodies are alike, and that shows nothing."""
-        return self.body.strip() not in (b"", b"{}", b"[]", b"null", b'""')
-
-    def replays(self, first: "Answer") -> bool:
-        """Whether it is that answer again, perhaps with a mark or as a 409."""
-        if not self.status or self.status not in (first.status, 409):
-            return False
-        if self.body == first.body:
-            return self._says_something or self.status == first.status
-        return _has_fields_of(self.body, first.body, repr)
-
-    def is_shaped_like(self, other: "Answer") -> bool:
-        """Whether it could be the same answer for another operation."""
-        if _parsed(other.body):
-            return _has_fields_of(self.body, other.body, _shape)
-        return self._says_something and _shape(self.body) == _shape(other.body)
-
-    def __str__(self) -> str:
-        return self.problem or f"{self.status} {self.body.decode(errors='replace')}"
-
-
-def _has_fields_of(body: bytes, other: bytes, view: Callable[[object], str]) -> bool:
-    own, theirs = _parsed(body), _parsed(other)
-    if not theirs or not own.keys() >= theirs.keys():
-        return False
-    adds_an_error = any(_ERROR_FIELD.search(name) for name in own.keys() - theirs.keys())
-    return not adds_an_error and all(view(own[name]) == view(theirs[name]) for name in theirs)
-
-
-def _shape(value: object) -> str:
-    """Without IDs, counts and times: any word that has a digit, or letters of mixed case."""
-    return re.sub(r"[\w-]*(\d|[a-z][A-Z])[\w-]*", "#", repr(value)[:2000])
-
-
-def _parsed(body: bytes) -> dict[str, Any]:
-    with suppress(ValueError, RecursionError):
-        if isinstance(found := json.loads(body), dict):
-            return found
-    return {}
+    def _read_status(self) -> tuple[str, int, str]:
+        version, status, reason = super()._read_status()  # type: ignore[misc]
+        return version, http.client.CONTINUE if status < 200 else status, reason
 
 
 @contextmanager
@@ -110,6 +58,18 @@ def _after(seconds: float, stop: Callable[[], None]) -> Iterator[None]:
         timer.cancel()
 
 
+def _connection(request: Request, timeout: float) -> http.client.HTTPConnection:
+    url = urlsplit(request.url)
+    host = url.hostname or ""
+    connection = (
+        http.client.HTTPSConnection(host, url.port or 443, timeout=timeout, context=request.trust)
+        if url.scheme == "https"
+        else http.client.HTTPConnection(host, url.port or 80, timeout=timeout)
+    )
+    connection.response_class = _FinalResponse
+    return connection
+
+
 def exchange(
     request: Request,
     timeout: float,
@@ -117,12 +77,11 @@ def exchange(
     when_connected: Callable[[], object] = bool,
 ) -> Answer:
     url, limit = urlsplit(request.url), hang_up_after or timeout
-    kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
     path = quote(url.path or "/", "/%:@!$&'()*+,;=")
     path += f"?{quote(url.query, '/?%:@!$&()*+,;=[]')}" if url.query else ""
     headers = {name: os.fsencode(value) for name, value in request.headers.items()}
-    port, began = url.port or kind.default_port, monotonic()
-    with closing(kind(url.hostname or "", port, timeout=timeout)) as connection:
+    began, heard = monotonic(), {}
+    with closing(_connection(request, timeout)) as connection:
         try:
             connection.connect()
         except (OSError, UnicodeError) as error:
@@ -137,6 +96,7 @@ def exchange(
                 with connection.getresponse() as response:
                     status, body = response.status, response.read(MAX_BYTES + 1)
                     problem = DROPPED if response.length else ""
+                    heard = {name.lower(): value for name, value in response.getheaders()}
             except (OSError, http.client.HTTPException):
                 problem = DROPPED
     ended = monotonic()
@@ -145,11 +105,17 @@ def exchange(
     elif ended - sent >= limit:
         problem = TIMED_OUT
     status, body = (0, b"") if problem else (status, body)
-    return Answer(status, body, problem, sent, ended, ended - sent - round_trip)
+    return Answer(status, body, problem, sent, ended, ended - sent - round_trip, heard)
 
 
-def output_of(command: Sequence[str], folder: Path, timeout: float) -> bytes:
-    with TemporaryFile() as errors, _started(command, folder, subprocess.PIPE, errors) as process:
+def output_of(command: Sequence[str], folder: Path, timeout: float, given: bytes = b"") -> bytes:
+    with (
+        TemporaryFile() as errors,
+        _holding(given) as source,
+        started(
+            command, cwd=folder, stdin=source, stdout=subprocess.PIPE, stderr=errors
+        ) as process,
+    ):
         assert process.stdout
         with _after(timeout, lambda: os.killpg(process.pid, signal.SIGKILL)):
             output = process.stdout.read(MAX_BYTES + 1)
@@ -165,22 +131,25 @@ def output_of(command: Sequence[str], folder: Path, timeout: float) -> bytes:
 def run(command: Sequence[str], folder: Path, timeout: float) -> None:
     """It gets no pipe, since a service that it starts would keep one open."""
     with (
-        _started(command, folder, subprocess.DEVNULL, subprocess.DEVNULL) as process,
+        started(command, cwd=folder) as process,
         _after(timeout, lambda: os.killpg(process.pid, signal.SIGKILL)),
     ):
         _check_exit(process.wait(), timeout, b"")
 
 
-def _started(command: Sequence[str], folder: Path, out: Any, err: Any) -> "subprocess.Popen[bytes]":
+@contextmanager
+def _holding(content: bytes) -> Iterator[IO[bytes]]:
+    with TemporaryFile() as file:
+        file.write(content)
+        file.seek(0)
+        yield file
+
+
+def started(command: Sequence[str], **how: Any) -> "subprocess.Popen[bytes]":
+    """In a group of its own, so that all of it can be stopped."""
+    how = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL) | how
     try:
-        return subprocess.Popen(
-            command,
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            stdout=out,
-            stderr=err,
-            start_new_session=True,
-        )
+        return subprocess.Popen(command, start_new_session=True, **how)
     except (OSError, ValueError) as error:
         raise Trouble(f"it cannot be started: {error}") from None
 

@@ -1,0 +1,71 @@
+"""probe-client on real libraries, and each one's preset against what it sees."""
+
+import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from helpers import EXAMPLES, finish, receipt_gap
+from receipt_gap.presets import PRESETS
+from receipt_gap_commands.probe.client import FAULTS
+from shops import found
+
+pytestmark = pytest.mark.real
+
+BOTOCORE = (
+    "from botocore.session import Session; from botocore.config import Config; "
+    "config = Config(read_timeout=0.5, retries={'mode': '%s'}); Session().create_client("
+    "'lambda', 'x', None, False, None, url, 'id', 'secret', config=config).invoke(FunctionName='f')"
+)
+STAINLESS = "(api_key='none', base_url=url, timeout=0.5).post('/', cast_to=object, body={})"
+CALLS = {
+    "stripe-python": "import stripe; stripe.api_base = url; stripe.default_http_client = "
+    "stripe.RequestsClient(timeout=0.5); stripe.Charge.create(api_key='none', amount=1)",
+    "openai-python": f"import openai; openai.OpenAI{STAINLESS}",
+    "anthropic-python": f"import anthropic; anthropic.Anthropic{STAINLESS}",
+    "botocore-standard": BOTOCORE % "standard",
+    "botocore-legacy": BOTOCORE % "legacy",
+    "urllib3": "import urllib3; urllib3.PoolManager(timeout=0.5).request('PUT', url)",
+}
+
+
+def probed(*command):
+    return finish(receipt_gap("probe-client", "--json", "--", sys.executable, *command))
+
+
+@pytest.fixture(scope="module")
+def seen():
+    """Side by side, since they mostly wait."""
+
+    def run(call):
+        return json.loads(probed("-c", f"import sys; url = sys.argv[1]; {call}", "{url}").out)
+
+    with ThreadPoolExecutor(3) as threads:
+        return dict(zip(CALLS, threads.map(run, CALLS.values()), strict=True))
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_each_preset_is_what_its_library_does(seen, name):
+    layer, checks, policy = PRESETS[name].layer, seen[name]["checks"], seen[name]["policy"]
+    retried = {*layer.retry_on, *["broken"] * ("unavailable" in layer.retry_on)}
+    assert {fault: own["sends"] for fault, own in checks.items()} == {
+        fault: layer.attempts if own.answer in retried else 1 for fault, own in FAULTS.items()
+    }
+    assert (policy["key"], "retry_after" in policy) == (layer.key, layer.honours_retry_after)
+    waits = zip(checks["dropped"]["waits"], layer.first_waits(layer.attempts), strict=False)
+    assert all(low - 0.01 <= wait <= high + 0.3 for wait, (low, high) in waits)
+
+
+def test_stripe_inside_tenacity():
+    script = EXAMPLES / "client/charge.py"
+    with ThreadPoolExecutor() as threads:
+        inside, outside = threads.map(
+            lambda own: probed(script, "{url}", *own), ([], ["--one-key"])
+        )
+    assert found(inside) == dict.fromkeys(list(FAULTS)[:5], "duplicate")
+    assert (found(outside), outside.code) == ({}, 0)
+    for done, keys in ((inside, [None, "per-call"]), (outside, ["per-operation", None])):
+        layers = json.loads(done.out)["policy"]["layers"]
+        assert [own.get("key") for own in layers] == keys
+        assert [own["attempts"] for own in layers] == [2, 3]

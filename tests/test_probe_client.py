@@ -1,0 +1,105 @@
+"""probe-client, on small clients whose habits are known."""
+
+import json
+import sys
+import time
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from helpers import SMALL, study, write
+from servers import free_port
+from shops import found
+
+CLIENT = """
+import sys, os, json, uuid, time, urllib.request as web
+url, outer, inner, key, *retried = sys.argv[1:]
+once = str(uuid.uuid4())
+for _ in range(int(outer)):
+    keys = {"outside": once, "inside": str(uuid.uuid4())}
+    for _ in range(int(inner)):
+        body = json.dumps({"meta": {"token": once}}).encode()
+        headers = {"Idempotency-Key": keys[key]} if key in keys else {}
+        try:
+            web.urlopen(web.Request(url, body, headers), timeout=0.1)
+        except OSError as error:
+            if retried and str(getattr(error, "code", "")) not in retried:
+                sys.exit(1)
+"""
+RISKY = dict.fromkeys(("dropped", "hang", "500", "503", "409"), "duplicate")
+EVERY = ["unavailable", "timeout", "error", "in_progress", "throttled"]
+
+
+@pytest.fixture
+def probe_client(cli, monkeypatch):
+    monkeypatch.setenv("http_proxy", "http://127.0.0.1:9")
+
+    def run(words, *options):
+        return cli("probe-client", *options, "--", sys.executable, "-Sc", CLIENT, *words.split())
+
+    return run
+
+
+def layers_of(policy):
+    text = f"{SMALL}tick: 1ms\ndefaults: {{jobs: 1, delay: 1ms}}\n{policy}"
+    return study(text).points[0].policies[0].layers
+
+
+@pytest.mark.parametrize(
+    ("words", "expected", "counts", "layers"),
+    [
+        ("2 2 outside", {}, (4, 1), [(4, "per-call")]),
+        ("2 3 inside", RISKY, (6, 2), [(2, "none"), (3, "per-call")]),
+        ("2 1 inside", RISKY, (2, 2), [(2, "per-attempt")]),
+        ("1 2 none", RISKY, (2, 0), [(2, "none")]),
+        ("1 2 none 429", {}, (1, 0), [(2, "none")]),
+    ],
+)
+def test_keys_across_retries(probe_client, words, expected, counts, layers):
+    done = probe_client(f"{{url}} {words}", "--json")
+    answer = json.loads(done.out)
+    assert (found(done), done.code) == (expected, int(bool(expected)))
+    assert (answer["checks"]["500"]["sends"], answer["checks"]["500"]["keys"]) == counts
+    own = layers_of(f"policies: [{json.dumps(answer['policy'])}]")
+    assert [(layer.attempts, layer.key) for layer in own] == layers
+    assert 90 <= own[-1].timeout < 200
+    assert set(own[-1].retry_on) == ({"throttled"} if "429" in words else set(EVERY))
+
+
+def test_a_fixed_port_a_key_in_the_body_and_the_printed_policy(probe_client):
+    port = free_port()
+    options = ("--port", port, "--key-path", "meta.token", "--junit", "c.xml")
+    done = probe_client(f"http://127.0.0.1:{port}/ 1 2 none", *options)
+    [layer] = layers_of(done.out[done.out.index("policies:") :].rpartition("A probe")[0])
+    assert (done.code, layer.attempts, layer.key) == (0, 2, "per-call")
+    assert ElementTree.parse("c.xml").find("testsuite").get("tests") == "6"
+
+
+def test_an_endless_client_is_stopped_and_named(probe_client):
+    done = probe_client("{url} 1000000 1 outside", "--json", "--patience", "1s")
+    assert found(done) == {**dict.fromkeys((*RISKY, "429"), "endless"), "hang": "inconclusive"}
+    assert json.loads(done.out)["policy"]["attempts"] == "unlimited"
+
+
+def test_a_client_that_is_stopped_leaves_nothing_running(cli):
+    write(CLIENT, "client.py")
+    script = f"(sleep 0.6; touch late) & {sys.executable} -S client.py $0 1 1 none; sleep 60"
+    done = cli("probe-client", "--patience", "300ms", "--", "sh", "-c", script, "{url}")
+    time.sleep(0.6)
+    assert done.code == 3 and "still waiting" in done.out and not Path("late").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ([], "after --"),
+        (["--", "true"], "{url}"),
+        (["--", "absent-program", "{url}"], "cannot be started"),
+        (["--", "sh", "-c", "echo oops >&2", "{url}"], "nothing. It ended with: oops"),
+        (["--port", "x", "--", "true"], "--port"),
+    ],
+)
+def test_no_verdict_without_a_send(cli, words, cause):
+    done = cli("probe-client", *words)
+    assert (done.code, done.out) == (2, "") and cause in done.err

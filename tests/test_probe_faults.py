@@ -1,0 +1,211 @@
+"""Faults that a quick look misses, and sound services that could be taken for broken."""
+
+import json
+import time
+from contextlib import suppress
+from threading import Lock, Timer
+from uuid import uuid4
+
+import pytest
+
+from shops import FILE, Shop, found, only
+
+UNTIL_FOUND = only("overlap").replace("rounds: 2\ncopies: 4\n", "")
+
+
+def answer_of(probe, service, text):
+    done = probe(service, text, "--json")
+    answer = json.loads(done.out)
+    fixes = " ".join(fix for own in answer["checks"].values() for fix in own["fixes"])
+    return found(done), fixes, answer
+
+
+class Locking(Shop):
+    """A cache of results and a lock, as with Redis."""
+
+    def __call__(self, asked):
+        if asked.command != "POST":
+            return super().__call__(asked)
+        key = asked.headers["Idempotency-Key"]
+        if cached := self.records.get(key):
+            return cached
+        time.sleep(0.0003)  # a round trip to the store
+        if not (lock := self.records.setdefault((key, "lock"), Lock())).acquire(blocking=False):
+            return 409, {"error": "in progress"}
+        if "reads again" not in self.quirks or key not in self.records:
+            time.sleep(self.work)
+            self.effects[json.loads(asked.body)["reference"]] += 1
+            if "unlocks early" in self.quirks:
+                lock.release()
+                time.sleep(0.002)
+            self.records.setdefault(key, (201, {"id": str(uuid4())}))
+        with suppress(RuntimeError):
+            lock.release()
+        return self.records[key]
+
+
+@pytest.mark.parametrize("quirks", [(), ("reads again", "unlocks early")], ids=str)
+def test_a_race_at_the_moment_of_completion(probe, quirks):
+    seen, fixes, _ = answer_of(probe, Locking(*quirks, work=0.04), UNTIL_FOUND)
+    assert seen == {"overlap": "duplicate"} and "read it again" in fixes
+
+
+@pytest.mark.slow
+def test_a_lock_that_is_read_again_survives_every_round(probe):
+    seen, _, answer = answer_of(probe, Locking("reads again"), UNTIL_FOUND)
+    assert seen == {} and answer["checks"]["overlap"]["operations"] > 20
+
+
+def test_a_rate_limit_that_stops_the_copies_shows_nothing(probe):
+    shop = Shop()
+    done = probe(lambda a: (429, {}) if a.body and shop.asked[5:] else shop(a), UNTIL_FOUND)
+    assert done.code == 3 and "a rate limit" in done.out
+
+
+class Replaying(Shop):
+    def __init__(self, replay):
+        super().__init__()
+        self.replay = replay
+
+    def repeat(self, record, fields):
+        answer = super().repeat(record, fields)
+        return self.replay(answer[1]) if answer[0] == 201 else answer
+
+
+@pytest.mark.parametrize(
+    ("replay", "more", "expected"),
+    [
+        (lambda _: (200, {"id": str(uuid4())}), "", "wrong_replay"),
+        (lambda _: (200, {"id": str(uuid4())}), "same: []", None),
+        (lambda _: (200, {"done": True}), "", None),
+        (lambda _: (200, {"done": True}), "same: [id]", "wrong_replay"),
+        (lambda first: (303, b"", ("Location", f"/charges/{first['id']}")), "", None),
+        (lambda _: (409, {"error": "still in progress"}), "", "no_replay"),
+    ],
+)
+def test_what_a_repeat_is_answered(probe, replay, more, expected):
+    seen, fixes, answer = answer_of(probe, Replaying(replay), only("retry") + more)
+    assert seen.get("retry") == expected
+    assert bool(fixes) == (not answer["designs"]) == bool(expected)
+
+
+def test_same_must_name_a_field_of_the_answer(probe):
+    assert "`same` names receipt" in probe(Shop(), FILE + "same: receipt").err
+
+
+@pytest.mark.parametrize("check", ["changed", "other"])
+def test_reusing_a_key_wipes_its_record(probe, check):
+    shop, owners = Shop("global"), {}
+
+    def wiping(asked):
+        key, own = asked.headers["Idempotency-Key"], (asked.headers["Authorization"], asked.body)
+        if asked.body and owners.setdefault(key, own) != own:
+            del shop.records[None, key]
+            return shop(asked) if check == "other" else (422, {"error": "another payload"})
+        if asked.body and check == "other" and shop.effects[json.loads(own[1])["reference"]] > 1:
+            del shop.records[None, key]  # it now belongs to the other caller
+        return shop(asked)
+
+    seen, fixes, _ = answer_of(probe, wiping, only("retry", check))
+    assert seen == {check: "duplicate"} and "leave the first request's record" in fixes
+
+
+@pytest.mark.parametrize(
+    ("kept", "quirks", "expected"),
+    [
+        (slice(32), (), "stuck"),
+        (slice(32), ("unchecked",), "wrong_replay"),
+        (slice(4, None), ("unchecked",), "wrong_replay"),
+    ],
+)
+def test_keys_that_are_cut(probe, kept, quirks, expected):
+    shop = Shop(*quirks)
+
+    def cutting(asked):
+        if asked.body:
+            asked.headers.replace_header("Idempotency-Key", asked.headers["Idempotency-Key"][kept])
+        return shop(asked)
+
+    seen, fixes, _ = answer_of(probe, cutting, only("retry", "near-keys"))
+    assert seen == {"near-keys": expected} and "the whole key" in fixes
+
+
+class Marking(Shop):
+    """It marks a key as seen, and then works."""
+
+    def repeat(self, record, fields):
+        return 200, {"duplicate": True}
+
+    def charge(self, key, own, asked):
+        return (500, {}) if asked.headers["X-Early"] else super().charge(key, own, asked)
+
+
+def test_a_retry_is_told_of_work_that_failed_before_its_effect(probe):
+    early = only("error") + 'fail_before_effect: {X-Early: "1"}'
+    assert answer_of(probe, Marking(), early)[0] == {"error": "lost_work"}
+    done = probe(Marking(), only("error"))
+    assert done.code == 3 and "give `fail_before_effect`" in done.out
+
+
+@pytest.mark.parametrize(
+    ("late", "settings"),
+    [(0.45, only("retry")), pytest.param(5, None, marks=pytest.mark.slow)],
+    ids=["soon", "5s"],
+)
+def test_a_late_duplicate(probe, late, settings):
+    shop = Shop()
+
+    def repeating(asked):
+        if asked.body and any(asked.body == earlier.body for earlier in shop.asked):
+            Timer(late, shop.effects.update, [[json.loads(asked.body)["reference"]]]).start()
+        return shop(asked)
+
+    done = probe(repeating, settings or FILE.partition("patience")[0] + "checks: retry")
+    assert "violated: duplicate" in done.out and "the last was watched for" in done.out
+
+
+def test_work_that_outlasts_patience_is_not_stuck(probe):
+    assert probe(Shop(work=0.9), only("hangup").replace("400ms", "100ms")).code == 0
+
+
+def test_early_hints_are_not_the_answer(probe):
+    shop = Shop()
+
+    def hinting(asked):
+        asked.wfile.write(b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" * 2)
+        return shop(asked)
+
+    assert probe(hinting, only("retry")).code == 0
+
+
+def test_a_service_that_wants_its_key_quoted(probe):
+    shop = Shop()
+
+    def strict(asked):
+        return (
+            (400, {}) if asked.body and '"' not in asked.headers["Idempotency-Key"] else shop(asked)
+        )
+
+    hint = probe(strict, only("retry")).err.partition(", add ")[2]
+    assert probe(strict, only("retry") + hint).code == 0
+
+
+@pytest.mark.parametrize(
+    ("quirks", "expected"), [((), {}), (("releases",), {"error": "duplicate"})]
+)
+def test_a_service_that_fingerprints_headers(probe, quirks, expected):
+    shop = Shop(*quirks)
+
+    def fingerprinting(asked):
+        if asked.body:
+            asked.body = json.dumps(json.loads(asked.body) | {"x": asked.headers["X-Fail"]})
+        return shop(asked)
+
+    assert answer_of(probe, fingerprinting, only("error"))[0] == expected
+
+
+def test_designs_and_advice_fit_what_was_seen(probe):
+    assert "unique-row" not in answer_of(probe, Shop("holds"), only("error"))[2]["designs"]
+    _, fixes, answer = answer_of(probe, Shop("keeps"), only("error"))
+    assert "ledger" in answer["designs"] and "fenced" not in answer["designs"]
+    assert "a shorter lease" in fixes and "provider" not in fixes
