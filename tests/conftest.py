@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import settings
 
-from helpers import Done, finish, snakemake, write
+from helpers import Done, finish, playing, snakemake, write
 from receipt_gap_commands.main import main
 from receipt_gap_workflow.files import locked
 from servers import serving
@@ -76,6 +76,13 @@ def browser():
         pytest.skip("no chromium on PATH; install it to test the pages")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=found, args=["--disable-quic"])
+
+
+@pytest.fixture
+def play():
+    """Name it before `page`, so that the server outlives a page that is still loading."""
+    with ExitStack() as servers:
+        yield lambda *words: servers.enter_context(playing(*words))
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from collections import Counter
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -169,3 +170,13 @@ def brightness(page, colour):
     """Of one of the body's colours, from 0 to 255."""
     levels = re.findall(r"\d+", page.evaluate(f"getComputedStyle(document.body).{colour}"))
     return sum(map(int, levels[:3])) / 3
+
+
+@contextmanager
+def playing(*words):
+    server = receipt_gap("play", "--no-browser", *words)
+    try:
+        yield re.search(r"http://127.0.0.1:\S+", server.stdout.readline())[0]
+    finally:
+        server.terminate()
+        server.communicate()

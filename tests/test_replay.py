@@ -1,13 +1,11 @@
 import json
 import re
 import socket
-from contextlib import ExitStack, contextmanager
 
-import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
-from helpers import EXAMPLES, SERVICE, SMALL, brightness, receipt_gap, run_jobs, write
+from helpers import brightness, playing
 from receipt_gap import KEYED, POLICIES, World, frames, history, simulate
 from receipt_gap_commands.replay.server import create_app
 
@@ -16,27 +14,10 @@ LINKED = World(7, 18, 80, 24, 0.125, 0.333, 5, 7, 8, 30)
 expect.set_options(timeout=15_000)
 
 
-@contextmanager
-def playing(*words):
-    server = receipt_gap("play", "--no-browser", *words)
-    try:
-        yield re.search(r"http://127.0.0.1:\S+", server.stdout.readline())[0]
-    finally:
-        server.terminate()
-        server.communicate()
-
-
 @pytest.fixture(scope="module")
 def address():
     with playing() as own:
         yield own
-
-
-@pytest.fixture
-def play():
-    """Name it before `page`, so that the server outlives a page that is still loading."""
-    with ExitStack() as servers:
-        yield lambda *words: servers.enter_context(playing(*words))
 
 
 @pytest.fixture
@@ -246,47 +227,6 @@ def test_costs_the_missed_keys_and_arrow_down(page, address):
     assert below["x"] == above["x"] and below["y"] > above["y"]
 
 
-def test_a_service_world_of_100_000_jobs(play, page, cli):
-    study, setting = EXAMPLES / "checkout.yaml", "default receiver.design=redis-lock"
-    address = play("--study", study, "--setting", setting, "--seed", 3)
-    page.goto(address, timeout=120_000)
-    expect(page.get_by_role("img", name="Each second")).to_be_visible()
-    effects = [int(text) for text in page.locator("#jobs td:nth-child(3)").all_inner_texts()]
-    assert effects == sorted(effects, reverse=True) and effects[-1] > 1
-    job = page.locator("#jobs th a").nth(1).inner_text()
-    page.locator("#jobs th a").nth(1).click()
-    page.wait_for_url(re.compile(f"job={job}"))
-    diagram = page.get_by_role("img", name=f"Messages of job {job} ")
-    assert diagram.locator(".lifeline").count() == 4
-    assert all(diagram.locator(f"rect.{bar}").count() for bar in ("work", "claim", "key"))
-    printed = cli("world", "--study", study, "--setting", setting, "--seed", 3, "--job", job).out
-    assert all(
-        words in printed for words in diagram.locator("g > text:last-child").all_text_contents()
-    )
-    page.get_by_label("Only what the sender knows").check()
-    page.wait_for_url(re.compile("sender=1"))
-    expect(page.locator("#inside, #totals")).not_to_contain_text(
-        [re.compile("effect|claim|duplicate")] * 2
-    )
-
-
-@pytest.mark.parametrize("text", [SERVICE, SMALL + "policies: [retry]"], ids=["service", "ticks"])
-def test_a_results_folder_replays_its_own_runs(play, page, text):
-    out = run_jobs(text).out
-    row = pd.read_parquet(out / "outcomes.parquet").iloc[2]
-    write("name: edited")
-    address = play("--study", out)
-    page.goto(address)
-    page.get_by_label("Seed").fill("x")
-    expect(page.locator("main")).to_be_hidden()
-    press(page, "Show")
-    expect(page.get_by_role("alert")).to_contain_text("whole number")
-    page.get_by_label("Seed").fill(str(row.seed))
-    press(page, "Show")
-    measures = row.iloc[3 : 14 if text == SERVICE else 12]
-    expect(page.locator("#totals td")).to_have_text([str(count) for count in measures])
-
-
 def test_dark_mode_and_labels(replay):
     replay.emulate_media(color_scheme="dark")
     assert brightness(replay, "backgroundColor") < 60 and brightness(replay, "color") > 190
@@ -306,3 +246,36 @@ def test_a_port_in_use(cli):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         done = cli("play", "--no-browser", "--port", taken.getsockname()[1])
     assert done.code == 2 and "--port" in done.err
+
+
+def test_a_reload_keeps_the_senders_view_and_the_job(play, page):
+    page.goto(play("--policy", "keyed", "--job", 3, "--seed", 7))
+    expect(page.locator("#job-title")).to_have_text("Job 3 under Retry + key")
+    page.get_by_label("Only what the sender knows").check()
+    page.get_by_label("Seed").fill("8")
+    page.reload()
+    expect(page.locator("[data-count=duplicates]")).to_have_text(["?"] * 4)
+    expect(page.locator("#job-title")).to_have_text("Job 3 under Retry + key")
+
+
+def test_on_a_narrow_screen_nothing_is_cut_hidden_or_moved(replay):
+    replay.set_viewport_size({"width": 390, "height": 700})
+    press(replay, "Show outcome")
+    events = history(World(), KEYED)
+    job = next(event.job for event in events if event.type == "suppressed")
+    replay.locator("[data-policy=keyed] .tile").nth(job).click()
+    words, drawing = replay.get_by_text("repeat suppressed").first, replay.locator(".diagram")
+    assert sum(map(words.bounding_box().get, ("x", "width"))) <= sum(
+        map(drawing.bounding_box().get, ("x", "width"))
+    )
+    for _ in range(3):
+        replay.keyboard.press("Shift+Tab")
+        bar = replay.locator("#transport").bounding_box()
+        assert replay.locator(":focus").bounding_box()["y"] >= bar["y"] + bar["height"]
+    field = replay.get_by_label("Jobs", exact=True)
+    field.focus()
+    before = field.bounding_box()["y"]
+    for value in ("", "4", "40"):
+        field.fill(value)
+        replay.wait_for_timeout(300)
+        assert field.bounding_box()["y"] == pytest.approx(before, abs=2)

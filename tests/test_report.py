@@ -2,6 +2,7 @@ import json
 import re
 import shutil
 import subprocess
+from html import unescape
 
 import pandas as pd
 import pytest
@@ -34,13 +35,13 @@ def test_the_frozen_report(page, frozen_run):
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
 
-def chart_data(page, name):
-    return json.loads(page.get_by_role("img", name=name).first.get_attribute("data-values"))
+def chart_data(page, name, place=0):
+    return json.loads(page.get_by_role("img", name=name).nth(place).get_attribute("data-values"))
 
 
 def test_it_opens_with_a_picture_and_what_was_found(page):
     page.set_viewport_size({"width": 1280, "height": 800})
-    text = (EXAMPLES / "retry-storm.yaml").read_text().replace("seeds: 6", "seeds: 2")
+    text = (EXAMPLES / "retry-storm.yaml").read_text().replace("seeds: 100", "seeds: 2")
     opened(page, text)
     assert (
         page.locator(".chart").first.bounding_box()["y"]
@@ -49,25 +50,26 @@ def test_it_opens_with_a_picture_and_what_was_found(page):
     )
     table = pd.read_csv("results/studies/retry-storm/results.csv")
     found = page.inner_text("#found")
-    assert (
-        f"reach {table.duplicated_jobs_per_million.max():,.0f}" in found
-        and "had not recovered" in found
-    )
-    assert f"Missed jobs a million reach {table.missed_per_million.max():,.0f}" in found
-    assert f"unconfirmed jobs a million reach {table.unconfirmed_per_million.max():,.0f}" in found
+    assert "had not recovered by their last job, for ten (plain)" in found
+    assert f"ten (plain): {table.duplicated_jobs_per_million.max():,.0f} duplicated jobs" in found
+    assert f"{table.missed_per_million.max():,.0f} missed jobs a million, because" in found
     assert "a seed is one sample" in page.inner_text("header")
     drawn = [figure for _, figure in chart_data(page, "duplicated jobs a million")]
     columns = [f"duplicated_jobs_per_job{end}" for end in ("", "_ci_low", "_ci_high")]
     assert [end for figure in drawn for end in figure] == pytest.approx(
         1e6 * table[columns].to_numpy().ravel(), rel=1e-5
     )
-    assert max(chart_data(page, "The queue")["lines"]["queue"]) > 10_000
+    storm = chart_data(page, "The queue")
+    assert storm["lines"]["queue"][-1] > 50_000 and storm["disturbances"] == [[60, 90]]
+    assert storm["last_arrival"] == pytest.approx(300, rel=0.03) and storm["end"] < 350
+    assert {chart_data(page, "The queue", n)["top"] for n in range(6)} == {storm["top"]}
+    assert "Median recovery: never" in page.locator(".recovery").first.inner_text()
     assert "p99 latency" in page.get_by_role("region", name="Results").inner_text()
 
 
 def test_it_speaks_of_no_queue_and_no_shared_luck_where_there_is_none(page):
     opened(page, SERVICE.replace("queue", "outer"))
-    assert "queue" not in page.inner_text("#timeline ~ .legend")
+    assert "queue" not in page.inner_text("#timeline ~ .panels")
     assert "more seeds" not in page.inner_text("header")
 
 
@@ -148,7 +150,7 @@ def test_every_category_of_a_sweep_is_named(page):
     ]
     opened(page, f"{SERVICE}sweep: {{receiver.design: [{', '.join(designs)}]}}")
     chart = page.locator("#sweep ~ section").get_by_role("img", name="sends a job").text_content()
-    assert all(f"={design}:" in chart for design in designs)
+    assert all(f"{design}:" in chart for design in designs)
 
 
 def test_what_was_asked_is_what_ran(page):
@@ -219,3 +221,130 @@ def test_the_worst_jobs_diagram_shows_why():
     ran = run_jobs(text.replace("30000", "30").replace("20ms", "20s"))
     report = (ran.out / "report.html").read_text()
     assert all(words in report for words in ("send 4, key 2", "duplicate effect", "is replayed"))
+
+
+def example(name, old, new):
+    text = (EXAMPLES / f"{name}.yaml").read_text()
+    assert old in text
+    return text.replace(old, new)
+
+
+def test_it_says_which_design_has_no_harm_why_the_others_fail_and_what_it_assumes(page):
+    opened(page, example("checkout", "jobs: 100000", "jobs: 4000"))
+    assert "was seen for unique-row;" in page.inner_text("#found .lead")
+    cache, lock, stored, winner = page.locator("#found li").all_inner_texts()
+    assert "recorded only once the work is done" in cache and "Middleware that stores" in cache
+    assert "its claim was released" in lock and "the error was stored" in stored
+    assert "in the same transaction" in winner and "receiver.design" not in page.inner_text(
+        "header"
+    )
+
+
+def test_a_whole_system(page):
+    text = example("orders", "jobs: 1000000", "jobs: 300").replace("0.1%", "10%")
+    opened(page, text.replace("below: 1}", "below: 5000}").replace("50ms,", "50ms, workers: 50,"))
+    today, fixed = page.get_by_role("img", name="The services in").all_text_contents()
+    assert re.search(r"charge: [\d,]+ duplicated", today) and "charge: no harm seen" in fixed
+    assert re.search(r"50 workers, load \d+%", today)
+    rates = pd.read_csv("results/studies/orders/effects.csv").duplicated_jobs_per_million
+    assert f"{rates[0]:,.0f}" in page.get_by_role("region", name="Effects").inner_text()
+    assert "the repeat came under a new key" in page.locator(".causes").first.inner_text()
+    assert page.get_by_role("img", name="Messages of job").locator(".lifeline").count() == 5
+    assert re.search("key-forwarded\\s+step 2 .* key forwarded", page.inner_text("#asked + dl"))
+
+
+def test_each_row_says_which_limit_failed_and_on_what_figure(page):
+    opened(
+        page,
+        f"{SMALL}tick: 1ms\ndefaults: {{jobs: 500, rate: 9/s, delay: 1ms}}\n"
+        "policies: [{name: p, attempts: 1, timeout: 1s}]\nsweep: {ack_loss: [0, 0.05, 0.5]}\n"
+        "require: {confirmed_per_job: {above: 0.95}, latency_p50: {below: 5s}}",
+    )
+    assert "1 meets the limits, 1 fails and 1 is undecided" in page.inner_text("#found")
+    failing = page.get_by_role("region", name="Settings that fail").locator("tbody").first
+    share = pd.read_csv("results/studies/small/results.csv").confirmed_per_job[2]
+    assert "confirmed a job above 0.95" in failing.locator(".fails").inner_text()
+    assert f"{share:.3g} \u2717" in failing.inner_text() and "ack_loss=50%" in failing.inner_text()
+    assert "0%, 5%, 50%" in page.inner_text("#asked + dl")
+    assert "\u25b2 is never: p at 5%, 50%" in page.inner_text("#sweep ~ section")
+
+
+@pytest.mark.parametrize(
+    ("interval", "timeout"), [("100ms", "500ms"), ("100ms", "30s"), ("7ms", "1s"), ("3s", "1s")]
+)
+def test_steady_arrivals_are_drawn_steady(interval, timeout):
+    ran = run_jobs(
+        f"{SMALL}tick: 1ms\ndefaults: {{jobs: 50, job_interval: {interval}, delay: 1ms, "
+        f"ack_loss: 5%}}\npolicies: [{{name: p, attempts: 2, timeout: {timeout}}}]"
+    )
+    page = (ran.out / "report.html").read_text()
+    data = json.loads(unescape(re.search('Each second: p" data-values="(.*?)"', page)[1]))
+    rate = {"100ms": 10, "7ms": 1000 / 7, "3s": 1 / 3}[interval]
+    during = [
+        ready
+        for at, ready in zip(data["seconds"], data["lines"]["ready"], strict=False)
+        if at < 49 / rate
+    ]
+    assert during == pytest.approx([rate] * len(during), rel=1e-3)
+    assert max(data["lines"]["sends"]) < 1.6 * rate
+
+
+def test_a_large_sweep_shows_its_storms_and_names_the_rest(page):
+    opened(
+        page,
+        "name: x\ntick: 1ms\nseeds: {first: 9001, count: 1}\ntrajectories: none\n"
+        "defaults: {jobs: 400, job_interval: 100ms, receiver: "
+        "{processing: 90ms, pause: {from: 2s, to: 6s}}}\n"
+        "policies: [{name: p, attempts: 3, timeout: 1s}]\n"
+        f"sweep: {{receiver.workers: {list(range(12, 0, -1))}}}",
+    )
+    assert page.locator("#timeline ~ .panels h3").first.inner_text() == "workers 1"
+    assert "workers 12" in page.locator(".left-out", has_text="timeline.parquet").inner_text()
+
+
+def test_heat_maps_share_their_shades_and_have_a_key(page):
+    opened(
+        page,
+        f"{SMALL}policies: [retry]\nsettings: {{few: {{jobs: 4}}, many: {{jobs: 20}}}}\n"
+        "sweep: {ack_loss: [0.2, 0.6], timeout: [4, 12]}",
+    )
+    cells = page.get_by_role("region", name="duplicates under retry").locator("td")
+    pairs = "all => all.map(e => [parseFloat(e.textContent), parseInt(e.style.cssText.slice(4))])"
+    shades = [shade for _, shade in sorted(cells.evaluate_all(pairs))]
+    assert len(shades) == 8 and shades == sorted(shades) and shades.count(max(shades)) == 1
+    assert page.locator(".key").first.locator("span").count() >= 3
+
+
+@pytest.mark.parametrize("name", ["W" * 60, "MAXIMUM PATIENCE " * 3, "\u518d\u8a66\u884c" * 20])
+def test_no_label_leaves_its_chart(page, name):
+    opened(page, f"{SMALL}policies: [{{name: {name}}}, keyed]")
+    overflow = """all => Math.max(...all.map(e =>
+        e.getBoundingClientRect().right - e.closest('figure').getBoundingClientRect().right))"""
+    assert page.locator(".chart text").evaluate_all(overflow) <= 0
+
+
+def test_a_narrow_table_says_that_it_scrolls_and_cuts_no_cell(page):
+    results = opened(page, SERVICE).get_by_role("region", name="Results")
+    sign = "e => getComputedStyle(e, '::before').content"
+    assert "Scroll" not in results.evaluate(sign)
+    page.set_viewport_size({"width": 390, "height": 700})
+    is_cut = """box => {
+        const left = box.querySelector('th[scope=row]').getBoundingClientRect().right;
+        const right = box.getBoundingClientRect().right;
+        return [...box.querySelectorAll('td')].map(e => e.getBoundingClientRect()).some(own =>
+            [left, right].some(edge => own.left + 2 < edge && edge < own.right - 2))
+    }"""
+    for x in (0, 50, 170, 9999):
+        results.evaluate(f"e => e.scrollTo({x}, 0)")
+        assert not results.evaluate(is_cut)
+    page.wait_for_timeout(100)
+    assert "Scroll sideways" in results.evaluate(sign)
+
+
+def test_print_keeps_intervals_legible_and_a_legend_with_its_charts(page):
+    opened(page, SERVICE + "sweep: {ack_loss: [0.1, 0.2]}").emulate_media(media="print")
+    sizes = "all => all.map(e => parseFloat(getComputedStyle(e).fontSize) * 72 / 96)"
+    assert min(page.locator("td small").evaluate_all(sizes)) >= 6
+    together = """all => all.map(e => e.closest('.panel')).map(own =>
+        Boolean(own.querySelector('.chart')) && getComputedStyle(own).breakInside)"""
+    assert page.locator(".legend").evaluate_all(together) == ["avoid"] * 3

@@ -1,11 +1,14 @@
 """Finding a study by its file, its results folder or its name."""
 
+import csv
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 from receipt_gap_workflow.errors import InputError, suggest
 from receipt_gap_workflow.jobs import receipts
 from receipt_gap_workflow.reading.document import normalised
+from receipt_gap_workflow.results.edges import Case
 from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.model import Point
 from receipt_gap_workflow.study.stored import is_stored, read_stored, world_hash
@@ -20,13 +23,35 @@ def _candidates(wanted: str) -> Iterator[Study]:
         yield read_stored(path) if path.suffix == ".json" and is_stored(path) else read_stacks(path)
     elif is_stored(path / layout.STUDY):
         yield read_stored(path / layout.STUDY)
+    yield from (study for _, study in _folders_of(name))
+
+
+def _folders_of(name: str) -> Iterator[tuple[Path, Study]]:
     published = [Path(own.out) for own in receipts.every_receipt() if own.study == name]
     for folder in (Path(), *published, Path("results", "studies", name), Path("results")):
         if (
             is_stored(record := folder / layout.STUDY)
             and (study := read_stored(record)).name == name
         ):
-            yield study
+            yield folder, study
+
+
+def stored_cases(wanted: str, study: Study) -> list[Case]:
+    """Each one's verdict, if this very study has been run and its results can be found."""
+
+    def question(own: Study) -> object:
+        return own.seeds, own.require, [world_hash(own, point) for point in own.points]
+
+    folders = (f for f, own in _folders_of(study.name) if question(own) == question(study))
+    is_given = is_stored(Path(wanted, layout.STUDY))
+    if not (study.require and (folder := Path(wanted) if is_given else next(folders, None))):
+        return []
+    if not (folder / layout.RESULTS_CSV).exists():
+        return []
+    with (folder / layout.RESULTS_CSV).open(encoding="utf-8-sig", newline="") as file:
+        verdicts = [row.get("require") for row in csv.DictReader(file)]
+    cases = product(study.points, study.policy_names)
+    return [Case(*own, verdict) for own, verdict in zip(cases, verdicts, strict=False)]
 
 
 def find_study(wanted: str, setting: str | None = None, pinned: str | None = None) -> Study:

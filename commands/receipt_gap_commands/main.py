@@ -1,11 +1,15 @@
 """The command line's grammar. A command's module is imported only when it is run."""
 
 import argparse
+import io
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
+from receipt_gap_workflow import progress
 from receipt_gap_workflow.errors import InputError, check_system, reported
 
 WORLD_OPTIONS = {
@@ -56,6 +60,7 @@ _STAND_IN_OPTIONS = {
     "effect": "which requests count, as in 'POST /v1/charges' (all but GET, HEAD and OPTIONS)",
     "answer": "the JSON that any other request gets",
 }
+_MAY_TAKE_LONG = ("verify", "world", "window", "check", "fix", "probe", "probe_client")
 _THREATS = "of overlap, crash, error, slow, expiry, new-key, changed, other (default all)"
 
 
@@ -95,7 +100,7 @@ def _add_studies(commands: Any) -> None:
     run.add_argument("--setting", metavar="NAME", help="recompute it, and compare with the record")
     run.add_argument("--dry-run", action="store_true", help="say how many runs and how much disk")
     run.add_argument("--check", action="store_true", help="exit with 1 unless all meet `require`")
-    run.add_argument("--verbose", action="store_true", help="show Snakemake's log")
+    run.add_argument("--verbose", action="store_true", help="show Snakemake's log, and digests")
     init = _command(commands, "init", "folders:init", "write a commented study file to start from")
     init.add_argument("file", nargs="?", type=Path, default=Path("study.yaml"))
     schema = _command(commands, "schema", "schema:schema", "print a JSON Schema of study files")
@@ -127,6 +132,9 @@ def _add_worlds(commands: Any) -> None:
     play.add_argument("--study", help="a study's file, results folder or name")
     play.add_argument("--setting", metavar="NAME", help="which of that study's settings to open")
     play.add_argument("--seed", metavar="N", help="which seed to open")
+    play.add_argument("--policy", metavar="NAME", help="which policy to open")
+    play.add_argument("--job", metavar="N", help="which job's messages to open")
+    play.add_argument("--world-hash", metavar="HASH", help="refuse any world but this one")
     play.add_argument("--port", metavar="N", default="0", help="default: any free port")
     play.add_argument("--no-browser", action="store_true", help="only print the address")
     window = _command(
@@ -222,6 +230,20 @@ def parser() -> argparse.ArgumentParser:
     return top
 
 
+@contextmanager
+def _under_a_bar() -> Iterator[None]:
+    """On a terminal, what is printed waits until the bar has gone."""
+    held = io.StringIO()
+    try:
+        with (
+            progress.shown("Working", sys.stderr),
+            redirect_stdout(held) if sys.stderr.isatty() else nullcontext(),
+        ):
+            yield
+    finally:
+        sys.stdout.write(held.getvalue())
+
+
 def main(words: list[str] | None = None) -> NoReturn:
     words = sys.argv[1:] if words is None else words
     passes_on = words[:1] in (["run"], ["probe-client"]) and "--" in words
@@ -235,6 +257,7 @@ def main(words: list[str] | None = None) -> NoReturn:
         module, function = options.handler.split(":")
         if module == "lab.check" and getattr(options, "study", None):
             module = "lab.study"
-        code = getattr(import_module(f"{__package__}.{module}"), function)(options)
+        with _under_a_bar() if function in _MAY_TAKE_LONG else nullcontext():
+            code = getattr(import_module(f"{__package__}.{module}"), function)(options)
         sys.stdout.flush()
     sys.exit(code)

@@ -11,21 +11,19 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from time import monotonic, time
-from typing import IO
+from time import time
+from typing import IO, Any
 
-from receipt_gap_workflow import sources
+from receipt_gap_workflow import progress, sources
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.jobs import folder, launch, request
 from receipt_gap_workflow.jobs.plan import Plan
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.results import documents, wording
-from receipt_gap_workflow.results.summary import omissions
+from receipt_gap_workflow.results.summary import omissions, verdict_lines
 from receipt_gap_workflow.study import layout, workload
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import counted
-
-_SECONDS_BETWEEN_LINES = 2
 
 
 def run(options: Namespace) -> int:
@@ -52,6 +50,8 @@ def run(options: Namespace) -> int:
     if code := _run_snakemake(plan, options, cores):
         return code
     if words := launch.closing_words(plan):
+        if options.verbose and not plan.is_recheck:
+            print(*verdict_lines(_verification(plan)), sep="\n")
         print(f"\n{words}")
     return _check(plan) if options.check else 0
 
@@ -87,10 +87,13 @@ def _run_snakemake(plan: Plan, options: Namespace, cores: str) -> int:
         "--cores",
         cores,
     ]
-    began, progress, code = time() - 1, _Progress(), 0
-    snakemake.logging.logger.addFilter(progress)
+    began, counter, code = time() - 1, _Steps(), 0
+    snakemake.logging.logger.addFilter(counter)
     with tempfile.TemporaryFile() as log:
-        with nullcontext() if options.verbose else _errors_into(log):
+        with (
+            nullcontext() if options.verbose else _errors_into(log),
+            nullcontext() if options.verbose else progress.shown("Running", sys.stdout),
+        ):
             try:
                 snakemake.cli.main([*words, *map(_shipped_profile, options.after_dashes)])
             except SystemExit as stop:
@@ -99,11 +102,11 @@ def _run_snakemake(plan: Plan, options: Namespace, cores: str) -> int:
         gc.freeze()  # or Python sweeps them all once more as it exits
         log.seek(0)
         # Options such as --dry-run or --summary are given for what Snakemake then prints.
-        if code or (options.after_dashes and not progress.steps):
+        if code or (options.after_dashes and not counter.steps):
             sys.stderr.write(log.read().decode(errors="replace"))
     for error in launch.job_errors(plan, began) if code == 1 else ():
         print(error, file=sys.stderr)
-    if not (code or progress.steps or options.after_dashes):
+    if not (code or counter.steps or options.after_dashes):
         print("Nothing has changed since these results were verified.")
     return code
 
@@ -115,19 +118,15 @@ def _cancel_timers() -> None:
             thread.cancel()
 
 
-class _Progress(logging.Filter):
-    """Repeats Snakemake's count of steps."""
+class _Steps(logging.Filter):
+    """Passes on Snakemake's count of steps."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.steps, self._spoke = 0, -float("inf")
+    steps = 0
 
     def filter(self, record: logging.LogRecord) -> bool:
         if getattr(record, "event", None) == "progress":
             self.steps, total = vars(record)["done"], vars(record)["total"]
-            if monotonic() - self._spoke >= _SECONDS_BETWEEN_LINES or self.steps == total:
-                self._spoke = monotonic()
-                print(f"{self.steps} of {total} steps done", flush=True)
+            progress.report(self.steps, total, f"{self.steps} of {total} steps done")
         return True
 
 
@@ -148,10 +147,14 @@ def _shipped_profile(word: str) -> str:
     return str(sources.ROOT / word) if shipped else word
 
 
+def _verification(plan: Plan) -> Any:
+    return json.loads((plan.out / layout.VERIFICATION).read_bytes())
+
+
 def _check(plan: Plan) -> int:
     if not launch.is_current(plan):
         raise InputError("--check: the study has not been run, so there is nothing to judge")
-    verdicts = json.loads((plan.out / layout.VERIFICATION).read_bytes())["requirements"]
+    verdicts = _verification(plan)["requirements"]
     met, total = verdicts.get("meets", 0), sum(verdicts.values())
     passed = met == total
     print(f"Check {'passed' if passed else 'FAILED'}: {met:,} of {total:,} meet the limits.")

@@ -13,13 +13,12 @@ from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.results import documents, wording
 from receipt_gap_workflow.study import limits
 from receipt_gap_workflow.study.measures import measures_in
-from receipt_gap_workflow.study.model import PUBLISHED, Point, Tick
+from receipt_gap_workflow.study.model import PUBLISHED, Point
 from receipt_gap_workflow.study.published.worlds import read_world
 from receipt_gap_workflow.study.runs import Run
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.study.study_file import read_stacks
 from receipt_gap_workflow.text import table
-from receipt_gap_workflow.units import time_text
 
 MAX_LISTED_SENDS = 10**6
 _HARMED_JOBS_NAMED = 8
@@ -96,12 +95,5 @@ def _totals_table(study: Study, point: Point, runs: dict[str, Run]) -> str:
     totals = [run.totals for run in runs.values()]
     rows = [[name, *(f"{own[name]:,}" for own in totals)] for name in measures_in(study.values)]
     if point.model.has_clock and point.world.disturbances:
-        rows.append(["recovery", *(_recovery_text(own, study.tick) for own in totals)])
+        rows.append(["recovery", *(wording.recovery_of_a_run(own, study.tick) for own in totals)])
     return table(["", *runs], rows)
-
-
-def _recovery_text(run: dict[str, int | None], tick: Tick) -> str:
-    if run["recovery"] is not None:
-        return time_text(run["recovery"], tick)
-    watched = None if run["watched"] is None else float(run["watched"] * (tick or 1))
-    return wording.no_recovery(watched, bool(run["draining"]))

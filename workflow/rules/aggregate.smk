@@ -5,7 +5,7 @@ rule aggregate:
         shards=launch.outcome_shards,
     output:
         totals=temp(launch.staged("totals.json")),
-        summary=temp(launch.staged("summary.txt")),
+        summary=temp(launch.staged("summary.json")),
         files=temp(launch.staged(*layout.aggregated_names(launch.plan.study))),
     log:
         f".receipt-gap/logs/{launch.plan.name}.aggregate.log",

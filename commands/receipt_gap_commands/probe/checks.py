@@ -10,6 +10,7 @@ from receipt_gap_commands.probe.session import Outcome, Session
 from receipt_gap_commands.probe.stand_in import listening
 from receipt_gap_commands.probe.target import Target, Variant
 from receipt_gap_commands.probe.wire import Trouble
+from receipt_gap_workflow import progress
 from receipt_gap_workflow.units import rough_duration
 
 _LONGEST_UNASKED_WAIT = 600
@@ -71,7 +72,8 @@ def run_checks(target: Target) -> tuple[dict[str, Outcome], Session]:
         if provider := target.provider:
             stack.enter_context(listening(provider.stand_in, provider.handle, provider.others))
         session = Session(target)
-        for name in names:
+        for done, name in enumerate(names):
+            progress.report(done, len(names) + 1)
             if name == "crash":
                 session.watch()  # a restart could lose effects that are yet to land
             session.outcome = outcomes[name]

@@ -15,6 +15,7 @@ from receipt_gap_commands.probe import wire
 from receipt_gap_commands.probe.environment import Environment
 from receipt_gap_commands.probe.stand_in import Call, Reply, StandIn, failure, listening
 from receipt_gap_commands.probe.wire import Trouble
+from receipt_gap_workflow import progress
 
 MOST_SENDS, RETRY_AFTER = 50, 2
 _NO_PROXY = ("no_proxy", "NO_PROXY")
@@ -80,6 +81,7 @@ def run_faults(command: Sequence[str], stand_in: StandIn, patience: float) -> di
     found: dict[str, Seen] = {}
     for name, fault in FAULTS.items():
         others = set[str]()
+        progress.report(len(found), len(FAULTS))
         with TemporaryFile() as errors:
             found[name] = seen = _run(command, stand_in, fault, patience, others, errors.fileno())
             errors.seek(max(errors.seek(0, os.SEEK_END) - 180, 0))

@@ -1,5 +1,6 @@
 """The replay's server. The pages draw what it computes, with the same models as a study."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from flask import Flask, Response
@@ -7,15 +8,16 @@ from jinja2 import FileSystemLoader
 
 from receipt_gap_commands.replay import playground, study_replay
 from receipt_gap_workflow.report.page import TEMPLATES
+from receipt_gap_workflow.results.edges import Case
 from receipt_gap_workflow.study.study import Study
 
 
-def create_app(study: Study | None = None) -> Flask:
+def create_app(study: Study | None = None, cases: Sequence[Case] = ()) -> Flask:
     app = Flask(__name__)
     app.config["TRUSTED_HOSTS"] = ["127.0.0.1", "localhost"]
     app.jinja_loader = FileSystemLoader([Path(app.root_path, "templates"), TEMPLATES])
     if study:
-        study_replay.add_pages(app, study)
+        study_replay.add_pages(app, study, cases)
     else:
         playground.add_pages(app)
 

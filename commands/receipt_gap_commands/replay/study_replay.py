@@ -1,7 +1,7 @@
 """The replay of any study's worlds. The address holds the whole state, and the server draws it."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from math import ceil
 from typing import Any, NamedTuple
@@ -12,13 +12,12 @@ from flask import Flask, Response, render_template, request
 from receipt_gap.model import RANGES
 from receipt_gap.service.engine.memory import NEVER
 from receipt_gap.service.runs import Ints
+from receipt_gap_commands.replay import breakdown
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.reading.document import Node
-from receipt_gap_workflow.report import timeline
 from receipt_gap_workflow.report.job_diagram import job_diagram
-from receipt_gap_workflow.results import documents
-from receipt_gap_workflow.results.reduction import timeline_json
-from receipt_gap_workflow.results.tally import Timeline
+from receipt_gap_workflow.results import documents, wording
+from receipt_gap_workflow.results.edges import Case, edges
 from receipt_gap_workflow.study import limits
 from receipt_gap_workflow.study.measures import measures_in
 from receipt_gap_workflow.study.phrases import shown_label
@@ -110,15 +109,19 @@ class StudyReplay:
         )
         listed = order[(choice.page - 1) * JOBS_A_PAGE :][:JOBS_A_PAGE].tolist()
         job = choice.job if choice.job is not None else next(iter(listed), 0)
-        name, charts = study.policy_names[choice.policy], []
-        if run.measured and study.tick:
-            steps = timeline_json(Timeline(run.measured.step_shift, run.measured.timeline))
-            charts = timeline.timeline_charts(steps, 1, study.tick, name, choice.sender_only)
-        return {
+        stack = point.policies[choice.policy]
+        more: Json = {"over_time": None, "system": None}
+        if run.measured:
+            more |= {
+                "over_time": breakdown.over_time(
+                    point.world, runs, choice.policy, stack.name, study.tick, choice.sender_only
+                )
+            }
+            more |= {} if choice.sender_only else breakdown.inside(point.world, stack, run.measured)
+        return more | {
             "world": study.model.words.parameters(point.world, study.tick),
-            "policy": study.model.words.policy_text(point.policies[choice.policy], study.tick),
+            "policy": study.model.words.policy_text(stack, study.tick),
             "totals": {measure: [own.totals[measure] for own in runs] for measure in shown},
-            "charts": charts,
             "jobs": [self._job_row(run.jobs, number) for number in listed],
             "pages": ceil(len(order) / JOBS_A_PAGE),
             "job": job,
@@ -136,8 +139,8 @@ class StudyReplay:
         return row
 
 
-def add_pages(app: Flask, study: Study) -> None:
-    replay = StudyReplay(study)
+def add_pages(app: Flask, study: Study, cases: Sequence[Case]) -> None:
+    replay, found = StudyReplay(study), list(edges(study, cases))
 
     @app.get("/")
     def page() -> str:
@@ -156,14 +159,15 @@ def add_pages(app: Flask, study: Study) -> None:
             view=view,
             link=lambda **changes: replay.link(choice, **changes),
             notes=documents.notes(study),
-            pens=timeline.PENS,
+            edges=found,
+            limits=list(map(wording.limit, study.require)),
         )
 
     @app.get("/run")
     def download() -> Response:
         choice, problems = replay.read(request.args)
         point, job = study.points[choice.point], choice.job or 0
-        if problems or not point.model.has_clock:
+        if problems:
             return Response("There is no such run.", status=404, mimetype="text/plain")
         runs = point.model.running.as_json(point, choice.seed, job)
         return Response(json.dumps(runs) + "\n", mimetype="application/json")

@@ -179,15 +179,15 @@ NAMED = {
 LOOKS_LIKE = {
     "cache": "Middleware that stores the response once the handler has returned.",
     "ledger": "A lasting row for each business operation, written before the work.",
-    "lease": "A ledger whose unfinished rows time out, and are then taken over.",
+    "lease": "A row for each operation, which is taken over if it stays unfinished too long.",
     "reconcile": "A lease that looks for the effect before it takes over.",
-    "fenced": "Reconciling, where a worker that has lost its claim cannot act.",
+    "fenced": "A lease that looks for the effect, and stops a worker that has lost its claim.",
     "seen-set": "A consumer that sets the message's ID if absent, and else skips it.",
-    "redis-lock": "SET NX with an expiry, deleted when the handler throws.",
+    "redis-lock": "A lock with an expiry (SET NX), deleted when the handler throws.",
     "check-then-insert": "SELECT the key, and INSERT it if absent, with no unique index.",
     "stored-errors": "A key table that keeps and replays the first result, errors too.",
     "unique-row": "A unique key in the same transaction as the effect.",
-    "unique-row-outside-call": "That transaction, around a call to another system.",
+    "unique-row-outside-call": "A unique key in a transaction, around a call to another system.",
     "forwarded-key": "A lock, with the key passed on to a provider that ignores repeats.",
 }
 

@@ -1,11 +1,10 @@
 """Computing a stored study's rows again, and holding its tables to them."""
 
-import sys
 from collections.abc import Iterator, Mapping
-from time import monotonic
 
 import pyarrow as pa
 
+from receipt_gap_workflow import progress
 from receipt_gap_workflow.audit.stored_table import StoredTable
 from receipt_gap_workflow.results import tables
 from receipt_gap_workflow.results.derivation import outcome_blocks
@@ -18,8 +17,6 @@ from receipt_gap_workflow.study.runs import compute, histories, require_equal
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import counted
 
-_QUIET_SECONDS = 5
-
 
 class Recomputing:
     """Take each point's outcomes, and then its histories, in the study's order."""
@@ -30,7 +27,7 @@ class Recomputing:
         self._twice = (
             not self._method.compiled and not study.model.has_clock
         )  # the kernel is a second
-        self._done, self._spoke = 0, monotonic()
+        self._done = 0
 
     def outcomes(self, point: Point) -> Iterator[tuple[pa.Table, Tally]]:
         for bare, tally in outcome_blocks(point, self._study.seeds, self._method):
@@ -64,9 +61,8 @@ class Recomputing:
 
     def _count(self, runs: int) -> None:
         self._done += runs
-        if monotonic() - self._spoke > _QUIET_SECONDS and self._done < self._study.runs:
-            self._spoke = monotonic()
-            print(f"Recomputing: {self._done / self._study.runs:.0%}", file=sys.stderr, flush=True)
+        total = self._study.runs
+        progress.report(self._done, total, f"Recomputing: {self._done / total:.0%}")
 
     def method(self) -> str:
         runs = f"Recomputed all {counted(self._study.runs, 'run')}"

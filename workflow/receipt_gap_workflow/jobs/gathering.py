@@ -13,6 +13,7 @@ from receipt_gap_workflow.jobs import shards
 from receipt_gap_workflow.jobs.launch import recheck_path
 from receipt_gap_workflow.jobs.plan import Plan
 from receipt_gap_workflow.results import documents, summary
+from receipt_gap_workflow.results.findings import Findings
 from receipt_gap_workflow.results.overview import overview
 from receipt_gap_workflow.results.reduced import read_reduced
 from receipt_gap_workflow.sources import source_hashes
@@ -20,7 +21,7 @@ from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.study import FORMAT_VERSION
 from receipt_gap_workflow.text import Json, counted, write_json
 
-TOTALS, SUMMARY = "totals.json", "summary.txt"
+TOTALS, SUMMARY = "totals.json", "summary.json"
 
 
 def aggregate(name: str) -> None:
@@ -33,8 +34,9 @@ def aggregate(name: str) -> None:
     if layout.whole_tables(study):
         _join_tables(plan)
     write_json(plan.stage / TOTALS, documents.TOTALS.write(totals))
-    words = summary.results_text(overview(study, read_reduced(plan.reduced)))
-    write_atomically(plan.stage / SUMMARY, words.encode())
+    found = overview(study, read_reduced(plan.reduced))
+    words = {"results": summary.results_text(found), "answer": Findings(found).answer()}
+    write_json(plan.stage / SUMMARY, words)
 
 
 def _sources(plan: Plan) -> dict[str, str]:

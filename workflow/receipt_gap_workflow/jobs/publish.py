@@ -1,5 +1,6 @@
 """The final rule: check what was made, write verification.json, and only then publish."""
 
+import json
 import platform
 import shutil
 import subprocess
@@ -11,7 +12,7 @@ from receipt_gap_workflow.jobs import collecting, folder, gathering, receipts
 from receipt_gap_workflow.jobs import plan as plans
 from receipt_gap_workflow.jobs.plan import Plan
 from receipt_gap_workflow.results import documents, summary
-from receipt_gap_workflow.sources import ROOT
+from receipt_gap_workflow.sources import PUBLISHED_DIGEST, ROOT
 from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.stored import to_json
 from receipt_gap_workflow.text import Json, counted, write_json
@@ -58,9 +59,11 @@ def verify(name: str) -> None:
 
 
 def _closing_words(plan: Plan, record: Json) -> str:
-    found = (plan.stage / gathering.SUMMARY).read_text("utf-8")
+    words = json.loads((plan.stage / gathering.SUMMARY).read_bytes())
     report = f"{counted(len(plan.study.points), 'setting')} in full: {plan.out / layout.REPORT}"
-    return "\n".join([found, report, "", *summary.verdict_lines(record)])
+    is_published = record["outcomes_sha256"] == PUBLISHED_DIGEST
+    answer = summary.verdict_lines(record)[1:] if is_published else [words["answer"]]
+    return "\n".join([words["results"], report, "", *answer])
 
 
 def _environment() -> Json:

@@ -6,13 +6,12 @@ Each carries the numbers that it was drawn from, which an audit checks even if i
 import io
 import json
 import re
-import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from math import ceil
 from threading import Lock
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib
 from markupsafe import Markup
@@ -20,20 +19,21 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
 from matplotlib.ticker import MaxNLocator
 
-from receipt_gap_workflow.report.palette import Pen
+from receipt_gap_workflow.report import lettering
+from receipt_gap_workflow.report.palette import DISTURBED, IDLE, Pen
 
 Mark = tuple[float | None, ...]  # a value, and the two ends of its interval
 
 LIBRARY = f"matplotlib {matplotlib.__version__}"
 DRAWING = re.compile(r"(?<=<!--drawing-->).*?(?=<!--/drawing-->)", re.DOTALL)
 
-_WIDTH, _LINE, _LETTERS_A_LINE = 350, 15, 48  # a point is drawn as a pixel
+_WIDTH, _LINE, _LETTERS = 350, 15, 12  # a point is drawn as a pixel
 _INK, _RULE = "#010101", "#020202"  # replaced by the page's own colours
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "receipt-gap",
     "text.parse_math": False,
-    "font.size": 12,
+    "font.size": _LETTERS,
     **dict.fromkeys(("text.color", "xtick.color", "ytick.color", "axes.labelcolor"), _INK),
     **dict.fromkeys(("axes.edgecolor", "grid.color"), _RULE),
     **dict.fromkeys(("axes.spines.top", "axes.spines.right", "axes.spines.left"), False),
@@ -92,7 +92,7 @@ def _labelled_rows(
     data: object,
 ) -> Markup:
     """Each label has whole lines above its row, so that none is ever cut or dropped."""
-    wrapped = [textwrap.wrap(text, _LETTERS_A_LINE) for text in labels]
+    wrapped = [lettering.wrapped(text, _LETTERS, _WIDTH - 14) for text in labels]
     height = sum(_LINE * (len(lines) + 1.3) for lines in wrapped)
     with _axes(height + 30, left=10, bottom=22) as axes:
         y = 0.0
@@ -146,7 +146,8 @@ def _value_axis(axes: Axes, low: float, high: float) -> None:
 
 def named_every(values: Sequence[str]) -> int:
     """Of how many values a curve's axis has room to name one."""
-    return ceil(len(values) / max(38 // (max(map(len, values)) + 2), 1))
+    widest = max(lettering.width(value, _LETTERS) for value in values)
+    return ceil(len(values) / max((_WIDTH - 60) // (widest + 12), 1))
 
 
 def curves(
@@ -157,8 +158,9 @@ def curves(
     label: str,
 ) -> Markup:
     places, top = range(len(values)), 0.0
-    with _axes(210, left=48, bottom=38) as axes:
-        for name, figures in lines.items():
+    title = lettering.wrapped(key, _LETTERS, _WIDTH - 70)
+    with _axes(195 + _LINE * len(title), left=48, bottom=23 + _LINE * len(title)) as axes:
+        for order, (name, figures) in enumerate(lines.items()):
             middle, low, high = (
                 [float("nan") if v is None else v for v in own]
                 for own in zip(*figures, strict=True)
@@ -175,11 +177,21 @@ def curves(
                 markersize=3.5,
                 clip_on=False,
             )
+            never = [place for place in places if figures[place][0] is None]
+            axes.plot(
+                [place + 0.02 * order * (len(values) - 1) for place in never],
+                [1] * len(never),
+                "^",
+                color=colour,
+                transform=axes.get_xaxis_transform(),
+                clip_on=False,
+            )
             top = max(top, *(v for figure in figures for v in figure if v), 0)
         step = named_every(values)
         axes.set_xticks(places[::step], values[::step])
-        axes.set_xlabel(key)
-        _value_axis(axes, 0, top)
+        axes.set_xlabel("\n".join(title))
+        has_never = any(own[0] is None for figures in lines.values() for own in figures)
+        _value_axis(axes, 0, top * (1.15 if has_never else 1))
         return _finished(axes, label, {"values": values, "lines": lines})
 
 
@@ -192,28 +204,41 @@ def bars(seeds: range, values: Sequence[int], pen: Pen, label: str) -> Markup:
         return _finished(axes, label, values)
 
 
+class Frame(NamedTuple):
+    """What stands behind a chart over time. Times are in seconds."""
+
+    end: float
+    top: float
+    disturbances: Sequence[tuple[float, float]]
+    last_arrival: float
+
+
 def over_time(
-    step_seconds: float, lines: Mapping[str, Sequence[float]], pens: Mapping[str, Pen], label: str
+    edges: Sequence[float],
+    lines: Mapping[str, Sequence[float]],
+    pens: Mapping[str, Pen],
+    frame: Frame,
+    label: str,
 ) -> Markup:
-    steps = len(next(iter(lines.values())))
-    unit, name = next(
-        (u, n)
-        for u, n in ((3600, "hours"), (60, "minutes"), (1, "seconds"))
-        if steps * step_seconds >= 20 * u or u == 1
-    )
+    units = ((3600, "hours"), (60, "minutes"), (1, "seconds"))
+    unit, name = next((u, n) for u, n in units if frame.end >= 20 * u or u == 1)
     with _axes(170, left=44, bottom=38) as axes:
-        edges = [n * step_seconds / unit for n in range(steps + 1)]
+        for start, end in frame.disturbances:
+            axes.axvspan(start / unit, end / unit, color=DISTURBED, alpha=0.3, linewidth=0)
         for own, values in lines.items():
             colour, dashes = pens[own]
             axes.plot(
-                edges,
+                [edge / unit for edge in edges],
                 [*values, values[-1]],
                 color=colour,
                 dashes=dashes,
                 linewidth=1.2,
                 drawstyle="steps-post",
             )
-        axes.set_xticks(*_scale(0, edges[-1], 5))
-        axes.set(xlim=(0, edges[-1]), xlabel=name)
-        _value_axis(axes, 0, max(max(values) for values in lines.values()))
-        return _finished(axes, label, {"step_seconds": step_seconds, "lines": lines})
+        idle = (frame.last_arrival / unit, frame.end / unit)
+        axes.axvspan(*idle, color=IDLE, alpha=0.3, linewidth=0, zorder=3)
+        axes.axvline(idle[0], color=_INK, linewidth=0.8)
+        axes.set_xticks(*_scale(0, frame.end / unit, 5))
+        axes.set(xlim=(0, frame.end / unit), xlabel=name)
+        _value_axis(axes, 0, frame.top)
+        return _finished(axes, label, {"seconds": edges, "lines": lines, **frame._asdict()})

@@ -5,31 +5,21 @@ from fractions import Fraction
 
 from markupsafe import Markup
 
-from receipt_gap.model import NEVER, Event, Policy, World, last_tick, simulate
-from receipt_gap_workflow.report.svg import arrow, diagram, lifelines, tag, text
-from receipt_gap_workflow.text import Json
+from receipt_gap.model import NEVER, Event, Policy, World, last_tick
+from receipt_gap_workflow.report.svg import arrow, diagram, kept_rows, lifelines, tag, text
+from receipt_gap_workflow.study.published.running import job_events
+from receipt_gap_workflow.text import Json, counted
 from receipt_gap_workflow.units import time_text
 
 MAX_ROWS = 90
-_WIDTH, _TOP, _ROW, _SENDER, _RECEIVER = 364, 48, 24, 140, 236
+_WIDTH, _TOP, _ROW, _SENDER, _RECEIVER = 364, 48, 24, 140, 216
+_KEY_ROOM, _MOST_KEYS = 9, 4
 _ARRIVALS = {
     "delivered": "effect",
     "duplicate": "duplicate effect",
     "suppressed": "repeat suppressed",
 }
 _ACKS = {"ack": "ack: confirmed", "ack-ignored": "late ack: ignored"}
-
-
-def job_events(world: World, policy: Policy, job: int) -> list[Event]:
-    events: list[Event] = []
-
-    def keep(event: Event) -> None:
-        concerns_it = event.job == job or (event.job is None and policy.keyed)
-        if concerns_it and len(events) <= 3 * MAX_ROWS:
-            events.append(event)
-
-    simulate(world, policy, keep)
-    return events
 
 
 def _stub(x: int, y: float, toward: int, words: str, style: str) -> Markup:
@@ -57,14 +47,21 @@ def message_diagram(
     """Each part has a data-tick, from which the replay shows it."""
     events = job_events(world, policy, job)
     if sender_only:
-        events = [event for event in events if event.type in ("send", *_ACKS)]
+        events = [event for event in events if event.type in ("send", "ack")]
     lives = _key_lives(world, policy, events)
     ends = {at for at in lives.values() if at <= (last_tick(world) or NEVER - 1)} - {world.reset_at}
     shown = [event for event in events if not event.type.endswith("-lost")]
     every_row = sorted([*(Event(at, "expiry") for at in ends), *shown], key=lambda e: e.tick)
-    rows = {event: _TOP + _ROW * n for n, event in enumerate(every_row[:MAX_ROWS])}
-    cut = len(every_row) > MAX_ROWS
-    height = _TOP + _ROW * (len(rows) + (cut or not rows))
+    first_duplicate = next((n for n, e in enumerate(every_row) if e.type == "duplicate"), None)
+    kept = {
+        _TOP + _ROW * n: at
+        for n, at in enumerate(kept_rows(len(every_row), MAX_ROWS, first_duplicate))
+    }
+    rows = {every_row[at]: y for y, at in kept.items() if isinstance(at, int)}
+    gaps = {y: at for y, at in kept.items() if isinstance(at, range)}
+    height, before = _TOP + _ROW * max(len(kept), 1), min(gaps, default=_TOP)
+    keys = list(dict.fromkeys(policy.key_of(e.attempt or 0) for e in rows if e in lives))
+    beside = _RECEIVER + 11 + _KEY_ROOM * min(len(keys) or 1, _MOST_KEYS)
     lost = {(event.type, event.attempt) for event in events}
     sent = {event.attempt: y for event, y in rows.items() if event.type == "send"}
     landed = {event.attempt: y for event, y in rows.items() if event.type in _ARRIVALS}
@@ -72,7 +69,7 @@ def message_diagram(
     def draw(event: Event, y: int) -> Iterator[Markup]:
         if event.attempt is None:
             words = "key expires" if event.type == "expiry" else "all keys forgotten"
-            yield text(words, _RECEIVER + 20, y + 4, "note")
+            yield text(words, beside, y + 4, "note")
         elif event.type == "send":
             key = f", key {(policy.key_of(event.attempt) or 0) + 1}" if policy.sends_per_key else ""
             yield text(f"attempt {event.attempt + 1}{key}", _SENDER - 8, y + 4, "end")
@@ -81,33 +78,41 @@ def message_diagram(
             elif ("request-lost", event.attempt) in lost:
                 yield _stub(_SENDER, y, 1, "\u00d7 request lost", "lost")
         elif event.type in _ACKS:
-            origin = (_SENDER + 34, y - 6) if sender_only else (_RECEIVER, landed[event.attempt])
+            origin = (
+                (_SENDER + 34, y - 6)
+                if sender_only
+                else (_RECEIVER, landed.get(event.attempt, before))
+            )
             yield arrow(*origin, _SENDER, y, "ack")
             yield text(_ACKS[event.type], _SENDER - 8, y + 4, "end strong")
         else:
             if event in lives:
                 gone = (own for e, own in rows.items() if e.tick >= lives[event])
-                bar = {"x": _RECEIVER + 9, "y": y, "width": 7, "height": next(gone, height) - y}
-                yield tag("rect", tag("title", "the receiver holds the key"), class_="key", **bar)
-            yield arrow(_SENDER, sent[event.attempt], _RECEIVER - 4, y, "request")
+                own_key = policy.key_of(event.attempt)
+                x = _RECEIVER + 9 + _KEY_ROOM * (keys.index(own_key) % _MOST_KEYS)
+                bar = {"x": x, "y": y, "width": 7, "height": next(gone, height) - y}
+                title = tag("title", f"the receiver holds key {(own_key or 0) + 1}")
+                yield tag("rect", title, class_="key", **bar)
+            yield arrow(_SENDER, sent.get(event.attempt, before), _RECEIVER - 4, y, "request")
             if ("ack-lost", event.attempt) in lost:
                 yield _stub(_RECEIVER, y + 4, -1, "ack lost \u00d7", "lost")
             yield tag("circle", cx=_RECEIVER, cy=y, r=5, class_=event.type)
             words = _ARRIVALS[event.type]
             if event in lives and event.type == "delivered":
                 words += ", key kept"
-            yield text(words, _RECEIVER + 20, y + 4, f"strong {event.type}")
+            yield text(words, beside, y + 4, f"strong {event.type}")
 
     parts = [text("time" if tick else "tick", 0, 16, "note")]
-    parts += lifelines({"Sender": _SENDER, "Receiver": _RECEIVER}, height - _ROW if cut else height)
+    parts += lifelines({"Sender": _SENDER, "Receiver": _RECEIVER}, height)
     for event, y in rows.items():
         when = text(time_text(event.tick, tick), 0, y + 4, "note")
         parts.append(tag("g", when, *draw(event, y), data_tick=event.tick))
-    if cut or not rows:
-        closing = "Later events are left out." if cut else "This job is never sent."
-        parts.append(text(closing, (_SENDER + _RECEIVER) / 2, height - 8, "middle note"))
+    notes = {y: f"{counted(len(at), 'event')} left out" for y, at in gaps.items()}
+    for y, note in (notes if rows else {_TOP: "This job is never sent."}).items():
+        parts.append(text(note, (_SENDER + _RECEIVER) / 2, y + 4, "middle note"))
     story = "; ".join(f"{time_text(e.tick, tick)}: {e.type}" for e in events[:MAX_ROWS])
-    return diagram(parts, _WIDTH, height, f"Messages of job {job} under {policy.name}. {story}")
+    width = _WIDTH + beside - _RECEIVER - 11 - _KEY_ROOM
+    return diagram(parts, width, height, f"Messages of job {job} under {policy.name}. {story}")
 
 
 def ordering_diagram(moments: Sequence[Json]) -> Markup:

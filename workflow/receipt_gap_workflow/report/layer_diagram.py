@@ -1,43 +1,100 @@
 """One job in the service model: a lifeline for each layer and service, from its events alone."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
+from itertools import pairwise
+from math import ceil
 
 from markupsafe import Markup
 
 from receipt_gap.service.graph import graph_of
-from receipt_gap.service.spec import FIRST_SERVICE, ServiceWorld, Stack, every_layer
-from receipt_gap_workflow.report.svg import arrow, diagram, lifelines, tag, text
-from receipt_gap_workflow.study.service.stories import SEEN_BY_SENDER, JobEvent, event_words
+from receipt_gap.service.spec import FIRST_SERVICE, ServiceWorld, Stack
+from receipt_gap_workflow.report import lettering
+from receipt_gap_workflow.report.svg import arrow, diagram, kept_rows, tag, text
+from receipt_gap_workflow.study.service.stories import JobEvent, Narrator, known_to_sender
+from receipt_gap_workflow.text import counted
 from receipt_gap_workflow.units import time_text
 
 MAX_ROWS = 200
-_TOP, _ROW, _LEFT, _LETTER = 44, 21, 100, 7
-# Each bar's style and meaning, by the event that starts it, and the events of its send that end it.
+_ROW, _LINE, _LETTERS, _NARROW = 21, 14, 12, 356
+_RECORD_ROOM, _MOST_RECORDS = 9, 6
+# Each bar's style, by the event that starts it, and the events of its send that end it.
 _CUT_SHORT = ("fenced", "error", "crash", "killed", "cancelled")
 _ANSWERS = ("ack", "ack-ignored", "ack-lost")
 _BARS = {
-    "admitted": ("work", "work", (*_CUT_SHORT, *_ANSWERS)),
-    "claimed": ("claim", "the claim", ("completed", "released", "rolled-back", "lapsed")),
-    "completed": ("key", "the key's life", ("expired",)),
+    "admitted": ("work", (*_CUT_SHORT, *_ANSWERS)),
+    "claimed": ("claim", ("completed", "released", "rolled-back", "lapsed")),
+    "completed": ("key", ("expired",)),
 }
 _EFFECTS = ("delivered", "duplicate")
+
+
+class _Story:
+    """The events that are drawn, and which record each bar belongs to."""
+
+    def __init__(
+        self, events: Sequence[JobEvent], world: ServiceWorld, stack: Stack, tick: Fraction | None
+    ) -> None:
+        self.events, self.world, self.stack, self.tick = events, world, stack, tick
+        duplicate = next((n for n, own in enumerate(events) if own.type == "duplicate"), None)
+        self.rows, narrator = (
+            kept_rows(len(events), MAX_ROWS, duplicate),
+            Narrator(world, stack, tick),
+        )
+        self.words = {n: narrator.words(events[n]) for n in self.rows if isinstance(n, int)}
+        self.records = defaultdict[str, list[tuple[int | None, int | None]]](list)  # by service
+        for event in (events[n] for n in self.words if events[n].type in ("claimed", "completed")):
+            if (event.key, event.store) not in self.records[event.service]:
+                self.records[event.service].append((event.key, event.store))
+
+    def bars_room(self, service: str) -> int:
+        return 28 + _RECORD_ROOM * min(len(self.records[service]), _MOST_RECORDS)
+
+    def end_of_bar(self, place: int) -> int | None:
+        start, (style, endings) = self.events[place], _BARS[self.events[place].type]
+        own = graph_of(self.world).services[start.service]
+        # Such work may end later than was foreseen, and such a claim may be renewed.
+        varies = own.steps or own.stalls or own.renew
+
+        def ends_it(event: JobEvent) -> bool:
+            its_own = event.attempt == start.attempt or (
+                style == "claim" and event.key == start.key
+            )
+            forgotten = event.type == "ledger-reset" and style != "work"
+            is_fixed = style == "key" or not varies
+            over = is_fixed and start.until is not None and event.tick > start.until
+            is_done = style == "work" and not varies and event.type in (*_EFFECTS, "repeat-ignored")
+            ends = (is_done or event.type in endings) and its_own and event.store == start.store
+            return over or (event.service == start.service and (forgotten or ends))
+
+        later = range(place + 1, max(self.words) + 1)
+        return next((n for n in later if ends_it(self.events[n])), None)
 
 
 class _Lanes:
     """The policy's layers, and then the services. A service's own layers stand on its lifeline."""
 
-    def __init__(self, world: ServiceWorld, stack: Stack, sender_only: bool) -> None:
+    def __init__(self, story: _Story, sender_only: bool, is_narrow: bool) -> None:
+        world, stack = story.world, story.stack
         services = [own.name for own in world.every_service[: 1 if sender_only else None]]
-        names = [*(layer.name for layer in stack.layers), "Receiver", *services[1:]]
-        self.by_title, x = dict[str, int](), _LEFT
-        for index, name in enumerate(names):
-            room = max(_LETTER * len(name) + 10, 56 if index < len(stack.layers) else 76)
-            self.by_title[name + " " * index], x = x + room // 2 - 28, x + room
-        places, self.depth = list(self.by_title.values()), len(stack.layers)
-        self.services = dict(zip(services, places[self.depth :], strict=True))
-        self.layers = places[: self.depth]
+        self.titles = [*(layer.name for layer in stack.layers), "Receiver", *services[1:]]
+        self.depth, self.places = len(stack.layers), list[int]()
+        halves = [ceil(1.1 * lettering.width(name, _LETTERS) / 2) + 5 for name in self.titles]
+        bars = [0] * self.depth + [story.bars_room(name) for name in services]
+        share = (_NARROW - 24 - sum(bars)) // len(halves)  # of a narrow page, for each lane
+        x = 24 if is_narrow else 60 + halves[0]
+        for half, after, own in zip(halves, [*halves[1:], 0], bars, strict=True):
+            self.places.append(x)
+            x += own + max(share, 16) if is_narrow else max(half + after, own + 24, 56)
+        self.end = self.places[-1] + bars[-1]
+        # On a narrow page the titles take turns on several lines.
+        least = min(after - x for x, after in pairwise(self.places))
+        self.title_lines = min(ceil(2 * max(halves) / least), len(halves)) if is_narrow else 1
+        self._halves, self.width = halves, max(self.end, self.places[-1] + halves[-1])
+        self.services = dict(zip(services, self.places[self.depth :], strict=True))
+        self.layers = self.places[: self.depth]
         callers = defaultdict(set, {FIRST_SERVICE: {self.layers[-1]}})
         for link in () if sender_only else graph_of(world).links(stack)[1:]:
             assert link.caller
@@ -48,7 +105,13 @@ class _Lanes:
             name: own.pop() if len(own) == 1 else self.services[name] - 24
             for name, own in callers.items()
         }
-        self.last = places[-1]
+
+    def lifelines(self, bottom: int) -> Iterator[Markup]:
+        tops = [36 + _LINE * (n % self.title_lines) for n in range(len(self.places))]
+        for x, y in zip(self.places, tops, strict=True):
+            yield tag("line", x1=x, y1=y + 5, x2=x, y2=bottom, class_="lifeline")
+        for title, x, y, half in zip(self.titles, self.places, tops, self._halves, strict=True):
+            yield text(title, max(x, half), y, "middle strong")
 
 
 def layer_diagram(
@@ -58,39 +121,56 @@ def layer_diagram(
     tick: Fraction | None,
     sender_only: bool = False,
 ) -> Markup:
+    """Twice, for the page's style to choose from: on a narrow one, words stand under their row."""
     if stack.key_depth is None and not world.is_graph:
         events = [event for event in events if event.type != "ledger-reset"]
     if sender_only:
-        events = [e for e in events if e.type in SEEN_BY_SENDER and e.service == FIRST_SERVICE]
+        events = known_to_sender(events, stack)
     first = next(n for n, event in enumerate(events) if event.type == "ready")
-    ready, left_out = events[first], len(events) - first - MAX_ROWS
-    events = events[first : first + MAX_ROWS]
-    lanes, layers = _Lanes(world, stack, sender_only), every_layer(world, stack)
-    height = _TOP + _ROW * (len(events) + 1)
-    words = [event_words(event, layers, tick) for event in events]
-    # Such work may end later than was foreseen, and such a claim may be renewed.
-    varies = {own.name for own in world.every_service if own.steps or own.stalls or own.renew}
+    story = _Story(events[first:], world, stack, tick)
+    wide, narrow = (_drawn(story, _Lanes(story, sender_only, own), own) for own in (False, True))
+    return wide + narrow
 
-    parts = [text("after", 0, 16, "note"), *lifelines(lanes.by_title, height - _ROW)]
-    for row, event in enumerate(events):
-        y, style = (
-            _TOP + _ROW * row,
-            f"strong {event.type}" if event.type in _EFFECTS else "",
-        )
-        drawn = [
-            text(time_text(event.tick - ready.tick, tick), 0, y + 4, "note"),
-            *_bar(
-                events, row, lanes.services[event.service], height - _ROW, event.service in varies
-            ),
-            _mark(event, lanes, y),
-            text(words[row], lanes.last + 46, y + 4, style),
-        ]
-        parts.append(tag("g", *drawn))
-    if left_out > 0:
-        parts.append(text(f"{left_out:,} later events are left out.", 0, height - 4, "note"))
-    width = lanes.last + 50 + 6 * max(map(len, words))
+
+def _drawn(story: _Story, lanes: _Lanes, is_narrow: bool) -> Markup:
+    ready, tops, lines = story.events[0], dict[int, int](), dict[int, list[str]]()
+    parts = [text(f"It began at {time_text(ready.tick, story.tick)}; times are from then.", 0, 14)]
+    y = 46 + _LINE * lanes.title_lines
+    for row in story.rows:
+        if isinstance(row, range):
+            parts.append(text(f"{counted(len(row), 'event')} left out", 0, y + 4, "note"))
+        else:
+            when = time_text(story.events[row].tick - ready.tick, story.tick)
+            tops[row], lines[row] = y, [when, story.words[row]]
+            if is_narrow:
+                lines[row] = lettering.wrapped(": ".join(lines[row]), _LETTERS, _NARROW)
+                y += _LINE * len(lines[row])
+        y += _ROW
+    places = list(tops)
+    for row, top in tops.items():
+        event = story.events[row]
+        if event.type in _BARS:
+            end = story.end_of_bar(row)
+            bottom = y if end is None else tops[places[bisect_left(places, end)]]
+            parts.append(_bar(story, row, lanes.services[event.service], top, bottom))
+    for row, top in tops.items():
+        event, own = story.events[row], lines[row]
+        style = f"strong {event.type}" if event.type in _EFFECTS else ""
+        words = [text(line, 0, top + 4 + _LINE * n, style) for n, line in enumerate(own, start=1)]
+        if not is_narrow:
+            words = [text(own[0], 0, top + 4, "note"), text(own[1], lanes.end + 8, top + 4, style)]
+        parts.append(tag("g", _mark(event, lanes, top), *words))
+    longest = max(lettering.width(words, _LETTERS) for words in story.words.values())
+    width = max(lanes.width, _NARROW)
+    label = (
+        f"Messages of job {ready.job} under {story.stack.name}. {'; '.join(story.words.values())}"
+    )
     return diagram(
-        parts, width, height, f"Messages of job {ready.job} under {stack.name}. {'; '.join(words)}"
+        [*lanes.lifelines(y), *parts],
+        width if is_narrow else max(lanes.end + 12 + ceil(longest), width),
+        y,
+        label,
+        "narrow" if is_narrow else "wide",
     )
 
 
@@ -118,32 +198,12 @@ def _mark(event: JobEvent, lanes: _Lanes, y: int) -> Markup:
     )
 
 
-def _bar(
-    events: Sequence[JobEvent], row: int, receiver: int, bottom: int, varies: bool
-) -> Iterator[Markup]:
-    start = events[row]
-    if start.type not in _BARS:
-        return
-    style, meaning, endings = _BARS[start.type]
-
-    def ends_it(event: JobEvent) -> bool:
-        its_own = event.attempt == start.attempt or (style == "claim" and event.key == start.key)
-        forgotten = event.type == "ledger-reset" and style != "work"
-        is_fixed = style == "key" or not varies
-        over = is_fixed and start.until is not None and event.tick > start.until
-        is_done = style == "work" and not varies and event.type in (*_EFFECTS, "repeat-ignored")
-        ends = (is_done or event.type in endings) and its_own and event.store == start.store
-        return over or (event.service == start.service and (forgotten or ends))
-
-    last = next((n for n in range(row + 1, len(events)) if ends_it(events[n])), None)
-    top, end = _TOP + _ROW * row, bottom if last is None else _TOP + _ROW * last
-    x = receiver + {"work": 8 + 5 * ((start.attempt or 0) % 3), "claim": 26, "key": 34}[style]
-    yield tag(
-        "rect",
-        tag("title", meaning),
-        class_=style,
-        x=x,
-        y=top,
-        width=4 if style == "work" else 6,
-        height=end - top,
-    )
+def _bar(story: _Story, row: int, lane: int, top: int, bottom: int) -> Markup:
+    """Each key, at each store, has a column of its own."""
+    event, style = story.events[row], _BARS[story.events[row].type][0]
+    x, width = lane + 8 + 5 * ((event.attempt or 0) % 3), 4
+    if style != "work":
+        column = story.records[event.service].index((event.key, event.store)) % _MOST_RECORDS
+        x, width = lane + 26 + _RECORD_ROOM * column, 6
+    title = tag("title", story.words[row])
+    return tag("rect", title, class_=style, x=x, y=top, width=width, height=bottom - top)

@@ -4,24 +4,26 @@ Each section that grows with the study has an allowance of bytes, and says what 
 the page stays under 5 MB at any size.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from receipt_gap_workflow import text
-from receipt_gap_workflow.report import charts, findings, sweep_views, timeline
+from receipt_gap_workflow.report import charts, sweep_views, timeline
 from receipt_gap_workflow.report.diagram import ordering_diagram
 from receipt_gap_workflow.report.palette import pens
 from receipt_gap_workflow.report.question import Question
 from receipt_gap_workflow.report.sweep_views import Drawn, caption, in_its_unit
+from receipt_gap_workflow.report.system_diagram import system_diagram
 from receipt_gap_workflow.report.worst_job import worst_job
-from receipt_gap_workflow.results import documents, summary, wording
-from receipt_gap_workflow.results.edges import edges
-from receipt_gap_workflow.results.overview import COMPARED_MEASURES, Overview, Row
+from receipt_gap_workflow.results import documents, findings, summary, wording
+from receipt_gap_workflow.results.causes import HEADINGS, MainCause, explained, hidden_key_notes
+from receipt_gap_workflow.results.overview import COMPARED_MEASURES, EFFECT_HARMS, Overview, Row
+from receipt_gap_workflow.results.replay_command import play_command
 from receipt_gap_workflow.sources import code_hash
 from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.measures import NOT_RECOVERED
@@ -29,27 +31,36 @@ from receipt_gap_workflow.study.phrases import shown_label
 from receipt_gap_workflow.text import Json
 from receipt_gap_workflow.units import time_text
 
-_MOST_LEAD_ROWS, _MOST_DOTS, _MOST_TIMELINES, _MOST_SEED_BARS = 8, 48, 6, 400
+_MOST_LEAD_ROWS, _MOST_DOTS, _MOST_SEED_BARS, _MOST_EXPLAINED = 8, 48, 400, 6
+_MOST_NAMED, _MOST_LISTED = 12, 200
 TEMPLATES = Path(__file__).with_name("templates")
+T = TypeVar("T")
 
 
 class Section(NamedTuple):
     parts: list[Markup]
-    is_cut: bool
+    left_out: str  # in words, if anything is
 
 
-def _within(allowance: int, parts: Iterable[Markup]) -> Section:
+def _named(names: Sequence[str]) -> str:
+    rest = f"; and {len(names) - _MOST_NAMED:,} more" if names[_MOST_NAMED:] else ""
+    return "; ".join(names[:_MOST_NAMED]) + rest
+
+
+def _within(
+    allowance: int, named: Mapping[str, T], draw: Callable[[T], Markup], most: int | None = None
+) -> Section:
     kept: list[Markup] = []
-    for part in parts:
+    for part in map(draw, islice(named.values(), most)):
         allowance -= len(part.encode())
         if allowance < 0:
-            return Section(kept, is_cut=True)
+            break
         kept.append(part)
-    return Section(kept, is_cut=False)
+    return Section(kept, _named(list(named)[len(kept) :]))
 
 
-def _by_point(rows: Iterable[Any]) -> Iterator[list[Any]]:
-    return (list(own) for _, own in groupby(rows, key=lambda row: row.point.label))
+def _by_point(rows: Iterable[Any]) -> dict[str, list[Any]]:
+    return {name: list(own) for name, own in groupby(rows, key=lambda row: shown_label(row.point))}
 
 
 class Report:
@@ -69,14 +80,18 @@ class Report:
         )
         self.pages.globals |= {"report": self, "study": self.study, "say": wording, "text": text}
         self.pages.globals |= {"label": shown_label, "compared": COMPARED_MEASURES}
+        self.pages.globals |= {"effect_harms": EFFECT_HARMS, "headings": HEADINGS}
         self.parts: Any = self.pages.get_template("report-parts.html").module
+
+    def name(self, row: Row) -> str:
+        return findings.row_name(self.overview, row)
 
     def _dots(self, rows: Sequence[Row], measures: Sequence[str]) -> Iterator[Drawn]:
         one_point = rows[0].point is rows[-1].point
         for measure in measures:
             marks = []
             for row in rows:
-                name = row.policy if one_point else findings.row_name(self.overview, row)
+                name = row.policy if one_point else self.name(row)
                 figure = row.figures[measure]
                 words = f"{name}: {wording.estimate(measure, figure)}"
                 marks.append((words, in_its_unit(measure, figure), self.pens[row.policy]))
@@ -97,58 +112,116 @@ class Report:
             drawn += self._dots([*ranked[:half], *ranked[-half:]], [measure])
         return drawn, f"Each shows the {half} highest and the {half} lowest of {len(rows):,} cases."
 
+    def _told(self) -> list[Row]:
+        """The cases that are looked into: the most harmed, and then the first of the rest."""
+        rows = self.overview.rows
+        chosen = {*map(id, self.overview.most_harmed(_MOST_EXPLAINED))}
+        others = (id(row) for row in rows if id(row) not in chosen)
+        chosen |= {*islice(others, _MOST_EXPLAINED - len(chosen))}
+        return [row for row in rows if id(row) in chosen]
+
+    def _others(self, shown: Iterable[Row], of: Iterable[Row]) -> str:
+        known = set(map(id, shown))
+        return _named([self.name(row) for row in of if id(row) not in known])
+
+    def systems(self) -> Section:
+        rows = [row for row in self._told() if row.effects]
+
+        def drawn(row: Row) -> Markup:
+            harms = {
+                effect: [
+                    f"{wording.estimate(harm, figure)} {wording.title(harm)}"
+                    for harm, figure in own.items()
+                    if figure.value
+                ]
+                for effect, own in row.effects.items()
+            }
+            stack = row.point.policies[self.study.policy_names.index(row.policy)]
+            return system_diagram(row.point.world, stack, row.loads, harms, self.name(row))
+
+        figures = self.parts.figures([(self.name(row), drawn(row)) for row in rows])
+        return Section([figures], self._others(rows, self.overview.rows))
+
+    def effects(self) -> Section | None:
+        if all(len(row.effects) <= 1 for row in self.overview.rows):
+            return None
+        points = _by_point(self.overview.rows)
+        most = sum(all(row.effects for row in rows) for rows in points.values())
+        return _within(200_000, points, self.parts.effect_rows, most)
+
+    def causes(self) -> tuple[list[tuple[Row, list[tuple[MainCause, str]]]], str]:
+        """Each with the command that opens its job in the browser, and the cases left out."""
+        rows, found = self.overview.most_harmed(_MOST_EXPLAINED), []
+        for row in rows:
+            each = [explained(self.study, row.point, row.policy, own) for own in row.causes]
+            plays = [play_command(self.study, row.point, row.policy, c.seed, c.job) for c in each]
+            found.append((row, list(zip(each, plays, strict=True))))
+        return found, self._others(rows, (row for row in self.overview.rows if row.causes))
+
     def timelines(self) -> Section:
-        rows = [row for row in self.overview.rows if row.timeline]
-        if self.overview.has_recovery:
-            rows.sort(key=lambda row: -(row.figures[NOT_RECOVERED].value or 0))
-
-        def panel(row: Row) -> Markup:
-            assert row.timeline and self.study.tick
-            name = findings.row_name(self.overview, row)
-            drawn = timeline.timeline_charts(
-                row.timeline, len(self.study.seeds), self.study.tick, name
+        overview, seeds, tick = self.overview, len(self.study.seeds), self.study.tick
+        assert tick
+        places = sorted(overview.timelines, key=overview.badness, reverse=True)
+        rows = [overview.rows[place] for place in places]
+        every = [
+            timeline.series_of(overview.timelines[place], seeds, row.point.world, tick)
+            for place, row in zip(places, rows, strict=True)
+        ]
+        panels = [
+            self.parts.timeline(
+                self.name(row),
+                timeline.timeline_charts(own, every, self.name(row)),
+                timeline.PENS,
+                bool(own.disturbances),
+                _recovery(row) if own.disturbances else "",
             )
-            return self.parts.panel(name, drawn)  # type: ignore[no-any-return]
-
-        section = _within(500_000, map(panel, rows[:_MOST_TIMELINES]))
-        return Section(section.parts, len(section.parts) < len(self.overview.rows))
+            for row, own in zip(rows, every, strict=True)
+        ]
+        return Section(panels, self._others(rows, overview.rows))
 
     def sweeps(self) -> tuple[Section, list[str]]:
-        keys, measures = list(self.axes)[:2], self.study.model.swept_figures
+        keys, measures = list(self.axes)[:2], self.overview.swept_figures
         panels, values = sweep_views.panels(self.overview, keys), self.axes[keys[0]]
         as_curves = len(keys) == 1 and sweep_views.is_ordered(values)
+        ranges = sweep_views.scales(self.overview.rows, measures)
 
-        def drawn() -> Iterator[Markup]:
-            for name, rows in islice(panels.items(), sweep_views.MOST_PANELS):
-                if as_curves:
-                    yield self.parts.panel(
-                        name, sweep_views.curves(keys[0], rows, measures, self.pens)
-                    )
-                elif len(keys) == 1:
-                    yield self.parts.panel(name, self._dots(rows[:_MOST_DOTS], measures))
-                else:
-                    yield self.parts.panel(name, [])
-                    yield from map(
-                        self.parts.heat_map, sweep_views.heat_maps(self.axes, rows, measures)
-                    )
+        def drawn(panel: tuple[str, list[Row]]) -> Any:
+            name, rows = panel
+            if as_curves:
+                curves = sweep_views.curves(keys[0], rows, measures, self.pens)
+                return self.parts.panel(name, curves, self.pens)
+            if len(keys) == 1:
+                return self.parts.panel(name, self._dots(rows[:_MOST_DOTS], measures), self.pens)
+            maps = map(self.parts.heat_map, sweep_views.heat_maps(self.axes, rows, ranges))
+            return Markup("").join([self.parts.panel(name, []), *maps])
 
-        section = _within(1_100_000, drawn())
-        too_many = len(keys) == 1 and not as_curves and len(values) * len(self.pens) > _MOST_DOTS
-        is_cut = section.is_cut or too_many or len(panels) > sweep_views.MOST_PANELS
-        return Section(section.parts, is_cut), list(
-            sweep_views.curve_notes(values)
-        ) if as_curves else []
+        named = {name: (name, rows) for name, rows in panels.items()}
+        section = _within(1_400_000, named, drawn, sweep_views.MOST_PANELS)
+        if as_curves:
+            return section, list(sweep_views.curve_notes(values))
+        too_many = len(keys) == 1 and len(values) * len(self.pens) > _MOST_DOTS
+        return section, [f"Each chart has only its first {_MOST_DOTS} cases."] * too_many
 
     def results(self) -> Section:
-        return _within(1_700_000, map(self.parts.result_rows, _by_point(self.overview.rows)))
+        return _within(1_500_000, _by_point(self.overview.rows), self.parts.result_rows)
 
-    def meeting(self) -> Section:
-        rows = self.overview.by_verdict()["meets"]
-        return _within(450_000, (self.parts.result_rows([row]) for row in rows))
+    def judged(self, *verdicts: str) -> Section:
+        groups = self.overview.by_verdict()
+        rows = {self.name(row): row for verdict in verdicts for row in groups[verdict]}
+        return _within(250_000, rows, self.parts.judged_row)
+
+    def edges(self) -> tuple[list[tuple[str, str]], str]:
+        every = self.overview.edges()
+        return every[:_MOST_LISTED], _named([name for name, _ in every[_MOST_LISTED:]])
+
+    def listed(self, words: Mapping[str, str]) -> dict[str, str]:
+        rest = {"Left out": _named(list(words)[_MOST_LISTED:])} if len(words) > _MOST_LISTED else {}
+        return dict(islice(words.items(), _MOST_LISTED)) | rest
 
     def pairs(self) -> Section:
-        section = _within(300_000, map(self.parts.pair_rows, _by_point(self.overview.pairs)))
-        return Section(section.parts, len(section.parts) < len(self.study.points))
+        found = _by_point(self.overview.pairs)
+        every = {shown_label(own): found.get(shown_label(own), []) for own in self.study.points}
+        return _within(200_000, every, self.parts.pair_rows, len(found))
 
     def seed_bars(self) -> list[Drawn]:
         pair, seeds = self.overview.pairs[0], self.study.seeds
@@ -178,11 +251,16 @@ class Report:
             ]
             return self.parts.panel(shown_label(rows[0].point), drawn)  # type: ignore[no-any-return]
 
-        points = _by_point(row for row in self.overview.rows if row.spreads)
-        section = _within(
-            400_000, map(panel, islice(points, 10 if layout.lists_seeds(self.study) else 1))
-        )
-        return Section(section.parts, len(section.parts) < len(self.study.points))
+        points = _by_point(self.overview.rows)
+        return _within(300_000, points, panel, 10 if layout.lists_seeds(self.study) else 1)
+
+
+def _recovery(row: Row) -> str:
+    median, stuck = (row.figures[name] for name in ("recovery_p50_seconds", NOT_RECOVERED))
+    return (
+        f"Median recovery: {wording.estimate('recovery_p50_seconds', median)}. "
+        f"Worlds not recovered: {wording.estimate(NOT_RECOVERED, stuck)}."
+    )
 
 
 def render(overview: Overview, verification: Json, lab: Json | None) -> str:
@@ -191,16 +269,15 @@ def render(overview: Overview, verification: Json, lab: Json | None) -> str:
         renderer=code_hash(),
         library=charts.LIBRARY,
         parts=report.parts,
-        sentences=findings.sentences(overview),
+        found=findings.Findings(overview),
         verification=verification,
         verdict_lines=summary.verdict_lines(verification),
-        edges=list(islice(edges(overview), _MOST_DOTS)),
-        notes=documents.notes(study),
+        notes=[*hidden_key_notes(study), *documents.notes(study)],
         omissions=list(summary.omissions(study)),
         tick=time_text(1, study.tick),
         sample_notes=list(summary.sample_notes(overview)),
-        timeline_pens=timeline.PENS,
         worst=worst,
+        play_command=play_command,
         harms_text=summary.harms_text,
         worst_job=worst
         and worst.worst

@@ -7,6 +7,7 @@ from typing import NamedTuple
 # Each colour shows on a light page and on a dark one.
 _FROZEN_COLOURS = {"once": "#56b4e9", "retry": "#e69f00", "random": "#cc79a7", "keyed": "#1c84c6"}
 _PALETTE = ("#009e73", "#d55e00", "#8f6fd6", "#8c8c8c", *reversed(_FROZEN_COLOURS.values()))
+DISTURBED, IDLE = "#e3c35b", "#98a0aa"  # spans of time
 _DASHES = ((), (5, 2), (1, 2), (5, 2, 1, 2))
 
 

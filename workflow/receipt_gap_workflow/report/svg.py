@@ -1,6 +1,7 @@
 """The parts of a message diagram, with all text escaped."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby
 from math import atan2, degrees
 
 from markupsafe import Markup
@@ -33,7 +34,20 @@ def lifelines(lanes: Mapping[str, int], height: float) -> Iterator[Markup]:
         yield tag("line", x1=x, y1=24, x2=x, y2=height, class_="lifeline")
 
 
-def diagram(parts: Iterable[str], width: int, height: float, label: str) -> Markup:
+def kept_rows(count: int, most: int, must_show: int | None) -> list[int | range]:
+    """The places of rows to draw. A range stands for rows that are left out."""
+    kept = set(range(min(count, most)))
+    if must_show is not None and must_show >= most - 10:
+        end = min(must_show + 10, count)
+        kept = {*range(min(most // 2, end)), *range(max(end - most // 2, 0), end)}
+    rows: list[int | range] = []
+    for is_kept, own in groupby(range(count), key=kept.__contains__):
+        places = list(own)
+        rows += places if is_kept else [range(places[0], places[-1] + 1)]
+    return rows
+
+
+def diagram(parts: Iterable[str], width: int, height: float, label: str, style: str = "") -> Markup:
     """At a fixed size, so that its words stay legible on a narrow screen, which scrolls instead."""
     picture = tag(
         "svg",
@@ -45,4 +59,4 @@ def diagram(parts: Iterable[str], width: int, height: float, label: str) -> Mark
         aria_label=label,
         class_="diagram",
     )
-    return tag("div", picture, class_="sideways", tabindex=0)
+    return tag("div", picture, class_=f"sideways {style}".strip(), tabindex=0)

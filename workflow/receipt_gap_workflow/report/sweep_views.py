@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
-from math import ceil, log
+from math import ceil, log, sqrt
 from typing import NamedTuple
 
 from markupsafe import Markup
@@ -13,12 +13,16 @@ from receipt_gap_workflow.report import charts
 from receipt_gap_workflow.report.palette import Pen
 from receipt_gap_workflow.results import wording
 from receipt_gap_workflow.results.overview import Figure, Overview, Row
-from receipt_gap_workflow.study.measures import SHARES
+from receipt_gap_workflow.study.measures import NOT_RECOVERED, SHARES
 from receipt_gap_workflow.study.phrases import shown_value
 from receipt_gap_workflow.study.study import Study
+from receipt_gap_workflow.text import listed
 
 MOST_PANELS, _MOST_CURVE_POINTS, _MAP_COLUMNS = 6, 250, 10
 _LEAST_SHADE, _MOST_SHADE = 14, 62  # per cent of the colour
+
+
+_PERCENTAGES = (*SHARES, NOT_RECOVERED, "confirmed_per_job")
 
 
 class Drawn(NamedTuple):
@@ -37,6 +41,7 @@ class HeatMap(NamedTuple):
     keys: Sequence[str]  # across, and down
     columns: Sequence[str]
     rows: dict[str, list[Cell]]
+    key: list[Cell]
 
 
 def axes_of(study: Study) -> dict[str, list[str]]:
@@ -49,12 +54,12 @@ def axes_of(study: Study) -> dict[str, list[str]]:
 
 
 def in_its_unit(measure: str, figure: Figure) -> charts.Mark:
-    scale = 1e6 if measure in wording.PER_MILLION else 100 if measure in SHARES else 1
+    scale = 1e6 if measure in wording.PER_MILLION else 100 if measure in _PERCENTAGES else 1
     return tuple(None if value is None else float(f"{value * scale:.6g}") for value in figure[:3])
 
 
 def caption(measure: str) -> str:
-    unit = ", %" if measure in SHARES else ", seconds" if measure.endswith("_seconds") else ""
+    unit = ", %" if measure in _PERCENTAGES else ", seconds" if measure.endswith("_seconds") else ""
     return wording.title(measure) + unit
 
 
@@ -92,17 +97,37 @@ def curves(
             for name, own in by_policy.items()
         }
         label = f"{wording.title(measure)} by {key}"
-        yield Drawn(caption(measure), charts.curves(key, values[::stride], lines, pens, label))
+        chart = charts.curves(key, values[::stride], lines, pens, label)
+        yield Drawn(caption(measure) + _never(lines, values[::stride]), chart)
+
+
+def _never(lines: Mapping[str, Sequence[charts.Mark]], values: Sequence[str]) -> str:
+    """A line has a gap there, and would otherwise look the best."""
+    found = []
+    for name, marks in lines.items():
+        own = [value for value, mark in zip(values, marks, strict=True) if mark[0] is None]
+        at = listed(own) if len(own) <= 4 else f"{len(own)} values, from {own[0]}"
+        found += [f"{name} at {at}"] if own else []
+    return f". \u25b2 is never: {'; '.join(found)}" if found else ""
+
+
+def scales(rows: Sequence[Row], measures: Sequence[str]) -> dict[str, tuple[float, float]]:
+    """By measure, the least and the most that is not zero, so that panels share their shades."""
+    seen = {m: [value for row in rows if (value := row.figures[m].value)] for m in measures}
+    return {m: (min(own), max(own)) if own else (0, 0) for m, own in seen.items()}
 
 
 def heat_maps(
-    axes: Mapping[str, Sequence[str]], rows: Sequence[Row], measures: Sequence[str]
+    axes: Mapping[str, Sequence[str]],
+    rows: Sequence[Row],
+    ranges: Mapping[str, tuple[float, float]],
 ) -> Iterator[HeatMap]:
     """A wide map is cut into several, so that every number fits on a printed page."""
     across, down = keys = list(islice(axes, 2))
-    for measure in measures:
-        seen = [value for row in rows if (value := row.figures[measure].value)]
-        ends = min(seen, default=1), max(seen, default=1)
+    for measure, ends in ranges.items():
+        marks = dict.fromkeys((0, ends[0], float(f"{sqrt(ends[0] * ends[1]):.2g}"), ends[1]))
+        marked = sorted(mark for mark in marks if not mark or ends[0] <= mark <= ends[1])
+        key = [Cell(wording.amount(measure, own), _shade(own, *ends), None) for own in marked]
         cells: dict[str, dict[str, list[Cell]]] = defaultdict(lambda: defaultdict(list))
         for row in rows:
             figure = row.figures[measure]
@@ -113,16 +138,16 @@ def heat_maps(
                 part = slice(start, start + _MAP_COLUMNS)
                 title = f"{wording.title(measure)} under {policy}"
                 yield HeatMap(
-                    title, keys, axes[across][part], {k: v[part] for k, v in grid.items()}
+                    title, keys, axes[across][part], {k: v[part] for k, v in grid.items()}, key
                 )
 
 
 def _shade(value: float | None, least: float, most: float) -> int:
     """Only zero is blank. The scale is logarithmic, so that the rare stand out from none."""
+    if value == 0:
+        return 0
     if value is None or value == most:
         return _MOST_SHADE
-    if not value:
-        return 0
     return round(
         _LEAST_SHADE + (_MOST_SHADE - _LEAST_SHADE) * log(value / least) / log(most / least)
     )

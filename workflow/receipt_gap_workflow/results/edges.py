@@ -1,19 +1,27 @@
 """Where, along a swept number, each policy stops meeting its limits."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from fractions import Fraction
 from itertools import groupby
+from typing import NamedTuple
 
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import read_rate, read_seconds
 from receipt_gap_workflow.reading.sweeps import Swept
-from receipt_gap_workflow.results.overview import Overview, Row
+from receipt_gap_workflow.study.model import Point
 from receipt_gap_workflow.study.phrases import shown_value
+from receipt_gap_workflow.study.study import Study
 
 _VERBS = {"meets": "meets", "fails": "fails", "undecided": "is undecided"}
+
+
+class Case(NamedTuple):
+    point: Point
+    policy: str
+    verdict: str | None
 
 
 def _size(key: str, value: Swept) -> Fraction | float | None:
@@ -26,9 +34,8 @@ def _size(key: str, value: Swept) -> Fraction | float | None:
     return None
 
 
-def edges(overview: Overview) -> Iterator[tuple[str, str]]:
+def edges(study: Study, rows: Iterable[Case]) -> Iterator[tuple[str, str]]:
     """Each case's name and its edge, along the number that is swept most finely."""
-    study = overview.study
     axes = {key: {p.swept[key] for p in study.points} for key in study.points[0].swept}
     numbers = [
         k for k, own in axes.items() if len(own) > 1 and all(_size(k, v) is not None for v in own)
@@ -37,15 +44,15 @@ def edges(overview: Overview) -> Iterator[tuple[str, str]]:
         return
     key, cases = max(numbers, key=lambda own: len(axes[own])), defaultdict(list)
     has_settings = study.points[0].setting != study.points[-1].setting
-    for row in overview.rows:
+    for row in rows:
         others = (f"{k}={shown_value(k, v)}" for k, v in row.point.swept.items() if k != key)
         cases[", ".join([*[row.point.setting][:has_settings], row.policy, *others])].append(row)
-    for name, rows in cases.items():
-        rows.sort(key=lambda row: _size(key, row.point.swept[key]) or 0)
-        yield f"{name}, by {key}", _words(key, rows)
+    for name, own in cases.items():
+        own.sort(key=lambda row: _size(key, row.point.swept[key]) or 0)
+        yield f"{name}, by {key}", _words(key, own)
 
 
-def _words(key: str, rows: Sequence[Row]) -> str:
+def _words(key: str, rows: Sequence[Case]) -> str:
     stretches = [
         (str(verdict), [shown_value(key, row.point.swept[key]) for row in own])
         for verdict, own in groupby(rows, key=lambda row: row.verdict)

@@ -1,23 +1,35 @@
 """The few figures of each setting and policy that the terminal and the report show."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from heapq import nlargest
+from math import inf
 from typing import NamedTuple
 
 from receipt_gap_workflow.results.causes import main_rows
+from receipt_gap_workflow.results.edges import Case, edges
 from receipt_gap_workflow.results.reduced import Reduced
-from receipt_gap_workflow.results.spreadsheets import differences
-from receipt_gap_workflow.study.measures import NOT_RECOVERED, PER_JOB, RECOVERIES, WORST_BY
+from receipt_gap_workflow.results.spreadsheets import differences, figure_columns
+from receipt_gap_workflow.study.measures import (
+    NOT_RECOVERED,
+    PER_JOB,
+    PER_MILLION,
+    RECOVERIES,
+    WORST_BY,
+)
 from receipt_gap_workflow.study.model import Point
-from receipt_gap_workflow.study.study import Study
+from receipt_gap_workflow.study.study import Limit, Study
 from receipt_gap_workflow.text import Json
 
 HEADLINE_MEASURES = ("delivered", "duplicates", "confirmed", "credits")
+EFFECT_HARMS = ("duplicated_jobs_per_job", "missed_per_job")
 COMPARED_MEASURES = ("delivered", "duplicates", "credits")
 _AFTER_A_DISTURBANCE = ("confirmed_per_job", "recovery_p50_seconds", NOT_RECOVERED)
+_OF_A_STORM = (NOT_RECOVERED, "recovery_p50_seconds")
+_FEW_EFFECTS = 4
 _LEFT_OUT_THEN = ("unconfirmed_per_job", "latency_p50_seconds")
-_MOST_PAIRS, _MOST_DETAILED = 2000, 200
+_MOST_PAIRS, _MOST_DETAILED, MOST_TIMELINES = 2000, 200, 8
 
 
 class TooFew(NamedTuple):
@@ -36,6 +48,21 @@ class Figure(NamedTuple):
     too_few: TooFew | None = None
 
 
+class Judged(NamedTuple):
+    limit: Limit
+    verdict: str
+    value: float | None
+    interval: Sequence[float] | None
+    allowed_share: float | None  # for a quantile, whose interval is of the share past the limit
+
+
+class Load(NamedTuple):
+    sends_per_job: float
+    busy: float | None  # shares of its workers' time, if they are limited
+    wasted: float | None
+    longest_queue: int
+
+
 class Row(NamedTuple):
     point: Point
     policy: str
@@ -46,11 +73,11 @@ class Row(NamedTuple):
     worst: Json | None
     sample: str | None  # of a rate a job: "job" or "seed"
     causes: list[Json]  # the commonest of each harm
-    # The rest is kept for a study's first rows only.
+    limits: list[Judged]
+    loads: dict[str, Load]  # by service
+    # The rest is kept for a study's first rows only, unless it is small.
     spreads: dict[str, list[int]]  # by measure: the least, p5, p25, p50, p75, p95 and the most
-    timeline: Json | None
-    effects: list[Json]
-    services: list[Json]
+    effects: dict[str, dict[str, Figure]]  # by name and by harm, a job
 
 
 class Pair(NamedTuple):
@@ -66,6 +93,7 @@ class Overview:
     study: Study
     rows: list[Row] = field(default_factory=list)
     pairs: list[Pair] = field(default_factory=list)
+    timelines: dict[int, Json] = field(default_factory=dict)  # of the worst rows, by their places
 
     @cached_property
     def has_recovery(self) -> bool:
@@ -79,6 +107,15 @@ class Overview:
         if not self.has_recovery:
             return usual
         return [*_AFTER_A_DISTURBANCE, *(m for m in usual if m not in _LEFT_OUT_THEN)]
+
+    @property
+    def cost(self) -> str:
+        return "credits" if self.has_credits else "attempts_per_job"
+
+    @property
+    def swept_figures(self) -> list[str]:
+        first = ["confirmed_per_job", NOT_RECOVERED] if self.has_recovery else []
+        return [*first, *self.study.model.swept_figures]
 
     @cached_property
     def has_credits(self) -> bool:
@@ -94,8 +131,14 @@ class Overview:
     @property
     def loaded_services(self) -> list[str]:
         """Those that have a limit on workers."""
-        every = (own for row in self.rows for own in row.services)
-        return list({own["service"]: None for own in every if own["busy_share"]["ci95"]})
+        every = (item for row in self.rows for item in row.loads.items())
+        return list({name: None for name, own in every if own.busy is not None})
+
+    def badness(self, place: int) -> list[float]:
+        """A storm comes before any other harm, and an earlier row before an equal one."""
+        figures = self.rows[place].figures
+        names = [*_OF_A_STORM * self.has_recovery, *self.study.model.harms]
+        return [*(inf if (v := figures[name].value) is None else v for name in names), -place]
 
     def worst(self) -> Row | None:
         """The row with the most duplicates in one world, then missed, then unconfirmed jobs."""
@@ -106,13 +149,15 @@ class Overview:
         return max((row for row in self.rows if row.worst), key=harms, default=None)
 
     def most_harmed(self, count: int) -> list[Row]:
-        """Those with the most duplicated jobs, and then missed ones, in the study's own order."""
-        rows = [row for row in self.rows if row.causes]
-        order = sorted(
-            range(len(rows)),
-            key=lambda n: [-(rows[n].figures[m].value or 0) for m in self.study.model.harms],
-        )
-        return [rows[index] for index in sorted(order[:count])]
+        """In the study's own order."""
+        places = (place for place, row in enumerate(self.rows) if self.harms_of(row))
+        return [self.rows[place] for place in sorted(nlargest(count, places, key=self.badness))]
+
+    def harms_of(self, row: Row) -> list[str]:
+        return [name for name in self.study.model.harms if row.figures[name].value]
+
+    def edges(self) -> list[tuple[str, str]]:
+        return list(edges(self.study, (Case(r.point, r.policy, r.verdict) for r in self.rows)))
 
     def by_verdict(self) -> dict[str, list[Row]]:
         """Cheapest first."""
@@ -149,6 +194,38 @@ def _spread(figure: Json) -> list[int]:
     return [figure["min"], *inner, figure["max"]]
 
 
+def _judged(judged: Json, summary: Json) -> Judged:
+    limit = Limit(*(judged[key] for key in Limit._fields))
+    effect, _, name = limit.measure.rpartition(".")
+    if effect:
+        value = next(own for own in summary["effects"] if own["effect"] == effect)[name]["mean"]
+    elif name in PER_MILLION:
+        value = 10**6 * summary[f"{PER_MILLION[name]}_per_job"]["mean"]
+    else:
+        columns = figure_columns(summary)
+        value = next(
+            columns[name + end] for end in ("", "_mean", "_share") if name + end in columns
+        )
+    return Judged(limit, judged["verdict"], value, judged.get("ci95"), judged.get("share_bound"))
+
+
+def _load(service: Json) -> Load:
+    means = (service[name]["mean"] for name in ("sends_per_job", "busy_share", "wasted_share"))
+    sends, busy, wasted = means
+    return Load(sends, busy, wasted, service["longest_queue"])
+
+
+def _effects(summary: Json) -> dict[str, dict[str, Figure]]:
+    def per_job(own: Json) -> Figure:
+        mean, low, high = (value / 10**6 for value in (own["mean"], *own["ci95"]))
+        return Figure(mean, low, high)
+
+    return {
+        own["effect"]: {m: per_job(own[m.removesuffix("job") + "million"]) for m in EFFECT_HARMS}
+        for own in summary.get("effects", ())
+    }
+
+
 def overview(study: Study, points: Iterable[Reduced]) -> Overview:
     found = Overview(study)
     names = [*HEADLINE_MEASURES, *study.model.harms, *found.columns]
@@ -166,12 +243,18 @@ def overview(study: Study, points: Iterable[Reduced]) -> Overview:
                 worst=summary["worst"],
                 sample=summary.get("sample"),
                 causes=main_rows(summary.get("causes", ())),
-                effects=summary.get("effects", []) if detailed else [],
-                services=summary.get("services", []) if detailed else [],
+                limits=[_judged(own, summary) for own in require.get("limits", ())],
+                loads={own["service"]: _load(own) for own in summary.get("services", ())},
+                effects=_effects(summary)
+                if detailed or len(summary.get("effects", ())) <= _FEW_EFFECTS
+                else {},
                 spreads={m: _spread(summary[m]) for m in HEADLINE_MEASURES} if detailed else {},
-                timeline=timelines[index] if timelines and detailed else None,
             )
             found.rows.append(row)
+            if timelines:
+                found.timelines[len(found.rows) - 1] = timelines[index]
+            if len(found.timelines) > MOST_TIMELINES:
+                del found.timelines[min(found.timelines, key=found.badness)]
         for pair in batch["comparisons"] if len(found.pairs) < _MOST_PAIRS else ():
             first, second, listed = (
                 pair["policy"],

@@ -1,4 +1,4 @@
-"""The command that replays one run. It holds no path, so it survives a move of the results."""
+"""The commands that replay one run. They hold no path, so they survive a move of the results."""
 
 import shlex
 
@@ -18,7 +18,17 @@ def replay_command(study: Study, point: Point, policy: str, seed: int) -> str:
         changed = {name: value for name, value in own.items() if value != getattr(World, name)}
         if all(isinstance(value, int | float) for value in changed.values()):
             options = {name.replace("_", "-"): str(value) for name, value in changed.items()}
-    words = ["receipt-gap", "world"]
-    for option, value in {"seed": str(seed), **options, "policy": policy}.items():
+    return _command("world", {"seed": str(seed), **options, "policy": policy})
+
+
+def play_command(study: Study, point: Point, policy: str, seed: int, job: int | None = None) -> str:
+    options = {"study": study.name, "setting": point.label, "world-hash": world_hash(study, point)}
+    options |= {"seed": str(seed), "policy": policy} | ({} if job is None else {"job": str(job)})
+    return _command("play", options)
+
+
+def _command(name: str, options: dict[str, str]) -> str:
+    words = ["receipt-gap", name]
+    for option, value in options.items():
         words += [f"--{option}={value}"] if value.startswith("-") else [f"--{option}", value]
     return shlex.join(words)

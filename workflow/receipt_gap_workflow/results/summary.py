@@ -1,15 +1,16 @@
 """What a run prints at its end."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby, islice
+from itertools import groupby
 from operator import attrgetter
 from textwrap import fill
 
 from receipt_gap_workflow.results import wording
 from receipt_gap_workflow.results.causes import HEADINGS, explained, hidden_key_notes
 from receipt_gap_workflow.results.documents import notes
-from receipt_gap_workflow.results.edges import edges
-from receipt_gap_workflow.results.overview import HEADLINE_MEASURES, Figure, Overview, Row
+from receipt_gap_workflow.results.findings import Findings, row_name
+from receipt_gap_workflow.results.overview import EFFECT_HARMS, HEADLINE_MEASURES, Overview, Row
+from receipt_gap_workflow.results.replay_command import play_command
 from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.measures import SHARES
 from receipt_gap_workflow.study.phrases import short_label
@@ -19,6 +20,7 @@ from receipt_gap_workflow.text import Json, counted, listed, table
 MAX_PAIRS_SHOWN = 10
 MAX_ROWS_SHOWN = 64
 MAX_ROWS_EXPLAINED = 4
+_MOST_JUDGED_IN_FULL, _MOST_OF_A_VERDICT = 24, 6
 
 
 def _cell(measure: str, row: Row) -> str:
@@ -42,7 +44,7 @@ def figures_text(overview: Overview) -> str:
             *(short_label(study, row.point) for _ in settings),
             row.policy,
             *(_cell(m, row) for m in columns),
-            *(wording.load(row, name).replace(" (", "\n(") for name in loaded),
+            *(wording.load(row.loads.get(name)).replace(" (", "\n(") for name in loaded),
         ]
         for row in shown
     ]
@@ -67,48 +69,56 @@ def figures_text(overview: Overview) -> str:
 
 def _requirements_text(overview: Overview) -> str:
     study, groups = overview.study, overview.by_verdict()
-    cost = "attempts_per_job" if study.model.has_clock else "credits"
+    cost = overview.cost
+    most = MAX_ROWS_SHOWN if len(overview.rows) <= _MOST_JUDGED_IN_FULL else _MOST_OF_A_VERDICT
+    marks = {"meets": "", "fails": " (fails)", "undecided": " (undecided)"}
     rows = [
         [
             f"{verdict}: {wording.to_decide(row)}" if verdict == "undecided" else verdict,
             short_label(study, row.point),
             row.policy,
+            *(wording.judged_figure(j) + marks[j.verdict] for j in row.limits),
             wording.estimate(cost, row.figures[cost]),
         ]
         for verdict, group in groups.items()
-        for row in group[:MAX_ROWS_SHOWN]
+        for row in group[:most]
     ]
+    titles = (*map(wording.limited, study.require), wording.title(cost))
     lines = [
         f"Required: {'; '.join(map(wording.limit, study.require))}",
-        f"{len(groups['meets'])} meet it, {len(groups['fails'])} fail it, and "
-        f"{len(groups['undecided'])} are undecided at {counted(len(study.seeds), 'seed')}.",
-        table(["verdict", "setting", "policy", wording.title(cost)], rows[:MAX_ROWS_SHOWN], 3),
+        table(["verdict", "setting", "policy", *(fill(own, 16) for own in titles)], rows, 3),
     ]
-    if len(overview.rows) > MAX_ROWS_SHOWN:
-        lines.append("results.csv has the rest.")
-    lines += (f"{name}: {words}" for name, words in islice(edges(overview), MAX_ROWS_SHOWN))
+    if len(rows) < len(overview.rows):
+        lines.append(
+            f"... and {counted(len(overview.rows) - len(rows), 'more case')}, in results.csv"
+        )
     return "\n".join(lines)
 
 
 def _effects_text(overview: Overview) -> str:
-    def cell(figure: Json) -> str:
-        own = Figure(*(value / 1e6 for value in (figure["mean"], *figure["ci95"])))
-        return wording.in_full("missed_per_job", own)
-
     rows = [
         [
             short_label(overview.study, row.point),
             row.policy,
-            own["effect"],
-            cell(own["duplicated_jobs_per_million"]),
-            cell(own["missed_per_million"]),
+            effect,
+            *(wording.in_full(harm, figure) for harm, figure in harms.items()),
         ]
         for row in overview.rows
-        for own in row.effects
+        for effect, harms in row.effects.items()
     ]
-    headers = ["setting", "policy", "effect", "duplicated jobs a million", "missed jobs a million"]
+    headers = ["setting", "policy", "effect", *map(wording.title, EFFECT_HARMS)]
     rest = "\neffects.csv has the rest." if len(rows) > MAX_ROWS_SHOWN else ""
     return table(headers, rows[:MAX_ROWS_SHOWN], text_columns=3) + rest
+
+
+def _answer_lines(overview: Overview, findings: Findings) -> Iterator[str]:
+    yield from findings.sentences()
+    yield from (f"  {own.name}: {own.words}" for own in findings.harmed())
+    yield from (f"  {own.name} {own.words}" for own in findings.assumed())
+    every = overview.edges()
+    yield from (f"{name}: {words}" for name, words in every[:MAX_ROWS_SHOWN])
+    if rest := len(every[MAX_ROWS_SHOWN:]):
+        yield f"... and {counted(rest, 'more edge')}; results.csv has every verdict."
 
 
 def _causes_lines(overview: Overview) -> Iterator[str]:
@@ -116,7 +126,7 @@ def _causes_lines(overview: Overview) -> Iterator[str]:
     for row in overview.most_harmed(MAX_ROWS_EXPLAINED):
         found = (explained(study, row.point, row.policy, own) for own in row.causes)
         for harm, causes in groupby(found, key=attrgetter("harm")):
-            yield f"Why {short_label(study, row.point)}, {row.policy} has {HEADINGS[harm]}:"
+            yield f"Why {row_name(overview, row)} has {HEADINGS[harm]}:"
             for cause in causes:
                 yield f"  {cause.share:.0%}: {cause.words}"
                 yield f"    See one: {cause.command}"
@@ -137,7 +147,7 @@ def sample_notes(overview: Overview) -> Iterator[str]:
     shown += [figure for pair in overview.pairs for figure in pair.figures.values()]
     needed = max((figure.too_few.seeds_needed for figure in shown if figure.too_few), default=0)
     if any(row.sample == "seed" for row in overview.rows):
-        advice = f"{wording.about_seeds(needed)} would do" if needed else "only more narrow it"
+        advice = f"{wording.about_seeds(needed)} would do" if needed else "more seeds narrow it"
         yield (
             "Where jobs share anything, a seed is one sample, and an interval allows for a rare "
             f"seed that tips into a storm; {advice}."
@@ -152,25 +162,29 @@ def harms_text(worst: Json) -> str:
 
 
 def results_text(overview: Overview) -> str:
-    parts = [figures_text(overview)]
+    """The answer stands first. The frozen study's is its table."""
+    study, findings = overview.study, Findings(overview)
+    parts = [] if study.is_frozen else ["\n".join(_answer_lines(overview, findings))]
+    parts.append(figures_text(overview))
     if any(len(row.effects) > 1 for row in overview.rows):
         parts.append(_effects_text(overview))
     if any(row.causes for row in overview.rows):
         parts.append("\n".join(_causes_lines(overview)))
-    if overview.study.require:
+    if study.require:
         parts.append(_requirements_text(overview))
-    closing = ["No duplicate or missed job was seen in any world."]
-    if (row := overview.worst()) and row.worst:
-        closing = [f"Worst world, with {harms_text(row.worst)}: {row.worst['replay']}"]
-    closing += hidden_key_notes(overview.study)
-    closing += [*sample_notes(overview), *notes(overview.study), *omissions(overview.study)]
-    closing.append(wording.SCOPE)
-    return "\n\n".join([*parts, "\n".join(closing)])
+    remarks = [*hidden_key_notes(study), *sample_notes(overview), *notes(study), *omissions(study)]
+    parts.append("\n".join([*remarks, wording.SCOPE]))
+    row, seed, links = overview.rows[0], study.seeds[0], []
+    if (worst := overview.worst()) and worst.worst:
+        row, seed = worst, worst.worst["seed"]
+        links.append(f"Worst world, with {harms_text(worst.worst)}: {worst.worst['replay']}")
+    links.append(f"In the browser: {play_command(study, row.point, row.policy, seed)}")
+    return "\n\n".join([*parts, "\n".join(links)])
 
 
 def verdict_lines(verification: Json) -> Sequence[str]:
     digests = (verification[key] for key in ("runs", "outcomes_sha256", "expect_sha256"))
     lines = [verification["checked"], wording.digest_verdict(*digests)]
     if cases := verification["lab_cases"]:
-        lines.insert(0, f"{cases} of {cases} Boundary Lab cases are as declared.")
+        lines.insert(1, f"{cases} of {cases} Boundary Lab cases are as declared.")
     return lines

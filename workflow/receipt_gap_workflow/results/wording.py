@@ -1,8 +1,9 @@
 """Figures as people read them, in the terminal and in the report."""
 
+from collections.abc import Mapping
 from math import ceil
 
-from receipt_gap_workflow.results.overview import Figure, Row
+from receipt_gap_workflow.results.overview import Figure, Judged, Load, Row
 from receipt_gap_workflow.sources import PUBLISHED_DIGEST
 from receipt_gap_workflow.study.measures import (
     LATENCIES,
@@ -12,12 +13,12 @@ from receipt_gap_workflow.study.measures import (
     RECOVERIES,
     SHARES,
 )
-from receipt_gap_workflow.study.model import SERVICE
+from receipt_gap_workflow.study.model import SERVICE, Tick
 from receipt_gap_workflow.study.study import Limit
-from receipt_gap_workflow.text import counted
+from receipt_gap_workflow.text import counted, listed
 from receipt_gap_workflow.units import number as number
 from receipt_gap_workflow.units import percent as percent
-from receipt_gap_workflow.units import rough_duration
+from receipt_gap_workflow.units import rough_duration, time_text
 
 SCOPE = "Figures and intervals describe this model's randomness, not any real system."
 PER_MILLION = SERVICE.harms
@@ -67,6 +68,13 @@ def no_recovery(watched_seconds: float | None, is_draining: bool) -> str:
     )
 
 
+def recovery_of_a_run(run: Mapping[str, int | None], tick: Tick) -> str:
+    if run["recovery"] is not None:
+        return time_text(run["recovery"], tick)
+    watched = None if run["watched"] is None else float(run["watched"] * (tick or 1))
+    return no_recovery(watched, bool(run["draining"]))
+
+
 def estimate(measure: str, figure: Figure) -> str:
     if figure.absence:
         return no_recovery(*figure.absence)
@@ -89,20 +97,60 @@ def in_full(measure: str, figure: Figure) -> str:
     return f"{estimate(measure, figure)} ({within})" if within else estimate(measure, figure)
 
 
-def load(row: Row, service: str) -> str:
+def load(own: Load | None) -> str:
     """The share of its workers' time that was busy, and that went on attempts already given up."""
-    for own in row.services:
-        if own["service"] == service and own["busy_share"]["ci95"]:
-            busy, wasted = own["busy_share"]["mean"], own["wasted_share"]["mean"]
-            return f"{busy:.0%}" + (f" ({wasted:.0%} wasted)" if wasted >= 0.005 else "")
-    return ""
+    if not own or own.busy is None or own.wasted is None:
+        return ""
+    return f"{own.busy:.0%}" + (f" ({own.wasted:.0%} wasted)" if own.wasted >= 0.005 else "")
+
+
+def limited(rule: Limit) -> str:
+    """The figure that it limits."""
+    effect, _, name = rule.measure.rpartition(".")
+    if name in _TITLES and name not in PER_JOB:
+        return title(name)
+    words = name.replace("_per_", " a ").replace("_", " ")
+    return f"{words} ({effect})" if effect else f"mean {words}" if name in MEASURES else words
+
+
+def limited_amount(rule: Limit, value: float | None) -> str:
+    if value is None or rule.measure not in PER_JOB:
+        is_rate = value is not None and rule.measure.endswith("_per_million")
+        return _per_million((value or 0) / 1e6) if is_rate else amount(rule.measure, value)
+    return number(value)
 
 
 def limit(rule: Limit) -> str:
-    if rule.measure in PER_JOB:
-        return f"{PER_JOB[rule.measure]} a job {rule.side} {number(rule.bound)}"
-    subject = f"mean {rule.measure}" if rule.measure in MEASURES else title(rule.measure)
-    return f"{subject} {rule.side} {amount(rule.measure, rule.bound)}"
+    bound = number(rule.bound) if rule.measure.endswith("_per_million") else None
+    return f"{limited(rule)} {rule.side} {bound or limited_amount(rule, rule.bound)}"
+
+
+def judged_figure(own: Judged) -> str:
+    is_harm = own.limit.side == "below" and not own.limit.measure.endswith("_seconds")
+    return "none seen" if is_harm and own.value == 0 else limited_amount(own.limit, own.value)
+
+
+def judged_on(own: Judged) -> str:
+    if not own.interval:
+        return "as seen"
+    if own.allowed_share is None:
+        return " to ".join(limited_amount(own.limit, end) for end in own.interval)
+    low, high = map(percent, own.interval)
+    most = "at most" if own.limit.side == "below" else "at least"
+    return f"{low} to {high} are past it; {most} {percent(own.allowed_share)} is asked"
+
+
+def unmet(row: Row) -> str:
+    """The limits that gave it its verdict."""
+    return "; ".join(
+        limit(own.limit) for own in row.limits if "meets" != own.verdict == row.verdict
+    )
+
+
+def verdict_counts(meets: int, fails: int, undecided: int) -> str:
+    parts = [f"{counted(meets, 'meets', 'meet') if meets else 'none meets'} the limits"]
+    parts += [counted(fails, "fails", "fail")] * bool(fails)
+    return listed(parts + [f"{counted(undecided, 'is', 'are')} undecided"] * bool(undecided))
 
 
 def about_seeds(seeds: int) -> str:

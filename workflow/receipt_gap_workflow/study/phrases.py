@@ -60,3 +60,20 @@ def waits_text(waits: list[tuple[Ticks, Ticks]], attempts: int | None, tick: Tic
 
 def listed_retries(attempts: int | None) -> range:
     return range(min((attempts or MOST_WAITS + 1) - 1, MOST_WAITS))
+
+
+def case_words(study: Study, point: Point, policy: str) -> str:
+    """A setting and policy for a sentence, in which a design goes by its name alone."""
+
+    def swept(key: str, value: object) -> str:
+        name = (
+            key.removeprefix("receiver.").removesuffix("design").replace(".", " ").replace("_", " ")
+        )
+        return f"{name.strip()} {shown_value(key, value)}".strip()
+
+    parts = [point.setting] if study.points[0].setting != study.points[-1].setting else []
+    parts += [swept(*own) for own in point.swept.items()] if study.points[1:] else []
+    where = ", ".join(parts)
+    if not (where and study.policy_names[1:]):
+        return where or policy
+    return f"{policy} ({where})"

@@ -117,6 +117,7 @@ function makeTiles(panel, jobs) {
     tile.onclick = () => {
       if (!world) return;
       chosen = chosen?.panel === panel && chosen.job === job ? null : { panel, job };
+      keepView();
       draw();
       loadDiagram().then(() => byId("job").scrollIntoView({ block: "nearest" }));
     };
@@ -224,9 +225,19 @@ function changeControls(values) {
 
 // The address always has the world on show. One that was opened or linked stays in the history.
 function followControls() {
-  history[history.state?.isDraft ? "replaceState" : "pushState"]({ isDraft: true }, "", `?${controlsQuery()}`);
+  history[history.state?.isDraft ? "replaceState" : "pushState"]({ isDraft: true }, "", address());
   load();
 }
+
+// The query holds the world, as in the original's links, and what follows the # holds the view.
+function viewHash() {
+  const view = new URLSearchParams(chosen ? { policy: chosen.panel.dataset.policy, job: chosen.job } : {});
+  if (senderOnly()) view.set("sender", 1);
+  return view.size ? `#${view}` : "";
+}
+
+const address = () => `?${controlsQuery()}${viewHash()}`;
+const keepView = () => history.replaceState(history.state, "", location.pathname + location.search + viewHash());
 
 function showView() {
   document.body.classList.toggle("sender-only", senderOnly());
@@ -236,6 +247,11 @@ function showView() {
 
 function openLink() {
   const query = new URLSearchParams(location.search);
+  const view = new URLSearchParams(location.hash.slice(1));
+  const panel = panels.find((own) => own.dataset.policy === view.get("policy")) ?? panels[0];
+  chosen = view.has("job") || view.has("policy") ? { panel, job: parseInt(view.get("job")) || 0 } : null;
+  byId("sender-only").checked = view.has("sender");
+  document.body.classList.toggle("sender-only", senderOnly());
   setControls(Object.fromEntries(query));
   load(query); // as written, so that the server sees a misspelt or repeated name
 }
@@ -245,7 +261,10 @@ byId("step").onclick = () => jump(tick + 1);
 byId("replay").onclick = () => play(0);
 byId("outcome").onclick = () => jump(lastTick());
 slider.oninput = () => jump(Number(slider.value));
-byId("sender-only").onchange = showView;
+byId("sender-only").onchange = () => {
+  keepView();
+  showView();
+};
 byId("retry").onclick = () => load();
 byId("world").oninput = followControls;
 byId("defaults").onclick = () => changeControls({});
@@ -260,7 +279,7 @@ for (const button of document.querySelectorAll("[data-setting]")) {
   button.onclick = () => changeControls({ ...JSON.parse(button.dataset.setting), seed: byId("seed").value });
 }
 byId("link").onclick = async () => {
-  history.replaceState(null, "", `?${controlsQuery()}`);
+  history.replaceState(null, "", address());
   const copied = await navigator.clipboard?.writeText(location.href).then(() => true, () => false);
   byId("status").textContent = `The link is in the address bar${copied ? ", and copied" : ""}.`;
 };
@@ -270,6 +289,14 @@ byId("download").onclick = () => {
   link.download = `receipt-gap-seed-${world.runs[0].config.seed}.json`;
   link.click();
 };
+
+// On a narrow screen the controls stand under the stage, whose height follows what is typed.
+let controlsTop = byId("world").offsetTop;
+new ResizeObserver(() => {
+  const moved = byId("world").offsetTop - controlsTop;
+  controlsTop += moved;
+  if (fields.includes(document.activeElement)) scrollBy(0, moved);
+}).observe(byId("stage"));
 
 window.onpopstate = openLink;
 window.onpageshow = showView;

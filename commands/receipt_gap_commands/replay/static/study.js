@@ -3,15 +3,17 @@
 const form = document.getElementById("choice");
 
 function showStale(isStale) {
-  document.getElementById("changed").hidden = !isStale;
-  for (const main of document.querySelectorAll("main")) main.hidden = isStale;
+  document.body.classList.toggle("stale", isStale);
 }
 
 form.oninput = ({ target }) => {
+  const shown = document.querySelector("body:not(.stale) main")?.dataset.job ?? "";
   showStale(true);
   // A job's number means nothing in another world.
   if (!["job", "sender"].includes(target.name)) form.elements.job.value = "";
-  if (target.name === "sender") form.requestSubmit();
+  if (target.name !== "sender") return;
+  form.elements.job.value ||= shown; // the two views rank jobs differently
+  form.requestSubmit();
 };
 window.onpageshow = ({ persisted }) => {
   if (!persisted) return;

@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from receipt_gap import model
 from receipt_gap.model import VERSION, Delays, Event, Frame, Policy, World, frames, simulate
-from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.study.model import Point, Tick
 from receipt_gap_workflow.study.published.storing import DELAYS, controls
 from receipt_gap_workflow.study.runs import FRAME_COUNTS, Block, Columns, Run, hold_to_interpreter
@@ -82,9 +81,29 @@ def inspect(point: Point, policy: Policy, seed: int) -> Run:
 
 
 def as_json(point: Point, seed: int, job: int | None) -> Json:
-    if job is not None:
-        raise InputError("--job: the JSON of a world with no `tick` has every job; leave it out")
-    return world_json(replace(point.world, seed=seed), point.policies)
+    world = replace(point.world, seed=seed)
+    if job is None:
+        return world_json(world, point.policies)
+    runs = [
+        {
+            "policy": policy.name,
+            "summary": simulate(world, policy)._asdict(),
+            "events": [event._asdict() for event in job_events(world, policy, job)],
+        }
+        for policy in point.policies
+    ]
+    return {"version": VERSION, "runs": runs}
+
+
+def job_events(world: World, policy: Policy, job: int) -> list[Event]:
+    events: list[Event] = []
+
+    def keep(event: Event) -> None:
+        if event.job == job or (event.job is None and policy.keyed):
+            events.append(event)
+
+    simulate(world, policy, keep)
+    return events
 
 
 def world_json(world: World, policies: Iterable[Policy]) -> Json:

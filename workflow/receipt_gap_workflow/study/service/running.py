@@ -22,8 +22,8 @@ from receipt_gap_workflow.study.runs import FRAME_COUNTS, Block, Columns, Run, h
 from receipt_gap_workflow.study.service import sizes, storing
 from receipt_gap_workflow.study.service.stories import (
     JobEvent,
+    Narrator,
     event_names,
-    event_words,
     job_events,
 )
 from receipt_gap_workflow.study.study import FORMAT_VERSION
@@ -176,8 +176,8 @@ def as_json(point: Point, seed: int, job: int | None) -> Json:
 
 def story(point: Point, policy: Stack, seed: int, job: int | None, tick: Tick) -> Iterator[str]:
     yield policy.name if job is None else f"{policy.name}, job {job}"
-    layers = every_layer(point.world, policy)
+    narrator = Narrator(point.world, policy, tick)
     for event in events_of(point, policy, seed, job):
         whose = f"job {event.job}: " if job is None and event.job is not None else ""
-        words = event_words(event, layers, tick)
+        words = narrator.words(event)
         yield f"  {time_text(event.tick, tick):>10}  {event.type:<14} {whose}{words}"

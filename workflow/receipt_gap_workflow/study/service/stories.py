@@ -7,11 +7,11 @@ from typing import NamedTuple
 from receipt_gap.service.engine.kinds import ANSWERS, EVENTS, NOTHING, TYPES
 from receipt_gap.service.graph import graph_of
 from receipt_gap.service.runs import Ints
-from receipt_gap.service.spec import FIRST_SERVICE, Layer, ServiceWorld
+from receipt_gap.service.spec import FIRST_SERVICE, ServiceWorld, Stack, every_layer
 from receipt_gap_workflow.units import time_text
 
 _WORDS = {kind.name: kind.words for kind in EVENTS}
-SEEN_BY_SENDER = tuple(kind.name for kind in EVENTS if kind.is_seen_by_sender)
+_SEEN_BY_SENDER = tuple(kind.name for kind in EVENTS if kind.is_seen_by_sender)
 
 
 class JobEvent(NamedTuple):
@@ -46,17 +46,36 @@ def job_events(columns: Mapping[str, Ints], world: ServiceWorld) -> list[JobEven
     return [JobEvent(*row) for row in zip(*lists, strict=True)]
 
 
-def event_words(event: JobEvent, layers: Sequence[Layer], tick: Fraction | None) -> str:
-    wait = time_text((event.until or event.tick) - event.tick, tick)
-    name, is_inner = layers[event.layer or 0].name, event.service != FIRST_SERVICE
-    return _WORDS[event.type].format(
-        layer=f"{name} to {event.service}" if is_inner and name != event.service else name,
-        attempt=(event.attempt or 0) + 1,
-        answer=(event.answer or "").replace("_", " "),
-        wait=wait,
-        lasts=f" for {wait}" if event.until else "",
-        key="" if event.key is None else f", key {event.key + 1}",
-        store=f" at store {event.store + 1}" if event.store else "",
-        to=f" to {event.service}" if is_inner else "",
-        effect=event.effect,
-    )
+def known_to_sender(events: Sequence[JobEvent], stack: Stack) -> list[JobEvent]:
+    """The sender is the outermost layer. What an inner one heard may never have reached it."""
+    own = (0,) if stack.layers[1:] else (0, None)
+    return [
+        event
+        for event in events
+        if event.type in _SEEN_BY_SENDER and event.layer in own and event.service == FIRST_SERVICE
+    ]
+
+
+class Narrator:
+    def __init__(self, world: ServiceWorld, stack: Stack, tick: Fraction | None) -> None:
+        self._layers, self._tick = every_layer(world, stack), tick
+        designs = {own.name: own.design for own in world.every_service}
+        self._with_stores = {name for name, own in designs.items() if own and own.stores > 1}
+
+    def words(self, event: JobEvent) -> str:
+        wait = time_text((event.until or event.tick) - event.tick, self._tick)
+        name, is_inner = self._layers[event.layer or 0].name, event.service != FIRST_SERVICE
+        key = "" if event.key is None else f"key {event.key + 1}"
+        has_store = event.store is not None and event.service in self._with_stores
+        return _WORDS[event.type].format(
+            layer=f"{name} to {event.service}" if is_inner and name != event.service else name,
+            attempt=(event.attempt or 0) + 1,
+            answer=(event.answer or "").replace("_", " "),
+            wait=wait,
+            lasts=f" for {wait}" if event.until else "",
+            key=key and f", {key}",
+            the_key=key or "the key",
+            store=f" at store {(event.store or 0) + 1}" if has_store else "",
+            to=f" to {event.service}" if is_inner else "",
+            effect=event.effect,
+        )

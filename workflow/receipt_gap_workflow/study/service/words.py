@@ -7,7 +7,7 @@ from typing import Any
 
 from receipt_gap import fields
 from receipt_gap.fields import Kind, declarations
-from receipt_gap.lab.designs import NAMED, Design, name_of
+from receipt_gap.lab.designs import LOOKS_LIKE, NAMED, Design, what_to_build
 from receipt_gap.service.distributions import Distribution, Ticks
 from receipt_gap.service.spec import Layer, Receiver, Service, ServiceWorld, Span, Stack, Step
 from receipt_gap_workflow.study.model import Tick
@@ -84,7 +84,7 @@ def parameters(world: ServiceWorld, tick: Tick) -> dict[str, str]:
     words["delay"] = distribution_text(world.delay, tick)
     words |= receiver_words(world.receiver, tick)
     for service in world.every_service[1:]:
-        own = differences(service, Service, tick)
+        own = _handler_words(service, Service, tick)
         words |= {f"{service.name}.{key}": text for key, text in own.items()}
     return {name: str(text) for name, text in words.items() if text}
 
@@ -94,20 +94,38 @@ def receiver_words(receiver: Receiver, tick: Tick) -> dict[str, str]:
         return {"receiver": "records a key and acts in one instant"}
     words = {} if receiver.steps else {"processing": distribution_text(receiver.work, tick)}
     words |= {"workers": "unlimited", "queue": "unlimited" if receiver.workers else ""}
-    return words | differences(receiver, Receiver, tick, () if receiver.may_crash else ["crashes"])
+    return words | _handler_words(receiver, Receiver, tick)
+
+
+def _handler_words(own: Receiver, of: type, tick: Tick) -> dict[str, str]:
+    """Each step stands alone, so that a setting can say which one it changes."""
+    steps = {f"step {n}": _step_text(step, tick) for n, step in enumerate(own.steps, start=1)}
+    return differences(own, of, tick, ["steps", *["crashes"] * (not own.may_crash)]) | steps
+
+
+def _nearest(design: Design) -> tuple[str, list[tuple[str, str | int]]]:
+    """The nearest named design, and the switches in which this one differs."""
+
+    def changes(name: str) -> list[tuple[str, str | int]]:
+        return [
+            own for own in design.switches().items() if own not in NAMED[name].switches().items()
+        ]
+
+    return min(((name, changes(name)) for name in NAMED), key=lambda own: len(own[1]))
 
 
 def design_text(design: Design) -> str:
-    """Its name, or the nearest named design and how it differs."""
+    name, changes = _nearest(design)
+    return " with ".join(filter(None, (name, ", ".join(f"{k}={value}" for k, value in changes))))
 
-    def changes(name: str) -> list[str]:
-        theirs = NAMED[name].switches()
-        return [
-            f"{key}={value}" for key, value in design.switches().items() if value != theirs[key]
-        ]
 
-    nearest = min(NAMED, key=lambda name: len(changes(name)))
-    return name_of(design) or f"{nearest} with {', '.join(changes(nearest))}"
+def design_words(design: Design) -> str:
+    """What it is in a real system."""
+    name, changes = _nearest(design)
+    built = [
+        what_to_build(*own) if own[0] != "stores" else f"keep {own[1]} stores" for own in changes
+    ]
+    return LOOKS_LIKE[name] + (f" It is changed to {listed(built)}." if built else "")
 
 
 @lru_cache(maxsize=256)

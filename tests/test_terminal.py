@@ -1,0 +1,38 @@
+"""What a run prints, and where."""
+
+import os
+import pty
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from helpers import SERVICE, run_jobs, write
+
+
+def on_a_terminal(*words):
+    ours, theirs = pty.openpty()
+    command, shown = [Path(sys.executable).with_name("receipt-gap"), *words], b""
+    with subprocess.Popen(
+        command, stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "xterm"}
+    ):
+        os.close(theirs)
+        with suppress(OSError):  # which is how its end shows
+            while part := os.read(ours, 65536):
+                shown += part
+    os.close(ours)
+    return shown.decode()
+
+
+def test_the_answer_comes_first_and_last_with_no_digest():
+    lines = run_jobs(SERVICE + "require: {missed_per_job: {below: 50%}}").said.splitlines()
+    assert lines[0] == lines[-1] == "Of 1 case, 1 meets the limits."
+    assert not any("digest" in line or "interpreted" in line for line in lines)
+
+
+def test_a_terminal_gets_a_bar_and_verbose_gets_the_digest():
+    shown = on_a_terminal("run", write(SERVICE))
+    assert "Running" in shown and "\u2501" in shown and "steps done" not in shown
+    assert "The digest of the 4 outcomes" in on_a_terminal("run", "study.yaml", "--verbose")
+    shown = on_a_terminal("world", "--seed", "9001")
+    assert shown.rindex("Working") < shown.index("seed 9001")
