@@ -114,7 +114,7 @@ def test_a_service_studys_figures_tables_and_charts(cli):
     replace_in(out / "report.html", "<!--drawing--><svg", "<!--drawing--><svg class=other")
     done = cli("verify", out)
     assert done.code == 0 and "the drawings in report.html, though their numbers were" in done.out
-    replace_in(out / "report.html", "step_seconds&#34;: ", "step_seconds&#34;: 1")
+    replace_in(out / "report.html", "seconds&#34;: [", "seconds&#34;: [1")
     assert cli("verify", out).code == 1
 
 

@@ -266,7 +266,7 @@ def test_each_row_says_which_limit_failed_and_on_what_figure(page):
     assert "confirmed a job above 0.95" in failing.locator(".fails").inner_text()
     assert f"{share:.3g} \u2717" in failing.inner_text() and "ack_loss=50%" in failing.inner_text()
     assert "0%, 5%, 50%" in page.inner_text("#asked + dl")
-    assert "\u25b2 is never: p at 5%, 50%" in page.inner_text("#sweep ~ section")
+    assert "\u25b2 is never: p at 5% and 50%" in page.inner_text("#sweep ~ section")
 
 
 @pytest.mark.parametrize(
@@ -298,7 +298,8 @@ def test_a_large_sweep_shows_its_storms_and_names_the_rest(page):
         "policies: [{name: p, attempts: 3, timeout: 1s}]\n"
         f"sweep: {{receiver.workers: {list(range(12, 0, -1))}}}",
     )
-    assert page.locator("#timeline ~ .panels h3").first.inner_text() == "workers 1"
+    shown = page.locator("#timeline ~ .panels h3").all_inner_texts()
+    assert set(shown[:2]) == {"workers 1", "workers 2"} and "workers 12" not in shown
     assert "workers 12" in page.locator(".left-out", has_text="timeline.parquet").inner_text()
 
 

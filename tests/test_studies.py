@@ -130,7 +130,8 @@ def test_a_very_large_studys_outcomes_are_parts_and_a_line_digest_still_pins_it(
     assert record["outcomes_hashed_as"] == "blocks" and (out / "outcomes.parquet").is_dir()
     assert len(pd.read_parquet(out / "outcomes.parquet")) == 32 and cli("verify", out).code == 0
     for digest in (pinned, record["outcomes_sha256"]):
-        assert run_jobs(TWO + f"expect_sha256: {digest}").said.endswith("match expect_sha256.")
+        run_jobs(TWO + f"expect_sha256: {digest}")
+        assert load(out / "verification.json")["expect_sha256"] == digest
         assert cli("verify", out).code == 0
 
 
@@ -138,9 +139,8 @@ def test_a_large_study_uses_the_kernel_and_says_what_it_leaves_out():
     small = run_jobs(LARGE.replace("7000", "2"))
     assert (small.out / "paired.csv").exists() and (small.out / "events").exists()
     ran = run_jobs(LARGE)
-    assert all(
-        words in ran.said for words in ("The kernel", "Per-seed lists are", "Trajectories and")
-    )
+    assert "Per-seed lists are" in ran.said and "Trajectories and" in ran.said
+    assert "The kernel" in load(ran.out / "verification.json")["checked"]
     assert not (ran.out / "paired.csv").exists() and not (ran.out / "events").exists()
     assert "runs" not in load(ran.out / "results.json")["batches"][0]
 
@@ -226,9 +226,8 @@ def test_a_pinned_digest():
     with pytest.raises(Failure, match="but expect_sha256 is"):
         run_jobs(TWO.replace("jobs: 6", "jobs: 7") + f"expect_sha256: {digest}")
     assert contents(ran.out) == before
-    assert run_jobs(TWO + f"expect_sha256: {digest}").said.endswith(
-        "32 of 32 outcomes match expect_sha256."
-    )
+    report = run_jobs(TWO + f"expect_sha256: {digest}").out / "report.html"
+    assert "32 of 32 outcomes match expect_sha256." in report.read_text()
 
 
 def test_requirements_mark_each_setting_and_policy():
@@ -244,7 +243,7 @@ def test_requirements_mark_each_setting_and_policy():
         "undecided",
     ]
     assert (
-        "1 meet it, 2 fail it, and 1 are undecided at 400 seeds" in ran.said
+        "1 meets the limits, 2 fail and 1 is undecided" in ran.said
         and "seeds would decide" in ran.said
     )
 

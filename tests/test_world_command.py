@@ -76,10 +76,10 @@ def test_a_replay_command_gives_its_own_world_or_refuses(cli):
 def test_one_jobs_story_has_its_layers_claims_and_errors(cli):
     run_jobs(SERVICE.replace("retention: 1s", "retention: 10ms"))
     events = json.loads(cli("world", "--study", "small", "--json").out)["runs"][0]["events"]
-    for kind, words in (("released", "the claim is deleted"), ("expired", "the key expires")):
+    for kind, words in (("released", "the claim is deleted"), ("expired", "key 1 expires")):
         job = next(event["job"] for event in events if event["type"] == kind)
         out = cli("world", "--study", "small", "--job", job).out
         assert all(
-            own in out for own in (words, "claims the key for 1s", "queue: attempt 1", "gateway: ")
+            own in out for own in (words, "claims key 1 for 1s", "queue: attempt 1", "gateway: ")
         )
     assert "from 0 to 19" in cli("world", "--study", "small", "--job", 20).err

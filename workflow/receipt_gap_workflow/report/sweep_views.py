@@ -75,7 +75,7 @@ def panels(overview: Overview, keys: Sequence[str]) -> dict[str, list[Row]]:
 def is_ordered(values: Sequence[str]) -> bool:
     """Whether a line from each value to the next would mean anything."""
     amounts = [v for v in values if v not in ("forever", "never", "unlimited")]
-    return all(split_unit(value.partition("/")[0]) for value in amounts)
+    return all(split_unit(value.partition("/")[0].removesuffix("%")) for value in amounts)
 
 
 def curve_notes(values: Sequence[str]) -> Iterator[str]:

@@ -60,8 +60,10 @@ def series_of(timeline: Json, seeds: int, world: ServiceWorld, tick: Fraction) -
     else:
         so_far = list(accumulate(map(add, timeline["sends"], timeline["confirmed"])))
         end = bisect_left(so_far, _SHARE_DRAWN * so_far[-1]) + 1
+    arrivals_end = last + max(round(spacing), 1)
+    ready = [*ready, *[0] * (arrivals_end - len(ready))]  # the last job has its whole interval too
     ready = ready[: max(ceil(1.1 * (last + 1 + spacing)), end)]
-    bins = list(_bins(ready, last + max(round(spacing), 1), spacing))
+    bins = list(_bins(ready, arrivals_end, spacing))
 
     def seconds(own: range) -> float:
         """Steps do not fit the jobs' spacing, so a bin lasts as long as its jobs took to come."""
@@ -74,7 +76,7 @@ def series_of(timeline: Json, seeds: int, world: ServiceWorld, tick: Fraction) -
     return Series(
         [round(step * at, 6) for at in (0, *(own.stop for own in bins))],
         {n: [round(sum(values(n, own)) / seeds / seconds(own), 6) for own in bins] for n in PENS},
-        [round(max(values("queue", own)) / seeds, 3) for own in bins],
+        [round(max(values("queue", own), default=0) / seeds, 3) for own in bins],
         spans,
         round(step * (last + 1), 6),
     )

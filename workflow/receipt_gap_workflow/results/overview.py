@@ -52,6 +52,7 @@ class Judged(NamedTuple):
     limit: Limit
     verdict: str
     value: float | None
+    absence: tuple[float | None, bool] | None
     interval: Sequence[float] | None
     allowed_share: float | None  # for a quantile, whose interval is of the share past the limit
 
@@ -206,7 +207,9 @@ def _judged(judged: Json, summary: Json) -> Judged:
         value = next(
             columns[name + end] for end in ("", "_mean", "_share") if name + end in columns
         )
-    return Judged(limit, judged["verdict"], value, judged.get("ci95"), judged.get("share_bound"))
+    absence = _named_figure(summary, name, 1).absence if name in RECOVERIES else None
+    interval, allowed = judged.get("ci95"), judged.get("share_bound")
+    return Judged(limit, judged["verdict"], value, absence, interval, allowed)
 
 
 def _load(service: Json) -> Load:

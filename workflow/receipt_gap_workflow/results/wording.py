@@ -126,6 +126,8 @@ def limit(rule: Limit) -> str:
 
 
 def judged_figure(own: Judged) -> str:
+    if own.absence:
+        return no_recovery(*own.absence)
     is_harm = own.limit.side == "below" and not own.limit.measure.endswith("_seconds")
     return "none seen" if is_harm and own.value == 0 else limited_amount(own.limit, own.value)
 

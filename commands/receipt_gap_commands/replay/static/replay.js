@@ -291,12 +291,11 @@ byId("download").onclick = () => {
 };
 
 // On a narrow screen the controls stand under the stage, whose height follows what is typed.
-let controlsTop = byId("world").offsetTop;
-new ResizeObserver(() => {
-  const moved = byId("world").offsetTop - controlsTop;
-  controlsTop += moved;
-  if (fields.includes(document.activeElement)) scrollBy(0, moved);
-}).observe(byId("stage"));
+let typedAt = null; // where on the screen the controls stood
+const controlsTop = () => byId("world").getBoundingClientRect().top;
+byId("world").addEventListener("beforeinput", () => (typedAt = controlsTop()));
+for (const type of ["focusout", "wheel", "touchmove"]) addEventListener(type, () => (typedAt = null));
+new ResizeObserver(() => typedAt !== null && scrollBy(0, controlsTop() - typedAt)).observe(byId("stage"));
 
 window.onpopstate = openLink;
 window.onpageshow = showView;
