@@ -7,7 +7,9 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from helpers import SERVICE, run_jobs, write
+import pytest
+
+from helpers import SERVICE, receipt_gap, run_jobs, write
 
 
 def on_a_terminal(*words):
@@ -30,9 +32,20 @@ def test_the_answer_comes_first_and_last_with_no_digest():
     assert not any("digest" in line or "interpreted" in line for line in lines)
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_and_verbose_gets_the_digest():
     shown = on_a_terminal("run", write(SERVICE))
     assert "Running" in shown and "\u2501" in shown and "steps done" not in shown
     assert "The digest of the 4 outcomes" in on_a_terminal("run", "study.yaml", "--verbose")
     shown = on_a_terminal("world", "--seed", "9001")
     assert shown.rindex("Working") < shown.index("seed 9001")
+
+
+@pytest.mark.slow
+def test_a_reader_that_leaves_does_not_stop_the_run():
+    text = SERVICE + "sweep: {ack_loss: {from: 0, to: 0.5, step: 0.05}}"
+    with receipt_gap("run", write(text), "--cores", "1") as run:
+        run.stdout.readline()
+        run.stdout.close()
+        assert "Traceback" not in run.stderr.read()
+    assert Path("results/studies/small/verification.json").exists()

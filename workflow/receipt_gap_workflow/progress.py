@@ -1,7 +1,7 @@
 """Showing that long work goes on: a bar on a terminal, and otherwise a line now and then."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from time import monotonic
 from typing import TextIO
 
@@ -35,7 +35,8 @@ def _lines(_: str, stream: TextIO) -> Iterator[Callable[[int, int, str], None]]:
         nonlocal spoke
         if line and monotonic() - spoke > _SECONDS_BETWEEN_LINES:
             spoke = monotonic()
-            print(line, file=stream, flush=True)
+            with suppress(BrokenPipeError):  # as under `| head`, which is no reason to stop work
+                print(line, file=stream, flush=True)
 
     yield speak
 

@@ -107,14 +107,14 @@ def load(own: Load | None) -> str:
 def limited(rule: Limit) -> str:
     """The figure that it limits."""
     effect, _, name = rule.measure.rpartition(".")
-    if name in _TITLES and name not in PER_JOB:
+    if name in PER_MILLION or (name in _TITLES and name not in PER_JOB):
         return title(name)
     words = name.replace("_per_", " a ").replace("_", " ")
     return f"{words} ({effect})" if effect else f"mean {words}" if name in MEASURES else words
 
 
 def limited_amount(rule: Limit, value: float | None) -> str:
-    if value is None or rule.measure not in PER_JOB:
+    if value is None or rule.measure in PER_MILLION or rule.measure not in PER_JOB:
         is_rate = value is not None and rule.measure.endswith("_per_million")
         return _per_million((value or 0) / 1e6) if is_rate else amount(rule.measure, value)
     return number(value)
