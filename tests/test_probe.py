@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 import pytest
 
 from demo import HERE, running
-from helpers import SMALL, study, write
+from helpers import SMALL, finish, start, study, write
 from receipt_gap_commands.probe import failing, racing
 from servers import serving
 from shops import FILE, Shop, found, only
@@ -68,6 +68,7 @@ def test_an_error_that_left_no_effect_to_repeat_says_so(probe):
     assert "left no effect" not in probe(Shop(), only("error")).out
 
 
+@pytest.mark.slow
 def test_refusing_a_finished_key_is_a_fault_unless_the_file_says_so(probe):
     text, unsure = only("retry", "hangup", "changed", "other"), {"changed": "inconclusive"}
     lost = dict.fromkeys(("retry", "hangup"), "no_replay")
@@ -92,6 +93,7 @@ def test_a_violation_shows_its_requests_counts_and_fix(probe):
     assert story[0] in suite.find("testcase[@name='error']/failure").text
 
 
+@pytest.mark.slow
 def test_expiry_and_a_new_key(probe):
     text = only("expiry", "new-key") + "retention: 4s"
     assert found(probe(Shop(), text, "--json")) == {"new-key": "duplicate"}
@@ -150,6 +152,15 @@ def test_requests_too_quick_to_overlap_or_cut(probe, monkeypatch):
     assert found(done) == dict.fromkeys(("overlap", "hangup"), "inconclusive")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("design", "expected"), [("orders", {"error": "duplicate"}), ("orders-key-forwarded", {})]
+)
+def test_the_orders_demo_charges_twice_unless_it_forwards_its_key(design, expected):
+    assert found(finish(start(sys.executable, HERE / "demo.py", design, "--json"))) == expected
+
+
+@pytest.mark.slow
 def test_a_real_crash(cli, monkeypatch):
     write((HERE / "probe.yaml").read_text() + "checks: [crash]\nsettle: 100ms", "probe.yaml")
     for design, expected in (("cache", {"crash": "duplicate"}), ("unique-row", {})):

@@ -1,9 +1,12 @@
 """Starts the payments service on a free port, probes it, and stops it.
 
 python demo.py [DESIGN] [OPTIONS OF receipt-gap probe]
+
+The designs `orders` and `orders-key-forwarded` are redis-lock around a call to a provider.
 """
 
 import os
+import socket
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -32,9 +35,15 @@ def running(*options: str, log: IO[bytes] | None = None) -> Iterator[dict[str, s
 
 
 def main(design: str = "cache", *options: str) -> int:
-    probe = [sys.executable, "-m", "receipt_gap_commands", "probe", str(HERE / "probe.yaml")]
-    with running(design) as variables:
-        return subprocess.run([*probe, *options], env=os.environ | variables).returncode
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    orders = ["redis-lock", "--provider", port]
+    calling = {"orders": orders, "orders-key-forwarded": [*orders, "--forward-key"]}
+    file = HERE / ("orders-probe.yaml" if design in calling else "probe.yaml")
+    probe = [sys.executable, "-m", "receipt_gap_commands", "probe", str(file), *options]
+    with running(*calling.get(design, [design])) as variables:
+        own = os.environ | variables | {"PROVIDER_PORT": port}
+        return subprocess.run(probe, env=own).returncode
 
 
 if __name__ == "__main__":

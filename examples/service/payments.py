@@ -15,12 +15,20 @@ import signal
 import time
 from contextlib import closing, suppress
 from hashlib import sha256
+from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 from uuid import uuid4
 
 from designs import DESIGNS, Answer, Payment
 from stores import Database, RedisKeys, TableKeys
+
+
+def call_provider(port: int, key: str, content: bytes) -> None:
+    with closing(HTTPConnection("127.0.0.1", port, timeout=30)) as provider:
+        provider.request("POST", "/v1/charges", content, {"Idempotency-Key": key})
+        if provider.getresponse().status != 200:
+            raise RuntimeError("the provider failed")
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -54,6 +62,10 @@ class Handler(BaseHTTPRequestHandler):
 
         def charge() -> str:
             time.sleep(options.slow_work if random.random() < options.slow else options.work)
+            if options.provider:
+                call_provider(
+                    options.provider, key if options.forward_key else uuid4().hex, content
+                )
             row = f"ch_{uuid4().hex[:12]}", fields["reference"], caller, str(fields["amount"])
             database.run("INSERT INTO charges VALUES (?, ?, ?, ?)", *row)
             if self.headers["X-Fail"] or random.random() < options.error_after_effect:
@@ -121,6 +133,8 @@ def main() -> None:
     parser.add_argument("--port", type=int, default=8000, help="0 takes any free one")
     parser.add_argument("--database", default="payments.db", help="a file, or postgresql://...")
     parser.add_argument("--redis", help="redis://...; otherwise expiring keys go in a table")
+    parser.add_argument("--provider", type=int, metavar="PORT", help="charge there, on loopback")
+    parser.add_argument("--forward-key", action="store_true", help="and not under a new key")
     parser.add_argument("--workers", type=int, default=2, help="processes")
     parser.add_argument("--verbose", action="store_true", help="a line for each charge asked for")
     for name, default, about in (
