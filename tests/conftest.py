@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from contextlib import ExitStack
@@ -26,8 +27,13 @@ def cli(capsys):
 
     def call(*words):
         capsys.readouterr()
-        with pytest.raises(SystemExit) as stop:
-            main([str(word) for word in words])
+        if words[:1] in (("probe",), ("probe-client",)):
+            gc.disable()  # a sweep of this process outlasts the timeouts that the tests use
+        try:
+            with pytest.raises(SystemExit) as stop:
+                main([str(word) for word in words])
+        finally:
+            gc.enable()
         return Done(stop.value.code, *capsys.readouterr())
 
     return call

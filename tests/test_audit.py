@@ -49,6 +49,7 @@ def test_the_frozen_results_verify_and_nothing_is_written(cli, frozen, tmp_path)
     assert contents(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_one_changed_number_in_any_text_file(cli, out):
     files = sorted(p for p in out.iterdir() if p.is_file() and p.suffix != ".parquet")
     files.remove(out / "environment.json")
@@ -148,6 +149,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TABLES)
 def test_changed_rows_and_damaged_files(cli, out, name):
     path, other = out / name, run_jobs(SMALL, out="other").out / name
@@ -235,6 +237,7 @@ def test_no_false_alarm_after_a_rewrite_a_move_or_windows_line_ends(cli, out):
     assert done.code == 0, done.out
 
 
+@pytest.mark.slow
 def test_a_fresh_clone_says_what_was_not_there(cli):
     uncommitted = shutil.ignore_patterns(
         "*.parquet", "*.html", "environment.json", "studies", "events", "trajectories"
@@ -268,6 +271,7 @@ def test_edited_source(out, tmp_path):
     assert done.code == 1 and "but model.py gives" in done.out
 
 
+@pytest.mark.slow
 def test_a_large_study_says_which_engine_did_what(cli):
     out = run_jobs(LARGE, out="large").out
     done = cli("verify", out)

@@ -143,6 +143,7 @@ def test_one_setting_is_recomputed_though_cached_and_compared(frozen):
     assert done.code == 1 and "seed 1, policy once, delivered: found 13, expected 12" in done.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("word", "said"),
     [("setting=short-retenton", "tight-budget, ample-budget"), ("seeds=3", "unknown key")],

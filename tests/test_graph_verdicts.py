@@ -41,6 +41,7 @@ def hold_to_runs(numbers):
     assert min(called_safe.values()) > len(numbers) // 10, called_safe
 
 
+@pytest.mark.slow
 def test_no_simulated_job_contradicts_a_safe_verdict():
     hold_to_runs(range(200))
 

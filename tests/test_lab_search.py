@@ -116,6 +116,7 @@ def by_brute_force(design, requests):
     return shortest
 
 
+@pytest.mark.slow
 @given(designs, st.lists(st.sampled_from(list(USUAL)), min_size=2, max_size=3, unique=True))
 @settings(max_examples=60)
 def test_the_search_equals_brute_force_and_its_stories_replay(design, names):

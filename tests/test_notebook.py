@@ -7,6 +7,7 @@ from receipt_gap_workflow import load_results, run_study
 from receipt_gap_workflow.errors import InputError
 
 
+@pytest.mark.slow
 def test_a_study_from_a_dict():
     sweep = {"retention": np.array([4, 8]), "ack_loss": [np.float64(0.25)]}
     results = run_study(

@@ -46,6 +46,7 @@ def layers_of(policy):
     return study(text).points[0].policies[0].layers
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "expected", "counts", "layers"),
     [
@@ -82,6 +83,7 @@ def test_an_endless_client_is_stopped_and_named(probe_client):
     assert json.loads(done.out)["policy"]["attempts"] == "unlimited"
 
 
+@pytest.mark.slow
 def test_a_client_that_is_stopped_leaves_nothing_running(cli):
     write(CLIENT, "client.py")
     script = f"(sleep 0.6; touch late) & {sys.executable} -S client.py $0 1 1 none; sleep 60"

@@ -72,6 +72,7 @@ class Replaying(Shop):
         return self.replay(answer[1]) if answer[0] == 201 else answer
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("replay", "more", "expected"),
     [
@@ -110,6 +111,7 @@ def test_reusing_a_key_wipes_its_record(probe, check):
     assert seen == {check: "duplicate"} and "leave the first request's record" in fixes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kept", "quirks", "expected"),
     [
@@ -164,6 +166,7 @@ def test_a_late_duplicate(probe, late, settings):
     assert "violated: duplicate" in done.out and "the last was watched for" in done.out
 
 
+@pytest.mark.slow
 def test_work_that_outlasts_patience_is_not_stuck(probe):
     assert probe(Shop(work=0.9), only("hangup").replace("400ms", "100ms")).code == 0
 
@@ -204,6 +207,7 @@ def test_a_service_that_fingerprints_headers(probe, quirks, expected):
     assert answer_of(probe, fingerprinting, only("error"))[0] == expected
 
 
+@pytest.mark.slow
 def test_designs_and_advice_fit_what_was_seen(probe):
     assert "unique-row" not in answer_of(probe, Shop("holds"), only("error"))[2]["designs"]
     _, fixes, answer = answer_of(probe, Shop("keeps"), only("error"))

@@ -153,6 +153,7 @@ def test_every_category_of_a_sweep_is_named(page):
     assert all(f"{design}:" in chart for design in designs)
 
 
+@pytest.mark.slow
 def test_what_was_asked_is_what_ran(page):
     opened(
         page,
@@ -209,6 +210,7 @@ def test_a_policy_keeps_its_colour():
     assert len(set(pens([*"abcdefghijklmn", "keyed", "retry"]).values())) == 16
 
 
+@pytest.mark.slow
 def test_a_thousand_settings_stay_under_5_mb():
     sweep = "{budget: {from: 1, to: 40, step: 1}, timeout: {from: 1, to: 25, step: 1}}"
     ran = run_jobs(f"name: x\nseeds: 2\ntrajectories: none\ndefaults: {{jobs: 2}}\nsweep: {sweep}")
@@ -230,7 +232,7 @@ def example(name, old, new):
 
 
 def test_it_says_which_design_has_no_harm_why_the_others_fail_and_what_it_assumes(page):
-    opened(page, example("checkout", "jobs: 100000", "jobs: 4000"))
+    opened(page, example("checkout", "jobs: 100000", "jobs: 4000") + "trajectories: none")
     assert "was seen for unique-row;" in page.inner_text("#found .lead")
     cache, lock, stored, winner = page.locator("#found li").all_inner_texts()
     assert "recorded only once the work is done" in cache and "Middleware that stores" in cache

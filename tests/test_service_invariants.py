@@ -203,6 +203,7 @@ def test_a_study_that_outgrows_a_limit_is_stopped_with_the_cause(defaults, polic
         compute(found.points[0], range(1), compiled=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "jobs"), [("checkout", 4000), ("retry-storm", 15_000)])
 def test_the_benchmarks_simpy_version_agrees(name, jobs):
     for point in read_study(EXAMPLES / f"{name}.yaml").points:

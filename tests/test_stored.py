@@ -53,6 +53,7 @@ def test_its_study_file_runs_and_under_the_same_rules_gives_the_same_digest(fold
         assert old["tables"] == new["tables"]
 
 
+@pytest.mark.slow
 def test_the_frozen_folder_of_format_2_loads_and_audits_with_its_lab_and_report(cli):
     shutil.unpack_archive(PINNED / "format-2-frozen.tar.xz")
     assert len(load_results().outcomes) == 2560

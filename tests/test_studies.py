@@ -293,6 +293,7 @@ def test_a_damaged_record_is_written_again():
     assert contents(ran.out) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["outcomes.parquet", "tally.json"])
 @pytest.mark.parametrize("damage", ["truncated", "one bit", "swapped", "{}"])
 def test_a_damaged_shard_is_recomputed(name, damage):

@@ -13,6 +13,7 @@ from receipt_gap_commands.replay.server import create_app
 from test_replay import press
 
 
+@pytest.mark.slow
 def test_a_service_world_of_100_000_jobs(play, page, cli):
     study, setting = EXAMPLES / "checkout.yaml", "default receiver.design=redis-lock"
     address = play("--study", study, "--setting", setting, "--seed", 3)
@@ -38,6 +39,7 @@ def test_a_service_world_of_100_000_jobs(play, page, cli):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", [SERVICE, SMALL + "policies: [retry]"], ids=["service", "ticks"])
 def test_a_results_folder_replays_its_own_runs(play, page, text):
     out = run_jobs(text).out

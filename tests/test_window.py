@@ -156,6 +156,7 @@ def test_the_receivers_design_is_judged_by_the_threats_that_can_happen(cli, rece
     assert (answer["causes"], answer["most_sends"]) == (causes, 6)
 
 
+@pytest.mark.slow
 @given(services, stacks, st.booleans())
 @settings(max_examples=500)
 def test_no_run_of_the_service_model_passes_its_window(world, stack, at_the_edge):
