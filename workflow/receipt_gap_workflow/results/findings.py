@@ -33,7 +33,7 @@ def _names(
 ) -> str:
     names = [row_name(overview, row) for row in rows[:most]]
     names += [f"{len(rows) - len(names):,} more"] if rows[most:] else []
-    if names[1:] and any("," in name for name in names):
+    if len(rows[:most]) > 1 and any("," in name for name in names):
         return f"{'; '.join(names[:-1])}; {joiner} {names[-1]}"
     return listed(names, joiner)
 
@@ -104,7 +104,9 @@ class Findings:
 
     def sentences(self) -> list[str]:
         recovery = [self._recovery()] if self._overview.has_recovery else []
-        return list(dict.fromkeys([self.answer(), *recovery, self._harmless()]))
+        is_told_below = not self._clean and len(self._overview.rows) == 1
+        harmless = [] if is_told_below else [self._harmless()]
+        return list(dict.fromkeys([self.answer(), *recovery, *harmless]))
 
     def harmed(self) -> list[Told]:
         """Each case with its main causes or, if there are many, the cases of each cause."""
