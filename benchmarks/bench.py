@@ -30,7 +30,7 @@ from receipt_gap.service import runs as service_runs
 from receipt_gap.service.spec import ServiceWorld, Stack
 from receipt_gap_commands.replay.playground import MAX_JOBS, MAX_TICKS
 from receipt_gap_workflow.jobs import work
-from receipt_gap_workflow.sources import MODEL, PACKAGE, ROOT, SNAKEFILE
+from receipt_gap_workflow.sources import PACKAGE, ROOT, SNAKEFILE
 from receipt_gap_workflow.study.study_file import read_study
 from side_by_side import against_release
 
@@ -111,7 +111,8 @@ def service() -> Iterator[Figure]:
         )
         yield Figure(f"{name}: SimPy, attempts a second", theirs)
         yield Figure(f"{name}: attempts a second a core", ours)
-        yield Figure(f"{name}: over SimPy (the goal is 1,000)", ours / theirs, 250)
+        least = 250 if name == "orders" else None  # the others are held to 2.0.0's rate
+        yield Figure(f"{name}: over SimPy (the goal is 1,000)", ours / theirs, least)
     for name, (world, stack) in (
         ("checkout", cases_of("checkout")[1]),
         ("orders", cases_of("orders")[0]),
@@ -264,8 +265,8 @@ def main(wanted: list[str]) -> int:
         sys.exit(f"no benchmark is called {unknown.pop()}; choose from {', '.join(parts)}")
     # Otherwise helper threads would borrow uncounted cores.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
-    for source in (MODEL, PACKAGE):  # as an install does
-        compileall.compile_dir(source, quiet=1)
+    for source in ("model", "workflow", "commands"):  # as an install does
+        compileall.compile_dir(ROOT / source, quiet=1)
     missed = False
     for name in wanted or parts:
         for figure in parts[name]():

@@ -77,12 +77,6 @@ class Measured(NamedTuple):
     causes: dict[Why, Witnessed]
 
 
-def most_seeds(world: ServiceWorld) -> int:
-    """In one call; a power of two."""
-    parts = max(len(graph_of(world).effects), len(world.every_service))
-    return min(measurements.MAX_PARTS >> (parts - 1).bit_length(), measurements.MAX_SEEDS)
-
-
 def run(
     world: ServiceWorld,
     stack: Stack,
@@ -95,7 +89,7 @@ def run(
         raise ValueError("too many steps for one call")
     if watch.lists_jobs and world.jobs > MAX_LISTED_JOBS:
         raise RunStopped(f"only worlds of up to {MAX_LISTED_JOBS:,} jobs can be listed")
-    if len(seeds) > most_seeds(world):
+    if len(seeds) > measurements.most_seeds(world):
         raise ValueError("too many seeds for one call")
     try:
         sim = new_sim(world, stack)

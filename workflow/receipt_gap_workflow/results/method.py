@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from receipt_gap.service.engine.measurements import MAX_SEEDS, MAX_STEPS
-from receipt_gap.service.runs import most_seeds
+from receipt_gap.service.engine.measurements import MAX_SEEDS, MAX_STEPS, most_seeds
 from receipt_gap_workflow.codec import FLAG, TEXT, WHOLE, many, record
 from receipt_gap_workflow.study import layout, workload
 from receipt_gap_workflow.study.model import Point

@@ -13,7 +13,6 @@ from itertools import accumulate
 from math import ceil, log, sqrt
 
 import numpy as np
-from scipy.special import betaincinv, stdtrit
 
 from receipt_gap_workflow.study.measures import QUANTILES
 from receipt_gap_workflow.text import Json
@@ -56,6 +55,8 @@ def quantile(counts: Counter[int], share: Fraction, unbounded: int = 0) -> int |
 
 @cache
 def _t_multiplier(samples: int) -> float:
+    from scipy.special import stdtrit  # slow to load, and most jobs never come here
+
     return _six_figures(stdtrit(samples - 1, 1 - _TAIL))
 
 
@@ -70,6 +71,8 @@ def student_interval(counts: Counter[int]) -> Interval:
 @cache
 def exact_interval(count: int, samples: int) -> Interval:
     """Clopper and Pearson's 95% interval for a share."""
+    from scipy.special import betaincinv
+
     low = betaincinv(count, samples - count + 1, _TAIL) if count else 0.0
     high = betaincinv(count + 1, samples - count, 1 - _TAIL) if count < samples else 1.0
     return _share_figure(low), _share_figure(high)

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from receipt_gap.measures import Totals
 from receipt_gap.service.engine.memory import Small, rows
-from receipt_gap.service.graph import MAX_EFFECTS
+from receipt_gap.service.graph import MAX_EFFECTS, graph_of
+from receipt_gap.service.spec import ServiceWorld
 
 MAX_SEEDS = 2**15
 MAX_JOB_SENDS = 1_000_000
@@ -14,6 +15,12 @@ MAX_STEPS = 1000
 LATENCY_BUCKETS = 2**15
 MAX_PARTS = 2**19  # seeds times effects, or seeds times services
 DUPLICATE_BUCKETS = 256
+
+
+def most_seeds(world: ServiceWorld) -> int:
+    """In one call; a power of two."""
+    parts = max(len(graph_of(world).effects), len(world.every_service))
+    return min(MAX_PARTS >> (parts - 1).bit_length(), MAX_SEEDS)
 
 
 @dataclass(slots=True)
