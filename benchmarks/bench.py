@@ -27,7 +27,8 @@ from receipt_gap import POLICIES, RANDOM, World, simulate
 from receipt_gap.lab.designs import NAMED
 from receipt_gap.published import kernel
 from receipt_gap.service import runs as service_runs
-from receipt_gap.service.spec import ServiceWorld, Stack
+from receipt_gap.service.senders import Stack
+from receipt_gap.service.spec import ServiceWorld
 from receipt_gap_commands.replay.playground import MAX_JOBS, MAX_TICKS
 from receipt_gap_workflow.jobs import work
 from receipt_gap_workflow.sources import PACKAGE, ROOT, SNAKEFILE

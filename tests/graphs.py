@@ -16,22 +16,19 @@ from receipt_gap.service.mechanisms.budget import RetryBudget
 from receipt_gap.service.mechanisms.quota import Quota
 from receipt_gap.service.mechanisms.rate_limit import RateLimit
 from receipt_gap.service.mechanisms.throttle import Throttling
-from receipt_gap.service.spec import (
-    FAILURES,
-    Heartbeat,
+from receipt_gap.service.receivers import (
     Hop,
     Incident,
     Kills,
-    Layer,
     Receiver,
     ScaledSpan,
     Service,
-    ServiceWorld,
     Span,
-    Stack,
     Stalls,
     Step,
 )
+from receipt_gap.service.senders import FAILURES, Heartbeat, Layer, Stack
+from receipt_gap.service.spec import ServiceWorld
 from strategies import workable
 
 

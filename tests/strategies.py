@@ -10,16 +10,9 @@ from receipt_gap.lab.designs import CHOICES, Design
 from receipt_gap.model import HASH_RANGE, MAX_TICKS, POLICIES, Delays, Outage, Policy, World
 from receipt_gap.service.distributions import Distribution
 from receipt_gap.service.mechanisms.quota import Quota
-from receipt_gap.service.spec import (
-    FAILURES,
-    RETRIABLE,
-    Layer,
-    Receiver,
-    ScaledSpan,
-    ServiceWorld,
-    Span,
-    Stack,
-)
+from receipt_gap.service.receivers import Receiver, ScaledSpan, Span
+from receipt_gap.service.senders import FAILURES, RETRIABLE, Layer, Stack
+from receipt_gap.service.spec import ServiceWorld
 
 seeds = st.integers(0, HASH_RANGE - 1)
 chances = st.sampled_from([0.0, 0.2, 0.5, 1.0]) | st.floats(0, 1)

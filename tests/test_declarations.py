@@ -45,7 +45,7 @@ def later_release(tmp_path):
     model = source / "model/receipt_gap"
     for path, before, added in (
         (
-            model / "service/spec.py",
+            model / "service/senders.py",
             "    timeout_answer: str",
             f'    patience: int = declared(Count(), 7, "new", since={later})\n',
         ),

@@ -15,7 +15,7 @@ import pytest
 
 from helpers import SMALL, run_jobs, study, summaries
 from receipt_gap.presets import KEY_WINDOWS, PRESETS
-from receipt_gap.service.spec import Heartbeat
+from receipt_gap.service.senders import Heartbeat
 from receipt_gap_workflow.errors import InputError
 from servers import serving
 

@@ -19,7 +19,9 @@ from receipt_gap.service.distributions import Distribution
 from receipt_gap.service.engine import luck, state
 from receipt_gap.service.engine.measurements import MAX_JOB_SENDS
 from receipt_gap.service.engine.setup import new_sim
-from receipt_gap.service.spec import Layer, Receiver, ServiceWorld, Stack
+from receipt_gap.service.receivers import Receiver
+from receipt_gap.service.senders import Layer, Stack
+from receipt_gap.service.spec import ServiceWorld
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.results.tally import TALLY, tally
 from receipt_gap_workflow.study.model import SERVICE, Point

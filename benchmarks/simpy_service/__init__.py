@@ -7,7 +7,8 @@ rule, from the engine. It leaves out `surge`, and keeps no order among the event
 from collections import Counter
 
 from receipt_gap.service import runs
-from receipt_gap.service.spec import ServiceWorld, Stack
+from receipt_gap.service.senders import Stack
+from receipt_gap.service.spec import ServiceWorld
 from simpy_service.dice import Dice
 from simpy_service.run import Run
 

@@ -3,7 +3,7 @@
 from collections import deque
 from fractions import Fraction
 
-from receipt_gap.service.spec import Layer
+from receipt_gap.service.senders import Layer
 
 
 class Period:

@@ -6,7 +6,8 @@ from typing import Any
 
 import simpy
 
-from receipt_gap.service.spec import ServiceWorld, Stack
+from receipt_gap.service.senders import Stack
+from receipt_gap.service.spec import ServiceWorld
 from simpy_service.dice import Dice
 from simpy_service.senders import Job, Route, Trip
 from simpy_service.servers import Server

@@ -10,7 +10,7 @@ from typing import Any
 import simpy
 
 from receipt_gap.service.distributions import whole_ticks
-from receipt_gap.service.spec import Layer, Stack
+from receipt_gap.service.senders import Layer, Stack
 from simpy_service.dice import Dice
 from simpy_service.guards import Guards, Period
 

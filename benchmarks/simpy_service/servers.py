@@ -8,7 +8,8 @@ from math import ceil, inf
 import simpy
 
 from receipt_gap.lab.designs import Design
-from receipt_gap.service.spec import Service, ServiceWorld, Step
+from receipt_gap.service.receivers import Service, Step
+from receipt_gap.service.spec import ServiceWorld
 from simpy_service.handlers import Act, Request
 from simpy_service.senders import Attempt, Place, Process, Route
 from simpy_service.workers import is_in

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import simpy
 
-from receipt_gap.service.spec import Span
+from receipt_gap.service.receivers import Span
 from simpy_service.senders import Process
 
 if TYPE_CHECKING:

@@ -9,7 +9,9 @@ from receipt_gap import fields
 from receipt_gap.fields import Declared, Kind, keys_of
 from receipt_gap.lab.designs import NAMED, Design
 from receipt_gap.measures import DECLARED
-from receipt_gap.service.spec import Layer, Receiver, Service, ServiceWorld, Stack, Step
+from receipt_gap.service.receivers import Receiver, Service, Step
+from receipt_gap.service.senders import Layer, Stack
+from receipt_gap.service.spec import ServiceWorld
 from receipt_gap_workflow.reading.values import is_required
 from receipt_gap_workflow.study.published.worlds import ALIASES
 from receipt_gap_workflow.study.service.words import value_text

@@ -186,3 +186,7 @@ def _check(key: str, kind: Kind, value: Any) -> None:
 def check_range(name: str, value: Fraction | int, low: Fraction | int, high: int) -> None:
     if not low <= value <= high:
         raise ValueError(f"{name} must be from {float(low):g} to {high:,}, not {float(value):g}")
+
+
+def optional_part(of: type, about: str) -> Any:
+    return declared(Part(of, none=("none",)), None, about, since=3)

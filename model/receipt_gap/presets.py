@@ -7,7 +7,7 @@ from typing import NamedTuple
 from receipt_gap.backoff import JITTERS, Backoff
 from receipt_gap.service.mechanisms.budget import RetryBudget
 from receipt_gap.service.mechanisms.quota import Quota
-from receipt_gap.service.spec import Heartbeat, Layer
+from receipt_gap.service.senders import Heartbeat, Layer
 
 
 class Preset(NamedTuple):

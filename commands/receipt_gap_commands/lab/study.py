@@ -10,7 +10,7 @@ from receipt_gap.lab.search import search_all
 from receipt_gap.lab.system_repairs import Change, Fix, applied, smallest_fixes
 from receipt_gap.lab.systems import System, broken, judge
 from receipt_gap.lab.threats import THREATS, situations_of
-from receipt_gap.service.spec import Stack
+from receipt_gap.service.senders import Stack
 from receipt_gap.service.worst import unstated
 from receipt_gap.service.worst.graphs import Faults, WorstSystem
 from receipt_gap_commands.finding import find_study

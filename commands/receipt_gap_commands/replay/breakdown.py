@@ -1,7 +1,9 @@
 """What one run of the service model shows of its services, effects, causes and time."""
 
+from receipt_gap.service.receivers import Service
 from receipt_gap.service.runs import Measured
-from receipt_gap.service.spec import Service, ServiceWorld, Stack
+from receipt_gap.service.senders import Stack
+from receipt_gap.service.spec import ServiceWorld
 from receipt_gap_workflow.report import timeline
 from receipt_gap_workflow.report.system_diagram import system_diagram
 from receipt_gap_workflow.results import wording

@@ -10,7 +10,9 @@ from receipt_gap.model import Policy, World
 from receipt_gap.published import window as published
 from receipt_gap.published.schedule import Schedule
 from receipt_gap.service.distributions import Ticks
-from receipt_gap.service.spec import Receiver, ServiceWorld, Stack
+from receipt_gap.service.receivers import Receiver
+from receipt_gap.service.senders import Stack
+from receipt_gap.service.spec import ServiceWorld
 from receipt_gap.service.worst import window as service
 from receipt_gap.service.worst.bounds import Bound
 from receipt_gap_workflow.study.model import PUBLISHED, SERVICE, Point, Tick

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from receipt_gap.service.spec import Stack
+from receipt_gap.service.senders import Stack
 from receipt_gap.service.worst.effects import assess
 from receipt_gap_commands.window.answers import OTHER_HARMS, VERDICT_WORDS, asked_for, finite
 from receipt_gap_workflow.study.model import Point, Tick

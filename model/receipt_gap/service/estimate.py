@@ -4,7 +4,9 @@ from dataclasses import replace
 
 from receipt_gap.fields import shares_anything
 from receipt_gap.service.graph import graph_of
-from receipt_gap.service.spec import Service, ServiceWorld, Stack
+from receipt_gap.service.receivers import Service
+from receipt_gap.service.senders import Stack
+from receipt_gap.service.spec import ServiceWorld
 from receipt_gap.service.worst.bounds import WorstCase, limit
 
 

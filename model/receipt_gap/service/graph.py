@@ -4,7 +4,9 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from receipt_gap.service.spec import FIRST_SERVICE, Service, ServiceWorld, Stack, Step
+from receipt_gap.service.receivers import FIRST_SERVICE, Service, Step
+from receipt_gap.service.senders import Stack
+from receipt_gap.service.spec import ServiceWorld
 
 MAX_DUES = 20_000
 MAX_STEPS = 50_000  # of all the services, unrolled

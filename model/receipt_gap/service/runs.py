@@ -26,7 +26,8 @@ from receipt_gap.service.engine.memory import NEVER
 from receipt_gap.service.engine.setup import new_sim
 from receipt_gap.service.engine.state import State
 from receipt_gap.service.graph import graph_of
-from receipt_gap.service.spec import ServiceWorld, Stack, most_run_sends
+from receipt_gap.service.senders import Stack
+from receipt_gap.service.spec import ServiceWorld, most_run_sends
 
 Ints = NDArray[np.int64]
 

@@ -6,7 +6,9 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from receipt_gap.service.graph import effect_of, graph_of
-from receipt_gap.service.spec import Service, ServiceWorld, Stack, every_step
+from receipt_gap.service.receivers import Service, every_step
+from receipt_gap.service.senders import Stack
+from receipt_gap.service.spec import ServiceWorld
 from receipt_gap_workflow.report import lettering
 from receipt_gap_workflow.report.svg import arrow, diagram, tag, text
 from receipt_gap_workflow.results import wording

@@ -9,7 +9,8 @@ from receipt_gap.lab.system_repairs import smallest_for
 from receipt_gap.lab.systems import broken
 from receipt_gap.service.engine.causes import FAULTS, GAPS, HARMS
 from receipt_gap.service.runs import Why, Witnessed
-from receipt_gap.service.spec import ServiceWorld, Stack
+from receipt_gap.service.senders import Stack
+from receipt_gap.service.spec import ServiceWorld
 from receipt_gap.service.worst.graphs import Faults, WorstSystem
 from receipt_gap_workflow.results.replay_command import replay_command
 from receipt_gap_workflow.results.statistics import tidy

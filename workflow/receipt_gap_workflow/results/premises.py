@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from receipt_gap.lab.designs import Design
-from receipt_gap.service.spec import FIRST_SERVICE, Service, ServiceWorld, Stack
+from receipt_gap.service.receivers import FIRST_SERVICE, Service
+from receipt_gap.service.senders import Stack
+from receipt_gap.service.spec import ServiceWorld
 from receipt_gap_workflow.study.model import Point, Tick
 from receipt_gap_workflow.units import time_text
 

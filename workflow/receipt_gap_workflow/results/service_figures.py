@@ -7,7 +7,8 @@ from receipt_gap.service.engine.measurements import DUPLICATE_BUCKETS
 from receipt_gap.service.engine.recovery import NOT_RECOVERED as NO_RECOVERY
 from receipt_gap.service.engine.recovery import NOT_WATCHED
 from receipt_gap.service.graph import graph_of
-from receipt_gap.service.spec import Service, ServiceWorld, jobs_are_independent
+from receipt_gap.service.receivers import Service
+from receipt_gap.service.spec import ServiceWorld, jobs_are_independent
 from receipt_gap_workflow.results import statistics, verdicts
 from receipt_gap_workflow.results.causes import cause_rows
 from receipt_gap_workflow.results.figures import Figures, reaching

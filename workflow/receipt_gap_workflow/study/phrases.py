@@ -3,7 +3,7 @@
 from typing import Any
 
 from receipt_gap.service.distributions import Ticks
-from receipt_gap.service.spec import RECEIVER_CHANCES
+from receipt_gap.service.receivers import RECEIVER_CHANCES
 from receipt_gap_workflow.study.model import Point, Tick
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import counted

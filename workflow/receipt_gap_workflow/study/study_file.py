@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from receipt_gap.fields import Custom, Text, key_only, keys_of
 from receipt_gap.model import POLICIES, RANGES
-from receipt_gap.service.spec import Receiver
+from receipt_gap.service.receivers import Receiver
 from receipt_gap_workflow import sources
 from receipt_gap_workflow.reading import document, sweeps
 from receipt_gap_workflow.reading.context import Context

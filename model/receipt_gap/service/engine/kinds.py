@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from receipt_gap.service.spec import FAILURES
+from receipt_gap.service.senders import FAILURES
 
 NOTHING = -1
 
-# A failure's number is one more than its place in spec.RETRIABLE.
+# A failure's number is one more than its place in senders.RETRIABLE.
 SUCCESS, TIMEOUT, UNAVAILABLE, ERROR, IN_PROGRESS, THROTTLED, REFUSED, BROKEN = range(8)
 # A refusal, and a connection that a crash broke, are both `unavailable` to a reader.
 ANSWERS = ("success", *FAILURES, "unavailable", "unavailable")

@@ -8,7 +8,8 @@ from receipt_gap.backoff import MAX_ROWS
 from receipt_gap.service import graph
 from receipt_gap.service.distributions import MAX_BANDS
 from receipt_gap.service.engine.memory import Row, Small, part, rows, seldom
-from receipt_gap.service.spec import MAX_LAYERS, MAX_SERVICES
+from receipt_gap.service.senders import MAX_LAYERS
+from receipt_gap.service.spec import MAX_SERVICES
 
 GUIDE_BITS = 12
 MAX_LINKS = graph.MAX_CALLS + 1

@@ -53,16 +53,9 @@ from receipt_gap.service.engine.state import MAX_CALLS, MAX_OPEN_DUES, Sim, Stat
 from receipt_gap.service.graph import graph_of
 from receipt_gap.service.mechanisms import rate_limit
 from receipt_gap.service.mechanisms.guards import Guards, guards_of
-from receipt_gap.service.spec import (
-    FIRST_SERVICE,
-    RETRIABLE,
-    Layer,
-    Service,
-    ServiceWorld,
-    Span,
-    Stack,
-    jobs_meet,
-)
+from receipt_gap.service.receivers import FIRST_SERVICE, Service, Span
+from receipt_gap.service.senders import RETRIABLE, Layer, Stack
+from receipt_gap.service.spec import ServiceWorld, jobs_meet
 
 # With no design given, work takes no time, so there is never a claim to meet.
 ONE_STEP = Design(reserve="no")

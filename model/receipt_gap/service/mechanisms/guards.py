@@ -13,7 +13,7 @@ from receipt_gap.service.mechanisms import breaker as breakers
 from receipt_gap.service.mechanisms import budget as budgets
 from receipt_gap.service.mechanisms import quota as quotas
 from receipt_gap.service.mechanisms import throttle as throttles
-from receipt_gap.service.spec import Layer
+from receipt_gap.service.senders import Layer
 
 
 @dataclass(slots=True)

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from receipt_gap.backoff import MAX_ROWS
 from receipt_gap.fields import shares_anything
 from receipt_gap.service.distributions import Distribution, Ticks
-from receipt_gap.service.spec import Layer, ServiceWorld, Stack
+from receipt_gap.service.senders import Layer, Stack
+from receipt_gap.service.spec import ServiceWorld
 
 Bound = Fraction | float  # a whole number or a fraction, or else infinity
 

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from receipt_gap.lab.systems import Finding, broken, judge
-from receipt_gap.service.spec import ServiceWorld, Stack
+from receipt_gap.service.senders import Stack
+from receipt_gap.service.spec import ServiceWorld
 from receipt_gap.service.worst import unstated
 from receipt_gap.service.worst.graphs import Faults, WorstSystem
 

@@ -14,17 +14,9 @@ from receipt_gap.lab.runs import Gap
 from receipt_gap.lab.systems import NEW, SAME, Act, Handler, Route, System, broken
 from receipt_gap.service.distributions import MAX_DRAW, Distribution
 from receipt_gap.service.graph import Link, effect_of, graph_of
-from receipt_gap.service.spec import (
-    FIRST_SERVICE,
-    MAX_JOBS,
-    Hop,
-    Receiver,
-    Service,
-    ServiceWorld,
-    Stack,
-    Step,
-    every_step,
-)
+from receipt_gap.service.receivers import FIRST_SERVICE, Hop, Receiver, Service, Step, every_step
+from receipt_gap.service.senders import Stack
+from receipt_gap.service.spec import MAX_JOBS, ServiceWorld
 from receipt_gap.service.worst.bounds import Bound, WorstCase, limit, longest, times
 from receipt_gap.service.worst.threats import layers_that_repeat_work
 from receipt_gap.service.worst.unstated import ANY_TIME, with_any_tail

@@ -7,15 +7,9 @@ from typing import Any
 
 from receipt_gap.model import MAX_TICKS
 from receipt_gap.service.distributions import Distribution
-from receipt_gap.service.spec import (
-    FIRST_SERVICE,
-    RECEIVER_CHANCES,
-    Service,
-    ServiceWorld,
-    Stack,
-    Step,
-    every_layer,
-)
+from receipt_gap.service.receivers import FIRST_SERVICE, RECEIVER_CHANCES, Service, Step
+from receipt_gap.service.senders import Stack
+from receipt_gap.service.spec import ServiceWorld, every_layer
 
 ANY_TIME = Distribution("exponential", (1,))  # its tail has no end
 

@@ -13,7 +13,8 @@ from receipt_gap.lab.search import Situation, search
 from receipt_gap.lab.threats import THREATS
 from receipt_gap.service.distributions import whole_ticks
 from receipt_gap.service.engine.setup import ONE_STEP
-from receipt_gap.service.spec import ServiceWorld, Stack
+from receipt_gap.service.senders import Stack
+from receipt_gap.service.spec import ServiceWorld
 from receipt_gap.service.worst import unstated
 from receipt_gap.service.worst.bounds import Bound, WorstCase, limit
 from receipt_gap.service.worst.threats import layers_that_repeat_work, threats_in

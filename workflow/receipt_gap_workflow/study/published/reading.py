@@ -8,7 +8,8 @@ from receipt_gap.fields import keys_of
 from receipt_gap.model import POLICIES, Policy
 from receipt_gap.presets import PRESETS
 from receipt_gap.published.clients import Client, as_policy
-from receipt_gap.service.spec import Layer, ServiceWorld, Stack
+from receipt_gap.service.senders import Layer, Stack
+from receipt_gap.service.spec import ServiceWorld
 from receipt_gap_workflow.reading.context import Context
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.policies import Named, is_exempt

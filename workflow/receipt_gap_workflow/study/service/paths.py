@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 
 from receipt_gap.fields import keys_of, sweepable
-from receipt_gap.service.spec import Receiver, Service, ServiceWorld, Step
+from receipt_gap.service.receivers import Receiver, Service, Step
+from receipt_gap.service.spec import ServiceWorld
 from receipt_gap_workflow.errors import suggest
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.sweeps import item_names, overlay, spelt_out

@@ -7,7 +7,9 @@ from itertools import count
 from math import inf
 
 from receipt_gap.service.distributions import Distribution, Ticks
-from receipt_gap.service.spec import FIRST_SERVICE, Service, ServiceWorld, Stack, every_layer
+from receipt_gap.service.receivers import FIRST_SERVICE, Service
+from receipt_gap.service.senders import Stack
+from receipt_gap.service.spec import ServiceWorld, every_layer
 from receipt_gap_workflow.units import duration_text
 
 # As shares of the workers' time. Near full load, even the smaller error may decide a storm.

@@ -13,7 +13,8 @@ from receipt_gap.service.engine.kinds import SUCCESS
 from receipt_gap.service.engine.measurements import MAX_LISTED_JOBS, MAX_STEPS
 from receipt_gap.service.graph import graph_of
 from receipt_gap.service.runs import UNWATCHED, Ints, Measured, Watch
-from receipt_gap.service.spec import ServiceWorld, Stack, every_layer
+from receipt_gap.service.senders import Stack
+from receipt_gap.service.spec import ServiceWorld, every_layer
 from receipt_gap_workflow.errors import Failure, InputError
 from receipt_gap_workflow.study import workload
 from receipt_gap_workflow.study.measures import CAUSED, named_values

@@ -6,17 +6,9 @@ from typing import Any
 from receipt_gap.fields import keys_of
 from receipt_gap.lab.designs import NAMED
 from receipt_gap.presets import KEY_WINDOWS
-from receipt_gap.service.spec import (
-    FIRST_SERVICE,
-    MAX_SERVICES,
-    Layer,
-    Receiver,
-    Service,
-    ServiceWorld,
-    Stack,
-    Step,
-    every_step,
-)
+from receipt_gap.service.receivers import FIRST_SERVICE, Receiver, Service, Step, every_step
+from receipt_gap.service.senders import Layer, Stack
+from receipt_gap.service.spec import MAX_SERVICES, ServiceWorld
 from receipt_gap_workflow.errors import suggest
 from receipt_gap_workflow.reading.context import Context
 from receipt_gap_workflow.reading.document import Node

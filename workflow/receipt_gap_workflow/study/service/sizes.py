@@ -8,7 +8,9 @@ from receipt_gap.service.engine.measurements import MAX_EVENTS, MAX_JOB_SENDS
 from receipt_gap.service.engine.memory import NEVER
 from receipt_gap.service.estimate import sends_per_job
 from receipt_gap.service.graph import Link, graph_of
-from receipt_gap.service.spec import FIRST_SERVICE, ServiceWorld, Stack, most_run_sends
+from receipt_gap.service.receivers import FIRST_SERVICE
+from receipt_gap.service.senders import Stack
+from receipt_gap.service.spec import ServiceWorld, most_run_sends
 from receipt_gap.service.worst.bounds import WorstCase
 from receipt_gap.service.worst.graphs import Faults, WorstSystem, duplicable
 from receipt_gap.service.worst.window import can_duplicate

@@ -11,7 +11,7 @@ from receipt_gap.fields import keys_of
 from receipt_gap.model import POLICIES
 from receipt_gap.presets import PRESETS, Preset, in_ticks
 from receipt_gap.service.distributions import Ticks
-from receipt_gap.service.spec import FAILURES, KINDS_OF_UNAVAILABLE, MAX_LAYERS, Layer, Stack
+from receipt_gap.service.senders import FAILURES, KINDS_OF_UNAVAILABLE, MAX_LAYERS, Layer, Stack
 from receipt_gap_workflow.configs.layers import read_config
 from receipt_gap_workflow.configs.protos import Reading
 from receipt_gap_workflow.reading.context import Context

@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from receipt_gap.service.engine.kinds import ANSWERS, EVENTS, NOTHING, TYPES
 from receipt_gap.service.graph import graph_of
+from receipt_gap.service.receivers import FIRST_SERVICE
 from receipt_gap.service.runs import Ints
-from receipt_gap.service.spec import FIRST_SERVICE, ServiceWorld, Stack, every_layer
+from receipt_gap.service.senders import Stack
+from receipt_gap.service.spec import ServiceWorld, every_layer
 from receipt_gap_workflow.units import time_text
 
 _WORDS = {kind.name: kind.words for kind in EVENTS}

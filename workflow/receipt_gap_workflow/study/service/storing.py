@@ -7,7 +7,8 @@ from typing import Any
 from receipt_gap import fields
 from receipt_gap.fields import Kind, declarations
 from receipt_gap.service.distributions import Distribution, whole_ticks
-from receipt_gap.service.spec import ServiceWorld, Stack
+from receipt_gap.service.senders import Stack
+from receipt_gap.service.spec import ServiceWorld
 from receipt_gap_workflow import codec
 from receipt_gap_workflow.codec import Codec, Implied
 from receipt_gap_workflow.sources import hash_json

@@ -9,7 +9,9 @@ from receipt_gap import fields
 from receipt_gap.fields import Kind, declarations
 from receipt_gap.lab.designs import LOOKS_LIKE, NAMED, Design, what_to_build
 from receipt_gap.service.distributions import Distribution, Ticks
-from receipt_gap.service.spec import Layer, Receiver, Service, ServiceWorld, Span, Stack, Step
+from receipt_gap.service.receivers import Receiver, Service, Span, Step
+from receipt_gap.service.senders import Layer, Stack
+from receipt_gap.service.spec import ServiceWorld
 from receipt_gap_workflow.study.model import Tick
 from receipt_gap_workflow.study.phrases import (
     attempts_text,

@@ -1,0 +1,265 @@
+"""A retry stack and its layers, as a study describes them. Times are as in spec.py."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import islice
+
+from receipt_gap.backoff import ATTEMPTS, BACKOFF, KEYS, MAX_ROWS, Backoff, Wrapper, check_length
+from receipt_gap.fields import (
+    REQUIRED,
+    Checked,
+    Choice,
+    Count,
+    Custom,
+    Duration,
+    Flag,
+    Many,
+    Part,
+    Text,
+    check_range,
+    declared,
+    key_only,
+    optional_part,
+)
+from receipt_gap.model import MAX_TICKS
+from receipt_gap.service.distributions import Ticks
+from receipt_gap.service.mechanisms.breaker import Breaker
+from receipt_gap.service.mechanisms.budget import RetryBudget
+from receipt_gap.service.mechanisms.quota import Quota
+from receipt_gap.service.mechanisms.throttle import Throttling
+
+FAILURES = ("timeout", "unavailable", "error", "in_progress", "throttled")
+KINDS_OF_UNAVAILABLE = ("refused", "broken")  # before any work; by a connection's breaking
+RETRIABLE = (*FAILURES, *KINDS_OF_UNAVAILABLE)
+MAX_LAYERS = 8
+
+TIME_LIMIT = Duration(1, none=("none",))
+
+
+@dataclass(frozen=True)
+class Heartbeat(Checked):
+    every: Ticks = declared(Duration(1), REQUIRED, "how often a worker that has the request beats")
+    timeout: Ticks = declared(Duration(1), REQUIRED, "the attempt times out so long after a beat")
+
+    SAYS = "a heartbeat every {every}, timing out after {timeout}"
+
+
+@dataclass(frozen=True)
+class Layer(Checked):
+    name: str = declared(Text(), REQUIRED, "what sweeps and results call it", absent="its preset's")
+    preset: str | None = declared(
+        Custom(Text(), "a name"),
+        None,
+        "a real client, or a frozen policy, that the other keys override. A layer named after one "
+        "starts from it",
+    )
+    attempts: int | None = declared(
+        ATTEMPTS,
+        None,
+        "how many in one call. With no limit, give a `deadline`, `horizon` or `budget`",
+    )
+    timeout: Ticks | None = declared(TIME_LIMIT, None, "how long an attempt waits")
+    connect_timeout: Ticks | None = declared(
+        Duration(none=("none",)),
+        None,
+        "how long connecting may take besides. Only `window` uses it",
+        says="{} more to connect",
+    )
+    deadline: Ticks | None = declared(TIME_LIMIT, None, "how long the whole call may take")
+    backoff: Backoff = declared(
+        BACKOFF,
+        Backoff(),
+        "the waits, which must level off within 10,000 attempts",
+        absent="no wait",
+    )
+    waits: tuple[tuple[Ticks, Ticks], ...] = declared(
+        Custom(Many(Many(Duration())), "a list of durations"),
+        (),
+        "in place of `backoff`; the last repeats",
+    )
+    queue_wait: Ticks | None = declared(
+        Duration(),
+        None,
+        "the longest that a retry waits in a queue of tasks, after its own wait",
+        says="of which up to {} is in a queue",
+        since=3,
+    )
+    retry_on: tuple[str, ...] = declared(
+        Many(Choice(RETRIABLE)),
+        FAILURES,
+        "the answers that are retried. `unavailable` is a 502, 503 or 504 or a broken connection, "
+        "and can follow an effect; `throttled` is a 429. The innermost layer may name `refused`, "
+        "which came before any work, or `broken`, which is only the connection's breaking",
+        absent="every failure",
+        says="retries on {}",
+    )
+    hears_failures: bool = declared(
+        Flag("heard", "unheard"),
+        True,
+        "`unheard` if the timeout has to run out first, as for a queue's redelivery",
+        key="failures",
+        says="hears no failures",
+    )
+    accepts_late_acks: bool = declared(
+        Flag("accepted", "ignored"),
+        False,
+        "what becomes of a success after its attempt's timeout. None counts after the `deadline`",
+        key="late_acks",
+        absent="ignored, unless failures are unheard",
+    )
+    stops_when_abandoned: bool = declared(
+        Flag("stops", "continues"),
+        False,
+        "what a call does once an outer layer that ignores late answers has given it up",
+        key="when_abandoned",
+        says="stops when abandoned",
+    )
+    delivers_twice: bool = declared(
+        Flag(),
+        False,
+        "whether it can deliver again by itself, as standard SQS can. Only `window` uses it",
+        says="may deliver twice by itself",
+        since=3,
+    )
+    quota: Quota | None = declared(
+        Part(Quota, none=("none",)), None, "a bucket of tokens that all jobs' retries draw on"
+    )
+    retry_budget: RetryBudget | None = optional_part(
+        RetryBudget, "a retry needs a place, and holds it through its wait and its attempt"
+    )
+    throttling: Throttling | None = optional_part(Throttling, "gRPC's: no retry at or below half")
+    breaker: Breaker | None = optional_part(
+        Breaker, "while it is open, attempts fail as `unavailable`"
+    )
+    instances: int = declared(
+        Count(1, 1000),
+        1,
+        "copies of it, each with its own quota, budget and breaker. A job uses one, at random",
+        says="{} instances",
+        since=3,
+    )
+    hedge: Ticks | None = declared(
+        Duration(none=("none",)),
+        None,
+        "with no answer after this long, the next attempt starts and the earlier ones stay open",
+        says="hedges after {}",
+        since=3,
+    )
+    honours_retry_after: bool = declared(
+        Flag("honoured", "ignored"),
+        False,
+        "if honoured, a `throttled` answer's wait replaces the backoff",
+        key="retry_after",
+        says="honours Retry-After",
+        since=3,
+    )
+    retries_broken: bool = declared(
+        Flag(),
+        True,
+        "whether its `unavailable` takes in a broken connection",
+        is_internal=True,
+        says="does not retry a broken connection",
+        since=3,
+    )
+    key: str = declared(
+        Choice((*KEYS, "forwarded")),
+        "none",
+        "how long one idempotency key lasts. The innermost layer that states one decides, and a "
+        "preset makes its own only if it is given none. In a `via`, `forwarded` derives it from "
+        "the handler's own, and `per-call` is new for each run of the handler",
+        absent="passes on what it is given",
+    )
+    heartbeat: Heartbeat | None = optional_part(Heartbeat, "for the innermost layer")
+    hears_crashes: bool = declared(
+        Flag(),
+        True,
+        "a queue of tasks has no connection to break",
+        is_internal=True,
+        says="hears nothing of a crash",
+        since=3,
+    )
+    timeout_answer: str = declared(
+        Choice(FAILURES),
+        "timeout",
+        "what it passes outward once it has timed out",
+        is_internal=True,
+        says="reports a timeout as {}",
+        since=3,
+    )
+    succeeds_past_deadline: bool = declared(
+        Flag(), False, "as it could under service-1", is_internal=True, since=3, before=True
+    )
+    unstated: tuple[str, ...] = declared(
+        Many(Text()),
+        (),
+        "what its preset cannot know, and was not given",
+        is_internal=True,
+        since=3,
+    )
+
+    ALSO_TAKES = (
+        key_only(
+            "config",
+            Text(),
+            "the [deployed file](overload.md#read-the-real-config) of `envoy`, `istio` or `grpc`",
+        ),
+        key_only("route", Text(), "a route's name, path or number in it", absent="the only one"),
+        key_only("method", Text(), "or gRPC's method", absent="the only entry"),
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for low, high in self.waits:
+            check_range("a wait", high, low, MAX_TICKS)
+        if self.attempts is None or self.attempts > MAX_ROWS:
+            check_length(len(self.wait_table) < MAX_ROWS, self.attempts)
+
+    def first_waits(self, count: int | None) -> tuple[tuple[Ticks, Ticks], ...]:
+        """The range of the wait before each of so many retries; the last repeats."""
+        count = min(count or MAX_ROWS, MAX_ROWS)
+        own = self.waits[:count] or _table_of(self.backoff, count)
+        if not self.queue_wait:
+            return own
+        return tuple((low, min(high + self.queue_wait, MAX_TICKS)) for low, high in own)
+
+    @cached_property
+    def wait_table(self) -> tuple[tuple[Ticks, Ticks], ...]:
+        return self.first_waits(None)
+
+
+@lru_cache(maxsize=4096)
+def _table_of(backoff: Backoff, count: int) -> tuple[tuple[Ticks, Ticks], ...]:
+    return tuple(islice(backoff.exact_waits(), count))
+
+
+@dataclass(frozen=True)
+class Stack(Checked):
+    name: str = declared(Text(), REQUIRED, "what results call it", absent="its preset's")
+    layers: tuple[Layer, ...] = declared(
+        Many(Part(Layer)),
+        REQUIRED,
+        f"up to {MAX_LAYERS}, outermost first",
+        absent="one, whose keys stand here",
+    )
+    cost: int = declared(Count(1, 10**6), 1, "credits a send")
+
+    ALSO_TAKES = (
+        key_only("wrapper", Part(Wrapper, none=("none",)), "one more outer layer, with no timeout"),
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range("the number of layers", len(self.layers), 1, MAX_LAYERS)
+
+    @property
+    def key_depth(self) -> int | None:
+        """Each call of this layer has a key of its own. One past the last layer is each send."""
+        for depth, layer in enumerate(self.layers):
+            if layer.key != "none":
+                return {"per-call": depth, "per-attempt": depth + 1}.get(layer.key, 0)
+        return None
+
+    @property
+    def key(self) -> str:
+        """The one that reaches the service."""
+        return next((layer.key for layer in self.layers if layer.key != "none"), "none")
