@@ -227,3 +227,27 @@ def test_latency_quantiles_are_within_one_per_cent():
     own = summary(f"{MANY}, receiver: {{processing: {{min: 1min, max: 101min}}}}", "attempts: 1")
     found = [own[f"latency_p{share}_seconds"] for share in (50, 90, 99)]
     assert found == pytest.approx([51 * 60, 91 * 60, 100 * 60], rel=0.01)
+
+
+def test_work_that_ends_as_its_timeout_does_is_in_time_and_a_key_has_gone_as_it_ends():
+    events = story("receiver: {processing: 1s}", "attempts: 2, timeout: 1s")
+    assert (when(events, "ack"), when(events, "timeout")) == ([1], [])
+    lost = "ack_loss: 1, receiver: {processing: 1s, design: cache}"
+    for retention, duplicates in (("1s", [3]), ("1001ms", [])):
+        events = story(f"{lost}, retention: {retention}", f"attempts: 2, timeout: 2s, {KEYED}")
+        assert when(events, "duplicate") == duplicates
+
+
+def test_a_worker_is_fenced_only_once_its_claim_is_taken_and_then_answers_in_progress():
+    slow = "receiver: {processing: 3s, design: fenced, lease: 1s}"
+    assert when(story(slow, f"attempts: 1, timeout: 9s, {KEYED}"), "delivered") == [3]
+    events = story(slow, f"attempts: 2, timeout: 2s, {KEYED}")
+    assert when(events, "fenced") == when(events, "ack-ignored", answer="in_progress") == [3]
+    assert when(events, "delivered") == [5]
+
+
+@pytest.mark.parametrize(("design", "done"), [("ledger", [3]), ("fenced, lease: 9s", [])])
+def test_a_reset_drops_a_claim_and_its_work_goes_on_unless_it_is_fenced(design, done):
+    world = f"reset_at: 1s, receiver: {{processing: 3s, design: {design}}}"
+    events = story(world, f"attempts: 1, timeout: 9s, {KEYED}")
+    assert when(events, "delivered") == when(events, "completed") == done
