@@ -18,7 +18,8 @@ check() {
   "$command" run | tail -n 1 | grep "2,560 of 2,560 outcomes match the published ones"
   "$command" verify >/dev/null
   "$command" init >/dev/null
-  "$command" run study.yaml | grep "The service model ran"
+  "$command" run study.yaml | tail -n 1 | grep "1 meets the limits"
+  "$command" schema >/dev/null
   "$command" world --study my-study --setting 'default receiver.design=cache' --job 0 | grep "is ready"
   "$command" probe --init >/dev/null
   "$command" probe --dry-run | grep "Nothing was sent"
