@@ -119,11 +119,13 @@ def service() -> Iterator[Figure]:
         ("orders", cases_of("orders")[0]),
         ("shared workers", cases_of("retry-storm")[0]),
     ):
+        # Ten small runs last as long as one large one, and so meet the same drift.
         few, many = (
-            fastest(partial(compiled_attempts, [(replace(world, jobs=jobs), stack)], 1), rounds=3)
+            partial(compiled_attempts, [(replace(world, jobs=jobs), stack)], 10**7 // jobs)
             for jobs in (10**6, 10**7)
         )
-        yield Figure(f"{name}: time for ten times the jobs", many / few, None, 13)
+        growth = median(10 * fastest(many, rounds=1) / fastest(few, rounds=1) for _ in range(5))
+        yield Figure(f"{name}: time for ten times the jobs", growth, None, 13)
     text = (EXAMPLES / "checkout.yaml").read_text().replace("seeds: 10", "seeds: 1000")
     run = study_cost(re.sub(r"\[cache.*\]", "[redis-lock]", text))
     yield Figure("10^8 jobs, the whole workflow: seconds", run.seconds, None, 120)
