@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import SERVICE, receipt_gap, run_jobs, write
+from helpers import SERVICE, SMALL, receipt_gap, run_jobs, write
 
 
 def on_a_terminal(*words):
@@ -49,3 +49,11 @@ def test_a_reader_that_leaves_does_not_stop_the_run():
         run.stdout.close()
         assert "Traceback" not in run.stderr.read()
     assert Path("results/studies/small/verification.json").exists()
+
+
+def test_a_recovery_is_not_the_last_word_on_a_run_that_did_harm():
+    world = "{jobs: 300, rate: 10/s, delay: 1ms, ack_outage: {from: 1s, to: 3s}}"
+    policy = "{name: p, attempts: 5, timeout: 1s}"
+    lines = run_jobs(f"{SMALL}tick: 1ms\ndefaults: {world}\npolicies: [{policy}]").said.splitlines()
+    assert lines[:2] == lines[-2:] and "Every world recovered" in lines[0]
+    assert "duplicated jobs a million" in lines[-1]

@@ -62,7 +62,7 @@ def _closing_words(plan: Plan, record: Json) -> str:
     words = json.loads((plan.stage / gathering.SUMMARY).read_bytes())
     report = f"{counted(len(plan.study.points), 'setting')} in full: {plan.out / layout.REPORT}"
     is_published = record["outcomes_sha256"] == PUBLISHED_DIGEST
-    answer = summary.verdict_lines(record)[1:] if is_published else [words["answer"]]
+    answer = summary.verdict_lines(record)[1:] if is_published else words["answer"]
     return "\n".join([words["results"], report, "", *answer])
 
 

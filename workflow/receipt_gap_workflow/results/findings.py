@@ -55,17 +55,20 @@ class Findings:
             len({row.point.world.receiver.design for row in rows}) > 1
         )
 
-    def answer(self) -> str:
-        """In one sentence."""
+    def answer(self) -> list[str]:
+        """In a sentence or two. A recovery alone would read as if no harm were done."""
         overview = self._overview
         if not overview.study.require:
-            return self._recovery() if overview.has_recovery else self._harmless()
+            return [*self._recoveries(), self._harmless()]
         groups = overview.by_verdict()
         counts = wording.verdict_counts(*(len(groups[v]) for v in ("meets", "fails", "undecided")))
         met = f" Cheapest first: {_names(overview, groups['meets'])}." if groups["meets"] else ""
-        return (
+        return [
             f"Of {counted(len(overview.rows), 'case')}, {counts}.{met * (len(overview.rows) > 1)}"
-        )
+        ]
+
+    def _recoveries(self) -> list[str]:
+        return [self._recovery()] if self._overview.has_recovery else []
 
     def _harmless(self) -> str:
         overview, harms = self._overview, self._overview.study.model.harms
@@ -103,10 +106,9 @@ class Findings:
         return f"{words}; {'elsewhere ' * bool(stuck)}the median recovery is {span}."
 
     def sentences(self) -> list[str]:
-        recovery = [self._recovery()] if self._overview.has_recovery else []
         is_told_below = not self._clean and len(self._overview.rows) == 1
         harmless = [] if is_told_below else [self._harmless()]
-        return list(dict.fromkeys([self.answer(), *recovery, *harmless]))
+        return list(dict.fromkeys([*self.answer(), *self._recoveries(), *harmless]))
 
     def harmed(self) -> list[Told]:
         """Each case with its main causes or, if there are many, the cases of each cause."""
