@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest --numprocesses auto --dist worksteal
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
 	--constraints requirements.lock
 
-.PHONY: run demo test test-slow test-real lint bench test-wheel test-slurm docs lock
+.PHONY: run demo test test-pages test-slow test-real lint bench test-wheel test-slurm docs lock
 
 run: .venv/.run
 	$(BIN)/receipt-gap run --cores $(CORES)
@@ -15,10 +15,13 @@ demo: .venv/.run
 	$(BIN)/python examples/service/demo.py $(DESIGN) || test $$? = 1
 
 test: .venv/.dev
-	$(PYTEST) -m 'not slow and not real'
+	$(PYTEST) -m 'not slow and not real and not pages'
+
+test-pages: .venv/.dev
+	$(PYTEST) -m pages
 
 test-slow: .venv/.dev
-	$(PYTEST) -m slow
+	$(PYTEST) -m 'slow and not pages'
 
 # One at a time, since these keep real time.
 test-real: .venv/.dev

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import settings
 
-from helpers import Done, finish, playing, snakemake, write
+from helpers import ROOT, Done, finish, playing, snakemake, write
 from receipt_gap_commands.main import main
 from receipt_gap_workflow.files import locked
 from servers import serving
@@ -14,6 +14,13 @@ from shops import FILE
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "browser" in item.fixturenames:
+            item.add_marker("pages")
 
 
 @pytest.fixture(autouse=True)
@@ -57,8 +64,10 @@ def frozen_run(tmp_path_factory):
     folder = (base.parent if os.environ.get("PYTEST_XDIST_WORKER") else base) / "frozen"
     with locked(folder):
         if not (folder / "printed.txt").exists():
-            done = finish(snakemake("--cores", "8", "all", "design_space", cwd=folder))
+            done = finish(snakemake("--cores", "8", cwd=folder))
             assert done.code == 0, done.err
+            # As a clone has it. A slow test searches the designs again, and compares.
+            shutil.copy(ROOT / "results/boundary/designs.csv", folder / "results/boundary")
             (folder / "printed.txt").write_text(done.out)
     return folder
 

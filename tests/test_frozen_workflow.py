@@ -126,7 +126,7 @@ def test_a_clone_whose_study_is_edited_has_no_stale_or_overclaimed_result(tmp_pa
     digest = re.search(r"digest is (\w{64})", failed.err)[1]
     replace_in(clone / "config.yaml", PUBLISHED_DIGEST, digest)
     done = finish(snakemake("--cores", 2, root=clone, cwd=clone))
-    assert done.out.strip().endswith("80 of 80 outcomes match expect_sha256.")
+    assert "80 of 80 outcomes match expect_sha256." in (clone / "results/report.html").read_text()
     assert "published ones" not in done.out + (clone / "results/report.html").read_text()
 
 

@@ -17,6 +17,7 @@ from servers import serving
 from shops import FILE, Shop, found, only
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("quirks", "expected", "fits"),
     [

@@ -115,7 +115,8 @@ def test_jobs_keep_this_python_and_the_callers_path(monkeypatch, method):
 def test_the_kernel_runs_where_numba_has_nowhere_to_cache(monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_LOCATOR_CLASSES", "IPythonCacheLocator")  # which finds no place
     done = finish(receipt_gap("run", write("name: x\nseeds: 30000\npolicies: [retry]")))
-    assert done.code == 0 and "The kernel computed every run" in done.out
+    checked = Path("results/studies/x/verification.json").read_text()
+    assert done.code == 0 and "The kernel computed every run" in checked
 
 
 def test_the_command_shows_progress_and_keeps_the_log_for_a_failure():
