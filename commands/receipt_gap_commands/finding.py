@@ -42,11 +42,12 @@ def stored_cases(wanted: str, study: Study) -> list[Case]:
     def question(own: Study) -> object:
         return own.seeds, own.require, [world_hash(own, point) for point in own.points]
 
-    folders = (f for f, own in _folders_of(study.name) if question(own) == question(study))
-    is_given = is_stored(Path(wanted, layout.STUDY))
-    if not (study.require and (folder := Path(wanted) if is_given else next(folders, None))):
+    if not study.require:
         return []
-    if not (folder / layout.RESULTS_CSV).exists():
+    asked = question(study)
+    alike = (folder for folder, own in _folders_of(study.name) if question(own) == asked)
+    folder = Path(wanted) if is_stored(Path(wanted, layout.STUDY)) else next(alike, None)
+    if not folder or not (folder / layout.RESULTS_CSV).exists():
         return []
     with (folder / layout.RESULTS_CSV).open(encoding="utf-8-sig", newline="") as file:
         verdicts = [row.get("require") for row in csv.DictReader(file)]

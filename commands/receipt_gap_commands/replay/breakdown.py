@@ -37,9 +37,7 @@ def over_time(
     return {
         "name": "Over time",
         "list": timeline.timeline_charts(every[chosen], every, name, sender_only),
-        "pens": {
-            k: pen for k, pen in timeline.PENS.items() if k != "duplicates" or not sender_only
-        },
+        "pens": timeline.shown_pens(sender_only),
         "is_disturbed": bool(world.disturbances),
         "recovery": recovery if world.disturbances and not sender_only else "",
     }

@@ -57,9 +57,6 @@ def _opened(options: Namespace, study: Study | None) -> str:
         view["policy"] = Node(options.policy, "--policy").choice(names, "policy")
     if options.job:
         view["job"] = Node(options.job, "--job").count(0, jobs - 1)
-    ends = (
-        (urlencode(query | view), "job" * ("job" in view))
-        if study
-        else map(urlencode, (query, view))
-    )
-    return "".join(mark + own for mark, own in zip("?#", ends, strict=True) if own)
+    search = urlencode(query | view if study else query)
+    anchor = ("job" if "job" in view else "") if study else urlencode(view)
+    return (f"?{search}" if search else "") + (f"#{anchor}" if anchor else "")

@@ -112,12 +112,11 @@ class StudyReplay:
         stack = point.policies[choice.policy]
         more: Json = {"over_time": None, "system": None}
         if run.measured:
-            more |= {
-                "over_time": breakdown.over_time(
-                    point.world, runs, choice.policy, stack.name, study.tick, choice.sender_only
-                )
-            }
-            more |= {} if choice.sender_only else breakdown.inside(point.world, stack, run.measured)
+            more["over_time"] = breakdown.over_time(
+                point.world, runs, choice.policy, stack.name, study.tick, choice.sender_only
+            )
+        if run.measured and not choice.sender_only:
+            more |= breakdown.inside(point.world, stack, run.measured)
         return more | {
             "world": study.model.words.parameters(point.world, study.tick),
             "policy": study.model.words.policy_text(stack, study.tick),

@@ -136,7 +136,7 @@ class Report:
                 ]
                 for effect, own in row.effects.items()
             }
-            stack = row.point.policies[self.study.policy_names.index(row.policy)]
+            stack = self.study.policy_at(row.point, row.policy)
             return system_diagram(row.point.world, stack, row.loads, harms, self.name(row))
 
         figures = self.parts.figures([(self.name(row), drawn(row)) for row in rows])

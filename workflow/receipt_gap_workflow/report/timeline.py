@@ -82,11 +82,15 @@ def series_of(timeline: Json, seeds: int, world: ServiceWorld, tick: Fraction) -
     )
 
 
+def shown_pens(sender_only: bool) -> dict[str, Pen]:
+    return {name: pen for name, pen in PENS.items() if name != "duplicates" or not sender_only}
+
+
 def timeline_charts(
     own: Series, every: Sequence[Series], label: str, sender_only: bool = False
 ) -> list[tuple[str, Markup]]:
     """Each with its caption, on scales that `every` shares."""
-    names = [name for name in PENS if name != "duplicates" or not sender_only]
+    names = list(shown_pens(sender_only))
     top = max(max(one.flows[name]) for one in every for name in names)
     frame = charts.Frame(max(one.edges[-1] for one in every), top, *own[3:])
     flows = {name: own.flows[name] for name in names}

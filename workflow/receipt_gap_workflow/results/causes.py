@@ -79,7 +79,7 @@ def _fix_words(world: ServiceWorld, stack: Stack, effect: str, harm: str | None)
 
 def explained(study: Study, point: Point, policy: str, row: Json) -> MainCause:
     stack, harm, seed, job = (
-        point.policies[study.policy_names.index(policy)],
+        study.policy_at(point, policy),
         row["harm"],
         row["seed"],
         row["job"],

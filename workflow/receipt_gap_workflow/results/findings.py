@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from receipt_gap_workflow.results import wording
 from receipt_gap_workflow.results.causes import HEADINGS, cause_words
@@ -36,10 +36,6 @@ def _names(
     if len(rows[:most]) > 1 and any("," in name for name in names):
         return f"{'; '.join(names[:-1])}; {joiner} {names[-1]}"
     return listed(names, joiner)
-
-
-def _policy(overview: Overview, row: Row) -> Any:
-    return row.point.policies[overview.study.policy_names.index(row.policy)]
 
 
 class Findings:
@@ -159,7 +155,7 @@ class Findings:
         # The published model has only these ways to do harm.
         if harm == "missed":
             return [(1, "no send got through before its attempts, credits or time ran out")]
-        is_keyed = _policy(self._overview, row).keyed
+        is_keyed = self._overview.study.policy_at(row.point, row.policy).keyed
         gap = "its key had gone or changed" if is_keyed else "no key was there to stop the repeat"
         return [(1, f"a receipt was lost or late, and {gap}")]
 
@@ -171,7 +167,8 @@ class Findings:
         """What the cases that meet the limits, or else those with no harm, rest on."""
         overview, groups = self._overview, defaultdict[tuple[str, str], list[Row]](list)
         for row in overview.by_verdict()["meets"] if overview.study.require else self._clean:
-            own = premises(row.point, _policy(overview, row), overview.study.tick)
+            policy = overview.study.policy_at(row.point, row.policy)
+            own = premises(row.point, policy, overview.study.tick)
             groups[self._design(row), "; ".join(own)].append(row)
         found = [
             Told(

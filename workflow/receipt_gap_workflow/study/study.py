@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from receipt_gap_workflow.errors import InputError, suggest
 from receipt_gap_workflow.reading.context import Reading
@@ -63,6 +63,9 @@ class Study:
     @cached_property
     def policy_names(self) -> list[str]:
         return [policy.name for policy in self.points[0].policies]
+
+    def policy_at(self, point: Point, name: str) -> Any:
+        return point.policies[self.policy_names.index(name)]
 
     @cached_property
     def labelling(self) -> Labelling:
