@@ -10,13 +10,14 @@ import pytest
 from hypothesis import given, settings
 
 import simpy_service
+from graphs import drawn_graph
 from helpers import EXAMPLES, SMALL, compute, study
 from receipt_gap.lab import machine
 from receipt_gap.lab.designs import CHOICES, Design
 from receipt_gap.lab.requests import USUAL
 from receipt_gap.service import runs
 from receipt_gap.service.distributions import Distribution
-from receipt_gap.service.engine import luck, state
+from receipt_gap.service.engine import luck, pools, state
 from receipt_gap.service.engine.measurements import MAX_JOB_SENDS
 from receipt_gap.service.engine.setup import new_sim
 from receipt_gap.service.receivers import Receiver
@@ -77,6 +78,22 @@ def test_sharding_changes_nothing(world, stack, seed):
         tally(compute(point, part, True, steps=16), (), True) for part in (own, own[:2], own[2:])
     )
     assert TALLY.write(replace(first + rest, block_hashes=whole.block_hashes)) == TALLY.write(whole)
+
+
+def test_reusing_a_row_changes_nothing(monkeypatch):
+    """A number that outlived its row would tie a result to the seeds that shared its shard."""
+
+    def results():
+        return [tuple(runs.run(*drawn_graph(n), range(100, 102), False)) for n in range(100, 200)]
+
+    def new_row(_, pool, *limits):
+        pool.used += 1
+        return pool.used
+
+    reusing = results()
+    monkeypatch.setattr(pools, "_take", new_row)
+    monkeypatch.setattr(runs, "_left_over", lambda _: [])
+    np.testing.assert_equal(reusing, results())
 
 
 DECISIONS = {"admitted": "admitted", "suppressed": "replayed", "acknowledged": "acknowledged"}

@@ -72,8 +72,11 @@ def start_call(sim: Sim, request_row: int, step: Step) -> None:
     call.job, call.parent, call.key, call.keeper = request.job, request.call, NOTHING, 0
     state.rests[row].first_due = handler.first_due + step.first_due + (step.kind == OUTBOX)
     parent.users += 1
+    job = state.jobs[request.job]
+    if job.risk_call == row:
+        job.risk_call = 0  # that call has gone, and this one only has its row
     if link.key_source == OF_THE_JOB:
-        call.key, call.keeper = 0, state.jobs[request.job].call
+        call.key, call.keeper = 0, job.call
     elif link.key_source == FORWARDED and request.key != NOTHING:
         call.key, call.keeper = request.key, parent.keeper if parent.keeper else row
     _open_link(sim, row, link.first_layer, luck.mixed(request.luck ^ step.salt, request.number))
