@@ -18,7 +18,7 @@ _CALLS_LAST = 1 << 62  # within a tick, so that work that ends as its timeout do
 
 @portable
 def timer_of(state: State, owner: int) -> Timer:
-    return state.calls[owner - CALLS].timer if owner >= CALLS else state.handlers[owner].timer
+    return state.calls[owner - CALLS].timer if owner & CALLS else state.handlers[owner].timer
 
 
 @portable
@@ -114,7 +114,7 @@ def set_timer(state: State, owner: int, at: int, layer: int) -> None:
     invariant(not timer.place and state.now <= at < NEVER)
     state.order += 1
     timer.at = at
-    timer.order = state.order << _OWNER_BITS | owner | (_CALLS_LAST if owner >= CALLS else 0)
+    timer.order = state.order << _OWNER_BITS | owner | (_CALLS_LAST if owner & CALLS else 0)
     if layer == NOTHING:
         state.timer_count += 1
         _rise(state, True, state.timer_count, at, timer.order)

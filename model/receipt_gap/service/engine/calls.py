@@ -179,7 +179,7 @@ def _set_timer(sim: Sim, row: int, at: int) -> None:
         call.users += 1
         is_timeout = at - sim.state.now == sim.rules.layers[call.layer].timeout
         is_listed = is_timeout and call.layer < sim.rules.listed_layers
-        agenda.set_timer(sim.state, CALLS + row, at, call.layer if is_listed else NOTHING)
+        agenda.set_timer(sim.state, CALLS | row, at, call.layer if is_listed else NOTHING)
 
 
 @portable

@@ -193,7 +193,7 @@ def _define_tables() -> None:
     _define(operator.setitem, set_type, set_row, _Address)
 
 
-def _define_function(function: Callable[..., Any], is_inlined: bool) -> None:
+def _define_function(function: Callable[..., Any], attributes: tuple[str, ...]) -> None:
     @cache
     def signature() -> Any:
         *takes, gives = map(_type_of, get_type_hints(function).values())
@@ -203,11 +203,13 @@ def _define_function(function: Callable[..., Any], is_inlined: bool) -> None:
     def built_in(library: Any) -> Any:
         flags = compiler.Flags()
         flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
-        flags.forceinline, flags.error_model = is_inlined, "numpy"
+        flags.error_model = "numpy"
         own, context = signature(), cpu_target.target_context
         built = compiler.compile_internal(
             context.typing_context, context, library, function, own.args, own.return_type, flags, {}
         )
+        for attribute in attributes:
+            library.get_function(built.fndesc.mangled_name).add_function_attribute(attribute)
         if function is run_seeds:  # all that it calls is there now, and is needed nowhere else
             for other in library.get_defined_functions():
                 other.linkage = (
@@ -258,8 +260,8 @@ def _entries() -> dict[bool, Callable[[int], None]]:
     nothing = types.none(types.boolean)
     _define(portable.invariant, lambda _: nothing, lambda own, *_: own.get_dummy_value(), types.Any)
     _define(portable.prefetch, lambda given: types.none(*given), _prefetch, _Address)
-    for function, is_inlined in portable.FUNCTIONS.items():
-        _define_function(function, is_inlined)
+    for function, attributes in portable.FUNCTIONS.items():
+        _define_function(function, attributes)
     compiled = compile_cached(nogil=True, error_model="numpy", _nrt=False)
     return {False: compiled(_enter), True: compiled(_enter_plain)}
 

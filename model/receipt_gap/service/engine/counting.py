@@ -8,7 +8,7 @@ from receipt_gap.service.engine import causes, recovery
 from receipt_gap.service.engine.kinds import NOTHING
 from receipt_gap.service.engine.measurements import DUPLICATE_BUCKETS, Moment, ServiceTotals
 from receipt_gap.service.engine.memory import NEVER
-from receipt_gap.service.engine.portable import portable, portable_apart
+from receipt_gap.service.engine.portable import portable, portable_rare
 from receipt_gap.service.engine.state import SECONDS_KEPT, Due, Sim
 
 _EXACT_UP_TO = 2000
@@ -45,7 +45,7 @@ def moment(sim: Sim) -> Moment:
     return sim.measured.timeline[sim.state.now >> sim.measured.step_shift]
 
 
-@portable_apart
+@portable_rare
 def _lengthen_steps(sim: Sim) -> None:
     measured = sim.measured
     while sim.state.now >> measured.step_shift >= sim.rules.timeline_steps:
@@ -113,7 +113,7 @@ def settle(sim: Sim, row: int) -> None:
         listed.duplicates, listed.missing = duplicates, missing
 
 
-@portable_apart
+@portable_rare
 def _count_harm(sim: Sim, row: int, duplicates: int, missing: int) -> None:
     state, rules, own = sim.state, sim.rules, totals(sim)
     job = state.jobs[row]

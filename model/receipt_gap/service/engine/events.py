@@ -2,7 +2,7 @@
 
 from receipt_gap.service.engine.kinds import NOTHING
 from receipt_gap.service.engine.measurements import MAX_EVENTS, Event
-from receipt_gap.service.engine.portable import portable, portable_apart
+from receipt_gap.service.engine.portable import portable, portable_rare
 from receipt_gap.service.engine.state import TOO_MANY_EVENTS, Call, Sim
 
 
@@ -18,7 +18,7 @@ def log_request(sim: Sim, kind: int, row: int, answer: int, until: int) -> None:
         _log_request(sim, kind, row, answer, until)
 
 
-@portable_apart
+@portable_rare
 def log_found(sim: Sim, kind: int, row: int, owner: int, tick: int) -> None:
     """What had happened to a record by the time that a request came to it."""
     request = sim.state.requests[row]
@@ -45,7 +45,7 @@ def send_number(sim: Sim, row: int) -> int:
     return sim.state.requests[row].number + sim.state.handlers[row].other_sends
 
 
-@portable_apart
+@portable_rare
 def _log_call(sim: Sim, kind: int, call: Call, answer: int, until: int) -> None:
     if _is_watched(sim, call.job):
         event = _new_event(sim, kind, call.job, answer, until)
@@ -57,7 +57,7 @@ def _log_call(sim: Sim, kind: int, call: Call, answer: int, until: int) -> None:
         event.service = sim.rules.links[layer.link].service
 
 
-@portable_apart
+@portable_rare
 def _log_request(sim: Sim, kind: int, row: int, answer: int, until: int) -> None:
     request = sim.state.requests[row]
     if _is_watched(sim, request.job):

@@ -13,7 +13,7 @@ from receipt_gap.service.engine.kinds import BROKEN, IN_PROGRESS, NOTHING, SUCCE
 from receipt_gap.service.engine.memory import NEVER
 from receipt_gap.service.engine.network import is_within, note_fault, reply
 from receipt_gap.service.engine.pools import free_request
-from receipt_gap.service.engine.portable import portable, portable_apart
+from receipt_gap.service.engine.portable import portable, portable_apart, portable_rare
 from receipt_gap.service.engine.rules import (
     ANSWER,
     CALL,
@@ -129,7 +129,7 @@ def go_on(sim: Sim, row: int) -> None:
             _make_count(sim, row, step)
 
 
-@portable_apart
+@portable_rare
 def _first_undone(sim: Sim, row: int) -> Step:
     request = sim.state.requests[row]
     while True:
@@ -198,7 +198,7 @@ def _incident_strikes(sim: Sim, request: Request) -> bool:
     )
 
 
-@portable_apart
+@portable_rare
 def _throw(sim: Sim, row: int, kind: int) -> None:
     answer = sim.rules.services[sim.state.requests[row].service].error_answer
     log_request(sim, kind, row, answer, NOTHING)
@@ -207,7 +207,7 @@ def _throw(sim: Sim, row: int, kind: int) -> None:
     _end(sim, row, answer)
 
 
-@portable_apart
+@portable_rare
 def _die(sim: Sim, row: int, kind: int, fault: int) -> None:
     request = sim.state.requests[row]
     note_fault(sim, request, fault)

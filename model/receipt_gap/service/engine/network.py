@@ -8,7 +8,7 @@ from receipt_gap.service.engine.events import log_request
 from receipt_gap.service.engine.kinds import NOTHING, REFUSED, THROTTLED
 from receipt_gap.service.engine.measurements import MAX_JOB_SENDS
 from receipt_gap.service.engine.pools import free_request, new_request
-from receipt_gap.service.engine.portable import portable, portable_apart
+from receipt_gap.service.engine.portable import portable, portable_rare
 from receipt_gap.service.engine.rules import ServiceRules, Stretch
 from receipt_gap.service.engine.state import ANSWERED, ARRIVE, TOO_MANY_JOB_SENDS, Request, Sim
 
@@ -86,7 +86,7 @@ def _lands_at(sim: Sim, service: ServiceRules, request: Request, leg: int) -> in
     return sim.state.now + max(travel, service.least_delay)
 
 
-@portable_apart
+@portable_rare
 def _lose(sim: Sim, row: int, kind: int, answer: int) -> None:
     request = sim.state.requests[row]
     log_request(sim, kind, row, answer, NOTHING)

@@ -5,12 +5,12 @@ from typing import Any, TypeVar
 
 F = TypeVar("F", bound=Callable[..., object])
 
-FUNCTIONS: dict[Callable[..., Any], bool] = {}  # and whether each is always inlined
+FUNCTIONS: dict[Callable[..., Any], tuple[str, ...]] = {}  # and the LLVM attributes of each
 
 
-def _marker(is_inlined: bool) -> Callable[[F], F]:
+def _marker(*attributes: str) -> Callable[[F], F]:
     def mark(function: F) -> F:
-        FUNCTIONS[function] = is_inlined
+        FUNCTIONS[function] = attributes
         return function
 
     return mark
@@ -18,9 +18,11 @@ def _marker(is_inlined: bool) -> Callable[[F], F]:
 
 # Each marks a function that uses only whole numbers and records, and does not call itself. Calls
 # would take half of a run's time, so most are inlined. Inlining a large one that is called from
-# several places would only slow the compiler.
-portable = _marker(is_inlined=True)
-portable_apart = _marker(is_inlined=False)
+# several places would only slow the compiler. One that few jobs reach is kept out of the others'
+# way, which leaves them the registers and the instruction cache.
+portable = _marker("alwaysinline")
+portable_apart = _marker()
+portable_rare = _marker("noinline", "cold")
 
 
 def wrap(value: int) -> int:

@@ -7,7 +7,13 @@ from receipt_gap.service.engine.events import log_request
 from receipt_gap.service.engine.kinds import NOTHING, REFUSED, THROTTLED
 from receipt_gap.service.engine.network import is_within, note_no_work, reply
 from receipt_gap.service.engine.pools import free_request
-from receipt_gap.service.engine.portable import invariant, portable, portable_apart, prefetch
+from receipt_gap.service.engine.portable import (
+    invariant,
+    portable,
+    portable_apart,
+    portable_rare,
+    prefetch,
+)
 from receipt_gap.service.engine.state import ARRIVE, GO_ON, IN_LINE, RUNNING, ServiceState, Sim
 from receipt_gap.service.mechanisms import rate_limit
 
@@ -52,7 +58,7 @@ def _gets_a_worker(sim: Sim, row: int, stage: int) -> bool:
     return False
 
 
-@portable_apart
+@portable_rare
 def _refuse(sim: Sim, row: int, kind: int) -> None:
     log_request(sim, kind, row, REFUSED, NOTHING)
     note_no_work(sim, sim.state.requests[row], causes.REFUSED)

@@ -9,7 +9,7 @@ from receipt_gap.service.engine.kinds import IN_PROGRESS, NOTHING, SUCCESS
 from receipt_gap.service.engine.memory import NEVER
 from receipt_gap.service.engine.network import reply
 from receipt_gap.service.engine.pools import free_request, new_record
-from receipt_gap.service.engine.portable import portable, portable_apart
+from receipt_gap.service.engine.portable import portable, portable_apart, portable_rare
 from receipt_gap.service.engine.rules import DesignRules
 from receipt_gap.service.engine.state import (
     ABSENT,
@@ -103,7 +103,7 @@ def turns_away(sim: Sim, row: int) -> bool:
     return is_turned_away
 
 
-@portable_apart
+@portable_rare
 def _meets_record(sim: Sim, row: int) -> bool:
     forget_if_due(sim, row)
     record, design = _record(sim, row), _design(sim, row)
@@ -170,7 +170,7 @@ def wake_parked(sim: Sim, row: int) -> None:
         _wake_all(sim, _record(sim, row))
 
 
-@portable_apart
+@portable_rare
 def _wake_all(sim: Sim, record: Record) -> None:
     state, oldest = sim.state, 0
     while record.parked:
@@ -228,7 +228,7 @@ def complete(sim: Sim, row: int, answer: int) -> None:
         wake_parked(sim, row)
 
 
-@portable_apart
+@portable_rare
 def _delete(sim: Sim, row: int, kind: int) -> None:
     record = _record(sim, row)
     record.state = ABSENT

@@ -6,7 +6,7 @@ Recovery is then, or after the last block of later jobs that did clearly worse t
 
 from receipt_gap.measures import Totals
 from receipt_gap.service.engine.memory import NEVER
-from receipt_gap.service.engine.portable import portable, portable_apart
+from receipt_gap.service.engine.portable import portable, portable_apart, portable_rare
 from receipt_gap.service.engine.state import JOBS_A_BLOCK, Block, Sim
 
 NOT_RECOVERED = NOT_WATCHED = -1
@@ -98,7 +98,7 @@ def _is_worse(count: int, jobs: int, usual_count: int, usual_jobs: int) -> bool:
     return 100 * (count * usual_jobs - usual_count * jobs) > _WORSE_BY * jobs * usual_jobs
 
 
-@portable_apart
+@portable_rare
 def judge(sim: Sim, totals: Totals) -> None:
     own = sim.state.recovery
     if not sim.rules.calm_at:
