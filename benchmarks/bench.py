@@ -233,7 +233,7 @@ def large() -> Iterator[Figure]:
             cost([*entry, "collecting.collect", plan.name, parts.name.partition("-")[2]], folder)
         serial = sum(
             cost([*entry, job, plan.name], folder).cpu_seconds
-            for job in ("gathering.aggregate", "gathering.report", "publish.verify")
+            for job in ("aggregating.aggregate", "reporting.report", "publish.verify")
         )
     yield Figure("100 million runs: seconds", run.seconds)
     yield Figure("100 million runs: largest process, MB", run.megabytes, None, 500)

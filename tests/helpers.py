@@ -12,12 +12,13 @@ from typing import NamedTuple
 import pytest
 
 from receipt_gap_workflow.jobs import (
+    aggregating,
     collecting,
     computing,
-    gathering,
     launch,
     publish,
     reducing,
+    reporting,
     request,
     shards,
 )
@@ -118,7 +119,7 @@ def run_jobs(text, out=None, name="study.yaml"):
             reducing.reduce(plan.name, str(part))
         for part in range(len(plan.collected)):
             collecting.collect(plan.name, str(part))
-        for job in (gathering.aggregate, gathering.report, publish.verify):
+        for job in (aggregating.aggregate, reporting.report, publish.verify):
             job(plan.name)
     return Ran(plan, launch.closing_words(plan), dict(computed))
 

@@ -21,7 +21,7 @@ from helpers import (
 from receipt_gap.published import kernel
 from receipt_gap.service.engine import compiled
 from receipt_gap_workflow.errors import Failure, InputError
-from receipt_gap_workflow.jobs import gathering, packs, receipts, request, shards
+from receipt_gap_workflow.jobs import packs, receipts, reporting, request, shards
 from receipt_gap_workflow.results import method
 from receipt_gap_workflow.study import layout
 
@@ -344,8 +344,8 @@ def test_a_users_own_study_file_of_the_other_kind_is_kept(cli):
 
 
 def test_an_edit_to_the_copy_in_mid_run_is_kept(monkeypatch):
-    copy, draw = run_jobs(SMALL).out / "study-file.yaml", gathering.report
-    monkeypatch.setattr(gathering, "report", lambda name: write("# mine", copy) and draw(name))
+    copy, draw = run_jobs(SMALL).out / "study-file.yaml", reporting.report
+    monkeypatch.setattr(reporting, "report", lambda name: write("# mine", copy) and draw(name))
     with pytest.raises(InputError, match="has been edited"):
         run_jobs(SMALL + "policies: [once]", name=copy)
     assert copy.read_text() == "# mine"

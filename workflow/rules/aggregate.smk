@@ -4,9 +4,7 @@ rule aggregate:
         reduced=launch.plan.reduced,
         shards=launch.outcome_shards,
     output:
-        totals=temp(launch.staged("totals.json")),
-        summary=temp(launch.staged("summary.json")),
-        files=temp(launch.staged(*layout.aggregated_names(launch.plan.study))),
+        temp(launch.staged(*layout.aggregated_names(launch.plan.study))),
     log:
         f".receipt-gap/logs/{launch.plan.name}.aggregate.log",
     localrule: True
@@ -19,4 +17,4 @@ rule aggregate:
         job=job,
         study=plan_name,
     shell:
-        "{params.job} gathering.aggregate {params.study} 2> {log}"
+        "{params.job} aggregating.aggregate {params.study} 2> {log}"

@@ -6,6 +6,7 @@ rule reduce:
         temp(".receipt-gap/studies/{study}/staged/reduced-{part}.jsonl"),
     log:
         ".receipt-gap/logs/{study}.reduce-{part}.log",
+    priority: 1  # more waits for it than for `collect`
     conda:
         "../envs/jobs.yaml"
     resources:

@@ -1,14 +1,17 @@
 rule draw_report:
-    """Draw report.html."""
+    """Take the outcomes' digest, and draw report.html."""
     input:
         reduced=launch.plan.reduced,
-        totals=rules.aggregate.output.totals,
+        shards=launch.outcome_shards,
         lab=launch.staged(*layout.lab_files_of(launch.plan.study)),
     output:
-        temp(launch.staged(layout.REPORT)),
+        totals=temp(launch.staged("totals.json")),
+        words=temp(launch.staged("words.json")),
+        page=temp(launch.staged(layout.REPORT)),
     log:
         f".receipt-gap/logs/{launch.plan.name}.report.log",
     localrule: True
+    priority: 1  # the longest of the last jobs
     conda:
         "../envs/jobs.yaml"
     resources:
@@ -18,4 +21,4 @@ rule draw_report:
         job=job,
         study=plan_name,
     shell:
-        "{params.job} gathering.report {params.study} 2> {log}"
+        "{params.job} reporting.report {params.study} 2> {log}"

@@ -18,7 +18,7 @@ if launch.plan.is_recheck:
             job=job,
             study=plan_name,
         shell:
-            "{params.job} gathering.recheck {params.study} 2> {log}"
+            "{params.job} rechecking.recheck {params.study} 2> {log}"
 
 else:
 
@@ -26,8 +26,8 @@ else:
         """Check the pins, hash the model, write verification.json, and only then publish."""
         input:
             stamp=launch.stamp,
-            totals=rules.aggregate.output.totals,
-            summary=rules.aggregate.output.summary,
+            totals=rules.draw_report.output.totals,
+            words=rules.draw_report.output.words,
             files=launch.staged(*layout.staged_names(launch.plan.study)),
             parts=launch.plan.collected,
         output:

@@ -52,8 +52,8 @@ def derive(
         file.writelines(reduced(study, point, recomputing).line() for point in study.points)
     findings.notes.append(recomputing.method())
 
-    digest = recomputing.line_digest.hexdigest
-    totals = documents.aggregate(study, read_reduced([lines]), sources["model"], digest, scratch)
+    documents.aggregate(study, read_reduced([lines]), sources["model"], scratch)
+    totals = documents.totals_of(study, read_reduced([lines]), recomputing.line_digest.hexdigest)
     results = (
         lab.write_lab(study.scenarios, sources["lab"], scratch, study.format_version)
         if study.scenarios

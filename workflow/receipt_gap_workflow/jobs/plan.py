@@ -12,7 +12,7 @@ from receipt_gap_workflow.errors import Failure
 from receipt_gap_workflow.files import write_atomically
 from receipt_gap_workflow.jobs import packs, work
 from receipt_gap_workflow.jobs.packs import PACK, Pack
-from receipt_gap_workflow.sources import code_hash, hash_text
+from receipt_gap_workflow.sources import code_hash, hash_text, source_hashes
 from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.stored import from_json, to_json
 from receipt_gap_workflow.study.study import Study
@@ -52,6 +52,10 @@ class Plan:
     def copy(self) -> tuple[str, str]:
         """The name and the hash of the study file's copy."""
         return layout.copy_name(self.file.path), hash_text(self.file.content)
+
+    @property
+    def sources(self) -> dict[str, str]:
+        return source_hashes(self.study.model.has_clock, with_lab=bool(self.study.scenarios))
 
     @property
     def names(self) -> list[str]:

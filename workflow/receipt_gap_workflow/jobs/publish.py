@@ -1,6 +1,5 @@
 """The final rule: check what was made, write verification.json, and only then publish."""
 
-import json
 import platform
 import shutil
 import subprocess
@@ -8,14 +7,13 @@ from importlib.metadata import distributions
 
 from receipt_gap_workflow.errors import Failure
 from receipt_gap_workflow.files import naming, write_atomically
-from receipt_gap_workflow.jobs import collecting, folder, gathering, receipts
+from receipt_gap_workflow.jobs import collecting, folder, receipts, staged
 from receipt_gap_workflow.jobs import plan as plans
-from receipt_gap_workflow.jobs.plan import Plan
-from receipt_gap_workflow.results import documents, summary
-from receipt_gap_workflow.sources import PUBLISHED_DIGEST, ROOT
+from receipt_gap_workflow.results import documents
+from receipt_gap_workflow.sources import ROOT
 from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.stored import to_json
-from receipt_gap_workflow.text import Json, counted, write_json
+from receipt_gap_workflow.text import Json, write_json
 
 _LIBRARIES = (
     "receipt-gap",
@@ -33,13 +31,13 @@ def verify(name: str) -> None:
     plan = plans.load(name)
     study, out = plan.study, plan.out
     with folder.publishing(out), folder.staging(out) as stage, naming(out):
-        record = gathering.verification(plan)
-        cases = (gathering.staged_lab(plan) or {}).get("cases", [])
+        record = staged.verification(plan)
+        cases = (staged.lab(plan) or {}).get("cases", [])
         if unmet := documents.unmet_declarations(study, record["outcomes_sha256"], cases):
             raise Failure(
                 "verification failed, so no result was replaced:\n  " + "\n  ".join(unmet)
             )
-        words = _closing_words(plan, record)
+        words = staged.closing_words(plan)
         known = collecting.move_parts(plan, stage)
         for made in layout.staged_names(study):
             (stage / made).parent.mkdir(exist_ok=True)
@@ -56,14 +54,6 @@ def verify(name: str) -> None:
         receipts.write(
             receipts.Receipt(study.name, str(plan.file.path), place, name, packs, hashes, words)
         )
-
-
-def _closing_words(plan: Plan, record: Json) -> str:
-    words = json.loads((plan.stage / gathering.SUMMARY).read_bytes())
-    report = f"{counted(len(plan.study.points), 'setting')} in full: {plan.out / layout.REPORT}"
-    is_published = record["outcomes_sha256"] == PUBLISHED_DIGEST
-    answer = summary.verdict_lines(record)[1:] if is_published else words["answer"]
-    return "\n".join([words["results"], report, "", *answer])
 
 
 def _environment() -> Json:

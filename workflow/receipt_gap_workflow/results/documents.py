@@ -73,28 +73,19 @@ def write_summaries(study: Study, batches: Iterable[Json], head: Json, folder: P
         write_json(folder / layout.RESULTS, head | {"batches": Streamed(written())})
 
 
-def aggregate(
-    study: Study,
-    points: Iterable[Reduced],
-    model_sha256: str,
-    line_digest: Callable[[], str],
-    folder: Path,
-) -> Totals:
-    hashes, verdicts = defaultdict[str, list[TableHash]](list), Counter[str]()
-
-    def batches() -> Iterator[Json]:
-        for point in points:
-            for table, own in point.tables.items():
-                hashes[table].append(own)
-            verdicts.update(
-                s["require"]["verdict"] for s in point.batch["summary"] if "require" in s
-            )
-            yield point.batch
-
+def aggregate(study: Study, points: Iterable[Reduced], model_sha256: str, folder: Path) -> None:
     head = results_head(study, model_sha256) | {"rules": study.rules}
     if study.tick:
         head |= {"tickSeconds": float(study.tick), "assumptions": notes(study)}
-    write_summaries(study, batches(), head, folder)
+    write_summaries(study, (point.batch for point in points), head, folder)
+
+
+def totals_of(study: Study, points: Iterable[Reduced], line_digest: Callable[[], str]) -> Totals:
+    hashes, verdicts = defaultdict[str, list[TableHash]](list), Counter[str]()
+    for point in points:
+        for table, hashed in point.tables.items():
+            hashes[table].append(hashed)
+        verdicts.update(s["require"]["verdict"] for s in point.batch["summary"] if "require" in s)
     tables = {
         table: TableHash(sum(rows for rows, _ in own), hash_json([sha for _, sha in own]))
         for table, own in hashes.items()
