@@ -6,7 +6,7 @@ from pathlib import Path
 
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.jobs import receipts
-from receipt_gap_workflow.results.wording import size
+from receipt_gap_workflow.units import size_text
 
 
 def write_starter(starter: Path, file: Path, command: str) -> int:
@@ -36,5 +36,5 @@ def verify(options: Namespace) -> int:
 
 def clean(options: Namespace) -> int:
     freed = receipts.clean(everything=options.all)
-    print(f"Cleared {size(freed)} of cached work." if freed else "Nothing to clear.")
+    print(f"Cleared {size_text(freed)} of cached work." if freed else "Nothing to clear.")
     return 0

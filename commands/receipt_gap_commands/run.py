@@ -19,11 +19,11 @@ from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.jobs import folder, launch, request
 from receipt_gap_workflow.jobs.plan import Plan
 from receipt_gap_workflow.reading.document import Node
-from receipt_gap_workflow.results import documents, wording
-from receipt_gap_workflow.results.summary import omissions, verdict_lines
+from receipt_gap_workflow.results import documents
 from receipt_gap_workflow.study import layout, workload
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import counted
+from receipt_gap_workflow.units import size_text
 
 
 def run(options: Namespace) -> int:
@@ -43,7 +43,7 @@ def run(options: Namespace) -> int:
         )
     print(_size(plan.study), flush=True)
     if options.dry_run:
-        notes = (*documents.notes(plan.study), *omissions(plan.study))
+        notes = (*documents.notes(plan.study), *documents.omissions(plan.study))
         print(*notes, f"Results go to {plan.out}", sep="\n")
         return 0
     folder.check_writable(Path.cwd())
@@ -51,7 +51,7 @@ def run(options: Namespace) -> int:
         return code
     if words := launch.closing_words(plan):
         if options.verbose and not plan.is_recheck:
-            print(*verdict_lines(_verification(plan)), sep="\n")
+            print(*documents.verdict_lines(_verification(plan)), sep="\n")
         print(f"\n{words}")
     return _check(plan) if options.check else 0
 
@@ -62,7 +62,7 @@ def _size(study: Study) -> str:
         f"{study.name}: {counted(study.runs, 'run')} ({counted(len(study.points), 'setting')} x "
         f"{counted(len(study.seeds), 'seed')} x "
         f"{counted(len(study.policy_names), 'policy', 'policies')}), "
-        f"about {wording.size(workload.disk_bytes(study))} of disk, "
+        f"about {size_text(workload.disk_bytes(study))} of disk, "
         f"{engine if workload.is_compiled(study) else 'interpreted'}."
     )
 

@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 from fractions import Fraction
-from math import floor, log10
+from math import ceil, floor, log10
 
 _SPELLINGS = {
     Fraction(1, 10**9): "ns nanosecond nanoseconds nanos",
@@ -53,3 +53,7 @@ def percent(share: float) -> str:
         return f"{share:.0%}"
     decimals = max(2 - floor(log10(100 * share)), 1 - floor(log10(100 * (1 - share))))
     return f"{100 * share:.{max(decimals, 1)}f}".rstrip("0").rstrip(".") + "%"
+
+
+def size_text(count: int) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{ceil(count / 1e6)} MB"

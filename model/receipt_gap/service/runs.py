@@ -21,6 +21,8 @@ from receipt_gap.service.engine.measurements import (
     ListedJob,
     Moment,
     ServiceTotals,
+    Why,
+    Witnessed,
 )
 from receipt_gap.service.engine.memory import NEVER
 from receipt_gap.service.engine.setup import new_sim
@@ -47,19 +49,6 @@ class Watch(NamedTuple):
 
 
 UNWATCHED = Watch()
-
-
-class Why(NamedTuple):
-    harm: str
-    effect: str  # empty for an unconfirmed job, which had them all
-    fault: str
-    gap: str
-
-
-class Witnessed(NamedTuple):
-    times: int
-    seed: int  # the first that shows it, and its first job there
-    job: int
 
 
 class Measured(NamedTuple):

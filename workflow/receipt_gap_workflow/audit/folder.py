@@ -12,7 +12,7 @@ from receipt_gap_workflow.audit.findings import Findings
 from receipt_gap_workflow.audit.stored_table import StoredTable
 from receipt_gap_workflow.errors import Failure, InputError
 from receipt_gap_workflow.files import files_under
-from receipt_gap_workflow.results import wording
+from receipt_gap_workflow.results import documents
 from receipt_gap_workflow.sources import source_hashes
 from receipt_gap_workflow.study import layout, limits
 from receipt_gap_workflow.study.stored import read_stored
@@ -72,7 +72,7 @@ def _audit(folder: Path, study: Study, scratch: Path, findings: Findings) -> Non
     checked |= {file for path in paths.values() for file in layout.dataset_files(path)}
     findings.unchecked += _other_files(folder, checked)
     if not findings.differences:
-        findings.notes.append(wording.digest_verdict(study.runs, digest, study.expect_sha256))
+        findings.notes.append(documents.digest_verdict(study.runs, digest, study.expect_sha256))
 
 
 def _other_files(folder: Path, checked: set[Path]) -> list[str]:

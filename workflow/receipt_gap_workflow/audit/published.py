@@ -9,7 +9,7 @@ from receipt_gap_workflow.audit.findings import Findings
 from receipt_gap_workflow.audit.recomputing import Recomputing
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.reading.document import read_bytes
-from receipt_gap_workflow.results import documents, wording
+from receipt_gap_workflow.results import documents
 from receipt_gap_workflow.sources import FROZEN_STUDY, source_hashes
 from receipt_gap_workflow.study.measures import ORIGINAL_MEASURES
 from receipt_gap_workflow.study.study import FORMAT_VERSION
@@ -55,7 +55,7 @@ def audit_published(path: Path) -> Findings:
     findings.add(path.name, compare.json_differences(found, expected))
     if not findings.differences:
         digest = recomputing.line_digest.hexdigest()
-        findings.notes.append(wording.digest_verdict(study.runs, digest, None))
+        findings.notes.append(documents.digest_verdict(study.runs, digest, None))
         findings.notes.append("The file's outcomes, summaries and paired differences equal those.")
     if recorded != own:
         findings.other_source.append(

@@ -12,8 +12,9 @@ from receipt_gap_workflow.results.documents import how_computed
 from receipt_gap_workflow.results.hashes import LineDigest
 from receipt_gap_workflow.results.method import method_of
 from receipt_gap_workflow.results.tally import Tally
+from receipt_gap_workflow.study.histories import histories
 from receipt_gap_workflow.study.model import Point
-from receipt_gap_workflow.study.runs import compute, histories, require_equal
+from receipt_gap_workflow.study.runs import compute, require_equal
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import counted
 

@@ -10,7 +10,7 @@ from receipt_gap_workflow.results import parquet
 from receipt_gap_workflow.results.derivation import history_hash, outcome_blocks
 from receipt_gap_workflow.results.tables import labelled
 from receipt_gap_workflow.results.tally import TALLY, Tally
-from receipt_gap_workflow.study.runs import histories
+from receipt_gap_workflow.study.histories import histories
 from receipt_gap_workflow.text import Json
 
 _ROWS_AT_ONCE = 2**17

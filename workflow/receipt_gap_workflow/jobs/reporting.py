@@ -37,5 +37,5 @@ def _line_digest(plan: Plan) -> str:
 def _closing_words(plan: Plan, found: Overview, record: Json) -> str:
     report = f"{counted(len(plan.study.points), 'setting')} in full: {plan.out / layout.REPORT}"
     is_published = record["outcomes_sha256"] == PUBLISHED_DIGEST
-    answer = summary.verdict_lines(record)[1:] if is_published else Findings(found).answer()
+    answer = documents.verdict_lines(record)[1:] if is_published else Findings(found).answer()
     return "\n".join([summary.results_text(found), report, "", *answer])

@@ -8,17 +8,17 @@ from typing import NamedTuple
 from receipt_gap.lab.system_repairs import smallest_for
 from receipt_gap.lab.systems import broken
 from receipt_gap.service.engine.causes import FAULTS, GAPS, HARMS
-from receipt_gap.service.runs import Why, Witnessed
+from receipt_gap.service.engine.measurements import Why, Witnessed
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld
 from receipt_gap.service.worst.graphs import Faults, WorstSystem
 from receipt_gap_workflow.results.replay_command import replay_command
+from receipt_gap_workflow.results.spreadsheets import CAUSE_COLUMNS
 from receipt_gap_workflow.results.statistics import tidy
 from receipt_gap_workflow.study.model import Point
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import Json, listed
 
-CAUSE_COLUMNS = (*Why._fields, "count", "per_million", "share", "seed", "job")
 _MAIN_SHARE, _MOST_A_HARM = 0.1, 3
 _PROPERTY_OF_GAP = {"told-done": "lost_work", "blocked": "stuck"}
 HEADINGS = {"duplicate": "duplicates", "missed": "missed jobs", "unconfirmed": "unconfirmed jobs"}

@@ -9,13 +9,12 @@ from typing import NamedTuple
 from receipt_gap.model import VERSION
 from receipt_gap_workflow.codec import TEXT, WHOLE, mapping, record
 from receipt_gap_workflow.results import lab, spreadsheets
-from receipt_gap_workflow.results.causes import CAUSE_COLUMNS
 from receipt_gap_workflow.results.reduced import Reduced, TableHash
-from receipt_gap_workflow.sources import hash_json
+from receipt_gap_workflow.sources import PUBLISHED_DIGEST, hash_json
 from receipt_gap_workflow.study import layout, workload
 from receipt_gap_workflow.study.stored import to_json
 from receipt_gap_workflow.study.study import Study
-from receipt_gap_workflow.text import Json, Streamed, csv_file, write_json
+from receipt_gap_workflow.text import Json, Streamed, counted, csv_file, write_json
 
 
 class Totals(NamedTuple):
@@ -48,7 +47,7 @@ def results_head(study: Study, model_sha256: str) -> Json:
 
 def write_summaries(study: Study, batches: Iterable[Json], head: Json, folder: Path) -> None:
     # There may be no cause at all, and a reader still needs the columns.
-    of_causes = ["setting", "policy", *study.points[0].swept, *CAUSE_COLUMNS, "point"]
+    of_causes = ["setting", "policy", *study.points[0].swept, *spreadsheets.CAUSE_COLUMNS, "point"]
     headers = {layout.BREAKDOWNS["causes"]: of_causes}
     with ExitStack() as files:
         sheets = {
@@ -106,6 +105,13 @@ def notes(study: Study) -> list[str]:
     ]
 
 
+def omissions(study: Study) -> Iterator[str]:
+    if not layout.lists_seeds(study):
+        yield "Per-seed lists are left out of the JSON and CSV; outcomes.parquet has every run."
+    if not study.trajectories:
+        yield "Trajectories and events are left out; `trajectories: [SEED, ...]` keeps some."
+
+
 def how_computed(study: Study) -> str:
     return study.model.words.how_computed(workload.is_compiled(study))
 
@@ -148,3 +154,19 @@ def verification(
         },
         "files": [copy[0], *layout.names_of(study)],
     }
+
+
+def verdict_lines(verification: Json) -> Sequence[str]:
+    digests = (verification[key] for key in ("runs", "outcomes_sha256", "expect_sha256"))
+    lines = [verification["checked"], digest_verdict(*digests)]
+    if cases := verification["lab_cases"]:
+        lines.insert(1, f"{cases} of {cases} Boundary Lab cases are as declared.")
+    return lines
+
+
+def digest_verdict(runs: int, digest: str, pinned: str | None) -> str:
+    if digest == PUBLISHED_DIGEST:
+        return f"{runs:,} of {runs:,} outcomes match the published ones."
+    if digest == pinned:
+        return f"{runs:,} of {runs:,} outcomes match expect_sha256."
+    return f"The digest of the {counted(runs, 'outcome')} is {digest}."

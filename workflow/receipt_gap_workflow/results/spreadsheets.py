@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from receipt_gap.service.engine.measurements import Why
 from receipt_gap_workflow.study.measures import (
     HARMS,
     LATENCIES,
@@ -16,6 +17,8 @@ from receipt_gap_workflow.study.measures import (
 from receipt_gap_workflow.study.model import Point
 from receipt_gap_workflow.study.study import Study, swept_column
 from receipt_gap_workflow.text import Json
+
+CAUSE_COLUMNS = (*Why._fields, "count", "per_million", "share", "seed", "job")
 
 
 def summary_rows(study: Study, point: Point, batch: Json) -> Iterator[Json]:

@@ -1,20 +1,18 @@
 """What a run prints at its end."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import groupby
 from operator import attrgetter
 from textwrap import fill
 
 from receipt_gap_workflow.results import wording
 from receipt_gap_workflow.results.causes import HEADINGS, explained, hidden_key_notes
-from receipt_gap_workflow.results.documents import notes
+from receipt_gap_workflow.results.documents import notes, omissions
 from receipt_gap_workflow.results.findings import Findings, row_name
 from receipt_gap_workflow.results.overview import EFFECT_HARMS, HEADLINE_MEASURES, Overview, Row
 from receipt_gap_workflow.results.replay_command import play_command
-from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.measures import SHARES
 from receipt_gap_workflow.study.phrases import short_label
-from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import Json, counted, listed, table
 
 MAX_PAIRS_SHOWN = 10
@@ -134,13 +132,6 @@ def _causes_lines(overview: Overview) -> Iterator[str]:
     yield "causes.csv has every cause."
 
 
-def omissions(study: Study) -> Iterator[str]:
-    if not layout.lists_seeds(study):
-        yield "Per-seed lists are left out of the JSON and CSV; outcomes.parquet has every run."
-    if not study.trajectories:
-        yield "Trajectories and events are left out; `trajectories: [SEED, ...]` keeps some."
-
-
 def sample_notes(overview: Overview) -> Iterator[str]:
     """Why a bound can be wide although a great many jobs were run."""
     shown = [row.figures[measure] for row in overview.rows for measure in overview.columns]
@@ -180,11 +171,3 @@ def results_text(overview: Overview) -> str:
         links.append(f"Worst world, with {harms_text(worst.worst)}: {worst.worst['replay']}")
     links.append(f"In the browser: {play_command(study, row.point, row.policy, seed)}")
     return "\n\n".join([*parts, "\n".join(links)])
-
-
-def verdict_lines(verification: Json) -> Sequence[str]:
-    digests = (verification[key] for key in ("runs", "outcomes_sha256", "expect_sha256"))
-    lines = [verification["checked"], wording.digest_verdict(*digests)]
-    if cases := verification["lab_cases"]:
-        lines.insert(1, f"{cases} of {cases} Boundary Lab cases are as declared.")
-    return lines

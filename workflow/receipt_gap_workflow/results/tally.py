@@ -7,7 +7,8 @@ from hashlib import sha256
 
 import numpy as np
 
-from receipt_gap.service.runs import Ints, Measured, Why, Witnessed
+from receipt_gap.service.engine.measurements import Why, Witnessed
+from receipt_gap.service.runs import Ints, Measured
 from receipt_gap_workflow.codec import TEXT, WHOLE, Codec, many, mapping, optional, record
 from receipt_gap_workflow.study.measures import MEASURES, WORST_BY
 from receipt_gap_workflow.study.runs import Block

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from math import ceil
 
 from receipt_gap_workflow.results.overview import Figure, Judged, Load, Row
-from receipt_gap_workflow.sources import PUBLISHED_DIGEST
 from receipt_gap_workflow.study.measures import (
     LATENCIES,
     MEASURES,
@@ -164,15 +163,3 @@ def to_decide(row: Row) -> str:
     if row.seeds_to_decide is None:
         return row.because or "too near the limit to decide"
     return f"{about_seeds(row.seeds_to_decide)} would decide"
-
-
-def size(count: int) -> str:
-    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{ceil(count / 1e6)} MB"
-
-
-def digest_verdict(runs: int, digest: str, pinned: str | None) -> str:
-    if digest == PUBLISHED_DIGEST:
-        return f"{runs:,} of {runs:,} outcomes match the published ones."
-    if digest == pinned:
-        return f"{runs:,} of {runs:,} outcomes match expect_sha256."
-    return f"The digest of the {counted(runs, 'outcome')} is {digest}."

@@ -20,7 +20,8 @@ from receipt_gap_workflow.reading.sweeps import Choice, Swept
 from receipt_gap_workflow.text import Json
 
 if TYPE_CHECKING:
-    from receipt_gap_workflow.study.runs import Block, Columns, Run
+    from receipt_gap_workflow.study.histories import Columns
+    from receipt_gap_workflow.study.runs import Block, Run
 
 Tick = Fraction | None
 

@@ -1,6 +1,7 @@
 """What a run measures, over all of its seeds. Every count adds across seeds and shards."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from receipt_gap.measures import Totals
 from receipt_gap.service.engine.memory import Small, rows
@@ -83,6 +84,19 @@ class Cause:
     count: int = 0
     column: Small = 0  # the first seed that shows it, and its first job there
     job: Small = 0
+
+
+class Why(NamedTuple):
+    harm: str
+    effect: str  # empty for an unconfirmed job, which had them all
+    fault: str
+    gap: str
+
+
+class Witnessed(NamedTuple):
+    times: int
+    seed: int  # the first that shows it, and its first job there
+    job: int
 
 
 @dataclass(slots=True)

@@ -10,9 +10,10 @@ import pyarrow as pa
 
 from receipt_gap import model
 from receipt_gap.model import VERSION, Delays, Event, Frame, Policy, World, frames, simulate
+from receipt_gap_workflow.study.histories import FRAME_COUNTS, Columns
 from receipt_gap_workflow.study.model import Point, Tick
 from receipt_gap_workflow.study.published.storing import DELAYS, controls
-from receipt_gap_workflow.study.runs import FRAME_COUNTS, Block, Columns, Run, hold_to_interpreter
+from receipt_gap_workflow.study.runs import Block, Run, hold_to_interpreter
 from receipt_gap_workflow.text import Json
 from receipt_gap_workflow.units import time_text
 

@@ -17,9 +17,10 @@ from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld, every_layer
 from receipt_gap_workflow.errors import Failure, InputError
 from receipt_gap_workflow.study import workload
+from receipt_gap_workflow.study.histories import FRAME_COUNTS, Columns
 from receipt_gap_workflow.study.measures import CAUSED, named_values
 from receipt_gap_workflow.study.model import Point, Tick
-from receipt_gap_workflow.study.runs import FRAME_COUNTS, Block, Columns, Run, hold_to_interpreter
+from receipt_gap_workflow.study.runs import Block, Run, hold_to_interpreter
 from receipt_gap_workflow.study.service import sizes, storing
 from receipt_gap_workflow.study.service.stories import (
     JobEvent,
