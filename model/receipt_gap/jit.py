@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from numba import njit
-from numba.core.caching import IndexDataCacheFile
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.runtime import rtsys
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -45,12 +46,22 @@ class _WholeEntries(IndexDataCacheFile):  # type: ignore[misc]
         return self._data_name(int(sha256(f"{signature}{machine}".encode()).hexdigest()[:12], 16))
 
 
+class _Cache(FunctionCache):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file.__class__ = _WholeEntries
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """numba's own first loads the whole compiler, though kept code needs only the runtime."""
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
+
+
 def compile_cached(**options: Any) -> Callable[[F], F]:
     def decorate(function: F) -> F:
         compiled: Any = njit(**options)(function)
         with suppress(RuntimeError):  # numba's word for a read-only install with no home folder
-            compiled.enable_caching()
-            compiled._cache._cache_file.__class__ = _WholeEntries
+            compiled._cache = _Cache(function)
         return compiled  # type: ignore[no-any-return]
 
     return decorate
