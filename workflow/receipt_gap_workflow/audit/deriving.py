@@ -14,7 +14,7 @@ from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.files import write_atomically
 from receipt_gap_workflow.report import page as report
 from receipt_gap_workflow.results import documents, lab, tables
-from receipt_gap_workflow.results.derivation import history_hash
+from receipt_gap_workflow.results.hashes import history_hash
 from receipt_gap_workflow.results.overview import overview
 from receipt_gap_workflow.results.reduced import Reduced, TableHash, read_reduced
 from receipt_gap_workflow.results.reduction import reduce_point

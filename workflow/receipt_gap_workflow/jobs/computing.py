@@ -7,7 +7,7 @@ import numpy as np
 from receipt_gap_workflow.jobs import packs, shards
 from receipt_gap_workflow.jobs.plan import check_code
 from receipt_gap_workflow.results import parquet
-from receipt_gap_workflow.results.derivation import history_hash, outcome_blocks
+from receipt_gap_workflow.results.derivation import outcome_blocks
 from receipt_gap_workflow.results.tables import labelled
 from receipt_gap_workflow.results.tally import TALLY, Tally
 from receipt_gap_workflow.study.histories import histories
@@ -38,6 +38,8 @@ def simulate(name: str) -> None:
 
 
 def trace(name: str) -> None:
+    from receipt_gap_workflow.results.hashes import history_hash  # slow to load
+
     pack = packs.load(name)
     check_code(pack.code)
     slices: list[Json] = [{table: [] for table in pack.tables} for _ in pack.slices]

@@ -4,9 +4,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from receipt_gap_workflow.results.hashes import ValueHash
 from receipt_gap_workflow.results.method import Method, blocks
-from receipt_gap_workflow.results.reduced import TableHash
 from receipt_gap_workflow.results.tables import outcome_rows
 from receipt_gap_workflow.results.tally import Tally, tally
 from receipt_gap_workflow.study.model import Point
@@ -22,7 +20,3 @@ def outcome_blocks(
         if method.compiled:
             point.model.running.cross_check(point, block, is_first and own.start == seeds.start)
         yield outcome_rows(block), tally(block, method.pairs, method.lists_runs)
-
-
-def history_hash(bare: pa.Table) -> TableHash:
-    return TableHash(len(bare), ValueHash().add(bare).hexdigest())

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from receipt_gap_workflow.results.reduced import TableHash
 from receipt_gap_workflow.study.measures import ORIGINAL_MEASURES
 
 
@@ -32,6 +33,10 @@ class ValueHash:
 
     def hexdigest(self) -> str:
         return sha256(b"".join(column.digest() for column in self._columns.values())).hexdigest()
+
+
+def history_hash(bare: pa.Table) -> TableHash:
+    return TableHash(len(bare), ValueHash().add(bare).hexdigest())
 
 
 class LineDigest:
