@@ -5,6 +5,7 @@ import sys
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
@@ -94,7 +95,9 @@ def test_a_changed_outcome_with_every_hash_and_figure_made_to_match(cli, monkeyp
 
 def test_a_small_study_is_held_to_a_second_implementation(cli, out, monkeypatch):
     true = kernel.outcomes
-    monkeypatch.setattr(kernel, "outcomes", lambda *run: true(*run) + (run[1].name == "keyed"))
+    monkeypatch.setattr(
+        kernel, "outcomes", lambda *run, out: np.add(true(*run), run[1].name == "keyed", out)
+    )
     done = cli("verify", out)
     assert done.code == 1 and "policy keyed" in done.out
 

@@ -3,6 +3,7 @@
 from hashlib import sha256
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -189,7 +190,9 @@ def test_a_run_with_no_events():
 def test_a_kernel_that_is_wrong_for_one_point_and_policy_is_caught(monkeypatch, wrong):
     true = kernel.outcomes
     monkeypatch.setattr(
-        kernel, "outcomes", lambda w, p, s: true(w, p, s) + ((w.retention, p.name) == wrong)
+        kernel,
+        "outcomes",
+        lambda w, p, s, out: np.add(true(w, p, s), (w.retention, p.name) == wrong, out),
     )
     with pytest.raises(
         Failure, match=rf"policy {wrong[1]}, delivered: found \d+, but model.py gives"

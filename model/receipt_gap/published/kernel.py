@@ -74,7 +74,7 @@ class _Scratch(NamedTuple):
         return cls(*(np.empty(shape, np.int64) for shape in shapes))
 
 
-def outcomes(world: World, policy: Policy, seeds: range) -> Ints:
+def outcomes(world: World, policy: Policy, seeds: range, out: Ints | None = None) -> Ints:
     """A row for each field of Outcome, and a column for each of the consecutive `seeds`."""
     run = lockstep.counts if lockstep.suits(world, policy) else counts
     attempts, effects, arrivals, delivered, duplicated, confirmed = run(world, policy, seeds)
@@ -89,7 +89,7 @@ def outcomes(world: World, policy: Policy, seeds: range) -> Ints:
         "unconfirmed": delivered - confirmed,
         "duplicated_jobs": duplicated,
     }
-    return np.stack([measures[name] for name in Outcome._fields])
+    return np.stack([measures[name] for name in Outcome._fields], out=out)
 
 
 def counts(world: World, policy: Policy, seeds: range) -> NDArray[np.signedinteger[Any]]:

@@ -27,7 +27,7 @@ def compute(point: Point, seeds: range, compiled: bool, names: Sequence[str], st
         if compiled:
             from receipt_gap.published import kernel  # numba takes half a second to load
 
-            values[index] = kernel.outcomes(point.world, policy, seeds)
+            kernel.outcomes(point.world, policy, seeds, out=values[index])
         else:
             outcomes = [simulate(replace(point.world, seed=seed), policy) for seed in seeds]
             values[index] = np.array(outcomes).T
