@@ -5,6 +5,7 @@ from math import exp
 import pytest
 
 from helpers import run_jobs
+from receipt_gap_commands.finding import stored_cases
 from receipt_gap_workflow.errors import InputError
 from test_service_answers import HEAD, per_job, story, summary, text, when
 
@@ -123,6 +124,18 @@ def test_the_edge(sweep, limit, expected):
         + f"\nsweep: {{{sweep}}}\nrequire: {{confirmed_per_job: {{{limit}}}}}"
     )
     assert edge == f"p, by ack_loss: {expected}"
+
+
+def test_the_replay_gives_each_case_its_own_verdict_after_a_spreadsheet_has_sorted_them():
+    ran = run_jobs(
+        text("jobs: 50, rate: 1/s, delay: 1ms", "attempts: 1, timeout: 1s")
+        + "\nsweep: {ack_loss: [0%, 90%]}\nrequire: {confirmed_per_job: {above: 50%}}"
+    )
+    head, meeting, failing = (sheet := ran.out / "results.csv").read_text().splitlines()
+    for rows, expected in (([failing, meeting], ["meets", "fails"]), ([failing], [])):
+        sheet.write_text("\r\n".join([head, *rows]), "utf-8-sig")
+        for wanted in (str(ran.out), "study.yaml"):
+            assert [case.verdict for case in stored_cases(wanted, ran.plan.study)] == expected
 
 
 def test_an_edge_that_changes_twice():

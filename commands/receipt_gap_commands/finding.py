@@ -9,11 +9,13 @@ from receipt_gap_workflow.errors import InputError, suggest
 from receipt_gap_workflow.jobs import receipts
 from receipt_gap_workflow.reading.document import normalised
 from receipt_gap_workflow.results.edges import Case
+from receipt_gap_workflow.results.verdicts import VERDICTS
 from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.model import Point
 from receipt_gap_workflow.study.stored import is_stored, read_stored, world_hash
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.study.study_file import read_stacks
+from receipt_gap_workflow.text import inert_cell
 
 
 def _candidates(wanted: str) -> Iterator[Study]:
@@ -45,14 +47,22 @@ def stored_cases(wanted: str, study: Study) -> list[Case]:
     if not study.require:
         return []
     asked = question(study)
-    alike = (folder for folder, own in _folders_of(study.name) if question(own) == asked)
-    folder = Path(wanted) if is_stored(Path(wanted, layout.STUDY)) else next(alike, None)
-    if not folder or not (folder / layout.RESULTS_CSV).exists():
-        return []
-    with (folder / layout.RESULTS_CSV).open(encoding="utf-8-sig", newline="") as file:
-        verdicts = [row.get("require") for row in csv.DictReader(file)]
+    alike = ((folder, own) for folder, own in _folders_of(study.name) if question(own) == asked)
+    found = (Path(wanted), study) if is_stored(Path(wanted, layout.STUDY)) else next(alike, None)
+    verdicts = _verdicts(*found) if found else []
     cases = product(study.points, study.policy_names)
     return [Case(*own, verdict) for own, verdict in zip(cases, verdicts, strict=False)]
+
+
+def _verdicts(folder: Path, study: Study) -> list[str]:
+    """By point and policy, or none unless all are there. A spreadsheet may have sorted the rows."""
+    if not (folder / layout.RESULTS_CSV).exists():
+        return []
+    with (folder / layout.RESULTS_CSV).open(encoding="utf-8-sig", errors="replace") as file:
+        rows = {(r.get("point"), r.get("policy")): r.get("require") for r in csv.DictReader(file)}
+    names = product((point.label for point in study.points), study.policy_names)
+    found = [rows.get((inert_cell(point), inert_cell(policy))) or "" for point, policy in names]
+    return found if set(found) <= set(VERDICTS) else []
 
 
 def find_study(wanted: str, setting: str | None = None, pinned: str | None = None) -> Study:

@@ -85,13 +85,13 @@ def csv_file(path: Path, header: Sequence[str] = ()) -> Iterator[Callable[[Itera
     out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
     if header:
-        writer.writerow(map(_inert, header))
+        writer.writerow(map(inert_cell, header))
 
     def add(rows: Iterable[Json]) -> None:
         for row in rows:
             if not out.tell():
-                writer.writerow(map(_inert, row))
-            writer.writerow(map(_inert, row.values()))
+                writer.writerow(map(inert_cell, row))
+            writer.writerow(map(inert_cell, row.values()))
 
     yield add
     text = out.getvalue()
@@ -104,6 +104,6 @@ def write_csv(path: Path, rows: Iterable[Json]) -> None:
         add(rows)
 
 
-def _inert(cell: object) -> object:
+def inert_cell(cell: object) -> object:
     """A spreadsheet would run text that starts like a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@")) else cell
