@@ -270,13 +270,13 @@ def _copied(source: Any, target: Any) -> Iterator[bool]:
     """Gives, for each number that is not 0, whether it is one of the seldom ones."""
     for field in fields(source):
         value = getattr(source, field.name)
-        if is_dataclass(value):
-            yield from _copied(value, target[field.name])
-        elif not value:
+        if not value:
             continue
-        elif isinstance(value, int):
+        if isinstance(value, int):
             target[field.name] = value
             yield "seldom" in field.metadata
+        elif is_dataclass(value):
+            yield from _copied(value, target[field.name])
         elif is_dataclass(value[0]):
             for row, place in zip(value, target[field.name], strict=False):
                 yield from _copied(row, place)
