@@ -217,7 +217,7 @@ def frozen() -> Iterator[Figure]:
 def large() -> Iterator[Figure]:
     text = (EXAMPLES / "million-seeds.yaml").read_text()
     # Each run is set against the kernel just before it, since a machine's speed drifts.
-    rounds = [(kernel_rate(), study_cost(text)) for _ in range(5)]
+    rounds = [(kernel_rate(), study_cost(text)) for _ in range(9)]
     run = max((own for _, own in rounds), key=lambda own: own.megabytes)
     yield Figure("40 million runs: seconds", median(own.seconds for _, own in rounds))
     share = median(100 * 40e6 / own.seconds / CORES / rate for rate, own in rounds)

@@ -15,7 +15,7 @@ from measuring import FIRST_SEED, Figure
 from receipt_gap_workflow.sources import ROOT
 
 RELEASE = "5b6ca6c"
-ROUNDS = 15
+ROUNDS = 31
 # Answers each example's name with its rate. Its first line is how long the first compile took.
 _WORKER = f"""
 import importlib, pathlib, sys, time
