@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from helpers import compute, load, run_jobs, study, summaries
-from receipt_gap import ONCE, World
+from receipt_gap import ONCE, World, simulate
 from receipt_gap.published import kernel
 from receipt_gap_workflow.results import statistics, verdicts, wording
 from receipt_gap_workflow.results.overview import Figure
@@ -207,3 +207,25 @@ def test_limits_on_jobs_and_seconds(limit, verdict):
     world = "defaults: {jobs: 20000, rate: 9/s, receiver: {processing: {min: 0s, max: 1s}}}"
     [[own]] = summaries(TIMED % 5 + f"{world}\npolicies: [once]\nrequire: {{{limit}}}")
     assert own["require"]["verdict"] == verdict
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize(
+    ("jobs", "budget"), [(20, 127), (20, 128), (127, 3), (128, 3), (1, 2**15), (1, "unlimited")]
+)
+def test_a_tally_is_right_when_values_reach_the_end_of_their_width(jobs, budget, compiled):
+    [point] = study(
+        f"name: t\nseeds: 1\ndefaults: {{jobs: {jobs}, budget: {budget}, horizon: 300, "
+        "ack_loss: 97%}\npolicies: [once, retry, {name: dear, cost: 128}]"
+    ).points
+    seeds = range(9001, 9301)
+    counted = tally(compute(point, seeds, compiled), [(0, 1), (2, 1)], lists_runs=False)
+    runs = [[simulate(replace(point.world, seed=n), p) for n in seeds] for p in point.policies]
+    for place, name in enumerate(runs[0][0]._fields):
+        once, retry, dear = ([run[place] for run in own] for own in runs)
+        assert [own.histograms[name] for own in counted.policies] == [
+            *map(Counter, (once, retry, dear))
+        ]
+        assert [pair[name] for pair in counted.pairs] == [
+            Counter(a - b for a, b in zip(own, retry, strict=True)) for own in (once, dear)
+        ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+import numpy as np
 import pyarrow as pa
 
 from receipt_gap_workflow import progress
@@ -43,7 +44,7 @@ class Recomputing:
     def _hold_to_kernel(self, point: Point, bare: pa.Table) -> None:
         seeds = range(bare["seed"][0].as_py(), bare["seed"][-1].as_py() + 1)
         theirs = compute(point, seeds, True, self._study.values)
-        ours = theirs.values.copy()
+        ours = theirs.values.astype(np.int64)
         for index, name in enumerate(theirs.names):
             ours[:, index] = bare[name].to_numpy().reshape(len(seeds), -1).T
         require_equal(point, theirs.values, theirs._replace(values=ours), "model.py")

@@ -62,10 +62,10 @@ def _policy_positions(policies: int, seeds: int) -> Any:
 
 def _interleaved(by_policy: Any) -> Any:
     """Quicker than a transpose, whose inner loop would run over the few policies."""
-    column = np.empty(by_policy.size, np.int64)
+    column = np.empty(by_policy.size, by_policy.dtype)
     for index, own in enumerate(by_policy):
         column[index :: len(by_policy)] = own
-    return column
+    return column.astype(np.int64, copy=False)
 
 
 def timeline_rows(study: Study, timelines: Iterable[Json]) -> pa.Table:

@@ -111,7 +111,7 @@ class Tally:
 def tally(block: Block, pairs: Sequence[tuple[int, int]], lists_runs: bool) -> Tally:
     values, names = block.values, block.names
     harms = [names.index(name) for name in WORST_BY[: None if block.measured else 2]]
-    lows, highs = values.min(axis=2), values.max(axis=2)
+    lows, highs = values.min(axis=2).tolist(), values.max(axis=2).tolist()
     policies = [
         PolicyTally(
             dict(
@@ -126,20 +126,20 @@ def tally(block: Block, pairs: Sequence[tuple[int, int]], lists_runs: bool) -> T
     return Tally(
         tuple(policies),
         tuple(
-            {name: _histogram(row, row.min(), row.max()) for name, row in rows if name in MEASURES}
+            _histograms({name: row for name, row in rows if name in MEASURES})
             for rows in differences
         ),
-        (_block_hash(values, lows.min(), highs.max()),),
+        (_block_hash(values, min(map(min, lows)), max(map(max, highs))),),
         tuple(values.transpose(2, 0, 1).tolist()) if lists_runs else (),
     )
 
 
 def _histogram(row: Ints, low: int, high: int) -> Counter[int]:
     if low == high:
-        return Counter({int(low): len(row)})
+        return Counter({low: len(row)})
     if high - low < len(row):  # binning beats sorting, unless the values are far apart
         base = 0 if 0 <= low <= high < len(row) else low
-        bins = np.bincount(row - base if base else row)
+        bins = np.bincount(np.subtract(row, base, dtype=np.intp) if base else row)
         seen = bins.nonzero()[0]
         values, times = seen + base, bins[seen]
     else:
@@ -173,7 +173,7 @@ def _job_tally(own: Measured) -> JobTally:
 
 
 def _histograms(columns: dict[str, Ints]) -> Histograms:
-    return {name: _histogram(row, row.min(), row.max()) for name, row in columns.items()}
+    return {name: _histogram(row, int(row.min()), int(row.max())) for name, row in columns.items()}
 
 
 def _service_histograms(columns: dict[str, Ints]) -> Histograms:

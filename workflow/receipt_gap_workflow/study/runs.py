@@ -13,7 +13,7 @@ from receipt_gap_workflow.study.model import Point
 class Block(NamedTuple):
     seeds: range
     names: Sequence[str]
-    values: Ints  # by policy, name and seed
+    values: Ints  # by policy, name and seed; they may have fewer than 64 bits
     measured: list[Measured]  # by policy, in a model that counts job by job
 
 

@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from receipt_gap import model
-from receipt_gap.model import VERSION, Delays, Event, Frame, Policy, World, frames, simulate
+from receipt_gap.model import NEVER, VERSION, Delays, Event, Frame, Policy, World, frames, simulate
 from receipt_gap_workflow.study.histories import FRAME_COUNTS, Columns
 from receipt_gap_workflow.study.model import Point, Tick
 from receipt_gap_workflow.study.published.storing import DELAYS, controls
@@ -22,7 +23,7 @@ _ADDED_PARAMETERS = ("job_interval", "request_outage", "ack_outage")
 
 
 def compute(point: Point, seeds: range, compiled: bool, names: Sequence[str], steps: int) -> Block:
-    values = np.empty((len(point.policies), len(names), len(seeds)), np.int64)
+    values = np.empty((len(point.policies), len(names), len(seeds)), _narrowest(point.world))
     for index, policy in enumerate(point.policies):
         if compiled:
             from receipt_gap.published import kernel  # numba takes half a second to load
@@ -30,8 +31,14 @@ def compute(point: Point, seeds: range, compiled: bool, names: Sequence[str], st
             kernel.outcomes(point.world, policy, seeds, out=values[index])
         else:
             outcomes = [simulate(replace(point.world, seed=seed), policy) for seed in seeds]
-            values[index] = np.array(outcomes).T
+            values[index] = list(zip(*outcomes, strict=True))
     return Block(seeds, names, values, [])
+
+
+def _narrowest(world: World) -> np.dtype[Any]:
+    """No measure can pass both the jobs and the budget. Small values stay in the CPU's cache."""
+    most = NEVER if world.budget is None else max(world.jobs, world.budget)
+    return np.min_scalar_type(-most - 1)
 
 
 def cross_check(point: Point, block: Block, is_first: bool) -> None:
