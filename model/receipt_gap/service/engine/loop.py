@@ -5,7 +5,7 @@ out. So an answer that lands as its timeout ends is in time.
 """
 
 from receipt_gap.service.distributions import FINE
-from receipt_gap.service.engine import agenda, calls, lives, luck, queues, records, recovery
+from receipt_gap.service.engine import agenda, calls, lives, luck, pools, queues, records, recovery
 from receipt_gap.service.engine.agenda import CALLS
 from receipt_gap.service.engine.counting import service_totals, totals
 from receipt_gap.service.engine.memory import NEVER
@@ -50,6 +50,7 @@ def _begin(sim: Sim, column: int) -> None:
     state.column, state.seed_luck = column, luck.mixed(0, sim.rules.first_seed + column)
     state.now = state.order = state.work = state.started = state.arrival_fraction = 0
     state.arrival_clock, state.loaded_until, state.last_busy = 1, NEVER, 0
+    pools.reset(state)
     recovery.begin(sim)
     for row in range(sim.rules.guard_count):
         guards.reset(state.guards[row])

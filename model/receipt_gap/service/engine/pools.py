@@ -96,3 +96,12 @@ def _free_call(sim: Sim, row: int) -> None:
         if state.calls[parent].users:
             return
         row = parent
+
+
+@portable
+def reset(state: State) -> None:
+    """Between seeds. Rows are then taken in order again, which spares a storm many cache misses."""
+    state.job_pool.used = state.job_pool.free = 0
+    state.call_pool.used = state.call_pool.free = 0
+    state.request_pool.used = state.request_pool.free = 0
+    state.record_pool.used = state.record_pool.free = 0
