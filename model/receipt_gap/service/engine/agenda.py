@@ -113,7 +113,7 @@ def set_timer(state: State, owner: int, at: int, layer: int) -> None:
     timer = timer_of(state, owner)
     invariant(not timer.place and state.now <= at < NEVER)
     state.order += 1
-    timer.at = at
+    timer.at, state.no_timer_before = at, min(at, state.no_timer_before)
     timer.order = state.order << _OWNER_BITS | owner | (_CALLS_LAST if owner & CALLS else 0)
     if layer == NOTHING:
         state.timer_count += 1
@@ -150,7 +150,7 @@ def cancel_timer(state: State, timer: Timer) -> None:
 
 @portable
 def next_timer(sim: Sim) -> int:
-    """The owner of the timer that is first due, or 0."""
+    """The owner of the timer that is first due, or 0. Its time is left in `no_timer_before`."""
     state, at, order = sim.state, NEVER, 0
     if state.timer_count:
         at, order = state.timers[1].at, state.timers[1].order
@@ -159,4 +159,5 @@ def next_timer(sim: Sim) -> int:
         timer = state.calls[row].timer
         if row and _is_before(timer.at, timer.order, at, order):
             at, order = timer.at, timer.order
+    state.no_timer_before = at
     return order & _OWNER

@@ -217,7 +217,7 @@ def _attempt(sim: Sim, row: int) -> None:
         row = inner_row
 
 
-@portable
+@portable_apart
 def on_timer(sim: Sim, row: int) -> None:
     call = sim.state.calls[row]
     agenda.cancel_timer(sim.state, call.timer)  # it counts as a user until this is done

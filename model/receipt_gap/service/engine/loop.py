@@ -66,8 +66,8 @@ def _takes_a_step(sim: Sim) -> bool:
     message_at = agenda.next_message_at(state)
     row = stage = 0
     if message_at > state.now:
-        owner = agenda.next_timer(sim)
-        timer_at = agenda.timer_of(state, owner).at if owner else NEVER
+        owner = 0 if message_at <= state.no_timer_before else agenda.next_timer(sim)
+        timer_at = state.no_timer_before if owner else NEVER
         # Jobs that cannot meet are run one at a time, which keeps the agenda tiny.
         may_start = sim.rules.jobs_meet or min(message_at, timer_at) == NEVER
         ready_at = state.next_ready if may_start else NEVER

@@ -1,7 +1,7 @@
 """Rows for jobs, calls, requests and records. They are reused, so memory follows what is open."""
 
 from receipt_gap.service.engine.counting import settle
-from receipt_gap.service.engine.portable import invariant, portable, portable_apart, prefetch
+from receipt_gap.service.engine.portable import invariant, portable, prefetch
 from receipt_gap.service.engine.state import (
     MAX_CALLS,
     MAX_REQUESTS,
@@ -73,7 +73,7 @@ def leave_call(sim: Sim, row: int) -> None:
         _free_call(sim, row)
 
 
-@portable_apart
+@portable
 def _free_call(sim: Sim, row: int) -> None:
     """A call with no user left can do nothing more, and no request can come for its records."""
     state = sim.state

@@ -247,6 +247,7 @@ class State:
     arrival_fraction: int = 0
     queued: int = 0  # at all the services
     timer_count: int = 0
+    no_timer_before: int = 0  # which spares most steps a look at the timers
     message_count: int = 0
     immediate: Line = part(Line)
     job_pool: Pool = part(Pool)
