@@ -13,6 +13,7 @@ from receipt_gap_workflow.results.overview import Figure
 from receipt_gap_workflow.results.service_figures import figures_of
 from receipt_gap_workflow.results.tally import tally
 from receipt_gap_workflow.results.verdicts import Evidence
+from receipt_gap_workflow.study.runs import Block
 from receipt_gap_workflow.study.study import Limit
 
 TIMED = "name: t\ntick: 1ms\nseeds: {first: 9001, count: %d}\n"
@@ -229,3 +230,13 @@ def test_a_tally_is_right_when_values_reach_the_end_of_their_width(jobs, budget,
         assert [pair[name] for pair in counted.pairs] == [
             Counter(a - b for a, b in zip(own, retry, strict=True)) for own in (once, dear)
         ]
+
+
+@pytest.mark.parametrize("seeds", [2**15, 2**15 - 1, 2**17])
+@pytest.mark.parametrize(("low", "high"), [(0, 1), (3, 24), (100, 127), (0, 127)])
+def test_a_tally_of_many_small_values(low, high, seeds):
+    values = np.random.default_rng(high).integers(low, high + 1, (2, 2, seeds)).astype(np.int8)
+    counted = tally(Block(range(seeds), ("duplicates", "missed"), values, []), [(0, 1)], False)
+    first, second = values[:, 1].astype(int)
+    assert counted.policies[0].histograms["missed"] == Counter(first.tolist())
+    assert counted.pairs[0]["missed"] == Counter((first - second).tolist())

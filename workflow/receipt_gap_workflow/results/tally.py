@@ -138,13 +138,23 @@ def _histogram(row: Ints, low: int, high: int) -> Counter[int]:
     if low == high:
         return Counter({low: len(row)})
     if high - low < len(row):  # binning beats sorting, unless the values are far apart
-        base = 0 if 0 <= low <= high < len(row) else low
-        bins = np.bincount(np.subtract(row, base, dtype=np.intp) if base else row)
+        bins = _bins(row, low, high - low + 1)
         seen = bins.nonzero()[0]
-        values, times = seen + base, bins[seen]
+        values, times = seen + low, bins[seen]
     else:
         values, times = np.unique(row, return_counts=True)
     return Counter(dict(zip(values.tolist(), times.tolist(), strict=True)))
+
+
+def _bins(row: Ints, low: int, width: int) -> Ints:
+    """How often each value occurs, from `low` up."""
+    if row.itemsize > 1 or len(row) % 2 or len(row) < 512 * width:
+        return np.bincount(np.subtract(row, low, dtype=np.intp))
+    # Many bytes are counted two at a time, which takes half as long.
+    pairs = np.bincount((row - low).view(np.uint16), minlength=256 * width)
+    square = pairs.reshape(width, 256)[:, :width]
+    both: Ints = square.sum(axis=0) + square.sum(axis=1)
+    return both
 
 
 def _worst(values: Ints, seeds: range, harms: list[int]) -> tuple[int, ...]:
