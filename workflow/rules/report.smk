@@ -10,8 +10,8 @@ rule draw_report:
         page=temp(launch.staged(layout.REPORT)),
     log:
         f".receipt-gap/logs/{launch.plan.name}.report.log",
-    localrule: True
     priority: 1  # the longest of the last jobs
+    localrule: True
     conda:
         "../envs/jobs.yaml"
     resources:
