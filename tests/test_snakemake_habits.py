@@ -119,9 +119,9 @@ def test_the_kernel_runs_where_numba_has_nowhere_to_cache(monkeypatch):
     assert done.code == 0 and "The kernel computed every run" in checked
 
 
-def test_the_command_shows_progress_and_keeps_the_log_for_a_failure():
+def test_the_command_keeps_the_log_for_a_failure():
     done = finish(receipt_gap("run", write(SMALL + "require: {credits: {below: 30}}"), "--check"))
-    assert "steps done" in done.out and "rule " not in done.out + done.err
+    assert "rule " not in done.out + done.err
     assert done.code == 1 and "Check FAILED" in done.out
     done = finish(
         receipt_gap("run", write(SMALL + "require: {credits: {below: 90}}"), "--check", "--verbose")

@@ -1,7 +1,9 @@
 """What a run prints, and where."""
 
+import io
 import os
 import pty
+import re
 import subprocess
 import sys
 from contextlib import suppress
@@ -9,7 +11,16 @@ from pathlib import Path
 
 import pytest
 
-from helpers import SERVICE, SMALL, receipt_gap, run_jobs, write
+from helpers import SERVICE, SMALL, finish, run_jobs, start, write
+from receipt_gap_workflow import progress
+
+# A small study can end before its first line of progress is due.
+WITH_EVERY_LINE = """
+from receipt_gap_commands.main import main
+from receipt_gap_workflow import progress
+progress._SECONDS_BETWEEN_LINES = 0
+raise SystemExit(main())
+"""
 
 
 def on_a_terminal(*words):
@@ -41,10 +52,25 @@ def test_a_terminal_gets_a_bar_and_verbose_gets_the_digest():
     assert shown.rindex("Working") < shown.index("seed 9001")
 
 
+def test_a_log_gets_a_line_only_every_few_seconds(monkeypatch):
+    log, now = io.StringIO(), 0
+    monkeypatch.setattr(progress, "monotonic", lambda: now)
+    with progress.shown("Running", log):
+        for now in range(1, 10):
+            progress.report(now, 9, f"second {now}")
+    assert log.getvalue() == "second 4\nsecond 8\n"
+
+
+@pytest.mark.slow
+def test_a_log_gets_the_count_of_steps():
+    done = finish(start(sys.executable, "-c", WITH_EVERY_LINE, "run", write(SMALL)))
+    assert done.code == 0 and re.search(r"^(\d+) of \1 steps done$", done.out, re.MULTILINE)
+
+
 @pytest.mark.slow
 def test_a_reader_that_leaves_does_not_stop_the_run():
     text = SERVICE + "sweep: {ack_loss: {from: 0, to: 0.5, step: 0.05}}"
-    with receipt_gap("run", write(text), "--cores", "1") as run:
+    with start(sys.executable, "-c", WITH_EVERY_LINE, "run", write(text), "--cores", "1") as run:
         run.stdout.readline()
         run.stdout.close()
         assert "Traceback" not in run.stderr.read()
