@@ -63,9 +63,8 @@ class State(NamedTuple):
 class Move(NamedTuple):
     event: str
     who: int | None  # a place among those running, where one past the last is an arrival
-    at: int  # the action that it is at
     after: State
-    now_at: int | None = None  # its place afterwards
+    is_running: bool = False  # afterwards
 
 
 class _Runs:
@@ -102,7 +101,7 @@ class _Runs:
         for who, run in enumerate(state.running):
             others = state._replace(running=state.running[:who] + state.running[who + 1 :])
             for event, after, own in self._progress(others, run):
-                yield _moved(event, who, run.at, after, own)
+                yield _moved(event, who, after, own)
         yield from self._passing_time(state)
 
     def _passing_time(self, state: State) -> Iterator[Move]:
@@ -114,18 +113,16 @@ class _Runs:
                 and self.design.recovery != "none"
                 and (outline.slow or not is_live)
             ):
-                yield Move(
-                    "lapse", None, 0, state._replace(records=put(state.records, store, LAPSED))
-                )
+                yield Move("lapse", None, state._replace(records=put(state.records, store, LAPSED)))
             forgotten = state._replace(places=put(state.places, store, False))
             if outline.expiry and record in (DONE, FAILED):
-                yield Move("expire", None, 0, _written(forgotten, store, NONE))
+                yield Move("expire", None, _written(forgotten, store, NONE))
             elif outline.expiry and state.places[store]:
-                yield Move("expire", None, 0, forgotten)
+                yield Move("expire", None, forgotten)
         if outline.resets and (any(state.records) or any(state.places)):
             for store in range(len(state.records)):
                 state = _written(state, store, NONE)
-            yield Move("reset", None, 0, state._replace(places=self.initial.places))
+            yield Move("reset", None, state._replace(places=self.initial.places))
 
     def _arrivals(self, state: State) -> Iterator[Move]:
         design, who = self.design, len(state.running)
@@ -134,26 +131,23 @@ class _Runs:
             looks = record == LAPSED and design.recovery == "reconcile" and state.has_landed
             if record in (DONE, FAILED):
                 yield Move(
-                    "replayed",
-                    who,
-                    0,
-                    state._replace(is_promised=state.is_promised or record == DONE),
+                    "replayed", who, state._replace(is_promised=state.is_promised or record == DONE)
                 )
             elif record == CLAIMED and design.busy == "acknowledge":
-                yield Move("acknowledged", who, 0, state._replace(is_promised=True))
+                yield Move("acknowledged", who, state._replace(is_promised=True))
             elif record == CLAIMED:
                 frees = design.on_error == "release-any"
-                yield Move("blocked", who, 0, _written(state, store, NONE) if frees else state)
+                yield Move("blocked", who, _written(state, store, NONE) if frees else state)
             elif looks:
                 yield Move(
-                    "reconciled", who, 0, _written(state, store, DONE)._replace(is_promised=True)
+                    "reconciled", who, _written(state, store, DONE)._replace(is_promised=True)
                 )
             if record in (NONE, LAPSED) and not (looks and self.outline.is_alone):
                 start = self.outline.actions.index("checkpoint") + 1 if state.places[store] else 0
                 claims = design.reserve == "yes"
                 after = _written(state, store, CLAIMED) if claims else state
                 event = "takes over" if record == LAPSED else "admitted"
-                yield _moved(event, who, start, after, Run(store, claims, start, skips=looks))
+                yield _moved(event, who, after, Run(store, claims, start, skips=looks))
 
     def _progress(self, state: State, run: Run) -> Iterator[tuple[str, State, Run | None]]:
         """`state` is without this run. Each way on gives the run as it then is, if it goes on."""
@@ -235,17 +229,16 @@ def _written(state: State, store: int, record: int) -> State:
     return state._replace(running=running, records=put(state.records, store, record))
 
 
-def _moved(event: str, who: int, at: int, after: State, run: Run | None) -> Move:
+def _moved(event: str, who: int, after: State, run: Run | None) -> Move:
     if not run:
-        return Move(event, who, at, after)
+        return Move(event, who, after)
     running = (*after.running[:who], run, *after.running[who:])
-    return Move(event, who, at, after._replace(running=running), who)
+    return Move(event, who, after._replace(running=running), is_running=True)
 
 
 class Told(NamedTuple):
     event: str
     request: int | None  # counted from 1, as they arrive
-    at: int
 
 
 @cache
@@ -258,13 +251,13 @@ def violations(outline: Outline) -> dict[str, list[Told]]:
 
 def _told(path: list[Move]) -> Iterator[Told]:
     running, arrivals = list[int](), 0
-    for event, who, at, _, now_at in path:
+    for event, who, _, is_running in path:
         if who is None:
-            yield Told(event, None, at)
+            yield Told(event, None)
             continue
         if who == len(running):
             arrivals += 1
             running.append(arrivals)
-        yield Told(event, running[who], at)
-        if now_at is None:
+        yield Told(event, running[who])
+        if not is_running:
             del running[who]

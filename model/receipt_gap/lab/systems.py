@@ -243,5 +243,5 @@ def _words(handler: Handler, index: int, story: list[Told]) -> list[str]:
     phrases = _phrases(handler.acts[index])
     return [
         f"at {handler.name}, {f'request {request} ' if request else ''}{phrases[event]}"
-        for event, request, _ in story
+        for event, request in story
     ]
