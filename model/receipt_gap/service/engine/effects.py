@@ -10,6 +10,11 @@ from receipt_gap.service.engine.state import TOO_MANY_JOB_SENDS, Due, Sim
 
 
 @portable
+def has_result(step: Step) -> bool:
+    return (step.kind == EFFECT) | (step.kind == CALL) | (step.kind == OUTBOX)
+
+
+@portable
 def mark(sim: Sim, row: int, step: Step) -> Due:
     request = sim.state.requests[row]
     due = due_of(sim, request.job, sim.state.handlers[row].first_due + step.first_due)
@@ -61,8 +66,7 @@ def all_are_done(sim: Sim, row: int) -> bool:
     )
     while sim.rules.steps[index].kind != ANSWER:
         step = sim.rules.steps[index]
-        has_result = (step.kind == EFFECT) | (step.kind == CALL) | (step.kind == OUTBOX)
-        if has_result and not was_done(sim, row, step, now + 1):
+        if has_result(step) and not was_done(sim, row, step, now + 1):
             return False
         index += 1
     return True

@@ -134,8 +134,7 @@ def _first_undone(sim: Sim, row: int) -> Step:
     request = sim.state.requests[row]
     while True:
         step = sim.rules.steps[request.step]
-        has_result = (step.kind == EFFECT) | (step.kind == CALL) | (step.kind == OUTBOX)
-        if not (has_result and effects.was_done(sim, row, step, request.admission)):
+        if not (effects.has_result(step) and effects.was_done(sim, row, step, request.admission)):
             return step
         log_request(sim, kinds.SKIPPED, row, NOTHING, NOTHING)
         request.step += 2 if step.kind == CALL else 1

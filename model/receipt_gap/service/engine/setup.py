@@ -135,7 +135,7 @@ class _Builder:
         effects = {name: row for row, name in enumerate(self.graph.effects)}
         effects |= {graph.SAVED: SAVED, graph.PLACE: PLACE}
         rules.due_effects = [effects[name] for name in self.graph.job_dues]
-        rules.effects_due = sum(effect >= 0 for effect in rules.due_effects)
+        rules.effects_due = self.graph.effects_due
         rules.more_dues, rules.more_effects = (
             len(rules.due_effects) - 1,
             len(self.graph.effects) - 1,
