@@ -255,8 +255,6 @@ def main(words: list[str] | None = None) -> NoReturn:
         check_system()
         options.after_dashes = words[split + 1 :]
         module, function = options.handler.split(":")
-        if module == "lab.check" and getattr(options, "study", None):
-            module = "lab.study"
         with _under_a_bar() if function in _MAY_TAKE_LONG else nullcontext():
             code = getattr(import_module(f"{__package__}.{module}"), function)(options)
         sys.stdout.flush()

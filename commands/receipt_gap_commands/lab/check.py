@@ -82,6 +82,10 @@ def _read_question(options: Namespace, lab: Lab) -> Question:
 
 
 def check(options: Namespace) -> int:
+    if options.study:
+        from receipt_gap_commands.lab import study  # a design needs none of the service model
+
+        return study.check(options)
     lab = _load(options.file)
     (name, design), question = _read_design(options, lab), _read_question(options, lab)
     limit = Node(options.max_states or str(MAX_STATES), "--max-states").count(1, 20 * MAX_STATES)
@@ -165,6 +169,10 @@ def _verdict(question: Question, found: Findings) -> Iterator[str]:
 
 
 def fix(options: Namespace) -> int:
+    if options.study:
+        from receipt_gap_commands.lab import study  # a design needs none of the service model
+
+        return study.fix(options)
     (name, design), question = _read_design(options, _load(options.file)), _against(options)
     keep = chosen(options.keep, "--keep", SWITCHES, "switch")
     repairs = smallest_fixes(design, question.situations, keep)

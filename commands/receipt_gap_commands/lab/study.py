@@ -82,9 +82,12 @@ def _wrong_replays(system: System, threats: list[str]) -> dict[str, list[str]]:
 
 def _checked(case: Case, threats: list[str]) -> Json:
     findings, replays = judge(case.system), _wrong_replays(case.system, threats)
-    verdict = "inconclusive" if broken(case.at_worst) else "holds"
+    if replays or any(own.stories for own in findings):
+        verdict = "violated"
+    else:
+        verdict = "inconclusive" if broken(case.at_worst) else "holds"
     return case.names | {
-        "verdict": "violated" if replays or broken(case.system) else verdict,
+        "verdict": verdict,
         "effects": [
             {"effect": own.effect, "path": own.path, "key": own.key, "violations": own.stories}
             for own in findings
