@@ -1,6 +1,6 @@
 """What `window` says of one policy in one setting, for either model."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from math import inf
@@ -48,6 +48,10 @@ OTHER_HARMS = {
 
 
 VERDICT_WORDS = {True: "SAFE", False: "UNSAFE", None: "UNKNOWN"}
+
+
+def worst_of(verdicts: Collection[bool | None]) -> bool | None:
+    return False if False in verdicts else None if None in verdicts else True
 
 
 def asked_for(needs: list[str]) -> str:
@@ -150,7 +154,7 @@ def finite(bound: Bound) -> Fraction | None:
     return None if bound == inf else Fraction(bound)
 
 
-def _count(bound: Bound) -> int | None:
+def finite_count(bound: Bound) -> int | None:
     return None if bound == inf else int(bound)
 
 
@@ -164,14 +168,16 @@ def _service_answer(label: str, world: ServiceWorld, stack: Stack, tick: Tick) -
         description=SERVICE.words.policy_text(stack, tick),
         tick=tick,
         causes=causes,
-        attempts=_count(worst.sends),
-        max_safe_attempts=_count(most),
+        attempts=finite_count(worst.sends),
+        max_safe_attempts=finite_count(most),
         span=finite(worst.span),
         queueing=finite(worst.queueing),
         longest_job=finite(worst.longest_job),
         retention=world.retention,
         shortest_retention=finite(shortest),
-        leaves=_leaves(_count(worst.sends), lambda send, late: finite(worst.leaves(send, late))),
+        leaves=_leaves(
+            finite_count(worst.sends), lambda send, late: finite(worst.leaves(send, late))
+        ),
         threats=threats,
         unknowns=unknowns,
         needs=needs,

@@ -8,7 +8,13 @@ from typing import Any
 from receipt_gap.presets import KEY_WINDOWS
 from receipt_gap_commands.main import WINDOW_OPTIONS, option_name
 from receipt_gap_commands.options import assignments, chosen
-from receipt_gap_commands.window.answers import VERDICT_WORDS, Answer, answer_for, assumptions
+from receipt_gap_commands.window.answers import (
+    VERDICT_WORDS,
+    Answer,
+    answer_for,
+    assumptions,
+    worst_of,
+)
 from receipt_gap_commands.window.effects import EffectsAnswer
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.reading.context import Context
@@ -48,7 +54,7 @@ def window(options: Namespace) -> int:
     if options.wrapper and not (options.wrapper_wait or options.wrapper_backoff):
         assumes.append(_wrapper_wait(study))
     seen = Counter(answer.safe for answer in answers)
-    safe = False if seen[False] else None if seen[None] else True
+    safe = worst_of(seen)
     if options.json:
         most = [a.max_safe_attempts for a in answers if a.max_safe_attempts is not None]
         each = [answer.as_json() for answer in answers]

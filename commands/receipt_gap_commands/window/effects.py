@@ -4,7 +4,14 @@ from collections.abc import Iterator
 
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.worst.effects import assess
-from receipt_gap_commands.window.answers import OTHER_HARMS, VERDICT_WORDS, asked_for, finite
+from receipt_gap_commands.window.answers import (
+    OTHER_HARMS,
+    VERDICT_WORDS,
+    asked_for,
+    finite,
+    finite_count,
+    worst_of,
+)
 from receipt_gap_workflow.study.model import Point, Tick
 from receipt_gap_workflow.text import Json, listed
 from receipt_gap_workflow.units import time_text
@@ -21,8 +28,7 @@ class EffectsAnswer:
             name: False if name in unsafe else None if name in self._needs else True
             for name in (found.effect for found in self._findings)
         }
-        seen = set(self.effects.values())
-        self.safe = False if False in seen else None if None in seen else True
+        self.safe = worst_of(self.effects.values())
 
     def _stories(self, effect: str) -> dict[str, list[str]]:
         own = (found for found in self._findings if found.effect == effect)
@@ -34,9 +40,9 @@ class EffectsAnswer:
     def as_json(self) -> Json:
         services = {}
         for name, reach in self._worst.reaches.items():
-            sends, span = finite(self._worst.most_sends[name]), finite(reach.span)
+            sends, span = finite_count(self._worst.most_sends[name]), finite(reach.span)
             seconds = None if span is None else float(span * (self._tick or 1))
-            services[name] = {"most_sends": None if sends is None else int(sends), "span": seconds}
+            services[name] = {"most_sends": sends, "span": seconds}
         return {
             "setting": self._point.label,
             "policy": self._stack.name,
@@ -68,9 +74,9 @@ class EffectsAnswer:
                 lead = f"Also, {OTHER_HARMS[harm]}" if harm in OTHER_HARMS else "Twice"
                 yield f"  {lead}: {'; '.join(story)}"
         for name, reach in self._worst.reaches.items() if in_full else ():
-            sends, span = finite(self._worst.most_sends[name]), finite(reach.span)
+            sends, span = finite_count(self._worst.most_sends[name]), finite(reach.span)
             yield (
                 f"Sends to {name} for one job: "
-                f"{'any number' if sends is None else f'at most {int(sends):,}'}, within "
+                f"{'any number' if sends is None else f'at most {sends:,}'}, within "
                 f"{'any time' if span is None else time_text(span, self._tick)}"
             )
