@@ -154,11 +154,7 @@ def _read_clusters(action: Message, messages: Sequence[Message], found: Reading)
                 f"The file has no cluster {name}".strip() + ", so it has Envoy's defaults."
             )
         _read_cluster(clusters.get(name, action.part("")), action.text("priority", "DEFAULT"), own)
-    if any(own.keys != readings[0].keys for own in readings):
-        cannot_model(action.node, "a choice among clusters whose limits differ")
-    found.keys |= readings[0].keys
-    found.defaults += readings[0].defaults
-    found.notes += readings[0].notes
+    found.take_agreed(readings, action.node, "clusters")
 
 
 def _read_cluster(cluster: Message, priority: str, found: Reading) -> None:

@@ -97,10 +97,7 @@ def _read_destinations(route: Message, messages: Sequence[Message], found: Readi
             subsets = [s for s in rule.parts("subsets") if s.text("name") == place.text("subset")]
             policies += [own.part("traffic_policy") for own in (*subsets, rule)]
         readings.append(_read_policies(policies or [route.part("")]))
-    if any(own.keys != readings[0].keys for own in readings):
-        cannot_model(route.node, "a choice among destinations whose limits differ")
-    found.keys |= readings[0].keys
-    found.defaults += readings[0].defaults
+    found.take_agreed(readings, route.node, "destinations")
 
 
 def _read_policies(policies: Sequence[Message]) -> Reading:

@@ -125,6 +125,14 @@ class Reading:
             self.defaults.append(f"{key} {duration(Fraction(default))}")
         return message.seconds(key) if key in message else Fraction(default)
 
+    def take_agreed(self, each: Sequence["Reading"], at: Node, what: str) -> None:
+        """A request may go to any of them, and the model has one set of limits."""
+        if any(own.keys != each[0].keys for own in each):
+            cannot_model(at, f"a choice among {what} whose limits differ")
+        self.keys |= each[0].keys
+        self.defaults += each[0].defaults
+        self.notes += each[0].notes
+
     def budget(self, percent: Fraction | int, least: int) -> None:
         self.keys["retry_budget"] = {
             "share": f"{decimal_text(Fraction(percent))}%",
