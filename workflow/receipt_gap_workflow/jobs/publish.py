@@ -32,7 +32,7 @@ def verify(name: str) -> None:
     study, out = plan.study, plan.out
     with folder.publishing(out), folder.staging(out) as stage, naming(out):
         record = staged.verification(plan)
-        cases = (staged.lab(plan) or {}).get("cases", [])
+        cases = staged.lab_cases(plan)
         if unmet := documents.unmet_declarations(study, record["outcomes_sha256"], cases):
             raise Failure(
                 "verification failed, so no result was replaced:\n  " + "\n  ".join(unmet)

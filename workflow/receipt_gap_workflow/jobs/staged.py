@@ -16,6 +16,10 @@ def lab(plan: Plan) -> Json | None:
     )
 
 
+def lab_cases(plan: Plan) -> list[Json]:
+    return results["cases"] if (results := lab(plan)) else []
+
+
 def closing_words(plan: Plan) -> str:
     words: str = json.loads((plan.stage / WORDS).read_bytes())
     return words
@@ -23,5 +27,4 @@ def closing_words(plan: Plan) -> str:
 
 def verification(plan: Plan) -> Json:
     totals = documents.TOTALS.read(json.loads((plan.stage / TOTALS).read_bytes()))
-    cases = (lab(plan) or {}).get("cases", [])
-    return documents.verification(plan.study, totals, cases, plan.sources, plan.copy)
+    return documents.verification(plan.study, totals, lab_cases(plan), plan.sources, plan.copy)
