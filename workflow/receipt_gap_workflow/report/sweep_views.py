@@ -13,16 +13,12 @@ from receipt_gap_workflow.report import charts
 from receipt_gap_workflow.report.palette import Pen
 from receipt_gap_workflow.results import wording
 from receipt_gap_workflow.results.overview import Figure, Overview, Row
-from receipt_gap_workflow.study.measures import NOT_RECOVERED, SHARES
 from receipt_gap_workflow.study.phrases import shown_value
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import listed
 
 MOST_PANELS, _MOST_CURVE_POINTS, _MAP_COLUMNS = 6, 250, 10
 _LEAST_SHADE, _MOST_SHADE = 14, 62  # per cent of the colour
-
-
-_PERCENTAGES = (*SHARES, NOT_RECOVERED, "confirmed_per_job")
 
 
 class Drawn(NamedTuple):
@@ -54,13 +50,13 @@ def axes_of(study: Study) -> dict[str, list[str]]:
 
 
 def in_its_unit(measure: str, figure: Figure) -> charts.Mark:
-    scale = 1e6 if measure in wording.PER_MILLION else 100 if measure in _PERCENTAGES else 1
+    scale = 1e6 if measure in wording.PER_MILLION else 100 if measure in wording.PERCENTAGES else 1
     return tuple(None if value is None else float(f"{value * scale:.6g}") for value in figure[:3])
 
 
 def caption(measure: str) -> str:
-    unit = ", %" if measure in _PERCENTAGES else ", seconds" if measure.endswith("_seconds") else ""
-    return wording.title(measure) + unit
+    unit = ", seconds" if measure.endswith("_seconds") else ""
+    return wording.title(measure) + (", %" if measure in wording.PERCENTAGES else unit)
 
 
 def panels(overview: Overview, keys: Sequence[str]) -> dict[str, list[Row]]:

@@ -12,7 +12,7 @@ from receipt_gap.service.spec import ServiceWorld, jobs_are_independent
 from receipt_gap_workflow.results import statistics, verdicts
 from receipt_gap_workflow.results.causes import cause_rows
 from receipt_gap_workflow.results.figures import Figures, reaching
-from receipt_gap_workflow.results.statistics import rounded, tidy
+from receipt_gap_workflow.results.statistics import rounded, tidy, total_of, twelve_figures
 from receipt_gap_workflow.results.tally import WORKER, PolicyTally
 from receipt_gap_workflow.results.verdicts import Evidence
 from receipt_gap_workflow.study import layout
@@ -26,7 +26,7 @@ from receipt_gap_workflow.study.measures import (
     PER_MILLION,
     RECOVERIES,
     SEED_QUANTILES,
-    SHARES,
+    WORLD_SHARES,
     measures_in,
 )
 from receipt_gap_workflow.study.model import Point
@@ -64,7 +64,7 @@ class ServiceFigures(Figures):
         jobs, counts = self.world.jobs, self.by_job.jobs_by.get(measure)
         if not self.samples_jobs or (counts is None and measure not in COUNTS_OF_JOBS):
             return super().evidence(measure)
-        total = sum(value * times for value, times in self.by_seed[measure].items())
+        total = total_of(self.by_seed[measure])
         yes_or_no = +Counter({0: jobs * self.seeds - total, 1: total})
         return Evidence(counts or yes_or_no, self.job_ceilings[measure], jobs)
 
@@ -72,7 +72,7 @@ class ServiceFigures(Figures):
         jobs, by_seed = self.world.jobs, self.by_job.effects[effect][measure]
         repeats = self._most_duplicates.get(effect, 0)
         each = {"duplicates": repeats, "duplicated_jobs": min(repeats, 1), "missed": 1}[measure]
-        total = sum(value * times for value, times in by_seed.items())
+        total = total_of(by_seed)
         counts = (
             self.by_job.jobs_by_effect_duplicates[effect] if measure == "duplicates" else {1: total}
         )
@@ -90,7 +90,7 @@ class ServiceFigures(Figures):
             high += 10**6 * self._unseen_in(f"{effect}.{measure}")
             mean = statistics.mean_of(self.by_job.effects[effect][measure]) * scale
             interval = rounded((low, high if measure == "duplicates" else min(high, 10**6)))
-            row[name] = {"mean": rounded((mean, mean))[0], "ci95": list(interval)}
+            row[name] = {"mean": twelve_figures(mean), "ci95": list(interval)}
         return row
 
     def _service_row(self, service: Service, most_sends: int) -> Json:
@@ -99,7 +99,7 @@ class ServiceFigures(Figures):
         def figure(name: str, ceiling: int, unit: int) -> Json:
             mean = statistics.mean_of(own[name]) / unit
             interval = self.interval_from(Evidence(own[name], max(ceiling, 1), 1 / unit))
-            return {"mean": rounded((mean, mean))[0], "ci95": list(interval)}
+            return {"mean": twelve_figures(mean), "ci95": list(interval)}
 
         whole, unknown = WORKER * (service.workers or 0), {"mean": None, "ci95": None}
         return {
@@ -140,8 +140,9 @@ class ServiceFigures(Figures):
     def figures(self) -> Json:
         found: Json = super().figures() | {"sample": "job" if self.samples_jobs else "seed"}
         for measure in measures_in(self.study.values):
-            found[f"{measure}_per_job"] = self.per_job(measure, self.evidence(measure))
-            counts, ceiling, _ = self.evidence(measure)
+            evidence = self.evidence(measure)
+            found[f"{measure}_per_job"] = self.per_job(measure, evidence)
+            counts, ceiling, _ = evidence
             if self.may_tip and (needed := statistics.seeds_needed(Counter(counts), 0, ceiling)):
                 found[measure]["seeds_needed"] = needed
         longest, unanswered = self.by_job.longest_latency, self.by_job.unanswered
@@ -219,7 +220,7 @@ class ServiceFigures(Figures):
 
     def _meets_despite_the_unseen(self, limit: Limit, judged: Json, evidence: Evidence) -> bool:
         share = self._unseen_in(limit.measure)
-        if limit.measure in (*SHARES, NOT_RECOVERED, *RECOVERIES, *SEED_QUANTILES):
+        if limit.measure in (*WORLD_SHARES, *RECOVERIES, *SEED_QUANTILES):
             share = min(share * self.world.jobs, 1)  # one such job is enough for a world
         slack, (low, high) = share * evidence.ceiling * evidence.scale, judged["ci95"]
         bound = judged.get("share_bound", limit.bound)

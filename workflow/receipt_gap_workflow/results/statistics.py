@@ -11,6 +11,7 @@ from fractions import Fraction
 from functools import cache, lru_cache
 from itertools import accumulate
 from math import ceil, log, sqrt
+from typing import TypeVar
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from receipt_gap_workflow.study.measures import QUANTILES
 from receipt_gap_workflow.text import Json
 
 Interval = tuple[float, float]
+N = TypeVar("N", int, float)
 
 _TAIL = 0.025
 _MOST_SEEDS = 10**12
@@ -36,13 +38,21 @@ def tidy(value: float) -> float:
     return int(value) if float(value).is_integer() else value
 
 
+def twelve_figures(value: float) -> float:
+    return tidy(float(f"{value:.12g}"))
+
+
 def rounded(interval: Interval, scale: float = 1) -> Interval:
-    low, high = (tidy(float(f"{end * scale:.12g}")) for end in interval)
+    low, high = (twelve_figures(end * scale) for end in interval)
     return low, high
 
 
+def total_of(counts: Mapping[int, N]) -> N:
+    return sum(value * times for value, times in counts.items())
+
+
 def mean_of(counts: Mapping[int, float]) -> float:
-    return sum(value * times for value, times in counts.items()) / sum(counts.values())
+    return total_of(counts) / sum(counts.values())
 
 
 def quantile(counts: Counter[int], share: Fraction, unbounded: int = 0) -> int | None:
@@ -61,7 +71,7 @@ def _t_multiplier(samples: int) -> float:
 
 
 def student_interval(counts: Counter[int]) -> Interval:
-    samples, total = counts.total(), sum(value * times for value, times in counts.items())
+    samples, total = counts.total(), total_of(counts)
     squares = sum(value * value * times for value, times in counts.items())
     error = sqrt((samples * squares - total * total) / (samples * samples * (samples - 1)))
     mean, margin = total / samples, _t_multiplier(samples) * error

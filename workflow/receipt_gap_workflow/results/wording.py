@@ -10,7 +10,7 @@ from receipt_gap_workflow.study.measures import (
     NOT_RECOVERED,
     PER_JOB,
     RECOVERIES,
-    SHARES,
+    WORLD_SHARES,
 )
 from receipt_gap_workflow.study.model import SERVICE, Tick
 from receipt_gap_workflow.study.study import Limit
@@ -21,6 +21,7 @@ from receipt_gap_workflow.units import rough_duration, time_text
 
 SCOPE = "Figures and intervals describe this model's randomness, not any real system."
 PER_MILLION = SERVICE.harms
+PERCENTAGES = (*WORLD_SHARES, "confirmed_per_job")
 _TITLES = {
     "worlds_with_duplicate": "worlds with a duplicate",
     "worlds_with_missed": "worlds with a missed job",
@@ -48,7 +49,7 @@ def amount(measure: str, value: float | None) -> str:
     """One number, in the unit that the measure's title speaks of."""
     if value is None:
         return "never"
-    if measure in (*SHARES, NOT_RECOVERED, "confirmed_per_job"):
+    if measure in PERCENTAGES:
         return percent(value)
     if measure in (*LATENCIES, *RECOVERIES):
         return rough_duration(value)
@@ -56,7 +57,7 @@ def amount(measure: str, value: float | None) -> str:
 
 
 def is_unseen(measure: str, figure: Figure) -> bool:
-    return measure in (*SHARES, NOT_RECOVERED, *PER_MILLION) and not figure.value
+    return measure in (*WORLD_SHARES, *PER_MILLION) and not figure.value
 
 
 def no_recovery(watched_seconds: float | None, is_draining: bool) -> str:

@@ -17,6 +17,7 @@ HARMS = ("duplicated_jobs", "missed", "unconfirmed")
 # What the service model adds.
 PER_JOB = {f"{measure}_per_job": measure for measure in MEASURES}
 NOT_RECOVERED = "worlds_not_recovered"
+WORLD_SHARES = (*SHARES, NOT_RECOVERED)
 LATENCIES = {
     f"latency_p{name}_seconds": Fraction(f"0.{name}") for name in ("50", "90", "95", "99", "999")
 }
@@ -38,7 +39,7 @@ def measures_in(names: Sequence[str]) -> list[str]:
 def as_seen(values: Sequence[str]) -> list[str]:
     """Columns of results.csv that describe these very seeds, and so are judged as they stand."""
     measures, has_clock = measures_in(values), "recovery" in values
-    shares = (*SHARES, NOT_RECOVERED) if has_clock else SHARES
+    shares = WORLD_SHARES if has_clock else SHARES
     per_job = [f"{measure}_per_job" for measure in measures if has_clock]
     return [
         *(f"{measure}_{end}" for measure in measures for end in ("min", "max")),

@@ -17,6 +17,7 @@ from receipt_gap_workflow.reading.context import Context
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.policies import Named
 from receipt_gap_workflow.reading.sweeps import Choice, Swept
+from receipt_gap_workflow.study.measures import HARMS, SHARES
 from receipt_gap_workflow.text import Json
 
 if TYPE_CHECKING:
@@ -145,17 +146,16 @@ class Model:
         return tuple(name for name, own in DECLARED.items() if own.since <= version)
 
 
-_RATES = ("duplicated_jobs_per_job", "missed_per_job", "unconfirmed_per_job")
-_SHARES = ("worlds_with_duplicate", "worlds_with_missed")
+_RATES = tuple(f"{harm}_per_job" for harm in HARMS)
 PUBLISHED = Model(
     package="published",
     rules=(model.RULES,),
     has_clock=False,
     worth_compiling=200_000,
     most_to_inspect=2 * 10**6,
-    headline=("delivered", "duplicates", "confirmed", "credits", *_SHARES),
+    headline=("delivered", "duplicates", "confirmed", "credits", *SHARES),
     harms=("duplicates", "missed"),
-    swept_figures=("duplicates", "missed", "credits", *_SHARES),
+    swept_figures=("duplicates", "missed", "credits", *SHARES),
 )
 SERVICE = Model(
     package="service",

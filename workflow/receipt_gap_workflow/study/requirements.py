@@ -14,18 +14,18 @@ from receipt_gap_workflow.study.measures import (
     OF_AN_EFFECT,
     RECOVERIES,
     SHARES,
+    WORLD_SHARES,
     limitable,
 )
 from receipt_gap_workflow.study.model import SERVICE, Point
 from receipt_gap_workflow.study.study import FORMAT_VERSION, Limit
 
-_WORLD_SHARES = (*SHARES, NOT_RECOVERED)
 _ALIASES = {
     **{name.removesuffix("_seconds"): name for name in (*LATENCIES, *RECOVERIES)},
     "latency_max": "latency_max_seconds",
     **dict.fromkeys(("recovery", "recovery_seconds"), "recovery_p95_seconds"),
     **{f"{measure}_mean": measure for measure in MEASURES},
-    **{f"{share}_share": share for share in _WORLD_SHARES},
+    **{f"{share}_share": share for share in WORLD_SHARES},
 }
 
 
@@ -68,7 +68,7 @@ def read_limits(node: Node, points: Sequence[Point], seeds: int) -> tuple[Limit,
 
 
 def _most(measure: str, jobs: int, seeds: int) -> float:
-    if measure.startswith(_WORLD_SHARES):
+    if measure.startswith(WORLD_SHARES):
         return seeds if measure.endswith("_count") else 1
     if not measure.startswith(COUNTS_OF_JOBS):
         return inf

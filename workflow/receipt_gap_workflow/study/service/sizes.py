@@ -19,14 +19,10 @@ from receipt_gap_workflow.study.model import Ceilings, Point
 
 
 @lru_cache(maxsize=2**15)
-def _sends(world: ServiceWorld, policy: Stack) -> int:
-    each = min(sends_per_job(world, policy), 10 * MAX_JOB_SENDS)
-    return max(ceil(world.jobs * each), world.jobs)
-
-
 def sends(world: ServiceWorld, policy: Stack) -> int:
     """In one run. A job that is never sent still has to be counted."""
-    return _sends(world, policy)
+    each = min(sends_per_job(world, policy), 10 * MAX_JOB_SENDS)
+    return max(ceil(world.jobs * each), world.jobs)
 
 
 def likely_sends(world: ServiceWorld, policy: Stack) -> int:
