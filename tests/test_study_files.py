@@ -109,12 +109,7 @@ def test_the_policys_timeout_wins_then_the_settings_then_the_presets(own, settin
 
 
 def test_events_are_not_kept_unasked_where_a_storm_could_outgrow_their_limit():
-    storm = (
-        (EXAMPLES / "retry-storm.yaml")
-        .read_text()
-        .replace("seeds: 100", "seeds: 6")
-        .replace("seeds: 6", "seeds: 1")
-    )
+    storm = (EXAMPLES / "retry-storm.yaml").read_text().replace("seeds: 100", "seeds: 1")
     assert study(storm).trajectories and not study(storm.replace("15000", "40000")).trajectories
 
 
