@@ -70,15 +70,19 @@ def test_the_frozen_folders_table_of_designs_audits(cli):
 
 
 @pytest.mark.parametrize("compiled", [False, True])
-def test_generated_studies_give_the_same_events_under_their_stored_rules(compiled):
-    study, found = read_stored(PINNED / "events-2/study.json"), {}
+@pytest.mark.parametrize(("folder", "event_fields"), [("events-2", 9), ("events-3", 11)])
+def test_generated_studies_give_the_same_events_under_their_stored_rules(
+    folder, event_fields, compiled
+):
+    """events-2 holds lone receivers under service-1, and events-3 graphs under service-2."""
+    study, found = read_stored(PINNED / folder / "study.json"), {}
     for point in study.points:
         watch = runs.Watch(range(point.world.jobs))
         run = runs.run(point.world, *point.policies, study.seeds, compiled, watch=watch)
-        events = [event[:9] for event in job_events(run.events, point.world)]
+        events = [event[:event_fields] for event in job_events(run.events, point.world)]
         pinned = [events, [int(run.totals[name][0]) for name in Outcome._fields]]
         found[point.setting] = sha256(json.dumps(pinned).encode()).hexdigest()[:16]
-    assert found == load(PINNED / "events-2/digests.json")
+    assert found == load(PINNED / folder / "digests.json")
 
 
 def test_corrected_figures_are_listed_as_not_checked_and_the_rest_still_are(cli):
