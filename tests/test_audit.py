@@ -193,7 +193,7 @@ def test_a_stored_study_that_no_run_wrote(cli, out):
     for old, new, cause in (
         ('"cost": 1', '"cost": null', "wrong type"),
         ('"count": 4', '"count": 4000000000', "past the limit"),
-        ('"format_version": 3', '"format_version": 4', "a later release"),
+        ('"format_version": 4', '"format_version": 5', "a later release"),
         ('"published-1"', '"published-2"', "a later release"),
     ):
         write(text.replace(old, new, 1), out / "study.json")

@@ -6,5 +6,5 @@ judges the same description with no luck at all.
 
 # A change to any outcome needs a new name. Studies stored under an earlier one resolve to explicit
 # values, such as silent crashes, with which this engine gives their events.
-RULES = "service-2"
-EARLIER_RULES = ("service-1",)
+RULES = "service-3"
+EARLIER_RULES = ("service-1", "service-2")

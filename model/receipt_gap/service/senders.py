@@ -161,6 +161,15 @@ class Layer(Checked):
         says="does not retry a broken connection",
         since=3,
     )
+    retries_other_answers: bool = declared(
+        Flag(),
+        False,
+        "whether its config retries an answer that the model has no word for, such as a 520. The "
+        "worst case takes such an answer to follow the effect",
+        is_internal=True,
+        says="retries other answers that can follow an effect",
+        since=4,
+    )
     key: str = declared(
         Choice((*KEYS, "forwarded")),
         "none",
@@ -205,6 +214,11 @@ class Layer(Checked):
         ),
         key_only("route", Text(), "a route's name, path or number in it", absent="the only one"),
         key_only("method", Text(), "or gRPC's method", absent="the only entry"),
+        key_only(
+            "ignore",
+            Many(Text()),
+            "settings in the `config` that the model has no rule for, and that you accept",
+        ),
     )
 
     def __post_init__(self) -> None:

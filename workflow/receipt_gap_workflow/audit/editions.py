@@ -6,7 +6,6 @@ every name that starts with it, as `credits` does for `credits_mean`.
 
 from typing import NamedTuple
 
-from receipt_gap import service
 from receipt_gap.fields import declarations
 from receipt_gap.lab.designs import Design
 from receipt_gap.service.spec import jobs_are_independent
@@ -47,7 +46,7 @@ def edition_of(study: Study) -> Edition:
     later = [own for version, own in _ADDED.items() if version > study.format_version]
     later += [(own.name,) for own in declarations(Design) if own.since > study.format_version]
     corrected: dict[str, tuple[str, ...]] = {}
-    if study.rules in service.EARLIER_RULES:
+    if study.rules == "service-1":
         by_job = all(jobs_are_independent(p.world, own) for p in study.points for own in p.policies)
         corrected = _CORRECTED if by_job else _CORRECTED | _CORRECTED_BY_SEED
     return Edition(tuple(name for own in later for name in own), corrected)

@@ -10,7 +10,7 @@ from receipt_gap_workflow.reading.context import Reading
 from receipt_gap_workflow.study.model import Model, Point
 from receipt_gap_workflow.text import Json
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 _SWEPT_KINDS = ["int", "float", "str"]
 
