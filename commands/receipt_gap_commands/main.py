@@ -30,8 +30,8 @@ WORLD_OPTIONS = {
 WINDOW_OPTIONS = {
     "client": "a preset, as `receipt-gap presets` lists them",
     "config": "the deployed file of envoy, istio or grpc",
-    "route": "a route's name, path or number in that file",
-    "method": "or gRPC's method",
+    "route": "a route in that file: its name or number, a path, or HOST/PATH",
+    "method": "or gRPC's method, as METHOD or SERVICE/METHOD",
     "hedge": "how long until a further attempt starts beside the first",
     "timeout": "how long an attempt waits, such as 30s",
     "attempts": "total sends within one call, or unlimited",
@@ -144,6 +144,12 @@ def _add_worlds(commands: Any) -> None:
     window.add_argument("study", nargs="?", type=Path, help="a study file, in place of options")
     for key, about in WINDOW_OPTIONS.items():
         window.add_argument(option_name(key), help=about, metavar="X")
+    window.add_argument(
+        "--ignore",
+        action="append",
+        metavar="NAME",
+        help="accept a setting in --config that the model has no rule for (may be repeated)",
+    )
     _add_json(window)
     _command(commands, "presets", "presets:presets", "list real clients' schedules and key windows")
 

@@ -33,8 +33,9 @@ def started(port, *command, **how):
 def start_server():
     """`command(port)` gives the words that start it."""
 
-    def start(command, **how):
-        port = free_port()
+    def start(command, avoiding=(), **how):
+        while (port := free_port()) in avoiding:
+            pass
         return started(port, *command(port), **how)
 
     return start

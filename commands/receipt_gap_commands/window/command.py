@@ -43,6 +43,9 @@ def window(options: Namespace) -> int:
         for k in WINDOW_OPTIONS
         if (text := getattr(options, k)) is not None
     }
+    if options.ignore:
+        names = [Node(name, "--ignore") for text in options.ignore for name in text.split(",")]
+        given["ignore"] = Node(names, "--ignore")
     if options.study:
         for node in given.values():
             node.fail("a study file is judged as it is; put this in the file instead")

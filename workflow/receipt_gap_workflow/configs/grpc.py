@@ -1,123 +1,219 @@
-"""gRPC's service config."""
+"""Reading a method's retry or hedging policy from a gRPC service config."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from receipt_gap_workflow.configs.protos import Message, Reading, cannot_model, duration, the_only
+from receipt_gap_workflow.configs.messages import Message, names, walk
+from receipt_gap_workflow.configs.reading import Fields, Reading, agreed, duration
 from receipt_gap_workflow.reading.document import Node
 
-_CODES = (
-    *("OK", "CANCELLED", "UNKNOWN", "INVALID_ARGUMENT", "DEADLINE_EXCEEDED", "NOT_FOUND"),
-    *(
-        "ALREADY_EXISTS",
-        "PERMISSION_DENIED",
-        "RESOURCE_EXHAUSTED",
-        "FAILED_PRECONDITION",
-        "ABORTED",
-    ),
-    *("OUT_OF_RANGE", "UNIMPLEMENTED", "INTERNAL", "UNAVAILABLE", "DATA_LOSS", "UNAUTHENTICATED"),
+_DEFAULT_ATTEMPT_CAP = 5
+_MOST_LISTED = 12
+# In the order of their numbers.
+_CODES = """
+    OK CANCELLED UNKNOWN INVALID_ARGUMENT DEADLINE_EXCEEDED NOT_FOUND ALREADY_EXISTS
+    PERMISSION_DENIED RESOURCE_EXHAUSTED FAILED_PRECONDITION ABORTED OUT_OF_RANGE UNIMPLEMENTED
+    INTERNAL UNAVAILABLE DATA_LOSS UNAUTHENTICATED
+""".split()  # noqa: SIM905
+_ANSWERS_BY_CODE = {
+    "UNAVAILABLE": "unavailable",
+    "INTERNAL": "error",
+    "UNKNOWN": "error",
+    "ABORTED": "in_progress",
+    "RESOURCE_EXHAUSTED": "throttled",
+}
+
+_SERVICE_CONFIG = Fields(
+    read="method_config retry_throttling",
+    harmless="load_balancing_config load_balancing_policy health_check_config connection_scaling",
 )
-_ANSWERS = {"UNAVAILABLE": "unavailable", "INTERNAL": "error", "UNKNOWN": "error"}
-_ANSWERS |= {"ABORTED": "in_progress", "RESOURCE_EXHAUSTED": "throttled"}
-_ANSWERS |= {"DEADLINE_EXCEEDED": "timeout"}
-_OF_A_METHOD = (
-    *("name", "timeout", "retry_policy", "hedging_policy", "wait_for_ready"),
-    *("max_request_message_bytes", "max_response_message_bytes"),
+_METHOD_CONFIG = Fields(
+    read="name timeout retry_policy hedging_policy wait_for_ready",
+    limits="max_request_message_bytes max_response_message_bytes",
 )
-_WAITS = ("initial_backoff", "max_backoff", "backoff_multiplier")
-_MOST_ATTEMPTS = 5
+_RETRY_POLICY = Fields(
+    read="max_attempts retryable_status_codes initial_backoff max_backoff backoff_multiplier",
+    unmodelled={"per_attempt_recv_timeout": "is an experimental timeout that causes retries"},
+)
+_HEDGING_POLICY = Fields(read="max_attempts hedging_delay non_fatal_status_codes")
+_THROTTLING = Fields(read="max_tokens token_ratio")
+_NAME = Fields(read="service method")
 
 
-def read(messages: Sequence[Message], wanted: Node | None, at: Node) -> Reading:
-    found, tops = Reading(), [own for own in messages if not own.parent]
-    entries = [own for own in messages if own.key == "method_config"]
-    entries = entries or [own for own in tops if own.has_any(*_OF_A_METHOD[1:4])]
-    for key, codes in (
-        ("retry_policy", "retryable_status_codes"),
-        ("hedging_policy", "hedging_delay"),
-    ):
-        entries = entries or [
-            Message(own.node.holding({key: own.node})) for own in tops if codes in own
-        ]
+class _Entry(NamedTuple):
+    """A method config under one of its names. An empty service or method stands for any."""
+
+    service: str
+    method: str
+    config: Message
+
+    @property
+    def label(self) -> str:
+        return f"{self.service}/{self.method}".strip("/") or "the default"
+
+
+def read(documents: Sequence[Message], wanted: Node | None, at: Node) -> Reading:
+    """Read the entry for the method `wanted`, given as METHOD, SERVICE/METHOD or SERVICE."""
+    entries = []
+    for config in _method_configs(documents):
+        for name in config.children("name") or [config.child("name")]:
+            entries.append(_Entry(name.text("service"), name.text("method"), config))
     if not entries:
         at.fail("has no methodConfig and no policy of gRPC's; give the service config")
-    method = _choose(entries, wanted, at, found)
-    method.allow_only(_OF_A_METHOD)
-    if method.flag("wait_for_ready"):
-        cannot_model(method.fields["wait_for_ready"])
-    found.keys |= {"timeout": "none", "deadline": duration(found.seconds(method, "timeout", 0))}
-    if "retry_policy" in method and "hedging_policy" in method:
-        method.node.fail("has both retryPolicy and hedgingPolicy, which gRPC refuses; keep one")
-    if "retry_policy" in method:
-        _read_retries(method.part("retry_policy"), found)
-    elif "hedging_policy" in method:
-        _read_hedging(method.part("hedging_policy"), found)
+    fitting = _fitting(entries, wanted) if wanted else entries
+    if reading := agreed(map(_read_entry, fitting)):
+        return reading
+    problem = "several fit, and their settings differ" if fitting else "none fits"
+    labels = [entry.label for entry in fitting or entries][:_MOST_LISTED]
+    (wanted or at).fail(
+        f"{problem}, so say which `method` of which service, as SERVICE/METHOD; "
+        f"there are {', '.join(labels)}"
+    )
+
+
+def _method_configs(documents: Sequence[Message]) -> Iterator[Message]:
+    """Yield each method config. A document may also be one by itself, or a bare policy."""
+    for document in documents:
+        if document.has_any("timeout", "retry_policy", "hedging_policy"):
+            yield document
+        elif "retryable_status_codes" in document:
+            yield Message(document.node.holding({"retryPolicy": document.node}))
+        elif document.has_any("hedging_delay", "non_fatal_status_codes"):
+            yield Message(document.node.holding({"hedgingPolicy": document.node}))
+        else:
+            for message in walk(document, names("metadata")):
+                yield from message.children("method_config")
+
+
+def _fitting(entries: Sequence[_Entry], wanted: Node) -> list[_Entry]:
+    """A method's entry comes before its service's, which comes before the default one."""
+    service, _, method = wanted.text().strip("/").rpartition("/")
+    services = list(dict.fromkeys(entry.service for entry in entries if entry.service))
+    if not service and _services_called(method, services):
+        service, method = method, ""
+    if service:
+        services = _services_called(service, services)
+
+    fitting = []
+    for name in services:
+        of_service = [entry for entry in entries if entry.service == name]
+        of_method = [entry for entry in of_service if entry.method == method]
+        for entry in of_service:
+            if not of_method and entry.method.lower() == method.lower():
+                wanted.fail(f"gRPC's names are case-sensitive; did you mean {entry.label}?")
+        fitting += of_method or [entry for entry in of_service if not entry.method]
+    # Unless the user or the file names the method's service, it may be one with no entry at all.
+    if not fitting or not (service or any(entry.method for entry in fitting)):
+        fitting += [entry for entry in entries if not entry.service]
+    return fitting
+
+
+def _services_called(name: str, services: Sequence[str]) -> list[str]:
+    """The package may be left out of a service's name."""
+    return [name] if name in services else [full for full in services if full.endswith(f".{name}")]
+
+
+def _read_entry(entry: _Entry) -> Reading:
+    config, reading = entry.config, Reading(where=f"the entry for {entry.label}")
+    reading.account_for(config, _METHOD_CONFIG)
+    for name in config.children("name"):
+        reading.account_for(name, _NAME)
+    reading.keys["timeout"] = "none"
+    reading.keys["deadline"] = duration(reading.seconds(config, "timeout", 0))
+    if config.flag("wait_for_ready"):
+        _wait_for_ready(config, reading)
+
+    if "retry_policy" in config and "hedging_policy" in config:
+        config.node.fail("has both retryPolicy and hedgingPolicy, which gRPC refuses; keep one")
+    if "retry_policy" in config:
+        _read_retry_policy(config.child("retry_policy"), reading)
+    elif "hedging_policy" in config:
+        _read_hedging_policy(config.child("hedging_policy"), reading)
     else:
-        found.defaults.append("no retryPolicy, and so no retries")
-        found.keys["attempts"] = "1"
-    if method.parent and "retry_throttling" in method.parent:
-        own = method.parent.part("retry_throttling")
-        own.allow_only(("max_tokens", "token_ratio"))
-        tokens, ratio = own.value("max_tokens").text(), own.value("token_ratio").text()
-        found.keys["throttling"] = {"tokens": tokens, "ratio": ratio}
-    return found
+        reading.defaults.append("no retryPolicy, and so no retries")
+        reading.keys["attempts"] = "1"
+    if config.parent is not None:
+        _read_service_config(config.parent, reading)
+    return reading
 
 
-def _choose(entries: list[Message], wanted: Node | None, at: Node, found: Reading) -> Message:
-    """A method's own entry beats its service's, which beats the one with an empty name."""
-    named = [
-        (own.text("service"), own.text("method"), entry)
-        for entry in entries
-        for own in entry.parts("name") or [entry.part("name")]
-    ]
-    labels = [f"{service}/{method}".strip("/") or "the default" for service, method, _ in named]
-    fitting = entries
-    if wanted:
-        service, _, method = wanted.text().strip("/").rpartition("/")
-
-        def is_service(full: str, given: str) -> bool:
-            return f".{full}".endswith(f".{given}")
-
-        own = [e for s, m, e in named if m == method and (not service or is_service(s, service))]
-        wide = [(s, e) for s, m, e in named if not m]
-        of_service = [e for s, e in wide if s and is_service(s, service or method)]
-        # With no service given, any service's entry might be the one.
-        fitting = own or of_service or [e for s, e in wide if not (s and service)]
-    entry: Message = the_only(list(dict.fromkeys(fitting)), labels, wanted or at, "method")
-    own_labels = (label for label, (*_, own) in zip(labels, named, strict=True) if own is entry)
-    found.where = f"the entry for {', '.join(own_labels)}"
-    return entry
+def _wait_for_ready(config: Message, reading: Reading) -> None:
+    reading.notes.append(
+        "With waitForReady, an attempt waits for a connection instead of failing. `window` allows "
+        "for that wait, and a run takes the connection to be ready."
+    )
+    if config.seconds("timeout"):
+        reading.keys["connect_timeout"] = reading.keys["deadline"]
+    else:
+        reading.unstated.append("connect_timeout")
 
 
-def _read_attempts(policy: Message, codes: str, found: Reading) -> None:
-    attempts = policy.value("max_attempts").count(2, 2**32)
-    if attempts > _MOST_ATTEMPTS:
-        found.notes.append(f"gRPC makes {_MOST_ATTEMPTS} attempts at most.")
-    answers = set()
-    for node in policy.items(codes):
-        is_number = node.text().isdecimal()
-        code = (
-            _CODES[node.count(0, 16)]
-            if is_number
-            else node.holding(node.text().upper()).choice(_CODES, "code")
-        )
-        answers |= {_ANSWERS[code]} if code in _ANSWERS else set()
-        found.notes += [] if code in _ANSWERS else [f"No service of the model answers {code}."]
-    found.keys |= {"attempts": str(min(attempts, _MOST_ATTEMPTS)), "retry_on": sorted(answers)}
+def _read_service_config(service_config: Message, reading: Reading) -> None:
+    reading.account_for(service_config, _SERVICE_CONFIG)
+    if "retry_throttling" in service_config:
+        throttling = service_config.child("retry_throttling")
+        reading.account_for(throttling, _THROTTLING)
+        reading.keys["throttling"] = {
+            "tokens": throttling.scalar("max_tokens").text(),
+            "ratio": throttling.scalar("token_ratio").text(),
+        }
 
 
-def _read_retries(policy: Message, found: Reading) -> None:
-    policy.refuse("per_attempt_recv_timeout")
-    policy.allow_only(("max_attempts", "retryable_status_codes", *_WAITS))
+def _read_retry_policy(policy: Message, reading: Reading) -> None:
+    reading.account_for(policy, _RETRY_POLICY)
     if not policy.items("retryable_status_codes"):
         policy.node.fail("has no retryableStatusCodes, which gRPC requires; add them")
-    _read_attempts(policy, "retryable_status_codes", found)
-    base, cap = (duration(policy.seconds(key)) for key in _WAITS[:2])
-    found.keys["backoff"] = {"base": base, "cap": cap, "factor": policy.value(_WAITS[2]).text()}
+    _read_codes(policy.items("retryable_status_codes"), reading)
+    for name in ("initial_backoff", "max_backoff"):
+        if not policy.seconds(name):
+            policy.node.fail(f"needs {name} to be above 0, as gRPC requires")
+    reading.keys["backoff"] = {
+        "base": duration(policy.seconds("initial_backoff")),
+        "cap": duration(policy.seconds("max_backoff")),
+        "factor": policy.scalar("backoff_multiplier").text(),
+    }
+    if "max_attempts" in policy:
+        _read_attempts(policy, reading)
+        return
+    reading.keys["attempts"] = "unlimited"
+    reading.keys["backoff"]["jitter"] = "full"
+    reading.notes.append(
+        "The policy has no maxAttempts, which gRPC itself requires. It is read as Google's client "
+        "libraries use it: they retry until the timeout, with full jitter."
+    )
 
 
-def _read_hedging(policy: Message, found: Reading) -> None:
-    policy.allow_only(("max_attempts", "hedging_delay", "non_fatal_status_codes"))
-    _read_attempts(policy, "non_fatal_status_codes", found)
-    delay = found.seconds(policy, "hedging_delay", 0)
-    found.keys |= {"hedge": duration(delay) if delay else "0s", "backoff": "none"}
-    found.notes.append("Go, C and Python do not hedge, and make one attempt under this policy.")
+def _read_hedging_policy(policy: Message, reading: Reading) -> None:
+    reading.account_for(policy, _HEDGING_POLICY)
+    _read_attempts(policy, reading)
+    _read_codes(policy.items("non_fatal_status_codes"), reading)
+    delay = reading.seconds(policy, "hedging_delay", 0)
+    reading.keys["hedge"] = duration(delay) if delay else "0s"
+    reading.keys["backoff"] = "none"
+    reading.notes.append("Go, C and Python do not hedge, and make one attempt under this policy.")
+
+
+def _read_attempts(policy: Message, reading: Reading) -> None:
+    attempts = policy.scalar("max_attempts").count(2, 2**32)
+    if attempts > _DEFAULT_ATTEMPT_CAP:
+        reading.unstated.append("attempts")
+        reading.notes.append(
+            f"gRPC makes {_DEFAULT_ATTEMPT_CAP} of those {attempts:,} attempts, unless the client "
+            "lifts that cap; if yours does, give `attempts`."
+        )
+    reading.keys["attempts"] = str(min(attempts, _DEFAULT_ATTEMPT_CAP))
+
+
+def _read_codes(nodes: Sequence[Node], reading: Reading) -> None:
+    answers = set()
+    for node in nodes:
+        if node.text().isdecimal():
+            code = _CODES[node.count(0, len(_CODES) - 1)]
+        else:
+            code = node.holding(node.text().upper()).choice(_CODES, "code")
+        if code not in _ANSWERS_BY_CODE:
+            reading.retry_other_answer(code)
+        answers.add(_ANSWERS_BY_CODE.get(code, "error"))
+    if answers & {"in_progress", "throttled"}:
+        reading.notes.append("ABORTED or RESOURCE_EXHAUSTED is taken to come before any work.")
+    reading.keys["retry_on"] = sorted(answers)

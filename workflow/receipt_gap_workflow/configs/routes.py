@@ -1,125 +1,180 @@
-"""What Envoy and Istio share: choosing a route, and Envoy's conditions for a retry."""
+"""Choosing the route that a request takes, as Envoy does. Istio's proxies are Envoy too."""
 
 import re
-from collections.abc import Sequence
-from fractions import Fraction
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum
 from itertools import groupby
-from typing import NamedTuple
+from typing import Generic, Literal, NoReturn, TypeVar
 
-from receipt_gap_workflow.configs.protos import Message, Reading, cannot_model, duration, the_only
+from receipt_gap_workflow.configs.reading import Reading, agreed
 from receipt_gap_workflow.reading.document import Node
 
-_NO_ANSWER = ("timeout", "broken", "refused")
-_OF_GRPC = {
-    "cancelled": (),
-    "deadline-exceeded": (),
-    "internal": ("error",),
-    "resource-exhausted": ("throttled",),
-    "unavailable": ("unavailable",),
-}
-_CONDITIONS: dict[str, tuple[str, ...]] = {
-    "5xx": (*_NO_ANSWER, "unavailable", "error"),
-    "gateway-error": (*_NO_ANSWER, "unavailable"),
-    "reset": _NO_ANSWER,
-    **dict.fromkeys(("reset-before-request", "connect-failure", "refused-stream"), ("refused",)),
-    "http3-post-connect-failure": ("broken",),
-    "retriable-4xx": ("in_progress",),
-    "envoy-ratelimited": ("throttled",),
-    "retriable-status-codes": (),
-    **_OF_GRPC,
-}
-_STATUSES = {409: "in_progress", 429: "throttled", 500: "error"}
-_STATUSES |= dict.fromkeys((502, 503, 504), "unavailable")
-_RETRY_HEADERS = "x-envoy-(retr|max-retries|upstream-rq-|hedge)"
+Settings = TypeVar("Settings")
+MatchKind = Literal["exact", "prefix", "segments", "regex", "unknown"]
+_MOST_LISTED = 12
 
 
-class Match(NamedTuple):
-    kind: str  # exact, prefix or regex
-    path: str
-    is_conditional: bool = False  # on more than the path
-
-    def fits(self, path: str, at: Node) -> bool:
-        if self.kind == "regex":
-            at.fail("a route before it matches by a pattern; give its name or number instead")
-        return path == self.path or (self.kind == "prefix" and path.startswith(self.path))
+class Fit(Enum):
+    NO = 0
+    MAYBE = 1
+    YES = 2
 
 
-class Route(NamedTuple):
-    message: Message
-    table: int  # of those in one table, the first that matches is taken
+@dataclass(frozen=True)
+class Match:
+    """A route's test of a request. `segments` is a prefix that must end where a segment does."""
+
+    kind: MatchKind
+    pattern: str
+    ignores_case: bool = False
+    is_conditional: bool = False  # whether it also tests headers, or anything else but the path
+
+    def fit(self, target: str) -> Fit:
+        """Return whether a request for this path, with any query, passes the test."""
+        passes = self._passes(target)
+        if passes is False:
+            return Fit.NO
+        return Fit.MAYBE if passes is None or self.is_conditional else Fit.YES
+
+    def _passes(self, target: str) -> bool | None:
+        pattern = self.pattern
+        if self.ignores_case and self.kind != "regex":
+            target, pattern = target.lower(), pattern.lower()
+        path = target.partition("?")[0]
+        match self.kind:
+            case "exact":
+                return path == pattern
+            case "prefix":
+                return path.startswith(pattern)
+            case "segments":
+                return path == pattern or path.startswith(f"{pattern}/")
+            case "regex" if "[:" not in pattern:  # Python reads RE2's named classes differently.
+                try:
+                    return bool(re.fullmatch(pattern, path, re.ASCII))
+                except re.error:
+                    return None
+        return None
+
+
+@dataclass(frozen=True)
+class VirtualHost:
+    """A list of routes. A request goes to the host of its table whose domain fits best."""
+
+    identity: int
+    table: int
+    domains: tuple[str, ...]
+    ports: tuple[str, ...] = ()  # of the listeners that lead to it, where the file shows them
+    ignores_port: bool = False
+
+    def rank(self, authority: str) -> tuple[int, int] | None:
+        """Return how well its best domain fits: exact, then by suffix, by prefix, and `*`."""
+        name = authority.partition(":")[0] if self.ignores_port else authority
+        ranks = []
+        for domain in map(str.lower, self.domains):
+            if domain == name:
+                ranks.append((3, 0))
+            elif domain == "*":
+                ranks.append((0, 0))
+            elif len(name) < len(domain):
+                continue  # A wildcard stands for at least one character.
+            elif domain.startswith("*") and name.endswith(domain[1:]):
+                ranks.append((2, len(domain)))
+            elif domain.endswith("*") and name.startswith(domain[:-1]):
+                ranks.append((1, len(domain)))
+        return max(ranks, default=None)
+
+
+@dataclass(frozen=True, eq=False)
+class Route(Generic[Settings]):
+    """A route, with the settings that its reader needs."""
+
+    settings: Settings
+    names: tuple[str, ...]
+    host: VirtualHost
     matches: Sequence[Match]
-    forwards: bool
-
-    @property
-    def name(self) -> str:
-        return self.message.text("name") or next((own.path for own in self.matches), "")
+    forwards: bool  # False if the proxy answers or redirects by itself
 
 
-def choose(routes: Sequence[Route], wanted: Node | None, at: Node, read: Reading) -> Message:
-    """By name, by number from 1, or as the proxy would for that path."""
-    found, text = [own for own in routes if own.forwards], wanted.text() if wanted else ""
-    if wanted and not (found := [own for own in routes if own.message.text("name") == text]):
-        if text.isdecimal():
-            found = list(routes[int(text) - 1 : int(text)])
-        for _, table in groupby(routes if text.startswith("/") else (), key=lambda own: own.table):
-            for own in table:
-                fitting = [match for match in own.matches if match.fits(text, wanted)]
-                found += [own] if fitting else []
-                if not all(match.is_conditional for match in fitting):
-                    break
-    names = [f"{number} {own.name}".strip() for number, own in enumerate(routes, start=1)]
-    route: Route = the_only(found, names, wanted or at, "route")
-    if not route.forwards:
-        route.message.node.fail("this route answers by itself, and forwards nothing")
-    read.where = f"route {names[routes.index(route)]}"
-    return route.message
+def read_chosen(
+    routes: Sequence[Route[Settings]],
+    wanted: Node | None,
+    at: Node,
+    read_route: Callable[[Settings], Iterator[Reading]],
+) -> Reading:
+    """Read the route that `wanted` gives as a name, a number from 1, a path or HOST/PATH.
+
+    If the request may take several routes, they must all give the same layer.
+    """
+    numbers = {route: number for number, route in enumerate(routes, start=1)}
+    at = wanted or at
+
+    def ask(problem: str, choices: Sequence[Route[Settings]]) -> NoReturn:
+        labels = [_label(numbers[route], route, True) for route in choices[:_MOST_LISTED]]
+        if len(choices) > _MOST_LISTED:
+            labels.append(f"and {len(choices) - _MOST_LISTED:,} more")
+        at.fail(
+            f"{problem}, so say which `route`; there are {', '.join(labels)}. "
+            "Give its number or name, a path, or HOST/PATH"
+        )
+
+    fitting = _fitting(routes, wanted.text()) if wanted else routes
+    if not fitting:
+        ask("none fits", routes)
+    forwarding = [route for route in fitting if route.forwards]
+    if not forwarding:
+        first = _label(numbers[fitting[0]], fitting[0], True)
+        at.fail(f"route {first} answers by itself, and forwards nothing")
+
+    def readings() -> Iterator[Reading]:
+        for route in forwarding:
+            for reading in read_route(route.settings):
+                reading.where = f"route {_label(numbers[route], route, False)}"
+                yield reading
+
+    if reading := agreed(readings()):
+        return reading
+    if len(forwarding) == 1:
+        at.fail("listeners with different settings share this route; keep one of them in the file")
+    ask("several fit, and their settings differ", forwarding)
 
 
-def read_conditions(conditions: Node, statuses: Sequence[Node], read: Reading) -> None:
-    """A status that stands among the conditions is Istio's."""
-    answers, codes = set[str](), list[Node]()
-    for word in filter(None, map(str.strip, conditions.text().split(","))):
-        if word == "retriable-headers":
-            cannot_model(conditions, word)
-        if word.isdecimal():
-            codes.append(conditions.holding(word))
-            continue
-        answers |= {*_CONDITIONS[conditions.holding(word).choice(_CONDITIONS, "condition")]}
-        codes += statuses if word == "retriable-status-codes" else ()
-        if _OF_GRPC.get(word):
-            read.notes.append(f"`{word}` holds only for gRPC, which the route is taken to carry.")
-    for code in (own.count(100, 599) for own in codes):
-        answers |= {_STATUSES[code]} if code in _STATUSES else set()
-        if code not in _STATUSES:
-            read.notes.append(f"No service of the model answers {code}.")
-    read.retries_broken = "broken" in answers or "unavailable" not in answers
-    if "unavailable" in answers:
-        answers -= {"refused", "broken"}
-    elif "refused" in answers:
-        read.notes.append("A service's refusal is taken for a connection that failed.")
-    read.keys["retry_on"] = sorted(answers)
+def _label(number: int, route: Route[Settings], with_host: bool) -> str:
+    name = route.names[0] if route.names else route.matches[0].pattern
+    label = f"{number} {name}".strip()
+    if with_host and route.host.domains != ("*",):
+        return f"{label} (at {route.host.domains[0]})"
+    return label
 
 
-def read_timeouts(whole: Fraction, each: Fraction, read: Reading) -> None:
-    if whole and each >= whole:
-        read.notes.append("The timeout for each try is ignored, as it is not below the route's.")
-        each = Fraction(0)
-    read.keys |= {"deadline": duration(whole), "timeout": duration(each)}
+def _fitting(routes: Sequence[Route[Settings]], wanted: str) -> Sequence[Route[Settings]]:
+    if named := [route for route in routes if wanted in route.names]:
+        return named
+    if wanted.isdecimal():
+        return routes[int(wanted) - 1 : int(wanted)]
+    authority, slash, rest = re.sub("^https?://", "", wanted).partition("/")
+    if not slash:
+        return []
+    if authority:
+        routes = _at_authority(routes, authority.lower())
+    fitting = []
+    for _, routes_of_host in groupby(routes, key=lambda route: route.host.identity):
+        for route in routes_of_host:
+            fits = {match.fit(slash + rest) for match in route.matches}
+            if fits != {Fit.NO}:
+                fitting.append(route)
+            if Fit.YES in fits:
+                break  # The first route that fits is taken.
+    return fitting
 
 
-def read_backoff(base: Fraction, cap: Fraction, read: Reading) -> None:
-    base, cap = (max(own, Fraction(1, 1000)) for own in (base, cap))
-    read.keys["backoff"] = {"base": duration(base), "cap": duration(cap), "jitter": "full"}
-
-
-def refuse_retry_headers(names: Sequence[Node]) -> None:
-    for name in names:
-        if re.match(_RETRY_HEADERS, name.text().lower()):
-            cannot_model(name, name.text())
-
-
-def read_budget(budget: Message, percent: str, read: Reading) -> None:
-    if percent not in budget:
-        read.defaults.append(f"{percent} 20")
-    share = budget.value(percent).number(0, 100) if percent in budget else 20
-    read.budget(share, read.count(budget, "min_retry_concurrency", 3))
+def _at_authority(routes: Sequence[Route[Settings]], authority: str) -> list[Route[Settings]]:
+    port = authority.partition(":")[2]
+    routes = [route for route in routes if port in route.host.ports] or routes
+    ranks = {host: host.rank(authority) for host in {route.host for route in routes}}
+    best: dict[int, tuple[int, int]] = {}
+    for host, rank in ranks.items():
+        if rank:
+            best[host.table] = max(rank, best.get(host.table, rank))
+    chosen = {host for host, rank in ranks.items() if rank and rank == best[host.table]}
+    return [route for route in routes if route.host in chosen]

@@ -165,15 +165,18 @@ def load(path: Path) -> Node:
     return parse(read_bytes(path, MAX_BYTES), path)
 
 
-def parse(content: bytes, path: Path, has_several: bool = False) -> Node:
+def parse(
+    content: bytes, path: Path, has_several: bool = False, max_values: int = MAX_VALUES
+) -> Node:
     """Several documents are read as a list."""
+    allowance = _allowance(str(path), max_values)
     try:
         if path.suffix.lower() == ".json":
-            return from_json(content, str(path))
+            return from_json(content, str(path), max_values)
         if has_several:
-            trees, allowance = yaml.compose_all(content, yaml.BaseLoader), _allowance()
+            trees = yaml.compose_all(content, yaml.BaseLoader)
             return Node([_convert(tree, str(path), "", allowance) for tree in trees], str(path))
-        return _convert(yaml.compose(content, yaml.BaseLoader), str(path), "", _allowance())
+        return _convert(yaml.compose(content, yaml.BaseLoader), str(path), "", allowance)
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         begun = (
@@ -200,9 +203,9 @@ class _Digits(str):
     """A JSON number, as it was written."""
 
 
-def from_json(content: str | bytes, origin: str) -> Node:
+def from_json(content: str | bytes, origin: str, max_values: int = MAX_VALUES) -> Node:
     tree = json.loads(content, object_pairs_hook=tuple, parse_int=_Digits, parse_float=_Digits)
-    return _convert(_as_yaml(tree), origin, "", _allowance())
+    return _convert(_as_yaml(tree), origin, "", _allowance(origin, max_values))
 
 
 def _as_yaml(tree: Any) -> yaml.Node:
@@ -214,9 +217,10 @@ def _as_yaml(tree: Any) -> yaml.Node:
     return yaml.ScalarNode("", "" if tree is None else str(tree), style=style)
 
 
-def _allowance() -> Iterator[int]:
+def _allowance(file: str, max_values: int) -> Iterator[int]:
     """Counts values as they are read, since aliases can make a short file enormous."""
-    return iter(range(1, MAX_VALUES + 1))
+    yield from range(max_values)
+    raise InputError(f"{file}: holds more than the limit of {max_values:,} values")
 
 
 def _convert(
@@ -226,8 +230,7 @@ def _convert(
         raise InputError(f"{file}: is empty")
     mark = at or tree.start_mark
     node = Node("", f"{file}:{mark.line + 1}" if mark else file, path)
-    if not next(allowance, None):
-        raise InputError(f"{file}: holds more than the limit of {MAX_VALUES:,} values")
+    next(allowance)
     if isinstance(tree, yaml.ScalarNode):
         return replace(node, value=tree.value, is_quoted=bool(tree.style))
     if isinstance(tree, yaml.SequenceNode):

@@ -7,7 +7,7 @@ def layers_that_repeat_work(worst: WorstCase) -> list[int]:
     """Those that may retry once an effect may have happened."""
     receiver = worst.world.receiver
     risky = {"timeout"}
-    if receiver.error_after_effect:
+    if receiver.error_after_effect != 0:  # an error that is not ruled out may follow the effect
         risky.add(receiver.error_answer)
     if receiver.crashes != "silent":
         risky |= {"unavailable", "broken"}  # a connection can break after the effect
@@ -16,7 +16,8 @@ def layers_that_repeat_work(worst: WorstCase) -> list[int]:
         retries = set(worst.layers[depth].retry_on)
         # After an inner retry, any answer may follow an effect.
         repeats = worst.layers[depth].delivers_twice or retries & risky or (retries and found)
-        if worst.calls[depth].attempts > 1 and (repeats or worst.layers[depth].hedge is not None):
+        always = worst.layers[depth].retries_other_answers or worst.layers[depth].hedge is not None
+        if worst.calls[depth].attempts > 1 and (repeats or always):
             found.append(depth)
         risky.add(worst.layers[depth].timeout_answer)
     return found if worst.sends > 1 else []

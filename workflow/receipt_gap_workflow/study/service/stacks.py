@@ -13,7 +13,7 @@ from receipt_gap.presets import PRESETS, Preset, in_ticks
 from receipt_gap.service.distributions import Ticks
 from receipt_gap.service.senders import FAILURES, KINDS_OF_UNAVAILABLE, MAX_LAYERS, Layer, Stack
 from receipt_gap_workflow.configs.layers import read_config
-from receipt_gap_workflow.configs.protos import Reading
+from receipt_gap_workflow.configs.reading import ConfigLayer
 from receipt_gap_workflow.reading.context import Context
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import exact_ticks
@@ -58,6 +58,7 @@ def read_stack(
     around: Surroundings,
     context: Context,
 ) -> Stack:
+    written = [_with_key_removed(layer, context) for layer in written]
     timeouts = [*[None] * (len(written) - 1), around.timeout]
     layers = [_read_layer(own, t, context) for own, t in zip(written, timeouts, strict=True)]
     for layer, own in zip(layers, written, strict=True):
@@ -89,6 +90,15 @@ def read_stack(
         outer = {"backoff": wrapper.backoff, "accepts_late_acks": layers[0].accepts_late_acks}
         layers.insert(0, written[0].at.build(Layer, "wrapper", None, wrapper.attempts, **outer))
     return written[0].at.build(Stack, name, tuple(layers), **given)
+
+
+def _with_key_removed(layer: Named, context: Context) -> Named:
+    """A proxy whose config removes the key's header sends no key, whatever it is given."""
+    preset = layer.fields["preset"].text() if "preset" in layer.fields else ""
+    config = read_config(preset, layer.fields, context)
+    if not config or not config.removes_key:
+        return layer
+    return layer._replace(fields={**layer.fields, "key": layer.at.holding("none")})
 
 
 def _as_an_outer_layer(layer: Layer) -> Layer:
@@ -150,8 +160,12 @@ def _read_layer(written: Named, setting_timeout: Node | None, context: Context) 
     if config := read_config(chosen, fields, context):
         keys = Node("", config.where).holding_plain(config.keys).entries()
         named = {key: replace(node, path=key) for key, node in keys.items()}
+        layer = _changed(layer, preset, named, at, context)
         layer = replace(
-            _changed(layer, preset, named, at, context), retries_broken=config.retries_broken
+            layer,
+            retries_broken=config.retries_broken,
+            retries_other_answers=config.retries_other_answers,
+            unstated=(*layer.unstated, *config.unstated),
         )
         context.assumptions[config.where] = _config_note(config, layer, tick)
     elif setting_timeout:  # the setting's wins over the preset's
@@ -159,7 +173,7 @@ def _read_layer(written: Named, setting_timeout: Node | None, context: Context) 
     return _changed(layer, preset, fields, at, context)
 
 
-def _config_note(config: Reading, layer: Layer, tick: Fraction) -> str:
+def _config_note(config: ConfigLayer, layer: Layer, tick: Fraction) -> str:
     defaults = [f"Defaults taken: {'; '.join(config.defaults)}."] if config.defaults else []
     return " ".join([f"Read {config.where}: {layer_text(layer, tick)}.", *defaults, *config.notes])
 
@@ -180,7 +194,7 @@ def _changed(
         changes = changes | _knock_on(preset, fields, changes, tick)
         changes["unstated"] = tuple(own for own in layer.unstated if own not in fields)
     if "retry_on" in fields:
-        changes["retries_broken"] = True
+        changes |= {"retries_broken": True, "retries_other_answers": False}
     layer = at.build(partial(replace, layer), **changes)
     if layer.backoff.base and not nearest_tick(layer.backoff.base):
         at.fail(

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from helpers import SMALL, run_jobs, study, write
+from config_helpers import layer, study_of
+from helpers import run_jobs, write
 from receipt_gap.service.mechanisms.budget import RetryBudget
 from receipt_gap_workflow.errors import InputError
 
@@ -66,18 +67,6 @@ GRPC = {
     ],
     "retryThrottling": {"maxTokens": 10, "tokenRatio": 0.1},
 }
-
-
-def study_of(preset, config, more="", name="config.yaml"):
-    write(config if isinstance(config, str | bytes) else json.dumps(config), name)
-    return (
-        f"{SMALL}tick: 1ms\ndefaults: {{jobs: 5, rate: 1/min, receiver: {{processing: 1500ms}}}}\n"
-        f"policies: [{{preset: {preset}, config: {name}, {more}}}]"
-    )
-
-
-def layer(*given, **named):
-    return study(study_of(*given, **named)).points[0].policies[0].layers[0]
 
 
 def camel(text):
@@ -174,15 +163,11 @@ def test_the_studys_own_keys_go_over_the_files():
         ("envoy", ENVOY, "", "say which `route`; there are 1 payments, 2 /"),
         ("envoy", ENVOY, "route: refunds", "none fits"),
         ("envoy", ENVOY, "method: Pay", "give `route`"),
-        ("envoy", "retry_on: 5xx\nper_try_idle_timeout: 1s", "", ":2: per_try_idle_timeout"),
         ("envoy", "retry_on: 5xx\nnum_retrys: 1", "", "num_retries"),
-        ("envoy", "retry_on: retriable-headers", "", "retriable-headers bears on retries"),
         ("envoy", "retry_on: 5xx\nnum_retries: 1\nnumRetries: 2", "", "two spellings"),
         ("envoy", "retry_on: 5xx\nnum_retries: {{ .Values.n }}", "", ":2: is a template"),
         ("envoy", "retry_on: 5xx\nnum_retries: ${N}", "", "is a template"),
-        ("envoy", ENVOY.replace("max_retries", "max_requests"), "route: 1", "max_requests"),
         ("envoy", ISTIO, "", "no route and no retry policy"),
-        ("istio", ISTIO.replace("timeout: 1m30s", "fault: {abort: {}}"), "", "fault"),
         ("istio", f"{ISTIO}---\nkind: EnvoyFilter", "", "EnvoyFilter"),
         ("grpc", GRPC, "", "say which `method`"),
         ("grpc", {"retryPolicy": RETRIES}, "", "retryableStatusCodes"),

@@ -1,0 +1,1 @@
+"""Reading Envoy's config: a bootstrap file, a /config_dump, or any part of one."""

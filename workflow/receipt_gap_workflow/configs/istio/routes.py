@@ -1,0 +1,108 @@
+"""The HTTP routes of Istio's VirtualServices, with each delegate merged into its root."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from receipt_gap_workflow.configs.istio.resources import Resource, short_names
+from receipt_gap_workflow.configs.messages import Message, names
+from receipt_gap_workflow.configs.routes import Match, MatchKind, Route, VirtualHost
+
+_URI_TESTS: tuple[MatchKind, ...] = ("exact", "prefix", "regex")
+_ANY_PATH = "/"
+
+
+class HttpRoute(NamedTuple):
+    """A route, and the route of another VirtualService that delegates to it, if there is one."""
+
+    message: Message
+    service: Resource
+    root: "HttpRoute | None" = None
+
+    def holder_of(self, name: str) -> Message:
+        """Return the route whose field applies. A delegate inherits what it does not set."""
+        return self.root.message if self.root and name not in self.message else self.message
+
+
+def http_routes(services: Sequence[Resource]) -> list[Route[HttpRoute]]:
+    """Return every route that a request can take, in the order in which Istio tries them."""
+    delegated = [
+        _delegate_of(HttpRoute(route, service), services)
+        for service in services
+        for route in service.spec.children("http")
+    ]
+    routes: list[Route[HttpRoute]] = []
+    for number, service in enumerate(services):
+        if service in delegated:
+            continue
+        domains = [
+            name
+            for host in service.spec.texts("hosts")
+            for name in short_names(service.resolve(host))
+        ]
+        # Gateways and sidecars are separate proxies, so each has a table of its own.
+        table = hash(tuple(sorted(service.spec.texts("gateways") or ["mesh"])))
+        host = VirtualHost(number, table, tuple(domains) or ("*",), ignores_port=True)
+        for message in service.spec.children("http"):
+            routes += _expanded(HttpRoute(message, service), host, services)
+    return routes
+
+
+def _delegate_of(route: HttpRoute, services: Sequence[Resource]) -> Resource | None:
+    if "delegate" not in route.message:
+        return None
+    delegate = route.message.child("delegate")
+    wanted = (delegate.text("name"), delegate.text("namespace", route.service.namespace))
+    return next((each for each in services if (each.name, each.namespace) == wanted), None)
+
+
+def _expanded(
+    route: HttpRoute, host: VirtualHost, services: Sequence[Resource]
+) -> Iterator[Route[HttpRoute]]:
+    name, matches = route.message.text("name"), _matches(route.message)
+    delegate = _delegate_of(route, services)
+    if delegate is None:
+        yield _route(route, [name], host, matches)
+        return
+    for message in delegate.spec.children("http"):
+        child_name = message.text("name")
+        both_names = f"{name}-{child_name}" if name and child_name else ""
+        merged = [_within(outer, inner) for outer in matches for inner in _matches(message)]
+        yield _route(
+            HttpRoute(message, delegate, route), [child_name, name, both_names], host, merged
+        )
+
+
+def _route(
+    route: HttpRoute, route_names: Sequence[str], host: VirtualHost, matches: Sequence[Match]
+) -> Route[HttpRoute]:
+    forwards = not route.message.has_any("redirect", "direct_response")
+    return Route(route, tuple(filter(None, route_names)), host, matches, forwards)
+
+
+def _matches(route: Message) -> list[Match]:
+    """Return a route's tests. A request needs to pass only one."""
+    matches = []
+    for match in route.children("match") or [route.child("match")]:
+        uri = match.child("uri")
+        path_fields = names("uri name ignore_uri_case stat_prefix")
+        is_conditional = any(not names(name) <= path_fields for name, _ in match.fields())
+        kind = next((kind for kind in _URI_TESTS if kind in uri), None)
+        if kind:
+            matches.append(
+                Match(kind, uri.text(kind), match.flag("ignore_uri_case"), is_conditional)
+            )
+        else:
+            matches.append(Match("unknown" if uri else "prefix", _ANY_PATH, False, is_conditional))
+    return matches
+
+
+def _within(outer: Match, inner: Match) -> Match:
+    """Return a delegate's test as it applies under its root's."""
+    is_conditional = outer.is_conditional or inner.is_conditional
+    if (inner.kind, inner.pattern) == ("prefix", _ANY_PATH):
+        return replace(outer, is_conditional=is_conditional)
+    # Istio drops a delegate's route that conflicts with the root's, so a later one may be taken.
+    is_narrower = outer.kind == "prefix" and inner.pattern.startswith(outer.pattern)
+    is_kept = inner.kind != "regex" and is_narrower and inner.ignores_case == outer.ignores_case
+    return replace(inner, is_conditional=is_conditional or not is_kept)
