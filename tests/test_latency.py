@@ -278,7 +278,7 @@ def test_samples_that_were_cut_off_took_longer(slowest):
     assert (figure["mean"], verdict) == (pytest.approx(0.028, rel=0.02), "fails")
     figure, verdict = judged("latency.csv", "timeout: 2s", 10_000)
     assert verdict == "undecided" and figure["ci95"][1] > 0.028
-    assert judged("{csv: latency.csv, max: 3s}", "timeout: 2s", 10_000)[1] == "fails"
+    assert judged("{csv: latency.csv, max: 3s}", "timeout: 2s", 10_000)[1] == "undecided"
 
 
 def test_four_samples_certify_nothing_finer_than_one_in_five(cli):

@@ -15,7 +15,7 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 from receipt_gap.backoff import nearest_tick
-from receipt_gap.fields import CHANCE, REQUIRED, Choice, Duration, Many, declared
+from receipt_gap.fields import CHANCE, REQUIRED, Choice, Duration, Itself, Many, declared
 
 ROLLS = 2**62
 FINE = 20  # a table's values are in 2^-20ths of a tick
@@ -54,6 +54,12 @@ class Distribution:
     unseen: Fraction | None = declared(
         CHANCE, None, "if it was measured, the share that may be slower than it shows", since=3
     )
+    best_case: "Distribution | None" = declared(
+        Itself(),
+        None,
+        "if it takes times that a file leaves open at their slowest, the same at their fastest",
+        since=4,
+    )
 
     def __post_init__(self) -> None:
         count = {"uniform": 2, "exponential": 1}.get(self.kind, len(self.weights))
@@ -88,6 +94,8 @@ class Distribution:
             or timeout not in self.ticks
         ):
             return self
+        if self.best_case and timeout not in self.best_case.ticks:
+            return self  # the pile is a bucket's top, and none of its requests took longer
         counts = dict(zip(self.ticks, self.weights, strict=True))
         is_pile = counts[timeout] > max(2 * counts.get(timeout - 1, 0), 1)
         if not (self.unseen if timeout == self.ticks[-1] else is_pile):

@@ -21,6 +21,7 @@ from receipt_gap_workflow.codec import (
     record,
 )
 from receipt_gap_workflow.jobs import work
+from receipt_gap_workflow.results.best_case import has_best_case
 from receipt_gap_workflow.results.method import METHOD, Method, block_seeds, method_of
 from receipt_gap_workflow.study import layout, workload
 from receipt_gap_workflow.study.model import Point
@@ -106,7 +107,8 @@ def packs_of(study: Study, code: str, salt: str = "") -> list[Pack]:
     method = method_of(study)
 
     def outcome_seconds(point: Point) -> float:
-        return workload.seconds_per_seed(point, method.compiled)
+        cases = 2 if has_best_case(point) else 1
+        return cases * workload.seconds_per_seed(point, method.compiled)
 
     outcomes = _cut(study, [study.seeds], "outcomes", outcome_seconds, block_seeds)
     if len(study.points) <= _FEW_SETTINGS and not method.compiled:

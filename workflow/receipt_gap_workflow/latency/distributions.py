@@ -99,6 +99,6 @@ def _read_file(node: Node, context: Context) -> Distribution:
     if request in context.stored:
         context.readings[request] = context.stored[request]
     elif request not in context.readings:
-        summary, distribution = files.read(node, context.folder, context.tick)
-        context.readings[request] = Reading(request, summary, distribution)
+        summary, distribution, gap = files.read(node, context.folder, context.tick)
+        context.readings[request] = Reading(request, summary, distribution, gap)
     return context.readings[request].distribution

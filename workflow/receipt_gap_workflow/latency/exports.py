@@ -184,7 +184,8 @@ def _hey(file: TextIO, options: Options) -> Samples:
     source = f"{found.source} (hey writes no row for a request that failed)"
     if "sent" not in options or not rows:
         return found._replace(source=source, hides_failures=True)
-    failed = +Counter({max(found.counts): options["sent"].count(rows, 10**15) - rows})
+    # A request may have failed at any time, so it counts as cut off as early as any was answered.
+    failed = +Counter({min(found.counts): options["sent"].count(rows, 10**15) - rows})
     return Samples(source, found.counts + failed, failed)
 
 
@@ -304,7 +305,9 @@ def _from_buckets(
     tops = [ceil(bound * unit / NANOSECOND) for bound in bounds]
     cut_off = +Counter({tops[-1] + 1: beyond})
     counts = Counter(dict(zip(tops, inside, strict=True))) + cut_off
-    return Samples(f"{source}, each at the top of its bucket", counts, cut_off, is_binned=True)
+    just_above = [0, *(top + 1 for top in tops)]
+    bottoms = +Counter(dict(zip(just_above, (*inside, beyond), strict=True)))
+    return Samples(f"{source}, each at the top of its bucket", counts, cut_off, bottoms)
 
 
 READERS: dict[str, tuple[Callable[[TextIO, Options], Samples | Percentiles], tuple[str, ...]]] = {

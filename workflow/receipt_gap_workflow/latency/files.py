@@ -27,7 +27,8 @@ _ALIASES = {"file": "csv", "label": "endpoint", "name": "endpoint"}
 _EXACT_VALUES, _FOUR_FIGURES = 10_000, Context(prec=4, rounding=ROUND_CEILING)
 
 
-def read(node: Node, folder: Path, tick: Fraction) -> tuple[str, Distribution]:
+def read(node: Node, folder: Path, tick: Fraction) -> tuple[str, Distribution, str]:
+    """A line on what was read, the distribution, and what the file leaves open, if anything."""
     kinds = [kind for key in node.entries() if (kind := _ALIASES.get(key, key)) in _READERS]
     for tool in node.entries().keys() & exports.UNREAD.keys():
         node.fail(f"{tool} {exports.UNREAD[tool]}")
@@ -47,10 +48,14 @@ def read(node: Node, folder: Path, tick: Fraction) -> tuple[str, Distribution]:
             file.seek(0)
             found = reader(file, fields)
         summary = _summary(path, found)
-        times, unseen, words = with_tail(
-            found, read_seconds(fields["max"]) if "max" in fields else None
-        )
-        return summary + words, replace(_in_ticks(times, tick), unseen=unseen)
+        tailed = with_tail(found, read_seconds(fields["max"]) if "max" in fields else None)
+        _check_fits_tick(tailed.times, tick)
+        times = replace(_in_ticks(tailed.times, tick), unseen=tailed.unseen)
+        if not tailed.best_case:
+            return summary + tailed.words, times, ""
+        best_case = replace(_in_ticks(tailed.best_case, tick), unseen=Fraction(0))
+        gap = f"{path.name} {tailed.gap}"
+        return summary + tailed.words, replace(times, best_case=best_case), gap
     except OSError as error:
         node.fail(f"{path}: cannot be read: {error.strerror}")
     except UnicodeDecodeError:
@@ -78,7 +83,7 @@ def _summary(path: Path, found: Samples | Percentiles) -> str:
     )
 
 
-def _in_ticks(found: Samples | Percentiles, tick: Fraction) -> Distribution:
+def _check_fits_tick(found: Samples | Percentiles, tick: Fraction) -> None:
     longest = max(found.counts) * NANOSECOND if isinstance(found, Samples) else found.marks[-1][1]
     if longest / tick > MAX_DRAW:
         raise Unreadable(
@@ -86,7 +91,7 @@ def _in_ticks(found: Samples | Percentiles, tick: Fraction) -> Distribution:
             "check the column and the unit"
         )
     if isinstance(found, Percentiles):
-        return _curve(found, tick)
+        return
     ticks_in, nanoseconds = (NANOSECOND / tick).as_integer_ratio()
     brief = sum(n for own, n in found.counts.items() if 0 < 2 * own * ticks_in < nanoseconds)
     if 2 * brief > found.counts.total():
@@ -94,6 +99,12 @@ def _in_ticks(found: Samples | Percentiles, tick: Fraction) -> Distribution:
             f"most samples round to no ticks of {duration_text(tick)}; "
             "use a finer tick, or check the unit"
         )
+
+
+def _in_ticks(found: Samples | Percentiles, tick: Fraction) -> Distribution:
+    if isinstance(found, Percentiles):
+        return _curve(found, tick)
+    ticks_in, nanoseconds = (NANOSECOND / tick).as_integer_ratio()
     # Rounding up keeps the share of samples above any timeout exact.
     counts: Counter[int] = Counter()
     for own, times in found.counts.items():

@@ -15,7 +15,8 @@ class Samples(NamedTuple):
     source: str  # which column, rows and unit
     counts: Counter[int]  # by nanoseconds
     cut_off: Counter[int] | None = None  # those of them that the tool marks as timed out
-    is_binned: bool = False  # its values are a histogram's, so a pile at one means nothing
+    # If its values are the tops of a histogram's buckets, the same requests at the bottoms.
+    bucket_bottoms: Counter[int] | None = None
     hides_failures: bool = False  # and does not say how many there were
 
 

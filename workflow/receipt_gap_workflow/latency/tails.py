@@ -1,7 +1,8 @@
 """What a file cannot show: how long its cut-off requests took, and the next one will take.
 
 The next request is slower than all n with chance 1/(n + 1). With a `max`, that share and the
-cut-off ones are taken at it, which is the worst that they can be.
+cut-off ones are taken at it, which is the worst that they can be. The best case has only the
+requests that were measured, each as fast as the file allows.
 """
 
 from collections import Counter
@@ -14,11 +15,22 @@ from receipt_gap_workflow.latency.measured import NANOSECOND, Percentiles, Sampl
 from receipt_gap_workflow.text import counted
 from receipt_gap_workflow.units import duration_text
 
+_TOO_FEW = (
+    "has too few samples to show the slowest requests; "
+    "measure more requests, or give a lower `max` if you know one"
+)
+_ONLY_BUCKETS = (
+    "shows only which bucket each request fell in; "
+    "add buckets near your timeouts and limits, and one above the slowest request"
+)
+
 
 class Tailed(NamedTuple):
     times: Samples | Percentiles
     unseen: Fraction  # the share of requests that may take any longer
     words: str
+    best_case: Samples | Percentiles | None = None  # if `times` has any request at its worst
+    gap: str = ""  # why the two cases differ and what to do, in words that follow the file's name
 
 
 def with_tail(found: Samples | Percentiles, longest: Fraction | None) -> Tailed:
@@ -36,19 +48,38 @@ def _of_percentiles(found: Percentiles, longest: Fraction | None) -> Tailed:
     seen = Fraction(found.samples, found.samples + 1)
     marks = [(min(share, seen), seconds) for share, seconds in found.marks]
     marks += [(seen, longest), (Fraction(1), longest)]
-    return Tailed(found._replace(marks=marks), Fraction(0), _bounded(longest))
+    return Tailed(found._replace(marks=marks), Fraction(0), _bounded(longest), found, _TOO_FEW)
 
 
 def _of_samples(found: Samples, longest: Fraction | None) -> Tailed:
-    cut_off = found.cut_off or (Counter() if found.is_binned else _pile_at_the_top(found.counts))
+    bottoms = found.bucket_bottoms  # in a histogram, a pile at one value means nothing
+    cut_off = found.cut_off or (Counter() if bottoms else _pile_at_the_top(found.counts))
     count = cut_off.total()
     words = f"; {counted(count, 'sample')} cut off, and so at least that long" if count else ""
-    if longest is not None:
-        counts = found.counts - cut_off + Counter({ceil(longest / NANOSECOND): count + 1})
-        return Tailed(found._replace(counts=counts), Fraction(0), words + _bounded(longest))
-    if found.hides_failures:
+    if longest is None and found.hides_failures:
         return Tailed(found, Fraction(1), "; give `sent`, or no limit can be met")
-    return Tailed(found, Fraction(count + 1, found.counts.total() + 1), words)
+    if longest is None:
+        tailed = Tailed(found, Fraction(count + 1, found.counts.total() + 1), words)
+    else:
+        slowest, answered = ceil(longest / NANOSECOND), found.counts - cut_off
+        worst = found._replace(counts=answered + Counter({slowest: count + 1}))
+        # A request that was cut off outlasted that timeout, if only by a nanosecond.
+        best = answered.copy()
+        for nanoseconds, requests in cut_off.items():
+            best[min(nanoseconds + 1, slowest)] += requests
+        gap = _cut_off_gap(count) if count else _TOO_FEW
+        words += _bounded(longest)
+        tailed = Tailed(worst, Fraction(0), words, found._replace(counts=best), gap)
+    if bottoms:
+        return tailed._replace(best_case=found._replace(counts=bottoms), gap=_ONLY_BUCKETS)
+    return tailed
+
+
+def _cut_off_gap(count: int) -> str:
+    return (
+        f"does not show how long its {counted(count, 'cut-off request')} took; "
+        "measure again with a longer timeout"
+    )
 
 
 def _bounded(longest: Fraction) -> str:

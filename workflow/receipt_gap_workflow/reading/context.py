@@ -15,6 +15,7 @@ class Reading(NamedTuple):
     request: str  # a hash of the study's own words for it
     summary: str
     distribution: Distribution
+    gap: str = ""  # if it has a best case: what the file cannot show, and what to do about that
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from receipt_gap_workflow.results import statistics
+from receipt_gap_workflow.results import best_case, statistics
 from receipt_gap_workflow.results.figures import Figures
 from receipt_gap_workflow.results.replay_command import replay_command
 from receipt_gap_workflow.results.service_figures import figures_of
@@ -16,17 +16,32 @@ from receipt_gap_workflow.text import Json
 
 
 def batch(study: Study, point: Point, tally: Tally) -> Json:
-    names = study.policy_names
-    figures = {
-        policy.name: figures_of(study, point, policy, own)
-        for policy, own in zip(point.policies, tally.policies, strict=True)
-    }
+    figures = _figures_by_policy(study, point, tally)
+    comparisons = _comparisons(study, tally, figures)
+    if tally.best_case:
+        best = _figures_by_policy(study, best_case.best_case_of(point), tally.best_case)
+        gap = best_case.what_files_leave_open(study, point)
+        summaries = [best_case.summary_of_both(figures[name], best[name], gap) for name in figures]
+        comparisons = best_case.spanning(comparisons, _comparisons(study, tally.best_case, best))
+    else:
+        summaries = [policy_figures.summary() for policy_figures in figures.values()]
     entry = heading(study, point, tally)
     entry["summary"] = [
-        figures[name].summary() | {"worst": _worst(study, point, name, own.worst)}
-        for name, own in zip(names, tally.policies, strict=True)
+        summary | {"worst": _worst(study, point, summary["policy"], counted.worst)}
+        for summary, counted in zip(summaries, tally.policies, strict=True)
     ]
-    entry["comparisons"] = [
+    return entry | {"comparisons": comparisons, "valuesSha256": tally.values_sha256}
+
+
+def _figures_by_policy(study: Study, point: Point, tally: Tally) -> dict[str, Figures]:
+    return {
+        policy.name: figures_of(study, point, policy, counted)
+        for policy, counted in zip(point.policies, tally.policies, strict=True)
+    }
+
+
+def _comparisons(study: Study, tally: Tally, figures: dict[str, Figures]) -> list[Json]:
+    return [
         {"policy": first, "minus": second}
         | {
             measure: _difference(counts, measure, figures[first], figures[second])
@@ -34,7 +49,6 @@ def batch(study: Study, point: Point, tally: Tally) -> Json:
         }
         for (first, second), histograms in zip(study.compare, tally.pairs, strict=True)
     ]
-    return entry | {"valuesSha256": tally.values_sha256}
 
 
 def heading(study: Study, point: Point, tally: Tally) -> Json:

@@ -64,7 +64,12 @@ class Findings:
         ]
 
     def _recoveries(self) -> list[str]:
-        return [self._recovery()] if self._overview.has_recovery else []
+        if not self._overview.has_recovery:
+            return []
+        words, names = self._recovery(), (NOT_RECOVERED, "recovery_p50_seconds")
+        if any(row.figures[name].bound for row in self._overview.rows for name in names):
+            return [f"With latencies at their slowest, {words[0].lower()}{words[1:]}"]
+        return [words]
 
     def _harmless(self) -> str:
         overview, harms = self._overview, self._overview.study.model.harms
@@ -75,7 +80,11 @@ class Findings:
                 return (
                     f"{row.policy} has {listed([_amount(row, m) for m in overview.harms_of(row)])}."
                 )
-            return f"Every case has some {kinds} jobs{self._where}."
+            is_sure = all(
+                any(row.figures[m].value and row.figures[m].bound != "at most" for m in harms)
+                for row in overview.rows
+            )
+            return f"Every case {'has' if is_sure else 'may have'} some {kinds} jobs{self._where}."
         which = _names(overview, self._clean, "or")
         if len(self._clean) == len(overview.rows) > 1:
             which = "any case"
@@ -130,19 +139,22 @@ class Findings:
         name, amount = row_name(self._overview, worst), _amount(worst, harm)
         if len(rows) == 1:
             return Told(name, self._design(worst), f"{amount}, mostly because {cause}.")
-        words = f"up to {amount}, for {name}, mostly because {cause}."
+        up_to = "" if worst.figures[harm].bound else "up to "
+        words = f"{up_to}{amount}, for {name}, mostly because {cause}."
         return Told(counted(len(rows), "case"), "", words)
 
     def _told_harms(self, row: Row) -> list[str]:
         return [harm for harm in self._overview.harms_of(row) if self._causes(row, harm)]
 
     def _harms(self, row: Row) -> Iterator[str]:
-        for harm in self._overview.harms_of(row):
-            causes = self._causes(row, harm)
+        for place, harm in enumerate(self._overview.harms_of(row)):
+            causes, amount = self._causes(row, harm), _amount(row, harm)
+            if place:  # it starts a sentence, and may start with "at most"
+                amount = amount[0].upper() + amount[1:]
             if len(causes) == 1 and causes[0][0] > 0.995:
-                yield f"{_amount(row, harm)}, because {causes[0][1]}."
+                yield f"{amount}, because {causes[0][1]}."
             else:
-                yield f"{_amount(row, harm)}."
+                yield f"{amount}."
                 yield from (
                     f"In {share:.0%} of {HEADINGS[_HARM_OF.get(harm, 'unconfirmed')]}, {words}."
                     for share, words in causes

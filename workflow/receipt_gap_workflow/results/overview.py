@@ -7,6 +7,7 @@ from heapq import nlargest
 from math import inf
 from typing import NamedTuple
 
+from receipt_gap_workflow.results.best_case import bound_words
 from receipt_gap_workflow.results.causes import main_rows
 from receipt_gap_workflow.results.edges import Case, edges
 from receipt_gap_workflow.results.reduced import Reduced
@@ -46,6 +47,7 @@ class Figure(NamedTuple):
     high: float | None = None
     absence: tuple[float | None, bool] | None = None  # of a recovery: seconds watched, and draining
     too_few: TooFew | None = None
+    bound: str = ""  # "at most" or "at least", if it is a worst case and the best case differs
 
 
 class Judged(NamedTuple):
@@ -55,6 +57,7 @@ class Judged(NamedTuple):
     absence: tuple[float | None, bool] | None
     interval: Sequence[float] | None
     allowed_share: float | None  # for a quantile, whose interval is of the share past the limit
+    bound: str = ""  # as a Figure's
 
 
 class Load(NamedTuple):
@@ -62,6 +65,7 @@ class Load(NamedTuple):
     busy: float | None  # shares of its workers' time, if they are limited
     wasted: float | None
     longest_queue: int
+    bound: str = ""  # of `busy`, as a Figure's
 
 
 class Row(NamedTuple):
@@ -155,7 +159,9 @@ class Overview:
         return [self.rows[place] for place in sorted(nlargest(count, places, key=self.badness))]
 
     def harms_of(self, row: Row) -> list[str]:
-        return [name for name in self.study.model.harms if row.figures[name].value]
+        """Those that were seen, in the worst case or in the best."""
+        harms = self.study.model.harms
+        return [name for name in harms if row.figures[name].value or row.figures[name].bound]
 
     def edges(self) -> list[tuple[str, str]]:
         return list(edges(self.study, (Case(r.point, r.policy, r.verdict) for r in self.rows)))
@@ -229,6 +235,33 @@ def _effects(summary: Json) -> dict[str, dict[str, Figure]]:
     }
 
 
+def _bounded(figure: Figure, best: Figure) -> Figure:
+    return figure._replace(bound=bound_words(figure.value, best.value, (best.low, best.high)))
+
+
+def _with_bounds(row: Row, best: Json) -> Row:
+    """The row, with a mark on each figure that differs in the summary of its best case."""
+    jobs, best_effects = row.point.world.jobs, _effects(best)
+    figures = {
+        name: _bounded(figure, _named_figure(best, name, jobs))
+        for name, figure in row.figures.items()
+    }
+    effects = {
+        effect: {harm: _bounded(harms[harm], best_effects[effect][harm]) for harm in harms}
+        for effect, harms in row.effects.items()
+    }
+    limits, loads = [], {}
+    for judged, entry in zip(row.limits, best.get("require", {}).get("limits", ()), strict=True):
+        at_best = _judged(entry, best)
+        interval = at_best.interval if at_best.allowed_share is None else None
+        limits.append(judged._replace(bound=bound_words(judged.value, at_best.value, interval)))
+    for service in best["services"]:
+        load, busy = row.loads[service["service"]], service["busy_share"]
+        bound = bound_words(load.busy, busy["mean"], busy["ci95"])
+        loads[service["service"]] = load._replace(bound=bound)
+    return row._replace(figures=figures, effects=effects, limits=limits, loads=loads)
+
+
 def overview(study: Study, points: Iterable[Reduced]) -> Overview:
     found = Overview(study)
     names = [*HEADLINE_MEASURES, *study.model.harms, *found.columns]
@@ -253,6 +286,8 @@ def overview(study: Study, points: Iterable[Reduced]) -> Overview:
                 else {},
                 spreads={m: _spread(summary[m]) for m in HEADLINE_MEASURES} if detailed else {},
             )
+            if "best_case" in summary:
+                row = _with_bounds(row, summary["best_case"])
             found.rows.append(row)
             if timelines:
                 found.timelines[len(found.rows) - 1] = timelines[index]

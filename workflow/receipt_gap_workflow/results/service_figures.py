@@ -10,6 +10,7 @@ from receipt_gap.service.graph import graph_of
 from receipt_gap.service.receivers import Service
 from receipt_gap.service.spec import ServiceWorld, jobs_are_independent
 from receipt_gap_workflow.results import statistics, verdicts
+from receipt_gap_workflow.results.best_case import lacks_best_case
 from receipt_gap_workflow.results.causes import cause_rows
 from receipt_gap_workflow.results.figures import Figures, reaching
 from receipt_gap_workflow.results.statistics import rounded, tidy, total_of, twelve_figures
@@ -33,6 +34,8 @@ from receipt_gap_workflow.study.model import Point
 from receipt_gap_workflow.study.service import sizes
 from receipt_gap_workflow.study.study import Limit, Study
 from receipt_gap_workflow.text import Json
+
+_NEEDS_A_MAX = "finer than the samples show; give their file a `max`"
 
 
 def figures_of(study: Study, point: Point, policy: Any, tally: PolicyTally) -> Figures:
@@ -58,6 +61,7 @@ class ServiceFigures(Figures):
         )
         # The share of jobs that may meet a request slower than a file can show.
         self._unseen = min(draws / world.jobs, 1)
+        self._lacks_best_case = lacks_best_case(study, point)
         self._most_duplicates = sizes.most_duplicates(world, policy)
 
     def evidence(self, measure: str) -> Evidence:
@@ -197,6 +201,10 @@ class ServiceFigures(Figures):
         for layer in self.policy.layers:
             if "key" in layer.unstated and judged["verdict"] != "fails":
                 return f"{layer.name}'s key is assumed; state its `key`"
+        if self._lacks_best_case and judged["verdict"] == "fails":
+            return "this older folder kept only the worst case; run the study from its latency file"
+        if self.study.format_version >= 4 and self._rests_on_unseen_times(limit, judged):
+            return _NEEDS_A_MAX
         if "ci95" not in judged:
             return None
         evidence, share_bound = self.evidence_on(limit)
@@ -207,24 +215,44 @@ class ServiceFigures(Figures):
             at_best = verdicts.judge(limit, Evidence(counts, 1), self.seeds, share_bound)
             if at_best["verdict"] != judged["verdict"]:
                 return "the run ends too soon to tell; give more jobs"
-        if judged["verdict"] == "meets" and not self._meets_despite_the_unseen(
-            limit, judged, evidence
+        if (
+            judged["verdict"] == "meets"
+            and self._verdict_with_the_unseen(limit, judged, evidence) != "meets"
         ):
-            return "finer than the samples show; give their file a `max`"
+            return _NEEDS_A_MAX
         return None
+
+    def _rests_on_unseen_times(self, limit: Limit, judged: Json) -> bool:
+        """Whether slower requests could push the figure across its limit.
+
+        A file with no `max` is run as it stands. Slower requests are taken to lower a success,
+        and to raise any other figure.
+        """
+        if not self._unseen:
+            return False
+        is_success = limit.measure.startswith(("confirmed", "delivered"))
+        slower_helps = (limit.side == "below") == is_success
+        verdict = "fails" if slower_helps else "meets"
+        if judged["verdict"] != verdict:
+            return False
+        if "ci95" not in judged:
+            jobs: int = self.world.jobs * self.seeds
+            return self._unseen_in(limit.measure) * jobs >= 1
+        evidence, _ = self.evidence_on(limit)
+        return self._verdict_with_the_unseen(limit, judged, evidence) != verdict
 
     def _unseen_in(self, name: str) -> float:
         effect, _, measure = name.rpartition(".")
         may_repeat = effect in self._most_duplicates if effect else self._most_duplicates
         return 0 if "duplicate" in measure and not may_repeat else self._unseen
 
-    def _meets_despite_the_unseen(self, limit: Limit, judged: Json, evidence: Evidence) -> bool:
+    def _verdict_with_the_unseen(self, limit: Limit, judged: Json, evidence: Evidence) -> str:
         share = self._unseen_in(limit.measure)
         if limit.measure in (*WORLD_SHARES, *RECOVERIES, *SEED_QUANTILES):
             share = min(share * self.world.jobs, 1)  # one such job is enough for a world
         slack, (low, high) = share * evidence.ceiling * evidence.scale, judged["ci95"]
         bound = judged.get("share_bound", limit.bound)
-        return verdicts.verdict_of(limit.side, bound, (low - slack, high + slack)) == "meets"
+        return verdicts.verdict_of(limit.side, bound, (low - slack, high + slack))
 
     def _ended_too_soon(self, limit: Limit) -> int:
         """How many worlds that had not recovered might yet have done so within the limit."""

@@ -19,6 +19,10 @@ from receipt_gap_workflow.study.study import Study, swept_column
 from receipt_gap_workflow.text import Json
 
 CAUSE_COLUMNS = (*Why._fields, "count", "per_million", "share", "seed", "job")
+_BEST_CASE_COLUMNS = (
+    *(f"{harm}_per_million" for harm in HARMS),
+    *("confirmed_per_job", "attempts_per_job", *LATENCIES, *RECOVERIES, f"{NOT_RECOVERED}_share"),
+)
 
 
 def summary_rows(study: Study, point: Point, batch: Json) -> Iterator[Json]:
@@ -27,6 +31,10 @@ def summary_rows(study: Study, point: Point, batch: Json) -> Iterator[Json]:
         if "require" in summary:
             row["require"] = summary["require"]["verdict"]
         row |= figure_columns(summary)
+        if any(reading.distribution.best_case for reading in study.readings):
+            # A point that uses no such file is its own best case.
+            best = figure_columns(summary.get("best_case", summary))
+            row |= {f"best_case_{name}": best[name] for name in _BEST_CASE_COLUMNS}
         worst = summary["worst"] or {}
         row |= {"worst_seed": worst.get("seed"), "replay": worst.get("replay")}
         if "require" in summary and study.format_version > 1:

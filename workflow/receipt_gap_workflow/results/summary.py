@@ -19,6 +19,7 @@ MAX_PAIRS_SHOWN = 10
 MAX_ROWS_SHOWN = 64
 MAX_ROWS_EXPLAINED = 4
 _MOST_JUDGED_IN_FULL, _MOST_OF_A_VERDICT = 24, 6
+_VERDICT_WIDTH = 70
 
 
 def _cell(measure: str, row: Row) -> str:
@@ -65,6 +66,12 @@ def figures_text(overview: Overview) -> str:
     return "\n".join(lines)
 
 
+def _verdict_cell(row: Row) -> str:
+    if row.verdict != "undecided":
+        return str(row.verdict)
+    return fill(f"undecided: {wording.to_decide(row)}", _VERDICT_WIDTH, break_on_hyphens=False)
+
+
 def _requirements_text(overview: Overview) -> str:
     study, groups = overview.study, overview.by_verdict()
     cost = overview.cost
@@ -72,7 +79,7 @@ def _requirements_text(overview: Overview) -> str:
     marks = {"meets": "", "fails": " (fails)", "undecided": " (undecided)"}
     rows = [
         [
-            f"{verdict}: {wording.to_decide(row)}" if verdict == "undecided" else verdict,
+            _verdict_cell(row),
             short_label(study, row.point),
             row.policy,
             *(wording.judged_figure(j) + marks[j.verdict] for j in row.limits),
@@ -142,6 +149,14 @@ def sample_notes(overview: Overview) -> Iterator[str]:
         yield (
             "Where jobs share anything, a seed is one sample, and an interval allows for a rare "
             f"seed that tips into a storm; {advice}."
+        )
+    if any(figure.bound for figure in shown) or any(
+        judged.bound for row in overview.rows for judged in row.limits
+    ):
+        yield (
+            'Figures marked "at most", "at least" or "at worst" take the times that a latency file '
+            "leaves open at their slowest, as do the causes and replays. Intervals also cover the "
+            "best case, whose figures are in results.csv."
         )
 
 

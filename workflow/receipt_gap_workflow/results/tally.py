@@ -9,6 +9,7 @@ import numpy as np
 
 from receipt_gap.service.engine.measurements import Why, Witnessed
 from receipt_gap.service.runs import Ints, Measured
+from receipt_gap_workflow import codec
 from receipt_gap_workflow.codec import TEXT, WHOLE, Codec, many, mapping, optional, record
 from receipt_gap_workflow.study.measures import MEASURES, WORST_BY
 from receipt_gap_workflow.study.runs import Block
@@ -94,6 +95,7 @@ class Tally:
     pairs: tuple[Histograms, ...]
     block_hashes: tuple[str, ...]
     runs: tuple[list[list[int]], ...]  # by seed, policy and measure, in a study that lists them
+    best_case: "Tally | None" = None  # of the same seeds, if the point has one
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(
@@ -101,6 +103,7 @@ class Tally:
             tuple(map(_sum_each, self.pairs, other.pairs)),
             self.block_hashes + other.block_hashes,
             self.runs + other.runs,
+            self.best_case and other.best_case and self.best_case + other.best_case,
         )
 
     @property
@@ -216,10 +219,11 @@ _JOBS = record(
         lambda pairs: {Why(*why): Witnessed(*seen) for why, seen in pairs},
     ),
 )
-TALLY = record(
+TALLY: Codec = record(
     Tally,
     policies=many(record(PolicyTally, histograms=_HISTOGRAMS, worst=_AS_IS, jobs=optional(_JOBS))),
     pairs=many(_HISTOGRAMS),
     block_hashes=many(TEXT),
     runs=_AS_IS,
+    best_case=optional(codec.later(lambda: TALLY)),
 )

@@ -57,7 +57,13 @@ def amount(measure: str, value: float | None) -> str:
 
 
 def is_unseen(measure: str, figure: Figure) -> bool:
-    return measure in (*WORLD_SHARES, *PER_MILLION) and not figure.value
+    return measure in (*WORLD_SHARES, *PER_MILLION) and not (figure.value or figure.bound)
+
+
+def _bounded(words: str, value: float | None, bound: str) -> str:
+    if not bound:
+        return words
+    return f"at worst {words}" if value is None else f"{bound} {words}"
 
 
 def no_recovery(watched_seconds: float | None, is_draining: bool) -> str:
@@ -77,8 +83,10 @@ def recovery_of_a_run(run: Mapping[str, int | None], tick: Tick) -> str:
 
 def estimate(measure: str, figure: Figure) -> str:
     if figure.absence:
-        return no_recovery(*figure.absence)
-    return "none seen" if is_unseen(measure, figure) else amount(measure, figure.value)
+        return _bounded(no_recovery(*figure.absence), None, figure.bound)
+    if is_unseen(measure, figure):
+        return "none seen"
+    return _bounded(amount(measure, figure.value), figure.value, figure.bound)
 
 
 def interval(measure: str, figure: Figure) -> str:
@@ -101,7 +109,8 @@ def load(own: Load | None) -> str:
     """The share of its workers' time that was busy, and that went on attempts already given up."""
     if not own or own.busy is None or own.wasted is None:
         return ""
-    return f"{own.busy:.0%}" + (f" ({own.wasted:.0%} wasted)" if own.wasted >= 0.005 else "")
+    busy = _bounded(f"{own.busy:.0%}", own.busy, own.bound)
+    return busy + (f" ({own.wasted:.0%} wasted)" if own.wasted >= 0.005 else "")
 
 
 def limited(rule: Limit) -> str:
@@ -127,9 +136,11 @@ def limit(rule: Limit) -> str:
 
 def judged_figure(own: Judged) -> str:
     if own.absence:
-        return no_recovery(*own.absence)
+        return _bounded(no_recovery(*own.absence), None, own.bound)
     is_harm = own.limit.side == "below" and not own.limit.measure.endswith("_seconds")
-    return "none seen" if is_harm and own.value == 0 else limited_amount(own.limit, own.value)
+    if is_harm and own.value == 0 and not own.bound:
+        return "none seen"
+    return _bounded(limited_amount(own.limit, own.value), own.value, own.bound)
 
 
 def judged_on(own: Judged) -> str:

@@ -11,6 +11,7 @@ from receipt_gap_workflow.codec import (
     NUMBER,
     TEXT,
     Codec,
+    Implied,
     Table,
     many,
     mapping,
@@ -60,7 +61,11 @@ class _Schema:
             "scenarios": optional(plain(dict)),
         }
         reading = record(
-            Reading, request=TEXT, summary=TEXT, distribution=self.distributions.reference
+            Reading,
+            request=TEXT,
+            summary=TEXT,
+            distribution=self.distributions.reference,
+            gap=TEXT if version >= 4 else Implied(""),
         )
         second = {"is_frozen": FLAG, "readings": many(reading), "assumptions": mapping(TEXT)}
         third = {"configs": mapping(plain(dict))}
