@@ -5,13 +5,28 @@ Each link counts its own sends, so a change to one service leaves the luck of th
 
 from hashlib import sha256
 
-from receipt_gap.service.engine.portable import portable, wrap
+from receipt_gap.service.engine.portable import invariant, portable, wrap
 from receipt_gap.service.engine.rules import GUIDE_BITS, Rules
 
-REQUEST_LOSS, ACK_LOSS, REQUEST_TRAVEL, ACK_TRAVEL, JITTER = range(5)
-REFUSAL, PROCESSING, FAULT, STORE, GAP = range(5, 10)
-STALL_GAP, STALL_LENGTH, KILL = range(10, 13)
-INCIDENT_REFUSAL, INCIDENT_ERROR, INSTANCE = range(13, 16)
+MAX_STREAMS = 2**12
+MAX_DRAWS = 2**44  # of one stream. The engine counts them in 32 bits
+
+STREAMS: list[int] = []
+
+
+def _new_streams(count: int) -> range:
+    """Numbers the next kinds of draw, each of which has a random stream of its own."""
+    numbers = range(len(STREAMS), len(STREAMS) + count)
+    assert numbers.stop <= MAX_STREAMS, "a draw's key has no room for another stream"
+    STREAMS.extend(numbers)
+    return numbers
+
+
+# Stored results depend on these numbers, so a new stream goes at the end.
+REQUEST_LOSS, ACK_LOSS, REQUEST_TRAVEL, ACK_TRAVEL, JITTER = _new_streams(5)
+REFUSAL, PROCESSING, FAULT, STORE, GAP = _new_streams(5)
+STALL_GAP, STALL_LENGTH, KILL = _new_streams(3)
+INCIDENT_REFUSAL, INCIDENT_ERROR, INSTANCE = _new_streams(3)
 
 # SplitMix64's constants (Steele, Lea and Flood; Vigna's are public domain), as signed numbers.
 _GOLDEN = 0x9E3779B97F4A7C15 - 2**64
@@ -29,9 +44,20 @@ def mixed(luck: int, number: int) -> int:
 
 
 @portable
+def draw_key(number: int, kind: int) -> int:
+    """A different number below 2^56 for each draw of each stream.
+
+    The kind's low 4 bits go below the draw's number, and its others above. Stored results depend on
+    the first 16 streams having the key `number << 4 | kind`.
+    """
+    invariant(0 <= kind < MAX_STREAMS and 0 <= number < MAX_DRAWS)
+    return ((kind >> 4) * MAX_DRAWS + number) << 4 | kind & 15
+
+
+@portable
 def roll(link_luck: int, number: int, kind: int) -> int:
     """From 0 to 2^62 - 1."""
-    return mixed(link_luck, number << 4 | kind) & _LOW_62
+    return mixed(link_luck, draw_key(number, kind)) & _LOW_62
 
 
 @portable
