@@ -5,6 +5,7 @@ from hashlib import sha256
 from pathlib import Path
 
 import receipt_gap
+from receipt_gap_workflow.imports import imported_files, modules_in
 
 PACKAGE = Path(__file__).resolve().parent
 MODEL = Path(receipt_gap.__file__).resolve().parent
@@ -30,16 +31,29 @@ def hash_json(value: object) -> str:
     return sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
+def source_files(has_clock: bool, with_lab: bool) -> dict[str, list[Path]]:
+    """The files that each of a study's source hashes covers."""
+    modules = modules_in(MODEL)
+
+    def package_and_its_imports(package: str) -> list[Path]:
+        roots = (name for name, path in modules.items() if path.is_relative_to(MODEL / package))
+        return imported_files(roots, modules)
+
+    if has_clock:
+        files = {"model": package_and_its_imports("service")}
+    else:
+        files = {
+            "model": [MODEL / "model.py"],  # which imports only the standard library
+            "kernel": imported_files(["receipt_gap.published.kernel"], modules),
+        }
+    if with_lab:
+        files["lab"] = package_and_its_imports("lab")
+    return files
+
+
 def source_hashes(has_clock: bool, with_lab: bool) -> dict[str, str]:
     """Of the source that a study's outcomes come from. They are provenance, and prove nothing."""
-    files = {
-        "model": [MODEL / "model.py"],
-        "kernel": [MODEL / "published" / name for name in ("kernel.py", "lockstep.py")],
-    }
-    if has_clock:
-        files = {"model": sorted((MODEL / "service").rglob("*.py"))}
-    if with_lab:
-        files["lab"] = sorted((MODEL / "lab").glob("*.py"))
+    files = source_files(has_clock, with_lab)
     return {name: hash_source(*paths) for name, paths in files.items()}
 
 

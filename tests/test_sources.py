@@ -1,0 +1,106 @@
+"""The source hashes cover all the code that Python loads."""
+
+import ast
+import shutil
+import sys
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+from helpers import finish, start, write
+from receipt_gap_workflow import sources
+from receipt_gap_workflow.imports import imported_files, imported_names, modules_in
+
+MODULES = modules_in(sources.MODEL, sources.PACKAGE)
+PRINT_LOADED = """
+import sys
+for name, module in sys.modules.items():
+    if name.partition(".")[0] == "receipt_gap":
+        print(module.__file__)
+"""
+
+
+def parsed_imports(source, package):
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (module, *(f"{module}.{alias.name}" for alias in node.names))
+
+
+def test_no_import_that_the_parser_finds_is_missed():
+    for name, path in MODULES.items():
+        package = name if path.name == "__init__.py" else name.rpartition(".")[0]
+        source = path.read_text()
+        assert set(parsed_imports(source, package)) <= set(imported_names(source, package)), name
+
+
+def test_each_form_of_import_is_followed():
+    Path("top/inner").mkdir(parents=True)
+    leaves = ["plain", "aliased", "listed", "last", "lazy", "relative", "by_package", "inner/deep"]
+    for name in (*leaves, "unused", "__init__"):
+        write("", f"top/{name}.py")
+    write("from .. import by_package\nimport top.root\n", "top/inner/__init__.py")
+    write(
+        "import os, top.plain\r\nimport top.aliased as other\n"
+        "from top import (  # a comment (with brackets)\n    listed as renamed,\n    last,\n)\n"
+        "from .relative import VALUE\nfrom top.inner.deep import *\n# import top.unused\n"
+        "def later():\n    from top import lazy  # slow, unused\n",
+        "top/root.py",
+    )
+    files = imported_files(["top.root"], modules_in(Path("top")))
+    expected = (*leaves, "root", "__init__", "inner/__init__")
+    assert sorted(files) == sorted(Path(f"top/{name}.py") for name in expected)
+    with pytest.raises(KeyError, match="misspelt"):
+        imported_files(["top.misspelt"], modules_in(Path("top")))
+
+
+def modules_of(package):
+    return [name for name in MODULES if name.startswith(f"receipt_gap.{package}")]
+
+
+@pytest.mark.parametrize(
+    ("has_clock", "name", "modules"),
+    [
+        (False, "kernel", ["receipt_gap.published.kernel"]),
+        (False, "lab", modules_of("lab")),
+        (True, "model", modules_of("service")),
+    ],
+    ids=["kernel", "lab", "service"],
+)
+def test_a_hash_covers_exactly_what_python_loads(has_clock, name, modules):
+    done = finish(start(sys.executable, "-c", f"import {', '.join(modules)}{PRINT_LOADED}"))
+    loaded = {Path(line).resolve() for line in done.out.splitlines()}
+    assert set(sources.source_files(has_clock, with_lab=True)[name]) == loaded, done.err
+
+
+def test_the_published_model_needs_no_file_but_its_own():
+    [path] = sources.source_files(has_clock=False, with_lab=False)["model"]
+    packages = {name.partition(".")[0] for name in parsed_imports(path.read_text(), "receipt_gap")}
+    assert path.name == "model.py" and packages <= sys.stdlib_module_names
+
+
+def test_an_edit_changes_only_the_hashes_that_cover_it(tmp_path, monkeypatch):
+    def hashes():
+        return sources.source_hashes(False, True) | {
+            "service": sources.source_hashes(True, False)["model"]
+        }
+
+    before = hashes()
+    ignored = shutil.ignore_patterns("__pycache__")
+    copy = shutil.copytree(sources.MODEL, tmp_path / "receipt_gap", ignore=ignored)
+    monkeypatch.setattr(sources, "MODEL", copy)
+    for file, expected in {
+        "backoff.py": {"service"},
+        "jit.py": {"service", "kernel"},
+        "fields.py": {"service", "lab"},
+        "lab/designs.py": {"service", "lab"},
+        "model.py": {"service", "lab", "kernel", "model"},
+        "presets.py": set(),
+    }.items():
+        write((copy / file).read_text() + "# An edit.\n", copy / file)
+        after = hashes()
+        assert {name for name in after if after[name] != before[name]} == expected, file
+        before = after
