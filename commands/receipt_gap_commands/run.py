@@ -17,6 +17,7 @@ from typing import IO, Any
 from receipt_gap_workflow import progress, sources
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.jobs import folder, launch, request
+from receipt_gap_workflow.jobs.environment import substitute_variables
 from receipt_gap_workflow.jobs.plan import Plan
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.results import documents
@@ -47,8 +48,10 @@ def run(options: Namespace) -> int:
         print(*notes, f"Results go to {plan.out}", sep="\n")
         return 0
     folder.check_writable(Path.cwd())
-    if code := _run_snakemake(plan, options, cores):
-        return code
+    with substitute_variables() as variables:
+        os.environ.update(variables)
+        if code := _run_snakemake(plan, options, cores):
+            return code
     if words := launch.closing_words(plan):
         if options.verbose and not plan.is_recheck:
             print(*documents.verdict_lines(_verification(plan)), sep="\n")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from numba import njit
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core import caching
 from numba.core.runtime import rtsys
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -22,7 +22,7 @@ def _source_hash() -> str:
     return sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
 
 
-class _WholeEntries(IndexDataCacheFile):  # type: ignore[misc]
+class _WholeEntries(caching.IndexDataCacheFile):  # type: ignore[misc]
     """Keeps a key in one file with its code.
 
     numba writes its index first, so a full disk can leave old code under a new key.
@@ -46,7 +46,22 @@ class _WholeEntries(IndexDataCacheFile):  # type: ignore[misc]
         return self._data_name(int(sha256(f"{signature}{machine}".encode()).hexdigest()[:12], 16))
 
 
-class _Cache(FunctionCache):  # type: ignore[misc]
+class _HomeLocator(caching.UserWideCacheLocator):  # type: ignore[misc]
+    """With no home folder, numba's own would keep code under ./~, where others may write."""
+
+    def ensure_cache_path(self) -> None:
+        if not Path(self.get_cache_path()).is_absolute():
+            raise FileNotFoundError("there is no home folder")
+        super().ensure_cache_path()
+
+
+class _Storage(caching.CompileResultCacheImpl):  # type: ignore[misc]
+    _locator_classes = (caching.UserProvidedCacheLocator, caching.InTreeCacheLocator, _HomeLocator)
+
+
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    _impl_class = _Storage
+
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         self._cache_file.__class__ = _WholeEntries

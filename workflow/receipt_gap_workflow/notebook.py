@@ -16,6 +16,7 @@ import pandas as pd
 
 from receipt_gap_workflow.errors import Failure, InputError, check_system
 from receipt_gap_workflow.jobs import request
+from receipt_gap_workflow.jobs.environment import substitute_variables
 from receipt_gap_workflow.sources import SNAKEFILE
 from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.stored import is_stored, read_stored
@@ -131,7 +132,11 @@ def _run(study_file: Path, out: Place | None, cores: int | None) -> Results:
     folder = request.accept(study_file, None if out is None else Path(out), None).out
     command = [sys.executable, "-P", "-m", "snakemake", "--snakefile", str(SNAKEFILE)]
     command += [f"--cores={cores or 'all'}", "--config", f"study={study_file}", f"out={folder}"]
-    done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
+    with substitute_variables() as variables:
+        environment = os.environ | variables
+        done = subprocess.run(
+            command, env=environment, capture_output=True, encoding="utf-8", errors="replace"
+        )
     if done.returncode:
         cause = done.stderr.rpartition("\nerror: ")[2].removeprefix("error: ")
         raise Failure(cause.strip())
