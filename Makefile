@@ -5,7 +5,8 @@ PYTEST := $(BIN)/pytest --numprocesses auto --dist worksteal
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
 	--constraints requirements.lock
 
-.PHONY: run demo test test-pages test-slow test-real lint bench test-wheel test-slurm docs lock
+.PHONY: run demo test test-pages test-slow test-real lint bench test-wheel test-lowest \
+	test-slurm docs lock
 
 run: .venv/.run
 	$(BIN)/receipt-gap run --cores $(CORES)
@@ -40,6 +41,9 @@ bench: .venv/.dev
 
 test-wheel: .venv/.run
 	bash tests/check-install.sh
+
+test-lowest: .venv/.run
+	bash tests/check-lowest.sh
 
 test-slurm: .venv/.run
 	$(INSTALL) --editable '.[slurm]'

@@ -2,11 +2,16 @@
 
 import re
 import sys
+import tomllib
 from graphlib import TopologicalSorter
-from importlib.metadata import version
+from importlib.metadata import packages_distributions, version
 from itertools import pairwise
 
+import yaml
+from packaging.requirements import Requirement
+
 from helpers import ROOT
+from receipt_gap_workflow.imports import imported_names
 
 FOLDERS = ["reading", "latency", "configs", "study", "results", "report", "audit", "jobs"]
 
@@ -29,6 +34,32 @@ def test_one_version_everywhere(cli):
     assert cli("--version").out == f"receipt-gap {own}\n"
     assert f"\nversion: {own}\n" in (ROOT / "CITATION.cff").read_text()
     assert re.search("^## (.*)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)[1] == own
+
+
+def declared_versions():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    return {requirement.name: requirement.specifier for requirement in map(Requirement, listed)}
+
+
+def test_every_imported_library_is_declared():
+    paths = [
+        path for top in ("model", "workflow", "commands") for path in (ROOT / top).rglob("*.py")
+    ]
+    names = {
+        name.partition(".")[0] for path in paths for name in imported_names(path.read_text(), "")
+    }
+    providers = packages_distributions()
+    imported = {providers[name][0].lower() for name in names & providers.keys()}
+    assert imported - {"receipt-gap", "llvmlite"} == set(declared_versions())  # numba pins llvmlite
+
+
+def test_the_conda_environment_allows_the_same_versions():
+    listed = yaml.safe_load((ROOT / "workflow/envs/jobs.yaml").read_text())["dependencies"]
+    conda = {r.name.removesuffix("-base"): r.specifier for r in map(Requirement, listed)}
+    del conda["python"]
+    unused_by_jobs = {"flask", "pandas", "rich", "snakemake", "werkzeug"}
+    declared = declared_versions()
+    assert conda == {name: declared[name] for name in declared.keys() - unused_by_jobs}
 
 
 def test_windows_gets_a_message(cli, monkeypatch):
