@@ -49,7 +49,11 @@ class Results:
         names = dict.fromkeys(
             ("setting", "policy", "minus", "point", "effect", "service", *swept), _name
         )
-        return pd.read_csv(self.folder / name, converters=names)
+        path = self.folder / name
+        # The parser of pandas 2 gets some last digits wrong, so floats are converted from text.
+        floats = pd.read_csv(path, converters=names).select_dtypes(float).columns
+        sheet = pd.read_csv(path, converters=names, dtype=dict.fromkeys(floats, str))
+        return sheet.astype(dict.fromkeys(floats, float))
 
     @cached_property
     def outcomes(self) -> pd.DataFrame:
