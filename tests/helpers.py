@@ -23,9 +23,8 @@ from receipt_gap_workflow.jobs import (
     shards,
 )
 from receipt_gap_workflow.jobs.plan import Plan
-from receipt_gap_workflow.results.derivation import outcome_blocks
-from receipt_gap_workflow.results.method import method_of
 from receipt_gap_workflow.results.reduction import reduce_point
+from receipt_gap_workflow.stats.simulation import method_of, outcome_blocks
 from receipt_gap_workflow.study import runs
 from receipt_gap_workflow.study.study import FORMAT_VERSION
 from receipt_gap_workflow.study.study_file import read_study

@@ -26,7 +26,7 @@ from helpers import (
     write,
 )
 from receipt_gap.published import kernel
-from receipt_gap_workflow.results import derivation
+from receipt_gap_workflow.stats import simulation
 
 STUDY = SMALL + "settings: {a: {jobs: 4}, b: {jobs: 5}}\nrequire: {credits: {below: 9}}"
 LARGE = "name: large\nseeds: {first: 9001, count: 5000}"
@@ -75,7 +75,7 @@ def test_a_difference_is_named_with_both_values(cli, out):
 
 
 def test_a_changed_outcome_with_every_hash_and_figure_made_to_match(cli, monkeypatch):
-    true = derivation.compute
+    true = simulation.compute
 
     def forged(*arguments):
         block = true(*arguments)
@@ -83,7 +83,7 @@ def test_a_changed_outcome_with_every_hash_and_figure_made_to_match(cli, monkeyp
         return block
 
     with monkeypatch.context() as patch:
-        patch.setattr(derivation, "compute", forged)
+        patch.setattr(simulation, "compute", forged)
         run_jobs(STUDY, out="out")
     done = cli("verify", "out")
     assert done.code == 1

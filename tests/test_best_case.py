@@ -11,10 +11,9 @@ import pytest
 
 from helpers import contents, finish, receipt_gap, replace_in, run_jobs, study, summaries, write
 from receipt_gap.service import runs
-from receipt_gap_workflow.results.derivation import outcome_blocks
-from receipt_gap_workflow.results.method import block_seeds, method_of
 from receipt_gap_workflow.results.reduction import reduce_point
-from receipt_gap_workflow.results.tally import TALLY
+from receipt_gap_workflow.stats.simulation import block_seeds, method_of, outcome_blocks
+from receipt_gap_workflow.stats.tally import TALLY
 from receipt_gap_workflow.study.stored import to_json
 
 LOG = "{csv: log.csv, max: 20s}"

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from helpers import EXAMPLES, SERVICE, SMALL, brightness, run_jobs
-from receipt_gap_workflow.report.palette import pens
+from receipt_gap_workflow.present.diagrams.palette import pens
 
 ONE_WAY = SMALL + "sweep: {retention: [4, 8, 0]}\nrequire: {credits: {below: 19}}"
 

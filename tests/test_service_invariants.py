@@ -24,7 +24,7 @@ from receipt_gap.service.receivers import Receiver
 from receipt_gap.service.senders import Layer, Stack
 from receipt_gap.service.spec import ServiceWorld
 from receipt_gap_workflow.errors import InputError
-from receipt_gap_workflow.results.tally import TALLY, tally
+from receipt_gap_workflow.stats.tally import TALLY, tally
 from receipt_gap_workflow.study.model import SERVICE, Point
 from receipt_gap_workflow.study.service.stories import job_events
 from receipt_gap_workflow.study.study_file import read_study

@@ -8,11 +8,13 @@ from scipy import stats
 from helpers import compute, load, run_jobs, study, summaries
 from receipt_gap import ONCE, World, simulate
 from receipt_gap.published import kernel
-from receipt_gap_workflow.results import statistics, verdicts, wording
-from receipt_gap_workflow.results.overview import Figure
-from receipt_gap_workflow.results.service_figures import figures_of
-from receipt_gap_workflow.results.tally import tally
-from receipt_gap_workflow.results.verdicts import Evidence
+from receipt_gap_workflow.present import wording
+from receipt_gap_workflow.present.overview import Figure
+from receipt_gap_workflow.stats import intervals as statistics
+from receipt_gap_workflow.stats import verdicts
+from receipt_gap_workflow.stats.service_estimator import figures_of
+from receipt_gap_workflow.stats.tally import tally
+from receipt_gap_workflow.stats.verdicts import Evidence
 from receipt_gap_workflow.study.runs import Block
 from receipt_gap_workflow.study.study import Limit
 

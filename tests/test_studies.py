@@ -23,7 +23,7 @@ from receipt_gap.published import kernel
 from receipt_gap.service.engine import compiled
 from receipt_gap_workflow.errors import Failure, InputError
 from receipt_gap_workflow.jobs import packs, receipts, reporting, request, shards
-from receipt_gap_workflow.results import method
+from receipt_gap_workflow.stats import simulation
 from receipt_gap_workflow.study import layout
 
 TWO = SMALL + "settings: {a: {jobs: 5}, b: {jobs: 6}}\n"
@@ -62,11 +62,13 @@ def test_only_what_changed_is_computed(cli):
 
 @pytest.mark.parametrize("text", [SMALL + "sweep: {retention: [0, 8], attempts: [2, 9]}", SERVICE])
 def test_packs_and_the_engine_change_nothing(monkeypatch, text):
-    monkeypatch.setattr(method, "_JOBS_A_BLOCK", 64)
+    monkeypatch.setattr(simulation, "_JOBS_PER_BLOCK", 64)
     text = text.replace("count: 4", "count: 9")
     whole = run_jobs(text, out="whole")
     monkeypatch.setattr(packs, "_PACK_SECONDS", {"outcomes": 1e-9, "histories": 1e-9})
-    monkeypatch.setattr(packs, "method_of", lambda s: method.method_of(s)._replace(compiled=True))
+    monkeypatch.setattr(
+        packs, "method_of", lambda s: simulation.method_of(s)._replace(compiled=True)
+    )
     assert len(run_jobs(text, out="split").plan.packs) > 2 * len(whole.plan.packs)
     for name in layout.names_of(whole.plan.study):
         if name in layout.TABLES.values():

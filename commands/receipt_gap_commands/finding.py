@@ -7,9 +7,9 @@ from pathlib import Path
 
 from receipt_gap_workflow.errors import InputError, suggest
 from receipt_gap_workflow.jobs import receipts
+from receipt_gap_workflow.present.edges import Case
 from receipt_gap_workflow.reading.document import normalised
-from receipt_gap_workflow.results.edges import Case
-from receipt_gap_workflow.results.verdicts import VERDICTS
+from receipt_gap_workflow.stats.verdicts import VERDICTS
 from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.model import Point
 from receipt_gap_workflow.study.stored import is_stored, read_stored, world_hash

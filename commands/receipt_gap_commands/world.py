@@ -9,8 +9,9 @@ from receipt_gap_commands.finding import find_study, one_point
 from receipt_gap_commands.main import WORLD_OPTIONS, option_name
 from receipt_gap_workflow import sources
 from receipt_gap_workflow.errors import InputError
+from receipt_gap_workflow.present import wording
 from receipt_gap_workflow.reading.document import Node
-from receipt_gap_workflow.results import documents, wording
+from receipt_gap_workflow.results import documents
 from receipt_gap_workflow.study import limits
 from receipt_gap_workflow.study.measures import measures_in
 from receipt_gap_workflow.study.model import PUBLISHED, Point

@@ -17,8 +17,8 @@ from receipt_gap_commands.finding import find_study
 from receipt_gap_commands.main import option_name
 from receipt_gap_commands.options import chosen
 from receipt_gap_workflow.errors import InputError
+from receipt_gap_workflow.present.causes import hidden_key_notes
 from receipt_gap_workflow.reading.document import normalised
-from receipt_gap_workflow.results.causes import hidden_key_notes
 from receipt_gap_workflow.study.model import Point
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import Json, counted, json_text, listed, numbered, table

@@ -4,13 +4,13 @@ from receipt_gap.service.receivers import Service
 from receipt_gap.service.runs import Measured
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld
-from receipt_gap_workflow.report import timeline
-from receipt_gap_workflow.report.system_diagram import system_diagram
-from receipt_gap_workflow.results import wording
-from receipt_gap_workflow.results.causes import HEADINGS, cause_rows, cause_words
-from receipt_gap_workflow.results.overview import Load
+from receipt_gap_workflow.present import wording
+from receipt_gap_workflow.present.causes import HEADINGS, cause_rows, cause_words
+from receipt_gap_workflow.present.diagrams import timeline
+from receipt_gap_workflow.present.diagrams.system_diagram import system_diagram
+from receipt_gap_workflow.present.overview import Load
 from receipt_gap_workflow.results.reduction import timeline_json
-from receipt_gap_workflow.results.tally import Timeline
+from receipt_gap_workflow.stats.tally import Timeline
 from receipt_gap_workflow.study.model import Tick
 from receipt_gap_workflow.study.runs import Run
 from receipt_gap_workflow.text import Json, counted

@@ -13,8 +13,8 @@ from receipt_gap.model import POLICIES, RANGES, World
 from receipt_gap_commands.finding import find_study, stored_cases
 from receipt_gap_commands.replay.server import create_app
 from receipt_gap_workflow.errors import InputError
+from receipt_gap_workflow.present.edges import Case
 from receipt_gap_workflow.reading.document import Node, normalised
-from receipt_gap_workflow.results.edges import Case
 from receipt_gap_workflow.study.study import Study
 
 HOST = "127.0.0.1"

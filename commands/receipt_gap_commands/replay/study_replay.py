@@ -14,10 +14,11 @@ from receipt_gap.service.engine.memory import NEVER
 from receipt_gap.service.runs import Ints
 from receipt_gap_commands.replay import breakdown
 from receipt_gap_workflow.errors import InputError
+from receipt_gap_workflow.present import wording
+from receipt_gap_workflow.present.diagrams.job_diagram import job_diagram
+from receipt_gap_workflow.present.edges import Case, edges
 from receipt_gap_workflow.reading.document import Node
-from receipt_gap_workflow.report.job_diagram import job_diagram
-from receipt_gap_workflow.results import documents, wording
-from receipt_gap_workflow.results.edges import Case, edges
+from receipt_gap_workflow.results import documents
 from receipt_gap_workflow.study import limits
 from receipt_gap_workflow.study.measures import measures_in
 from receipt_gap_workflow.study.phrases import shown_label

@@ -6,10 +6,10 @@ import json
 import re
 from pathlib import Path
 
-from receipt_gap_workflow.audit import compare
+from receipt_gap_workflow.audit import differences as compare
 from receipt_gap_workflow.audit.editions import Edition
 from receipt_gap_workflow.audit.findings import Findings
-from receipt_gap_workflow.report.charts import DRAWING
+from receipt_gap_workflow.present.diagrams.charts import DRAWING
 from receipt_gap_workflow.study import layout
 
 _SOURCE_FIELDS = ("modelSha256", "labSha256")

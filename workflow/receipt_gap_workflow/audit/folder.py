@@ -5,7 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from receipt_gap_workflow.audit import deriving, format_1
+from receipt_gap_workflow.audit import derivation as deriving
+from receipt_gap_workflow.audit import format_1
 from receipt_gap_workflow.audit.editions import edition_of
 from receipt_gap_workflow.audit.files import compare_file
 from receipt_gap_workflow.audit.findings import Findings

@@ -16,17 +16,18 @@ from receipt_gap.lab.requests import Step
 from receipt_gap.lab.scenario import play
 from receipt_gap.lab.search import search
 from receipt_gap.lab.threats import EVERYTHING
-from receipt_gap_workflow.audit import compare
+from receipt_gap_workflow.audit import differences as compare
 from receipt_gap_workflow.audit.findings import Findings
-from receipt_gap_workflow.audit.recomputing import Recomputing
+from receipt_gap_workflow.audit.recomputation import Recomputing
 from receipt_gap_workflow.audit.stored_table import StoredTable
-from receipt_gap_workflow.results import batches, documents, lab, statistics
+from receipt_gap_workflow.results import batches, documents, lab
 from receipt_gap_workflow.results.hashes import ValueHash
 from receipt_gap_workflow.results.replay_command import replay_command
-from receipt_gap_workflow.results.statistics import tidy
-from receipt_gap_workflow.results.tally import PolicyTally, Tally
-from receipt_gap_workflow.results.verdicts import VERDICTS, verdict_of
 from receipt_gap_workflow.sources import hash_json
+from receipt_gap_workflow.stats import intervals as statistics
+from receipt_gap_workflow.stats.intervals import tidy
+from receipt_gap_workflow.stats.tally import PolicyTally, Tally
+from receipt_gap_workflow.stats.verdicts import VERDICTS, verdict_of
 from receipt_gap_workflow.study import layout, workload
 from receipt_gap_workflow.study.measures import SHARES
 from receipt_gap_workflow.study.model import Point

@@ -4,9 +4,11 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from receipt_gap_workflow.audit import compare, deriving, format_1
+from receipt_gap_workflow.audit import derivation as deriving
+from receipt_gap_workflow.audit import differences as compare
+from receipt_gap_workflow.audit import format_1
 from receipt_gap_workflow.audit.findings import Findings
-from receipt_gap_workflow.audit.recomputing import Recomputing
+from receipt_gap_workflow.audit.recomputation import Recomputing
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.reading.document import read_bytes
 from receipt_gap_workflow.results import documents

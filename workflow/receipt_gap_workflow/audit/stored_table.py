@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from receipt_gap_workflow.audit.compare import Difference, identity, json_differences
+from receipt_gap_workflow.audit.differences import Difference, identity, json_differences
 from receipt_gap_workflow.audit.editions import Edition
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from receipt_gap_workflow.jobs import packs, shards
 from receipt_gap_workflow.jobs.plan import check_code
 from receipt_gap_workflow.results import parquet
-from receipt_gap_workflow.results.derivation import outcome_blocks
-from receipt_gap_workflow.results.tables import labelled
-from receipt_gap_workflow.results.tally import TALLY, Tally
+from receipt_gap_workflow.results.tables import labelled, outcome_rows
+from receipt_gap_workflow.stats.simulation import outcome_blocks
+from receipt_gap_workflow.stats.tally import TALLY, Tally
 from receipt_gap_workflow.study.histories import histories
 from receipt_gap_workflow.text import Json
 
@@ -24,7 +24,8 @@ def simulate(name: str) -> None:
     with parquet.writer(shards.table_path(pack, "outcomes")) as add:
         for own, point in zip(pack.slices, pack.points, strict=True):
             total: Tally | None = None
-            for bare, tally in outcome_blocks(point, own.seeds, pack.method, own.is_first):
+            for block, tally in outcome_blocks(point, own.seeds, pack.method, own.is_first):
+                bare = outcome_rows(block)
                 total = total + tally if total else tally
                 for start in range(0, len(bare), _ROWS_AT_ONCE):
                     add(

@@ -21,8 +21,8 @@ from receipt_gap_workflow.codec import (
     record,
 )
 from receipt_gap_workflow.jobs import work
-from receipt_gap_workflow.results.best_case import has_best_case
-from receipt_gap_workflow.results.method import METHOD, Method, block_seeds, method_of
+from receipt_gap_workflow.stats.best_case import has_best_case
+from receipt_gap_workflow.stats.simulation import METHOD, Method, block_seeds, method_of
 from receipt_gap_workflow.study import layout, workload
 from receipt_gap_workflow.study.model import Point
 from receipt_gap_workflow.study.stored import SEEDS, from_json, physics_json, to_json

@@ -2,14 +2,14 @@
 
 import json
 
-from receipt_gap_workflow.audit.compare import json_differences
+from receipt_gap_workflow.audit.differences import json_differences
 from receipt_gap_workflow.errors import Failure
 from receipt_gap_workflow.files import write_atomically
 from receipt_gap_workflow.jobs import plan as plans
 from receipt_gap_workflow.jobs.launch import recheck_path
 from receipt_gap_workflow.jobs.plan import Plan
-from receipt_gap_workflow.results import summary
-from receipt_gap_workflow.results.overview import overview
+from receipt_gap_workflow.present import terminal
+from receipt_gap_workflow.present.overview import overview
 from receipt_gap_workflow.results.reduced import read_reduced
 from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.study import FORMAT_VERSION
@@ -24,7 +24,7 @@ def recheck(name: str) -> None:
     if path.exists():
         _compare_with_record(plan)
         verdict = f"Recomputed {runs}: the setting equals the record in {path}."
-    shown = summary.figures_text(overview(plan.study, read_reduced(plan.reduced)))
+    shown = terminal.figures_text(overview(plan.study, read_reduced(plan.reduced)))
     write_atomically(recheck_path(plan), f"{shown}\n\n{verdict}".encode())
 
 

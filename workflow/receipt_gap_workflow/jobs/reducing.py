@@ -9,7 +9,7 @@ from receipt_gap_workflow.jobs import plan as plans
 from receipt_gap_workflow.jobs import shards
 from receipt_gap_workflow.results.reduced import TableHash
 from receipt_gap_workflow.results.reduction import reduce_point
-from receipt_gap_workflow.results.tally import TALLY
+from receipt_gap_workflow.stats.tally import TALLY
 from receipt_gap_workflow.text import Json
 
 

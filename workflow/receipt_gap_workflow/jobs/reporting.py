@@ -4,10 +4,11 @@ from receipt_gap_workflow.files import write_atomically
 from receipt_gap_workflow.jobs import plan as plans
 from receipt_gap_workflow.jobs import shards, staged
 from receipt_gap_workflow.jobs.plan import Plan
-from receipt_gap_workflow.report.page import render
-from receipt_gap_workflow.results import documents, summary
-from receipt_gap_workflow.results.findings import Findings
-from receipt_gap_workflow.results.overview import Overview, overview
+from receipt_gap_workflow.present import terminal
+from receipt_gap_workflow.present.findings import Findings
+from receipt_gap_workflow.present.overview import Overview, overview
+from receipt_gap_workflow.present.report.page import render
+from receipt_gap_workflow.results import documents
 from receipt_gap_workflow.results.reduced import read_reduced
 from receipt_gap_workflow.sources import PUBLISHED_DIGEST
 from receipt_gap_workflow.study import layout
@@ -38,4 +39,4 @@ def _closing_words(plan: Plan, found: Overview, record: Json) -> str:
     report = f"{counted(len(plan.study.points), 'setting')} in full: {plan.out / layout.REPORT}"
     is_published = record["outcomes_sha256"] == PUBLISHED_DIGEST
     answer = documents.verdict_lines(record)[1:] if is_published else Findings(found).answer()
-    return "\n".join([summary.results_text(found), report, "", *answer])
+    return "\n".join([terminal.results_text(found), report, "", *answer])

@@ -1,1 +1,1 @@
-"""From runs to tallies, figures and the files of a results folder."""
+"""The files of a results folder, written from tallies and typed summaries."""

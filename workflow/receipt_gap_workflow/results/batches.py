@@ -2,13 +2,14 @@
 
 from collections import Counter
 
-from receipt_gap_workflow.results import best_case, statistics
-from receipt_gap_workflow.results.figures import Figures
 from receipt_gap_workflow.results.replay_command import replay_command
-from receipt_gap_workflow.results.service_figures import figures_of
 from receipt_gap_workflow.results.spreadsheets import differences
-from receipt_gap_workflow.results.statistics import Interval
-from receipt_gap_workflow.results.tally import Tally
+from receipt_gap_workflow.stats import best_case
+from receipt_gap_workflow.stats import intervals as statistics
+from receipt_gap_workflow.stats.estimator import Figures
+from receipt_gap_workflow.stats.intervals import Interval
+from receipt_gap_workflow.stats.service_estimator import figures_of
+from receipt_gap_workflow.stats.tally import Tally
 from receipt_gap_workflow.study.measures import WORST_BY, named_values
 from receipt_gap_workflow.study.model import Point
 from receipt_gap_workflow.study.study import Study

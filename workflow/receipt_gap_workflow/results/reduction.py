@@ -8,8 +8,8 @@ import numpy as np
 
 from receipt_gap_workflow.results.batches import batch
 from receipt_gap_workflow.results.reduced import Reduced, TableHash
-from receipt_gap_workflow.results.tally import Tally, Timeline
 from receipt_gap_workflow.sources import hash_json
+from receipt_gap_workflow.stats.tally import Tally, Timeline
 from receipt_gap_workflow.study.measures import TIMELINE_COUNTS
 from receipt_gap_workflow.study.model import Point
 from receipt_gap_workflow.study.study import Study

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
+from receipt_gap_workflow.present import wording
+from receipt_gap_workflow.present.diagrams import charts
+from receipt_gap_workflow.present.diagrams.palette import Pen
+from receipt_gap_workflow.present.overview import Figure, Overview, Row
 from receipt_gap_workflow.reading.durations import split_unit
-from receipt_gap_workflow.report import charts
-from receipt_gap_workflow.report.palette import Pen
-from receipt_gap_workflow.results import wording
-from receipt_gap_workflow.results.overview import Figure, Overview, Row
 from receipt_gap_workflow.study.phrases import shown_value
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import listed

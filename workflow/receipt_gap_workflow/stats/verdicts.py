@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from receipt_gap_workflow.results.statistics import Interval, rounded, seeds_for, sure_interval
+from receipt_gap_workflow.stats.intervals import Interval, rounded, seeds_for, sure_interval
 from receipt_gap_workflow.study.study import Limit
 from receipt_gap_workflow.text import Json
 

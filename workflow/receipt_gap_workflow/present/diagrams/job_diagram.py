@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from markupsafe import Markup
 
-from receipt_gap_workflow.report.diagram import message_diagram
-from receipt_gap_workflow.report.layer_diagram import layer_diagram
+from receipt_gap_workflow.present.diagrams.layer_diagram import layer_diagram
+from receipt_gap_workflow.present.diagrams.message_diagram import message_diagram
 from receipt_gap_workflow.study.model import Point, Tick
 from receipt_gap_workflow.study.service.running import events_of
 

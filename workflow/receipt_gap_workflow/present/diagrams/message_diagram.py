@@ -6,7 +6,14 @@ from fractions import Fraction
 from markupsafe import Markup
 
 from receipt_gap.model import NEVER, Event, Policy, World, last_tick
-from receipt_gap_workflow.report.svg import arrow, diagram, kept_rows, lifelines, tag, text
+from receipt_gap_workflow.present.diagrams.svg import (
+    arrow,
+    diagram,
+    kept_rows,
+    lifelines,
+    tag,
+    text,
+)
 from receipt_gap_workflow.study.published.running import job_events
 from receipt_gap_workflow.text import Json, counted
 from receipt_gap_workflow.units import time_text

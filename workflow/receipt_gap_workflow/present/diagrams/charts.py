@@ -19,8 +19,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
 from matplotlib.ticker import MaxNLocator
 
-from receipt_gap_workflow.report import lettering
-from receipt_gap_workflow.report.palette import DISTURBED, IDLE, Pen
+from receipt_gap_workflow.present.diagrams import lettering
+from receipt_gap_workflow.present.diagrams.palette import DISTURBED, IDLE, Pen
 
 Mark = tuple[float | None, ...]  # a value, and the two ends of its interval
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from math import ceil
 
-from receipt_gap_workflow.results.overview import Figure, Judged, Load, Row
+from receipt_gap_workflow.present.overview import Figure, Judged, Load, Row
 from receipt_gap_workflow.study.measures import (
     LATENCIES,
     MEASURES,

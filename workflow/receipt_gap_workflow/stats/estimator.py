@@ -5,11 +5,12 @@ from fractions import Fraction
 from functools import partial
 from typing import Any
 
-from receipt_gap_workflow.results import statistics, verdicts
 from receipt_gap_workflow.results.spreadsheets import figure_columns
-from receipt_gap_workflow.results.statistics import Interval, rounded
-from receipt_gap_workflow.results.tally import PolicyTally
-from receipt_gap_workflow.results.verdicts import Evidence
+from receipt_gap_workflow.stats import intervals as statistics
+from receipt_gap_workflow.stats import verdicts
+from receipt_gap_workflow.stats.intervals import Interval, rounded
+from receipt_gap_workflow.stats.tally import PolicyTally
+from receipt_gap_workflow.stats.verdicts import Evidence
 from receipt_gap_workflow.study.measures import SEED_QUANTILES, SHARES, as_seen, measures_in
 from receipt_gap_workflow.study.model import Point
 from receipt_gap_workflow.study.study import Limit, Study

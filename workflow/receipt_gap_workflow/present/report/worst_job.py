@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from receipt_gap_workflow.report.job_diagram import job_diagram
+from receipt_gap_workflow.present.diagrams.job_diagram import job_diagram
 from receipt_gap_workflow.study.model import Point
 from receipt_gap_workflow.study.study import Study
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from receipt_gap.service.spec import ServiceWorld
-from receipt_gap_workflow.report import charts
-from receipt_gap_workflow.report.palette import Pen
+from receipt_gap_workflow.present.diagrams import charts
+from receipt_gap_workflow.present.diagrams.palette import Pen
 from receipt_gap_workflow.text import Json
 
 PENS = {

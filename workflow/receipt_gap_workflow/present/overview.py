@@ -7,11 +7,11 @@ from heapq import nlargest
 from math import inf
 from typing import NamedTuple
 
-from receipt_gap_workflow.results.best_case import bound_words
-from receipt_gap_workflow.results.causes import main_rows
-from receipt_gap_workflow.results.edges import Case, edges
+from receipt_gap_workflow.present.causes import main_rows
+from receipt_gap_workflow.present.edges import Case, edges
 from receipt_gap_workflow.results.reduced import Reduced
 from receipt_gap_workflow.results.spreadsheets import differences, figure_columns
+from receipt_gap_workflow.stats.best_case import bound_words
 from receipt_gap_workflow.study.measures import (
     NOT_RECOVERED,
     PER_JOB,

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from receipt_gap_workflow.results import wording
-from receipt_gap_workflow.results.causes import HEADINGS, cause_words
-from receipt_gap_workflow.results.overview import Overview, Row
-from receipt_gap_workflow.results.premises import premises
+from receipt_gap_workflow.present import wording
+from receipt_gap_workflow.present.causes import HEADINGS, cause_words
+from receipt_gap_workflow.present.overview import Overview, Row
+from receipt_gap_workflow.present.premises import premises
 from receipt_gap_workflow.study.measures import NOT_RECOVERED
 from receipt_gap_workflow.study.phrases import case_words
 from receipt_gap_workflow.study.service.words import design_words

@@ -8,14 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from receipt_gap_workflow.audit.findings import Findings
-from receipt_gap_workflow.audit.recomputing import Recomputing
+from receipt_gap_workflow.audit.recomputation import Recomputing
 from receipt_gap_workflow.audit.stored_table import StoredTable
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.files import write_atomically
-from receipt_gap_workflow.report import page as report
+from receipt_gap_workflow.present.overview import overview
+from receipt_gap_workflow.present.report import page as report
 from receipt_gap_workflow.results import documents, lab, tables
 from receipt_gap_workflow.results.hashes import history_hash
-from receipt_gap_workflow.results.overview import overview
 from receipt_gap_workflow.results.reduced import Reduced, TableHash, read_reduced
 from receipt_gap_workflow.results.reduction import reduce_point
 from receipt_gap_workflow.sources import hash_source

@@ -9,10 +9,10 @@ from receipt_gap.service.graph import effect_of, graph_of
 from receipt_gap.service.receivers import Service, every_step
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld
-from receipt_gap_workflow.report import lettering
-from receipt_gap_workflow.report.svg import arrow, diagram, tag, text
-from receipt_gap_workflow.results import wording
-from receipt_gap_workflow.results.overview import Load
+from receipt_gap_workflow.present import wording
+from receipt_gap_workflow.present.diagrams import lettering
+from receipt_gap_workflow.present.diagrams.svg import arrow, diagram, tag, text
+from receipt_gap_workflow.present.overview import Load
 from receipt_gap_workflow.study.service.words import design_text
 from receipt_gap_workflow.text import counted
 

@@ -14,7 +14,7 @@ from receipt_gap.service.spec import ServiceWorld
 from receipt_gap.service.worst.graphs import Faults, WorstSystem
 from receipt_gap_workflow.results.replay_command import replay_command
 from receipt_gap_workflow.results.spreadsheets import CAUSE_COLUMNS
-from receipt_gap_workflow.results.statistics import tidy
+from receipt_gap_workflow.stats.intervals import tidy
 from receipt_gap_workflow.study.model import Point
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import Json, listed

@@ -9,13 +9,14 @@ from receipt_gap.service.engine.recovery import NOT_WATCHED
 from receipt_gap.service.graph import graph_of
 from receipt_gap.service.receivers import Service
 from receipt_gap.service.spec import ServiceWorld, jobs_are_independent
-from receipt_gap_workflow.results import statistics, verdicts
-from receipt_gap_workflow.results.best_case import lacks_best_case
-from receipt_gap_workflow.results.causes import cause_rows
-from receipt_gap_workflow.results.figures import Figures, reaching
-from receipt_gap_workflow.results.statistics import rounded, tidy, total_of, twelve_figures
-from receipt_gap_workflow.results.tally import WORKER, PolicyTally
-from receipt_gap_workflow.results.verdicts import Evidence
+from receipt_gap_workflow.present.causes import cause_rows
+from receipt_gap_workflow.stats import intervals as statistics
+from receipt_gap_workflow.stats import verdicts
+from receipt_gap_workflow.stats.best_case import lacks_best_case
+from receipt_gap_workflow.stats.estimator import Figures, reaching
+from receipt_gap_workflow.stats.intervals import rounded, tidy, total_of, twelve_figures
+from receipt_gap_workflow.stats.tally import WORKER, PolicyTally
+from receipt_gap_workflow.stats.verdicts import Evidence
 from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.measures import (
     COUNTS_OF_JOBS,

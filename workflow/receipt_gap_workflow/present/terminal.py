@@ -5,11 +5,11 @@ from itertools import groupby
 from operator import attrgetter
 from textwrap import fill
 
-from receipt_gap_workflow.results import wording
-from receipt_gap_workflow.results.causes import HEADINGS, explained, hidden_key_notes
+from receipt_gap_workflow.present import wording
+from receipt_gap_workflow.present.causes import HEADINGS, explained, hidden_key_notes
+from receipt_gap_workflow.present.findings import Findings, row_name
+from receipt_gap_workflow.present.overview import EFFECT_HARMS, HEADLINE_MEASURES, Overview, Row
 from receipt_gap_workflow.results.documents import notes, omissions
-from receipt_gap_workflow.results.findings import Findings, row_name
-from receipt_gap_workflow.results.overview import EFFECT_HARMS, HEADLINE_MEASURES, Overview, Row
 from receipt_gap_workflow.results.replay_command import play_command
 from receipt_gap_workflow.study.measures import SHARES
 from receipt_gap_workflow.study.phrases import short_label

@@ -14,8 +14,9 @@ from math import inf, isclose
 from typing import Any
 
 from receipt_gap.service.distributions import Distribution
-from receipt_gap_workflow.results import statistics, verdicts
-from receipt_gap_workflow.results.figures import Figures
+from receipt_gap_workflow.stats import intervals as statistics
+from receipt_gap_workflow.stats import verdicts
+from receipt_gap_workflow.stats.estimator import Figures
 from receipt_gap_workflow.study.model import Point
 from receipt_gap_workflow.study.study import Limit, Study
 from receipt_gap_workflow.text import Json

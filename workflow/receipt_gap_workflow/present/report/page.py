@@ -13,16 +13,19 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from receipt_gap_workflow import text
-from receipt_gap_workflow.report import charts, sweep_views, timeline
-from receipt_gap_workflow.report.diagram import ordering_diagram
-from receipt_gap_workflow.report.palette import pens
-from receipt_gap_workflow.report.question import Question
-from receipt_gap_workflow.report.sweep_views import Drawn, caption, in_its_unit
-from receipt_gap_workflow.report.system_diagram import system_diagram
-from receipt_gap_workflow.report.worst_job import worst_job
-from receipt_gap_workflow.results import documents, findings, summary, wording
-from receipt_gap_workflow.results.causes import HEADINGS, MainCause, explained, hidden_key_notes
-from receipt_gap_workflow.results.overview import COMPARED_MEASURES, EFFECT_HARMS, Overview, Row
+from receipt_gap_workflow.present import findings, wording
+from receipt_gap_workflow.present import terminal as summary
+from receipt_gap_workflow.present.causes import HEADINGS, MainCause, explained, hidden_key_notes
+from receipt_gap_workflow.present.diagrams import charts, timeline
+from receipt_gap_workflow.present.diagrams.message_diagram import ordering_diagram
+from receipt_gap_workflow.present.diagrams.palette import pens
+from receipt_gap_workflow.present.diagrams.system_diagram import system_diagram
+from receipt_gap_workflow.present.overview import COMPARED_MEASURES, EFFECT_HARMS, Overview, Row
+from receipt_gap_workflow.present.report import sweep_views
+from receipt_gap_workflow.present.report.question import Question
+from receipt_gap_workflow.present.report.sweep_views import Drawn, caption, in_its_unit
+from receipt_gap_workflow.present.report.worst_job import worst_job
+from receipt_gap_workflow.results import documents
 from receipt_gap_workflow.results.replay_command import play_command
 from receipt_gap_workflow.sources import code_hash
 from receipt_gap_workflow.study import layout

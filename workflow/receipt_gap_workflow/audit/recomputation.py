@@ -8,11 +8,10 @@ import pyarrow as pa
 from receipt_gap_workflow import progress
 from receipt_gap_workflow.audit.stored_table import StoredTable
 from receipt_gap_workflow.results import tables
-from receipt_gap_workflow.results.derivation import outcome_blocks
 from receipt_gap_workflow.results.documents import how_computed
 from receipt_gap_workflow.results.hashes import LineDigest
-from receipt_gap_workflow.results.method import method_of
-from receipt_gap_workflow.results.tally import Tally
+from receipt_gap_workflow.stats.simulation import method_of, outcome_blocks
+from receipt_gap_workflow.stats.tally import Tally
 from receipt_gap_workflow.study.histories import histories
 from receipt_gap_workflow.study.model import Point
 from receipt_gap_workflow.study.runs import compute, require_equal
@@ -32,7 +31,8 @@ class Recomputing:
         self._done = 0
 
     def outcomes(self, point: Point) -> Iterator[tuple[pa.Table, Tally]]:
-        for bare, tally in outcome_blocks(point, self._study.seeds, self._method):
+        for block, tally in outcome_blocks(point, self._study.seeds, self._method):
+            bare = tables.outcome_rows(block)
             if self._twice:
                 self._hold_to_kernel(point, bare)
             rows = self.expect("outcomes", point, bare)

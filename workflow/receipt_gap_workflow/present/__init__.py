@@ -1,0 +1,1 @@
+"""Results for people to read: the terminal text, the report and the diagrams."""

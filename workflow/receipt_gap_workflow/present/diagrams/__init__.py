@@ -1,0 +1,1 @@
+"""Charts and diagrams in SVG, which the report and the replay share."""

@@ -1,0 +1,1 @@
+"""report.html, which shows a whole study on one page."""

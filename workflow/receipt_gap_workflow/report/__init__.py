@@ -1,1 +1,0 @@
-"""report.html, and the charts and diagrams that the replay shares."""

@@ -1,0 +1,1 @@
+"""Tallies, confidence intervals, verdicts and the typed summary. It builds no sentences."""
