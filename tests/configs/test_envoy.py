@@ -215,6 +215,21 @@ def test_the_first_route_that_fits_is_taken_and_a_doubt_is_a_question(match, att
         assert "several fit" in refusal(*given)
 
 
+@pytest.mark.parametrize("path", ["/api//pay", "/api/./pay", "/x/../pay", "/api%2Fpay"])
+def test_a_path_that_the_proxy_may_normalise_is_refused(path):
+    assert "may normalise this path" in refusal("envoy", config(), f"route: '{path}'")
+
+
+def test_a_transcoded_request_is_routed_again_by_its_grpc_path():
+    routes = host_with(3, match={"prefix": "/shop.Orders/"})["routes"] + host_with(1)["routes"]
+    transcoding = with_filter(http_filter("grpc_json_transcoder"), host={"routes": routes})
+    assert "several fit" in refusal("envoy", transcoding, "route: /v1/orders")
+    assert layer("envoy", transcoding, "route: /shop.Orders/Create").attempts == 4
+    keeps_route = http_filter("grpc_json_transcoder", match_incoming_request_route=True)
+    given = with_filter(keeps_route, host={"routes": routes})
+    assert layer("envoy", given, "route: /v1/orders").attempts == 2
+
+
 def test_a_config_inside_a_kubernetes_config_map():
     manifest = (
         "kind: Deployment\nspec: {args: ['${SHELL}']}\n---\nkind: ConfigMap\ndata:\n"

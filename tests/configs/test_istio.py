@@ -139,6 +139,12 @@ def test_a_header_that_one_destination_removes_takes_the_key_away():
     assert layer("istio", file_of(route), "key: per-operation").key == "none"
 
 
+def test_a_gateways_route_is_said_not_to_apply_inside_the_mesh():
+    at_gateway = service()
+    at_gateway["spec"]["gateways"] = ["public"]
+    assert "through the gateway public" in assumptions("istio", file_of(at_gateway))
+
+
 def test_an_abort_is_listed_as_an_assumption():
     text = file_of(service(fault={"abort": {"httpStatus": 503}}))
     assert "taken never to do so: abort" in assumptions("istio", text)

@@ -53,7 +53,7 @@ class _Entry(NamedTuple):
 
 
 def read(documents: Sequence[Message], wanted: Node | None, at: Node) -> Reading:
-    """Read the entry for the method `wanted`, given as METHOD, SERVICE/METHOD or SERVICE."""
+    """Read the entry for the method `wanted`, given as METHOD or SERVICE/METHOD."""
     entries = []
     for config in _method_configs(documents):
         for name in config.children("name") or [config.child("name")]:
@@ -62,6 +62,8 @@ def read(documents: Sequence[Message], wanted: Node | None, at: Node) -> Reading
         at.fail("has no methodConfig and no policy of gRPC's; give the service config")
     fitting = _fitting(entries, wanted) if wanted else entries
     if reading := agreed(map(_read_entry, fitting)):
+        if wanted and any(entry.method for entry in entries) and not fitting[0].method:
+            reading.notes.append(f"No entry names {wanted.text()} itself; check its spelling.")
         return reading
     problem = "several fit, and their settings differ" if fitting else "none fits"
     labels = [entry.label for entry in fitting or entries][:_MOST_LISTED]
@@ -74,7 +76,9 @@ def read(documents: Sequence[Message], wanted: Node | None, at: Node) -> Reading
 def _method_configs(documents: Sequence[Message]) -> Iterator[Message]:
     """Yield each method config. A document may also be one by itself, or a bare policy."""
     for document in documents:
-        if document.has_any("timeout", "retry_policy", "hedging_policy"):
+        if "method_config" in document:
+            yield from document.children("method_config")
+        elif document.has_any("timeout", "retry_policy", "hedging_policy"):
             yield document
         elif "retryable_status_codes" in document:
             yield Message(document.node.holding({"retryPolicy": document.node}))
@@ -87,17 +91,17 @@ def _method_configs(documents: Sequence[Message]) -> Iterator[Message]:
 
 def _fitting(entries: Sequence[_Entry], wanted: Node) -> list[_Entry]:
     """A method's entry comes before its service's, which comes before the default one."""
-    service, _, method = wanted.text().strip("/").rpartition("/")
-    services = list(dict.fromkeys(entry.service for entry in entries if entry.service))
-    if not service and _services_called(method, services):
-        service, method = method, ""
-    if service:
-        services = _services_called(service, services)
+    known_services = list(dict.fromkeys(entry.service for entry in entries if entry.service))
+    service, method = _split(wanted.text().strip("/"), known_services)
+    services = _services_called(service, known_services) if service else known_services
+    for known in known_services:
+        if service and not services and _last_part(known) == _last_part(service):
+            wanted.fail(f"the file has no service {service}; did you mean {known}?")
 
     fitting = []
     for name in services:
         of_service = [entry for entry in entries if entry.service == name]
-        of_method = [entry for entry in of_service if entry.method == method]
+        of_method = [entry for entry in of_service if entry.method == method or not method]
         for entry in of_service:
             if not of_method and entry.method.lower() == method.lower():
                 wanted.fail(f"gRPC's names are case-sensitive; did you mean {entry.label}?")
@@ -106,6 +110,18 @@ def _fitting(entries: Sequence[_Entry], wanted: Node) -> list[_Entry]:
     if not fitting or not (service or any(entry.method for entry in fitting)):
         fitting += [entry for entry in entries if not entry.service]
     return fitting
+
+
+def _split(wanted: str, services: Sequence[str]) -> tuple[str, str]:
+    """Return the service and the method that the user means. Either may be empty."""
+    if _services_called(wanted, services):
+        return wanted, ""
+    service, _, method = wanted.rpartition("/" if "/" in wanted else ".")
+    return service, method
+
+
+def _last_part(service: str) -> str:
+    return service.rpartition(".")[2].lower()
 
 
 def _services_called(name: str, services: Sequence[str]) -> list[str]:

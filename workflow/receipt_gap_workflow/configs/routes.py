@@ -13,6 +13,9 @@ from receipt_gap_workflow.reading.document import Node
 Settings = TypeVar("Settings")
 MatchKind = Literal["exact", "prefix", "segments", "regex", "unknown"]
 _MOST_LISTED = 12
+_GRPC_PATH = re.compile(r"/[\w.]+\.\w+/\w+")
+# A listener may or may not rewrite these before it chooses a route.
+_NOT_NORMALISED = re.compile(r"//|/\.\.?(/|$)|\\|%(2f|5c|2e)", re.IGNORECASE)
 
 
 class Fit(Enum):
@@ -30,18 +33,17 @@ class Match:
     ignores_case: bool = False
     is_conditional: bool = False  # whether it also tests headers, or anything else but the path
 
-    def fit(self, target: str) -> Fit:
-        """Return whether a request for this path, with any query, passes the test."""
-        passes = self._passes(target)
+    def fit(self, path: str) -> Fit:
+        """Return whether a request for this path passes the test."""
+        passes = self._passes(path)
         if passes is False:
             return Fit.NO
         return Fit.MAYBE if passes is None or self.is_conditional else Fit.YES
 
-    def _passes(self, target: str) -> bool | None:
+    def _passes(self, path: str) -> bool | None:
         pattern = self.pattern
         if self.ignores_case and self.kind != "regex":
-            target, pattern = target.lower(), pattern.lower()
-        path = target.partition("?")[0]
+            path, pattern = path.lower(), pattern.lower()
         match self.kind:
             case "exact":
                 return path == pattern
@@ -66,6 +68,7 @@ class VirtualHost:
     domains: tuple[str, ...]
     ports: tuple[str, ...] = ()  # of the listeners that lead to it, where the file shows them
     ignores_port: bool = False
+    transcodes: bool = False  # whether a filter gives REST requests a gRPC path, and routes again
 
     def rank(self, authority: str) -> tuple[int, int] | None:
         """Return how well its best domain fits: exact, then by suffix, by prefix, and `*`."""
@@ -118,7 +121,7 @@ def read_chosen(
             "Give its number or name, a path, or HOST/PATH"
         )
 
-    fitting = _fitting(routes, wanted.text()) if wanted else routes
+    fitting = _fitting(routes, wanted) if wanted else routes
     if not fitting:
         ask("none fits", routes)
     forwarding = [route for route in fitting if route.forwards]
@@ -147,7 +150,8 @@ def _label(number: int, route: Route[Settings], with_host: bool) -> str:
     return label
 
 
-def _fitting(routes: Sequence[Route[Settings]], wanted: str) -> Sequence[Route[Settings]]:
+def _fitting(routes: Sequence[Route[Settings]], node: Node) -> Sequence[Route[Settings]]:
+    wanted = node.text()
     if named := [route for route in routes if wanted in route.names]:
         return named
     if wanted.isdecimal():
@@ -155,12 +159,17 @@ def _fitting(routes: Sequence[Route[Settings]], wanted: str) -> Sequence[Route[S
     authority, slash, rest = re.sub("^https?://", "", wanted).partition("/")
     if not slash:
         return []
+    path = slash + rest.partition("?")[0]
+    if _NOT_NORMALISED.search(path):
+        node.fail("the proxy may normalise this path; give it as the route would see it")
     if authority:
         routes = _at_authority(routes, authority.lower())
     fitting = []
     for _, routes_of_host in groupby(routes, key=lambda route: route.host.identity):
         for route in routes_of_host:
-            fits = {match.fit(slash + rest) for match in route.matches}
+            fits = {match.fit(path) for match in route.matches}
+            if route.host.transcodes and not _GRPC_PATH.fullmatch(path):
+                fits = {Fit.MAYBE}
             if fits != {Fit.NO}:
                 fitting.append(route)
             if Fit.YES in fits:

@@ -41,8 +41,7 @@ def check_filters(filters: Iterable[Message], scopes: Sequence[Message], reading
         name = each.text("name")
         narrowest = overrides[name][0] if name in overrides else each
         if not narrowest.flag("disabled"):
-            config = each.child("typed_config" if "typed_config" in each else "config")
-            _check_filter(name, config, each, reading)
+            _check_filter(name, _config_of(each), each, reading)
     for name, configs in overrides.items():
         if not configs[0].flag("disabled"):
             for config in configs:
@@ -59,6 +58,20 @@ def check_header_changes(scope: Message, reading: Reading) -> None:
     for field_name in ("request_headers_to_remove", "internal_only_headers"):
         for name, node in zip(scope.texts(field_name), scope.items(field_name), strict=True):
             headers.check_removed(name, node, reading)
+
+
+def transcodes_paths(manager: Message) -> bool:
+    """Return whether a connection manager chooses the route again for a request's gRPC path."""
+    for each in manager.children("http_filters"):
+        config = _config_of(each)
+        is_transcoder = _kind_of(each.text("name"), config) == "grpc_json_transcoder"
+        if is_transcoder and not config.flag("match_incoming_request_route"):
+            return True
+    return False
+
+
+def _config_of(any_filter: Message) -> Message:
+    return any_filter.child("typed_config" if "typed_config" in any_filter else "config")
 
 
 def _check_added(option: Message, reading: Reading) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from receipt_gap_workflow.configs.envoy.filters import transcodes_paths
 from receipt_gap_workflow.configs.messages import Message, names, walk
 from receipt_gap_workflow.configs.routes import Match, MatchKind, Route, VirtualHost
 
@@ -96,6 +97,7 @@ class Layout:
             domains=tuple(host.texts("domains")) or ("*",),
             ports=tuple(filter(None, map(_port_of, managers))),
             ignores_port=strips_port or table.flag("ignore_port_in_host_matching"),
+            transcodes=any(map(transcodes_paths, managers)),
         )
         routes = [(route, _match_of(route.child("match"))) for route in host.children("routes")]
         # A tree of matchers is not evaluated, so a request may take any route in it.
@@ -176,4 +178,4 @@ def _match_of(match: Message) -> Match:
             return Match(kind, match.text(name), ignores_case, is_conditional)
     if "connect_matcher" in match:
         return Match("exact", "CONNECT")  # It has no path, so no path fits.
-    return Match("unknown", "")
+    return Match("unknown", match.child("path_match_policy", "typed_config").text("path_template"))

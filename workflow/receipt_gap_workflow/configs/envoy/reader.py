@@ -37,7 +37,9 @@ def read(documents: Sequence[Message], wanted: Node | None, at: Node) -> Reading
 def _read_path(path: RoutePath, manager: Message, layout: Layout) -> Reading:
     reading = Reading()
     if "route" not in path.route:
-        path.route.node.fail("this route has no `route` action, so it forwards nothing")
+        path.route.node.fail(
+            "this route has no `route` action; only Envoy's v2 and v3 APIs are read"
+        )
     action = path.route.child("route")
     runtime = read_runtime(layout.bootstraps, reading)
     _check_listener(manager, reading)

@@ -72,6 +72,13 @@ def _check_route(route: HttpRoute, reading: Reading) -> None:
             danger = "has no hosts, so it inherits its retries from a root that is not in the file"
             reading.cannot_model(service.name, service.spec.node, danger)
 
+    gateways = (route.root or route).service.spec.texts("gateways")
+    if gateways and "mesh" not in gateways:
+        reading.notes.append(
+            f"The request is taken to come through the gateway {' or '.join(gateways)}. A caller "
+            "inside the mesh does not use this VirtualService, and has the mesh's own retries."
+        )
+
     fault = route.holder_of("fault").child("fault")
     if "delay" in fault:
         reading.cannot_model("fault", fault.node, "delays requests", "delay")
