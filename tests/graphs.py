@@ -27,13 +27,18 @@ from receipt_gap.service.receivers import (
     Stalls,
     Step,
 )
-from receipt_gap.service.senders import FAILURES, Heartbeat, Layer, Stack
+from receipt_gap.service.senders import FAILURES, BackoffAfter, Heartbeat, Layer, Stack
 from receipt_gap.service.spec import ServiceWorld
 from strategies import workable
 
 
 class Drawer(Random):
     unit = 10**7
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        # The rules of service-3 have separate dice, which leaves a seed's other draws as they are.
+        self.more = Random(f"service-3 {seed}")
 
     def maybe(self, chance, make, otherwise=None):
         return make() if self.random() < chance else otherwise
@@ -62,7 +67,7 @@ class Drawer(Random):
     def layer(self, key, is_innermost):
         base = Fraction(self.time(0, 8))
         beat = Heartbeat(self.time(1, 4), self.time(3, 12))
-        return Layer(
+        layer = Layer(
             "layer",
             attempts=self.randint(1, 3),
             timeout=self.time(2, self.choice([15, 60, 200])),
@@ -84,6 +89,20 @@ class Drawer(Random):
             hedge=self.maybe(0.2, lambda: self.time(1, 15)),
             honours_retry_after=self.random() < 0.5,
             retries_broken=self.random() < 0.9,
+        )
+        return self.with_later_rules(layer)
+
+    def with_later_rules(self, layer):
+        more = self.more
+        other_waits = replace(layer.backoff, base=Fraction(more.randrange(1, 20 * self.unit)))
+        after = BackoffAfter(more.choice(["throttled", "refused", "error"]), other_waits)
+        return replace(
+            layer,
+            timeout_from=more.choice(["sent", "taken"]),
+            loses_crashed_jobs=more.random() < 0.2,
+            backoff_after=after if more.random() < 0.3 else None,
+            quota=layer.quota
+            and replace(layer.quota, throttled_cost=1, refunds_retry=more.random() < 0.5),
         )
 
     def stack(self, keys):
@@ -164,6 +183,18 @@ class CarefulDrawer(Drawer):
 
     def stack(self, keys):
         return super().stack(keys[:2] if self.random() < 0.85 else keys)
+
+
+class BackloggedDrawer(CarefulDrawer):
+    """Every service has one worker and few faults, so that the wait for it decides the verdict."""
+
+    def service(self, name, callees):
+        service = super().service(name, callees)
+        calm = dict.fromkeys(("kills", "stalls", "pause", "slowdown", "reset_at", "rate_limit"))
+        return replace(service, workers=1, drop_abandoned=self.more.random() < 0.5, **calm)
+
+    def layer(self, key, is_innermost):
+        return replace(super().layer(key, is_innermost), deadline=None, hedge=None)
 
 
 def drawn_graph(seed, jobs=12, drawer=Drawer):

@@ -11,7 +11,7 @@ from receipt_gap.model import HASH_RANGE, MAX_TICKS, POLICIES, Delays, Outage, P
 from receipt_gap.service.distributions import Distribution
 from receipt_gap.service.mechanisms.quota import Quota
 from receipt_gap.service.receivers import Receiver, ScaledSpan, Span
-from receipt_gap.service.senders import FAILURES, RETRIABLE, Layer, Stack
+from receipt_gap.service.senders import FAILURES, RETRIABLE, BackoffAfter, Heartbeat, Layer, Stack
 from receipt_gap.service.spec import ServiceWorld
 
 seeds = st.integers(0, HASH_RANGE - 1)
@@ -140,6 +140,9 @@ layers = st.builds(
     name=st.just("layer"),
     attempts=st.integers(1, 3),
     timeout=st.integers(1, 30) | st.integers(1, 8) | st.none(),
+    timeout_from=st.sampled_from(["sent", "taken"]),
+    loses_crashed_jobs=st.sampled_from([False, False, True]),
+    backoff_after=st.none() | st.just(BackoffAfter("refused", Backoff(Fraction(5)))),
     deadline=st.none() | optional(1, 60),
     backoff=st.builds(
         Backoff, st.integers(0, 8).map(Fraction), jitter=st.sampled_from(list(JITTERS.values()))
@@ -154,6 +157,7 @@ layers = st.builds(
     timeout_answer=st.sampled_from(["timeout", "timeout", "unavailable"]),
     key=st.sampled_from([*KEYS, "per-operation"]),
 )
+heartbeats = st.builds(Heartbeat, st.integers(1, 4), st.integers(1, 12))
 stacks = st.builds(Stack, st.just("drawn"), st.lists(layers, min_size=1, max_size=3).map(tuple))
 receivers = st.builds(
     Receiver,

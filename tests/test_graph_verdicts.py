@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from graphs import CarefulDrawer, Drawer, drawn_graph
+from graphs import BackloggedDrawer, CarefulDrawer, Drawer, drawn_graph
 from helpers import EXAMPLES, SMALL, write
 from receipt_gap.lab.system_repairs import applied, smallest_fixes
 from receipt_gap.lab.systems import broken
@@ -17,10 +17,10 @@ from receipt_gap_workflow.study.service import sizes
 LAB = Faults(True, frozenset({"overlap", "crash", "error", "slow"}))
 
 
-def hold_to_runs(numbers):
+def hold_to_runs(numbers, drawer=CarefulDrawer):
     called_safe = Counter()
     for number in numbers:
-        world, stack = drawn_graph(number, 25, CarefulDrawer if number % 4 else Drawer)
+        world, stack = drawn_graph(number, 25, drawer if number % 4 else Drawer)
         run = runs.run(world, stack, range(9001, 9021), compiled=True, steps=1)
         repeated = {name for name, own in run.effects.items() if own["duplicates"].any()}
         _, findings, needs = assess(world, stack)
@@ -49,6 +49,11 @@ def test_no_simulated_job_contradicts_a_safe_verdict():
 @pytest.mark.slow
 def test_nor_does_one_in_many_more_graphs():
     hold_to_runs(range(200, 3000))
+
+
+@pytest.mark.slow
+def test_nor_does_one_that_waits_for_a_worker():
+    hold_to_runs(range(300), BackloggedDrawer)
 
 
 def test_every_fix_leaves_nothing_broken():

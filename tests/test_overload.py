@@ -21,7 +21,7 @@ def total(own, measure):
     ("budget", "sends"),
     [
         ("{share: 0%, least: 3}", 106),
-        ("{share: 100%, least: 0}", 300),
+        ("{share: 100%, least: 0}", 151),  # a call that waits to retry makes no place
         ("{share: 0%, least: 3}, instances: 4", 124),
     ],
 )

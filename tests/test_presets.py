@@ -7,24 +7,28 @@ import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from importlib.metadata import version
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from helpers import SMALL, run_jobs, study, summaries
 from receipt_gap.presets import KEY_WINDOWS, PRESETS
+from receipt_gap.service import runs
 from receipt_gap.service.senders import Heartbeat
 from receipt_gap_workflow.errors import InputError
+from receipt_gap_workflow.study.study_file import read_study
 from servers import serving
 
 ANSWERS = {"unavailable": 503, "error": 500, "in_progress": 409, "throttled": 429}
 
 
-def assert_waits(name, wait):
+def assert_waits(name, wait, after=None):
     """`wait(n, roll)` is the library's wait before retry n, when its dice give `roll`."""
-    table = PRESETS[name].layer.wait_table
+    table = PRESETS[name].layer.first_waits(None, after)
     for retry in range(1, 16):
         low, high = map(float, table[min(retry, len(table)) - 1])
         real = sorted(wait(retry, roll) for roll in (0, 0.5, 1))
@@ -70,11 +74,14 @@ def test_botocore():
     from botocore.config import Config
     from botocore.retries import standard
 
-    def wait(retry, roll):
+    def wait(retry, roll, is_throttled=False):
         context = standard.RetryContext(attempt_number=retry)
-        return standard.ExponentialBackoff(random=lambda: roll).delay_amount(context)
+        detector = SimpleNamespace(is_throttling_error_from_context=lambda _: is_throttled)
+        backoff = standard.ExponentialBackoff(random=lambda: roll, throttling_detector=detector)
+        return backoff.delay_amount(context)
 
     assert_waits("botocore-standard", wait)
+    assert_waits("botocore-standard", partial(wait, is_throttled=True), after="throttled")
     client = PRESETS["botocore-standard"].layer
     assert (client.attempts, client.timeout) == (
         standard.DEFAULT_MAX_ATTEMPTS,
@@ -152,7 +159,8 @@ def sent_by(monkeypatch):
 
     def sends(name, status, calls=1):
         seen = []
-        answer = (status, {"error": {}}, *[("Retry-After", 77)] * (status == 429))
+        answer = (status, {"error": {}}, *[("Retry-After", 77)] * (status in (429, 503)))
+        answer += (("x-amzn-ErrorType", "TooManyRequestsException"),) * (status == 429)
         with serving(lambda asked: seen.append(asked.headers) or answer) as url:
             call = caller(name, url)
             for _ in range(calls):
@@ -181,6 +189,15 @@ def test_botocores_quota(sent_by):
         "policies: [{preset: botocore-standard, key: none}]"
     )
     assert own["attempts"]["mean"] == len(sent_by("botocore-standard", 503, calls=100)) < 300
+
+
+def test_botocores_quota_pays_less_for_throttling(sent_by):
+    """One job takes the rate limit's only token, and the other 200 are throttled."""
+    [[own]] = summaries(
+        f"{SMALL}tick: 1ms\npolicies: [{{preset: botocore-standard, key: none}}]\n"
+        "defaults: {jobs: 201, job_interval: 1min, receiver: {rate_limit: {rate: 1/d, burst: 1}}}"
+    )
+    assert own["attempts"]["mean"] - 1 == len(sent_by("botocore-standard", 429, calls=200)) == 300
 
 
 def test_grpc_caps_its_attempts_and_retries_only_the_codes_listed():
@@ -322,10 +339,50 @@ def layer_of(policy):
     return study(text).points[0].policies[0].layers[0]
 
 
+@pytest.mark.parametrize(
+    ("settings", "seconds"),
+    [
+        ("", 3),
+        (", connect_timeout: 200ms", 0.6),
+        (", connect_timeout: 9s", 3),
+        (", backoff: none", 0),
+    ],
+)
+def test_haproxy_waits_only_after_a_refusal(settings, seconds):
+    def last_send(fault):
+        [point] = study(
+            f"{SMALL}tick: 1ms\ndefaults: {{jobs: 1, receiver: {{{fault}: 100%}}}}\n"
+            f"policies: [{{preset: haproxy, timeout: 1s{settings}}}]"
+        ).points
+        run = runs.run(point.world, *point.policies, range(1), False, watch=runs.Watch(range(1)))
+        return (run.events["tick"].max() - 1) / 1000
+
+    assert (last_send("unavailable"), last_send("crash")) == (seconds, 0)
+
+
+@pytest.mark.parametrize(
+    ("policy", "note"),
+    [
+        ("envoy", "one proxy"),
+        ("{preset: istio, retry_budget: {share: 20%, least: 3}, instances: 50}", "50 proxies"),
+        ("istio", None),
+    ],
+)
+def test_a_proxys_limit_on_retries_is_said_to_be_for_each_proxy(policy, note):
+    layer_of(policy)
+    notes = [
+        own for own in read_study(Path("study.yaml")).assumptions.values() if "each proxy" in own
+    ]
+    assert [note in own for own in notes] == ([True] if note else [])
+
+
 def test_celery_on_redis():
     from kombu.transport.redis import Channel
 
-    assert layer_of("celery-redis").timeout == 1000 * Channel.visibility_timeout
+    layer = layer_of("celery-redis")
+    assert layer.timeout == 1000 * Channel.visibility_timeout
+    between_scans = Channel.unacked_restore_interval * Channel.unacked_restore_throttle
+    assert layer.waits == ((0, 1000 * between_scans),)
     assert version("kombu").startswith(PRESETS["celery-redis"].version)
 
 
@@ -335,7 +392,7 @@ def test_bullmq():
     own, layer = Worker("unused", None, {"autorun": False}).opts, layer_of("bullmq")
     assert layer.heartbeat == Heartbeat(own["lockRenewTime"], own["lockDuration"])
     assert layer.attempts == 1 + own["maxStalledCount"]
-    assert layer.waits == ((0, own["stalledInterval"]),)
+    assert layer.waits == ((0, 2 * own["stalledInterval"]),)
 
 
 def test_a_kafka_batch_that_outlasts_its_poll_interval_is_never_committed():

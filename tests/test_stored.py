@@ -17,7 +17,7 @@ from receipt_gap_workflow.study.stored import read_stored
 
 PINNED = ROOT / "tests/stored"
 STORED = sorted(path.parent for path in PINNED.glob("*/results"))
-CHANGED_BY_LATER_RULES = {"format-1", "format-2", "format-2-outage"}
+CHANGED_BY_LATER_RULES = {"format-1", "format-2", "format-2-outage", "format-3-presets"}
 each_folder = pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)
 
 

@@ -13,7 +13,7 @@ from receipt_gap.published import kernel
 from receipt_gap.published.window import assess
 from receipt_gap.service import runs
 from receipt_gap.service.worst import window as service_window
-from strategies import extended_worlds, policies, services, stacks
+from strategies import extended_worlds, heartbeats, policies, services, stacks
 
 TEMPORAL = ["window", "--client", "temporal", "--timeout", "30s", "--retention", "sqs-fifo"]
 TEMPORAL += ["--key", "per-operation", "--queue-wait", "0s"]
@@ -74,7 +74,7 @@ def test_some_stacks_are_unsafe_at_any_retention(cli, options, why):
             "--client temporal --timeout 10s --attempts 3 --backoff base=5min --retention sqs-fifo",
             920,
         ),
-        ("--client botocore-standard --key per-call --attempts 5 --retention sqs-fifo", 540.75),
+        ("--client botocore-standard --key per-call --attempts 5 --retention sqs-fifo", 555),
         ("--client stripe-python --retention 5min", 401.5),
         ("--client openai-python --key per-call --retention 1205s", 1216.5),
         ("--timeout 1.4s --attempts 10 --key per-operation --retention 12s --tick 1s", 12.6),
@@ -157,9 +157,11 @@ def test_the_receivers_design_is_judged_by_the_threats_that_can_happen(cli, rece
 
 
 @pytest.mark.slow
-@given(services, stacks, st.booleans())
+@given(services, stacks, st.booleans(), st.none() | heartbeats)
 @settings(max_examples=500)
-def test_no_run_of_the_service_model_passes_its_window(world, stack, at_the_edge):
+def test_no_run_of_the_service_model_passes_its_window(world, stack, at_the_edge, heartbeat):
+    innermost = replace(stack.layers[-1], heartbeat=heartbeat)
+    stack = replace(stack, layers=(*stack.layers[:-1], innermost))
     if at_the_edge:
         outermost = replace(stack.layers[0], key="per-operation")
         stack, world = (
@@ -181,7 +183,17 @@ def test_no_run_of_the_service_model_passes_its_window(world, stack, at_the_edge
     [
         ("--client tenacity --timeout 1s --attempts 2", ["tenacity.key"]),
         ("--client temporal --timeout 1s --attempts 2", ["temporal.queue_wait", "temporal.key"]),
-        ("--client sqs-consumer --key per-operation", ["sqs-consumer.queue_wait"]),
+        ("--client sqs-consumer --key per-operation --attempts 9", ["sqs-consumer.queue_wait"]),
+        *(
+            (f"--client {name} --key per-operation --queue-wait 1s", [f"{name}.attempts"])
+            for name in ("sqs-consumer", "celery-redis", "kafka-consumer", "nginx")
+        ),
+        ("--client grpc --timeout 1s --key per-operation", ["grpc.attempts", "grpc.backoff"]),
+        ("--client grpc --deadline 2d --attempts 2 --key per-operation", ["grpc.backoff"]),
+        (
+            "--client grpc --timeout 1s --backoff base=1s,factor=1.0001,cap=1d --key per-operation",
+            ["grpc.attempts"],
+        ),
         ("--client sidekiq --attempts 2 --timeout 1s --key per-operation", ["sidekiq.queue_wait"]),
         ("--client haproxy --timeout 1s --key per-operation", ["haproxy.connect_timeout"]),
     ],
@@ -197,7 +209,8 @@ def test_safe_never_rests_on_what_was_not_stated(cli, options, needs):
     ("options", "code"),
     [
         ("--client sqs-consumer --key per-operation --retention forever", 0),
-        ("--client sqs-consumer --key per-operation --retention 1h --queue-wait 1min", 0),
+        ("--client sqs-consumer --key per-call --retention 1h --queue-wait 1min --attempts 10", 0),
+        ("--client grpc --deadline 10s --key per-operation --retention 1min", 0),
         ("--client sqs-consumer --key per-operation --retention 1h --queue-wait 10min", 1),
         ("--client sqs-consumer --attempts 1 --retention forever", 1),  # it can deliver twice
         ("--client grpc --deadline 5s --retention forever", 1),
@@ -211,8 +224,9 @@ def test_presets_at_their_worst(cli, options, code):
 @pytest.mark.parametrize(
     ("options", "sends", "span"),
     [
-        ("--client grpc --attempts 9 --deadline 1h", 5, 1.808),
-        ("--client envoy --attempts 10 --timeout 4s", 10, 20),  # 15 s, and 5 s to connect
+        ("--client grpc --attempts 9 --deadline 1h", 9, 6.616),
+        ("--client envoy --attempts 10 --timeout 4s", 10, 15),  # the deadline ends connecting too
+        ("--client envoy --attempts 9 --timeout 100s --deadline none", 9, 300),  # the idle timeout
         ("--client envoy --attempts 7 --timeout 1s --backoff base=1s --deadline none", 7, 76),
     ],
 )
@@ -240,6 +254,51 @@ def test_a_fault_that_is_absent_may_happen_and_a_stated_zero_rules_it_out(
     assert judged(cli, world, f"attempts: 2, timeout: 1s, {policy}")["causes"] == causes
 
 
+@pytest.mark.parametrize(("inner", "last_send"), [("stops", 10), ("continues", 14)])
+def test_no_retry_leaves_after_the_deadline_unless_an_inner_call_goes_on(cli, inner, last_send):
+    answer = judged(
+        cli,
+        "jobs: 1, delay: 1ms, retention: 1h",
+        "layers: [{attempts: 4, timeout: 3s, connect_timeout: 5s, deadline: 10s, key: per-call}, "
+        f"{{attempts: 3, timeout: 2s, when_abandoned: {inner}}}]",
+    )
+    assert answer["span"] == max(row["latest"] for row in answer["leaves"]) == last_send
+    assert all(row["earliest"] <= row["latest"] for row in answer["leaves"])
+
+
+@pytest.mark.parametrize(("timeout_from", "causes"), [("sent", ["overlap"]), ("taken", [])])
+@pytest.mark.parametrize(
+    "clock", ["timeout: 2s", "timeout: 1h, heartbeat: {every: 1s, timeout: 2s}"]
+)
+def test_a_wait_for_a_worker_gives_an_overlap_only_if_the_clock_runs(
+    cli, clock, timeout_from, causes
+):
+    receiver = "design: cache, processing: 1s, workers: 2, crash: 0, error_after_effect: 0"
+    answer = judged(
+        cli,
+        f"jobs: 20, job_interval: 0s, retention: 1d, receiver: {{{receiver}}}",
+        f"attempts: 2, key: per-operation, {clock}, timeout_from: {timeout_from}",
+    )
+    assert answer["causes"] == causes
+
+
+@pytest.mark.parametrize(
+    ("receiver", "policy", "is_warned"),
+    [
+        ("processing: 1s", "preset: sidekiq", True),
+        ("steps: [{effect: row}]", "preset: celery-redis", True),
+        ("processing: 1s, crash: 0, crash_before_effect: 0", "preset: sidekiq", False),
+        ("processing: 1s", "preset: sidekiq, crashed_jobs: retried", False),
+        ("processing: 1s", "layers: [sidekiq, {attempts: 1, timeout: 2s}]", False),
+    ],
+)
+def test_it_warns_of_a_job_that_can_be_lost_with_its_worker(cli, receiver, policy, is_warned):
+    assert (
+        bool(judged(cli, f"jobs: 1, receiver: {{{receiver}}}", policy)["loses_jobs"]) == is_warned
+    )
+    assert ("a job can be lost" in cli("window", "study.yaml").out) == is_warned
+
+
 def test_a_key_that_is_not_forwarded_is_unsafe(cli):
     layers = "{preset: sqs-consumer, key: per-operation}, {preset: stripe-python, key: per-call}"
     answer = judged(cli, "jobs: 1, delay: 1ms, retention: stripe", f"layers: [{layers}]")
@@ -257,6 +316,10 @@ def test_a_study_file(cli):
     ("options", "cause"),
     [
         ("--client temporal --retention 5min", "--timeout"),
+        (
+            "--client grpc --retention 5min",
+            "has no deadline, so it would wait for ever; give --dead",
+        ),
         ("--client temporl --retention 5min", "did you mean 'temporal'"),
         ("--client stripe-python --retention 300", "needs a unit"),
         ("--client stripe-python --retention 0", "forever"),

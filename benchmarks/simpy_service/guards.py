@@ -17,6 +17,8 @@ class Period:
 class Guards:
     def __init__(self, layer: Layer) -> None:
         self.layer, self.open_calls, self.retrying = layer, set[object](), set[object]()
+        self.waiting = set[object]()  # the calls that have yet to make a retry that was allowed
+        self.paid: dict[object, int] = {}  # by each call, for its last retry
         self.tokens = layer.quota.capacity if layer.quota else 0
         self.health = Fraction(layer.throttling.tokens if layer.throttling else 0)
         self.period = Period(layer.breaker.of if layer.breaker else 0)
@@ -42,24 +44,30 @@ class Guards:
             elif period.starts is not None:
                 self.period = Period(breaker.of)
 
-    def allows_retry(self, call: object) -> bool:
+    def allows_retry(self, call: object, answer: str = "") -> bool:
         quota, budget, throttling = self.layer.quota, self.layer.retry_budget, self.layer.throttling
         self.retrying.discard(call)
-        if budget and len(self.retrying) >= max(
-            budget.least, int(budget.share * len(self.open_calls))
-        ):
+        if budget:
+            counted = len(self.open_calls) - (
+                0 if budget.counts_waiting_calls else len(self.waiting)
+            )
+            if len(self.retrying) >= max(budget.least, int(budget.share * counted)):
+                return False
+        cost = quota.cost if quota else 0
+        if quota and quota.throttled_cost is not None and answer == "throttled":
+            cost = quota.throttled_cost
+        if (throttling and 2 * self.health <= throttling.tokens) or self.tokens < cost:
             return False
-        if (throttling and 2 * self.health <= throttling.tokens) or (
-            quota and self.tokens < quota.cost
-        ):
-            return False
-        self.tokens -= quota.cost if quota else 0
+        self.tokens -= cost
+        self.paid[call] = cost
         self.retrying.add(call)
+        self.waiting.add(call)
         return True
 
     def on_return(self, call: object, has_succeeded: bool, attempts: int) -> None:
         self.open_calls.discard(call)
         self.retrying.discard(call)
+        self.waiting.discard(call)
         if (quota := self.layer.quota) and has_succeeded:
-            refund = quota.cost if quota.refunds_retry and attempts > 1 else quota.refund
+            refund = self.paid[call] if quota.refunds_retry and attempts > 1 else quota.refund
             self.tokens = min(self.tokens + refund, quota.capacity)

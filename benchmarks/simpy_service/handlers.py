@@ -160,6 +160,8 @@ class Request:
         except CutShortError as stop:
             if self.record:
                 self._clean_up(self.record, stop.has_died)
+            if stop.has_died and self.attempt.call.rules.layer.loses_crashed_jobs:
+                return "lost"
             if stop.has_died:
                 return None if self.service.crashes == "silent" else "broken"
             return self.service.error_answer

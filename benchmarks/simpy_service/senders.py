@@ -10,7 +10,7 @@ from typing import Any
 import simpy
 
 from receipt_gap.service.distributions import whole_ticks
-from receipt_gap.service.senders import Layer, Stack
+from receipt_gap.service.senders import RETRIABLE, Layer, Stack
 from simpy_service.dice import Dice
 from simpy_service.guards import Guards, Period
 
@@ -47,9 +47,13 @@ class Rules:
         self.timeout, self.deadline = (
             int(x) if x else inf for x in (layer.timeout, layer.deadline)
         )
-        self.waits = [
-            [whole_ticks(own) or 0 for own in ends] for ends in layer.first_waits(layer.attempts)
-        ]
+        self.waits = {
+            answer: [
+                [whole_ticks(end) or 0 for end in ends]
+                for ends in layer.first_waits(layer.attempts, answer)
+            ]
+            for answer in RETRIABLE
+        }
         self.retried = set(layer.retry_on)
         if "unavailable" in self.retried:
             self.retried |= {"refused", "broken"} if layer.retries_broken else {"refused"}
@@ -65,6 +69,8 @@ class Route:
         budget: int | None = None,
     ) -> None:
         self.env, self.deliver, self.layers = env, deliver, [Rules(own) for own in stack.layers]
+        if stack.layers[-1].loses_crashed_jobs:
+            self.layers[-1].retried.discard("broken")
         self.horizon, self.sends_left = (
             horizon or inf,
             inf if budget is None else budget // stack.cost,
@@ -95,7 +101,10 @@ class Trip:
 class Attempt:
     def __init__(self, call: "Call", period: Period | None) -> None:
         self.call, self.began, self.period = call, call.env.now, period
-        self.heard_of_at: float | None = None  # its last heartbeat
+        self.heard_of_at: float | None = None  # when its heartbeat's clock last started
+        self.queued_at: float | None = None  # while its clock is stopped
+        if period and call.rules.layer.times_first_beat:
+            self.heard_of_at = self.began
 
     @property
     def is_given_up(self) -> bool:
@@ -103,6 +112,8 @@ class Attempt:
 
     @property
     def times_out_at(self) -> float:
+        if self.queued_at is not None:
+            return inf
         rules = self.call.rules
         at, beat = self.began + rules.timeout, rules.layer.heartbeat
         if beat and self.heard_of_at is not None:
@@ -113,6 +124,21 @@ class Attempt:
         if self in self.call.open:
             self.heard_of_at = self.call.env.now
             self.call.wake()
+
+    def join_queue(self) -> None:
+        if self.call.rules.layer.timeout_from == "taken":
+            self.queued_at = self.call.env.now
+            self.call.wake()
+
+    def leave_queue(self) -> None:
+        if self.queued_at is not None:
+            self.began += self.call.env.now - self.queued_at
+            self.queued_at = None
+            self.beat()
+
+    def die_with_worker(self) -> None:
+        if self in self.call.open:
+            self.call.fail(self, "broken")
 
     def close(self, answer: str) -> None:
         call = self.call
@@ -163,6 +189,7 @@ class Call:
         trip, hedge, self.retries_at = self.trip, self.rules.layer.hedge, inf
         self.hedges_at = inf if hedge is None else self.env.now + int(hedge)
         self.attempts += 1
+        self.guards.waiting.discard(self)
         self.open.append(own := Attempt(self, self.guards.admits(self.env.now)))
         if not own.period:
             return
@@ -205,8 +232,11 @@ class Call:
         is_fatal = answer not in rules.retried and answer != "timeout"
         if self.has_ended or (self.retries_at < inf and not is_fatal):
             pass
-        elif answer in rules.retried and self.may_retry() and self.guards.allows_retry(self):
-            low, high = rules.waits[min(self.attempts, len(rules.waits)) - 1]
+        elif (
+            answer in rules.retried and self.may_retry() and self.guards.allows_retry(self, answer)
+        ):
+            waits = rules.waits[answer]
+            low, high = waits[min(self.attempts, len(waits)) - 1]
             wait: float = low + self.trip.dice.pick("jitter", next(self.trip.waits), high - low + 1)
             if answer == "throttled" and rules.layer.honours_retry_after:
                 wait = retry_after

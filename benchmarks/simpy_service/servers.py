@@ -93,6 +93,9 @@ class Server:
             answer = "throttled"
         else:
             answer = yield from self._serve(Request(self, attempt, number, key))
+        if answer == "lost":
+            attempt.die_with_worker()
+            return
         is_lost = self.ack_loss and dice.share("ack-loss", number) < self.ack_loss
         if not answer or is_lost or is_in(service.ack_outage, self.env.now):
             return
@@ -114,8 +117,10 @@ class Server:
     def _serve(self, request: Request) -> Process:
         """A request meets its record when a worker takes it up, and holds none while it waits."""
         verdict = request.meet_record() if self.free else "queue"
+        was_held = False
         while verdict in ("queue", "hold"):
             if verdict == "hold":
+                was_held = True
                 yield request.released
                 verdict = request.meet_record(may_start=bool(self.free))
             elif len(self.queue) >= (inf if self.service.queue is None else self.service.queue):
@@ -123,10 +128,13 @@ class Server:
             else:
                 request.turn = self.env.event()
                 self.queue.append(request)
+                if not was_held:
+                    request.attempt.join_queue()
                 if self.service.max_wait:
                     yield request.turn | self.env.timeout(int(self.service.max_wait))
                     if not request.turn.triggered:
                         self.queue.remove(request)
+                        request.attempt.leave_queue()
                         return "refused"
                 verdict = yield request.turn
         if verdict != "run":
@@ -135,6 +143,7 @@ class Server:
         self.free += 1
         while self.free and self.queue:
             waiting = self.queue.pop() if self.service.order == "lifo" else self.queue.popleft()
+            waiting.attempt.leave_queue()
             is_dropped = self.service.drop_abandoned and waiting.attempt.is_given_up
             waiting.turn.succeed(None if is_dropped else waiting.meet_record())
         return answer

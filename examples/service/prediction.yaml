@@ -16,4 +16,5 @@ policies:
   - name: real
     layers:
       - {preset: stripe-python}
-      - {preset: haproxy, attempts: 2, timeout: 2s, retry_on: [timeout, unavailable]}
+      # The service refuses with a 503, after which HAProxy does not wait.
+      - {preset: haproxy, attempts: 2, timeout: 2s, backoff: none, retry_on: [timeout, unavailable]}

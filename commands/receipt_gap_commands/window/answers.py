@@ -10,6 +10,7 @@ from receipt_gap.model import Policy, World
 from receipt_gap.published import window as published
 from receipt_gap.published.schedule import Schedule
 from receipt_gap.service.distributions import Ticks
+from receipt_gap.service.graph import graph_of
 from receipt_gap.service.receivers import Receiver
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld
@@ -38,6 +39,8 @@ _NEEDS = {
     "key": "the `key` (--key) that your code keeps around {of}, which sends none itself",
     "queue_wait": "the longest `queue_wait` (--queue-wait) in {of}'s queue",
     "connect_timeout": "{of}'s `connect_timeout` (--connect-timeout)",
+    "attempts": "{of}'s `attempts` (--attempts), since its preset's number is only a guess",
+    "backoff": "{of}'s `backoff` (--backoff), since its preset's waits are only a guess",
     "queue": "{of} a `max_wait`, or a limit on a FIFO `queue`, since a retry may wait any time",
     "max": "a `max` for the file of {of}, since a request can be slower than every sample",
 }
@@ -57,6 +60,23 @@ def worst_of(verdicts: Collection[bool | None]) -> bool | None:
 def asked_for(needs: list[str]) -> str:
     parts = (name.rpartition(".") for name in needs)
     return "; and ".join(_NEEDS[key].format(of=of) for of, _, key in parts)
+
+
+def layers_that_lose_jobs(world: ServiceWorld, stack: Stack) -> list[str]:
+    """The names of those that lose a job when its worker dies, unless crashes are ruled out."""
+    names = (
+        link.stack.layers[-1].name
+        for link in graph_of(world).links(stack)
+        if link.stack.layers[-1].loses_crashed_jobs
+        and (link.callee.may_crash or link.callee.crash_before_effect is None)
+    )
+    return list(dict.fromkeys(names))
+
+
+def lost_job_lines(layer_names: list[str]) -> Iterator[str]:
+    """The warning for each layer that loses a job when its worker dies."""
+    for name in layer_names:
+        yield f"Also, a job can be lost: {name} may not deliver it again if its worker dies."
 
 
 @dataclass
@@ -80,6 +100,7 @@ class Answer:
     stories: dict[str, list[str]] = field(default_factory=dict)
     unknowns: list[str] = field(default_factory=list)
     needs: list[str] = field(default_factory=list)
+    loses_jobs: list[str] = field(default_factory=list)
 
     @property
     def safe(self) -> bool | None:
@@ -119,6 +140,7 @@ class Answer:
             "needs": self.needs,
             "threats": self.threats,
             "violations": self.stories,
+            "loses_jobs": self.loses_jobs,
             "attempts": self.attempts,
             "most_sends": self.attempts,
             "max_safe_attempts": self.max_safe_attempts,
@@ -181,6 +203,7 @@ def _service_answer(label: str, world: ServiceWorld, stack: Stack, tick: Tick) -
         threats=threats,
         unknowns=unknowns,
         needs=needs,
+        loses_jobs=layers_that_lose_jobs(world, stack),
         stories={name: list(map(str, steps)) for name, steps in stories.items()},
     )
 
@@ -242,6 +265,7 @@ def _lines(answer: Answer, in_full: bool) -> Iterator[str]:
     for harm, steps in answer.stories.items():
         also = f"Also, {OTHER_HARMS[harm]}" if harm in OTHER_HARMS else f"The lab's shortest {harm}"
         yield f"{also}: {', '.join(steps)}"
+    yield from lost_job_lines(answer.loses_jobs)
 
 
 def assumptions(study: Study) -> Iterator[str]:

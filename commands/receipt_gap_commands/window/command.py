@@ -1,5 +1,6 @@
 """receipt-gap window: can a stack do a job twice?"""
 
+import re
 from argparse import Namespace
 from collections import Counter
 from fractions import Fraction
@@ -122,7 +123,7 @@ def _read_options(given: dict[str, Node]) -> tuple[Study, list[str]]:
             str(error).replace("`key: ", "`--key ").replace("`design: ", "`--design ")
         ) from None
     if problem := limits.timeout_problem(point, point.policies[0]):
-        raise InputError(problem.replace("a `timeout`", "--timeout"))
+        raise InputError(re.sub(r"a `(\w+)`", r"--\1", problem))
     found = Study("", tick, range(1), (point,), assumptions=context.assumptions)
     return found, unsaid
 

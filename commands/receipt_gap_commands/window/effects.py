@@ -10,6 +10,8 @@ from receipt_gap_commands.window.answers import (
     asked_for,
     finite,
     finite_count,
+    layers_that_lose_jobs,
+    lost_job_lines,
     worst_of,
 )
 from receipt_gap_workflow.study.model import Point, Tick
@@ -29,6 +31,7 @@ class EffectsAnswer:
             for name in (found.effect for found in self._findings)
         }
         self.safe = worst_of(self.effects.values())
+        self._loses_jobs = layers_that_lose_jobs(point.world, stack)
 
     def _stories(self, effect: str) -> dict[str, list[str]]:
         own = (found for found in self._findings if found.effect == effect)
@@ -48,6 +51,7 @@ class EffectsAnswer:
             "policy": self._stack.name,
             "safe": self.safe,
             "needs": sorted({name for own in self._needs.values() for name in own}),
+            "loses_jobs": self._loses_jobs,
             "unit": "seconds",
             "services": services,
             "effects": [
@@ -73,6 +77,7 @@ class EffectsAnswer:
             for harm, story in self._stories(name).items():
                 lead = f"Also, {OTHER_HARMS[harm]}" if harm in OTHER_HARMS else "Twice"
                 yield f"  {lead}: {'; '.join(story)}"
+        yield from lost_job_lines(self._loses_jobs)
         for name, reach in self._worst.reaches.items() if in_full else ():
             sends, span = finite_count(self._worst.most_sends[name]), finite(reach.span)
             yield (

@@ -45,6 +45,14 @@ class Heartbeat(Checked):
 
 
 @dataclass(frozen=True)
+class BackoffAfter(Checked):
+    """The waits that follow one kind of answer, in place of the layer's usual ones."""
+
+    answer: str = declared(Choice(RETRIABLE), REQUIRED, "the answer")
+    backoff: Backoff = declared(BACKOFF, REQUIRED, "the waits after it")
+
+
+@dataclass(frozen=True)
 class Layer(Checked):
     name: str = declared(Text(), REQUIRED, "what sweeps and results call it", absent="its preset's")
     preset: str | None = declared(
@@ -59,6 +67,15 @@ class Layer(Checked):
         "how many in one call. With no limit, give a `deadline`, `horizon` or `budget`",
     )
     timeout: Ticks | None = declared(TIME_LIMIT, None, "how long an attempt waits")
+    timeout_from: str = declared(
+        Choice(("sent", "taken")),
+        "sent",
+        "with `taken`, a request's wait for a worker counts against neither the `timeout` nor the "
+        "`heartbeat`. It matters only in the innermost layer",
+        absent="its preset's, or `sent`",
+        says="times an attempt from when it is {}",
+        since=4,
+    )
     connect_timeout: Ticks | None = declared(
         Duration(none=("none",)),
         None,
@@ -76,6 +93,9 @@ class Layer(Checked):
         Custom(Many(Many(Duration())), "a list of durations"),
         (),
         "in place of `backoff`; the last repeats",
+    )
+    backoff_after: BackoffAfter | None = declared(
+        Part(BackoffAfter), None, "other waits for one kind of answer", is_internal=True, since=4
     )
     queue_wait: Ticks | None = declared(
         Duration(),
@@ -179,6 +199,25 @@ class Layer(Checked):
         absent="passes on what it is given",
     )
     heartbeat: Heartbeat | None = optional_part(Heartbeat, "for the innermost layer")
+    times_first_beat: bool = declared(
+        Flag(),
+        True,
+        "whether the heartbeat's clock starts with the timeout's. Up to service-2, it started at "
+        "the first beat",
+        is_internal=True,
+        since=4,
+        before=False,
+    )
+    loses_crashed_jobs: bool = declared(
+        Flag("lost", "retried"),
+        False,
+        "if `lost`, the call ends with no retry when the worker that has its request dies. It "
+        "matters only in the innermost layer, and `window` allows for a retry either way",
+        key="crashed_jobs",
+        absent="its preset's, or `retried`",
+        says="loses a job whose worker dies",
+        since=4,
+    )
     hears_crashes: bool = declared(
         Flag(),
         True,
@@ -197,6 +236,14 @@ class Layer(Checked):
     )
     succeeds_past_deadline: bool = declared(
         Flag(), False, "as it could under service-1", is_internal=True, since=3, before=True
+    )
+    sends_past_deadline: bool = declared(
+        Flag(),
+        False,
+        "as the worst case allowed up to service-2, whose intervals rest on it",
+        is_internal=True,
+        since=4,
+        before=True,
     )
     unstated: tuple[str, ...] = declared(
         Many(Text()),
@@ -228,13 +275,25 @@ class Layer(Checked):
         if self.attempts is None or self.attempts > MAX_ROWS:
             check_length(len(self.wait_table) < MAX_ROWS, self.attempts)
 
-    def first_waits(self, count: int | None) -> tuple[tuple[Ticks, Ticks], ...]:
-        """The range of the wait before each of so many retries; the last repeats."""
+    def first_waits(
+        self, count: int | None, after: str | None = None
+    ) -> tuple[tuple[Ticks, Ticks], ...]:
+        """The range of the wait before each of so many retries; the last repeats.
+
+        `after` is the answer that is retried, for a layer that may have a `backoff_after` it.
+        """
         count = min(count or MAX_ROWS, MAX_ROWS)
         own = self.waits[:count] or _table_of(self.backoff, count)
+        if self.backoff_after and self.backoff_after.answer == after:
+            own = _table_of(self.backoff_after.backoff, count)
         if not self.queue_wait:
             return own
         return tuple((low, min(high + self.queue_wait, MAX_TICKS)) for low, high in own)
+
+    def retries_all_of(self, failures: set[str]) -> bool:
+        """Whether it retries each of these answers, and a worker's crash too."""
+        retries_crashes = self.retries_broken and not self.loses_crashed_jobs
+        return retries_crashes and set(self.retry_on) >= failures
 
     @cached_property
     def wait_table(self) -> tuple[tuple[Ticks, Ticks], ...]:

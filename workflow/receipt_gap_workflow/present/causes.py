@@ -21,6 +21,7 @@ from receipt_gap_workflow.text import Json, listed
 
 _MAIN_SHARE, _MOST_A_HARM = 0.1, 3
 _PROPERTY_OF_GAP = {"told-done": "lost_work", "blocked": "stuck"}
+_FIX_OF_GAP = {"lost-with-worker": "none in a design; it takes a queue that keeps a running job"}
 HEADINGS = {"duplicate": "duplicates", "missed": "missed jobs", "unconfirmed": "unconfirmed jobs"}
 
 
@@ -86,7 +87,7 @@ def explained(study: Study, point: Point, policy: str, row: Json) -> MainCause:
     )
     broke = harm if harm == "duplicate" else _PROPERTY_OF_GAP.get(row["gap"])
     command = f"{replay_command(study, point, policy, seed)} --job {job}"
-    fix = _fix_words(point.world, stack, row["effect"], broke)
+    fix = _FIX_OF_GAP.get(row["gap"]) or _fix_words(point.world, stack, row["effect"], broke)
     return MainCause(harm, row["share"], cause_words(row), command, fix, seed, job)
 
 

@@ -32,7 +32,7 @@ from receipt_gap_workflow.study.measures import (
     measures_in,
 )
 from receipt_gap_workflow.study.model import Point
-from receipt_gap_workflow.study.service import sizes
+from receipt_gap_workflow.study.service import guesses, sizes
 from receipt_gap_workflow.study.study import Limit, Study
 from receipt_gap_workflow.text import Json
 
@@ -206,6 +206,10 @@ class ServiceFigures(Figures):
             return "this older folder kept only the worst case; run the study from its latency file"
         if self.study.format_version >= 4 and self._rests_on_unseen_times(limit, judged):
             return _NEEDS_A_MAX
+        if judged["verdict"] != "fails":
+            most_sends = max(self.by_job.jobs_by["attempts"])
+            if guess := guesses.guess_behind(self.world, self.policy, limit.measure, most_sends):
+                return guess
         if "ci95" not in judged:
             return None
         evidence, share_bound = self.evidence_on(limit)

@@ -28,19 +28,22 @@ def count_problem(points: int, policies: int, seeds: range) -> str | None:
 
 
 def timeout_problem(point: Point, policy: Any) -> str | None:
-    who = point.model.sizes.hanging(point.world, policy)
-    return who and f"{who} has no timeout, so it would wait for ever; give a `timeout`"
+    if not (hanging := point.model.sizes.hanging(point.world, policy)):
+        return None
+    who, key = hanging
+    return f"{who} has no {key}, so it would wait for ever; give a `{key}`"
 
 
 def run_problem(point: Point, policy: Any) -> str | None:
-    sizes, no_timeout = point.model.sizes, timeout_problem(point, policy)
+    sizes = point.model.sizes
     if who := sizes.endless(point.world, policy):
-        also = ", and a `timeout`" if no_timeout else ""
+        hanging = sizes.hanging(point.world, policy)
+        also = f", and a `{hanging[1]}`" if hanging else ""
         return (
             f"{who} has unlimited attempts and there is no horizon, so it might never "
             f"end; give `attempts` or a `horizon`{also}"
         )
-    return no_timeout or sizes.size_problem(point.world, policy)
+    return timeout_problem(point, policy) or sizes.size_problem(point.world, policy)
 
 
 def too_many_sends(policy: str, sends: int, most: int) -> str | None:

@@ -22,6 +22,7 @@ from receipt_gap.service.engine.pools import free_request, leave_call, new_call,
 from receipt_gap.service.engine.portable import portable, portable_apart
 from receipt_gap.service.engine.rules import FORWARDED, OF_THE_JOB, OUTBOX, Step
 from receipt_gap.service.engine.state import (
+    ANSWERED,
     ENDED,
     GO_ON,
     REJECTED,
@@ -106,9 +107,48 @@ def disown(sim: Sim, handler: Handler) -> None:
 def hear_beat(sim: Sim, request: Request) -> None:
     call = sim.state.calls[request.call]
     if _is_open(call, request.attempt):
+        _reset_timeout(sim, request.call)
+
+
+@portable_apart
+def stop_clock(sim: Sim, request: Request) -> None:
+    """Its request waits for a worker, so only the deadline can end the attempt."""
+    call = sim.state.calls[request.call]
+    if _is_open(call, request.attempt):
+        sim.state.rests[request.call].clock_stopped_at = sim.state.now
         _cancel_timer(sim, call)
-        at = sim.state.now + sim.rules.layers[call.layer].beat_timeout
-        _set_timer(sim, request.call, min(at, sim.state.rests[request.call].attempt_ends))
+        _set_timer(sim, request.call, call.deadline)
+
+
+@portable_apart
+def restart_clock(sim: Sim, request: Request) -> None:
+    """Its request has left the queue, whether a worker took it or it was shed or dropped."""
+    rest = sim.state.rests[request.call]
+    if rest.clock_stopped_at and _is_open(sim.state.calls[request.call], request.attempt):
+        rest.attempt_ends += sim.state.now - rest.clock_stopped_at
+        rest.clock_stopped_at = 0
+        _reset_timeout(sim, request.call)
+
+
+@portable
+def _reset_timeout(sim: Sim, row: int) -> None:
+    """Sets the open attempt's timer, with the heartbeat's clock started anew."""
+    call = sim.state.calls[row]
+    layer, ends = sim.rules.layers[call.layer], sim.state.rests[row].attempt_ends
+    if layer.beat_timeout:
+        ends = min(ends, sim.state.now + layer.beat_timeout)
+    _cancel_timer(sim, call)
+    _set_timer(sim, row, min(ends, call.deadline))
+
+
+@portable_apart
+def lose_job(sim: Sim, request_row: int) -> None:
+    """Its worker had the only copy. No message says so, and so none can be late or lost."""
+    request = sim.state.requests[request_row]
+    if _is_open(sim.state.calls[request.call], request.attempt):
+        sim.state.jobs[request.job].obstacle = causes.LOST_WITH_WORKER
+    request.answer = BROKEN
+    agenda.post(sim.state, request_row, ANSWERED, sim.state.now)
 
 
 @portable
@@ -165,7 +205,7 @@ def _tell_guards(sim: Sim, row: int, answer: int) -> None:
 @portable_apart
 def _guards_allow_retry(sim: Sim, row: int, answer: int) -> bool:
     marks = sim.state.rests[row].marks
-    refusal = guards.before_retry(sim.state.guards[marks.guards], marks)
+    refusal = guards.before_retry(sim.state.guards[marks.guards], marks, answer)
     if refusal != NOTHING:
         log_call(sim, refusal, sim.state.calls[row], answer, NOTHING)
     return refusal == NOTHING
@@ -200,8 +240,11 @@ def _attempt(sim: Sim, row: int) -> None:
         call.state, call.did_no_work = WAITING, 0
         if layer.watches_attempts and _is_rejected(sim, row):
             return
-        state.rests[row].attempt_ends = ends = min(state.now + layer.timeout, call.deadline)
-        _set_timer(sim, row, ends)
+        state.rests[row].attempt_ends = ends = state.now + layer.timeout
+        state.rests[row].clock_stopped_at = 0
+        if layer.times_first_beat:
+            ends = min(ends, state.now + layer.beat_timeout)
+        _set_timer(sim, row, min(ends, call.deadline))
         if layer.is_innermost:
             send(sim, row)
             return
@@ -215,6 +258,14 @@ def _attempt(sim: Sim, row: int) -> None:
         call.users += 1
         _open(sim, inner_row, call.layer + 1)
         row = inner_row
+
+
+@portable
+def _attempt_again(sim: Sim, row: int) -> None:
+    if sim.rules.layers[sim.state.calls[row].layer].is_guarded:
+        marks = sim.state.rests[row].marks
+        guards.after_wait(sim.state.guards[marks.guards], marks)
+    _attempt(sim, row)
 
 
 @portable_apart
@@ -237,7 +288,7 @@ def on_timer(sim: Sim, row: int) -> None:
         if not _plans_retry(sim, row, answer):
             _end(sim, row, answer)
     elif _may_go_on(sim, call):
-        _attempt(sim, row)
+        _attempt_again(sim, row)
     else:
         _end(sim, row, call.last_answer)
     leave_call(sim, row)
@@ -256,7 +307,7 @@ def _fan_out(sim: Sim, row: int) -> None:
             causes.note(sim.state.jobs[call.job], causes.HEDGE, call.origin)
             sim.state.jobs[call.job].retried = 1
     if goes_on:
-        _attempt(sim, row)
+        _attempt_again(sim, row)
     elif not _waits_for_branches(sim, row):
         _end(sim, row, call.last_answer)
 
@@ -309,6 +360,8 @@ def _hears(sim: Sim, call: Call, attempt: int, answer: int) -> bool:
     if answer == SUCCESS:
         in_time = sim.state.now <= call.deadline or layer.succeeds_past_deadline != 0
         return _is_open(call, attempt) or (layer.accepts_late_acks != 0 and in_time)
+    if answer == BROKEN and layer.loses_crashed_jobs:
+        return _is_open(call, attempt)
     if answer == BROKEN and layer.ignores_crashes:
         return False
     return layer.hears_failures != 0 and _is_open(call, attempt)
@@ -341,6 +394,8 @@ def _plans_retry(sim: Sim, row: int, answer: int) -> bool:
     ):
         return False
     wait = min(layer.first_wait + call.attempts - 1, layer.last_wait)
+    if layer.other_waits_after and answer == layer.other_waits_after:
+        wait = min(layer.first_other_wait + call.attempts - 1, layer.last_other_wait)
     jitter = luck.pick(luck.roll(origin.luck, origin.waits, luck.JITTER), rules.wait_options[wait])
     wakes = state.now + rules.shortest_waits[wait] + jitter
     if layer.honours_retry_after and answer == THROTTLED:

@@ -42,6 +42,7 @@ GAVE_UP = _declare(GAPS, "gave-up", "the sender gave up")
 BLOCKED = _declare(GAPS, "blocked", "retries met a claim until the sender gave up")
 STORED_ERROR = _declare(GAPS, "stored-error", "the error was stored and replayed")
 TOLD_DONE = _declare(GAPS, "told-done", "the sender was told that it was done")
+LOST_WITH_WORKER = _declare(GAPS, "lost-with-worker", "the job was lost with its worker")
 
 FAULT_ROOM = GAP_ROOM = 16
 ROWS_AN_EFFECT = len(HARMS) * FAULT_ROOM * GAP_ROOM

@@ -212,11 +212,23 @@ def _die(sim: Sim, row: int, kind: int, fault: int) -> None:
     note_fault(sim, request, fault)
     log_request(sim, kind, row, NOTHING, NOTHING)
     records.after_crash(sim, row)
-    _end(sim, row, NOTHING if sim.rules.services[request.service].crashes_silently else BROKEN)
+    _free_worker(sim, row)
+    if sim.rules.layers[sim.state.calls[request.call].layer].loses_crashed_jobs:
+        calls.lose_job(sim, row)
+    elif sim.rules.services[request.service].crashes_silently:
+        free_request(sim, row)
+    else:
+        reply(sim, row, BROKEN)
 
 
 @portable
 def _end(sim: Sim, row: int, answer: int) -> None:
+    _free_worker(sim, row)
+    reply(sim, row, answer)
+
+
+@portable
+def _free_worker(sim: Sim, row: int) -> None:
     state = sim.state
     request = state.requests[row]
     service = sim.rules.services[request.service]
@@ -230,7 +242,3 @@ def _end(sim: Sim, row: int, answer: int) -> None:
         if ticks and calls.is_given_up(sim, state.calls[request.call], request.attempt):
             counted.wasted += ticks
         state.last_busy = state.now
-    if answer == NOTHING:
-        free_request(sim, row)
-    else:
-        reply(sim, row, answer)

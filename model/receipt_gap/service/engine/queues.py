@@ -1,7 +1,7 @@
 """A service's door, its queue and its workers."""
 
 from receipt_gap.service.engine import agenda, causes, handlers, kinds, luck, records
-from receipt_gap.service.engine.calls import is_given_up
+from receipt_gap.service.engine.calls import is_given_up, restart_clock, stop_clock
 from receipt_gap.service.engine.counting import due_of, moment, service_totals
 from receipt_gap.service.engine.events import log_request
 from receipt_gap.service.engine.kinds import NOTHING, REFUSED, THROTTLED
@@ -14,7 +14,15 @@ from receipt_gap.service.engine.portable import (
     portable_rare,
     prefetch,
 )
-from receipt_gap.service.engine.state import ARRIVE, GO_ON, IN_LINE, RUNNING, ServiceState, Sim
+from receipt_gap.service.engine.state import (
+    ARRIVE,
+    GO_ON,
+    IN_LINE,
+    RUNNING,
+    Request,
+    ServiceState,
+    Sim,
+)
 from receipt_gap.service.mechanisms import rate_limit
 
 
@@ -54,7 +62,7 @@ def _gets_a_worker(sim: Sim, row: int, stage: int) -> bool:
         return True
     # A request that was held needs a worker only if the work has now fallen to it.
     if stage == ARRIVE or not records.turns_away(sim, row):
-        _join_queue(sim, row)
+        _join_queue(sim, row, stage)
     return False
 
 
@@ -83,19 +91,26 @@ def shed(sim: Sim, row: int) -> None:
     own = sim.state.services[sim.state.requests[row].service]
     invariant(own.queue.first == row)
     own.queue.first = sim.state.requests[row].next
-    _count_leaving(sim, own)
+    _leave_queue(sim, own, row)
     _refuse(sim, row, kinds.SHED)
 
 
 @portable
-def _count_leaving(sim: Sim, own: ServiceState) -> None:
+def _stops_clock(sim: Sim, request: Request) -> bool:
+    return sim.rules.layers[sim.state.calls[request.call].layer].stops_clock_in_queue != 0
+
+
+@portable
+def _leave_queue(sim: Sim, own: ServiceState, row: int) -> None:
+    if _stops_clock(sim, sim.state.requests[row]):
+        restart_clock(sim, sim.state.requests[row])
     own.queued -= 1
     sim.state.queued -= 1
     moment(sim).queue_change -= 1
 
 
 @portable
-def _join_queue(sim: Sim, row: int) -> None:
+def _join_queue(sim: Sim, row: int, stage: int) -> None:
     state = sim.state
     request = state.requests[row]
     own = state.services[request.service]
@@ -104,6 +119,8 @@ def _join_queue(sim: Sim, row: int) -> None:
         _refuse(sim, row, kinds.QUEUE_FULL)
         return
     log_request(sim, kinds.QUEUED, row, NOTHING, NOTHING)
+    if stage == ARRIVE and _stops_clock(sim, request):  # one that was held has been taken already
+        stop_clock(sim, request)
     if own.queued:
         state.requests[own.queue.last].next = row
     else:
@@ -138,7 +155,7 @@ def _next_in_line(sim: Sim, service: int) -> int:
         prefetch(state.calls[request.call])
         prefetch(state.jobs[request.job])
         prefetch(due_of(sim, request.job, 0))
-        _count_leaving(sim, own)
+        _leave_queue(sim, own, row)
         if not (
             rules.drops_abandoned and is_given_up(sim, state.calls[request.call], request.attempt)
         ):

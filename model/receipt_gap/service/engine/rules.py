@@ -62,6 +62,10 @@ class LayerRules:
     ignores_crashes: Small = seldom()
     beats_every: int = seldom()
     beat_timeout: int = seldom()
+    # Only a row that sends has the next three.
+    times_first_beat: Small = seldom()
+    stops_clock_in_queue: Small = seldom()
+    loses_crashed_jobs: Small = seldom()
     # A layer that hedges is two rows: one that fans out, and one whose calls are its attempts.
     fans_out: Small = seldom()
     is_a_branch: Small = seldom()
@@ -71,6 +75,9 @@ class LayerRules:
     first_guards: Row = 0
     first_wait: Row = 0
     last_wait: Row = 0
+    other_waits_after: Small = seldom()  # an answer that has waits of its own
+    first_other_wait: Row = seldom()
+    last_other_wait: Row = seldom()
 
 
 @dataclass(slots=True)

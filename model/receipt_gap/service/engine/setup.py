@@ -170,14 +170,21 @@ class _Builder:
             own = self.layer(layer)
             own.link, own.makes_key = len(rules.links) - 1, place == depth
             own.is_outermost, own.is_innermost = place == 0, place == len(stack.layers) - 1
+            if own.is_innermost:
+                _watch_workers(own, layer, link.callee)
             rules.layers += [own] if layer.hedge is None else _fan_and_branch(own, layer.hedge)
             self._layer_count += 1
 
-    def layer(self, layer: Layer) -> LayerRules:
+    def waits(self, layer: Layer, after: str | None = None) -> tuple[int, int]:
+        """The first and the last of their rows."""
         rules, first_wait = self.rules, len(self.rules.shortest_waits)
-        for low, high in layer.first_waits(layer.attempts):
+        for low, high in layer.first_waits(layer.attempts, after):
             rules.shortest_waits.append(_whole(low))
             rules.wait_options.append(_whole(high) - _whole(low) + 1)
+        return first_wait, len(rules.shortest_waits) - 1
+
+    def layer(self, layer: Layer) -> LayerRules:
+        first_wait, last_wait = self.waits(layer)
         retry_on = sum(1 << _answer(word) for word in set(layer.retry_on))
         if retry_on >> UNAVAILABLE & 1:
             retry_on |= 1 << REFUSED | layer.retries_broken << BROKEN
@@ -202,8 +209,11 @@ class _Builder:
             more_instances=(layer.instances - 1) * is_guarded,
             first_guards=len(self.guards),
             first_wait=first_wait,
-            last_wait=len(rules.shortest_waits) - 1,
+            last_wait=last_wait,
         )
+        if other := layer.backoff_after:
+            own.other_waits_after = _answer(other.answer)
+            own.first_other_wait, own.last_other_wait = self.waits(layer, other.answer)
         self.guards += (guards_of(layer) for _ in range(layer.instances * is_guarded))
         return own
 
@@ -301,8 +311,17 @@ class _Builder:
             yield Step(COMMIT)
 
 
+def _watch_workers(row: LayerRules, layer: Layer, callee: Service) -> None:
+    """The rules that only an innermost layer has. Each stays 0 where it could change nothing."""
+    row.times_first_beat = bool(layer.heartbeat) and layer.times_first_beat
+    row.stops_clock_in_queue = layer.timeout_from == "taken" and callee.workers is not None
+    row.loses_crashed_jobs = layer.loses_crashed_jobs and callee.may_crash
+    row.retry_on &= ~(row.loses_crashed_jobs << BROKEN)
+
+
 def _fan_and_branch(own: LayerRules, hedge: Ticks) -> list[LayerRules]:
     fan = replace(own, fans_out=1, timeout=_whole(hedge), is_innermost=0, watches_attempts=0)
+    fan.times_first_beat = 0
     branch = replace(own, is_a_branch=1, attempts=1, deadline=NEVER, timeout_answer=TIMEOUT)
     return [fan, replace(branch, is_guarded=0, makes_key=0, is_outermost=0)]
 

@@ -111,7 +111,8 @@ class CallRest:
     """The rest of a call, which a plain study does without, unless it has guards."""
 
     marks: Marks = part(Marks)
-    attempt_ends: int = seldom()  # whatever its heartbeats
+    attempt_ends: int = seldom()  # whatever its heartbeats and its deadline
+    clock_stopped_at: int = seldom()  # while its open attempt waits for a worker, and otherwise 0
     retry_after: int = seldom()  # that came with its last answer
     open_branches: Small = seldom()
     first_due: Small = seldom()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from fractions import Fraction
 
-from receipt_gap.fields import CHANCE, REQUIRED, Checked, Count, declared
+from receipt_gap.fields import CHANCE, REQUIRED, Checked, Count, Flag, declared
 from receipt_gap.service.engine.portable import portable
 
 _MILLION = 10**6
@@ -11,11 +11,21 @@ _MILLION = 10**6
 
 @dataclass(frozen=True)
 class RetryBudget(Checked):
-    share: Fraction = declared(CHANCE, REQUIRED, "the places, as a share of the layer's open calls")
+    share: Fraction = declared(
+        CHANCE, REQUIRED, "the places, as a share of the layer's calls with an attempt under way"
+    )
     least: int = declared(Count(), REQUIRED, "or this many, if that is more")
+    counts_waiting_calls: bool = declared(
+        Flag(),
+        False,
+        "whether calls that wait to retry count too, as they did up to service-2",
+        is_internal=True,
+        since=4,
+        before=True,
+    )
 
     IS_SHARED = True
-    SAYS = "a retry budget of {share} of open calls, and at least {least}"
+    SAYS = "a retry budget of {share} of active calls, and at least {least}"
 
 
 @dataclass(slots=True)
@@ -23,19 +33,24 @@ class State:
     is_on: int = 0
     millionths: int = 0
     least: int = 0
+    counts_waiting_calls: int = 0
     open_calls: int = 0
+    waiting_calls: int = 0  # the open ones that wait to retry
     taken: int = 0
 
 
 def state_of(budget: RetryBudget | None) -> State:
-    return State(1, round(budget.share * _MILLION), budget.least) if budget else State()
+    if not budget:
+        return State()
+    return State(1, round(budget.share * _MILLION), budget.least, budget.counts_waiting_calls)
 
 
 @portable
 def reset(own: State) -> None:
-    own.open_calls = own.taken = 0
+    own.open_calls = own.waiting_calls = own.taken = 0
 
 
 @portable
 def has_a_place(own: State) -> bool:
-    return not own.is_on or own.taken < max(own.least, own.open_calls * own.millionths // _MILLION)
+    calls = own.open_calls if own.counts_waiting_calls else own.open_calls - own.waiting_calls
+    return not own.is_on or own.taken < max(own.least, calls * own.millionths // _MILLION)

@@ -6,7 +6,7 @@ A hook that may say no returns the event that says why, and otherwise NOTHING.
 from dataclasses import dataclass, field
 
 from receipt_gap.service.engine import kinds
-from receipt_gap.service.engine.kinds import NOTHING
+from receipt_gap.service.engine.kinds import NOTHING, THROTTLED
 from receipt_gap.service.engine.memory import Small, Tiny
 from receipt_gap.service.engine.portable import portable_apart
 from receipt_gap.service.mechanisms import breaker as breakers
@@ -35,6 +35,8 @@ class Marks:
     is_open: Tiny = 0
     is_in_attempt: Tiny = 0
     holds_place: Tiny = 0
+    is_waiting: Tiny = 0  # to retry
+    was_throttled: Tiny = 0  # before its last retry
 
 
 def guards_of(layer: Layer) -> Guards:
@@ -56,7 +58,7 @@ def reset(own: Guards) -> None:
 
 @portable_apart
 def before_call(own: Guards, call: Marks) -> None:
-    call.is_open, call.holds_place = 1, 0
+    call.is_open, call.holds_place, call.is_waiting = 1, 0, 0
     own.budget.open_calls += 1
 
 
@@ -76,22 +78,34 @@ def after_attempt(own: Guards, call: Marks, succeeded: bool, is_retriable: bool,
 
 
 @portable_apart
-def before_retry(own: Guards, call: Marks) -> int:
+def before_retry(own: Guards, call: Marks, answer: int) -> int:
     own.budget.taken -= call.holds_place
-    refusal = NOTHING
+    refusal, was_throttled = NOTHING, answer == THROTTLED
     if not budgets.has_a_place(own.budget):
         refusal = kinds.BUDGET_FULL
-    elif not throttles.allows_retry(own.throttle) or not quotas.before_retry(own.quota):
+    elif not throttles.allows_retry(own.throttle) or not quotas.before_retry(
+        own.quota, was_throttled
+    ):
         refusal = kinds.QUOTA_EMPTY
-    call.holds_place = refusal == NOTHING
+    else:
+        call.was_throttled = was_throttled
+    call.holds_place = call.is_waiting = refusal == NOTHING
     own.budget.taken += call.holds_place
+    own.budget.waiting_calls += call.is_waiting
     return refusal
+
+
+@portable_apart
+def after_wait(own: Guards, call: Marks) -> None:
+    own.budget.waiting_calls -= call.is_waiting
+    call.is_waiting = 0
 
 
 @portable_apart
 def after_call(own: Guards, call: Marks, succeeded: bool, attempts: int) -> None:
     """A late success ends a call for a second time."""
-    quotas.after_call(own.quota, succeeded, attempts)
+    quotas.after_call(own.quota, succeeded, attempts, call.was_throttled != 0)
+    after_wait(own, call)
     own.budget.open_calls -= call.is_open
     own.budget.taken -= call.holds_place
     call.is_open = call.holds_place = 0

@@ -12,7 +12,13 @@ class Quota(Checked):
     cost: int = declared(Count(), REQUIRED, "what a retry takes")
     refund: int = declared(Count(), REQUIRED, "what a success adds")
     refunds_retry: bool = declared(
-        Flag(), False, "a call that succeeds on a retry gets `cost` back instead", is_internal=True
+        Flag(),
+        False,
+        "a call that succeeds on a retry gets its cost back instead",
+        is_internal=True,
+    )
+    throttled_cost: int | None = declared(
+        Count(), None, "what a retry of a `throttled` answer takes", absent="`cost`", since=4
     )
 
     IS_SHARED = True
@@ -23,16 +29,17 @@ class Quota(Checked):
 class State:
     capacity: int = 0
     cost: int = 0
+    throttled_cost: int = 0
     refund: int = 0
-    refund_after_retry: int = 0
+    refunds_retry: int = 0
     tokens: int = 0
 
 
 def state_of(quota: Quota | None) -> State:
     if not quota:
         return State()
-    after_retry = quota.cost if quota.refunds_retry else quota.refund
-    return State(quota.capacity, quota.cost, quota.refund, after_retry)
+    throttled_cost = quota.cost if quota.throttled_cost is None else quota.throttled_cost
+    return State(quota.capacity, quota.cost, throttled_cost, quota.refund, quota.refunds_retry)
 
 
 @portable
@@ -41,15 +48,21 @@ def reset(own: State) -> None:
 
 
 @portable
-def before_retry(own: State) -> bool:
-    if own.tokens < own.cost:
+def _cost(own: State, was_throttled: bool) -> int:
+    return own.throttled_cost if was_throttled else own.cost
+
+
+@portable
+def before_retry(own: State, was_throttled: bool) -> bool:
+    if own.tokens < _cost(own, was_throttled):
         return False
-    own.tokens -= own.cost
+    own.tokens -= _cost(own, was_throttled)
     return True
 
 
 @portable
-def after_call(own: State, succeeded: bool, attempts: int) -> None:
+def after_call(own: State, succeeded: bool, attempts: int, was_throttled: bool) -> None:
+    """`was_throttled` is about the answer that the call last paid to retry."""
     if succeeded:
-        refund = own.refund_after_retry if attempts > 1 else own.refund
+        refund = _cost(own, was_throttled) if own.refunds_retry and attempts > 1 else own.refund
         own.tokens = min(own.tokens + refund, own.capacity)

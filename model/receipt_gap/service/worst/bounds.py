@@ -37,8 +37,21 @@ def start_of(layer: Layer, attempt: Bound, attempt_length: Bound, latest: bool) 
     return times(attempt, attempt_length) + sum(waits) + repeats
 
 
+def waits_after_any_answer(layer: Layer) -> tuple[tuple[Ticks, Ticks], ...]:
+    """The range of each wait, whichever answer it follows."""
+    if not layer.backoff_after:
+        return layer.wait_table
+    tables = layer.wait_table, layer.first_waits(None, layer.backoff_after.answer)
+    rows = range(max(map(len, tables)))
+    ends = ([end for table in tables for end in table[min(row, len(table) - 1)]] for row in rows)
+    return tuple((min(both), max(both)) for both in ends)
+
+
 def _with_every_wait(layer: Layer, world: ServiceWorld) -> Layer:
     """A hedge does not wait, and a Retry-After may be longer or shorter than the backoff."""
+    if layer.backoff_after:
+        waits = waits_after_any_answer(layer)
+        layer = replace(layer, waits=waits, backoff_after=None, queue_wait=None)
     rate_limit, second = world.receiver.rate_limit, max(ceil(world.ticks_a_second), 1)
     told = ceil(rate_limit.interval) + second if rate_limit and layer.honours_retry_after else 0
     if not told and layer.hedge is None:
@@ -73,6 +86,7 @@ class WorstCase:
         self._affordable = inf if world.budget is None else world.budget // stack.cost
         self.longest_delay = longest(world.delay)
         self.shortest_delay = min(max(floor(world.delay.shortest), 1), self.longest_delay)
+        self._stops_clock_in_queue = stack.layers[-1].timeout_from == "taken"
         self.holds = bool(receiver.design and receiver.design.busy == "wait")
         slowest = max(receiver.slowdown.factor, Fraction(1)) if receiver.slowdown else 1
         self._paused = receiver.pause.end - receiver.pause.start if receiver.pause else 0
@@ -117,12 +131,17 @@ class WorstCase:
     def may_overlap(self) -> bool:
         """Whether an attempt can be given up, and another sent, while its work still runs."""
         inner_sends = [*(call.last_send for call in self.calls[1:]), 0]
+        # How long each layer's clock can run before the work of an attempt's last send starts.
+        until_work = [last_send + self.longest_delay + self.queueing for last_send in inner_sends]
+        if self._stops_clock_in_queue:
+            until_work[-1] = self.longest_delay
         return any(layer.deadline for layer in self.layers[1:]) or any(
-            (layer.timeout is not None and layer.timeout <= last_send + self.stay)
+            (layer.timeout is not None and layer.timeout <= before + self.work)
             or (layer.heartbeat and layer.heartbeat.timeout <= layer.heartbeat.every + self.freeze)
+            or (layer.heartbeat and layer.times_first_beat and layer.heartbeat.timeout <= before)
             or (layer.hedge is not None and layer.hedge <= last_send + self.stay)
             or layer.delivers_twice
-            for layer, last_send in zip(self.layers, inner_sends, strict=True)
+            for layer, last_send, before in zip(self.layers, inner_sends, until_work, strict=True)
         )
 
     @property
@@ -136,8 +155,8 @@ class WorstCase:
         for layer, call in zip(self.layers[::-1], self.calls[::-1], strict=True):
             send, own = (0, send) if call.attempts == inf else divmod(send, int(call.attempts))
             length = call.longest_attempt if latest else call.shortest_failed_attempt
-            offset += start_of(layer, own, length, latest)
-        return offset
+            offset = min(offset + start_of(layer, own, length, latest), call.last_send)
+        return min(offset, limit(self.world.horizon) - 1)
 
     def _bound_calls(self) -> list[Call]:
         receiver = self.world.receiver
@@ -166,15 +185,21 @@ class WorstCase:
         timeout = limit(layer.timeout)
         silent = inner.may_hang or not layer.hears_failures
         shortest = min(timeout, inner.fails_from) if layer.hears_failures else timeout
-        slowest = timeout if silent and timeout < inf else min(timeout, inner.answers_by)
+        is_innermost = depth == len(self.layers) - 1
+        times_out_by = timeout + (
+            self.queueing if is_innermost and self._stops_clock_in_queue else 0
+        )
+        slowest = times_out_by if silent and timeout < inf else min(times_out_by, inner.answers_by)
         if layer.heartbeat:
             shortest = min(shortest, layer.heartbeat.timeout)
-            slowest = min(timeout, slowest + layer.heartbeat.timeout)
+            slowest = min(times_out_by, slowest + layer.heartbeat.timeout)
         shortest = 0 if shortest == inf or layer.breaker or layer.hedge is not None else shortest
         until_next = slowest
         if layer.hedge is not None:  # a guard may refuse the hedge, and allow a retry later
             until_next = (
-                max(slowest, layer.hedge) if shares_anything(layer) else min(layer.hedge, timeout)
+                max(slowest, layer.hedge)
+                if shares_anything(layer)
+                else min(layer.hedge, times_out_by)
             )
         attempts = self._attempts[depth]
         if (room := min(deadline, limit(self.world.horizon) - 1)) < inf:
@@ -191,12 +216,15 @@ class WorstCase:
         if layer.accepts_late_acks:  # a success may still come after the last attempt's timeout
             ends = max(ends, last_start + connecting + inner.answers_by)
 
-        inner_layers, last_inner_send = self.layers[depth + 1 :], inner.last_send
+        # The deadline ends connecting too. Only an inner call that goes on can send after it.
+        sends_by = inf if layer.sends_past_deadline else deadline
+        connected = min(last_start + connecting, sends_by)
+        inner_layers, last_send = self.layers[depth + 1 :], connected + inner.last_send
         stops_inner = all(not own.accepts_late_acks for own in self.layers[depth:-1])
         if stops_inner and all(own.stops_when_abandoned for own in inner_layers):
-            last_inner_send = min(last_inner_send, timeout)
+            last_send = min(last_send, connected + timeout, sends_by)
         # Only a call that can end in no other way has to use up its attempts.
-        retries_all = set(layer.retry_on) >= self.world.receiver.failures and layer.retries_broken
+        retries_all = layer.retries_all_of(self.world.receiver.failures)
         persists = retries_all and not (shares_anything(layer) or layer.stops_when_abandoned)
         tries = attempts if persists else 1
         fails_from = start_of(layer, tries - 1, shortest, latest=False) + shortest
@@ -207,7 +235,7 @@ class WorstCase:
             fails_from=min(fails_from, deadline),
             answers_by=min(ends, deadline),
             may_hang=silent and min(timeout, deadline) == inf,
-            last_send=last_start + connecting + last_inner_send,
+            last_send=last_send,
         )
 
     def _longest_queueing(self) -> Bound:
@@ -224,7 +252,7 @@ class WorstCase:
         waiting = times(ahead / Fraction(receiver.workers) + 1, work) + self._paused
         if receiver.queue == 0:
             return 0
-        if receiver.drop_abandoned:
+        if receiver.drop_abandoned and not self._stops_clock_in_queue:
             waiting = min(waiting, limit(self.layers[-1].timeout))
         waiting = min(waiting, limit(receiver.max_wait))
         return waiting if waiting == inf else ceil(waiting)

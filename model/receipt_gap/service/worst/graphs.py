@@ -172,7 +172,7 @@ class WorstSystem:
     def _persists(self, link: Link) -> bool:
         own = link.stack.layers[0]
         ends = own.attempts or own.deadline or self.world.horizon or shares_anything(own)
-        return not ends and set(own.retry_on) >= link.callee.failures and own.retries_broken
+        return not ends and own.retries_all_of(link.callee.failures)
 
     def _has_faults(self, link: Link) -> bool:
         """Whether anything that the study states can make one of its attempts fail."""

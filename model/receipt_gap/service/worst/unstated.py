@@ -5,13 +5,24 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
+from receipt_gap.backoff import MAX_ROWS
 from receipt_gap.model import MAX_TICKS
 from receipt_gap.service.distributions import Distribution
 from receipt_gap.service.receivers import FIRST_SERVICE, RECEIVER_CHANCES, Service, Step
-from receipt_gap.service.senders import Stack
+from receipt_gap.service.senders import Layer, Stack
 from receipt_gap.service.spec import ServiceWorld, every_layer
 
 ANY_TIME = Distribution("exponential", (1,))  # its tail has no end
+_ANY_WAIT = ((0, MAX_TICKS),)
+# For each key that a layer may leave unstated, its fields at worst. `crashed_jobs` is not here,
+# because a worst case always allows for both of its values.
+_AT_WORST: dict[str, dict[str, Any]] = {
+    "key": {"key": "none"},
+    "queue_wait": {"queue_wait": MAX_TICKS},
+    "connect_timeout": {"connect_timeout": MAX_TICKS},
+    "attempts": {"attempts": None},
+    "backoff": {"waits": _ANY_WAIT},
+}
 
 
 def with_every_fault(world: ServiceWorld, stack: Stack) -> ServiceWorld:
@@ -36,23 +47,27 @@ def _tails(service: Service) -> list[str]:
 
 def unknowns(world: ServiceWorld, stack: Stack) -> list[str]:
     """What only the user can know, each as the key that would state it."""
-    of_layers = (f"{own.name}.{key}" for own in every_layer(world, stack) for key in own.unstated)
+    layers = every_layer(world, stack)
+    of_layers = (f"{x.name}.{key}" for x in layers for key in x.unstated if key in _AT_WORST)
     return list(
         dict.fromkeys([*of_layers, *(n for own in world.every_service for n in _tails(own))])
     )
 
 
+def _layer_at_worst(layer: Layer, names: Collection[str]) -> Layer:
+    changes: dict[str, Any] = {}
+    for key in layer.unstated:
+        changes |= _AT_WORST[key] if f"{layer.name}.{key}" in names else {}
+    if "attempts" in changes and len(layer.wait_table) == MAX_ROWS:
+        changes["waits"] = _ANY_WAIT  # they still grow where their table ends
+    return replace(layer, **changes)
+
+
 def at_worst(
     world: ServiceWorld, stack: Stack, names: Collection[str]
 ) -> tuple[ServiceWorld, Stack]:
-    worst = {"key": "none", "queue_wait": MAX_TICKS, "connect_timeout": MAX_TICKS}
-
     def of_stack(own: Stack) -> Stack:
-        layers = (
-            replace(x, **{key: worst[key] for key in x.unstated if f"{x.name}.{key}" in names})  # type: ignore[arg-type]
-            for x in own.layers
-        )
-        return replace(own, layers=tuple(layers))
+        return replace(own, layers=tuple(_layer_at_worst(x, names) for x in own.layers))
 
     def of_times(own: Distribution | None, key: str) -> Any:
         return ANY_TIME if own and own.unseen and f"{key}.max" in names else own

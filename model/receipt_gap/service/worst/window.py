@@ -16,7 +16,7 @@ from receipt_gap.service.engine.setup import ONE_STEP
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld
 from receipt_gap.service.worst import unstated
-from receipt_gap.service.worst.bounds import Bound, WorstCase, limit
+from receipt_gap.service.worst.bounds import Bound, WorstCase, limit, waits_after_any_answer
 from receipt_gap.service.worst.threats import layers_that_repeat_work, threats_in
 
 _COPIES = (*(USUAL[n] for n in ("first", "retry", "third")), USUAL["first"]._replace(name="fourth"))
@@ -74,10 +74,11 @@ def _rounded(world: ServiceWorld, stack: Stack) -> tuple[ServiceWorld, Stack]:
     layers = []
     for layer in stack.layers:
         waits = tuple(
-            (whole_ticks(low) or 0, whole_ticks(high) or 0) for low, high in layer.wait_table
+            (whole_ticks(low) or 0, whole_ticks(high) or 0)
+            for low, high in waits_after_any_answer(layer)
         )
         times = {key: whole_ticks(getattr(layer, key)) for key in ("timeout", "deadline", "hedge")}
-        layers.append(replace(layer, waits=waits, queue_wait=None, **times))  # type: ignore[arg-type]
+        layers.append(replace(layer, waits=waits, backoff_after=None, queue_wait=None, **times))  # type: ignore[arg-type]
     receiver = replace(world.receiver, lease=whole_ticks(world.receiver.lease))
     world = replace(world, retention=whole_ticks(world.retention), receiver=receiver)
     return world, replace(stack, layers=tuple(layers))

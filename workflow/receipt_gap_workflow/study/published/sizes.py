@@ -60,8 +60,9 @@ def ceilings(world: World, policy: Policy) -> Ceilings:
     )
 
 
-def hanging(world: World, policy: Policy) -> str | None:
-    return policy.name if policy.attempts != 1 and timeout_of(world, policy) == NEVER else None
+def hanging(world: World, policy: Policy) -> tuple[str, str] | None:
+    hangs = policy.attempts != 1 and timeout_of(world, policy) == NEVER
+    return (policy.name, "timeout") if hangs else None
 
 
 def endless(world: World, policy: Policy) -> str | None:

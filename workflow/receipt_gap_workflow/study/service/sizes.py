@@ -94,9 +94,13 @@ def _who(link: Link) -> str:
     return f"{link.caller.name}'s call of {link.callee.name}" if link.caller else link.stack.name
 
 
-def hanging(world: ServiceWorld, policy: Stack) -> str | None:
-    links = graph_of(world).links(policy)
-    return next((_who(link) for link in links if _would_hang(world, link)), None)
+def hanging(world: ServiceWorld, policy: Stack) -> tuple[str, str] | None:
+    """Who could wait for ever, and the key that would end the wait."""
+    for link in graph_of(world).links(policy):
+        if _would_hang(world, link):
+            preset = PRESETS.get(link.stack.layers[-1].preset or "")
+            return _who(link), "deadline" if preset and preset.has_only_a_deadline else "timeout"
+    return None
 
 
 def _would_hang(world: ServiceWorld, link: Link) -> bool:
@@ -109,9 +113,11 @@ def _would_hang(world: ServiceWorld, link: Link) -> bool:
     if any(own.timeout or own.deadline for own in layers) or is_harmless or hedges:
         return False
     is_silent = to.crashes == "silent" or not layers[-1].hears_crashes
-    if to.request_loss or to.request_outage or (not layers[-1].hears_failures and link.caller):
+    dies_unheard = to.may_crash and is_silent and not layers[-1].loses_crashed_jobs
+    loses_messages = to.request_loss or to.request_outage or to.ack_loss or to.ack_outage
+    if not layers[-1].hears_failures and link.caller:
         return True
-    if not layers[-1].heartbeat and (to.ack_loss or to.ack_outage or (to.may_crash and is_silent)):
+    if not layers[-1].heartbeat and (loses_messages or dies_unheard):
         return True
     # With no receiver, silence is the only failure, so retries without a timeout mean nothing.
     meant = any(own.preset and PRESETS[own.preset].has_no_timeout for own in layers)

@@ -165,12 +165,25 @@ def _read_layer(written: Named, setting_timeout: Node | None, context: Context) 
             layer,
             retries_broken=config.retries_broken,
             retries_other_answers=config.retries_other_answers,
-            unstated=(*layer.unstated, *config.unstated),
+            unstated=tuple(config.unstated),  # The file states what the preset had to guess.
         )
         context.assumptions[config.where] = _config_note(config, layer, tick)
     elif setting_timeout:  # the setting's wins over the preset's
         fields = {"timeout": setting_timeout, **fields}
-    return _changed(layer, preset, fields, at, context)
+    layer = _changed(layer, preset, fields, at, context)
+    if preset and preset.idle_timeout and not config and layer.deadline is None:
+        layer = at.build(partial(replace, layer), deadline=preset.idle_timeout / tick)
+    if preset and preset.has_a_budget_per_proxy and layer.retry_budget:
+        context.assumptions[f"{layer.instances} proxies of {name}"] = _proxies_note(layer)
+    return layer
+
+
+def _proxies_note(layer: Layer) -> str:
+    proxies = "one proxy" if layer.instances == 1 else f"{layer.instances:,} proxies"
+    return (
+        f"{layer.name}'s limit on retries at once is for each proxy, and it is taken to run as "
+        f"{proxies} (`instances`). More proxies allow more retries."
+    )
 
 
 def _config_note(config: ConfigLayer, layer: Layer, tick: Fraction) -> str:
@@ -187,12 +200,16 @@ def _changed(
 
     changes = read_fields(Layer, {k: v for k, v in fields.items() if k != "preset"}, context, layer)
     if "waits" in fields or "backoff" in fields:
-        changes = {"waits": (), "backoff": Backoff()} | changes
+        changes.setdefault("waits", ())
+        changes.setdefault("backoff", Backoff())
+        if not changes["backoff"].base:  # listed waits, or no waits, hold after every answer
+            changes["backoff_after"] = None
     if "late_acks" not in fields and changes.get("hears_failures") is False:
         changes["accepts_late_acks"] = True  # a queue takes a message off whenever it is told to
     if preset:
         changes = changes | _knock_on(preset, fields, changes, tick)
-        changes["unstated"] = tuple(own for own in layer.unstated if own not in fields)
+        stated = {"backoff" if key == "waits" else key for key in fields}
+        changes["unstated"] = tuple(key for key in layer.unstated if key not in stated)
     if "retry_on" in fields:
         changes |= {"retries_broken": True, "retries_other_answers": False}
     layer = at.build(partial(replace, layer), **changes)
@@ -211,8 +228,11 @@ def _knock_on(
     more: dict[str, Any] = {}
     if preset.timeout_sets_connecting and "timeout" in changes and "connect_timeout" not in changes:
         more["connect_timeout"] = changes["timeout"]
-    if preset.most_attempts and "attempts" in changes:
-        more["attempts"] = min(changes["attempts"] or preset.most_attempts, preset.most_attempts)
+    connecting = changes.get("connect_timeout")
+    if preset.connecting_caps_backoff_after and connecting and "backoff_after" not in changes:
+        after = in_ticks(preset.layer, tick).backoff_after
+        assert after
+        more["backoff_after"] = replace(after, backoff=replace(after.backoff, cap=connecting))
     if preset.throttles_beats and (beat := changes.get("heartbeat")):
         held_back = min(beat.timeout * 4 // 5, _LONGEST_BETWEEN_BEATS // tick)
         more["heartbeat"] = replace(beat, every=max(beat.every, held_back))

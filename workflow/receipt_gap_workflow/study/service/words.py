@@ -161,18 +161,23 @@ def stack_text(stack: Stack, tick: Tick) -> str:
 
 
 def layer_text(layer: Layer, tick: Tick) -> str:
-    retries = listed_retries(layer.attempts)
-    table = layer.first_waits(len(retries) + 1)
-    waits = waits_text([table[min(n, len(table) - 1)] for n in retries], layer.attempts, tick)
+    def waits_after(answer: str | None) -> str:
+        retries = listed_retries(layer.attempts)
+        table = layer.first_waits(len(retries) + 1, answer)
+        waits = [table[min(n, len(table) - 1)] for n in retries]
+        return "".join(waits_text(waits, layer.attempts, tick))
+
     always = {
         "attempts": attempts_text(layer.attempts),
         "timeout": f"timeout {time_text(layer.timeout, tick)}" if layer.timeout else "no timeout",
-        "backoff": "".join(waits),
+        "backoff": waits_after(None),
         "late_acks": f"{'accepts' if layer.accepts_late_acks else 'ignores'} late answers",
         "key": "no key of its own" if layer.key == "none" else f"key {layer.key}",
     }
-    if "key" in layer.unstated:
-        always["key"] += ", which was not stated"
+    if (other := layer.backoff_after) and layer.attempts != 1:
+        always["backoff_after"] = f"when {other.answer}, {waits_after(other.answer)}"
+    for key in {"key", "attempts"} & {*layer.unstated}:
+        always[key] += ", which was not stated"
     given, parts = differences(layer, Layer, tick, but=(*always, "name", "waits")), []
     for own in declarations(Layer):
         has_own_words = isinstance(own.kind, fields.Part)

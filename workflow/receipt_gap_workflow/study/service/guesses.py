@@ -1,0 +1,40 @@
+"""Whether a run's verdict rests on something that a preset had to guess."""
+
+from receipt_gap.service.senders import Stack
+from receipt_gap.service.spec import ServiceWorld, every_layer
+from receipt_gap.service.worst import unstated
+from receipt_gap_workflow.study.service import sizes
+
+
+def guess_behind(world: ServiceWorld, policy: Stack, figure: str, most_sends: int) -> str | None:
+    """The guess on which meeting a limit on this figure would rest, in words, if there is one.
+
+    `most_sends` is the most that any one job of the run sent to the first service.
+    """
+    has_breaker = any(layer.breaker for layer in policy.layers)
+    may_crash = any(service.may_crash for service in world.every_service)
+    for place, layer in enumerate(every_layer(world, policy)):
+        # Sends do not show the attempts of a handler's call, or those that a breaker refuses.
+        is_unseen = place >= len(policy.layers) or has_breaker
+        if "attempts" in layer.unstated and (
+            is_unseen
+            or most_sends >= (layer.attempts or 0)
+            or _caps_interval(world, policy, layer.name, figure)
+        ):
+            key = "attempts"
+        elif "backoff" in layer.unstated and (is_unseen or most_sends > 1):
+            key = "backoff"
+        elif "crashed_jobs" in layer.unstated and may_crash:
+            key = "crashed_jobs"
+        else:
+            continue
+        return f"it rests on a guess at {layer.name}'s `{key}`; state that"
+    return None
+
+
+def _caps_interval(world: ServiceWorld, policy: Stack, layer_name: str, figure: str) -> bool:
+    """An interval allows for the most that one job could do, which its attempts may limit."""
+    guessed = sizes.ceilings(world, policy)
+    unlimited = sizes.ceilings(*unstated.at_worst(world, policy, [f"{layer_name}.attempts"]))
+    capped = (m for a, b in zip(guessed, unlimited, strict=True) for m in a if a[m] != b[m])
+    return figure.rpartition(".")[2].startswith(tuple(capped))
