@@ -241,6 +241,12 @@ def test_presets_follow_their_makers(cli, options, sends, span):
         ("design: cache", "key: per-operation", ["overlap", "crash", "error"]),
         ("design: cache, processing: 1ms", "key: per-operation", ["crash", "error"]),
         ("design: cache, processing: 1ms, crash: 0, error_after_effect: 0", "key: per-call", []),
+        (
+            "design: {like: redis-lock, recovery: none, on_error: release-any, busy: wait}, "
+            "processing: 0s, error_before_effect: 0, error_after_effect: 0",
+            "key: per-operation",
+            ["crash"],
+        ),
         ("processing: 1ms", "retry_on: unavailable", ["no-key"]),
         ("processing: 1ms", "retry_on: error", ["no-key"]),
         ("error_after_effect: 0", "retry_on: error", []),

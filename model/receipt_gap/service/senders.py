@@ -237,10 +237,10 @@ class Layer(Checked):
     succeeds_past_deadline: bool = declared(
         Flag(), False, "as it could under service-1", is_internal=True, since=3, before=True
     )
-    sends_past_deadline: bool = declared(
+    keeps_earlier_worst_case: bool = declared(
         Flag(),
         False,
-        "as the worst case allowed up to service-2, whose intervals rest on it",
+        "whether its worst case is that of service-2 and before, on which stored intervals rest",
         is_internal=True,
         since=4,
         before=True,

@@ -217,7 +217,7 @@ class WorstCase:
             ends = max(ends, last_start + connecting + inner.answers_by)
 
         # The deadline ends connecting too. Only an inner call that goes on can send after it.
-        sends_by = inf if layer.sends_past_deadline else deadline
+        sends_by = inf if layer.keeps_earlier_worst_case else deadline
         connected = min(last_start + connecting, sends_by)
         inner_layers, last_send = self.layers[depth + 1 :], connected + inner.last_send
         stops_inner = all(not own.accepts_late_acks for own in self.layers[depth:-1])

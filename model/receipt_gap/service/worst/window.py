@@ -128,7 +128,10 @@ def _stories(worst: WorstCase, threats: Collection[str]) -> dict[str, list[Step]
     design = replace(receiver.design or ONE_STEP, expires="yes")
     if limit(receiver.lease) > worst.span and not worst.holds:
         design = replace(design, recovery="none", fencing="no")  # no retry sees a claim lapse
-    requests = list(_COPIES[: int(min(worst.sends, len(_COPIES)))])
+    # A held request that releases the claim it met then looks again, as a further send would.
+    looks_again = worst.holds and design.on_error == "release-any"
+    sends = worst.sends + (looks_again and not worst.layers[0].keeps_earlier_worst_case)
+    requests = list(_COPIES[: int(min(sends, len(_COPIES)))])
     if "new-key" in threats:
         requests[1] = USUAL["new_key"]
     faults = tuple(filter(None, (THREATS[threat].fault for threat in threats)))
