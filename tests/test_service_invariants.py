@@ -51,7 +51,8 @@ def test_every_send_is_accounted_for_and_no_effect_lacks_an_admission(world, sta
         if event.type not in ("lapsed", "expired"):  # those are told under the record's owner
             sends.setdefault((event.job, event.attempt), []).append(event)
     fates = {"request-lost", "ack-lost", "ack", "ack-ignored", "dropped"}
-    fates |= {"crash"} if world.receiver.crashes == "silent" else set()
+    is_silent = world.receiver.crashes == "silent" and not stack.layers[-1].loses_crashed_jobs
+    fates |= {"crash"} if is_silent else set()
     for own in sends.values():
         kinds = [event.type for event in own]
         held_for_good = (kinds[-1], own[-1].until) == ("held", None)

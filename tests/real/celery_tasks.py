@@ -11,7 +11,7 @@ app.conf.task_acks_late = True
 app.conf.task_default_queue = "jobs"
 app.conf.worker_prefetch_multiplier = int(os.environ["PREFETCH"])
 app.conf.broker_transport_options = {
-    "visibility_timeout": 3,
+    "visibility_timeout": int(os.environ["TIMEOUT"]),
     "unacked_restore_interval": 0.5,
     "unacked_restore_throttle": 1,
     "unacked_mutex_expire": 1,  # a worker that is killed in mid-scan blocks all scans for so long

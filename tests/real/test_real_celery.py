@@ -1,4 +1,4 @@
-"""The `celery-redis` preset against real workers, with a visibility timeout of 3 s."""
+"""The `celery-redis` preset against real workers, with a short visibility timeout."""
 
 import os
 import signal
@@ -27,13 +27,15 @@ class Case(NamedTuple):
     settings: str = ""  # of the preset
     prefetch: int = 1
     kills: str = ""
+    timeout: int = 3  # seconds
 
 
 CASES = {
     "a task that ends in time": Case(1, 1, 2, effects=1),
     "a task that outlasts the timeout": Case(1, 4.5, 2, effects=2),
     "a backlog longer than the timeout": Case(6, 1, 1, effects=6),
-    "a killed child process": Case(1, 1, 1, effects=0, kills="child"),
+    # The timeout leaves Celery time to notice the death. The case ends as soon as it has.
+    "a killed child process": Case(1, 3, 1, effects=0, kills="child", timeout=20),
     "a killed worker": Case(1, 1, 1, effects=1, settings="crashed_jobs: retried", kills="worker"),
 }
 PREFETCHED = Case(6, 1, 1, effects=9, settings="timeout_from: sent", prefetch=6)
@@ -46,7 +48,8 @@ def predicted(case):
         "name: celery\ntick: 1ms\nseeds: {first: 9001, count: 20}\n"
         f"defaults: {{jobs: {case.jobs}, job_interval: 0s, "
         f"receiver: {{workers: {case.processes}, processing: {case.seconds}s{crash}}}}}\n"
-        f"policies: [{{preset: celery-redis, timeout: 3s, waits: [500ms], {case.settings}}}]"
+        f"policies: [{{preset: celery-redis, timeout: {case.timeout}s, waits: [500ms], "
+        f"{case.settings}}}]"
     )
     [run] = compute(found.points[0], found.seeds, compiled=False).measured
     effects = run.totals["delivered"] + run.totals["duplicates"]
@@ -82,7 +85,7 @@ def observed(case, broker, folder):
         "--without-mingle",
         f"--concurrency={case.processes}",
     ]
-    settings = {"BROKER": broker, "PREFETCH": str(case.prefetch)}
+    settings = {"BROKER": broker, "PREFETCH": str(case.prefetch), "TIMEOUT": str(case.timeout)}
     environment = os.environ | settings | {"PYTHONPATH": str(Path(__file__).parent)}
     holders, effects = folder / "holders", folder / "effects"
     with ExitStack() as stack:
