@@ -189,7 +189,7 @@ def test_no_run_of_the_service_model_passes_its_window(world, stack, at_the_edge
             for name in ("sqs-consumer", "celery-redis", "kafka-consumer", "nginx")
         ),
         ("--client grpc --timeout 1s --key per-operation", ["grpc.attempts", "grpc.backoff"]),
-        ("--client grpc --deadline 2d --attempts 2 --key per-operation", ["grpc.backoff"]),
+        ("--client grpc --timeout 1s --attempts 2 --key per-operation", ["grpc.backoff"]),
         (
             "--client grpc --timeout 1s --backoff base=1s,factor=1.0001,cap=1d --key per-operation",
             ["grpc.attempts"],
@@ -224,7 +224,7 @@ def test_presets_at_their_worst(cli, options, code):
 @pytest.mark.parametrize(
     ("options", "sends", "span"),
     [
-        ("--client grpc --attempts 9 --deadline 1h", 9, 6.616),
+        ("--client grpc --attempts 9 --deadline 1h", 9, 3600),
         ("--client envoy --attempts 10 --timeout 4s", 10, 15),  # the deadline ends connecting too
         ("--client envoy --attempts 9 --timeout 100s --deadline none", 9, 300),  # the idle timeout
         ("--client envoy --attempts 7 --timeout 1s --backoff base=1s --deadline none", 7, 76),
@@ -309,6 +309,25 @@ def test_a_key_that_is_not_forwarded_is_unsafe(cli):
     layers = "{preset: sqs-consumer, key: per-operation}, {preset: stripe-python, key: per-call}"
     answer = judged(cli, "jobs: 1, delay: 1ms, retention: stripe", f"layers: [{layers}]")
     assert answer["causes"] == ["key-changes"]
+
+
+@pytest.mark.parametrize(
+    ("options", "code", "sends", "span"),
+    [
+        ("--client envoy --attempts 2 --retention 1s", 1, 2, 15),
+        ("--client envoy --attempts 2 --retention 16s", 0, 2, 15),
+        ("--client envoy --attempts 6 --timeout 3s --deadline 5s --retention 4s", 1, 6, 5),
+        ("--client istio --attempts 2 --retention 24h", 3, 2, 20.027),
+        ("--client istio --attempts 2 --retention forever", 0, 2, 20.027),
+        ("--client botocore-legacy --retention dynamodb", 1, 10, 1165.55),
+    ],
+)
+def test_with_no_design_a_failure_may_come_at_once_or_at_the_last_moment(
+    cli, options, code, sends, span
+):
+    done = cli("window", *options.split(), "--key", "per-operation", "--json")
+    answer = json.loads(done.out)
+    assert (done.code, answer["most_sends"], answer["span"]) == (code, sends, span)
 
 
 def test_a_study_file(cli):

@@ -1,5 +1,6 @@
 """Real clients' retry defaults and real receivers' key windows. Times are in seconds."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from fractions import Fraction
 from typing import NamedTuple
@@ -15,6 +16,8 @@ class Preset(NamedTuple):
     version: str
     source: str
     assumes: str
+    # For DynamoDB, botocore has other defaults. These are keys as a study file would write them.
+    for_dynamodb: Mapping[str, object] = {}
     key_is: str = "known"  # or "the caller's", or "rare"
     cap_in_first_waits: int | None = None
     timeout_sets_connecting: bool = False
@@ -104,8 +107,9 @@ PRESETS = {
         version="1.45",
         source="botocore/retries/standard.py in the botocore package",
         assumes="One client, and so one quota, for all jobs. A retry after throttling costs 5 "
-        "tokens. For DynamoDB, set attempts: 4 and "
-        f"backoff: {{base: 25ms}}. {_BOTOCORE}",
+        "tokens. With a setting's `retention: dynamodb`, it takes DynamoDB's defaults, which in "
+        f"a `via` you must give: attempts: 4 and backoff: {{base: 25ms}}. {_BOTOCORE}",
+        for_dynamodb={"attempts": "4", "backoff": {"base": "25ms"}},
         key_is="rare",
     ),
     "botocore-legacy": Preset(
@@ -118,8 +122,11 @@ PRESETS = {
         ),
         version="1.45",
         source="botocore/retryhandler.py and data/_retry.json in the botocore package",
-        assumes="The legacy mode, which was the default up to 1.43. For DynamoDB, set attempts: 10 "
+        assumes="The legacy mode, which was the default up to 1.43. With a setting's "
+        "`retention: dynamodb`, it takes DynamoDB's defaults, which in a `via` you must give: "
+        "attempts: 10 "
         f"and backoff: {{base: 50ms, jitter: none}}. {_BOTOCORE}",
+        for_dynamodb={"attempts": "10", "backoff": {"base": "50ms", "jitter": "none"}},
         key_is="rare",
     ),
     "openai-python": _STAINLESS._replace(

@@ -42,6 +42,9 @@ _NEEDS = {
     "attempts": "{of}'s `attempts` (--attempts), since its preset's number is only a guess",
     "backoff": "{of}'s `backoff` (--backoff), since its preset's waits are only a guess",
     "queue": "{of} a `max_wait`, or a limit on a FIFO `queue`, since a retry may wait any time",
+    "deadline": "{of}'s `deadline` (--deadline), which the config's missing listener decides",
+    "processing": "{of}'s `design` and `processing` (--design, --processing), or a `deadline`, "
+    "since a failure can come at any time while nothing ends an attempt",
     "max": "a `max` for the file of {of}, since a request can be slower than every sample",
 }
 OTHER_HARMS = {

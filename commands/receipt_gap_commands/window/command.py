@@ -99,8 +99,11 @@ def _backoff(node: Node) -> Node:
 def _read_options(given: dict[str, Node]) -> tuple[Study, list[str]]:
     """The options as a study of one job, and what had to be assumed for want of them."""
     at = Node("", "window")
-    if "config" in given and "key" not in given:  # no config makes a key, so none can expire
+    # With no key, nothing can expire. A config never makes one.
+    if given["key"].is_word("none") if "key" in given else "config" in given:
         given.setdefault("retention", at.holding("forever"))
+    if "retention" not in given and "key" in given:
+        raise InputError("give --retention: how long the receiver keeps a key, or `forever`")
     if "retention" not in given:
         raise InputError("give a study file, or --retention with --client or --timeout")
     if given["retention"].text() == "0":
@@ -122,7 +125,10 @@ def _read_options(given: dict[str, Node]) -> tuple[Study, list[str]]:
         raise InputError(
             str(error).replace("`key: ", "`--key ").replace("`design: ", "`--design ")
         ) from None
-    if problem := limits.timeout_problem(point, point.policies[0]):
+    # A config with no time limit is complete as it stands, so it is judged and not refused.
+    if "config" not in policy.fields and (
+        problem := limits.timeout_problem(point, point.policies[0])
+    ):
         raise InputError(re.sub(r"a `(\w+)`", r"--\1", problem))
     found = Study("", tick, range(1), (point,), assumptions=context.assumptions)
     return found, unsaid

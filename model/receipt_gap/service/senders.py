@@ -257,7 +257,7 @@ class Layer(Checked):
         key_only(
             "config",
             Text(),
-            "the [deployed file](overload.md#read-the-real-config) of `envoy`, `istio` or `grpc`",
+            "the [deployed file](configs.md) of `envoy`, `istio` or `grpc`",
         ),
         key_only("route", Text(), "a route's name, path or number in it", absent="the only one"),
         key_only("method", Text(), "or gRPC's method", absent="the only entry"),

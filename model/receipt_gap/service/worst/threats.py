@@ -7,7 +7,7 @@ def layers_that_repeat_work(worst: WorstCase) -> list[int]:
     """Those that may retry once an effect may have happened."""
     receiver = worst.world.receiver
     risky = {"timeout"}
-    if receiver.error_after_effect != 0:  # an error that is not ruled out may follow the effect
+    if receiver.error_after_effect:
         risky.add(receiver.error_answer)
     if receiver.crashes != "silent":
         risky |= {"unavailable", "broken"}  # a connection can break after the effect
@@ -30,11 +30,14 @@ def threats_in(worst: WorstCase, new_key: bool) -> list[str]:
     # Requests held behind a dead claim are let go together.
     let_go = worst.holds and bool(errors or receiver.may_crash)
     overlap = worst.work > 0 and (worst.may_overlap or let_go)
-    possible = {
+    during_work = {
         "overlap": overlap,
         "crash": receiver.may_crash,
         "error": errors,
         "slow": overlap and worst.may_lapse,
+    }
+    # With no design, the key and the effect are one step, which nothing can come between.
+    possible = (during_work if receiver.design else {}) | {
         "expiry": world.retention is not None and world.retention <= worst.span,
         "new-key": new_key,
     }

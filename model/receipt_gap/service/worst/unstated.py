@@ -3,16 +3,18 @@
 from collections.abc import Collection
 from dataclasses import replace
 from fractions import Fraction
+from math import ceil
 from typing import Any
 
 from receipt_gap.backoff import MAX_ROWS
 from receipt_gap.model import MAX_TICKS
-from receipt_gap.service.distributions import Distribution
+from receipt_gap.service.distributions import MAX_DRAW, Distribution
 from receipt_gap.service.receivers import FIRST_SERVICE, RECEIVER_CHANCES, Service, Step
 from receipt_gap.service.senders import Layer, Stack
 from receipt_gap.service.spec import ServiceWorld, every_layer
 
 ANY_TIME = Distribution("exponential", (1,))  # its tail has no end
+ANSWER_TIME = f"{FIRST_SERVICE}.processing"
 _ANY_WAIT = ((0, MAX_TICKS),)
 # For each key that a layer may leave unstated, its fields at worst. `crashed_jobs` is not here,
 # because a worst case always allows for both of its values.
@@ -21,20 +23,27 @@ _AT_WORST: dict[str, dict[str, Any]] = {
     "queue_wait": {"queue_wait": MAX_TICKS},
     "connect_timeout": {"connect_timeout": MAX_TICKS},
     "attempts": {"attempts": None},
+    "deadline": {"deadline": None},
     "backoff": {"waits": _ANY_WAIT},
 }
 
 
 def with_every_fault(world: ServiceWorld, stack: Stack) -> ServiceWorld:
-    """A fault that is absent may happen, and a design's work may take any time."""
+    """A fault that is absent may happen, and a design's work may take any time.
+
+    With no design and no `processing`, an answer may come as late as any layer waits for one.
+    """
     receiver = world.receiver
-    if not receiver.design and stack.key_depth is not None:
-        return world  # it records the key and acts in one step
     possible = min((1 - sum(receiver.endings)) / len(RECEIVER_CHANCES), Fraction(1, 100))
     absent = {name: possible for name in RECEIVER_CHANCES if getattr(receiver, name) is None}
     receiver = replace(receiver, **absent)  # type: ignore[arg-type]
     if receiver.design and not receiver.processing:
         receiver = replace(receiver, processing=ANY_TIME)
+    elif not receiver.processing:
+        limits = [time for layer in stack.layers for time in (layer.timeout, layer.deadline)]
+        latest = ceil(max(filter(None, limits), default=0))
+        times = Distribution("uniform", (0, latest)) if latest <= MAX_DRAW else ANY_TIME
+        receiver = replace(receiver, processing=times)
     return replace(world, receiver=receiver)
 
 
@@ -95,7 +104,10 @@ def at_worst(
         replace(of_handler(own, f"{own.name}."), delay=of_times(own.delay, f"{own.name}.delay"))
         for own in world.services
     )
-    first = {"receiver": of_handler(world.receiver, ""), "delay": of_times(world.delay, "delay")}
+    receiver = of_handler(world.receiver, "")
+    if ANSWER_TIME in names:
+        receiver = replace(receiver, processing=ANY_TIME)
+    first = {"receiver": receiver, "delay": of_times(world.delay, "delay")}
     return replace(world, services=services, **first), of_stack(stack)
 
 

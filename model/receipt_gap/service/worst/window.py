@@ -45,7 +45,11 @@ def can_duplicate(world: ServiceWorld, stack: Stack) -> bool:
 
 def assess(world: ServiceWorld, stack: Stack) -> Window:
     """Safe only if it is so both for the times as written and as a run rounds them."""
+    has_times = world.receiver.processing or world.receiver.design
     world, unknowns = unstated.with_every_fault(world, stack), unstated.unknowns(world, stack)
+    slowest = unstated.at_worst(world, stack, [unstated.ANSWER_TIME])
+    if not has_times and WorstCase(*slowest).span > WorstCase(world, stack).span:
+        unknowns.append(unstated.ANSWER_TIME)
     versions = list(dict.fromkeys([(world, stack), _rounded(world, stack)]))
     each = [_judge(*version) for version in versions]
     judgement = max(each, key=lambda own: (bool(own.causes), own.worst.span))

@@ -46,7 +46,9 @@ def read_point(
             node.fail(f"setting {setting.name!r} has no such service")
     world = worlds.read_world(parameters, context, setting.at)
     around = stacks.Surroundings(
-        parameters.get("timeout"), "retention" in parameters or bool(world.receiver.design)
+        timeout=parameters.get("timeout"),
+        keeps_keys="retention" in parameters or bool(world.receiver.design),
+        is_dynamodb="retention" in parameters and parameters["retention"].is_word("dynamodb"),
     )
     built = []
     for policy in written:

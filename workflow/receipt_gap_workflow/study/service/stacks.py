@@ -32,6 +32,7 @@ class Surroundings(NamedTuple):
     timeout: Node | None = None  # the setting's, for the innermost layer
     keeps_keys: bool = False  # whether a retention or a design was given
     is_via: bool = False
+    is_dynamodb: bool = False  # whether the retention names it
 
 
 def written_layers(name: str, fields: Mapping[str, Node], at: Node) -> list[Named]:
@@ -59,6 +60,8 @@ def read_stack(
     context: Context,
 ) -> Stack:
     written = [_with_key_removed(layer, context) for layer in written]
+    if around.is_dynamodb:
+        written = list(map(_with_dynamodb_defaults, written))
     timeouts = [*[None] * (len(written) - 1), around.timeout]
     layers = [_read_layer(own, t, context) for own, t in zip(written, timeouts, strict=True)]
     for layer, own in zip(layers, written, strict=True):
@@ -99,6 +102,16 @@ def _with_key_removed(layer: Named, context: Context) -> Named:
     if not config or not config.removes_key:
         return layer
     return layer._replace(fields={**layer.fields, "key": layer.at.holding("none")})
+
+
+def _with_dynamodb_defaults(layer: Named) -> Named:
+    if "preset" not in layer.fields or layer.fields["preset"].text() not in PRESETS:
+        return layer
+    preset = PRESETS[layer.fields["preset"].text()]
+    defaults = layer.at.holding_plain(dict(preset.for_dynamodb)).entries()
+    if "waits" in layer.fields:
+        defaults.pop("backoff", None)
+    return layer._replace(fields={**defaults, **layer.fields})
 
 
 def _as_an_outer_layer(layer: Layer) -> Layer:
@@ -168,6 +181,8 @@ def _read_layer(written: Named, setting_timeout: Node | None, context: Context) 
             unstated=tuple(config.unstated),  # The file states what the preset had to guess.
         )
         context.assumptions[config.where] = _config_note(config, layer, tick)
+        for number, note in enumerate(config.notes, start=1):
+            context.assumptions[f"{config.where}, note {number}"] = f"{name}: {note}"
     elif setting_timeout:  # the setting's wins over the preset's
         fields = {"timeout": setting_timeout, **fields}
     layer = _changed(layer, preset, fields, at, context)
@@ -188,7 +203,7 @@ def _proxies_note(layer: Layer) -> str:
 
 def _config_note(config: ConfigLayer, layer: Layer, tick: Fraction) -> str:
     defaults = [f"Defaults taken: {'; '.join(config.defaults)}."] if config.defaults else []
-    return " ".join([f"Read {config.where}: {layer_text(layer, tick)}.", *defaults, *config.notes])
+    return " ".join([f"Read {config.where}: {layer_text(layer, tick)}.", *defaults])
 
 
 def _changed(
