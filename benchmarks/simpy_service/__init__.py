@@ -19,8 +19,8 @@ def simulate(world: ServiceWorld, stack: Stack, seed: int) -> Counter[str]:
     return Counter(
         attempts=sum(job.sends for job in jobs),
         duplicates=sum(job.duplicates for job in jobs),
-        missed=sum(len(job.effects) < run.effects_due for job in jobs),
-        unconfirmed=sum(len(j.effects) == run.effects_due and j.latency is None for j in jobs),
+        missed=sum(len(job.effects) < run.expected_effects for job in jobs),
+        unconfirmed=sum(len(j.effects) == run.expected_effects and j.latency is None for j in jobs),
     )
 
 

@@ -27,7 +27,7 @@ class Act:
     route: Route | None = None
     goes_on: bool = False
     results: list[Place] = field(default_factory=list)  # its effects and outbox rows, near and far
-    effects_due: int = 0
+    expected_effects: int = 0
 
 
 @dataclass

@@ -21,7 +21,7 @@ class Run:
             self.servers[service.name] = Server(self.env, service, world, self.servers)
         first = self.servers["receiver"]
         self.route = Route(self.env, stack, first.receive, world.horizon, world.budget)
-        self.effects_due = first.effects_due
+        self.expected_effects = first.expected_effects
         inner = (own for s in world.every_service for own in self.servers[s.name].routes.values())
         for number, rules in enumerate(
             own for route in (self.route, *inner) for own in route.layers

@@ -49,14 +49,14 @@ class Server:
             self.acts.append(Act("commit"))
         self.first_work = next((act for act in self.acts if act.work), None)
         self.results: list[Place] = [own for act in self.acts for own in act.results]
-        self.effects_due: int = sum(act.effects_due for act in self.acts)
+        self.expected_effects: int = sum(act.expected_effects for act in self.acts)
 
     def _short_form(self) -> list[Act]:
         """One draw picks among its four endings."""
         a, b, c, d = _chances(*self.service.endings)
         work = Act("work", self.service.work, throws=(0, a), dies=(a + b + c, a + b + c + d))
         effect = Act("effect", throws=(a, a + b), dies=(a + b, a + b + c), place=1)
-        effect.results, effect.effects_due = [(1,)], 1
+        effect.results, effect.expected_effects = [(1,)], 1
         return [work, effect]
 
     def _acts(self, world: ServiceWorld, others: Mapping[str, "Server"]) -> list[Act]:
@@ -67,11 +67,14 @@ class Server:
             act.throws, act.dies = (0, error), (error, error + crash)
             act.where, act.goes_on = (self.service.name, place), step.on_failure == "continue"
             if step.effect or step.outbox:
-                act.results, act.effects_due = [(place,)], int(bool(step.effect))
+                act.results, act.expected_effects = [(place,)], int(bool(step.effect))
             if step.via and step.callee:
                 callee = others[step.callee]
                 route = Route(self.env, step.via, callee.receive, world.horizon)
-                act.route, act.effects_due = routes.setdefault(id(step), route), callee.effects_due
+                act.route, act.expected_effects = (
+                    routes.setdefault(id(step), route),
+                    callee.expected_effects,
+                )
                 act.results += [(place, *own) for own in callee.results]
             acts.append(act)
         return acts

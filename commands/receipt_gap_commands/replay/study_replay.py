@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 from flask import Flask, Response, render_template, request
 
 from receipt_gap.model import RANGES
-from receipt_gap.service.engine.memory import NEVER
+from receipt_gap.service.engine.portable import NEVER
 from receipt_gap.service.runs import Ints
 from receipt_gap_commands.replay import breakdown
 from receipt_gap_workflow.errors import InputError

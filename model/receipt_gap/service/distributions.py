@@ -18,7 +18,7 @@ from receipt_gap.backoff import nearest_tick
 from receipt_gap.fields import CHANCE, REQUIRED, Choice, Duration, Itself, Many, declared
 
 ROLLS = 2**62
-FINE = 20  # a table's values are in 2^-20ths of a tick
+FRACTION_BITS = 20  # a table's values are in 2^-20ths of a tick
 MAX_DRAW = 10**12  # ticks
 MAX_BANDS = 2**17
 KINDS = ("uniform", "exponential", "percentiles", "samples")
@@ -28,7 +28,7 @@ _PI = Decimal("3.141592653589793238462643383279502884197")
 _END_SHARE = Fraction(1, 100_000)  # `min` and `max` stand this far from the ends
 _FARTHEST_Z = 7  # a tail with no `max` is followed to about one draw in 10^12
 _Z_STEPS, _EXPONENTIAL_STEPS, _EXPONENTIAL_MEANS = 16, 64, 28
-_TICK = 1 << FINE
+_TICK = 1 << FRACTION_BITS
 
 Ticks = Fraction | int
 
@@ -106,7 +106,7 @@ class Distribution:
         own, roll = bands(self), min(int(share * ROLLS), ROLLS - 1)
         index = bisect_left(own, roll, key=lambda band: band.end)
         start, (end, low, width) = own[index - 1].end if index else 0, own[index]
-        return (low + max(width - 1, 0) * (roll - start) // (end - start)) >> FINE
+        return (low + max(width - 1, 0) * (roll - start) // (end - start)) >> FRACTION_BITS
 
 
 def whole_ticks(ticks: Ticks | None) -> int | None:
@@ -126,11 +126,19 @@ def bands(distribution: Distribution) -> list[Band]:
     match distribution.kind:
         case "uniform":
             low, high = (nearest_tick(Fraction(end)) for end in ticks)
-            return [Band(ROLLS, low << FINE, (high - low + 1) << FINE if high > low else 0)]
+            return [
+                Band(
+                    ROLLS,
+                    low << FRACTION_BITS,
+                    (high - low + 1) << FRACTION_BITS if high > low else 0,
+                )
+            ]
         case "samples":
             total = sum(weights)
             ends = (int(seen * ROLLS // total) for seen in accumulate(weights))
-            return [Band(end, ceil(t) << FINE, 0) for end, t in zip(ends, ticks, strict=True)]
+            return [
+                Band(end, ceil(t) << FRACTION_BITS, 0) for end, t in zip(ends, ticks, strict=True)
+            ]
         case "exponential":
             return exponential_bands(Fraction(ticks[0]), offset=_TICK // 2)
     with localcontext(_DECIMALS):
@@ -155,7 +163,7 @@ def _exponential_ends() -> list[int]:
 
 def _joined(knots: list[tuple[int, int]], offset: int) -> list[Band]:
     """Straight lines between (roll, value) knots, and flat before the first and after the last."""
-    knots = [(roll, min(value, MAX_DRAW << FINE)) for roll, value in knots]
+    knots = [(roll, min(value, MAX_DRAW << FRACTION_BITS)) for roll, value in knots]
     knots = [(0, knots[0][1]), *knots, (ROLLS, knots[-1][1])]
     return [
         Band(end, low + offset, max(high - low, 0))

@@ -15,18 +15,18 @@ from receipt_gap.service.engine.loop import run_seeds
 from receipt_gap.service.engine.measurements import (
     DUPLICATE_BUCKETS,
     MAX_LISTED_JOBS,
-    Cause,
+    CauseCount,
     EffectTotals,
     Event,
     ListedJob,
-    Moment,
     ServiceTotals,
+    TimelineStep,
     Why,
     Witnessed,
 )
-from receipt_gap.service.engine.memory import NEVER
+from receipt_gap.service.engine.portable import NEVER
 from receipt_gap.service.engine.setup import new_sim
-from receipt_gap.service.engine.state import State
+from receipt_gap.service.engine.state import RunState
 from receipt_gap.service.graph import graph_of
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld, most_run_sends
@@ -58,7 +58,7 @@ class Measured(NamedTuple):
     unanswered: int
     longest_latency: int
     step_shift: int
-    timeline: Ints  # a row for each field of Moment
+    timeline: Ints  # a row for each field of TimelineStep
     events: dict[str, Ints]  # the fields of Event, in order of time
     jobs: dict[str, Ints]  # the fields of ListedJob
     effects: dict[str, dict[str, Ints]]  # by name: the fields of EffectTotals, by seed
@@ -97,16 +97,16 @@ def run(
     else:
         run_seeds(sim)
         ended = _Ended(sim)
-        if sim.state.trouble == state.TOO_MUCH_WORK:
+        if sim.state.stop_reason == state.TOO_MUCH_WORK:
             return run(world, stack, seeds, True, steps, watch)
-        assert sim.state.trouble or not _left_over(sim.state), _left_over(sim.state)
-    if trouble := ended.part("state").number("trouble"):
-        seed = seeds[ended.part("state").number("column")]
-        raise RunStopped(f"in seed {seed}, {_cause(trouble, world)}")
+        assert sim.state.stop_reason or not _left_over(sim.state), _left_over(sim.state)
+    if stop_reason := ended.part("state").number("stop_reason"):
+        seed = seeds[ended.part("state").number("seed_index")]
+        raise RunStopped(f"in seed {seed}, {_cause(stop_reason, world)}")
     return _measured(ended.part("measured"), world, seeds, steps, watch)
 
 
-def _left_over(own: State) -> list[str]:
+def _left_over(own: RunState) -> list[str]:
     """What is still taken, once nothing more can happen."""
     found = ["workers" for service in own.services.values() if service.busy or service.queued]  # type: ignore[attr-defined]
     links = {"job": "call", "call": "parent", "request": "next", "record": "next"}
@@ -119,12 +119,12 @@ def _left_over(own: State) -> list[str]:
     return found
 
 
-def _cause(trouble: int, world: ServiceWorld) -> str:
+def _cause(stop_reason: int, world: ServiceWorld) -> str:
     calm_it = "limit `queue` or the attempts, add workers, or use fewer jobs"
     slow_it = "give fewer attempts, or a wait between them"
     return {
         state.TOO_MANY_CALLS: f"more than the limit of {state.MAX_CALLS:,} calls or keys, or of "
-        f"{state.MAX_OPEN_DUES:,} effects due, were open at once; {calm_it}",
+        f"{state.MAX_OPEN_SLOTS:,} effects due, were open at once; {calm_it}",
         state.TOO_MANY_REQUESTS: f"more than the limit of {state.MAX_REQUESTS:,} requests were "
         f"queued or in flight; {calm_it}",
         state.TOO_MANY_JOB_SENDS: "one job passed the limit of "
@@ -135,7 +135,7 @@ def _cause(trouble: int, world: ServiceWorld) -> str:
         "events to keep; use fewer jobs, or watch one with `world --job`",
         state.NEVER_ANSWERED: "a handler's call was never answered; give its `via` a `timeout`",
         state.TOO_LATE: "an attempt fell due after 2^60 ticks; give a `horizon`",
-    }[trouble]
+    }[stop_reason]
 
 
 class _Ended:
@@ -190,7 +190,7 @@ def _measured(
         unanswered=ended.number("unanswered"),
         longest_latency=longest,
         step_shift=ended.number("step_shift"),
-        timeline=np.stack(list(ended.columns("timeline", Moment, steps).values())),
+        timeline=np.stack(list(ended.columns("timeline", TimelineStep, steps).values())),
         events=_in_order(ended.columns("events", Event, ended.number("event_count")), world),
         jobs=ended.columns("listed", ListedJob, world.jobs if watch.lists_jobs else 0),
         effects=_by_name(ended, "effects", EffectTotals, effects, len(seeds)),
@@ -213,8 +213,8 @@ def _by_name(
 
 
 def _causes(ended: _Ended, effects: list[str], seeds: range) -> dict[Why, Witnessed]:
-    columns, found = ended.columns("causes", Cause, len(effects) * causes.ROWS_AN_EFFECT), {}
-    shape = (len(effects), len(causes.HARMS), causes.FAULT_ROOM, causes.GAP_ROOM)
+    columns, found = ended.columns("causes", CauseCount, len(effects) * causes.ROWS_PER_EFFECT), {}
+    shape = (len(effects), len(causes.HARMS), causes.MAX_FAULTS, causes.MAX_GAPS)
     for row in columns["count"].nonzero()[0]:
         effect, harm, fault, gap = np.unravel_index(row, shape)
         name = "" if harm == causes.UNCONFIRMED else effects[effect]

@@ -133,7 +133,7 @@ def every_layer(world: ServiceWorld, stack: Stack) -> list[Layer]:
     return [layer for own in stacks if own for layer in own.layers]
 
 
-def jobs_meet(world: ServiceWorld, stack: Stack) -> bool:
+def jobs_share_state(world: ServiceWorld, stack: Stack) -> bool:
     """Whether one job can change what happens to another."""
     return any(map(shares_anything, (world, *world.every_service, *every_layer(world, stack))))
 
@@ -141,7 +141,7 @@ def jobs_meet(world: ServiceWorld, stack: Stack) -> bool:
 def jobs_are_independent(world: ServiceWorld, stack: Stack) -> bool:
     """Random arrivals tie each job's time to all earlier ones, which matters if the time does."""
     time_matters = world.horizon or any(s.reset_at or s.disturbances for s in world.every_service)
-    return not jobs_meet(world, stack) and not (world.arrives_at_random and time_matters)
+    return not jobs_share_state(world, stack) and not (world.arrives_at_random and time_matters)
 
 
 def most_run_sends(world: ServiceWorld) -> int:

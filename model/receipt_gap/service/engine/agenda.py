@@ -5,9 +5,8 @@ already sorted, and so need a list and no heap: messages due at once, and the ti
 """
 
 from receipt_gap.service.engine.kinds import NOTHING
-from receipt_gap.service.engine.memory import NEVER
-from receipt_gap.service.engine.portable import invariant, portable, portable_apart
-from receipt_gap.service.engine.state import Entry, Sim, State, Timer
+from receipt_gap.service.engine.portable import NEVER, invariant, portable, portable_large
+from receipt_gap.service.engine.state import HeapEntry, RunState, Sim, Timer
 
 # An order's low bits are its owner: a request's row, or a call's with CALLS added.
 _OWNER_BITS = 22
@@ -17,7 +16,7 @@ _CALLS_LAST = 1 << 62  # within a tick, so that work that ends as its timeout do
 
 
 @portable
-def timer_of(state: State, owner: int) -> Timer:
+def timer_of(state: RunState, owner: int) -> Timer:
     return state.calls[owner - CALLS].timer if owner & CALLS else state.handlers[owner].timer
 
 
@@ -28,12 +27,12 @@ def _is_before(at: int, order: int, other_at: int, other_order: int) -> bool:
 
 
 @portable
-def _entry(state: State, is_timer: bool, position: int) -> Entry:
+def _entry(state: RunState, is_timer: bool, position: int) -> HeapEntry:
     return state.timers[position] if is_timer else state.messages[position]
 
 
 @portable
-def _place(state: State, is_timer: bool, position: int, at: int, order: int) -> None:
+def _place(state: RunState, is_timer: bool, position: int, at: int, order: int) -> None:
     entry = _entry(state, is_timer, position)
     entry.at, entry.order = at, order
     if is_timer:
@@ -41,7 +40,7 @@ def _place(state: State, is_timer: bool, position: int, at: int, order: int) -> 
 
 
 @portable
-def _rise(state: State, is_timer: bool, position: int, at: int, order: int) -> None:
+def _rise(state: RunState, is_timer: bool, position: int, at: int, order: int) -> None:
     while position > 1:
         above = _entry(state, is_timer, position >> 1)
         if not _is_before(at, order, above.at, above.order):
@@ -52,7 +51,7 @@ def _rise(state: State, is_timer: bool, position: int, at: int, order: int) -> N
 
 
 @portable
-def _close_gap(state: State, is_timer: bool, position: int, last: int) -> None:
+def _close_gap(state: RunState, is_timer: bool, position: int, last: int) -> None:
     """Sinks the gap to the bottom, and fills it with the last entry, which seldom rises far."""
     while 2 * position < last:
         child = 2 * position
@@ -65,13 +64,13 @@ def _close_gap(state: State, is_timer: bool, position: int, last: int) -> None:
     _rise(state, is_timer, position, moved.at, moved.order)
 
 
-@portable_apart
-def _close_timer_gap(state: State, position: int) -> None:
+@portable_large
+def _close_timer_gap(state: RunState, position: int) -> None:
     _close_gap(state, True, position, state.timer_count)
 
 
 @portable
-def post(state: State, request: int, stage: int, at: int) -> None:
+def post(state: RunState, request: int, stage: int, at: int) -> None:
     invariant(at >= state.now)
     state.requests[request].stage = stage
     if at > state.now:
@@ -88,14 +87,14 @@ def post(state: State, request: int, stage: int, at: int) -> None:
 
 
 @portable
-def next_message_at(state: State) -> int:
+def next_message_at(state: RunState) -> int:
     if state.immediate.first:
         return state.now
     return state.messages[1].at if state.message_count else NEVER
 
 
 @portable
-def take_message(state: State) -> int:
+def take_message(state: RunState) -> int:
     if state.message_count and state.messages[1].at == state.now:
         request = state.messages[1].order & _OWNER
         if state.message_count > 1:
@@ -108,7 +107,7 @@ def take_message(state: State) -> int:
 
 
 @portable
-def set_timer(state: State, owner: int, at: int, layer: int) -> None:
+def set_timer(state: RunState, owner: int, at: int, layer: int) -> None:
     """`layer` is the list to keep it in, or NOTHING."""
     timer = timer_of(state, owner)
     invariant(not timer.place and state.now <= at < NEVER)
@@ -129,7 +128,7 @@ def set_timer(state: State, owner: int, at: int, layer: int) -> None:
 
 
 @portable
-def cancel_timer(state: State, timer: Timer) -> None:
+def cancel_timer(state: RunState, timer: Timer) -> None:
     invariant(timer.place != 0)
     if timer.place > 0:
         if timer.place < state.timer_count:

@@ -3,10 +3,10 @@
 Nothing here reads an effect, a record or a queue.
 """
 
-from receipt_gap.service.engine import agenda, causes, kinds, luck, recovery
+from receipt_gap.service.engine import agenda, causes, draws, kinds, recovery
 from receipt_gap.service.engine.agenda import CALLS
-from receipt_gap.service.engine.counting import due_of, moment
-from receipt_gap.service.engine.events import log_call, log_request
+from receipt_gap.service.engine.counting import slot_of, timeline_step
+from receipt_gap.service.engine.event_log import log_call, log_request
 from receipt_gap.service.engine.kinds import (
     BROKEN,
     NOTHING,
@@ -16,11 +16,10 @@ from receipt_gap.service.engine.kinds import (
     TIMEOUT,
     UNAVAILABLE,
 )
-from receipt_gap.service.engine.memory import NEVER
 from receipt_gap.service.engine.network import may_send, send
 from receipt_gap.service.engine.pools import free_request, leave_call, new_call, new_job
-from receipt_gap.service.engine.portable import portable, portable_apart
-from receipt_gap.service.engine.rules import FORWARDED, OF_THE_JOB, OUTBOX, Step
+from receipt_gap.service.engine.portable import NEVER, portable, portable_large
+from receipt_gap.service.engine.rules import FORWARDED, OUTBOX, PER_JOB, StepRules
 from receipt_gap.service.engine.state import (
     ANSWERED,
     ENDED,
@@ -43,14 +42,18 @@ def start_job(sim: Sim, number: int) -> None:
     job, call = state.jobs[job_row], state.calls[row]
     job.number, job.ready, job.call, job.latency = number, state.now, row, NEVER
     job.sends = job.keys = job.effects = job.suppressed = job.admissions = job.retried = 0
-    job.first_fault, job.risk, job.obstacle = causes.NO_FAULT, causes.NO_FAULT, causes.GAVE_UP
-    for place in range(1 + sim.rules.more_dues):
-        due_of(sim, job_row, place).count = 0
-    call.job, call.parent, call.key, call.keeper = job_row, 0, NOTHING, 0
-    state.rests[row].first_due = 0
-    _open_link(sim, row, 0, luck.mixed(state.seed_luck, number))
-    moment(sim).ready += 1
-    if sim.rules.calm_at:
+    job.first_fault, job.risky_fault, job.obstacle = (
+        causes.NO_FAULT,
+        causes.NO_FAULT,
+        causes.GAVE_UP,
+    )
+    for place in range(1 + sim.rules.extra_slots):
+        slot_of(sim, job_row, place).count = 0
+    call.job, call.parent, call.key, call.key_owner = job_row, 0, NOTHING, 0
+    state.call_extras[row].first_slot = 0
+    _open_link(sim, row, 0, draws.mix(state.root_seed, number))
+    timeline_step(sim).ready += 1
+    if sim.rules.disturbance_ends:
         recovery.on_ready(sim, job_row)
     log_call(sim, kinds.READY, call, NOTHING, NOTHING)
     if may_send(sim, 0):
@@ -60,8 +63,8 @@ def start_job(sim: Sim, number: int) -> None:
     leave_call(sim, row)
 
 
-@portable_apart
-def start_call(sim: Sim, request_row: int, step: Step) -> None:
+@portable_large
+def start_call(sim: Sim, request_row: int, step: StepRules) -> None:
     """A handler's call, or one from its outbox, which nobody waits for."""
     state, row = sim.state, new_call(sim.state)
     request, handler, call = (
@@ -70,60 +73,60 @@ def start_call(sim: Sim, request_row: int, step: Step) -> None:
         state.calls[row],
     )
     link, parent = sim.rules.links[step.link], state.calls[request.call]
-    call.job, call.parent, call.key, call.keeper = request.job, request.call, NOTHING, 0
-    state.rests[row].first_due = handler.first_due + step.first_due + (step.kind == OUTBOX)
-    parent.users += 1
+    call.job, call.parent, call.key, call.key_owner = request.job, request.call, NOTHING, 0
+    state.call_extras[row].first_slot = handler.first_slot + step.first_slot + (step.kind == OUTBOX)
+    parent.references += 1
     job = state.jobs[request.job]
-    if job.risk_call == row:
-        job.risk_call = 0  # that call has gone, and this one only has its row
-    if link.key_source == OF_THE_JOB:
-        call.key, call.keeper = 0, job.call
+    if job.risky_call == row:
+        job.risky_call = 0  # that call has gone, and this one only has its row
+    if link.key_source == PER_JOB:
+        call.key, call.key_owner = 0, job.call
     elif link.key_source == FORWARDED and request.key != NOTHING:
-        call.key, call.keeper = request.key, parent.keeper if parent.keeper else row
-    _open_link(sim, row, link.first_layer, luck.mixed(request.luck ^ step.salt, request.number))
+        call.key, call.key_owner = request.key, parent.key_owner if parent.key_owner else row
+    _open_link(sim, row, link.first_layer, draws.mix(request.link_seed ^ step.salt, request.number))
     if step.kind != OUTBOX:
-        state.rests[row].waiter, handler.child = request_row, row
+        state.call_extras[row].waiter, handler.child = request_row, row
     _attempt(sim, row)
     leave_call(sim, row)
 
 
 @portable
-def _open_link(sim: Sim, row: int, first_layer: int, link_luck: int) -> None:
+def _open_link(sim: Sim, row: int, first_layer: int, link_seed: int) -> None:
     call = sim.state.calls[row]
-    call.origin, call.luck = row, link_luck
-    call.sends = call.waits = sim.state.rests[row].is_orphan = 0
+    call.origin, call.link_seed = row, link_seed
+    call.sends = call.waits = sim.state.call_extras[row].is_orphan = 0
     _open(sim, row, first_layer)
-    call.users = 1  # until it has been sent
+    call.references = 1  # until it has been sent
 
 
 @portable
 def disown(sim: Sim, handler: Handler) -> None:
     """Its handler has ended, so its retries stop. Requests already sent go on."""
-    call = sim.state.rests[handler.child]
+    call = sim.state.call_extras[handler.child]
     call.waiter, call.is_orphan, handler.child = 0, 1, 0
 
 
-@portable_apart
+@portable_large
 def hear_beat(sim: Sim, request: Request) -> None:
     call = sim.state.calls[request.call]
     if _is_open(call, request.attempt):
         _reset_timeout(sim, request.call)
 
 
-@portable_apart
+@portable_large
 def stop_clock(sim: Sim, request: Request) -> None:
     """Its request waits for a worker, so only the deadline can end the attempt."""
     call = sim.state.calls[request.call]
     if _is_open(call, request.attempt):
-        sim.state.rests[request.call].clock_stopped_at = sim.state.now
+        sim.state.call_extras[request.call].clock_stopped_at = sim.state.now
         _cancel_timer(sim, call)
         _set_timer(sim, request.call, call.deadline)
 
 
-@portable_apart
+@portable_large
 def restart_clock(sim: Sim, request: Request) -> None:
     """Its request has left the queue, whether a worker took it or it was shed or dropped."""
-    rest = sim.state.rests[request.call]
+    rest = sim.state.call_extras[request.call]
     if rest.clock_stopped_at and _is_open(sim.state.calls[request.call], request.attempt):
         rest.attempt_ends += sim.state.now - rest.clock_stopped_at
         rest.clock_stopped_at = 0
@@ -134,14 +137,14 @@ def restart_clock(sim: Sim, request: Request) -> None:
 def _reset_timeout(sim: Sim, row: int) -> None:
     """Sets the open attempt's timer, with the heartbeat's clock started anew."""
     call = sim.state.calls[row]
-    layer, ends = sim.rules.layers[call.layer], sim.state.rests[row].attempt_ends
+    layer, ends = sim.rules.layers[call.layer], sim.state.call_extras[row].attempt_ends
     if layer.beat_timeout:
         ends = min(ends, sim.state.now + layer.beat_timeout)
     _cancel_timer(sim, call)
     _set_timer(sim, row, min(ends, call.deadline))
 
 
-@portable_apart
+@portable_large
 def lose_job(sim: Sim, request_row: int) -> None:
     """Its worker had the only copy. No message says so, and so none can be late or lost."""
     request = sim.state.requests[request_row]
@@ -155,33 +158,33 @@ def lose_job(sim: Sim, request_row: int) -> None:
 def _open(sim: Sim, row: int, layer_row: int) -> None:
     call, layer = sim.state.calls[row], sim.rules.layers[layer_row]
     call.layer, call.deadline = layer_row, sim.state.now + layer.deadline
-    call.attempts = call.succeeded = call.users = call.records = 0
+    call.attempts = call.succeeded = call.references = call.records = 0
     if layer.makes_key:
         job = sim.state.jobs[call.job]
-        call.key, call.keeper = job.keys, row
+        call.key, call.key_owner = job.keys, row
         job.keys += 1
     if layer.fans_out:
-        sim.state.rests[row].open_branches = 0
-    if layer.is_guarded or layer.watches_attempts:
+        sim.state.call_extras[row].open_branches = 0
+    if layer.is_guarded or layer.guards_attempts:
         _meet_guards(sim, row)
 
 
-@portable_apart
+@portable_large
 def _meet_guards(sim: Sim, row: int) -> None:
-    call, marks = sim.state.calls[row], sim.state.rests[row].marks
+    call, marks = sim.state.calls[row], sim.state.call_extras[row].marks
     layer = sim.rules.layers[call.layer]
     marks.guards, marks.is_in_attempt = layer.first_guards, 0
-    if layer.more_instances:
-        job_luck = luck.mixed(sim.state.seed_luck, sim.state.jobs[call.job].number)
-        rolled = luck.roll(job_luck, layer.number, luck.INSTANCE)
-        marks.guards += luck.pick(rolled, 1 + layer.more_instances)
+    if layer.extra_instances:
+        job_seed = draws.mix(sim.state.root_seed, sim.state.jobs[call.job].number)
+        rolled = draws.roll(job_seed, layer.number, draws.INSTANCE)
+        marks.guards += draws.pick(rolled, 1 + layer.extra_instances)
     if layer.is_guarded:
         guards.before_call(sim.state.guards[marks.guards], marks)
 
 
-@portable_apart
+@portable_large
 def _is_rejected(sim: Sim, row: int) -> bool:
-    call, marks = sim.state.calls[row], sim.state.rests[row].marks
+    call, marks = sim.state.calls[row], sim.state.call_extras[row].marks
     refusal = guards.before_attempt(sim.state.guards[marks.guards], marks, sim.state.now)
     if refusal != NOTHING:
         call.state = REJECTED
@@ -192,19 +195,19 @@ def _is_rejected(sim: Sim, row: int) -> bool:
     return refusal != NOTHING
 
 
-@portable_apart
+@portable_large
 def _tell_guards(sim: Sim, row: int, answer: int) -> None:
     """How an attempt ended. One that lost to a hedge has not failed."""
-    call, marks = sim.state.calls[row], sim.state.rests[row].marks
+    call, marks = sim.state.calls[row], sim.state.call_extras[row].marks
     layer = sim.rules.layers[call.layer]
     lost = layer.is_a_branch != 0 and sim.state.calls[call.parent].succeeded != 0
     is_retriable, own = layer.retry_on >> answer & 1 != 0, sim.state.guards[marks.guards]
     guards.after_attempt(own, marks, answer == SUCCESS or lost, is_retriable, sim.state.now)
 
 
-@portable_apart
+@portable_large
 def _guards_allow_retry(sim: Sim, row: int, answer: int) -> bool:
-    marks = sim.state.rests[row].marks
+    marks = sim.state.call_extras[row].marks
     refusal = guards.before_retry(sim.state.guards[marks.guards], marks, answer)
     if refusal != NOTHING:
         log_call(sim, refusal, sim.state.calls[row], answer, NOTHING)
@@ -216,7 +219,7 @@ def _set_timer(sim: Sim, row: int, at: int) -> None:
     """A timer is one of its call's users."""
     if at < NEVER:
         call = sim.state.calls[row]
-        call.users += 1
+        call.references += 1
         is_timeout = at - sim.state.now == sim.rules.layers[call.layer].timeout
         is_listed = is_timeout and call.layer < sim.rules.listed_layers
         agenda.set_timer(sim.state, CALLS | row, at, call.layer if is_listed else NOTHING)
@@ -226,7 +229,7 @@ def _set_timer(sim: Sim, row: int, at: int) -> None:
 def _cancel_timer(sim: Sim, call: Call) -> None:
     if call.timer.place:
         agenda.cancel_timer(sim.state, call.timer)
-        call.users -= 1
+        call.references -= 1
 
 
 @portable
@@ -238,10 +241,10 @@ def _attempt(sim: Sim, row: int) -> None:
         layer = sim.rules.layers[call.layer]
         call.attempts += 1
         call.state, call.did_no_work = WAITING, 0
-        if layer.watches_attempts and _is_rejected(sim, row):
+        if layer.guards_attempts and _is_rejected(sim, row):
             return
-        state.rests[row].attempt_ends = ends = state.now + layer.timeout
-        state.rests[row].clock_stopped_at = 0
+        state.call_extras[row].attempt_ends = ends = state.now + layer.timeout
+        state.call_extras[row].clock_stopped_at = 0
         if layer.times_first_beat:
             ends = min(ends, state.now + layer.beat_timeout)
         _set_timer(sim, row, min(ends, call.deadline))
@@ -250,12 +253,12 @@ def _attempt(sim: Sim, row: int) -> None:
             return
         if not layer.is_a_branch:
             log_call(sim, kinds.CALL, call, NOTHING, NOTHING)
-        state.rests[row].open_branches += layer.fans_out
+        state.call_extras[row].open_branches += layer.fans_out
         inner_row = new_call(state)
         inner = state.calls[inner_row]
         inner.job, inner.parent, inner.parent_attempt = call.job, row, call.attempts
-        inner.origin, inner.key, inner.keeper = call.origin, call.key, call.keeper
-        call.users += 1
+        inner.origin, inner.key, inner.key_owner = call.origin, call.key, call.key_owner
+        call.references += 1
         _open(sim, inner_row, call.layer + 1)
         row = inner_row
 
@@ -263,12 +266,12 @@ def _attempt(sim: Sim, row: int) -> None:
 @portable
 def _attempt_again(sim: Sim, row: int) -> None:
     if sim.rules.layers[sim.state.calls[row].layer].is_guarded:
-        marks = sim.state.rests[row].marks
+        marks = sim.state.call_extras[row].marks
         guards.after_wait(sim.state.guards[marks.guards], marks)
     _attempt(sim, row)
 
 
-@portable_apart
+@portable_large
 def on_timer(sim: Sim, row: int) -> None:
     call = sim.state.calls[row]
     agenda.cancel_timer(sim.state, call.timer)  # it counts as a user until this is done
@@ -282,7 +285,7 @@ def on_timer(sim: Sim, row: int) -> None:
     elif layer.fans_out:
         _fan_out(sim, row)
     elif call.state != SLEEPING:
-        answer = REFUSED if layer.watches_attempts and call.state == REJECTED else TIMEOUT
+        answer = REFUSED if layer.guards_attempts and call.state == REJECTED else TIMEOUT
         if answer == TIMEOUT:
             log_call(sim, kinds.TIMED_OUT, call, TIMEOUT, NOTHING)
         if not _plans_retry(sim, row, answer):
@@ -294,7 +297,7 @@ def on_timer(sim: Sim, row: int) -> None:
     leave_call(sim, row)
 
 
-@portable_apart
+@portable_large
 def _fan_out(sim: Sim, row: int) -> None:
     """A hedging call's time has come for a hedge, or for a retry that it had planned."""
     call = sim.state.calls[row]
@@ -315,17 +318,17 @@ def _fan_out(sim: Sim, row: int) -> None:
 @portable
 def _waits_for_branches(sim: Sim, row: int) -> bool:
     call = sim.state.calls[row]
-    if sim.state.rests[row].open_branches:
+    if sim.state.call_extras[row].open_branches:
         call.state = WAITING
         _set_timer(sim, row, call.deadline)
-    return sim.state.rests[row].open_branches != 0
+    return sim.state.call_extras[row].open_branches != 0
 
 
-@portable_apart
+@portable_large
 def _fan_ends_with(sim: Sim, row: int, answer: int) -> bool:
     """A failure that is not retried ends it, unless that is one branch's timeout."""
     call = sim.state.calls[row]
-    sim.state.rests[row].open_branches -= 1
+    sim.state.call_extras[row].open_branches -= 1
     is_fatal = answer != TIMEOUT and not sim.rules.layers[call.layer].retry_on >> answer & 1
     if call.state == SLEEPING and not is_fatal:
         return False
@@ -341,7 +344,9 @@ def on_answer(sim: Sim, request_row: int) -> None:
         sim, kinds.ACK if heard else kinds.ACK_IGNORED, request_row, request.answer, NOTHING
     )
     if heard and request.answer == THROTTLED:
-        sim.state.rests[request.call].retry_after = sim.state.handlers[request_row].retry_after
+        sim.state.call_extras[request.call].retry_after = sim.state.handlers[
+            request_row
+        ].retry_after
     if heard and _ends_with(sim, request.call, request.answer):
         _end(sim, request.call, request.answer)
     free_request(sim, request_row)
@@ -385,7 +390,7 @@ def _plans_retry(sim: Sim, row: int, answer: int) -> bool:
     call = state.calls[row]
     job, layer, origin = state.jobs[call.job], rules.layers[call.layer], state.calls[call.origin]
     recovery.on_failure(sim, call.job)
-    if layer.watches_attempts:
+    if layer.guards_attempts:
         _tell_guards(sim, row, answer)
     if call.attempts >= layer.attempts or not layer.retry_on >> answer & 1:
         return False
@@ -396,10 +401,12 @@ def _plans_retry(sim: Sim, row: int, answer: int) -> bool:
     wait = min(layer.first_wait + call.attempts - 1, layer.last_wait)
     if layer.other_waits_after and answer == layer.other_waits_after:
         wait = min(layer.first_other_wait + call.attempts - 1, layer.last_other_wait)
-    jitter = luck.pick(luck.roll(origin.luck, origin.waits, luck.JITTER), rules.wait_options[wait])
+    jitter = draws.pick(
+        draws.roll(origin.link_seed, origin.waits, draws.JITTER), rules.wait_options[wait]
+    )
     wakes = state.now + rules.shortest_waits[wait] + jitter
     if layer.honours_retry_after and answer == THROTTLED:
-        wakes = state.now + state.rests[row].retry_after
+        wakes = state.now + state.call_extras[row].retry_after
     origin.waits += 1
     job.retried = 1
     call.state, call.last_answer = SLEEPING, answer
@@ -419,7 +426,7 @@ def _may_go_on(sim: Sim, call: Call) -> bool:
 @portable
 def _is_stopped(sim: Sim, call: Call) -> bool:
     layers = sim.rules.layers
-    if sim.state.rests[call.origin].is_orphan:
+    if sim.state.call_extras[call.origin].is_orphan:
         return True
     while not layers[call.layer].is_outermost:
         parent = sim.state.calls[call.parent]
@@ -453,7 +460,7 @@ def _end(sim: Sim, row: int, answer: int) -> None:
         call = state.calls[row]
         layer = sim.rules.layers[call.layer]
         call.state = ENDED
-        if layer.watches_attempts:
+        if layer.guards_attempts:
             _tell_guards(sim, row, answer)
         if answer == SUCCESS:
             call.succeeded = 1
@@ -462,30 +469,30 @@ def _end(sim: Sim, row: int, answer: int) -> None:
         elif answer >= REFUSED and not layer.is_a_branch:
             answer = UNAVAILABLE  # an outer layer cannot tell what lay behind it
         if layer.is_guarded:
-            marks = state.rests[row].marks
+            marks = state.call_extras[row].marks
             guards.after_call(state.guards[marks.guards], marks, answer == SUCCESS, call.attempts)
         if not layer.is_a_branch:
             log_call(sim, kinds.RETURN, call, answer, NOTHING)
         if layer.is_outermost:
             break
-        inner, row = state.rests[row], call.parent
+        inner, row = state.call_extras[row], call.parent
         if not _hears(sim, state.calls[row], call.parent_attempt, answer):
             return
         if answer == THROTTLED:
-            state.rests[row].retry_after = inner.retry_after
+            state.call_extras[row].retry_after = inner.retry_after
         if not _ends_with(sim, row, answer):
             return
     job = state.jobs[call.job]
     if layer.link:
-        if answer == SUCCESS and job.risk_call == row:
-            job.risk = causes.NO_FAULT  # the call's own retries have dealt with it
-        waiter, state.rests[row].waiter = state.rests[row].waiter, 0
+        if answer == SUCCESS and job.risky_call == row:
+            job.risky_fault = causes.NO_FAULT  # the call's own retries have dealt with it
+        waiter, state.call_extras[row].waiter = state.call_extras[row].waiter, 0
         if waiter:
             state.requests[waiter].answer, state.handlers[waiter].child = answer, 0
             agenda.post(state, waiter, GO_ON, state.now)
         return
-    if sim.rules.calm_at:
+    if sim.rules.disturbance_ends:
         recovery.on_end(sim, call.job)
     if answer == SUCCESS:
         job.latency = state.now - job.ready
-        moment(sim).confirmed += 1
+        timeline_step(sim).confirmed += 1

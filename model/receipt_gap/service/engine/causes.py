@@ -44,9 +44,9 @@ STORED_ERROR = _declare(GAPS, "stored-error", "the error was stored and replayed
 TOLD_DONE = _declare(GAPS, "told-done", "the sender was told that it was done")
 LOST_WITH_WORKER = _declare(GAPS, "lost-with-worker", "the job was lost with its worker")
 
-FAULT_ROOM = GAP_ROOM = 16
-ROWS_AN_EFFECT = len(HARMS) * FAULT_ROOM * GAP_ROOM
-assert len(FAULTS) <= FAULT_ROOM and len(GAPS) <= GAP_ROOM
+MAX_FAULTS = MAX_GAPS = 16
+ROWS_PER_EFFECT = len(HARMS) * MAX_FAULTS * MAX_GAPS
+assert len(FAULTS) <= MAX_FAULTS and len(GAPS) <= MAX_GAPS
 
 
 @portable
@@ -59,15 +59,15 @@ def note_harmless(job: Job, fault: int) -> None:
 @portable
 def note(job: Job, fault: int, link_call: int) -> None:
     note_harmless(job, fault)
-    if not job.risk:
-        job.risk, job.risk_call = fault, link_call
+    if not job.risky_fault:
+        job.risky_fault, job.risky_call = fault, link_call
 
 
 @portable
 def count(sim: Sim, job: Job, harm: int, effect: int, gap: int) -> None:
-    fault = job.risk if job.risk and job.effects else job.first_fault
-    row = effect * ROWS_AN_EFFECT + (harm * FAULT_ROOM + fault) * GAP_ROOM + gap
+    fault = job.risky_fault if job.risky_fault and job.effects else job.first_fault
+    row = effect * ROWS_PER_EFFECT + (harm * MAX_FAULTS + fault) * MAX_GAPS + gap
     cause = sim.measured.causes[row]
-    if not cause.count or (cause.column == sim.state.column and job.number < cause.job):
-        cause.column, cause.job = sim.state.column, job.number
+    if not cause.count or (cause.seed_index == sim.state.seed_index and job.number < cause.job):
+        cause.seed_index, cause.job = sim.state.seed_index, job.number
     cause.count += 1

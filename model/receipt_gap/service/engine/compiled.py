@@ -34,10 +34,10 @@ from numba.extending import (
 from receipt_gap.jit import compile_cached
 from receipt_gap.service.engine import portable
 from receipt_gap.service.engine.loop import run_seeds
-from receipt_gap.service.engine.memory import Small, Tiny
+from receipt_gap.service.engine.portable import Int16, Int32
 from receipt_gap.service.engine.state import Sim
 
-_NUMBERS: dict[object, type] = {int: np.int64, Small: np.int32, Tiny: np.int16}
+_NUMBERS: dict[object, type] = {int: np.int64, Int32: np.int32, Int16: np.int16}
 _WORD, _CACHE_LINE, _MOST_PADDED = ir.IntType(64), 64, 512
 
 
@@ -138,7 +138,7 @@ def _row_at(builder: Any, table: _Address, address: Any, index: Any) -> tuple[An
 
 def _is_left_out(context: Any, record: _Address, name: str) -> bool:
     is_plain = context.active_code_library.name == _enter_plain.__qualname__
-    return is_plain and "seldom" in record.kind.__dataclass_fields__[name].metadata
+    return is_plain and "zero_if_plain" in record.kind.__dataclass_fields__[name].metadata
 
 
 @infer_getattr
@@ -267,14 +267,14 @@ def _entries() -> dict[bool, Callable[[int], None]]:
 
 
 def _copied(source: Any, target: Any) -> Iterator[bool]:
-    """Gives, for each number that is not 0, whether it is one of the seldom ones."""
+    """Gives, for each number that is not 0, whether it is one of the zero_if_plain ones."""
     for field in fields(source):
         value = getattr(source, field.name)
         if not value:
             continue
         if isinstance(value, int):
             target[field.name] = value
-            yield "seldom" in field.metadata
+            yield "zero_if_plain" in field.metadata
         elif is_dataclass(value):
             yield from _copied(value, target[field.name])
         elif is_dataclass(value[0]):

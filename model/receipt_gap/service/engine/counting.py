@@ -6,10 +6,9 @@ from numpy.typing import NDArray
 from receipt_gap.measures import Totals
 from receipt_gap.service.engine import causes, recovery
 from receipt_gap.service.engine.kinds import NOTHING
-from receipt_gap.service.engine.measurements import DUPLICATE_BUCKETS, Moment, ServiceTotals
-from receipt_gap.service.engine.memory import NEVER
-from receipt_gap.service.engine.portable import portable, portable_rare
-from receipt_gap.service.engine.state import SECONDS_KEPT, Due, Sim
+from receipt_gap.service.engine.measurements import DUPLICATE_BUCKETS, ServiceTotals, TimelineStep
+from receipt_gap.service.engine.portable import NEVER, portable, portable_rare
+from receipt_gap.service.engine.state import SECONDS_KEPT, EffectSlot, Sim
 
 _EXACT_UP_TO = 2000
 _BUCKETS_A_DECADE = 1800
@@ -34,11 +33,11 @@ def bucket_tops(buckets: NDArray[np.int64]) -> NDArray[np.int64]:
 
 @portable
 def totals(sim: Sim) -> Totals:
-    return sim.measured.totals[sim.state.column]
+    return sim.measured.totals[sim.state.seed_index]
 
 
 @portable
-def moment(sim: Sim) -> Moment:
+def timeline_step(sim: Sim) -> TimelineStep:
     """The timeline's step for this tick. Steps double in length until the run fits."""
     if sim.state.now >> sim.measured.step_shift >= sim.rules.timeline_steps:
         _lengthen_steps(sim)
@@ -62,20 +61,20 @@ def _lengthen_steps(sim: Sim) -> None:
 
 @portable
 def service_totals(sim: Sim, service: int) -> ServiceTotals:
-    return sim.measured.services[sim.state.column * (1 + sim.rules.more_services) + service]
+    return sim.measured.services[sim.state.seed_index * (1 + sim.rules.extra_services) + service]
 
 
 @portable
-def due_of(sim: Sim, job: int, place: int) -> Due:
-    return sim.state.dues[job * (1 + sim.rules.more_dues) + place]
+def slot_of(sim: Sim, job: int, place: int) -> EffectSlot:
+    return sim.state.slots[job * (1 + sim.rules.extra_slots) + place]
 
 
 @portable
 def count_send(sim: Sim, service: int) -> None:
     own, number = service_totals(sim, service), sim.state.now // sim.rules.second
     second = sim.state.seconds[service * SECONDS_KEPT + (number & (SECONDS_KEPT - 1))]
-    second.sends *= (second.number == number) & (second.column == sim.state.column)
-    second.number, second.column = number, sim.state.column
+    second.sends *= (second.number == number) & (second.seed_index == sim.state.seed_index)
+    second.number, second.seed_index = number, sim.state.seed_index
     second.sends += 1
     own.sends += 1
     own.peak_sends = max(own.peak_sends, second.sends)
@@ -87,15 +86,15 @@ def settle(sim: Sim, row: int) -> None:
     job, own, measured = sim.state.jobs[row], totals(sim), sim.measured
     sends, is_confirmed = sim.state.calls[job.call].sends, job.latency != NEVER
     happened = 0
-    for place in range(1 + sim.rules.more_dues):
-        happened += due_of(sim, row, place).count > 0 and sim.rules.due_effects[place] >= 0
-    duplicates, missing = job.effects - happened, sim.rules.effects_due - happened
+    for place in range(1 + sim.rules.extra_slots):
+        happened += slot_of(sim, row, place).count > 0 and sim.rules.slot_effects[place] >= 0
+    duplicates, missing = job.effects - happened, sim.rules.expected_effects - happened
     own.delivered += not missing
     own.confirmed += is_confirmed
     own.suppressed += job.suppressed
     if duplicates or missing or not is_confirmed:
         _count_harm(sim, row, duplicates, missing)
-    if sim.rules.calm_at:
+    if sim.rules.disturbance_ends:
         recovery.on_settled(sim, row)
     measured.jobs_by_attempts[sends] += 1
     measured.jobs_by_duplicates[duplicates] += 1
@@ -121,20 +120,20 @@ def _count_harm(sim: Sim, row: int, duplicates: int, missing: int) -> None:
     own.duplicates += duplicates
     own.duplicated_jobs += duplicates > 0
     own.missed += missing > 0
-    own.partial += 0 < missing < rules.effects_due
+    own.partial += 0 < missing < rules.expected_effects
     own.lost += missing > 0 and is_confirmed
     own.unconfirmed += not missing and not is_confirmed
 
     first_missing = NOTHING
-    for place in range(1 + rules.more_dues):
-        effect, count = rules.due_effects[place], due_of(sim, row, place).count
+    for place in range(1 + rules.extra_slots):
+        effect, count = rules.slot_effects[place], slot_of(sim, row, place).count
         if effect >= 0 and count:
             state.effect_duplicates[effect] += count - 1
         elif effect >= 0:
             state.effect_is_missing[effect] = 1
             first_missing = effect if first_missing == NOTHING else first_missing
-    for effect in range(1 + rules.more_effects):
-        of_effect = sim.measured.effects[state.column * (1 + rules.more_effects) + effect]
+    for effect in range(1 + rules.extra_effects):
+        of_effect = sim.measured.effects[state.seed_index * (1 + rules.extra_effects) + effect]
         repeats = state.effect_duplicates[effect]
         of_effect.duplicates += repeats
         of_effect.duplicated_jobs += repeats > 0

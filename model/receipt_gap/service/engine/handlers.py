@@ -4,16 +4,15 @@ Work, if only an instant of it, also follows each call and checkpoint. So a hand
 from a step of work or a call.
 """
 
-from receipt_gap.service.distributions import FINE
-from receipt_gap.service.engine import calls, causes, effects, kinds, lives, luck, records
+from receipt_gap.service.distributions import FRACTION_BITS
+from receipt_gap.service.engine import calls, causes, draws, effects, interruptions, kinds, records
 from receipt_gap.service.engine.agenda import post
 from receipt_gap.service.engine.counting import service_totals
-from receipt_gap.service.engine.events import log_request
+from receipt_gap.service.engine.event_log import log_request
 from receipt_gap.service.engine.kinds import BROKEN, IN_PROGRESS, NOTHING, SUCCESS
-from receipt_gap.service.engine.memory import NEVER
 from receipt_gap.service.engine.network import is_within, note_fault, reply
 from receipt_gap.service.engine.pools import free_request
-from receipt_gap.service.engine.portable import portable, portable_apart, portable_rare
+from receipt_gap.service.engine.portable import NEVER, portable, portable_large, portable_rare
 from receipt_gap.service.engine.rules import (
     ANSWER,
     CALL,
@@ -23,7 +22,7 @@ from receipt_gap.service.engine.rules import (
     OUTBOX,
     WORK,
     ServiceRules,
-    Step,
+    StepRules,
 )
 from receipt_gap.service.engine.state import GO_ON, Request, Sim
 
@@ -44,18 +43,23 @@ def begin(sim: Sim, row: int) -> bool:
     work = _work(sim, service, request)
     ends = _after_any_pause(sim, service, work)
     log_request(sim, kinds.ADMITTED, row, NOTHING, ends)
-    records.claim(sim, row, records.UNFORESEEN if service.has_steps or service.has_life else ends)
+    records.claim(
+        sim, row, records.UNFORESEEN if service.has_steps or service.is_interruptible else ends
+    )
     state.services[request.service].busy += 1
-    if service.has_life:
-        lives.begin(sim, row)
+    if service.is_interruptible:
+        interruptions.begin(sim, row)
     return not _waits_for(sim, row, service, work)  # at once, so that no request comes between
 
 
 @portable
 def _work(sim: Sim, service: ServiceRules, request: Request) -> int:
     step = sim.rules.steps[request.step]
-    own_luck = request.luck ^ step.salt
-    work = luck.draw(sim.rules, step.table, own_luck, request.number, luck.PROCESSING) >> FINE
+    step_seed = request.link_seed ^ step.salt
+    work = (
+        draws.draw(sim.rules, step.table, step_seed, request.number, draws.PROCESSING)
+        >> FRACTION_BITS
+    )
     if is_within(service.slowdown, sim.state.now):
         return (work * service.slowdown.thousandths + 500) // 1000
     return work
@@ -71,23 +75,23 @@ def _after_any_pause(sim: Sim, service: ServiceRules, work: int) -> int:
 
 @portable
 def _waits_for(sim: Sim, row: int, service: ServiceRules, work: int) -> bool:
-    if service.has_life:
-        return lives.waits_for(sim, row, work)
+    if service.is_interruptible:
+        return interruptions.waits_for(sim, row, work)
     ends = _after_any_pause(sim, service, work)
     if ends > sim.state.now:
         post(sim.state, row, GO_ON, ends)
     return ends > sim.state.now
 
 
-@portable_apart
+@portable_large
 def lives_on(sim: Sim, row: int) -> bool:
     """When its timer is due. True if its step is done."""
-    fate = lives.on_timer(sim, row)
-    if fate == lives.IS_KILLED:
+    fate = interruptions.on_timer(sim, row)
+    if fate == interruptions.IS_KILLED:
         _die(sim, row, kinds.KILLED, causes.KILL)
-    elif fate == lives.IS_CANCELLED:
+    elif fate == interruptions.IS_CANCELLED:
         _throw(sim, row, kinds.CANCELLED)
-    return fate == lives.STEP_IS_DONE
+    return fate == interruptions.STEP_IS_DONE
 
 
 @portable
@@ -101,13 +105,13 @@ def go_on(sim: Sim, row: int) -> None:
     while not (step.may_fail and _fails(sim, row, step)):
         request.step += 1
         step = sim.rules.steps[request.step]
-        if handler.has_looked:
+        if handler.skips_done_steps:
             step = _first_undone(sim, row)
         if step.kind == ANSWER:
             _end(sim, row, SUCCESS)
             return
         if service.has_steps and step.kind == WORK:
-            if _waits_for(sim, row, service, _work(sim, service, request)) or sim.state.trouble:
+            if _waits_for(sim, row, service, _work(sim, service, request)) or sim.state.stop_reason:
                 return
         elif design.fences and not handler.has_committed and not records.owns_claim(sim, row):
             log_request(sim, kinds.FENCED, row, IN_PROGRESS, NOTHING)
@@ -115,8 +119,8 @@ def go_on(sim: Sim, row: int) -> None:
             return
         elif service.has_steps and step.kind == CALL:
             calls.start_call(sim, row, step)
-            if service.has_life:
-                lives.waits_for(sim, row, NEVER)
+            if service.is_interruptible:
+                interruptions.waits_for(sim, row, NEVER)
             return
         elif step.kind == COMMIT:
             _save(sim, row)
@@ -130,7 +134,7 @@ def go_on(sim: Sim, row: int) -> None:
 
 
 @portable_rare
-def _first_undone(sim: Sim, row: int) -> Step:
+def _first_undone(sim: Sim, row: int) -> StepRules:
     request = sim.state.requests[row]
     while True:
         step = sim.rules.steps[request.step]
@@ -148,16 +152,16 @@ def _save(sim: Sim, row: int) -> None:
     if service.design.rolls_back_effect and not handler.has_committed:
         for index in range(service.first_step + handler.unsaved_from, request.step):
             step = sim.rules.steps[index]
-            if (step.kind == EFFECT or step.kind == OUTBOX) and not sim.state.trouble:
+            if (step.kind == EFFECT or step.kind == OUTBOX) and not sim.state.stop_reason:
                 _make_count(sim, row, step)
     handler.unsaved_from = request.step + 1 - service.first_step
 
 
 @portable
-def _make_count(sim: Sim, row: int, step: Step) -> None:
+def _make_count(sim: Sim, row: int, step: StepRules) -> None:
     request = sim.state.requests[row]
     service = sim.rules.services[request.service]
-    if sim.state.trouble:
+    if sim.state.stop_reason:
         return  # a pool has few rows to spare
     if service.has_steps and step.kind == OUTBOX:
         effects.mark(sim, row, step)
@@ -171,13 +175,13 @@ def _make_count(sim: Sim, row: int, step: Step) -> None:
 
 
 @portable
-def _fails(sim: Sim, row: int, step: Step) -> bool:
+def _fails(sim: Sim, row: int, step: StepRules) -> bool:
     request = sim.state.requests[row]
-    fate = luck.roll(request.luck ^ step.salt, request.number, luck.FAULT)
+    fate = draws.roll(request.link_seed ^ step.salt, request.number, draws.FAULT)
     call_failed = step.throws_if_call_failed != 0 and request.answer != SUCCESS
     if (
         call_failed
-        or (step.meets_incident and _incident_strikes(sim, request))
+        or (step.incident_applies and _incident_strikes(sim, request))
         or step.error_from <= fate < step.error_to
     ):
         note_fault(sim, request, causes.ERROR)
@@ -189,11 +193,11 @@ def _fails(sim: Sim, row: int, step: Step) -> bool:
     return True
 
 
-@portable_apart
+@portable_large
 def _incident_strikes(sim: Sim, request: Request) -> bool:
     service = sim.rules.services[request.service]
-    return is_within(service.incident, sim.state.now) and luck.happens(
-        request.luck, request.number, luck.INCIDENT_ERROR, service.incident_throws_below
+    return is_within(service.incident, sim.state.now) and draws.happens(
+        request.link_seed, request.number, draws.INCIDENT_ERROR, service.incident_throws_below
     )
 
 
@@ -233,8 +237,8 @@ def _free_worker(sim: Sim, row: int) -> None:
     request = state.requests[row]
     service = sim.rules.services[request.service]
     state.services[request.service].busy -= 1
-    if service.has_life:
-        lives.end(sim, row)
+    if service.is_interruptible:
+        interruptions.end(sim, row)
     if service.workers < NEVER:
         counted = service_totals(sim, request.service)
         ticks = min(state.now, state.loaded_until) - min(request.began, state.loaded_until)

@@ -4,12 +4,20 @@ Within a tick, messages land and work ends first, then new jobs start, and then 
 out. So an answer that lands as its timeout ends is in time.
 """
 
-from receipt_gap.service.distributions import FINE
-from receipt_gap.service.engine import agenda, calls, lives, luck, pools, queues, records, recovery
+from receipt_gap.service.distributions import FRACTION_BITS
+from receipt_gap.service.engine import (
+    agenda,
+    calls,
+    draws,
+    interruptions,
+    pools,
+    queues,
+    records,
+    recovery,
+)
 from receipt_gap.service.engine.agenda import CALLS
 from receipt_gap.service.engine.counting import service_totals, totals
-from receipt_gap.service.engine.memory import NEVER
-from receipt_gap.service.engine.portable import portable, portable_apart
+from receipt_gap.service.engine.portable import NEVER, portable, portable_large
 from receipt_gap.service.engine.state import (
     ANSWERED,
     IN_LINE,
@@ -23,38 +31,38 @@ from receipt_gap.service.engine.state import (
 from receipt_gap.service.mechanisms import guards, rate_limit
 
 
-@portable_apart
+@portable_large
 def run_seeds(sim: Sim) -> None:
     state = sim.state
     for column in range(sim.rules.seed_count):
         _begin(sim, column)
-        while _takes_a_step(sim) and not state.trouble:
+        while _takes_a_step(sim) and not state.stop_reason:
             if state.work > sim.rules.work_limit:
-                state.trouble = TOO_MUCH_WORK
+                state.stop_reason = TOO_MUCH_WORK
                 return
         if LAST_TICK < state.now < NEVER:
-            state.trouble = TOO_LATE
-        if state.trouble:
+            state.stop_reason = TOO_LATE
+        if state.stop_reason:
             return
         own = totals(sim)
         own.credits = own.attempts * sim.rules.cost
         recovery.judge(sim, own)
         until = state.last_busy if state.loaded_until == NEVER else state.loaded_until
-        for service in range(1 + sim.rules.more_services):
+        for service in range(1 + sim.rules.extra_services):
             service_totals(sim, service).ticks = until - 1
 
 
 @portable
 def _begin(sim: Sim, column: int) -> None:
     state = sim.state
-    state.column, state.seed_luck = column, luck.mixed(0, sim.rules.first_seed + column)
+    state.seed_index, state.root_seed = column, draws.mix(0, sim.rules.first_seed + column)
     state.now = state.order = state.work = state.started = state.arrival_fraction = 0
     state.arrival_clock, state.loaded_until, state.last_busy = 1, NEVER, 0
     pools.reset(state)
     recovery.begin(sim)
     for row in range(sim.rules.guard_count):
         guards.reset(state.guards[row])
-    for service in range(1 + sim.rules.more_services):
+    for service in range(1 + sim.rules.extra_services):
         rate_limit.reset(state.rate_limits[service])
     _plan_next_job(sim)
 
@@ -69,10 +77,10 @@ def _takes_a_step(sim: Sim) -> bool:
         owner = 0 if message_at <= state.no_timer_before else agenda.next_timer(sim)
         timer_at = state.no_timer_before if owner else NEVER
         # Jobs that cannot meet are run one at a time, which keeps the agenda tiny.
-        may_start = sim.rules.jobs_meet or min(message_at, timer_at) == NEVER
+        may_start = sim.rules.jobs_share_state or min(message_at, timer_at) == NEVER
         ready_at = state.next_ready if may_start else NEVER
         until = min(message_at, ready_at, timer_at)
-        if sim.rules.calm_at:
+        if sim.rules.disturbance_ends:
             recovery.on_time_passing(sim, until)
         state.now = until
         if until > LAST_TICK:
@@ -110,7 +118,7 @@ def _takes_a_step(sim: Sim) -> bool:
 @portable
 def _cancel_any(sim: Sim, job: int) -> None:
     if sim.state.jobs[job].cancellable:
-        lives.look_for_given_up(sim, job)
+        interruptions.look_for_given_up(sim, job)
 
 
 @portable
@@ -131,17 +139,17 @@ def _plan_next_job(sim: Sim) -> None:
         state.next_ready = NEVER
         return
     if rules.arrives_at_random:
-        job_luck = luck.mixed(state.seed_luck, state.started)
-        gap = state.arrival_fraction + luck.draw(rules, rules.gaps, job_luck, 0, luck.GAP)
-        state.arrival_clock += gap >> FINE
-        state.arrival_fraction = gap & ((1 << FINE) - 1)
+        job_seed = draws.mix(state.root_seed, state.started)
+        gap = state.arrival_fraction + draws.draw(rules, rules.gaps, job_seed, 0, draws.GAP)
+        state.arrival_clock += gap >> FRACTION_BITS
+        state.arrival_fraction = gap & ((1 << FRACTION_BITS) - 1)
     elif state.started:
         state.arrival_clock += rules.job_interval
     into_surge = state.arrival_clock - rules.surge.start
     if into_surge >= rules.surge_length:
         state.next_ready = rules.surge.end + into_surge - rules.surge_length
     elif into_surge >= 0:
-        thousandths = 1000 * into_surge + (1000 * state.arrival_fraction >> FINE)
+        thousandths = 1000 * into_surge + (1000 * state.arrival_fraction >> FRACTION_BITS)
         state.next_ready = rules.surge.start + thousandths // rules.surge.thousandths
     else:
         state.next_ready = state.arrival_clock

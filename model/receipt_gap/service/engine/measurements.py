@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from receipt_gap.measures import Totals
-from receipt_gap.service.engine.memory import Small, rows
+from receipt_gap.service.engine.portable import Int32, rows
 from receipt_gap.service.graph import MAX_EFFECTS, graph_of
 from receipt_gap.service.spec import ServiceWorld
 
@@ -25,7 +25,7 @@ def most_seeds(world: ServiceWorld) -> int:
 
 
 @dataclass(slots=True)
-class Moment:
+class TimelineStep:
     """One step of the timeline."""
 
     ready: int = 0
@@ -39,27 +39,27 @@ class Moment:
 class Event:
     tick: int = 0
     until: int = 0
-    type: Small = 0
-    job: Small = 0
-    layer: Small = 0
-    attempt: Small = 0
-    answer: Small = 0
-    key: Small = 0
-    store: Small = 0
-    service: Small = 0
-    effect: Small = 0
+    type: Int32 = 0
+    job: Int32 = 0
+    layer: Int32 = 0
+    attempt: Int32 = 0
+    answer: Int32 = 0
+    key: Int32 = 0
+    store: Int32 = 0
+    service: Int32 = 0
+    effect: Int32 = 0
 
 
 @dataclass(slots=True)
 class ListedJob:
     ready: int = 0
     latency: int = 0
-    number: Small = 0
-    sends: Small = 0
-    effects: Small = 0
-    duplicates: Small = 0
-    missing: Small = 0
-    confirmed: Small = 0
+    number: Int32 = 0
+    sends: Int32 = 0
+    effects: Int32 = 0
+    duplicates: Int32 = 0
+    missing: Int32 = 0
+    confirmed: Int32 = 0
 
 
 @dataclass(slots=True)
@@ -80,10 +80,10 @@ class ServiceTotals:
 
 
 @dataclass(slots=True)
-class Cause:
+class CauseCount:
     count: int = 0
-    column: Small = 0  # the first seed that shows it, and its first job there
-    job: Small = 0
+    seed_index: Int32 = 0  # the first seed that shows it, and its first job there
+    job: Int32 = 0
 
 
 class Why(NamedTuple):
@@ -106,7 +106,7 @@ class Measurements:
     unanswered: int = 0
     longest_latency: int = 0
     event_count: int = 0
-    timeline: list[Moment] = rows(MAX_STEPS, Moment)
+    timeline: list[TimelineStep] = rows(MAX_STEPS, TimelineStep)
     latencies: list[int] = rows(LATENCY_BUCKETS)
     totals: list[Totals] = rows(MAX_SEEDS, Totals)
     jobs_by_attempts: list[int] = rows(MAX_JOB_SENDS + 2)
@@ -115,6 +115,6 @@ class Measurements:
     effects: list[EffectTotals] = rows(MAX_PARTS, EffectTotals)  # by seed, and then effect
     services: list[ServiceTotals] = rows(MAX_PARTS, ServiceTotals)
     jobs_by_effect_duplicates: list[int] = rows(MAX_EFFECTS * DUPLICATE_BUCKETS)
-    causes: list[Cause] = rows(MAX_EFFECTS * 1024, Cause)
+    causes: list[CauseCount] = rows(MAX_EFFECTS * 1024, CauseCount)
     events: list[Event] = rows(MAX_EVENTS, Event)
     listed: list[ListedJob] = rows(MAX_LISTED_JOBS, ListedJob)

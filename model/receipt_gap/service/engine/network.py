@@ -1,20 +1,20 @@
 """The hop between a link's innermost layer and its service."""
 
-from receipt_gap.service.distributions import FINE
-from receipt_gap.service.engine import causes, kinds, luck
+from receipt_gap.service.distributions import FRACTION_BITS
+from receipt_gap.service.engine import causes, draws, kinds
 from receipt_gap.service.engine.agenda import post
-from receipt_gap.service.engine.counting import count_send, moment, totals
-from receipt_gap.service.engine.events import log_request
+from receipt_gap.service.engine.counting import count_send, timeline_step, totals
+from receipt_gap.service.engine.event_log import log_request
 from receipt_gap.service.engine.kinds import NOTHING, REFUSED, THROTTLED
 from receipt_gap.service.engine.measurements import MAX_JOB_SENDS
 from receipt_gap.service.engine.pools import free_request, new_request
 from receipt_gap.service.engine.portable import portable, portable_rare
-from receipt_gap.service.engine.rules import ServiceRules, Stretch
+from receipt_gap.service.engine.rules import ServiceRules, SpanRules
 from receipt_gap.service.engine.state import ANSWERED, ARRIVE, TOO_MANY_JOB_SENDS, Request, Sim
 
 
 @portable
-def is_within(span: Stretch, tick: int) -> bool:
+def is_within(span: SpanRules, tick: int) -> bool:
     return span.start <= tick < span.end
 
 
@@ -34,55 +34,64 @@ def send(sim: Sim, call_row: int) -> None:
     link = sim.rules.links[link_row]
     service = sim.rules.services[link.service]
     request.call, request.job, request.service = call_row, call.job, link.service
-    request.attempt, request.luck, request.number = call.attempts, origin.luck, origin.sends
+    request.attempt, request.link_seed, request.number = (
+        call.attempts,
+        origin.link_seed,
+        origin.sends,
+    )
     request.key = job.sends if link.keys_each_send else call.key
     request.record = request.store = 0
-    handler.other_sends, handler.first_due = (
+    handler.other_sends, handler.first_slot = (
         job.sends - origin.sends,
-        state.rests[call.origin].first_due,
+        state.call_extras[call.origin].first_slot,
     )
     if service.design.stores > 1:
-        rolled = luck.roll(request.luck, request.number, luck.STORE)
-        request.store = luck.pick(rolled, service.design.stores)
-    call.users += 1
+        rolled = draws.roll(request.link_seed, request.number, draws.STORE)
+        request.store = draws.pick(rolled, service.design.stores)
+    call.references += 1
     origin.sends += 1
     job.sends += 1
     state.work += 1
-    if not job.live and not job.effects:
-        job.risk = causes.NO_FAULT  # whatever went wrong has left nothing to repeat
-    job.live += 1
+    if not job.open_sends and not job.effects:
+        job.risky_fault = causes.NO_FAULT  # whatever went wrong has left nothing to repeat
+    job.open_sends += 1
     count_send(sim, link.service)
     if not link_row:
         totals(sim).attempts += 1
-        moment(sim).sends += 1
+        timeline_step(sim).sends += 1
     if job.sends > MAX_JOB_SENDS:
-        state.trouble = TOO_MANY_JOB_SENDS
+        state.stop_reason = TOO_MANY_JOB_SENDS
     log_request(sim, kinds.SEND, row, NOTHING, NOTHING)
 
-    lost = luck.happens(request.luck, request.number, luck.REQUEST_LOSS, service.request_lost_below)
+    lost = draws.happens(
+        request.link_seed, request.number, draws.REQUEST_LOSS, service.request_lost_below
+    )
     if lost or is_within(service.request_outage, state.now):
         _lose(sim, row, kinds.REQUEST_LOST, NOTHING)
     else:
-        post(state, row, ARRIVE, _lands_at(sim, service, request, luck.REQUEST_TRAVEL))
+        post(state, row, ARRIVE, _lands_at(sim, service, request, draws.REQUEST_TRAVEL))
 
 
 @portable
 def reply(sim: Sim, row: int, answer: int) -> None:
     request = sim.state.requests[row]
     service = sim.rules.services[request.service]
-    lost = luck.happens(request.luck, request.number, luck.ACK_LOSS, service.ack_lost_below)
+    lost = draws.happens(request.link_seed, request.number, draws.ACK_LOSS, service.ack_lost_below)
     if lost or is_within(service.ack_outage, sim.state.now):
         _lose(sim, row, kinds.ACK_LOST, answer)
     else:
         request.answer = answer
-        post(sim.state, row, ANSWERED, _lands_at(sim, service, request, luck.ACK_TRAVEL))
+        post(sim.state, row, ANSWERED, _lands_at(sim, service, request, draws.ACK_TRAVEL))
 
 
 @portable
 def _lands_at(sim: Sim, service: ServiceRules, request: Request, leg: int) -> int:
     if not service.least_delay:
         return sim.state.now
-    travel = luck.draw(sim.rules, service.delay, request.luck, request.number, leg) >> FINE
+    travel = (
+        draws.draw(sim.rules, service.delay, request.link_seed, request.number, leg)
+        >> FRACTION_BITS
+    )
     return sim.state.now + max(travel, service.least_delay)
 
 

@@ -9,13 +9,13 @@ from receipt_gap.service.engine.state import (
     TOO_MANY_CALLS,
     TOO_MANY_REQUESTS,
     Pool,
+    RunState,
     Sim,
-    State,
 )
 
 
 @portable
-def _take(state: State, pool: Pool, following: int, limit: int, trouble: int) -> int:
+def _take(state: RunState, pool: Pool, following: int, limit: int, stop_reason: int) -> int:
     """`following` is the free row after the first."""
     row = pool.free
     if row:
@@ -23,24 +23,24 @@ def _take(state: State, pool: Pool, following: int, limit: int, trouble: int) ->
         return row
     pool.used += 1
     if pool.used > limit:
-        state.trouble = trouble
+        state.stop_reason = stop_reason
     return pool.used
 
 
 @portable
 def new_job(sim: Sim) -> int:
     state, pool = sim.state, sim.state.job_pool
-    return _take(state, pool, state.jobs[pool.free].call, sim.rules.most_jobs, TOO_MANY_CALLS)
+    return _take(state, pool, state.jobs[pool.free].call, sim.rules.max_open_jobs, TOO_MANY_CALLS)
 
 
 @portable
-def new_call(state: State) -> int:
+def new_call(state: RunState) -> int:
     pool = state.call_pool
     return _take(state, pool, state.calls[pool.free].parent, MAX_CALLS, TOO_MANY_CALLS)
 
 
 @portable
-def new_request(state: State) -> int:
+def new_request(state: RunState) -> int:
     pool = state.request_pool
     row = _take(state, pool, state.requests[pool.free].next, MAX_REQUESTS, TOO_MANY_REQUESTS)
     if pool.free:
@@ -49,7 +49,7 @@ def new_request(state: State) -> int:
 
 
 @portable
-def new_record(state: State) -> int:
+def new_record(state: RunState) -> int:
     pool = state.record_pool
     return _take(state, pool, state.records[pool.free].next, MAX_CALLS, TOO_MANY_CALLS)
 
@@ -59,7 +59,7 @@ def free_request(sim: Sim, row: int) -> None:
     state = sim.state
     request = state.requests[row]
     invariant(not state.handlers[row].timer.place)
-    state.jobs[request.job].live -= 1
+    state.jobs[request.job].open_sends -= 1
     request.next, state.request_pool.free = state.request_pool.free, row
     leave_call(sim, request.call)
 
@@ -67,9 +67,9 @@ def free_request(sim: Sim, row: int) -> None:
 @portable
 def leave_call(sim: Sim, row: int) -> None:
     call = sim.state.calls[row]
-    invariant(call.users > 0)
-    call.users -= 1
-    if not call.users:
+    invariant(call.references > 0)
+    call.references -= 1
+    if not call.references:
         _free_call(sim, row)
 
 
@@ -84,22 +84,22 @@ def _free_call(sim: Sim, row: int) -> None:
             freed = call.records
             call.records = state.records[freed].next
             state.records[freed].next, state.record_pool.free = state.record_pool.free, freed
-        if state.rests[row].waiter:
-            state.trouble = NEVER_ANSWERED
+        if state.call_extras[row].waiter:
+            state.stop_reason = NEVER_ANSWERED
         parent = call.parent
         call.parent, state.call_pool.free = state.call_pool.free, row
         if not parent:
             settle(sim, call.job)
             state.jobs[call.job].call, state.job_pool.free = state.job_pool.free, call.job
             return
-        state.calls[parent].users -= 1
-        if state.calls[parent].users:
+        state.calls[parent].references -= 1
+        if state.calls[parent].references:
             return
         row = parent
 
 
 @portable
-def reset(state: State) -> None:
+def reset(state: RunState) -> None:
     """Between seeds. Rows are then taken in order again, which spares a storm many cache misses."""
     state.job_pool.used = state.job_pool.free = 0
     state.call_pool.used = state.call_pool.free = 0

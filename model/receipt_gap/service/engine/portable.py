@@ -1,11 +1,26 @@
-"""What lets one source run both interpreted and compiled."""
+"""The markers and field types that let one source run both interpreted and compiled.
 
+The engine's data is records of integers, and tables of those records. Interpreted, they are plain
+objects. Compiled, a `Sim` is one block of memory with the same fields, of which only the pages in
+use are ever touched. A portable function uses only integers and these records, and never recurses.
+"""
+
+from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, TypeVar
+from dataclasses import field
+from functools import partial
+from typing import Annotated, Any, TypeVar
 
 F = TypeVar("F", bound=Callable[..., object])
 
-FUNCTIONS: dict[Callable[..., Any], tuple[str, ...]] = {}  # and the LLVM attributes of each
+Int32 = Annotated[int, "fits in 32 bits"]
+Int16 = Annotated[int, "fits in 16 bits"]
+Row = Int32  # An index into a table. In a pool, row 0 stands for "none".
+
+NEVER = 2**61  # This is later than any tick, and small enough to add to in 64 bits.
+
+# Every portable function, with the LLVM attributes that it is compiled with.
+FUNCTIONS: dict[Callable[..., Any], tuple[str, ...]] = {}
 
 
 def _marker(*attributes: str) -> Callable[[F], F]:
@@ -16,24 +31,42 @@ def _marker(*attributes: str) -> Callable[[F], F]:
     return mark
 
 
-# Each marks a function that uses only whole numbers and records, and does not call itself. Calls
-# would take half of a run's time, so most are inlined. Inlining a large one that is called from
-# several places would only slow the compiler. One that few jobs reach is kept out of the others'
-# way, which leaves them the registers and the instruction cache.
+# Function calls would take half of a run's time, so most functions are inlined.
 portable = _marker("alwaysinline")
-portable_apart = _marker()
+# Inlining a large function that has several callers would only slow the compiler.
+portable_large = _marker()
+# Code that few jobs reach is kept apart, to leave the registers and instruction cache to the rest.
 portable_rare = _marker("noinline", "cold")
 
 
+def rows(count: int, kind: Any = int) -> Any:
+    """Declare a table of up to `count` rows, which all start at zero."""
+    return field(default_factory=partial(defaultdict, kind), metadata={"rows": (count, kind)})
+
+
+def part(kind: type) -> Any:
+    """Declare a record that is nested in another."""
+    return field(default_factory=kind)
+
+
+def zero_if_plain() -> Any:
+    """Declare a field that only a less common feature uses.
+
+    A study is plain if its rules have 0 in every such field. Plain studies get their own machine
+    code, in which these fields read as 0 and everything that depends on them is left out.
+    """
+    return field(default=0, metadata={"zero_if_plain": True})
+
+
 def wrap(value: int) -> int:
-    """A product as a signed 64-bit machine has it. Compiled, this is the value itself."""
+    """Wrap a value to a signed 64-bit integer, as compiled arithmetic does by itself."""
     return (value + 2**63) % 2**64 - 2**63
 
 
 def invariant(holds: bool) -> None:
-    """Compiled, this is nothing."""
+    """Assert a condition in an interpreted run. A compiled run skips the check."""
     assert holds, "the engine has broken one of its own rules"
 
 
 def prefetch(record: object) -> None:
-    """Says that it will soon be needed. In a storm, waiting for memory takes most of the time."""
+    """Tell a compiled run to fetch a record early. A retry storm mostly waits for memory."""

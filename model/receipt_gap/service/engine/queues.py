@@ -1,16 +1,16 @@
 """A service's door, its queue and its workers."""
 
-from receipt_gap.service.engine import agenda, causes, handlers, kinds, luck, records
+from receipt_gap.service.engine import agenda, causes, draws, handlers, kinds, records
 from receipt_gap.service.engine.calls import is_given_up, restart_clock, stop_clock
-from receipt_gap.service.engine.counting import due_of, moment, service_totals
-from receipt_gap.service.engine.events import log_request
+from receipt_gap.service.engine.counting import service_totals, slot_of, timeline_step
+from receipt_gap.service.engine.event_log import log_request
 from receipt_gap.service.engine.kinds import NOTHING, REFUSED, THROTTLED
 from receipt_gap.service.engine.network import is_within, note_no_work, reply
 from receipt_gap.service.engine.pools import free_request
 from receipt_gap.service.engine.portable import (
     invariant,
     portable,
-    portable_apart,
+    portable_large,
     portable_rare,
     prefetch,
 )
@@ -33,10 +33,10 @@ def serve(sim: Sim, row: int, stage: int) -> None:
     has_begun = (stage == GO_ON) | (stage == RUNNING)
     if not has_begun and not _gets_a_worker(sim, row, stage):
         return
-    is_due = not (sim.rules.services[service].has_life and stage == RUNNING) or handlers.lives_on(
-        sim, row
-    )
-    while row and not sim.state.trouble:
+    is_due = not (
+        sim.rules.services[service].is_interruptible and stage == RUNNING
+    ) or handlers.lives_on(sim, row)
+    while row and not sim.state.stop_reason:
         if is_due and (has_begun or handlers.begin(sim, row)):
             handlers.go_on(sim, row)
         row, has_begun, is_due = _next_in_line(sim, service), False, True
@@ -48,9 +48,11 @@ def _gets_a_worker(sim: Sim, row: int, stage: int) -> bool:
     rules = sim.rules.services[request.service]
     if stage != ARRIVE:
         sim.state.work += 1
-    elif luck.happens(request.luck, request.number, luck.REFUSAL, rules.unavailable_below) or (
-        luck.happens(
-            request.luck, request.number, luck.INCIDENT_REFUSAL, rules.incident_refuses_below
+    elif draws.happens(
+        request.link_seed, request.number, draws.REFUSAL, rules.unavailable_below
+    ) or (
+        draws.happens(
+            request.link_seed, request.number, draws.INCIDENT_REFUSAL, rules.incident_refuses_below
         )
         and is_within(rules.incident, sim.state.now)
     ):
@@ -73,7 +75,7 @@ def _refuse(sim: Sim, row: int, kind: int) -> None:
     reply(sim, row, REFUSED)
 
 
-@portable_apart
+@portable_large
 def _is_throttled(sim: Sim, row: int) -> bool:
     request, second = sim.state.requests[row], sim.rules.second
     wait = rate_limit.take(sim.state.rate_limits[request.service], sim.state.now)
@@ -85,7 +87,7 @@ def _is_throttled(sim: Sim, row: int) -> bool:
     return wait != 0
 
 
-@portable_apart
+@portable_large
 def shed(sim: Sim, row: int) -> None:
     """It has waited too long, and so is the oldest in its queue."""
     own = sim.state.services[sim.state.requests[row].service]
@@ -106,7 +108,7 @@ def _leave_queue(sim: Sim, own: ServiceState, row: int) -> None:
         restart_clock(sim, sim.state.requests[row])
     own.queued -= 1
     sim.state.queued -= 1
-    moment(sim).queue_change -= 1
+    timeline_step(sim).queue_change -= 1
 
 
 @portable
@@ -115,7 +117,7 @@ def _join_queue(sim: Sim, row: int, stage: int) -> None:
     request = state.requests[row]
     own = state.services[request.service]
     rules = sim.rules.services[request.service]
-    if own.queued >= rules.queue_room:
+    if own.queued >= rules.queue_limit:
         _refuse(sim, row, kinds.QUEUE_FULL)
         return
     log_request(sim, kinds.QUEUED, row, NOTHING, NOTHING)
@@ -131,7 +133,7 @@ def _join_queue(sim: Sim, row: int, stage: int) -> None:
         agenda.set_timer(state, row, state.now + rules.max_wait, NOTHING)
     own.queued += 1
     state.queued += 1
-    moment(sim).queue_change += 1
+    timeline_step(sim).queue_change += 1
     counted = service_totals(sim, request.service)
     counted.longest_queue = max(counted.longest_queue, own.queued)
 
@@ -154,7 +156,7 @@ def _next_in_line(sim: Sim, service: int) -> int:
         prefetch(state.requests[request.next])
         prefetch(state.calls[request.call])
         prefetch(state.jobs[request.job])
-        prefetch(due_of(sim, request.job, 0))
+        prefetch(slot_of(sim, request.job, 0))
         _leave_queue(sim, own, row)
         if not (
             rules.drops_abandoned and is_given_up(sim, state.calls[request.call], request.attempt)

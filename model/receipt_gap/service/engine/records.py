@@ -4,12 +4,11 @@ A request whose key no other can carry has no record.
 """
 
 from receipt_gap.service.engine import agenda, causes, effects, kinds
-from receipt_gap.service.engine.events import log_found, log_request, send_number
+from receipt_gap.service.engine.event_log import log_found, log_request, send_number
 from receipt_gap.service.engine.kinds import IN_PROGRESS, NOTHING, SUCCESS
-from receipt_gap.service.engine.memory import NEVER
 from receipt_gap.service.engine.network import reply
 from receipt_gap.service.engine.pools import free_request, new_record
-from receipt_gap.service.engine.portable import portable, portable_apart, portable_rare
+from receipt_gap.service.engine.portable import NEVER, portable, portable_large, portable_rare
 from receipt_gap.service.engine.rules import DesignRules
 from receipt_gap.service.engine.state import (
     ABSENT,
@@ -17,7 +16,7 @@ from receipt_gap.service.engine.state import (
     COMPLETED,
     PARKED,
     RESUME,
-    Record,
+    KeyRecord,
     Sim,
 )
 
@@ -31,39 +30,39 @@ def _design(sim: Sim, row: int) -> DesignRules:
 
 
 @portable
-def _record(sim: Sim, row: int) -> Record:
+def _record(sim: Sim, row: int) -> KeyRecord:
     return sim.state.records[sim.state.requests[row].record]
 
 
 @portable
 def _keeper(sim: Sim, row: int) -> int:
     request = sim.state.requests[row]
-    if _design(sim, row).files_by_operation:
+    if _design(sim, row).keys_by_operation:
         return sim.state.jobs[request.job].call
-    return sim.state.calls[request.call].keeper
+    return sim.state.calls[request.call].key_owner
 
 
 @portable
-def _find(sim: Sim, row: int, keeper_row: int, store: int) -> int:
+def _find(sim: Sim, row: int, owner_row: int, store: int) -> int:
     state = sim.state
-    keeper, service = state.calls[keeper_row], state.requests[row].service
-    first_due, found, gap = state.handlers[row].first_due, keeper.records, causes.NEW_KEY
+    key_owner, service = state.calls[owner_row], state.requests[row].service
+    first_slot, found, gap = state.handlers[row].first_slot, key_owner.records, causes.NEW_KEY
     while found:
         record = state.records[found]
-        if record.first_due == first_due and record.service == service:
+        if record.first_slot == first_slot and record.service == service:
             if record.store == store:
                 return found
             gap = causes.OTHER_STORE
         found = record.next
     found = new_record(state)
     record = state.records[found]
-    record.state, record.store, record.next, record.gap = ABSENT, store, keeper.records, gap
-    record.service, record.first_due, record.place = service, first_due, 0
-    keeper.records = found
+    record.state, record.store, record.next, record.gap = ABSENT, store, key_owner.records, gap
+    record.service, record.first_slot, record.place = service, first_slot, 0
+    key_owner.records = found
     return found
 
 
-@portable_apart
+@portable_large
 def provider_has_seen(sim: Sim, row: int) -> bool:
     record = sim.state.records[_find(sim, row, _keeper(sim, row), _AT_PROVIDER)]
     has_seen, record.state = record.state == COMPLETED, COMPLETED
@@ -78,8 +77,8 @@ def forget_if_due(sim: Sim, row: int) -> None:
     elif record.state == COMPLETED and record.until <= now:
         record.state, record.gap = ABSENT, causes.EXPIRED
         log_found(sim, kinds.EXPIRED, row, record.owner, record.until)
-    was_reset = record.place_written < design.reset_at <= now
-    if record.place and (was_reset or record.place_written + design.retention <= now):
+    was_reset = record.checkpoint_written < design.reset_at <= now
+    if record.place and (was_reset or record.checkpoint_written + design.retention <= now):
         record.place = 0
 
 
@@ -87,15 +86,15 @@ def forget_if_due(sim: Sim, row: int) -> None:
 def turns_away(sim: Sim, row: int) -> bool:
     """Answers or holds a request that its record keeps from being admitted."""
     request = sim.state.requests[row]
-    sim.state.handlers[row].has_looked = 0
+    sim.state.handlers[row].skips_done_steps = 0
     if request.key == NOTHING or not _design(sim, row).keeps_keys:
         request.gap = causes.NO_KEY
         return False
-    keeper = _keeper(sim, row)
-    if not keeper:
+    key_owner = _keeper(sim, row)
+    if not key_owner:
         request.gap = causes.NEW_KEY
         return False
-    request.record = _find(sim, row, keeper, request.store)
+    request.record = _find(sim, row, key_owner, request.store)
     record = _record(sim, row)
     is_turned_away = (record.state != ABSENT or record.place != 0) and _meets_record(sim, row)
     if not is_turned_away:
@@ -112,7 +111,7 @@ def _meets_record(sim: Sim, row: int) -> bool:
         return False
     if record.state == CLAIMED and record.until <= sim.state.now:
         if not (design.reconciles and effects.all_are_done(sim, row)):
-            sim.state.handlers[row].has_looked = design.reconciles
+            sim.state.handlers[row].skips_done_steps = design.reconciles
             return False
         log_found(sim, kinds.LAPSED, row, record.owner, record.until)
         complete(sim, row, SUCCESS)
@@ -171,7 +170,7 @@ def wake_parked(sim: Sim, row: int) -> None:
 
 
 @portable_rare
-def _wake_all(sim: Sim, record: Record) -> None:
+def _wake_all(sim: Sim, record: KeyRecord) -> None:
     state, oldest = sim.state, 0
     while record.parked:
         row = record.parked
@@ -210,11 +209,11 @@ def renew(sim: Sim, row: int) -> None:
         _record(sim, row).until = sim.state.now + _design(sim, row).lease
 
 
-@portable_apart
+@portable_large
 def checkpoint(sim: Sim, row: int, place: int) -> None:
     record = _record(sim, row)
     if sim.state.requests[row].record and record.state != COMPLETED and place > record.place:
-        record.place, record.place_written = place, sim.state.now
+        record.place, record.checkpoint_written = place, sim.state.now
         log_request(sim, kinds.CHECKPOINTED, row, NOTHING, NOTHING)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from receipt_gap.backoff import MAX_ROWS
 from receipt_gap.service import graph
 from receipt_gap.service.distributions import MAX_BANDS
-from receipt_gap.service.engine.memory import Row, Small, part, rows, seldom
+from receipt_gap.service.engine.portable import Int32, Row, part, rows, zero_if_plain
 from receipt_gap.service.senders import MAX_LAYERS
 from receipt_gap.service.spec import MAX_SERVICES
 
@@ -21,22 +21,22 @@ MAX_ALL_WAITS = 32 * MAX_ROWS
 MAX_ALL_STEPS = 2 * graph.MAX_STEPS + 4 * MAX_SERVICES
 
 WORK, EFFECT, COMMIT, ANSWER, CALL, OUTBOX, CHECKPOINT = range(7)  # the kinds of step
-FORWARDED, OF_THE_JOB = range(1, 3)  # where a link's key comes from, if no layer of it makes one
-SAVED, PLACE = -1, -2  # in place of an effect that is due
+FORWARDED, PER_JOB = range(1, 3)  # where a link's key comes from, if no layer of it makes one
+OUTBOX_ROW, PLACEHOLDER = -1, -2  # in place of an effect that is due
 
 
 @dataclass(slots=True)
-class Table:
+class DrawTable:
     """A distribution. `guide` has the first band for each value of a roll's top bits."""
 
     is_constant: int = 0
     constant: int = 0
     first_band: int = 0
-    guide: Sequence[int] = rows(2**GUIDE_BITS + 1, Small)
+    guide: Sequence[int] = rows(2**GUIDE_BITS + 1, Int32)
 
 
 @dataclass(slots=True)
-class Stretch:
+class SpanRules:
     start: int = 0
     end: int = 0
     thousandths: int = 1000  # its factor
@@ -47,84 +47,84 @@ class LayerRules:
     attempts: int = 0
     timeout: int = 0
     deadline: int = 0
-    retry_on: Small = 0  # a bit for each answer
-    hears_failures: Small = 0
-    accepts_late_acks: Small = 0
-    stops_when_abandoned: Small = 0
-    timeout_answer: Small = 0
-    succeeds_past_deadline: Small = 0
-    is_guarded: Small = 0
-    makes_key: Small = 0  # for each of its calls
-    is_outermost: Small = 0
-    is_innermost: Small = 0
-    link: Row = seldom()
-    number: Small = 0  # as events give it
-    ignores_crashes: Small = seldom()
-    beats_every: int = seldom()
-    beat_timeout: int = seldom()
+    retry_on: Int32 = 0  # a bit for each answer
+    hears_failures: Int32 = 0
+    accepts_late_acks: Int32 = 0
+    stops_when_abandoned: Int32 = 0
+    timeout_answer: Int32 = 0
+    succeeds_past_deadline: Int32 = 0
+    is_guarded: Int32 = 0
+    makes_key: Int32 = 0  # for each of its calls
+    is_outermost: Int32 = 0
+    is_innermost: Int32 = 0
+    link: Row = zero_if_plain()
+    number: Int32 = 0  # as events give it
+    ignores_crashes: Int32 = zero_if_plain()
+    beats_every: int = zero_if_plain()
+    beat_timeout: int = zero_if_plain()
     # Only a row that sends has the next three.
-    times_first_beat: Small = seldom()
-    stops_clock_in_queue: Small = seldom()
-    loses_crashed_jobs: Small = seldom()
+    times_first_beat: Int32 = zero_if_plain()
+    stops_clock_in_queue: Int32 = zero_if_plain()
+    loses_crashed_jobs: Int32 = zero_if_plain()
     # A layer that hedges is two rows: one that fans out, and one whose calls are its attempts.
-    fans_out: Small = seldom()
-    is_a_branch: Small = seldom()
-    watches_attempts: Small = seldom()  # whether its guards do
-    honours_retry_after: Small = seldom()
-    more_instances: Small = seldom()
+    fans_out: Int32 = zero_if_plain()
+    is_a_branch: Int32 = zero_if_plain()
+    guards_attempts: Int32 = zero_if_plain()  # whether its guards do
+    honours_retry_after: Int32 = zero_if_plain()
+    extra_instances: Int32 = zero_if_plain()
     first_guards: Row = 0
     first_wait: Row = 0
     last_wait: Row = 0
-    other_waits_after: Small = seldom()  # an answer that has waits of its own
-    first_other_wait: Row = seldom()
-    last_other_wait: Row = seldom()
+    other_waits_after: Int32 = zero_if_plain()  # an answer that has waits of its own
+    first_other_wait: Row = zero_if_plain()
+    last_other_wait: Row = zero_if_plain()
 
 
 @dataclass(slots=True)
-class Link:
+class LinkRules:
     """Some layers, and the service that they call."""
 
     first_layer: Row = 0
-    service: Row = seldom()
-    keys_each_send: Small = 0
-    key_source: Small = seldom()
+    service: Row = zero_if_plain()
+    keys_each_send: Int32 = 0
+    key_source: Int32 = zero_if_plain()
 
 
 @dataclass(slots=True)
-class Step:
+class StepRules:
     """Once it is done, a roll below `error_to` or `crash_to`, and not below its start, ends it."""
 
-    kind: Small = 0
+    kind: Int32 = 0
     table: Row = 0
-    salt: int = seldom()  # makes its luck its own
+    salt: int = zero_if_plain()  # makes its luck its own
     error_from: int = 0
     error_to: int = 0
     crash_from: int = 0
     crash_to: int = 0
-    may_fail: Small = 0
-    throws_if_call_failed: Small = seldom()
-    meets_incident: Small = seldom()
-    link: Row = seldom()
-    first_due: Small = seldom()  # counted from its handler's first
-    end_due: Small = seldom()
+    may_fail: Int32 = 0
+    throws_if_call_failed: Int32 = zero_if_plain()
+    incident_applies: Int32 = zero_if_plain()
+    link: Row = zero_if_plain()
+    first_slot: Int32 = zero_if_plain()  # counted from its handler's first
+    end_slot: Int32 = zero_if_plain()
 
 
 @dataclass(slots=True)
 class DesignRules:
-    keeps_keys: Small = 0
-    files_by_operation: Small = 0
-    reserves: Small = 0
-    reconciles: Small = 0
-    fences: Small = 0
-    releases_own: Small = 0
-    releases_any: Small = 0
-    stores_errors: Small = 0
-    rolls_back_claim: Small = 0
-    rolls_back_effect: Small = 0
-    holds: Small = 0
-    acknowledges: Small = 0
-    forwards_key: Small = 0
-    stores: Small = 1
+    keeps_keys: Int32 = 0
+    keys_by_operation: Int32 = 0
+    reserves: Int32 = 0
+    reconciles: Int32 = 0
+    fences: Int32 = 0
+    releases_own: Int32 = 0
+    releases_any: Int32 = 0
+    stores_errors: Int32 = 0
+    rolls_back_claim: Int32 = 0
+    rolls_back_effect: Int32 = 0
+    holds: Int32 = 0
+    acknowledges: Int32 = 0
+    forwards_key: Int32 = 0
+    stores: Int32 = 1
     lease: int = 0
     retention: int = 0
     reset_at: int = 0
@@ -136,31 +136,31 @@ class ServiceRules:
     ack_lost_below: int = 0
     unavailable_below: int = 0
     workers: int = 0
-    queue_room: int = 0
+    queue_limit: int = 0
     delay: Row = 0
-    least_delay: Small = 0
+    least_delay: Int32 = 0
     first_step: Row = 0
-    drops_abandoned: Small = 0
-    crashes_silently: Small = 0
-    error_answer: Small = 0
-    has_steps: Small = seldom()
-    has_life: Small = seldom()  # whether anything can befall a worker in mid-step
-    cancels: Small = seldom()
-    renews_every: int = seldom()
-    kill_gaps: Small = seldom()  # one more than the row of a table
-    grace: int = seldom()
-    stall_gaps: Small = seldom()
-    stall_lengths: Row = seldom()
-    is_lifo: Small = seldom()
-    max_wait: int = seldom()
-    has_rate_limit: Small = seldom()
-    incident_refuses_below: int = seldom()
-    incident_throws_below: int = seldom()
-    incident: Stretch = part(Stretch)
-    request_outage: Stretch = part(Stretch)
-    ack_outage: Stretch = part(Stretch)
-    slowdown: Stretch = part(Stretch)
-    pause: Stretch = part(Stretch)
+    drops_abandoned: Int32 = 0
+    crashes_silently: Int32 = 0
+    error_answer: Int32 = 0
+    has_steps: Int32 = zero_if_plain()
+    is_interruptible: Int32 = zero_if_plain()  # whether anything can befall a worker in mid-step
+    cancels: Int32 = zero_if_plain()
+    renews_every: int = zero_if_plain()
+    kill_gaps: Int32 = zero_if_plain()  # one more than the row of a table
+    grace: int = zero_if_plain()
+    stall_gaps: Int32 = zero_if_plain()
+    stall_lengths: Row = zero_if_plain()
+    is_lifo: Int32 = zero_if_plain()
+    max_wait: int = zero_if_plain()
+    has_rate_limit: Int32 = zero_if_plain()
+    incident_refuses_below: int = zero_if_plain()
+    incident_throws_below: int = zero_if_plain()
+    incident: SpanRules = part(SpanRules)
+    request_outage: SpanRules = part(SpanRules)
+    ack_outage: SpanRules = part(SpanRules)
+    slowdown: SpanRules = part(SpanRules)
+    pause: SpanRules = part(SpanRules)
     design: DesignRules = part(DesignRules)
 
 
@@ -172,21 +172,21 @@ class Rules:
     job_interval: int = 0
     arrives_at_random: int = 0
     gaps: int = 0
-    jobs_meet: int = 0
+    jobs_share_state: int = 0
     horizon: int = 0
     affordable: int = 0
     cost: int = 0
-    disturbed_at: int = 0
-    calm_at: int = 0  # when the last disturbance ends
+    disturbance_starts: int = 0
+    disturbance_ends: int = 0  # when the last disturbance ends
     surge_length: int = 0  # on the clock that jobs arrive by
-    surge: Stretch = part(Stretch)
+    surge: SpanRules = part(SpanRules)
     guard_count: int = 0
-    more_services: int = seldom()  # than one
-    more_effects: int = seldom()
-    more_dues: int = seldom()
-    requests_have_timers: int = seldom()
-    effects_due: int = 0
-    most_jobs: int = 0  # open at once
+    extra_services: int = zero_if_plain()  # than one
+    extra_effects: int = zero_if_plain()
+    extra_slots: int = zero_if_plain()
+    requests_have_timers: int = zero_if_plain()
+    expected_effects: int = 0
+    max_open_jobs: int = 0  # open at once
     second: int = 0  # in ticks, and at least one
     listed_layers: int = 0  # the first so many keep their timeouts in lists
 
@@ -199,11 +199,11 @@ class Rules:
     lists_jobs: int = 0
 
     services: list[ServiceRules] = rows(MAX_SERVICES, ServiceRules)
-    links: list[Link] = rows(MAX_LINKS, Link)
+    links: list[LinkRules] = rows(MAX_LINKS, LinkRules)
     layers: list[LayerRules] = rows(MAX_ALL_LAYERS, LayerRules)
-    steps: list[Step] = rows(MAX_ALL_STEPS, Step)
-    due_effects: list[int] = rows(graph.MAX_DUES, Small)
-    tables: list[Table] = rows(MAX_TABLES, Table)
+    steps: list[StepRules] = rows(MAX_ALL_STEPS, StepRules)
+    slot_effects: list[int] = rows(graph.MAX_SLOTS, Int32)
+    tables: list[DrawTable] = rows(MAX_TABLES, DrawTable)
     bands: "array[int]" = rows(3 * MAX_ALL_BANDS)  # each one's end, low and width
     shortest_waits: list[int] = rows(MAX_ALL_WAITS)
     wait_options: list[int] = rows(MAX_ALL_WAITS)

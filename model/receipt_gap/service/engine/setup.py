@@ -23,9 +23,9 @@ from receipt_gap.service.distributions import (
     exponential_bands,
     whole_ticks,
 )
+from receipt_gap.service.engine.draws import salt
 from receipt_gap.service.engine.kinds import BROKEN, REFUSED, TIMEOUT, UNAVAILABLE
-from receipt_gap.service.engine.luck import salt
-from receipt_gap.service.engine.memory import NEVER
+from receipt_gap.service.engine.portable import NEVER
 from receipt_gap.service.engine.rules import (
     ANSWER,
     CALL,
@@ -35,27 +35,27 @@ from receipt_gap.service.engine.rules import (
     FORWARDED,
     GUIDE_BITS,
     MAX_GUARDS,
-    OF_THE_JOB,
     OUTBOX,
-    PLACE,
-    SAVED,
+    OUTBOX_ROW,
+    PER_JOB,
+    PLACEHOLDER,
     WORK,
     DesignRules,
+    DrawTable,
     LayerRules,
-    Link,
+    LinkRules,
     Rules,
     ServiceRules,
-    Step,
-    Stretch,
-    Table,
+    SpanRules,
+    StepRules,
 )
-from receipt_gap.service.engine.state import MAX_CALLS, MAX_OPEN_DUES, Sim, State
+from receipt_gap.service.engine.state import MAX_CALLS, MAX_OPEN_SLOTS, RunState, Sim
 from receipt_gap.service.graph import graph_of
 from receipt_gap.service.mechanisms import rate_limit
 from receipt_gap.service.mechanisms.guards import Guards, guards_of
 from receipt_gap.service.receivers import FIRST_SERVICE, Service, Span
 from receipt_gap.service.senders import RETRIABLE, Layer, Stack
-from receipt_gap.service.spec import ServiceWorld, jobs_meet
+from receipt_gap.service.spec import ServiceWorld, jobs_share_state
 
 # With no design given, work takes no time, so there is never a claim to meet.
 ONE_STEP = Design(reserve="no")
@@ -77,8 +77,10 @@ def _answer(word: str) -> int:
     return 1 + RETRIABLE.index(word)
 
 
-def _stretch(span: Span | None) -> Stretch:
-    return Stretch(span.start, span.end, nearest_tick(1000 * span.factor)) if span else Stretch()
+def _stretch(span: Span | None) -> SpanRules:
+    return (
+        SpanRules(span.start, span.end, nearest_tick(1000 * span.factor)) if span else SpanRules()
+    )
 
 
 @lru_cache(maxsize=64)
@@ -95,7 +97,7 @@ def _design(service: Service) -> DesignRules:
     design = service.design or ONE_STEP
     return DesignRules(
         keeps_keys=bool(service.design) or (service.name == FIRST_SERVICE and not service.steps),
-        files_by_operation=design.identity == "operation",
+        keys_by_operation=design.identity == "operation",
         reserves=design.reserve == "yes",
         reconciles=design.recovery == "reconcile",
         fences=design.fencing == "yes",
@@ -133,17 +135,17 @@ class _Builder:
         for service in world.every_service:
             self.service(service)
         effects = {name: row for row, name in enumerate(self.graph.effects)}
-        effects |= {graph.SAVED: SAVED, graph.PLACE: PLACE}
-        rules.due_effects = [effects[name] for name in self.graph.job_dues]
-        rules.effects_due = self.graph.effects_due
-        rules.more_dues, rules.more_effects = (
-            len(rules.due_effects) - 1,
+        effects |= {graph.OUTBOX_ROW: OUTBOX_ROW, graph.PLACEHOLDER: PLACEHOLDER}
+        rules.slot_effects = [effects[name] for name in self.graph.job_slots]
+        rules.expected_effects = self.graph.expected_effects
+        rules.extra_slots, rules.extra_effects = (
+            len(rules.slot_effects) - 1,
             len(self.graph.effects) - 1,
         )
-        rules.more_services = len(rules.services) - 1
-        rules.most_jobs = min(MAX_CALLS, MAX_OPEN_DUES // len(rules.due_effects))
+        rules.extra_services = len(rules.services) - 1
+        rules.max_open_jobs = min(MAX_CALLS, MAX_OPEN_SLOTS // len(rules.slot_effects))
         rules.requests_have_timers = any(
-            own.has_life or own.has_steps or own.max_wait for own in rules.services
+            own.is_interruptible or own.has_steps or own.max_wait for own in rules.services
         )
         rules.listed_layers = min(len(rules.layers), _MOST_LISTS)
         rules.guard_count = len(self.guards)
@@ -153,19 +155,21 @@ class _Builder:
         if times not in self._tables:
             guide, own = table_columns(times)
             self._tables[times] = len(rules.tables)
-            rules.tables.append(Table(not guide, own[1], len(rules.bands) // 3, guide))
+            rules.tables.append(DrawTable(not guide, own[1], len(rules.bands) // 3, guide))
             rules.bands += own
         return self._tables[times]
 
     def link(self, link: graph.Link) -> None:
         rules, stack = self.rules, link.stack
-        sources = {"forwarded": FORWARDED, "per-operation": OF_THE_JOB} if link.caller else {}
+        sources = {"forwarded": FORWARDED, "per-operation": PER_JOB} if link.caller else {}
         source, service = (
             sources.get(stack.key, 0),
             list(self.graph.services).index(link.callee.name),
         )
         depth = None if source else stack.key_depth
-        rules.links.append(Link(len(rules.layers), service, depth == len(stack.layers), source))
+        rules.links.append(
+            LinkRules(len(rules.layers), service, depth == len(stack.layers), source)
+        )
         for place, layer in enumerate(stack.layers):
             own = self.layer(layer)
             own.link, own.makes_key = len(rules.links) - 1, place == depth
@@ -204,9 +208,9 @@ class _Builder:
             timeout_answer=_answer(layer.timeout_answer),
             succeeds_past_deadline=layer.succeeds_past_deadline,
             is_guarded=is_guarded,
-            watches_attempts=bool(layer.breaker or layer.throttling),
+            guards_attempts=bool(layer.breaker or layer.throttling),
             honours_retry_after=layer.honours_retry_after,
-            more_instances=(layer.instances - 1) * is_guarded,
+            extra_instances=(layer.instances - 1) * is_guarded,
             first_guards=len(self.guards),
             first_wait=first_wait,
             last_wait=last_wait,
@@ -228,7 +232,7 @@ class _Builder:
             ack_lost_below=_below(service.ack_loss),
             unavailable_below=_below(service.unavailable),
             workers=_whole(service.workers),
-            queue_room=_whole(service.queue),
+            queue_limit=_whole(service.queue),
             delay=self.table(service.delay),
             least_delay=service.delay.longest != 0,
             first_step=len(self.rules.steps),
@@ -241,7 +245,7 @@ class _Builder:
             pause=_stretch(service.pause),
             design=_design(service),
             has_steps=bool(service.steps),
-            has_life=bool(kills or stalls or service.renew or service.cancels or beats),
+            is_interruptible=bool(kills or stalls or service.renew or service.cancels or beats),
             cancels=service.cancels,
             renews_every=whole_ticks(service.renew) or 0,
             is_lifo=service.order == "lifo",
@@ -261,8 +265,8 @@ class _Builder:
             works = [own for own in self.graph.steps[service.name] if own.step.work]
             first = salt(service.name, works[0].name) if works else steps[0].salt
             step = next(own for own in steps if own.salt == first)
-            step.meets_incident = step.may_fail = True
-        self.rules.steps += [*steps, Step(ANSWER)]
+            step.incident_applies = step.may_fail = True
+        self.rules.steps += [*steps, StepRules(ANSWER)]
 
     def _gaps(self, mean: Ticks) -> int:
         return 1 + self.table(Distribution("exponential", (mean,)))
@@ -274,30 +278,34 @@ class _Builder:
             )
         return self.table(work)
 
-    def _short_form(self, service: Service, callers: list[Layer]) -> list[Step]:
+    def _short_form(self, service: Service, callers: list[Layer]) -> list[StepRules]:
         """One roll picks among the four endings."""
         early_error, error, crash, early_crash = map(_below, accumulate(service.endings))
         return [
             _failing(
-                Step(WORK, self._work(service.work, callers)), 0, early_error, crash, early_crash
+                StepRules(WORK, self._work(service.work, callers)),
+                0,
+                early_error,
+                crash,
+                early_crash,
             ),
-            _failing(Step(EFFECT), early_error, error, error, crash),
-            Step(COMMIT),
+            _failing(StepRules(EFFECT), early_error, error, error, crash),
+            StepRules(COMMIT),
         ]
 
-    def _steps(self, service: Service, callers: list[Layer]) -> Iterator[Step]:
+    def _steps(self, service: Service, callers: list[Layer]) -> Iterator[StepRules]:
         placed, instant = self.graph.steps[service.name], self.table(INSTANT)
         first_link = next((n for n, own in enumerate(self._links) if own.is_from(service)), 0)
         if not placed[0].step.work:
-            yield Step(WORK, instant)
-        for step, name, link, first_due, end_due in placed:
-            own = Step(_KINDS[step.action], instant, salt(service.name, name))
-            own.link, own.first_due, own.end_due = first_link + link, first_due, end_due
+            yield StepRules(WORK, instant)
+        for step, name, link, first_slot, end_slot in placed:
+            own = StepRules(_KINDS[step.action], instant, salt(service.name, name))
+            own.link, own.first_slot, own.end_slot = first_link + link, first_slot, end_slot
             if step.work:
                 own.table = self._work(step.work, callers)
             if step.call:
                 yield own
-                own = Step(
+                own = StepRules(
                     WORK, instant, own.salt, throws_if_call_failed=step.on_failure == "throw"
                 )
             error, crash = (
@@ -306,9 +314,9 @@ class _Builder:
             )
             yield _failing(own, 0, error, error, crash)
             if step.checkpoint:
-                yield Step(WORK, instant)
+                yield StepRules(WORK, instant)
         if not any(step.commit for step in service.steps):
-            yield Step(COMMIT)
+            yield StepRules(COMMIT)
 
 
 def _watch_workers(row: LayerRules, layer: Layer, callee: Service) -> None:
@@ -320,13 +328,15 @@ def _watch_workers(row: LayerRules, layer: Layer, callee: Service) -> None:
 
 
 def _fan_and_branch(own: LayerRules, hedge: Ticks) -> list[LayerRules]:
-    fan = replace(own, fans_out=1, timeout=_whole(hedge), is_innermost=0, watches_attempts=0)
+    fan = replace(own, fans_out=1, timeout=_whole(hedge), is_innermost=0, guards_attempts=0)
     fan.times_first_beat = 0
     branch = replace(own, is_a_branch=1, attempts=1, deadline=NEVER, timeout_answer=TIMEOUT)
     return [fan, replace(branch, is_guarded=0, makes_key=0, is_outermost=0)]
 
 
-def _failing(step: Step, error_from: int, error_to: int, crash_from: int, crash_to: int) -> Step:
+def _failing(
+    step: StepRules, error_from: int, error_to: int, crash_from: int, crash_to: int
+) -> StepRules:
     step.error_from, step.error_to = error_from, error_to
     step.crash_from, step.crash_to = crash_from, crash_to
     step.may_fail = error_from < error_to or crash_from < crash_to or step.throws_if_call_failed
@@ -340,12 +350,12 @@ def _world_rules(world: ServiceWorld, stack: Stack) -> Rules:
         job_count=world.jobs,
         job_interval=_whole(world.job_interval),
         arrives_at_random=world.arrives_at_random,
-        jobs_meet=jobs_meet(world, stack),
+        jobs_share_state=jobs_share_state(world, stack),
         horizon=_whole(world.horizon),
         affordable=NEVER if world.budget is None else world.budget // stack.cost,
         cost=stack.cost,
-        disturbed_at=min((span.start for span in world.disturbances), default=0),
-        calm_at=max((span.end for span in world.disturbances), default=0),
+        disturbance_starts=min((span.start for span in world.disturbances), default=0),
+        disturbance_ends=max((span.end for span in world.disturbances), default=0),
         surge_length=(surge.end - surge.start) * surge.thousandths // 1000,
         surge=surge,
         second=max(nearest_tick(world.ticks_a_second), 1),
@@ -363,4 +373,4 @@ def new_sim(world: ServiceWorld, stack: Stack) -> Sim:
     if len(built.guards) > MAX_GUARDS:
         raise ValueError(f"its layers have more than the limit of {MAX_GUARDS:,} instances")
     limits = [rate_limit.state_of(service.rate_limit) for service in world.every_service]
-    return Sim(built.rules, State(guards=built.guards, rate_limits=limits))
+    return Sim(built.rules, RunState(guards=built.guards, rate_limits=limits))

@@ -6,8 +6,7 @@ from math import ceil
 
 from receipt_gap.fields import REQUIRED, Checked, Count, Duration, Number, declared
 from receipt_gap.service.distributions import Ticks, whole_ticks
-from receipt_gap.service.engine.memory import Tiny, rows
-from receipt_gap.service.engine.portable import portable
+from receipt_gap.service.engine.portable import Int16, portable, rows
 
 MAX_WINDOW = 1000
 _CLOSED, _OPEN, _TRYING = range(3)
@@ -31,7 +30,7 @@ class Breaker(Checked):
 
 
 @dataclass(slots=True)
-class State:
+class BreakerState:
     window: int = 0  # 0 where there is no breaker
     opens_at: int = 0  # failures in a full window
     trials: int = 0
@@ -43,29 +42,31 @@ class State:
     let_through: int = 0
     seen: int = 0
     failed: int = 0
-    outcomes: list[int] = rows(MAX_WINDOW, Tiny)
+    outcomes: list[int] = rows(MAX_WINDOW, Int16)
 
 
-def state_of(breaker: Breaker | None) -> State:
+def state_of(breaker: Breaker | None) -> BreakerState:
     if not breaker:
-        return State()
+        return BreakerState()
     of_window, of_trials = (ceil(breaker.failures * n) for n in (breaker.of, breaker.trials))
-    return State(breaker.of, of_window, breaker.trials, of_trials, whole_ticks(breaker.open) or 0)
+    return BreakerState(
+        breaker.of, of_window, breaker.trials, of_trials, whole_ticks(breaker.open) or 0
+    )
 
 
 @portable
-def _enter(own: State, state: int) -> None:
+def _enter(own: BreakerState, state: int) -> None:
     own.state, own.epoch = state, own.epoch + 1
     own.let_through = own.seen = own.failed = 0
 
 
 @portable
-def reset(own: State) -> None:
+def reset(own: BreakerState) -> None:
     _enter(own, _CLOSED)
 
 
 @portable
-def before_attempt(own: State, now: int) -> bool:
+def before_attempt(own: BreakerState, now: int) -> bool:
     if own.state == _OPEN and now >= own.until:
         _enter(own, _TRYING)
     own.let_through += 1
@@ -73,7 +74,7 @@ def before_attempt(own: State, now: int) -> bool:
 
 
 @portable
-def after_attempt(own: State, epoch: int, failed: bool, now: int) -> None:
+def after_attempt(own: BreakerState, epoch: int, failed: bool, now: int) -> None:
     if not own.window or epoch != own.epoch:
         return
     if own.state == _CLOSED:

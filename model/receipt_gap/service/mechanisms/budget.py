@@ -29,7 +29,7 @@ class RetryBudget(Checked):
 
 
 @dataclass(slots=True)
-class State:
+class BudgetState:
     is_on: int = 0
     millionths: int = 0
     least: int = 0
@@ -39,18 +39,18 @@ class State:
     taken: int = 0
 
 
-def state_of(budget: RetryBudget | None) -> State:
+def state_of(budget: RetryBudget | None) -> BudgetState:
     if not budget:
-        return State()
-    return State(1, round(budget.share * _MILLION), budget.least, budget.counts_waiting_calls)
+        return BudgetState()
+    return BudgetState(1, round(budget.share * _MILLION), budget.least, budget.counts_waiting_calls)
 
 
 @portable
-def reset(own: State) -> None:
+def reset(own: BudgetState) -> None:
     own.open_calls = own.waiting_calls = own.taken = 0
 
 
 @portable
-def has_a_place(own: State) -> bool:
+def has_a_place(own: BudgetState) -> bool:
     calls = own.open_calls if own.counts_waiting_calls else own.open_calls - own.waiting_calls
     return not own.is_on or own.taken < max(own.least, calls * own.millionths // _MILLION)

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 
 from receipt_gap.service.engine import kinds
 from receipt_gap.service.engine.kinds import NOTHING, THROTTLED
-from receipt_gap.service.engine.memory import Small, Tiny
-from receipt_gap.service.engine.portable import portable_apart
+from receipt_gap.service.engine.portable import Int16, Int32, portable_large
 from receipt_gap.service.mechanisms import breaker as breakers
 from receipt_gap.service.mechanisms import budget as budgets
 from receipt_gap.service.mechanisms import quota as quotas
@@ -20,23 +19,23 @@ from receipt_gap.service.senders import Layer
 class Guards:
     """Of one instance of a layer."""
 
-    quota: quotas.State = field(default_factory=quotas.State)
-    budget: budgets.State = field(default_factory=budgets.State)
-    throttle: throttles.State = field(default_factory=throttles.State)
-    breaker: breakers.State = field(default_factory=breakers.State)
+    quota: quotas.QuotaState = field(default_factory=quotas.QuotaState)
+    budget: budgets.BudgetState = field(default_factory=budgets.BudgetState)
+    throttle: throttles.ThrottleState = field(default_factory=throttles.ThrottleState)
+    breaker: breakers.BreakerState = field(default_factory=breakers.BreakerState)
 
 
 @dataclass(slots=True)
-class Marks:
+class GuardMarks:
     """What the guards remember of one call."""
 
     epoch: int = 0
-    guards: Small = 0  # their row
-    is_open: Tiny = 0
-    is_in_attempt: Tiny = 0
-    holds_place: Tiny = 0
-    is_waiting: Tiny = 0  # to retry
-    was_throttled: Tiny = 0  # before its last retry
+    guards: Int32 = 0  # their row
+    is_open: Int16 = 0
+    is_in_attempt: Int16 = 0
+    holds_place: Int16 = 0
+    is_waiting: Int16 = 0  # to retry
+    was_throttled: Int16 = 0  # before its last retry
 
 
 def guards_of(layer: Layer) -> Guards:
@@ -48,7 +47,7 @@ def guards_of(layer: Layer) -> Guards:
     )
 
 
-@portable_apart
+@portable_large
 def reset(own: Guards) -> None:
     quotas.reset(own.quota)
     budgets.reset(own.budget)
@@ -56,29 +55,31 @@ def reset(own: Guards) -> None:
     breakers.reset(own.breaker)
 
 
-@portable_apart
-def before_call(own: Guards, call: Marks) -> None:
+@portable_large
+def before_call(own: Guards, call: GuardMarks) -> None:
     call.is_open, call.holds_place, call.is_waiting = 1, 0, 0
     own.budget.open_calls += 1
 
 
-@portable_apart
-def before_attempt(own: Guards, call: Marks, now: int) -> int:
+@portable_large
+def before_attempt(own: Guards, call: GuardMarks, now: int) -> int:
     call.is_in_attempt = breakers.before_attempt(own.breaker, now)
     call.epoch = own.breaker.epoch
     return NOTHING if call.is_in_attempt else kinds.BREAKER_OPEN
 
 
-@portable_apart
-def after_attempt(own: Guards, call: Marks, succeeded: bool, is_retriable: bool, now: int) -> None:
+@portable_large
+def after_attempt(
+    own: Guards, call: GuardMarks, succeeded: bool, is_retriable: bool, now: int
+) -> None:
     if call.is_in_attempt:
         call.is_in_attempt = 0
         breakers.after_attempt(own.breaker, call.epoch, not succeeded, now)
         throttles.after_attempt(own.throttle, succeeded, is_retriable)
 
 
-@portable_apart
-def before_retry(own: Guards, call: Marks, answer: int) -> int:
+@portable_large
+def before_retry(own: Guards, call: GuardMarks, answer: int) -> int:
     own.budget.taken -= call.holds_place
     refusal, was_throttled = NOTHING, answer == THROTTLED
     if not budgets.has_a_place(own.budget):
@@ -95,14 +96,14 @@ def before_retry(own: Guards, call: Marks, answer: int) -> int:
     return refusal
 
 
-@portable_apart
-def after_wait(own: Guards, call: Marks) -> None:
+@portable_large
+def after_wait(own: Guards, call: GuardMarks) -> None:
     own.budget.waiting_calls -= call.is_waiting
     call.is_waiting = 0
 
 
-@portable_apart
-def after_call(own: Guards, call: Marks, succeeded: bool, attempts: int) -> None:
+@portable_large
+def after_call(own: Guards, call: GuardMarks, succeeded: bool, attempts: int) -> None:
     """A late success ends a call for a second time."""
     quotas.after_call(own.quota, succeeded, attempts, call.was_throttled != 0)
     after_wait(own, call)

@@ -26,7 +26,7 @@ class Quota(Checked):
 
 
 @dataclass(slots=True)
-class State:
+class QuotaState:
     capacity: int = 0
     cost: int = 0
     throttled_cost: int = 0
@@ -35,25 +35,25 @@ class State:
     tokens: int = 0
 
 
-def state_of(quota: Quota | None) -> State:
+def state_of(quota: Quota | None) -> QuotaState:
     if not quota:
-        return State()
+        return QuotaState()
     throttled_cost = quota.cost if quota.throttled_cost is None else quota.throttled_cost
-    return State(quota.capacity, quota.cost, throttled_cost, quota.refund, quota.refunds_retry)
+    return QuotaState(quota.capacity, quota.cost, throttled_cost, quota.refund, quota.refunds_retry)
 
 
 @portable
-def reset(own: State) -> None:
+def reset(own: QuotaState) -> None:
     own.tokens = own.capacity
 
 
 @portable
-def _cost(own: State, was_throttled: bool) -> int:
+def _cost(own: QuotaState, was_throttled: bool) -> int:
     return own.throttled_cost if was_throttled else own.cost
 
 
 @portable
-def before_retry(own: State, was_throttled: bool) -> bool:
+def before_retry(own: QuotaState, was_throttled: bool) -> bool:
     if own.tokens < _cost(own, was_throttled):
         return False
     own.tokens -= _cost(own, was_throttled)
@@ -61,7 +61,7 @@ def before_retry(own: State, was_throttled: bool) -> bool:
 
 
 @portable
-def after_call(own: State, succeeded: bool, attempts: int, was_throttled: bool) -> None:
+def after_call(own: QuotaState, succeeded: bool, attempts: int, was_throttled: bool) -> None:
     """`was_throttled` is about the answer that the call last paid to retry."""
     if succeeded:
         refund = _cost(own, was_throttled) if own.refunds_retry and attempts > 1 else own.refund

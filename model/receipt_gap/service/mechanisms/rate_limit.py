@@ -25,7 +25,7 @@ class RateLimit(Checked):
 
 
 @dataclass(slots=True)
-class State:
+class RateLimitState:
     """Counted in parts of a token, of which a whole number come each tick."""
 
     token: int = 0
@@ -35,20 +35,20 @@ class State:
     counted_at: int = 0
 
 
-def state_of(limit: RateLimit | None) -> State:
+def state_of(limit: RateLimit | None) -> RateLimitState:
     if not limit:
-        return State()
+        return RateLimitState()
     token, each_tick = Fraction(limit.interval).as_integer_ratio()
-    return State(token, each_tick, token * limit.burst)
+    return RateLimitState(token, each_tick, token * limit.burst)
 
 
 @portable
-def reset(own: State) -> None:
+def reset(own: RateLimitState) -> None:
     own.left, own.counted_at = own.most, 0
 
 
 @portable
-def take(own: State, now: int) -> int:
+def take(own: RateLimitState, now: int) -> int:
     """0 if there was a token, and else the ticks until the next."""
     ticks = min(now - own.counted_at, own.most // own.each_tick + 1)
     own.left, own.counted_at = min(own.left + ticks * own.each_tick, own.most), now

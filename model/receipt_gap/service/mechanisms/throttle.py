@@ -19,27 +19,27 @@ class Throttling(Checked):
 
 
 @dataclass(slots=True)
-class State:
+class ThrottleState:
     most: int = 0
     refund: int = 0
     left: int = 0
 
 
-def state_of(own: Throttling | None) -> State:
-    return State(own.tokens * _TOKEN, int(own.ratio * _TOKEN)) if own else State()
+def state_of(own: Throttling | None) -> ThrottleState:
+    return ThrottleState(own.tokens * _TOKEN, int(own.ratio * _TOKEN)) if own else ThrottleState()
 
 
 @portable
-def reset(own: State) -> None:
+def reset(own: ThrottleState) -> None:
     own.left = own.most
 
 
 @portable
-def allows_retry(own: State) -> bool:
+def allows_retry(own: ThrottleState) -> bool:
     return not own.most or 2 * own.left > own.most
 
 
 @portable
-def after_attempt(own: State, succeeded: bool, is_retriable: bool) -> None:
+def after_attempt(own: ThrottleState, succeeded: bool, is_retriable: bool) -> None:
     change = own.refund if succeeded else -_TOKEN * is_retriable
     own.left = max(min(own.left + change, own.most), 0)

@@ -128,7 +128,7 @@ def _running_counts(events: dict[str, Ints], world: ServiceWorld, cost: int) -> 
         np.zeros(len(events["tick"]), bool),
     )
     _, last, counts_a_job = np.unique(events["job"][firsts], return_index=True, return_counts=True)
-    completes[firsts[last[counts_a_job == graph_of(world).effects_due]]] = True
+    completes[firsts[last[counts_a_job == graph_of(world).expected_effects]]] = True
     delivered = so_far(kinds.FIRST_EFFECT, where=completes)
     sends = so_far(kinds.SEND, where=events["service"] == 0)
     succeeded = (events["layer"] == 0) & (events["answer"] == SUCCESS)

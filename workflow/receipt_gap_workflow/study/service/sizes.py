@@ -5,7 +5,7 @@ from math import ceil
 
 from receipt_gap.presets import PRESETS
 from receipt_gap.service.engine.measurements import MAX_EVENTS, MAX_JOB_SENDS
-from receipt_gap.service.engine.memory import NEVER
+from receipt_gap.service.engine.portable import NEVER
 from receipt_gap.service.estimate import sends_per_job
 from receipt_gap.service.graph import Link, graph_of
 from receipt_gap.service.receivers import FIRST_SERVICE

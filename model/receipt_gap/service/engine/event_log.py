@@ -75,7 +75,7 @@ def _is_watched(sim: Sim, job: int) -> bool:
 def _new_event(sim: Sim, kind: int, job: int, answer: int, until: int) -> Event:
     measured = sim.measured
     if measured.event_count == MAX_EVENTS:
-        sim.state.trouble = TOO_MANY_EVENTS
+        sim.state.stop_reason = TOO_MANY_EVENTS
     else:
         measured.event_count += 1
     event = measured.events[measured.event_count - 1]

@@ -5,11 +5,11 @@ import shlex
 from math import exp
 
 import pytest
+from test_service_answers import per_job, story, summary, text, when
 
 from helpers import EXAMPLES, SMALL, run_jobs, study, summaries
 from receipt_gap_workflow import load_results
 from receipt_gap_workflow.errors import InputError
-from test_service_answers import per_job, story, summary, text, when
 
 MANY = "jobs: 50000, rate: 100/s"
 

@@ -3,13 +3,12 @@
 Such a request has one timer, which is set for whichever of these is next.
 """
 
-from receipt_gap.service.distributions import FINE
-from receipt_gap.service.engine import agenda, calls, causes, kinds, luck, records
-from receipt_gap.service.engine.events import log_request
+from receipt_gap.service.distributions import FRACTION_BITS
+from receipt_gap.service.engine import agenda, calls, causes, draws, kinds, records
+from receipt_gap.service.engine.event_log import log_request
 from receipt_gap.service.engine.kinds import NOTHING
-from receipt_gap.service.engine.memory import NEVER
 from receipt_gap.service.engine.network import is_within, note_fault
-from receipt_gap.service.engine.portable import portable, portable_apart
+from receipt_gap.service.engine.portable import NEVER, portable, portable_large
 from receipt_gap.service.engine.state import Handler, Sim
 
 WAITS, STEP_IS_DONE, IS_KILLED, IS_CANCELLED = range(4)
@@ -18,11 +17,14 @@ WAITS, STEP_IS_DONE, IS_KILLED, IS_CANCELLED = range(4)
 @portable
 def _draw(sim: Sim, row: int, table: int, kind: int) -> int:
     request = sim.state.requests[row]
-    own_luck = luck.mixed(request.luck, request.number)
-    return luck.draw(sim.rules, table, own_luck, sim.state.handlers[row].stalls, kind) >> FINE
+    step_seed = draws.mix(request.link_seed, request.number)
+    return (
+        draws.draw(sim.rules, table, step_seed, sim.state.handlers[row].stalls, kind)
+        >> FRACTION_BITS
+    )
 
 
-@portable_apart
+@portable_large
 def begin(sim: Sim, row: int) -> None:
     state = sim.state
     request, own, now = state.requests[row], state.handlers[row], state.now
@@ -38,15 +40,15 @@ def begin(sim: Sim, row: int) -> None:
     if service.renews_every:
         own.renews_at = now + service.renews_every
     if service.kill_gaps:
-        own.dies_at = now + _draw(sim, row, service.kill_gaps - 1, luck.KILL) + service.grace
+        own.dies_at = now + _draw(sim, row, service.kill_gaps - 1, draws.KILL) + service.grace
     if service.stall_gaps:
-        own.stalls_at = now + _draw(sim, row, service.stall_gaps - 1, luck.STALL_GAP)
+        own.stalls_at = now + _draw(sim, row, service.stall_gaps - 1, draws.STALL_GAP)
     if service.cancels:
         job = state.jobs[request.job]
         own.next_cancellable, job.cancellable = job.cancellable, row
 
 
-@portable_apart
+@portable_large
 def end(sim: Sim, row: int) -> None:
     state = sim.state
     own, job = state.handlers[row], state.jobs[state.requests[row].job]
@@ -64,7 +66,7 @@ def end(sim: Sim, row: int) -> None:
         look_for_given_up(sim, state.requests[row].job)
 
 
-@portable_apart
+@portable_large
 def waits_for(sim: Sim, row: int, work: int) -> bool:
     """Starts a step of so many ticks, or with NEVER a call. False if it is done at once."""
     own, now = sim.state.handlers[row], sim.state.now
@@ -92,7 +94,7 @@ def _is_unwanted(sim: Sim, row: int) -> bool:
     return cancels and calls.is_given_up(sim, sim.state.calls[request.call], request.attempt)
 
 
-@portable_apart
+@portable_large
 def _set_timer(sim: Sim, row: int) -> None:
     state = sim.state
     own, pause = state.handlers[row], sim.rules.services[state.requests[row].service].pause
@@ -110,7 +112,7 @@ def _set_timer(sim: Sim, row: int) -> None:
         agenda.set_timer(state, row, at, NOTHING)
 
 
-@portable_apart
+@portable_large
 def look_for_given_up(sim: Sim, job: int) -> None:
     row = sim.state.jobs[job].cancellable
     while row:
@@ -119,7 +121,7 @@ def look_for_given_up(sim: Sim, job: int) -> None:
         row = sim.state.handlers[row].next_cancellable
 
 
-@portable_apart
+@portable_large
 def on_timer(sim: Sim, row: int) -> int:
     """What the handler is to do now. Work that ends in this very tick is done in time."""
     state = sim.state
@@ -147,9 +149,9 @@ def on_timer(sim: Sim, row: int) -> int:
     if own.step_ends <= now:
         return STEP_IS_DONE
     if own.stalls_at <= now:
-        until = now + max(_draw(sim, row, service.stall_lengths, luck.STALL_LENGTH), 1)
+        until = now + max(_draw(sim, row, service.stall_lengths, draws.STALL_LENGTH), 1)
         own.stalls += 1
-        own.stalls_at = now + _draw(sim, row, service.stall_gaps - 1, luck.STALL_GAP)
+        own.stalls_at = now + _draw(sim, row, service.stall_gaps - 1, draws.STALL_GAP)
         _freeze(sim, own, until)
         note_fault(sim, request, causes.STALL)
         log_request(sim, kinds.FROZEN, row, NOTHING, until)

@@ -8,14 +8,14 @@ import pytest
 
 from graphs import drawn_graph
 from receipt_gap.service import runs
-from receipt_gap.service.distributions import FINE, ROLLS, Distribution
-from receipt_gap.service.engine import luck
-from receipt_gap.service.engine.rules import Table
+from receipt_gap.service.distributions import FRACTION_BITS, ROLLS, Distribution
+from receipt_gap.service.engine import draws
+from receipt_gap.service.engine.rules import DrawTable
 from receipt_gap.service.engine.setup import table_columns
 from receipt_gap.service.graph import graph_of
 from simpy_service.run import Run
 
-KINDS = {"work": luck.PROCESSING, "stall-gap": luck.STALL_GAP}
+KINDS = {"work": draws.PROCESSING, "stall-gap": draws.STALL_GAP}
 
 
 class EngineDice:
@@ -24,25 +24,25 @@ class EngineDice:
 
     def _salted(self, where):
         return self.value ^ (
-            luck.salt(where[0], self.graph.steps[where[0]][where[1]].name) if where else 0
+            draws.salt(where[0], self.graph.steps[where[0]][where[1]].name) if where else 0
         )
 
     def _kind(self, kind):
-        return KINDS.get(kind) or getattr(luck, kind.upper().replace("-", "_"))
+        return KINDS.get(kind) or getattr(draws, kind.upper().replace("-", "_"))
 
     def of_job(self, number):
-        return EngineDice(self.graph, luck.mixed(self.value, number))
+        return EngineDice(self.graph, draws.mix(self.value, number))
 
     of_worker = of_job
 
     def of_call(self, send, where):
-        return EngineDice(self.graph, luck.mixed(self._salted(where), send))
+        return EngineDice(self.graph, draws.mix(self._salted(where), send))
 
     def share(self, kind, number, where=None):
-        return Fraction(luck.roll(self._salted(where), number, self._kind(kind)), ROLLS)
+        return Fraction(draws.roll(self._salted(where), number, self._kind(kind)), ROLLS)
 
     def pick(self, kind, number, options):
-        return luck.pick(luck.roll(self.value, number, self._kind(kind)), options)
+        return draws.pick(draws.roll(self.value, number, self._kind(kind)), options)
 
     def gap(self, kind, number, mean):
         return self.time(kind, number, Distribution("exponential", (mean,)))
@@ -50,15 +50,15 @@ class EngineDice:
     def time(self, kind, number, times, where=None):
         guide, bands = table_columns(times)
         rules = SimpleNamespace(
-            tables=[Table(not guide, bands[1], 0, guide)], bands=array("q", bands)
+            tables=[DrawTable(not guide, bands[1], 0, guide)], bands=array("q", bands)
         )
-        return luck.draw(rules, 0, self._salted(where), number, self._kind(kind)) >> FINE
+        return draws.draw(rules, 0, self._salted(where), number, self._kind(kind)) >> FRACTION_BITS
 
 
 def differences(world, stack, seed=9001, compiled=False):
-    run = Run(world, stack, EngineDice(graph_of(world), luck.mixed(0, seed)))
+    run = Run(world, stack, EngineDice(graph_of(world), draws.mix(0, seed)))
     theirs = [
-        (job.sends, job.duplicates, run.effects_due - len(job.effects), job.latency)
+        (job.sends, job.duplicates, run.expected_effects - len(job.effects), job.latency)
         for job in run.play()
     ]
     own = runs.run(

@@ -17,7 +17,7 @@ from receipt_gap.lab.designs import CHOICES, Design
 from receipt_gap.lab.requests import USUAL
 from receipt_gap.service import runs
 from receipt_gap.service.distributions import Distribution
-from receipt_gap.service.engine import luck, pools, state
+from receipt_gap.service.engine import draws, pools, state
 from receipt_gap.service.engine.measurements import MAX_JOB_SENDS
 from receipt_gap.service.engine.setup import new_sim
 from receipt_gap.service.receivers import Receiver
@@ -184,7 +184,7 @@ def test_policies_meet_the_same_luck():
 
 def test_luck_does_not_repeat_across_seeds_and_a_tiny_chance_is_kept():
     rolls = {
-        luck.roll(luck.mixed(luck.mixed(0, seed), job), 0, luck.REQUEST_LOSS)
+        draws.roll(draws.mix(draws.mix(0, seed), job), 0, draws.REQUEST_LOSS)
         for seed in range(600)
         for job in range(500)
     }

@@ -3,11 +3,11 @@
 from math import exp
 
 import pytest
+from test_service_answers import HEAD, per_job, story, summary, text, when
 
 from helpers import run_jobs
 from receipt_gap_commands.finding import stored_cases
 from receipt_gap_workflow.errors import InputError
-from test_service_answers import HEAD, per_job, story, summary, text, when
 
 AT_ONCE = "job_interval: 0s"
 STALL = "receiver: {workers: 40, processing: {mean: 100ms}, pause: {from: 5s, to: 25s}}"

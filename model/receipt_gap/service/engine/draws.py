@@ -35,7 +35,7 @@ _LOW_30, _LOW_33, _LOW_34, _LOW_37, _LOW_62 = ((1 << bits) - 1 for bits in (30, 
 
 
 @portable
-def mixed(luck: int, number: int) -> int:
+def mix(luck: int, number: int) -> int:
     """New luck from old luck and a number. The masks make each shift a logical one."""
     x = luck ^ wrap((number + 1) * _GOLDEN)
     x = wrap((x ^ (x >> 30 & _LOW_34)) * _FIRST)
@@ -55,14 +55,14 @@ def draw_key(number: int, kind: int) -> int:
 
 
 @portable
-def roll(link_luck: int, number: int, kind: int) -> int:
+def roll(link_seed: int, number: int, kind: int) -> int:
     """From 0 to 2^62 - 1."""
-    return mixed(link_luck, draw_key(number, kind)) & _LOW_62
+    return mix(link_seed, draw_key(number, kind)) & _LOW_62
 
 
 @portable
-def happens(link_luck: int, number: int, kind: int, below: int) -> bool:
-    return below > 0 and roll(link_luck, number, kind) < below
+def happens(link_seed: int, number: int, kind: int, below: int) -> bool:
+    return below > 0 and roll(link_seed, number, kind) < below
 
 
 @portable
@@ -73,12 +73,12 @@ def pick(rolled: int, options: int) -> int:
 
 
 @portable
-def draw(rules: Rules, index: int, link_luck: int, number: int, kind: int) -> int:
+def draw(rules: Rules, index: int, link_seed: int, number: int, kind: int) -> int:
     """In fractions of a tick. A roll's high bits choose the band, and its low ones the place."""
     table = rules.tables[index]
     if table.is_constant:
         return table.constant
-    rolled = roll(link_luck, number, kind)
+    rolled = roll(link_seed, number, kind)
     top = rolled >> (62 - GUIDE_BITS)
     band = table.first_band + table.guide[top]
     # Most draws are in one of two bands, and this picks between them with no branch to mispredict.
