@@ -5,12 +5,25 @@ from dataclasses import replace
 from functools import reduce
 from operator import add
 from pathlib import Path
+from random import Random
 
 import pandas as pd
 import pytest
 
-from helpers import contents, finish, receipt_gap, replace_in, run_jobs, study, summaries, write
+from helpers import (
+    ROOT,
+    SMALL,
+    contents,
+    finish,
+    receipt_gap,
+    replace_in,
+    run_jobs,
+    study,
+    summaries,
+    write,
+)
 from receipt_gap.service import runs
+from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.results.reduction import reduce_point
 from receipt_gap_workflow.stats.simulation import block_seeds, method_of, outcome_blocks
 from receipt_gap_workflow.stats.tally import TALLY
@@ -230,3 +243,36 @@ def test_check_and_one_setting_through_the_workflow():
     assert done.code == 1 and "1 is undecided" in done.out
     done = finish(receipt_gap("run", "study.yaml", "--setting", "default"))
     assert done.code == 0 and "equals the record" in done.out and "at most" in done.out
+
+
+def reading_of(processing):
+    text = f"{SMALL}tick: 1ms\ndefaults: {{jobs: 1, receiver: {{processing: {processing}}}}}\n"
+    return study(text + "policies: [{name: p, attempts: 2, timeout: 3s}]").readings[0]
+
+
+def locust_file(latencies_ms):
+    """Locust's table for these requests, with its rounding to two figures."""
+    ordered, percents = sorted(latencies_ms), (50, 66, 75, 80, 90, 95, 98, 99, 99.9, 99.99, 100)
+    values = [ordered[min(int(len(ordered) * each / 100), len(ordered) - 1)] for each in percents]
+    header = "Type,Name,Request Count,Min Response Time,Max Response Time,"
+    header += ",".join(f"{percent}%" for percent in percents)
+    row = f",Aggregated,{len(ordered)},{ordered[0]},{ordered[-1]},"
+    row += ",".join(f"{float(f'{value:.2g}'):.0f}" for value in values)
+    return write(f"{header}\n{row}\n", "locust_stats.csv")
+
+
+@pytest.mark.parametrize("seed", range(9001, 9011))
+@pytest.mark.parametrize("cut_at", [None, 500, 1000])
+def test_percentiles_that_pile_up_at_a_timeout_are_cut_off(seed, cut_at):
+    draw = Random(seed)
+    true_ms = [round(draw.lognormvariate(5, 1)) + 1 for _ in range(4000)]
+    locust_file([min(ms, cut_at + draw.randrange(15)) if cut_at else ms for ms in true_ms])
+    read = reading_of("{locust: locust_stats.csv}")
+    truly_cut_off = sum(ms > cut_at for ms in true_ms) if cut_at else 0
+    assert ("cut off" in read.summary) == bool(cut_at)
+    assert truly_cut_off / 4000 <= read.distribution.unseen <= 2.5 * truly_cut_off / 4000 + 0.001
+
+
+def test_a_max_cannot_bound_an_unknown_number_of_failed_requests():
+    with pytest.raises(InputError, match="`max` needs `sent`"):
+        reading_of(f"{{hey: {ROOT}/tests/exports/hey.csv, max: 1min}}")

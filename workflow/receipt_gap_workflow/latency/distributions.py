@@ -6,17 +6,28 @@ from fractions import Fraction
 
 from receipt_gap.service.distributions import MAX_DRAW, Distribution, Ticks, constant
 from receipt_gap_workflow.latency import files
-from receipt_gap_workflow.latency.exports import TOOLS, UNREAD
+from receipt_gap_workflow.latency.exports import TOOLS, UNSUPPORTED_TOOLS
 from receipt_gap_workflow.reading.context import Context, Reading
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import exact_ticks, read_seconds
 from receipt_gap_workflow.reading.values import reads
 from receipt_gap_workflow.sources import hash_json
 
-_FILE_KEYS = ("csv", "file", "column", "unit", "decimal", "count", "delimiter", *TOOLS, *UNREAD)
+_FILE_KEYS = (
+    "csv",
+    "file",
+    "column",
+    "unit",
+    "decimal",
+    "count",
+    "delimiter",
+    *TOOLS,
+    *UNSUPPORTED_TOOLS,
+)
 
 
 def names_a_file(node: Node) -> bool:
+    """Return whether a distribution is given as a file, and not as figures."""
     if isinstance(node.value, str):
         return node.text().lower().endswith((".csv", ".tsv", ".txt"))
     return not node.entries().keys().isdisjoint(_FILE_KEYS)
@@ -26,6 +37,7 @@ def names_a_file(node: Node) -> bool:
 @reads("work")
 @reads("for")
 def read_processing(node: Node, context: Context, _: object = None) -> Distribution:
+    """Read a distribution of work times. A lone duration is a constant."""
     if isinstance(node.value, str) and not names_a_file(node):
         return constant(exact_ticks(node, context.tick, high=MAX_DRAW))
     return _read_distribution(node, context)
@@ -33,7 +45,7 @@ def read_processing(node: Node, context: Context, _: object = None) -> Distribut
 
 @reads("delay")
 def _read_delay(node: Node, context: Context, _: object) -> Distribution:
-    """A lone duration is the longest of a uniform delay, which takes a tick at least."""
+    """Read a one-way delay. A lone duration is the top of a uniform range from one tick."""
     if isinstance(node.value, str) and not names_a_file(node):
         longest = exact_ticks(node, context.tick, high=MAX_DRAW)
         return Distribution("uniform", (min(longest, Fraction(1)), longest))
@@ -63,7 +75,8 @@ def _read_distribution(node: Node, context: Context) -> Distribution:
         return Distribution("uniform", (min(values[0], 1), values[0]))
     if shares == (0, 1):
         return Distribution("uniform", values)
-    if not any(marks[0]):  # log time has no zero, and a tail with no `min` nears it anyway
+    # Log time has no zero, and a curve with no `min` nears it anyway.
+    if shares[0] == 0 and values[0] == 0:
         shares, values = shares[1:], values[1:]
     if len(shares) < 2:
         node.fail("one figure does not make a curve; add another, such as p99 or `max`")
@@ -71,9 +84,11 @@ def _read_distribution(node: Node, context: Context) -> Distribution:
 
 
 def read_marks(node: Node, read: Callable[[Node], Ticks]) -> list[tuple[Fraction, Ticks]]:
-    """Percentiles as (share, ticks), in rising order."""
+    """Read percentiles such as {p50: 1s, max: 9s} as (share, ticks), in rising order."""
+    if not node.entries():
+        node.fail("is empty; give a duration")
     given: dict[Fraction, tuple[str, Node]] = {}
-    for key, value in (node.entries() or node.fail("is empty; give a duration")).items():
+    for key, value in node.entries().items():
         spelt = {"min": "p0", "median": "p50", "max": "p100"}.get(key, key)
         if not re.fullmatch(r"p(100|\d\d?(\.\d{1,6})?)", spelt):
             value.fail(
