@@ -1,4 +1,4 @@
-"""Failures that get a message and an exit code rather than a traceback."""
+"""Failures that get a message and an exit code, and not a traceback."""
 
 import io
 import os
@@ -12,23 +12,25 @@ _CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\
 
 
 class Failure(Exception):
-    """The work was attempted, and cannot be stood behind."""
+    """The work was attempted, but it failed or its result cannot be trusted."""
 
     exit_code = 1
 
 
 class InputError(Failure):
-    """The request was refused before any work."""
+    """The input was refused before any work was done."""
 
     exit_code = 2
 
 
 def check_system() -> None:
+    """Refuse to run on Windows."""
     if sys.platform in ("win32", "cygwin"):
         raise InputError("Receipt Gap runs on Linux, and not on Windows; there, use it under WSL 2")
 
 
 def suggest(name: str, known: Iterable[str], most: int = 30) -> str:
+    """Return the part of a message that lists the valid names, and the closest to `name`."""
     names = list(known)
     near = get_close_matches(name.lower(), names, n=1)
     listed = ", ".join(names[:most]) + (", ..." if len(names) > most else "")
@@ -36,12 +38,13 @@ def suggest(name: str, known: Iterable[str], most: int = 30) -> str:
 
 
 def inert(text: str) -> str:
-    """Text from a file or an option, with nothing left in it that a terminal would act on."""
-    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+    """Escape the control characters in a user's text, so that a terminal cannot act on them."""
+    return _CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text)
 
 
 @contextmanager
 def reported() -> Iterator[None]:
+    """Turn a failure within the block into one message on stderr and an exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # users' names must print under any locale
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:

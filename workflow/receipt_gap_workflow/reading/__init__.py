@@ -1,1 +1,1 @@
-"""Files as trees of text that know their lines, and the values that are read from them."""
+"""Reading files as trees of text that know their lines, and reading typed values from them."""

@@ -1,4 +1,4 @@
-"""What reading a study's parts needs to know, and what it finds on the way."""
+"""The state that is shared while a study file is read."""
 
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -20,6 +20,8 @@ class Reading(NamedTuple):
 
 @dataclass
 class Context:
+    """What a study's readers need to know, and what they collect on the way."""
+
     stated_tick: Fraction | None = None  # in seconds
     folder: Path = Path()
     # A results folder's copy of a study takes its measurements from the study.json beside it.
@@ -31,5 +33,6 @@ class Context:
 
     @property
     def tick(self) -> Fraction:
+        """The length of a tick in seconds, for readers that are used only where there is one."""
         assert self.stated_tick
         return self.stated_tick

@@ -1,4 +1,4 @@
-"""Reading a receiver's design: a name, or switches laid over a named one."""
+"""Reading a receiver's design: a name, or switches that change a named design."""
 
 from collections.abc import Mapping
 
@@ -17,6 +17,7 @@ from receipt_gap_workflow.reading.values import read_field
 
 
 def read_design(node: Node, known: Mapping[str, Design] = NAMED) -> Design:
+    """Read a name, or {like: NAME, SWITCH: VALUE, ...}, or a value for every core switch."""
     if isinstance(node.value, str):
         return known[node.choice(known, "design")]
     switches = dict(node.fields(("like", *SWITCHES)))
@@ -28,6 +29,7 @@ def read_design(node: Node, known: Mapping[str, Design] = NAMED) -> Design:
 
 
 def with_switches(base: Design, switches: Mapping[str, Node], at: Node) -> Design:
+    """Return `base` with some switches changed, or refuse a combination that cannot work."""
     design = changed(base, {name: _read_switch(name, node) for name, node in switches.items()})
     if need := design.unmet_need():
         at.fail(need)

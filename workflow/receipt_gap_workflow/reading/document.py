@@ -1,6 +1,6 @@
-"""YAML and JSON files as trees of text that know where each value stands.
+"""YAML and JSON files as trees of text in which each value knows its file and line.
 
-No scalar is given a type until its reader asks for one, so `no` can be a name and `1e6` a count.
+A scalar has no type until its reader asks for one, so `no` can be a name and `1e6` a count.
 """
 
 import json
@@ -32,37 +32,44 @@ _YAML_HINTS = {
 
 @dataclass(frozen=True)
 class Node:
+    """A value in a file or an option. Its methods read it as a type, or raise an InputError."""
+
     value: "str | list[Node] | dict[str, Node]"
     origin: str  # a file and line, or an option
     path: str = ""
     is_quoted: bool = False
 
     def fail(self, problem: str) -> NoReturn:
+        """Raise an InputError that gives this value's place and then the problem."""
         raise InputError(": ".join(filter(None, (self.origin, self.path, problem))))
 
     def build(self, make: Callable[..., T], /, *values: Any, **named: Any) -> T:
-        """Whatever the model refuses is reported at this place in the file."""
+        """Call `make`, and report any ValueError of its at this place in the file."""
         try:
             return make(*values, **named)
         except ValueError as error:
             self.fail(str(error))
 
     def holding(self, value: "str | list[Node] | dict[str, Node]") -> "Node":
+        """Return a node with another value at the same place."""
         return replace(self, value=value)
 
     def holding_plain(self, value: Any) -> "Node":
+        """Return a node at the same place for plain dicts, lists and strings."""
         if isinstance(value, dict):
-            return self.holding({key: self.holding_plain(own) for key, own in value.items()})
+            return self.holding({key: self.holding_plain(item) for key, item in value.items()})
         return self.holding(
             list(map(self.holding_plain, value)) if isinstance(value, list) else value
         )
 
     def plain(self) -> Any:
+        """Return the value as plain dicts, lists and strings."""
         if isinstance(self.value, dict):
             return {key: node.plain() for key, node in self.value.items()}
         return [node.plain() for node in self.value] if isinstance(self.value, list) else self.value
 
     def entries(self) -> dict[str, "Node"]:
+        """Read a mapping with any keys. A blank value is an empty mapping."""
         if self.value in ("", "null", "~"):
             return {}
         if not isinstance(self.value, dict):
@@ -75,29 +82,32 @@ class Node:
         required: Collection[str] = (),
         aliases: Mapping[str, str] | None = None,
     ) -> dict[str, "Node"]:
-        found: dict[str, Node] = {}
+        """Read a mapping whose keys must be among `known`, or aliases of those."""
+        by_key: dict[str, Node] = {}
         for spelling, node in self.entries().items():
             key = (aliases or {}).get(spelling, spelling)
             if key not in known:
                 node.fail(f"unknown key; {suggest(key, known)}")
-            if key in found:
+            if key in by_key:
                 node.fail(f"{key} is given twice, in two spellings; keep one")
-            found[key] = node
+            by_key[key] = node
         for key in required:
-            if key not in found:
+            if key not in by_key:
                 self.fail(f"`{key}` is missing; add it")
-        return found
+        return by_key
 
     def items(self) -> list["Node"]:
+        """Read a list."""
         if not isinstance(self.value, list):
             self.fail("expected a list, written as [a, b]")
         return self.value
 
     def as_list(self) -> list["Node"]:
-        """A lone value stands for a list of one."""
+        """Read a list, or a lone value as a list of one."""
         return [self] if isinstance(self.value, str) else self.items()
 
     def text(self) -> str:
+        """Read a single value that is not blank."""
         if not isinstance(self.value, str):
             self.fail("expected a single value, not a list or keys")
         if not self.value.strip():
@@ -105,18 +115,22 @@ class Node:
         return normalised(self.value)
 
     def choice(self, options: Collection[str], what: str = "value") -> str:
+        """Read one of `options`. `what` is the noun for them in an error."""
         if self.text() not in options:
             self.fail(f"unknown {what} {self.text()!r}; {suggest(self.text(), options)}")
         return self.text()
 
     def is_word(self, *words: str) -> bool:
+        """Return whether the value is exactly one of these words."""
         return isinstance(self.value, str) and self.value.strip() in words
 
     def flag(self) -> bool:
+        """Read yes or no, in any of YAML's spellings."""
         spelt = _YES_NO.get(self.text().lower(), self.text().lower())
         return self.holding(spelt).choice(("yes", "no")) == "yes"
 
     def label(self) -> str:
+        """Read a short text that is safe to print."""
         text = self.text()
         if len(text) > MAX_NAME_LENGTH:
             self.fail(f"has {len(text)} characters; use at most {MAX_NAME_LENGTH}")
@@ -125,32 +139,37 @@ class Node:
         return text
 
     def name(self) -> str:
+        """Read a label that is also safe as part of a path."""
         text = self.label()
         if "/" in text or "\\" in text or text.startswith("."):
             self.fail(f"{text!r} is not safe as a path; use no / or \\, and no leading dot")
         return text
 
     def number(self, low: int, high: int, whole: bool = False) -> Fraction:
+        """Read an exact number, or a percentage, from `low` to `high`."""
         text = self.text()
-        wanted = f"must be a {'whole ' * whole}number from {low:,} to {high:,}, not {text!r}"
-        found = re.fullmatch(rf"({NUMBER})\s*(%?)", text)
-        if not found or (whole and found[2]):
-            self.fail(wanted + "; write it with no comma" * ("," in text))
-        value = Fraction(found[1]) / (100 if found[2] else 1)
+        kind = "whole number" if whole else "number"
+        wanted = f"must be a {kind} from {low:,} to {high:,}, not {text!r}"
+        match = re.fullmatch(rf"({NUMBER})\s*(%?)", text)
+        if not match or (whole and match[2]):
+            self.fail(f"{wanted}; write it with no comma" if "," in text else wanted)
+        value = Fraction(match[1]) / (100 if match[2] else 1)
         if not low <= value <= high or (whole and value.denominator != 1):
             self.fail(wanted)
         return value
 
     def count(self, low: int, high: int) -> int:
+        """Read a whole number from `low` to `high`."""
         return int(self.number(low, high, whole=True))
 
 
 def normalised(text: str) -> str:
-    """One spelling for accents, however the keyboard composed them."""
+    """Return text in one Unicode form, however the keyboard composed its accents."""
     return unicodedata.normalize("NFC", text.strip())
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
+    """Read a whole file, or refuse one that is larger than `limit`."""
     try:
         with path.open("rb") as file:
             content = file.read(limit + 1)
@@ -162,13 +181,14 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 
 def load(path: Path) -> Node:
+    """Read a YAML file, or a JSON file if its name ends in .json."""
     return parse(read_bytes(path, MAX_BYTES), path)
 
 
 def parse(
     content: bytes, path: Path, has_several: bool = False, max_values: int = MAX_VALUES
 ) -> Node:
-    """Several documents are read as a list."""
+    """Parse a file's content. With `has_several`, YAML's documents are returned as a list."""
     allowance = _allowance(str(path), max_values)
     try:
         if path.suffix.lower() == ".json":
@@ -178,16 +198,7 @@ def parse(
             return Node([_convert(tree, str(path), "", allowance) for tree in trees], str(path))
         return _convert(yaml.compose(content, yaml.BaseLoader), str(path), "", allowance)
     except yaml.MarkedYAMLError as error:
-        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
-        begun = (
-            f" {error.context} from line {error.context_mark.line + 1}"
-            if error.context_mark
-            else ""
-        )
-        hint = next(
-            (fix for sign, fix in _YAML_HINTS.items() if sign in content), "check the layout"
-        )
-        raise InputError(f"{path}{line}: not valid YAML ({error.problem}{begun}); {hint}") from None
+        raise InputError(_yaml_problem(error, content, path)) from None
     except json.JSONDecodeError as error:
         raise InputError(
             f"{path}:{error.lineno}: not valid JSON ({error.msg}); "
@@ -199,11 +210,21 @@ def parse(
         raise InputError(f"{path}: is nested too deeply, or contains itself") from None
 
 
+def _yaml_problem(error: yaml.MarkedYAMLError, content: bytes, path: Path) -> str:
+    place = f"{path}:{error.problem_mark.line + 1}" if error.problem_mark else str(path)
+    problem = str(error.problem)
+    if error.context_mark:
+        problem += f" {error.context} from line {error.context_mark.line + 1}"
+    hints = [hint for mistake, hint in _YAML_HINTS.items() if mistake in content]
+    return f"{place}: not valid YAML ({problem}); {hints[0] if hints else 'check the layout'}"
+
+
 class _Digits(str):
     """A JSON number, as it was written."""
 
 
 def from_json(content: str | bytes, origin: str, max_values: int = MAX_VALUES) -> Node:
+    """Parse JSON. Its values have no line numbers, so messages give their paths alone."""
     tree = json.loads(content, object_pairs_hook=tuple, parse_int=_Digits, parse_float=_Digits)
     return _convert(_as_yaml(tree), origin, "", _allowance(origin, max_values))
 
@@ -218,7 +239,7 @@ def _as_yaml(tree: Any) -> yaml.Node:
 
 
 def _allowance(file: str, max_values: int) -> Iterator[int]:
-    """Counts values as they are read, since aliases can make a short file enormous."""
+    """Yield once for each value that may be read. Aliases can make a short file enormous."""
     yield from range(max_values)
     raise InputError(f"{file}: holds more than the limit of {max_values:,} values")
 
@@ -249,14 +270,14 @@ def _convert(
         if key in entries:
             child.fail("is repeated; keep one")
         entries[key] = child
-    merged = entries.pop("<<", node)
+    merged = entries.pop("<<", node)  # YAML's merge key
     for source in merged.value if isinstance(merged.value, list) else [merged]:
         entries = source.entries() | entries
     return node.holding(entries)
 
 
 def _refuse_split_number(node: Node, parts: list[yaml.Node]) -> None:
-    """In [500, 1,000] YAML sees three numbers, and in [0,5, 1,5] four."""
+    """Refuse [500, 1,000], in which YAML sees three numbers, and [0,5, 1,5], with four."""
     gaps = [
         (left, right, right.start_mark.index - left.end_mark.index > 1)
         for left, right in pairwise(parts)

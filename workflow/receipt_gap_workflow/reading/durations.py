@@ -10,14 +10,15 @@ from receipt_gap_workflow.units import SECONDS_IN, duration_text
 
 
 def split_unit(text: str) -> tuple[Fraction, str] | None:
-    """A number and its unit of time, which may be empty."""
-    found = re.fullmatch(rf"({NUMBER})\s*([^\W\d]*)", text)
-    if not found or (found[2] and found[2].lower() not in SECONDS_IN):
+    """Return the number and the unit of time in a text, or None. The unit may be empty."""
+    match = re.fullmatch(rf"({NUMBER})\s*([^\W\d]*)", text)
+    if not match or (match[2] and match[2].lower() not in SECONDS_IN):
         return None
-    return Fraction(found[1]), found[2].lower()
+    return Fraction(match[1]), match[2].lower()
 
 
 def read_seconds(node: Node) -> Fraction:
+    """Read a duration such as 250ms, in exact seconds. Only 0 needs no unit."""
     text = node.text()
     number, unit = split_unit(text) or node.fail(
         f"{text!r} is not a duration; write one such as 250ms, 30s, 5min or 24h"
@@ -30,20 +31,27 @@ def read_seconds(node: Node) -> Fraction:
 
 
 def read_tick(node: Node) -> Fraction:
-    return read_seconds(node) or node.fail("must be longer than nothing, such as 1ms")
+    """Read the length of a tick, in seconds."""
+    seconds = read_seconds(node)
+    if not seconds:
+        node.fail("must be longer than nothing, such as 1ms")
+    return seconds
 
 
 def read_rate(node: Node) -> Fraction:
-    """Jobs a second."""
+    """Read a rate such as 50/s or 3000/min, in jobs per second."""
     count, slash, period = (part.strip() for part in node.text().partition("/"))
     if not slash or not period:
         node.fail(f"{node.text()!r} is not a rate; write one such as 50/s or 3000/min")
     seconds = read_seconds(node.holding(f"1{period}" if period[0].isalpha() else period))
     jobs = node.holding(count or "none").number(0, 10**15)
-    return jobs / seconds if jobs and seconds else node.fail("must be more than nothing")
+    if not jobs or not seconds:
+        node.fail("must be more than nothing")
+    return jobs / seconds
 
 
 def exact_ticks(node: Node, tick: Fraction | None, low: int = 0, high: int = MAX_TICKS) -> Fraction:
+    """Read a duration as an exact number of ticks. With no `tick`, it must be a bare count."""
     text = node.text()
     if tick is None:
         if (parts := split_unit(text)) and parts[1]:
@@ -61,4 +69,5 @@ def exact_ticks(node: Node, tick: Fraction | None, low: int = 0, high: int = MAX
 
 
 def read_ticks(node: Node, tick: Fraction | None, low: int = 0, high: int = MAX_TICKS) -> int:
+    """Read a duration, rounded to whole ticks."""
     return nearest_tick(exact_ticks(node, tick, low, high))

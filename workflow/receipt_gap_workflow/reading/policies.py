@@ -1,4 +1,4 @@
-"""What the policies of both models share: their names, and their backoff."""
+"""Reading what the policies of both models share: their names and their backoff."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -14,7 +14,7 @@ from receipt_gap_workflow.reading.values import read_part, reads
 
 
 class Named(NamedTuple):
-    """A setting, a policy or a layer as the study has it."""
+    """A setting, a policy or a layer, with its fields as the study wrote them."""
 
     name: str
     fields: dict[str, Node]
@@ -24,19 +24,21 @@ class Named(NamedTuple):
 def named_fields(
     node: Node, known: Collection[str], unnamed: str = ""
 ) -> tuple[str, dict[str, Node]]:
-    """A policy's or a layer's name, and its fields. A bare name is a preset of that name."""
+    """Return a policy's or a layer's name and fields. A bare name stands for that preset."""
     if isinstance(node.value, str):
         return node.choice([*POLICIES, *PRESETS], "policy"), {"preset": node}
     fields = node.fields(("name", *known))
     given = fields.pop("name", None) or fields.get("preset")
-    name = given.name() if given else unnamed or node.fail("give it a `name`")
+    name = given.name() if given else unnamed
+    if not name:
+        node.fail("give it a `name`")
     if not fields.keys() & {"preset", "layers"} and name in POLICIES | PRESETS:
         fields["preset"] = node.holding(name)
     return name, fields
 
 
 def is_exempt(policy: Named, key: str) -> bool:
-    """From a sweep: `once` stays the baseline that never retries."""
+    """Return whether a sweep of `key` skips this policy. `once` stays the baseline."""
     return policy.name == "once" and key in ("attempts", "wrapper", "preset")
 
 

@@ -1,4 +1,4 @@
-"""Reading `sweep`, and laying one of its values over a setting or a policy."""
+"""Reading `sweep`, and applying one of its values to a setting or a policy."""
 
 from collections.abc import Collection, Mapping, Sequence
 from fractions import Fraction
@@ -10,19 +10,22 @@ from receipt_gap_workflow.units import SECONDS_IN, decimal_text
 
 MAX_POINTS = 10_000
 _RANGE = ("from", "to", "step")
-_WORD_IS = {"design": "like", "via": "preset", "layers": "preset"}
+_KEY_OF_A_BARE_WORD = {"design": "like", "via": "preset", "layers": "preset"}
 _NAMING_KEYS = ("effect", "call", "outbox", "name", "preset")
 
 Swept = int | float | str
 
 
 class Choice(NamedTuple):
+    """One value of one swept key. `shown` is the value as results give it."""
+
     key: str
     node: Node
     shown: Swept
 
 
 def read_axes(node: Node, keys: Collection[str], aliases: Mapping[str, str]) -> list[list[Choice]]:
+    """Return the values of each swept key. The study runs every combination of them."""
     entries = _flattened(node.entries())
     if not entries:
         node.fail("is empty; list values such as `retention: [4, 8]`, or remove it")
@@ -30,7 +33,7 @@ def read_axes(node: Node, keys: Collection[str], aliases: Mapping[str, str]) -> 
     for key, axis in node.holding(entries).fields(keys, aliases=aliases).items():
         if any(other.startswith(f"{key}.") for other in entries):
             axis.fail("is swept both whole and in part; keep one")
-        values = _steps(axis) if isinstance(axis.value, dict) else axis.items()
+        values = _range_values(axis) if isinstance(axis.value, dict) else axis.items()
         if not values:
             axis.fail("is empty; list at least one value, or remove it")
         choices: dict[Swept, Choice] = {}
@@ -43,14 +46,14 @@ def read_axes(node: Node, keys: Collection[str], aliases: Mapping[str, str]) -> 
 
 
 def _flattened(entries: Mapping[str, Node], prefix: str = "") -> dict[str, Node]:
-    """`wrapper: {attempts: [1, 2]}` says the same as `wrapper.attempts: [1, 2]`."""
+    """Turn `wrapper: {attempts: [1, 2]}` into `wrapper.attempts: [1, 2]`."""
     flat: dict[str, Node] = {}
     for key, node in entries.items():
         nests = isinstance(node.value, dict) and not any(
             isinstance(node.value[end].value, str) for end in _RANGE if end in node.value
         )
-        found = _flattened(node.entries(), f"{prefix}{key}.") if nests else {}
-        for name, axis in (found or {prefix + key: node}).items():
+        nested = _flattened(node.entries(), f"{prefix}{key}.") if nests else {}
+        for name, axis in (nested or {prefix + key: node}).items():
             if name in flat:
                 axis.fail("is repeated; keep one")
             flat[name] = axis
@@ -58,35 +61,41 @@ def _flattened(entries: Mapping[str, Node], prefix: str = "") -> dict[str, Node]
 
 
 def spelt_out(key: str, node: Node) -> dict[str, Node]:
-    """The keys of a value, or of an item of a list, which may have been written as one word."""
+    """Return the fields of a value, or of an item of a list, even if it is written as one word."""
     if isinstance(node.value, dict):
         return node.value
     if key == "steps" and isinstance(node.value, str):
         return {node.text(): node.holding("yes")}
-    return {_WORD_IS[key]: node} if key in _WORD_IS and isinstance(node.value, str) else {}
+    return (
+        {_KEY_OF_A_BARE_WORD[key]: node}
+        if key in _KEY_OF_A_BARE_WORD and isinstance(node.value, str)
+        else {}
+    )
 
 
 def item_names(key: str, items: Sequence[Node]) -> list[set[str]]:
-    """What a path may call each step or layer: its number, or what it names."""
-    found = []
+    """Return what a swept path may call each step or layer: its number, or what it names."""
+    names = []
     for number, item in enumerate(items, start=1):
-        own = spelt_out(key, item)
-        named = {own[name].text() for name in _NAMING_KEYS if name in own}
-        found.append({str(number), *named, *{"commit", "checkpoint", "repeat"} & {*own}})
-    return found
+        fields = spelt_out(key, item)
+        named = {fields[name].text() for name in _NAMING_KEYS if name in fields}
+        kinds = {"commit", "checkpoint", "repeat"} & fields.keys()
+        names.append({str(number)} | named | kinds)
+    return names
 
 
 def overlay(fields: Mapping[str, Node], path: Sequence[str], value: Node) -> dict[str, Node]:
+    """Return `fields` with the part at `path` replaced by `value`."""
     key, inner = path[0], fields.get(path[0])
     if path[2:] and key in ("steps", "layers"):
         items = inner.items() if inner else []
         names = item_names(key, items)
-        if not any(path[1] in own for own in names):
+        if not any(path[1] in names_of_item for names_of_item in names):
             value.fail(f"there is no {path[1]!r} among those {key} in every setting")
-        changed = [
-            item.holding(overlay(spelt_out(key, item), path[2:], value)) if path[1] in own else item
-            for item, own in zip(items, names, strict=True)
-        ]
+        changed = list(items)
+        for index, item in enumerate(items):
+            if path[1] in names[index]:
+                changed[index] = item.holding(overlay(spelt_out(key, item), path[2:], value))
         value = (inner or value).holding(changed)
     elif path[1:]:
         kept = spelt_out(key, inner) if inner else {}
@@ -94,12 +103,12 @@ def overlay(fields: Mapping[str, Node], path: Sequence[str], value: Node) -> dic
     return {**fields, key: value}
 
 
-def _steps(node: Node) -> list[Node]:
-    """Exact fractions, so that 0 to 0.3 by 0.1 ends at 0.3."""
+def _range_values(node: Node) -> list[Node]:
+    """List a range {from, to, step} in exact fractions, so that 0 to 0.3 by 0.1 ends at 0.3."""
     ends = node.fields(_RANGE, required=_RANGE)
     if all("/" in end.text() for end in ends.values()):
         bare = {key: end.holding(str(float(read_rate(end)))) for key, end in ends.items()}
-        return [step.holding(f"{step.text()}/s") for step in _steps(node.holding(bare))]
+        return [step.holding(f"{step.text()}/s") for step in _range_values(node.holding(bare))]
     units = [parts[1] for end in ends.values() if (parts := split_unit(end.text())) and parts[1]]
     unit = min(units, key=SECONDS_IN.__getitem__, default="")
 

@@ -1,4 +1,4 @@
-"""Reading any declared field from its node."""
+"""Reading any declared field from its node, by the kind that it is declared to have."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -20,7 +20,7 @@ _CUSTOM: dict[str, Reader] = {}
 
 
 def reads(key: str) -> Callable[[R], R]:
-    """Marks the reader of a field whose kind is Custom."""
+    """Register the decorated function as the reader of a field whose kind is Custom."""
 
     def mark(reader: R) -> R:
         _CUSTOM[key] = reader
@@ -29,13 +29,15 @@ def reads(key: str) -> Callable[[R], R]:
     return mark
 
 
-def read_field(own: Declared, node: Node, context: Context, over: Any = None) -> Any:
-    if isinstance(own.kind, fields.Custom):
-        return _CUSTOM[own.key](node, context, over)
-    return read_value(own.kind, node, context, over)
+def read_field(field: Declared, node: Node, context: Context, over: Any = None) -> Any:
+    """Read a declared field. `over` is the value that it overrides, if there is one."""
+    if isinstance(field.kind, fields.Custom):
+        return _CUSTOM[field.key](node, context, over)
+    return read_value(field.kind, node, context, over)
 
 
 def read_value(kind: Kind, node: Node, context: Context, over: Any = None) -> Any:
+    """Read a value of a declared kind."""
     if node.is_word(*kind.none):
         return None
     match kind:
@@ -65,21 +67,22 @@ def read_value(kind: Kind, node: Node, context: Context, over: Any = None) -> An
 def read_fields(
     of: type, nodes: Mapping[str, Node], context: Context, over: Any = None
 ) -> dict[str, Any]:
-    """By field, for those of the nodes that are fields of this class."""
-    own = {key: declared for key, declared in keys_of(of).items() if declared.name}
-    return {
-        own[key].name: read_field(own[key], node, context, getattr(over, own[key].name, None))
-        for key, node in nodes.items()
-        if key in own
-    }
+    """Read those of `nodes` that are fields of the class `of`, and return them by field name."""
+    values = {}
+    for key, node in nodes.items():
+        field = keys_of(of).get(key)
+        if field and field.name:
+            values[field.name] = read_field(field, node, context, getattr(over, field.name, None))
+    return values
 
 
-def is_required(own: Declared) -> bool:
-    return own.absent == "required" or (own.default is REQUIRED and not own.absent)
+def is_required(field: Declared) -> bool:
+    """Return whether a file must give this field."""
+    return field.absent == "required" or (field.default is REQUIRED and not field.absent)
 
 
 def read_part(of: type, node: Node, context: Context, over: Any = None) -> Any:
-    """Over a preset's, it need give only what it changes."""
-    required = [] if over else [key for key, own in keys_of(of).items() if is_required(own)]
+    """Read an instance of the class `of`. Over a preset's, the file need give only the changes."""
+    required = [] if over else [key for key, field in keys_of(of).items() if is_required(field)]
     values = read_fields(of, node.fields(keys_of(of), required), context, over)
     return node.build(partial(replace, over) if over else of, **values)
