@@ -17,30 +17,30 @@ FILE = (
 
 
 class Shop:
-    """With no quirk it is sound: it claims a key, and stores whatever comes of it."""
+    """A payments service. With no quirk it is sound: it claims a key, and stores the result."""
 
     def __init__(self, *quirks, work=0.08, lag=0):
         self.quirks, self.work, self.lag = quirks, work, lag
-        self.effects, self.records, self.lock, self.asked = Counter(), {}, Lock(), []
+        self.effects, self.records, self.lock, self.requests = Counter(), {}, Lock(), []
 
-    def __call__(self, asked):
-        if asked.command == "GET":
-            return 200, self.effects[asked.path.partition("?")[2]]
-        self.asked.append(asked)
-        is_json = asked.headers.get_content_type() == "application/json"
-        fields = json.loads(asked.body) if is_json else dict(parse_qsl(asked.body.decode()))
-        caller = None if "global" in self.quirks else asked.headers["Authorization"]
-        key = caller, asked.headers["Idempotency-Key"]
+    def __call__(self, request):
+        if request.command == "GET":
+            return 200, self.effects[request.path.partition("?")[2]]
+        self.requests.append(request)
+        is_json = request.headers.get_content_type() == "application/json"
+        fields = json.loads(request.body) if is_json else dict(parse_qsl(request.body.decode()))
+        caller = None if "global" in self.quirks else request.headers["Authorization"]
+        key = caller, request.headers["Idempotency-Key"]
         if "alice only" in self.quirks and (caller != "alice" or fields["amount"] != 10):
             return 403, {"error": "not allowed"}
         with self.lock:
             record = self.records.get(key)
             if record and "forgets" in self.quirks and time.monotonic() > record["at"] + 0.4:
                 record = None
-            own = {"fields": fields, "answer": None, "at": time.monotonic()}
+            claim = {"fields": fields, "answer": None, "at": time.monotonic()}
             if not record and "no claim" not in self.quirks:
-                self.records[key] = own
-        return self.repeat(record, fields) if record else self.charge(key, own, asked)
+                self.records[key] = claim
+        return self.repeat(record, fields) if record else self.charge(key, claim, request)
 
     def repeat(self, record, fields):
         if record["fields"] != fields and "unchecked" not in self.quirks:
@@ -56,39 +56,44 @@ class Shop:
         status, body = record["answer"]
         return 409 if "409" in self.quirks else status, body
 
-    def charge(self, key, own, asked):
+    def charge(self, key, claim, request):
         time.sleep(self.work)
-        if "cancels" in self.quirks and has_left(asked):
+        if "cancels" in self.quirks and has_left(request):
             return None
-        act = Timer(self.lag, self.effects.update, [[own["fields"]["reference"]]])
-        act.start() if self.lag else act.run()
+        effect = Timer(self.lag, self.effects.update, [[claim["fields"]["reference"]]])
+        if self.lag:
+            effect.start()
+        else:
+            effect.run()
         answer = 201, {"id": str(uuid4())}
-        if asked.headers["X-Fail"] and "never fails" not in self.quirks:
+        if request.headers["X-Fail"] and "never fails" not in self.quirks:
             answer = 500, {"error": "thrown"}
             if "releases" in self.quirks or "no claim" in self.quirks:
                 self.records.pop(key, None)
             if {"releases", "keeps", "no claim"} & set(self.quirks):
                 return answer
-        self.records[key] = own
-        own["answer"] = answer
+        self.records[key] = claim
+        claim["answer"] = answer
         return answer
 
 
-def has_left(asked):
+def has_left(request):
+    """Return whether the client has closed its connection."""
     try:
-        return not asked.connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+        return not request.connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
     except BlockingIOError:
         return False
 
 
-def found(done):
-    """Each check that ran and did not hold: its violations, or that it is inconclusive."""
-    ran = json.loads(done.out)["checks"].items()
-    others = ("holds", "skipped")
+def problems(done):
+    """Return the violations, or "inconclusive", of each check that ran and did not hold."""
     return {
-        n: ", ".join(c["violations"]) or c["verdict"] for n, c in ran if c["verdict"] not in others
+        name: ", ".join(check["violations"]) or check["verdict"]
+        for name, check in json.loads(done.out)["checks"].items()
+        if check["verdict"] not in ("holds", "skipped")
     }
 
 
 def only(*names):
+    """Return the probe file, limited to these checks."""
     return f"{FILE}checks: [{', '.join(names)}]\n"

@@ -17,14 +17,15 @@ from uuid import uuid4
 from servers import serving
 
 port, provider, *quirks = sys.argv[1:]
-memory, locks = {}, {}
+memory, locks = set(), {}
 
 
 def charge(key, body):
     if provider == "none":
         with Path(f"effects-{json.loads(body)['reference']}").open("a") as effects:
             effects.write("x")
-        return time.sleep(0.5) or True
+        time.sleep(0.5)
+        return True
     sent = key if "forwards" in quirks else str(uuid4())
     connection = HTTPConnection("127.0.0.1", int(provider))
     with suppress(OSError, HTTPException):
@@ -42,18 +43,20 @@ def work(key):
             done.touch()
         while not (is_done := charge(key, job.read_bytes())) and "queues" in quirks:
             time.sleep(0.01)
-        if is_done:
-            memory.update({key: 1}) if "forgets" in quirks else done.touch()
+        if is_done and "forgets" in quirks:
+            memory.add(key)
+        elif is_done:
+            done.touch()
         return is_done
 
 
-def answer(asked):
-    if asked.command == "GET":
-        effects = Path(f"effects-{asked.path.partition('?')[2]}")
+def answer(request):
+    if request.command == "GET":
+        effects = Path(f"effects-{request.path.partition('?')[2]}")
         return 200, len(effects.read_text()) if effects.exists() else 0
-    key = asked.headers["Idempotency-Key"]
+    key = request.headers["Idempotency-Key"]
     if not Path(f"job-{key}").exists():
-        Path(f"job-{key}").write_bytes(asked.body)
+        Path(f"job-{key}").write_bytes(request.body)
     if "queues" in quirks:
         Thread(target=work, args=[key]).start()
         return 202, {}
@@ -64,8 +67,9 @@ signal.pthread_sigmask(signal.SIG_BLOCK, awaited := {signal.SIGUSR1, signal.SIGT
 while True:
     if not (child := os.fork()):
         with serving(answer, port=int(port)):
-            for job in Path().glob("job-*") if "queues" in quirks else ():
-                Thread(target=work, args=[job.name.removeprefix("job-")]).start()
+            if "queues" in quirks:  # Redeliver every job after a restart.
+                for job in Path().glob("job-*"):
+                    Thread(target=work, args=[job.name.removeprefix("job-")]).start()
             print(flush=True)
             Event().wait()
     received = signal.sigwait(awaited)

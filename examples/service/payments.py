@@ -25,6 +25,7 @@ from stores import Database, RedisKeys, TableKeys
 
 
 def call_provider(port: int, key: str, content: bytes) -> None:
+    """Ask the provider on this loopback port for a charge, and raise if it fails."""
     with closing(HTTPConnection("127.0.0.1", port, timeout=30)) as provider:
         provider.request("POST", "/v1/charges", content, {"Idempotency-Key": key})
         if provider.getresponse().status != 200:
@@ -32,15 +33,19 @@ def call_provider(port: int, key: str, content: bytes) -> None:
 
 
 class Handler(BaseHTTPRequestHandler):
+    """The service's two endpoints."""
+
     server: "Server"
 
     def do_GET(self) -> None:
+        """Answer with the number of charges that have a reference."""
         reference = dict(parse_qsl(urlsplit(self.path).query)).get("reference")
         with closing(Database(self.server.options.database)) as database:
             [(count,)] = database.run("SELECT count(*) FROM charges WHERE reference = ?", reference)
         self._answer(200, str(count))
 
     def do_POST(self) -> None:
+        """Make a charge through the chosen design, and answer 500 if that throws."""
         content = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if self.server.options.verbose:
             os.write(2, b"a charge was asked for\n")
@@ -63,15 +68,15 @@ class Handler(BaseHTTPRequestHandler):
         def charge() -> str:
             time.sleep(options.slow_work if random.random() < options.slow else options.work)
             if options.provider:
-                call_provider(
-                    options.provider, key if options.forward_key else uuid4().hex, content
-                )
-            row = f"ch_{uuid4().hex[:12]}", fields["reference"], caller, str(fields["amount"])
+                provider_key = key if options.forward_key else uuid4().hex
+                call_provider(options.provider, provider_key, content)
+            charge_id = f"ch_{uuid4().hex[:12]}"
+            row = charge_id, fields["reference"], caller, str(fields["amount"])
             database.run("INSERT INTO charges VALUES (?, ?, ?, ?)", *row)
             if self.headers["X-Fail"] or random.random() < options.error_after_effect:
                 raise RuntimeError("the receipt could not be mailed")
             time.sleep(options.linger)
-            return json.dumps({"id": row[0], "amount": fields["amount"]})
+            return json.dumps({"id": charge_id, "amount": fields["amount"]})
 
         with closing(Database(options.database)) as database:
             payment = Payment(f"{caller}:{key}", sha256(content).hexdigest(), charge)
@@ -79,7 +84,7 @@ class Handler(BaseHTTPRequestHandler):
             return DESIGNS[options.design](payment, database, keys, options.lease)
 
     def _answer(self, status: int, text: str) -> None:
-        with suppress(ConnectionError):  # the caller may have left
+        with suppress(ConnectionError):  # The caller may have hung up.
             self.send_response(status)
             self.send_header("Content-Type", "application/json")
             self.send_header("Content-Length", str(len(text)))
@@ -87,30 +92,37 @@ class Handler(BaseHTTPRequestHandler):
             self.wfile.write(text.encode())
 
     def log_message(self, *_: object) -> None:
-        """Quiet, so that only the probe speaks."""
+        """Log nothing, so that the probe's report is the only output."""
 
 
 class Server(ThreadingHTTPServer):
+    """A server whose listening socket is shared by the forked workers."""
+
     request_queue_size = 512
 
     def __init__(self, options: argparse.Namespace) -> None:
         super().__init__(("127.0.0.1", options.port), Handler)
-        self.socket.setblocking(False)  # another worker may take a connection first
-        self.options, self.supervisor = options, os.getpid()
+        self.socket.setblocking(False)  # Another worker may take a connection first.
+        self.options = options
+        self.supervisor = os.getpid()
         self.redis = RedisKeys(options.redis) if options.redis else None
 
     def service_actions(self) -> None:
+        """End this worker if its supervisor has died."""
         if os.getppid() != self.supervisor:
             os._exit(0)
 
 
 def start_worker(server: Server) -> int:
-    if not (worker := os.fork()):
+    """Fork a worker that serves until it is killed, and return its process ID."""
+    pid = os.fork()
+    if pid == 0:
         server.serve_forever()
-    return worker
+    return pid
 
 
 def supervise(server: Server) -> None:
+    """Print the address and run the workers. Replace them on SIGUSR1, and stop on SIGTERM."""
     signals = {signal.SIGUSR1, signal.SIGTERM, signal.SIGINT}
     signal.pthread_sigmask(signal.SIG_BLOCK, signals)
     print(f"http://127.0.0.1:{server.server_port}", flush=True)
@@ -126,6 +138,7 @@ def supervise(server: Server) -> None:
 
 
 def main() -> None:
+    """Read the options, create the tables, and serve."""
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )

@@ -15,7 +15,7 @@ TABLES = (
 
 
 class Database:
-    """One connection. Outside `transaction`, each statement commits by itself."""
+    """One database connection. Outside `transaction`, each statement commits by itself."""
 
     def __init__(self, address: str) -> None:
         self._is_sqlite = not address.startswith("postgresql://")
@@ -28,18 +28,22 @@ class Database:
             self._connection = psycopg.connect(address, autocommit=True)
 
     def create_tables(self) -> None:
+        """Create any table that is missing."""
         if self._is_sqlite:
-            self.run("PRAGMA journal_mode = WAL")  # so that a count never waits for a writer
+            self.run("PRAGMA journal_mode = WAL")  # A count then never waits for a writer.
         for table in TABLES:
             self.run(f"CREATE TABLE IF NOT EXISTS {table}")
 
     def run(self, statement: str, *values: object) -> list[Any]:
-        own = statement if self._is_sqlite else statement.replace("?", "%s")
-        cursor = self._connection.execute(own, values)
+        """Run a statement that has a ? for each value, and return its rows."""
+        if not self._is_sqlite:
+            statement = statement.replace("?", "%s")
+        cursor = self._connection.execute(statement, values)
         return list(cursor) if cursor.description else []
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
+        """Commit the block's statements together, or roll them back if it raises."""
         self.run("BEGIN IMMEDIATE" if self._is_sqlite else "BEGIN")
         try:
             yield
@@ -49,10 +53,13 @@ class Database:
         self.run("COMMIT")
 
     def close(self) -> None:
+        """Close the connection."""
         self._connection.close()
 
 
 class Keys(Protocol):
+    """A store of expiring keys, with Redis's GET, SET, SET NX and an atomic compare-and-delete."""
+
     def get(self, key: str) -> str | None: ...
     def put(self, key: str, value: str, seconds: float) -> None: ...
     def put_if_absent(self, key: str, value: str, seconds: float) -> bool: ...
@@ -60,6 +67,8 @@ class Keys(Protocol):
 
 
 class RedisKeys:
+    """Expiring keys in Redis."""
+
     _DELETE = "if redis.call('get', KEYS[1]) == ARGV[1] then redis.call('del', KEYS[1]) end"
 
     def __init__(self, address: str) -> None:
@@ -82,7 +91,7 @@ class RedisKeys:
 
 
 class TableKeys:
-    """What Redis does here, for when there is none."""
+    """Expiring keys in a database table, for when there is no Redis."""
 
     _PUT = (
         "INSERT INTO expiring_keys VALUES (?, ?, ?) ON CONFLICT (key) "
@@ -94,7 +103,8 @@ class TableKeys:
 
     def get(self, key: str) -> str | None:
         query = "SELECT value FROM expiring_keys WHERE key = ? AND expires > ?"
-        return next((value for (value,) in self._run(query, key, time.time())), None)
+        rows = self._run(query, key, time.time())
+        return rows[0][0] if rows else None
 
     def put(self, key: str, value: str, seconds: float) -> None:
         self._run(self._PUT, key, value, time.time() + seconds)

@@ -8,8 +8,8 @@ import pytest
 
 from helpers import EXAMPLES, finish, receipt_gap
 from receipt_gap.presets import PRESETS
-from receipt_gap_commands.probe.client import FAULTS
-from shops import found
+from receipt_gap_commands.probe.client.runs import FAULTS
+from shops import problems
 
 pytestmark = pytest.mark.real
 
@@ -54,7 +54,7 @@ def test_each_preset_is_what_its_library_does(seen, name):
             "unavailable"
         )  # the preset's 503 has Retry-After, and the stand-in's has not
     assert {fault: own["sends"] for fault, own in checks.items()} == {
-        fault: layer.attempts if own.answer in retried else 1 for fault, own in FAULTS.items()
+        name: layer.attempts if fault.retry_on in retried else 1 for name, fault in FAULTS.items()
     }
     assert (policy["key"], "retry_after" in policy) == (layer.key, layer.honours_retry_after)
     waits = zip(checks["dropped"]["waits"], layer.first_waits(layer.attempts), strict=False)
@@ -67,8 +67,8 @@ def test_stripe_inside_tenacity():
         inside, outside = threads.map(
             lambda own: probed(script, "{url}", *own), ([], ["--one-key"])
         )
-    assert found(inside) == dict.fromkeys(list(FAULTS)[:5], "duplicate")
-    assert (found(outside), outside.code) == ({}, 0)
+    assert problems(inside) == dict.fromkeys(list(FAULTS)[:5], "duplicate")
+    assert (problems(outside), outside.code) == ({}, 0)
     for done, keys in ((inside, [None, "per-call"]), (outside, ["per-operation", None])):
         layers = json.loads(done.out)["policy"]["layers"]
         assert [own.get("key") for own in layers] == keys

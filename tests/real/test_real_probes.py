@@ -15,7 +15,7 @@ from helpers import write
 from receipt_gap.lab.designs import NAMED
 from receipt_gap.lab.search import search
 from receipt_gap.lab.threats import situation_of
-from shops import found, only
+from shops import only, problems
 
 pytestmark = pytest.mark.real
 
@@ -97,6 +97,6 @@ def test_a_lock_in_redis_that_is_not_followed_by_a_second_read(probe, redis, rea
         return 201, {"id": key}
 
     text = only("overlap").replace("rounds: 2\ncopies: 4\n", "")
-    assert found(probe(service, text, "--json")) == (
+    assert problems(probe(service, text, "--json")) == (
         {} if reads_again else {"overlap": "duplicate"}
     )

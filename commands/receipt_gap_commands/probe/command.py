@@ -1,4 +1,4 @@
-"""receipt-gap probe and probe-client: try faults on a running service, or on a client."""
+"""The commands `probe` and `probe-client`, which try faults on a service or on a client."""
 
 import os
 from argparse import Namespace
@@ -7,14 +7,17 @@ from pathlib import Path
 
 from receipt_gap_commands.folders import write_starter
 from receipt_gap_commands.main import option_name
-from receipt_gap_commands.probe import verdicts, wire
-from receipt_gap_commands.probe.checks import run_checks
-from receipt_gap_commands.probe.client import run_faults
-from receipt_gap_commands.probe.client_report import ClientReport
-from receipt_gap_commands.probe.plan import plan_lines
-from receipt_gap_commands.probe.probe_file import STAND_IN_KEYS, read_stand_in, read_target, seconds
-from receipt_gap_commands.probe.reporting import Report
-from receipt_gap_commands.probe.requests import Reader
+from receipt_gap_commands.probe.checks.catalog import run_checks
+from receipt_gap_commands.probe.client.report import ClientReport
+from receipt_gap_commands.probe.client.runs import run_faults
+from receipt_gap_commands.probe.dry_run import dry_run_lines
+from receipt_gap_commands.probe.probe_file import read_stand_in, read_target, read_wait
+from receipt_gap_commands.probe.report import ProbeReport
+from receipt_gap_commands.probe.request_reader import RequestReader
+from receipt_gap_commands.probe.stand_in import StandIn
+from receipt_gap_commands.probe.target import Target
+from receipt_gap_commands.probe.verdicts import JUnitCase, Verdict, junit_xml
+from receipt_gap_commands.probe.wire import ProbeError
 from receipt_gap_workflow.errors import InputError, inert
 from receipt_gap_workflow.files import write_atomically
 from receipt_gap_workflow.jobs.folder import check_writable
@@ -24,49 +27,60 @@ from receipt_gap_workflow.text import json_text
 
 
 def probe(options: Namespace) -> int:
+    """Run `receipt-gap probe`, and return its exit code."""
     if options.init:
         return write_starter(Path(__file__).with_name("starter.yaml"), options.file, "probe")
     if options.dry_run:
-        print(*map(inert, plan_lines(read_target(options.file, options.allow_host))), sep="\n")
+        print(*map(inert, dry_run_lines(_load_target(options))), sep="\n")
         return 0
-    return _report(
-        options, lambda: Report(*run_checks(read_target(options.file, options.allow_host)))
-    )
+    return _run_and_report(options, lambda: ProbeReport(run_checks(_load_target(options))))
 
 
 def probe_client(options: Namespace) -> int:
-    given = ((key, getattr(options, key)) for key in STAND_IN_KEYS)
-    nodes = {key: Node(text, option_name(key)) for key, text in given if text is not None}
-    if "answer" in nodes:
-        nodes["answer"] = document.parse(os.fsencode(options.answer), Path("--answer"))
-    stand_in = read_stand_in(nodes, Reader(()))
-    patience, command = seconds(Node(options.patience, "--patience")), options.after_dashes
+    """Run `receipt-gap probe-client`, and return its exit code."""
+    given = {key: getattr(options, key) for key in StandIn._fields}
+    fields = {key: Node(text, option_name(key)) for key, text in given.items() if text is not None}
+    if "answer" in fields:
+        fields["answer"] = document.parse(os.fsencode(options.answer), Path("--answer"))
+    stand_in = read_stand_in(fields, RequestReader())
+    patience = read_wait(Node(options.patience, "--patience"))
+    command = options.after_dashes
     if not command:
         raise InputError("give the client's command after --, with {url} where it takes an address")
     if not (stand_in.port or any("{url}" in word for word in command)):
         raise InputError("put {url} in the command, or give the --port that it sends to")
-    return _report(options, lambda: ClientReport(run_faults(command, stand_in, patience), patience))
+    return _run_and_report(
+        options, lambda: ClientReport(run_faults(command, stand_in, patience), patience)
+    )
 
 
-def _report(options: Namespace, run: Callable[[], Report | ClientReport]) -> int:
+def _load_target(options: Namespace) -> Target:
+    return read_target(document.load(options.file), options.file.parent, options.allow_host)
+
+
+def _run_and_report(options: Namespace, run: Callable[[], ProbeReport | ClientReport]) -> int:
     if options.junit:
-        _check_replaceable(options.junit)
+        # This comes before any effect is caused, so that a bad path cannot lose the results.
+        _check_junit_path(options.junit)
     try:
         report = run()
-    except (wire.Trouble, InputError) as trouble:
-        if options.junit:  # or CI would show an earlier run's
-            cases = {"start": ("inconclusive", str(trouble), "")}
-            write_atomically(options.junit, verdicts.junit(cases))
-        raise InputError(str(trouble)) from None
-    print(json_text(report.as_json()) if options.json else "\n".join([*report.lines(), ""]), end="")
+    except (ProbeError, InputError) as error:
+        if options.junit:  # Otherwise CI would show the results of an earlier run.
+            case = JUnitCase("start", Verdict.INCONCLUSIVE, str(error))
+            write_atomically(options.junit, junit_xml([case]))
+        raise InputError(str(error)) from None
+    if options.json:
+        print(json_text(report.as_json()), end="")
+    else:
+        print("\n".join(report.lines()))
     if options.junit:
         write_atomically(options.junit, report.junit())
     return report.exit_code
 
 
-def _check_replaceable(path: Path) -> None:
-    """Before any effect is caused, so that the findings are not then lost."""
+def _check_junit_path(path: Path) -> None:
+    """Raise unless the path can be written without replacing a file of another kind."""
     check_writable(path.parent)
-    earlier = read_bytes(path, 10**8).strip() if path.exists() else b""
-    if earlier and b"<testsuite" not in earlier and path.suffix != ".xml":
+    content = read_bytes(path, 10**8).strip() if path.exists() else b""
+    if content and b"<testsuite" not in content and path.suffix != ".xml":
         raise InputError(f"--junit: {path} exists, and is not JUnit XML; name another file")

@@ -1,165 +1,215 @@
-"""Reading a probe file."""
+"""Reading a probe file into a `Target`. Every error names the line that caused it."""
 
 import re
 import ssl
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from receipt_gap_commands.probe.answers import Meanings, Rule
-from receipt_gap_commands.probe.checks import CHECKS
-from receipt_gap_commands.probe.environment import FRESH
+from receipt_gap_commands.probe.answers import AnswerPattern, AnswerRules
+from receipt_gap_commands.probe.checks.catalog import CHECKS
+from receipt_gap_commands.probe.placeholders import GENERATED_NAMES, uses_any
 from receipt_gap_commands.probe.provider import Provider
-from receipt_gap_commands.probe.requests import BODY_KEYS, Reader, one_or_more
-from receipt_gap_commands.probe.signing import FORMATS, Signature, usual_format
+from receipt_gap_commands.probe.request_reader import BODY_KEYS, RequestReader, one_or_more
+from receipt_gap_commands.probe.signatures import FORMATS, Signature, default_format
 from receipt_gap_commands.probe.stand_in import Reply, StandIn
-from receipt_gap_commands.probe.target import AFTER, BEFORE, Before, Effects, Headers, Target
-from receipt_gap_workflow.reading import document
+from receipt_gap_commands.probe.target import (
+    AFTER_EFFECT,
+    BEFORE_EFFECT,
+    EffectCounter,
+    FailurePoint,
+    Headers,
+    SetupRequest,
+    Target,
+)
+from receipt_gap_commands.probe.verdicts import CheckName
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import read_seconds
 
-Nodes = Mapping[str, Node]
+Fields = Mapping[str, Node]
 
-_OF_HTTP = ("url", "method", "key_header", "key_format", "principals", "sign", AFTER, BEFORE)
+_FAILURE_KEYS: tuple[FailurePoint, ...] = (AFTER_EFFECT, BEFORE_EFFECT)
+_HTTP_KEYS = ("url", "method", "key_header", "key_format", "principals", "sign", *_FAILURE_KEYS)
 _KEYS = (
-    *(*_OF_HTTP, *BODY_KEYS, "headers", "send", "changed", "before", "ca_file"),
+    *_HTTP_KEYS,
+    *BODY_KEYS,
+    *("headers", "send", "changed", "before", "ca_file"),
     *("answers", "same", "repeats", "effects", "provider", "restart", "retention", "checks"),
     *("patience", "settle", "timeout", "copies", "rounds"),
 )
-_DEFAULTS = {"key_header": "Idempotency-Key", "key_format": "{key}", "repeats": "replayed"}
-_DEFAULTS |= {"patience": "5s", "settle": "1s", "timeout": "10s", "copies": "12"}
-_DEFAULTS |= dict.fromkeys(("headers", "answers", AFTER, BEFORE), "")
-STAND_IN_KEYS = ("host", "port", "effect", "key_header", "key_path", "answer")
-_LONGEST_WAIT, _LONGEST_RETENTION = 3600, 30 * 86400
+_DEFAULTS = {
+    "key_header": "Idempotency-Key",
+    "key_format": "{key}",
+    "repeats": "replayed",
+    "patience": "5s",
+    "settle": "1s",
+    "timeout": "10s",
+    "copies": "12",
+    **dict.fromkeys(("headers", "answers", *_FAILURE_KEYS), ""),
+}
+_LONGEST_WAIT = 3600
+_LONGEST_RETENTION = 30 * 86400
 
 
-def read_target(path: Path, allowed_hosts: Collection[str]) -> Target:
-    root = document.load(path)
+def read_target(root: Node, folder: Path, allowed_hosts: Collection[str]) -> Target:
+    """Return the target that a probe file's keys describe. Nothing is sent or run.
+
+    Commands will run in `folder`. A host that is not loopback must be in `allowed_hosts`.
+    """
     given = root.fields(_KEYS, aliases={"urls": "url"})
-    for key, other in (("url", "send"), ("effects", "provider")):
-        if key not in given and other not in given:
-            root.fail(f"`{key}` is missing; add it, or `{other}`")
-    for key in given.keys() & _OF_HTTP if "send" in given else ():
-        given[key].fail("is for HTTP, and `send` takes its place; remove one")
-    top = {key: root.holding(text) for key, text in _DEFAULTS.items()} | given
-    reader = Reader(allowed_hosts)
-    before = _read_before(top, reader)
-    headers, principals = reader.headers(top["headers"]), reader.principals(top.get("principals"))
-    failing = {key: own for key in (AFTER, BEFORE) if (own := reader.headers(top[key]))}
-    key_header = _read_key_header(top, reader)
+    for key, alternative in (("url", "send"), ("effects", "provider")):
+        if key not in given and alternative not in given:
+            root.fail(f"`{key}` is missing; add it, or `{alternative}`")
+    for key in given:
+        if key in _HTTP_KEYS and "send" in given:
+            given[key].fail("is for HTTP, and `send` takes its place; remove one")
+    fields = {key: root.holding(text) for key, text in _DEFAULTS.items()} | given
+
+    reader = RequestReader(allowed_hosts)
+    # This comes first, because the other keys may use the placeholders that it saves.
+    setup_requests = _read_setup_requests(fields, reader) if "before" in fields else []
+    headers = reader.headers(fields["headers"])
+    principals = reader.principals(fields.get("principals"))
+    failure_headers = {}
+    for point in _FAILURE_KEYS:
+        if point_headers := reader.headers(fields[point]):
+            failure_headers[point] = point_headers
+    key_header = _read_key_header(fields, reader)
     for name in key_header:
-        if any(name in own for own in (headers, *failing.values(), *principals)):
+        if any(name in others for others in (headers, *failure_headers.values(), *principals)):
             root.fail(f"the probe makes {name} itself; remove it from the headers")
-    plain = reader.request(top, "", headers | key_header)
+    plain = reader.request(fields, "", headers | key_header)
+
     target = Target(
-        environment=reader.environment,
-        folder=path.parent,
-        urls=[reader.url(node) for node in one_or_more(top["url"])] if "url" in top else [],
-        send=reader.command(top["send"]) if "send" in top else [],
-        plain=plain,
-        changed_body=reader.changed(top["changed"], plain) if "changed" in top else None,
+        placeholders=reader.placeholders,
+        folder=folder,
+        urls=[reader.url(node) for node in one_or_more(fields["url"])] if "url" in fields else [],
+        send_command=reader.command(fields["send"]) if "send" in fields else [],
+        plain_request=plain,
+        changed_body=reader.changed_body(fields["changed"], plain) if "changed" in fields else None,
         principals=principals,
-        before=before,
-        signature=_read_signature(top["sign"], reader) if "sign" in top else None,
-        trust=_read_trust(top["ca_file"], path.parent, reader) if "ca_file" in top else None,
-        meanings=_read_meanings(top),
-        refuses_repeats=top["repeats"].choice(("replayed", "refused")) == "refused",
-        may_want_quotes=bool(key_header) and "key_format" not in given,
-        effects=_read_effects(top["effects"], reader) if "effects" in top else None,
-        provider=_read_provider(top["provider"], reader) if "provider" in top else None,
-        failing=failing,
-        restart=reader.command(top["restart"]) if "restart" in top else [],
-        retention=seconds(top["retention"], _LONGEST_RETENTION) if "retention" in top else None,
-        named_checks=_read_checks(top["checks"]) if "checks" in top else None,
-        patience=seconds(top["patience"]),
-        settle=seconds(top["settle"]),
-        timeout=seconds(top["timeout"]),
-        copies=top["copies"].count(2, 200),
-        rounds=top["rounds"].count(1, 1000) if "rounds" in top else None,
+        setup_requests=setup_requests,
+        signature=_read_signature(fields["sign"], reader) if "sign" in fields else None,
+        tls=_read_ca_file(fields["ca_file"], folder, reader) if "ca_file" in fields else None,
+        answer_rules=_read_answer_rules(fields),
+        refuses_repeats=fields["repeats"].choice(("replayed", "refused")) == "refused",
+        may_want_quoted_key=bool(key_header) and "key_format" not in given,
+        counter=_read_counter(fields["effects"], reader) if "effects" in fields else None,
+        provider=_read_provider(fields["provider"], reader) if "provider" in fields else None,
+        failure_headers=failure_headers,
+        restart_command=reader.command(fields["restart"]) if "restart" in fields else [],
+        retention=(
+            read_wait(fields["retention"], _LONGEST_RETENTION) if "retention" in fields else None
+        ),
+        named_checks=_read_check_names(fields["checks"]) if "checks" in fields else [],
+        patience=read_wait(fields["patience"]),
+        settle=read_wait(fields["settle"]),
+        timeout=read_wait(fields["timeout"]),
+        copies=fields["copies"].count(2, 200),
+        rounds=fields["rounds"].count(1, 1000) if "rounds" in fields else None,
     )
-    sent = repr((plain, target.urls, target.send))
-    if not (target.sends_key or any(f"{{{name}}}" in sent for name in reader.environment.names)):
-        at = top["send"] if target.send else top["key_header"]
-        at.fail("nothing tells one operation from another; put {key} or {operation} in the request")
+    names_operation = uses_any(reader.placeholders.names, plain, target.urls, target.send_command)
+    if not (target.sends_key or names_operation):
+        fields["send" if target.send_command else "key_header"].fail(
+            "nothing tells one operation from another; put {key} or {operation} in the request"
+        )
     return target
 
 
-def _read_checks(node: Node) -> list[str]:
-    names = (item.holding(item.text().replace("_", "-")) for item in one_or_more(node))
-    return [name.choice(CHECKS, "check") for name in names]
-
-
-def seconds(node: Node, longest: int = _LONGEST_WAIT) -> float:
-    if not 0 < (found := read_seconds(node)) <= longest:
+def read_wait(node: Node, longest: int = _LONGEST_WAIT) -> float:
+    """Return a positive duration in seconds."""
+    seconds = read_seconds(node)
+    if not 0 < seconds <= longest:
         node.fail(f"must be more than nothing, and at most {longest // 3600}h")
-    return float(found)
+    return float(seconds)
 
 
-def _read_key_header(top: Nodes, reader: Reader) -> Headers:
-    if "send" in top or top["key_header"].text().lower() == "none":
+def _read_check_names(node: Node) -> list[CheckName]:
+    items = (item.holding(item.text().replace("_", "-")) for item in one_or_more(node))
+    chosen = {item.choice(CHECKS, "check") for item in items}
+    return [name for name in CHECKS if name in chosen]
+
+
+def _read_key_header(fields: Fields, reader: RequestReader) -> Headers:
+    """Return the one header that carries the key, or no headers if the key goes elsewhere."""
+    name, key_format = fields["key_header"], fields["key_format"]
+    if "send" in fields or name.text().lower() == "none":
         return {}
-    if "{key}" not in reader.environment.template(top["key_format"]):
-        top["key_format"].fail("must have {key} in it, or every request would share one key")
-    return reader.headers(top["key_header"].holding({top["key_header"].text(): top["key_format"]}))
+    if "{key}" not in reader.placeholders.read_template(key_format):
+        key_format.fail("must have {key} in it, or every request would share one key")
+    return reader.headers(name.holding({name.text(): key_format}))
 
 
-def _read_before(top: Nodes, reader: Reader) -> list[Before]:
-    known = ("url", "method", "headers", *BODY_KEYS, "save")
-    steps = (
-        [n.fields(known, ["url"]) for n in one_or_more(top["before"])] if "before" in top else []
-    )
+def _read_setup_requests(fields: Fields, reader: RequestReader) -> list[SetupRequest]:
+    """Read `before`, and add the names that it saves to the reader's placeholders."""
+    step_keys = ("url", "method", "headers", *BODY_KEYS, "save")
+    steps = [node.fields(step_keys, ["url"]) for node in one_or_more(fields["before"])]
     saves = [step["save"].entries() if "save" in step else {} for step in steps]
-    for name, node in (item for own in saves for item in own.items()):
-        if not re.fullmatch(r"\w+", name) or name in reader.environment.names:
-            node.fail("is taken, or is no single word; give it another name")
-        reader.environment.names.append(name)
-    shared = reader.headers(top["headers"]) | reader.principals(top.get("principals"))[0]
+    unsaved = []
+    for save in saves:
+        for name, node in save.items():
+            if not re.fullmatch(r"\w+", name) or name in reader.placeholders.names:
+                node.fail("is taken, or is no single word; give it another name")
+            reader.placeholders.names.append(name)
+            unsaved.append(name)
+
+    shared = reader.headers(fields["headers"]) | reader.principals(fields.get("principals"))[0]
     shared.pop("Content-Type", None)
-    found = []
-    for place, (step, save) in enumerate(zip(steps, saves, strict=True)):
-        unsaved = [f"{{{name}}}" for own in saves[place:] for name in own]
-        headers = {k: v for k, v in shared.items() if not any(name in v for name in unsaved)}
-        headers |= reader.headers(step["headers"]) if "headers" in step else {}
-        request = reader.request(step, reader.url(step["url"]), headers)
-        for name in filter(repr(request).__contains__, unsaved):
-            step["url"].fail(f"this request uses {name} before it has been saved")
-        found.append(Before(request, {name: node.text() for name, node in save.items()}))
-    return found
+    setup_requests = []
+    for step, save in zip(steps, saves, strict=True):
+        # A step gets the first caller's headers, except any that it is too early to fill in.
+        headers = {name: value for name, value in shared.items() if not uses_any(unsaved, value)}
+        if "headers" in step:
+            headers |= reader.headers(step["headers"])
+        template = reader.request(step, reader.url(step["url"]), headers)
+        for name in unsaved:
+            if uses_any([name], template):
+                step["url"].fail(f"this request uses {{{name}}} before it has been saved")
+        paths = {name: node.text() for name, node in save.items()}
+        setup_requests.append(SetupRequest(template, paths))
+        unsaved = [name for name in unsaved if name not in save]
+    return setup_requests
 
 
-def _read_signature(node: Node, reader: Reader) -> Signature:
+def _read_signature(node: Node, reader: RequestReader) -> Signature:
     fields = node.fields(("header", "hmac_sha256", "format"), ("header", "hmac_sha256"))
+    # Reading it as a header with no value checks the name, and puts it in title case.
     [header] = reader.headers(node.holding({fields["header"].text(): node.holding("")}))
-    form = fields["format"].choice(FORMATS) if "format" in fields else usual_format(header)
-    signature = Signature(header, reader.environment.template(fields["hmac_sha256"]), form)
+    format_name = fields["format"].choice(FORMATS) if "format" in fields else default_format(header)
+    secret = fields["hmac_sha256"]
+    signature = Signature(header, reader.placeholders.read_template(secret), format_name)
     try:
-        signature.headers(reader.sample(fields["hmac_sha256"]), b"", "")
+        signature.headers(reader.expand_variables(secret), b"", "")
     except ValueError:
-        fields["hmac_sha256"].fail("must be base64 for this format, as whsec_... is")
+        secret.fail("must be base64 for this format, as whsec_... is")
     return signature
 
 
-def _read_trust(node: Node, folder: Path, reader: Reader) -> ssl.SSLContext:
+def _read_ca_file(node: Node, folder: Path, reader: RequestReader) -> ssl.SSLContext:
+    path = folder / Path(reader.expand_variables(node)).expanduser()
     try:
-        return ssl.create_default_context(cafile=folder / Path(reader.sample(node)).expanduser())
+        return ssl.create_default_context(cafile=path)
     except OSError as error:
         node.fail(f"cannot be read as PEM certificates: {error.strerror}")
 
 
-def _read_meanings(top: Nodes) -> Meanings:
-    def rule(node: Node) -> Rule:
-        own = node.fields(("status", "has", "is"))
-        if not own or ("is" in own and "has" not in own):
-            node.fail("give `has` with a path, or a `status`; `is` needs `has`")
-        statuses = one_or_more(own["status"]) if "status" in own else []
-        has, value = (own[key].text() if key in own else None for key in ("has", "is"))
-        return Rule([status.count(200, 599) for status in statuses], has or "", value)
-
-    rules = {key: rule(node) for key, node in top["answers"].fields(("success", "refused")).items()}
-    same = [node.text() for node in top["same"].as_list()] if "same" in top else None
-    return Meanings(rules.get("success"), rules.get("refused"), same)
+def _read_answer_rules(fields: Fields) -> AnswerRules:
+    nodes = fields["answers"].fields(("success", "refused"))
+    patterns = {key: _read_answer_pattern(node) for key, node in nodes.items()}
+    same = [node.text() for node in fields["same"].as_list()] if "same" in fields else None
+    return AnswerRules(patterns.get("success"), patterns.get("refused"), same)
 
 
-def _read_effects(node: Node, reader: Reader) -> Effects:
+def _read_answer_pattern(node: Node) -> AnswerPattern:
+    fields = node.fields(("status", "has", "is"))
+    if not fields or ("is" in fields and "has" not in fields):
+        node.fail("give `has` with a path, or a `status`; `is` needs `has`")
+    statuses = one_or_more(fields["status"]) if "status" in fields else []
+    path = fields["has"].text() if "has" in fields else ""
+    value = fields["is"].text() if "is" in fields else None
+    return AnswerPattern([status.count(200, 599) for status in statuses], path, value)
+
+
+def _read_counter(node: Node, reader: RequestReader) -> EffectCounter:
     if isinstance(node.value, str):
         node = node.holding({"url": node})
     fields = node.fields(("url", "command", "headers", "path", "step"))
@@ -167,51 +217,58 @@ def _read_effects(node: Node, reader: Reader) -> Effects:
         node.fail("give a `url` or a `command`, and not both")
     url = reader.url(fields["url"]) if "url" in fields else None
     command = reader.command(fields["command"]) if "command" in fields else []
-    headers = reader.headers(fields.get("headers", node.holding({})))
-    path = reader.environment.template(fields["path"]) if "path" in fields else ""
+    headers = reader.headers(fields["headers"]) if "headers" in fields else {}
+    path = reader.placeholders.read_template(fields["path"]) if "path" in fields else ""
     step = fields["step"].number(-(10**18), 10**18) if "step" in fields else None
     if step == 0:
         fields["step"].fail("is how far one effect moves the number, so cannot be 0")
-    place = repr((url, command, path))
-    if "{key}" in place + repr(headers):
+    if uses_any(["key"], url, command, path, headers):
         node.fail("a duplicate may be filed under another key, so count by {operation}")
-    # What was saved for a header is a login, which need not be an operation's own.
-    is_own = any(f"{{{name}}}" in place for name in reader.environment.names)
-    is_own |= any(f"{{{name}}}" in repr(headers) for name in FRESH)
-    return Effects(url, command, headers, path, step, is_own)
+    # A saved value in a header is a login, which operations may share, so it does not count.
+    counts_by_operation = uses_any(reader.placeholders.names, url, command, path)
+    counts_by_operation |= uses_any(GENERATED_NAMES, headers)
+    return EffectCounter(url, command, headers, path, step, counts_by_operation)
 
 
-def _read_provider(node: Node, reader: Reader) -> Provider:
-    fields = node.fields((*STAND_IN_KEYS, "keys"), required=["port"])
-    fields["port"] = fields["port"].holding(reader.sample(fields["port"]))
-    return Provider(read_stand_in(fields, reader), "keys" in fields and fields["keys"].flag())
+def _read_provider(node: Node, reader: RequestReader) -> Provider:
+    fields = node.fields((*StandIn._fields, "keys"), required=["port"])
+    fields["port"] = fields["port"].holding(reader.expand_variables(fields["port"]))
+    stand_in = read_stand_in(fields, reader)
+    return Provider(stand_in, deduplicates="keys" in fields and fields["keys"].flag())
 
 
-def read_stand_in(fields: Nodes, reader: Reader) -> StandIn:
-    own = StandIn()._asdict()
-    own |= {key: fields[key].text() for key in ("host", "key_header", "key_path") if key in fields}
+def read_stand_in(fields: Fields, reader: RequestReader) -> StandIn:
+    """Return the stand-in's settings, from the keys of `provider` or options of the same names."""
+    settings = StandIn()._asdict()
+    for key in ("host", "key_header", "key_path"):
+        if key in fields:
+            settings[key] = fields[key].text()
     if "port" in fields:
-        own["port"] = fields["port"].count(1, 65535)
+        settings["port"] = fields["port"].count(1, 65535)
     if "key_header" in fields and "key_path" in fields:
         fields["key_path"].fail("takes the place of the key's header; give one")
     if "effect" in fields:
-        if not (found := re.fullmatch(r"([A-Za-z*]+)\s+(/\S*)", fields["effect"].text())):
+        match = re.fullmatch(r"([A-Za-z*]+)\s+(/\S*)", fields["effect"].text())
+        if not match:
             fields["effect"].fail('must be a method and a path, such as "POST /v1/charges"')
-        own["effect"] = f"{found[1].upper()} {re.sub(r'{[^/]*}', '*', found[2])}"
+        method, path = match.groups()
+        settings["effect"] = f"{method.upper()} {re.sub(r'{[^/]*}', '*', path)}"
     if "answer" in fields:
-        own["answer"] = _read_reply(fields["answer"], reader)
-    return StandIn(**own)
+        settings["answer"] = _read_reply(fields["answer"], reader)
+    return StandIn(**settings)
 
 
-def _read_reply(node: Node, reader: Reader) -> Reply:
-    """It is a status, headers and a body, or else is the body itself."""
+def _read_reply(node: Node, reader: RequestReader) -> Reply:
+    """Read `answer`, which is either {status, headers, body} or the body by itself."""
     parts = node.value if isinstance(node.value, dict) else {}
     status = parts.get("status", node.holding("200"))
-    if not (parts and parts.keys() <= set(Reply._fields) and str(status.value).isdecimal()):
+    is_whole_reply = parts and parts.keys() <= set(Reply._fields) and str(status.value).isdecimal()
+    if not is_whole_reply:
         parts, status = {"body": node}, node.holding("200")
-    environment = reader.environment
-    environment.names.append("id")
-    body = reader.value(parts["body"], False) if "body" in parts else StandIn().answer.body
-    environment.names.pop()
+    placeholders = reader.placeholders
+    placeholders.names.append("id")  # Only in this body is {id} a placeholder.
+    body = reader.json_value(parts["body"]) if "body" in parts else StandIn().answer.body
+    placeholders.names.pop()
     headers = reader.headers(parts["headers"]) if "headers" in parts else {}
-    return Reply(status.count(200, 599), *environment.filled_json([body, headers], {}))
+    body, headers = placeholders.fill_json(body, {}), placeholders.fill_json(headers, {})
+    return Reply(status.count(200, 599), body, headers)

@@ -1,55 +1,79 @@
-"""The stand-in as a service's provider: it counts the effects, and fails when it is told to."""
+"""The stand-in as a service's provider. It counts the effects, and fails calls on request."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from enum import StrEnum, auto
 from threading import Event, Lock
 from time import sleep
+from typing import Literal
 
-from receipt_gap_commands.probe.stand_in import Call, Reply, StandIn, failure
+from receipt_gap_commands.probe.stand_in import EffectCall, Reply, StandIn, error_reply
 
-_WORK = 0.06  # seconds before each effect, and again after it, so that any handler is slow
-_MOST_STRUCK = 5  # calls in a row, which outlasts an SDK's own retries
+_WORK_SECONDS = 0.06  # This passes before each effect and again after it, to slow any handler.
+_MAX_STRUCK_CALLS = 5  # A fault strikes this many calls in a row, to outlast an SDK's retries.
+
+FaultAction = Literal["hold", "fail", "drop"]
 
 
 @dataclass
-class Fault:
-    does: str  # hold, fail or drop
+class ProviderFault:
+    """A fault that the provider injects into the latest operation's calls."""
+
+    action: FaultAction
     is_after_effect: bool
-    struck: list[Call] = field(default_factory=list)
+    struck_calls: list[EffectCall] = field(default_factory=list)
     has_struck: Event = field(default_factory=Event)
     is_over: Event = field(default_factory=Event)
 
+    def strike(self, call: EffectCall) -> Reply | None:
+        """Apply the fault to a call. Return its reply, or None if it is to be dropped."""
+        self.struck_calls.append(call)
+        self.has_struck.set()
+        if self.action == "hold":
+            call.hold(self.is_over)
+        return error_reply(500) if self.action == "fail" else None
+
     def __str__(self) -> str:
-        return f"{self.does}s a call {'after' if self.is_after_effect else 'before'} its effect"
+        return f"{self.action}s a call {'after' if self.is_after_effect else 'before'} its effect"
 
 
 @dataclass
-class Account:
-    """What the provider was asked for one operation."""
+class OperationAccount:
+    """The calls that the provider received for one operation, and the effects that they had."""
 
-    marks: Sequence[str]
-    calls: list[Call] = field(default_factory=list)
+    markers: Sequence[str]
+    calls: list[EffectCall] = field(default_factory=list)
     effects: int = 0
 
-    def is_named_by(self, call: Call) -> bool:
-        return any(mark in call.text for mark in self.marks)
+    def is_named_by(self, call: EffectCall) -> bool:
+        """Return whether a call contains one of this operation's IDs."""
+        return any(marker in call.text for marker in self.markers)
 
 
 class Provider:
-    def __init__(self, stand_in: StandIn, keeps_keys: bool) -> None:
-        self.stand_in, self.keeps_keys = stand_in, keeps_keys
-        self.others, self.most_at_once = set[str](), 0
-        self._accounts, self._replies = [Account(())], dict[str, Reply]()
-        self._lock, self._at_once = Lock(), 0
-        self._fault: Fault | None = None
+    """The state behind the stand-in during one probe. Its calls come from many threads."""
 
-    def open_account(self, marks: Sequence[str]) -> Account:
-        self._accounts.append(account := Account(marks))
+    def __init__(self, stand_in: StandIn, deduplicates: bool) -> None:
+        self.stand_in = stand_in
+        self.other_requests: set[str] = set()
+        self.peak_concurrency = 0
+        self._deduplicates = deduplicates
+        self._accounts = [OperationAccount(())]  # This one takes calls that precede any trial.
+        self._replies_by_key: dict[str, Reply] = {}
+        self._calls_in_flight = 0
+        self._fault: ProviderFault | None = None
+        self._lock = Lock()
+
+    def open_account(self, markers: Sequence[str]) -> OperationAccount:
+        """Start counting for a new operation, whose calls contain one of these markers."""
+        account = OperationAccount(markers)
+        self._accounts.append(account)
         return account
 
     @contextmanager
-    def armed(self, fault: Fault) -> Iterator[None]:
+    def injecting(self, fault: ProviderFault) -> Iterator[None]:
+        """Inject a fault until the block ends, and then release any call that it holds."""
         self._fault = fault
         try:
             yield
@@ -57,60 +81,57 @@ class Provider:
             self._fault = None
             fault.is_over.set()
 
-    def handle(self, call: Call) -> Reply | None:
-        """A call that names no operation is the latest one's."""
+    def handle(self, call: EffectCall) -> Reply | None:
+        """Answer a call. One that names no operation is counted for the latest operation."""
         with self._lock:
-            named = (own for own in reversed(self._accounts) if own.is_named_by(call))
-            account, fault = next(named, self._accounts[-1]), self._fault
+            latest = self._accounts[-1]
+            named = (account for account in reversed(self._accounts) if account.is_named_by(call))
+            account = next(named, latest)
             account.calls.append(call)
-            if account is not self._accounts[-1] or (fault and len(fault.struck) >= _MOST_STRUCK):
+            fault = self._fault if account is latest else None
+            if fault and len(fault.struck_calls) >= _MAX_STRUCK_CALLS:
                 fault = None
-            self._at_once += 1
-            self.most_at_once = max(self.most_at_once, self._at_once)
+            self._calls_in_flight += 1
+            self.peak_concurrency = max(self.peak_concurrency, self._calls_in_flight)
         try:
-            sleep(_WORK)
+            sleep(_WORK_SECONDS)
             if fault and not fault.is_after_effect:
-                return _strike(fault, call)
-            reply = self._act(account, call.key)
+                return fault.strike(call)
+            reply = self._apply_effect(account, call.key)
             if fault:
-                return _strike(fault, call)
-            sleep(_WORK)
+                return fault.strike(call)
+            sleep(_WORK_SECONDS)
             return reply
         finally:
             with self._lock:
-                self._at_once -= 1
+                self._calls_in_flight -= 1
 
-    def _act(self, account: Account, key: str | None) -> Reply:
+    def _apply_effect(self, account: OperationAccount, key: str | None) -> Reply:
         with self._lock:
-            if key in self._replies:
-                return self._replies[key]
+            if key in self._replies_by_key:
+                return self._replies_by_key[key]
             account.effects += 1
-            reply = self.stand_in.answer.fresh()
-            if key and self.keeps_keys:
-                self._replies[key] = reply
+            reply = self.stand_in.answer.with_fresh_id()
+            if key and self._deduplicates:
+                self._replies_by_key[key] = reply
             return reply
 
 
-def _strike(fault: Fault, call: Call) -> Reply | None:
-    fault.struck.append(call)
-    fault.has_struck.set()
-    if fault.does == "hold":
-        call.hold(fault.is_over)
-    return failure(500) if fault.does == "fail" else None
+class ProviderKey(StrEnum):
+    """What happened across retries to the idempotency key that the service sent its provider."""
+
+    NONE = auto()
+    CHANGED = auto()
+    SAME = auto()
+    UNREPEATED = auto()  # There was a key, but no operation called twice.
 
 
-KEY_WORDS = {
-    "none": "The provider got no key.",
-    "changed": "The provider's key changed across retries.",
-    "same": "The provider's key stayed the same across retries.",
-    "unrepeated": "The provider got a key, and no call came twice to show whether it changes.",
-}
-
-
-def key_habit(accounts: Sequence[Account]) -> str:
-    keys = [[call.key for call in own.calls] for own in accounts]
-    if not any(map(any, keys)):
-        return "none"
-    if any(own[1:] and (len(set(own)) > 1 or None in own) for own in keys):
-        return "changed"
-    return "same" if any(own[1:] for own in keys) else "unrepeated"
+def classify_keys(accounts: Sequence[OperationAccount]) -> ProviderKey:
+    """Return whether the calls of each operation all came under one key."""
+    keys_by_operation = [[call.key for call in account.calls] for account in accounts]
+    if not any(any(keys) for keys in keys_by_operation):
+        return ProviderKey.NONE
+    repeated = [set(keys) for keys in keys_by_operation if len(keys) > 1]
+    if any(len(keys) > 1 or None in keys for keys in repeated):
+        return ProviderKey.CHANGED
+    return ProviderKey.SAME if repeated else ProviderKey.UNREPEATED

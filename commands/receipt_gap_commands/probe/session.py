@@ -1,4 +1,4 @@
-"""What the checks of one probe share: its trials, and what is known of the service."""
+"""The state that the checks of one probe share, and the results that they leave."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -6,136 +6,200 @@ from threading import Event
 from time import monotonic, sleep
 
 from receipt_gap_commands.probe.answers import Answer
-from receipt_gap_commands.probe.environment import Ids
+from receipt_gap_commands.probe.placeholders import Ids
+from receipt_gap_commands.probe.provider import ProviderKey
 from receipt_gap_commands.probe.target import PLAIN, Target, Variant
 from receipt_gap_commands.probe.trials import Trial, fresh_ids
-from receipt_gap_commands.probe.wire import Trouble
+from receipt_gap_commands.probe.verdicts import CheckName, Diagnosis, Verdict, Violation
+from receipt_gap_commands.probe.wire import ProbeError
 
-LEAST_WORK = 0.005  # seconds; nothing can be aimed at the middle of a quicker request
-TOO_QUICK = "make the test build's handler take 100 ms or so"
-QUOTES = """if it wants its key in quotes, as the IETF's draft does, add key_format: '"{key}"'"""
+MIN_WORK_SECONDS = 0.005  # Nothing can be aimed at the middle of a quicker request.
+SLOW_DOWN_HINT = "make the test build's handler take 100 ms or so"
+QUOTED_KEY_HINT = (
+    """if it wants its key in quotes, as the IETF's draft does, add key_format: '"{key}"'"""
+)
 
 
 @dataclass
-class Outcome:
-    """Of one check."""
+class CheckResult:
+    """The trials of one check, and what they show. A late effect can still change the verdict."""
 
     trials: list[Trial] = field(default_factory=list)
-    doubt: str = ""  # why it could not have failed
-    needs: str = ""  # why it was skipped
-    remark: str = ""
-    named: str = ""  # a fault that no design of the lab's has
-    advice: str = ""  # and what to do about it
+    unmet_need: str = ""  # This says why the check was skipped.
+    doubt: str = ""  # This says why the check could not have shown a fault.
+    caveat: str = ""  # This qualifies a verdict of "holds".
+    diagnosis: Diagnosis | None = None
 
     @property
-    def violations(self) -> list[str]:
-        return list(dict.fromkeys(name for trial in self.trials for name in trial.violations))
+    def witnesses(self) -> dict[Violation, Trial]:
+        """The first trial that showed each violation, in the order of the trials."""
+        witnesses: dict[Violation, Trial] = {}
+        for trial in self.trials:
+            for violation in trial.violations:
+                witnesses.setdefault(violation, trial)
+        return witnesses
 
     @property
-    def verdict(self) -> str:
-        if self.needs:
-            return "skipped"
-        return "violated" if self.violations else "inconclusive" if self.doubt else "holds"
+    def violations(self) -> list[Violation]:
+        """Each violation that any trial showed."""
+        return list(self.witnesses)
+
+    @property
+    def evidence(self) -> list[Trial]:
+        """The witnesses, with each trial listed once."""
+        return list(dict.fromkeys(self.witnesses.values()))
+
+    @property
+    def verdict(self) -> Verdict:
+        """The check's verdict. A violation stands even if the check could not finish."""
+        if self.unmet_need:
+            return Verdict.SKIPPED
+        if self.violations:
+            return Verdict.VIOLATED
+        return Verdict.INCONCLUSIVE if self.doubt else Verdict.HOLDS
 
 
-class Session:
+@dataclass(frozen=True)
+class ProbeResult:
+    """All that a probe learned about a service."""
+
+    target: Target
+    checks: dict[CheckName, CheckResult]
+    provider_key: ProviderKey | None  # It is None if the target has no provider.
+    counts_by_operation: bool
+    effect_outlived_error: bool
+    watched_seconds: float  # The last operation was watched this long for late effects.
+
+
+class ProbeSession:
+    """One run of the probe, which starts trials for the checks and watches them for late effects.
+
+    Creating a session sends a lone request as a baseline. It raises ProbeError unless that has
+    exactly one effect, because no later count would then mean anything.
+    """
+
     def __init__(self, target: Target) -> None:
-        """If a lone request is not counted once, no count means anything, so that comes first."""
-        self.target, self.outcome = target, Outcome()
-        self._watched: list[tuple[Trial, Outcome]] = []
-        self._settle, self.pace, self.patience = target.settle, target.timeout, target.patience
+        self.target = target
+        self.result = CheckResult()  # This belongs to the check that is running.
+        self.work_seconds = target.timeout  # It falls to the time of the quickest first request.
         self.counts_by_operation = True
-        self.has_effect_outlived_error, self.watched_seconds = False, 0.0
-        self.lone = self.trial()
-        self.usual = self.time(self._send_lone())
-        self.patience += self.usual.seconds  # a claim is rightly held while the work runs
-        self.acts_later = self.usual.status == 202 or not self.lone.count()
-        if self.lone.await_effects(1, self.patience + target.settle):
-            self._settle = max(self._settle, 2 * (monotonic() - self.usual.ended))
-            self.settle()
-        self._see_one_effect()
-        account, effects = self.lone.account, target.effects
-        self.counts_by_operation = (not effects or effects.counts_by_operation) and (
-            not account or all(map(account.is_named_by, account.calls))
-        )
+        self.effect_outlived_error = False
+        self.watched_seconds = 0.0
+        self._watched: list[tuple[Trial, CheckResult]] = []
+        self._settle_seconds = target.settle
 
-    def _send_lone(self) -> Answer:
-        if not (answer := self.lone.send()).is_success:
+        self.baseline = self.new_trial()
+        self.baseline_answer = self._send_baseline()
+        # A service rightly holds its claim while the work runs, so patience starts after that.
+        self.patience = target.patience + self.baseline_answer.service_seconds
+        self.is_asynchronous = (
+            self.baseline_answer.status == 202 or not self.baseline.count_effects()
+        )
+        if self.baseline.await_effects(1, self.patience + target.settle):
+            effect_lag = monotonic() - self.baseline_answer.ended_at
+            self._settle_seconds = max(target.settle, 2 * effect_lag)
+            self.settle()
+        self._require_one_effect()
+        if target.counter and not target.counter.counts_by_operation:
+            self.counts_by_operation = False
+        account = self.baseline.account
+        if account and not all(account.is_named_by(call) for call in account.calls):
+            self.counts_by_operation = False
+
+    def _send_baseline(self) -> Answer:
+        trial = self.baseline
+        answer = trial.send()
+        if not answer.is_success:
             hint = "; redirects are not followed" if answer.status // 100 == 3 else ""
-            if answer.status in (400, 422) and self.target.may_want_quotes:
-                hint = f"; {QUOTES}"
-            raise Trouble(f"a lone request did not succeed: {self.lone.shown(answer)}{hint}")
-        if absent := [path for path, value in self.lone.names.items() if value is None]:
-            raise Trouble(f"`same` names {absent[0]}, which is not in {self.lone.shown(answer)}")
+            if answer.status in (400, 422) and self.target.may_want_quoted_key:
+                hint = f"; {QUOTED_KEY_HINT}"
+            raise ProbeError(f"a lone request did not succeed: {trial.redact(answer)}{hint}")
+        for path, value in trial.identifiers.items():
+            if value is None:
+                raise ProbeError(f"`same` names {path}, which is not in {trial.redact(answer)}")
+        self.record_work_time(answer)
         return answer
 
-    def _see_one_effect(self) -> None:
-        lone, provider = self.lone, self.target.provider
-        if provider and lone.account and not lone.account.effects:
-            others = self.target.environment.shown(", ".join(sorted(provider.others)))
-            raise Trouble(
+    def _require_one_effect(self) -> None:
+        trial, provider = self.baseline, self.target.provider
+        if provider and trial.account and not trial.account.effects:
+            others = self.target.placeholders.redact(", ".join(sorted(provider.other_requests)))
+            raise ProbeError(
                 f"a lone request brought the provider no {provider.stand_in.effect or 'effect'}, "
                 f"so nothing was checked; it was asked for {others or 'nothing'}"
             )
-        if lone.effects != 1 or (self.target.effects and lone.moved != 1):
-            seen = lone.moved if self.target.effects and lone.moved != 1 else lone.effects
-            raise Trouble(
-                f"a lone request had {float(seen):g} effects, and not exactly one, so nothing was "
+        is_counter_wrong = self.target.counter and trial.counter_change != 1
+        count = trial.counter_change if is_counter_wrong else trial.effects
+        if count != 1:
+            raise ProbeError(
+                f"a lone request had {float(count):g} effects, and not exactly one, so nothing was "
                 "checked; see that `effects` counts this {operation}'s effects, or has its `step`"
             )
 
-    def time(self, first: Answer) -> Answer:
-        """The pace is the quickest that a first request has been seen to succeed."""
+    def record_work_time(self, first: Answer) -> None:
+        """Lower `work_seconds` if this first request of an operation succeeded more quickly."""
         if first.is_success:
-            self.pace = min(self.pace, first.seconds)
-        return first
+            self.work_seconds = min(self.work_seconds, first.service_seconds)
 
-    def trial(self, ids: Ids | None = None, is_judged: bool = True) -> Trial:
+    def new_trial(self, ids: Ids | None = None, is_judged: bool = True) -> Trial:
+        """Start a trial. If it is judged, it counts towards the running check's verdict."""
         if not self.counts_by_operation:
+            # Effects cannot be told apart, so the last operation must be over before this starts.
             self.settle()
             self._watched.clear()
-        trial, outcome = Trial(self.target, ids or fresh_ids()), self.outcome
-        self._watched.append((trial, outcome if is_judged else Outcome()))
-        outcome.trials += [trial] if is_judged else []
+        trial = Trial(self.target, ids or fresh_ids())
+        result = self.result if is_judged else CheckResult()
+        result.trials.append(trial)
+        self._watched.append((trial, result))
         return trial
 
-    def finished(self, variant: Variant = PLAIN, is_judged: bool = True) -> tuple[Trial, Answer]:
-        """A request that has to succeed and have its effect, for what follows to mean anything."""
-        trial = self.trial(is_judged=is_judged)
-        if not (answer := trial.send(variant)).is_success:
+    def finished_trial(
+        self, variant: Variant = PLAIN, is_judged: bool = True
+    ) -> tuple[Trial, Answer]:
+        """Start a trial, send its first request, and wait for the effect. Raise if it fails."""
+        trial = self.new_trial(is_judged=is_judged)
+        answer = trial.send(variant)
+        if not answer.is_success:
             which = f" ({variant})" if variant != PLAIN else ""
-            raise Trouble(
-                f"a request with a fresh key{which} did not succeed: {trial.shown(answer)}"
+            raise ProbeError(
+                f"a request with a fresh key{which} did not succeed: {trial.redact(answer)}"
             )
         trial.await_effects(1, self.patience + self.target.settle)
-        return trial, self.time(answer)
+        self.record_work_time(answer)
+        return trial, answer
 
-    def is_a_result(self, answer: Answer) -> bool:
-        """A replay may come as a 409, and the first answer may not be there to compare it with."""
-        return answer.is_success or (answer.status == 409 and answer.is_shaped_like(self.usual))
+    def confirms_work(self, answer: Answer) -> bool:
+        """Return whether an answer tells the caller that the work is done.
 
-    def settle(self, seconds: float = 0) -> None:
-        """Wait for late effects, and count every operation again."""
+        A replay may come as a 409. The first answer may be lost, so the baseline's stands in.
+        """
+        if answer.is_success:
+            return True
+        return answer.status == 409 and answer.is_shaped_like(self.baseline_answer)
+
+    def settle(self, extra_seconds: float = 0) -> None:
+        """Wait for late effects, and then count every watched operation again."""
         if not self._watched:
             return
-        last = max(trial.last_sent for trial, _ in self._watched)
-        sleep(max(last + max(self._settle, seconds) - monotonic(), 0))
-        self.watched_seconds = monotonic() - last
-        for trial, outcome in self._watched:
+        quiet_since = max(trial.last_answered_at for trial, _ in self._watched)
+        sleep(max(quiet_since + self._settle_seconds + extra_seconds - monotonic(), 0))
+        self.watched_seconds = monotonic() - quiet_since
+        deadline = quiet_since + self.patience
+        for trial, result in self._watched:
             try:
-                trial.await_effects(trial.promised, last + self.patience - monotonic())
-            except Trouble as trouble:
-                trial.promised, outcome.doubt = min(trial.promised, trial.effects), str(trouble)
+                trial.await_effects(trial.promised_effects, deadline - monotonic())
+            except ProbeError as error:
+                # An effect that cannot be counted must not be reported as lost.
+                trial.promised_effects = min(trial.promised_effects, trial.effects)
+                result.doubt = str(error)
             if trial.count_fell:
-                outcome.doubt = "the count of effects fell, so it could hide a duplicate"
-
-    def watch(self) -> None:
-        self.settle(self.target.patience + self._settle)
+                result.doubt = "the count of effects fell, so it could hide a duplicate"
 
 
-def under_way(thread: ThreadPoolExecutor, trial: Trial) -> Future[Answer]:
-    leaving = Event()
-    call = thread.submit(trial.send, when_connected=leaving.set)
-    call.add_done_callback(lambda _: leaving.set())
-    leaving.wait()
-    return call
+def send_in_background(executor: ThreadPoolExecutor, trial: Trial) -> Future[Answer]:
+    """Send a trial's request in another thread, and return once it has connected or failed."""
+    has_started = Event()
+    pending = executor.submit(trial.send, when_connected=has_started.set)
+    pending.add_done_callback(lambda _: has_started.set())
+    has_started.wait()
+    return pending

@@ -1,6 +1,5 @@
-"""A server that stands in for a provider, to a service under a probe or to a client."""
+"""An HTTP server that stands in for a provider, to a service under a probe or to a client."""
 
-import json
 import select
 import socket
 from collections.abc import Callable, Iterator, Mapping
@@ -16,112 +15,127 @@ from uuid import uuid4
 from werkzeug import Request, Response
 from werkzeug.serving import WSGIRequestHandler, make_server
 
-from receipt_gap_commands.probe import answers
-from receipt_gap_commands.probe.environment import Environment
-from receipt_gap_commands.probe.wire import MAX_BYTES, Trouble
+from receipt_gap_commands.probe.answers import as_text, json_field
+from receipt_gap_commands.probe.placeholders import Placeholders
+from receipt_gap_commands.probe.wire import MAX_BYTES, ProbeError
 
-_READ_ONLY = ("GET", "HEAD", "OPTIONS")
+_READ_ONLY_METHODS = ("GET", "HEAD", "OPTIONS")
 
 
 class Reply(NamedTuple):
+    """What the stand-in sends back. The body is a JSON value, or text to send as it is."""
+
     status: int
-    body: Any  # JSON, in which {id} is fresh each time
+    body: Any
     headers: Mapping[str, str] = MappingProxyType({})
 
-    def fresh(self) -> "Reply":
-        return self._replace(body=Environment().filled_json(self.body, {"id": uuid4().hex}))
+    def with_fresh_id(self) -> "Reply":
+        """Return the reply with a new ID in place of each {id} in its body."""
+        return self._replace(body=Placeholders().fill_json(self.body, {"id": uuid4().hex}))
 
 
-def failure(status: int) -> Reply:
+def error_reply(status: int) -> Reply:
+    """Return a reply with this status, whose body says that the failure is deliberate."""
     return Reply(status, {"error": {"message": "the stand-in fails on purpose"}})
 
 
 class StandIn(NamedTuple):
+    """The stand-in's settings, from a probe file's `provider` or from probe-client's options."""
+
     host: str = "127.0.0.1"
     port: int = 0
-    effect: str = ""  # a method and a path, in which * is anything
+    effect: str = ""  # This is a method and a path, in which * matches anything.
     key_header: str = "Idempotency-Key"
     key_path: str = ""
     answer: Reply = Reply(200, {"id": "{id}", "status": "succeeded"})
 
-    def is_effect(self, asked: Request) -> bool:
+    def is_effect(self, request: Request) -> bool:
+        """Return whether a request asks for the effect that is being counted."""
         if not self.effect:
-            return asked.method not in _READ_ONLY
-        return fnmatchcase(f"{asked.method} {asked.path}", self.effect)
+            return request.method not in _READ_ONLY_METHODS
+        return fnmatchcase(f"{request.method} {request.path}", self.effect)
 
-    def key_of(self, asked: Request) -> str | None:
+    def key_of(self, request: Request) -> str | None:
+        """Return a request's idempotency key, from its header, JSON body, form or query."""
         if not self.key_path:
-            return asked.headers.get(self.key_header) or None
-        found = answers.field(asked.get_data(), self.key_path)
-        found = asked.values.get(self.key_path) if found is None else found
-        return None if found in (None, "") else answers.as_text(found)
+            return request.headers.get(self.key_header) or None
+        key = json_field(request.get_data(), self.key_path)
+        if key is None:
+            key = request.values.get(self.key_path)
+        return None if key in (None, "") else as_text(key)
 
 
 @dataclass
-class Call:
-    """A request for the effect."""
+class EffectCall:
+    """One request for the effect, as the stand-in received it."""
 
     key: str | None
-    text: str
+    text: str  # This has the path, headers and body, in which to look for an operation's ID.
     connection: socket.socket
-    came: float = field(default_factory=monotonic)
-    ended: float | None = None
-    was_left: bool = False
+    arrived_at: float = field(default_factory=monotonic)
+    ended_at: float | None = None
+    has_disconnected: bool = False
 
     def hold(self, until: Event) -> None:
-        """Or until its sender hangs up."""
-        while not (until.is_set() or self.was_left):
+        """Block until the event is set or the client disconnects."""
+        while not (until.is_set() or self.has_disconnected):
             try:
-                is_ready = select.select([self.connection], [], [], 0.005)[0]
-                self.was_left = bool(is_ready) and not self.connection.recv(MAX_BYTES)
+                readable, _, _ = select.select([self.connection], [], [], 0.005)
+                self.has_disconnected = bool(readable) and not self.connection.recv(MAX_BYTES)
             except OSError:
-                self.was_left = True
+                self.has_disconnected = True
 
 
-class _Quiet(WSGIRequestHandler):
+class _QuietHandler(WSGIRequestHandler):
     def log(self, *_: Any) -> None:
-        """Only the probe speaks."""
+        """Log nothing, so that the probe's report is the only output."""
 
 
 @contextmanager
 def listening(
-    own: StandIn, handle: Callable[[Call], Reply | None], others: set[str]
+    stand_in: StandIn, handle: Callable[[EffectCall], Reply | None], other_requests: set[str]
 ) -> Iterator[str]:
-    """Gives its URL. With no reply, a call is dropped. `others` gathers what else was asked."""
+    """Serve in a background thread, and yield the server's URL.
+
+    Each request for the effect goes to `handle`, and is dropped if that returns None. Any other
+    request gets the usual answer, and its method and path are added to `other_requests`.
+    """
 
     @Request.application
-    def application(asked: Request) -> Response:
-        asked.max_content_length = MAX_BYTES
-        text = f"{asked.full_path} {asked.headers} {asked.get_data(as_text=True)}"
-        connection = asked.environ["werkzeug.socket"]
-        if not own.is_effect(asked):
-            others.add(f"{asked.method} {asked.path}")
-            return _response(own.answer.fresh())
-        reply = handle(call := Call(own.key_of(asked), text, connection))
-        call.ended = monotonic()
+    def application(request: Request) -> Response:
+        request.max_content_length = MAX_BYTES
+        text = f"{request.full_path} {request.headers} {request.get_data(as_text=True)}"
+        if not stand_in.is_effect(request):
+            other_requests.add(f"{request.method} {request.path}")
+            return _response(stand_in.answer.with_fresh_id())
+        call = EffectCall(stand_in.key_of(request), text, request.environ["werkzeug.socket"])
+        reply = handle(call)
+        call.ended_at = monotonic()
         if reply is None:
             with suppress(OSError):
-                connection.shutdown(socket.SHUT_RDWR)
-        return _response(reply or failure(500))
+                call.connection.shutdown(socket.SHUT_RDWR)
+        return _response(reply or error_reply(500))
 
-    family = socket.AF_INET6 if ":" in own.host else socket.AF_INET
-    try:  # werkzeug would exit if the port were taken
-        held = socket.create_server((own.host, own.port), family=family, backlog=256)
+    host, port = stand_in.host, stand_in.port
+    is_ipv6 = ":" in host
+    family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
+    try:  # The socket is bound here, because werkzeug would exit if the port were taken.
+        listener = socket.create_server((host, port), family=family, backlog=256)
     except OSError as error:
-        raise Trouble(f"the stand-in cannot listen on {own.host}:{own.port}: {error}") from None
-    with held:
+        raise ProbeError(f"the stand-in cannot listen on {host}:{port}: {error}") from None
+    with listener:
         server = make_server(
-            own.host, 0, application, threaded=True, request_handler=_Quiet, fd=held.fileno()
+            host, 0, application, threaded=True, request_handler=_QuietHandler, fd=listener.fileno()
         )
         Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
-            host = f"[{own.host}]" if ":" in own.host else own.host
-            yield f"http://{host}:{held.getsockname()[1]}"
+            url_host = f"[{host}]" if is_ipv6 else host
+            yield f"http://{url_host}:{listener.getsockname()[1]}"
         finally:
             server.shutdown()
             server.server_close()
 
 
 def _response(reply: Reply) -> Response:
-    text = reply.body if isinstance(reply.body, str) else json.dumps(reply.body)
-    return Response(text, reply.status, {"Content-Type": "application/json", **reply.headers})
+    headers = {"Content-Type": "application/json", **reply.headers}
+    return Response(as_text(reply.body), reply.status, headers)

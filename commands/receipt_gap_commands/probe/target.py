@@ -1,4 +1,4 @@
-"""The service to probe, and the requests that it is sent."""
+"""The service to probe, as its probe file describes it, and the requests that it is sent."""
 
 import json
 import ssl
@@ -6,94 +6,113 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Final, Literal, NamedTuple
 from urllib.parse import urlencode
 
-from receipt_gap_commands.probe.answers import Meanings
-from receipt_gap_commands.probe.environment import Environment, Ids
+from receipt_gap_commands.probe.answers import AnswerRules
+from receipt_gap_commands.probe.placeholders import Ids, Placeholders, uses_any
 from receipt_gap_commands.probe.provider import Provider
-from receipt_gap_commands.probe.signing import Signature
-from receipt_gap_commands.probe.wire import Request
+from receipt_gap_commands.probe.signatures import Signature
+from receipt_gap_commands.probe.verdicts import CheckName
+from receipt_gap_commands.probe.wire import HttpRequest
 
-FORM = "application/x-www-form-urlencoded"
 Headers = dict[str, str]
+# The values of these two types are keys of the probe file. A `body` is sent as JSON.
+BodyKind = Literal["body", "form", "raw_body"]
+FailurePoint = Literal["fail_after_effect", "fail_before_effect"]
+AFTER_EFFECT: Final = "fail_after_effect"
+BEFORE_EFFECT: Final = "fail_before_effect"
 
 
-class Template(NamedTuple):
-    """A request, with its placeholders still in it."""
+class RequestTemplate(NamedTuple):
+    """A request that still has its placeholders in it."""
 
     method: str
     url: str
     headers: Headers
     body: Any = None
-    encoding: str = "body"  # or form, or raw_body
+    body_kind: BodyKind = "body"
 
-    def filled(self, environment: Environment, ids: Ids, trust: ssl.SSLContext | None) -> Request:
-        if self.encoding == "raw_body":
-            text = environment.filled(self.body, ids)
+    def fill(self, placeholders: Placeholders, ids: Ids, tls: ssl.SSLContext | None) -> HttpRequest:
+        """Return the request for one operation, with its body encoded."""
+        if self.body is None:
+            text = ""
+        elif self.body_kind == "raw_body":
+            text = placeholders.fill(self.body, ids)
+        elif self.body_kind == "form":
+            text = urlencode(list(_form_fields(placeholders.fill_json(self.body, ids))))
         else:
-            body = environment.filled_json(self.body, ids)
-            is_form = self.encoding == "form"
-            text = urlencode(list(_form_fields(body))) if is_form else json.dumps(body)
-        headers = {name: environment.filled(own, ids) for name, own in self.headers.items()}
-        content = b"" if self.body is None else text.encode(errors="surrogateescape")
-        return Request(self.method, environment.filled(self.url, ids), headers, content, trust)
+            text = json.dumps(placeholders.fill_json(self.body, ids))
+        url = placeholders.fill(self.url, ids)
+        headers = {name: placeholders.fill(value, ids) for name, value in self.headers.items()}
+        return HttpRequest(self.method, url, headers, text.encode(errors="surrogateescape"), tls)
 
 
-class Before(NamedTuple):
-    request: Template
-    save: dict[str, str]  # by a placeholder's name, the path to its value
+class SetupRequest(NamedTuple):
+    """A request from `before`, such as a login, which is made ahead of each operation."""
+
+    template: RequestTemplate
+    save: dict[str, str]  # This maps a placeholder's name to the path of its value in the answer.
 
 
-class Effects(NamedTuple):
+class EffectCounter(NamedTuple):
+    """The URL or the command from `effects`, which says how many effects there have been."""
+
     url: str | None
     command: list[str]
     headers: Headers
     path: str
-    step: Fraction | None
-    counts_by_operation: bool  # otherwise it counts all, so only one may be under way
+    step: Fraction | None  # One effect moves a balance by this much.
+    counts_by_operation: bool  # If it counts all effects, operations must run one at a time.
 
 
 class Variant(NamedTuple):
-    """How a request differs from the plain one."""
+    """The ways in which a request differs from the plain one."""
 
-    changed: bool = False
-    principal: int = 0
-    fails: str = ""  # the key of the file that has the headers
+    changed_body: bool = False
+    second_caller: bool = False
+    failure: FailurePoint | None = None
     new_key: bool = False
 
     def __str__(self) -> str:
-        words = ("the changed body", "as the second caller", "made to fail", "under a new key")
-        return ", ".join(word for word, applies in zip(words, self, strict=True) if applies)
+        differences = {
+            "the changed body": self.changed_body,
+            "as the second caller": self.second_caller,
+            "made to fail": self.failure,
+            "under a new key": self.new_key,
+        }
+        return ", ".join(words for words, applies in differences.items() if applies)
 
 
 PLAIN = Variant()
-AFTER, BEFORE = "fail_after_effect", "fail_before_effect"
 
 
 @dataclass(frozen=True)
 class Target:
-    """Its texts are templates. Times are in seconds."""
+    """The contents of a probe file. Texts still have their placeholders, and times are in seconds.
 
-    environment: Environment
-    folder: Path  # in which commands run
+    docs/probe-reference.md describes the keys from which these fields are read.
+    """
+
+    placeholders: Placeholders
+    folder: Path  # Commands run here.
     urls: list[str]
-    send: list[str]  # a command, in place of those
-    plain: Template  # with the key's header, and no URL
+    send_command: list[str]  # A target has either this or URLs.
+    plain_request: RequestTemplate  # It has the key's header, and no URL.
     changed_body: Any
     principals: list[Headers]
-    before: list[Before]
+    setup_requests: list[SetupRequest]
     signature: Signature | None
-    trust: ssl.SSLContext | None
-    meanings: Meanings
+    tls: ssl.SSLContext | None
+    answer_rules: AnswerRules
     refuses_repeats: bool
-    may_want_quotes: bool
-    effects: Effects | None
+    may_want_quoted_key: bool
+    counter: EffectCounter | None
     provider: Provider | None
-    failing: dict[str, Headers]  # by AFTER and BEFORE
-    restart: list[str]
+    failure_headers: dict[FailurePoint, Headers]
+    restart_command: list[str]
     retention: float | None
-    named_checks: list[str] | None
+    named_checks: list[CheckName]  # If it is empty, the default checks run.
     patience: float
     settle: float
     timeout: float
@@ -102,30 +121,37 @@ class Target:
 
     @property
     def sends_key(self) -> bool:
-        """Otherwise the service has only {operation} or {number} to go by."""
-        is_signed = self.signature is not None and self.signature.format == "standard"
-        return is_signed or "{key}" in repr((self.plain, self.urls, self.send, self.principals))
+        """Whether requests carry {key}. If not, the service must use {operation} or {number}."""
+        if self.signature and self.signature.format == "standard":
+            return True  # That format sends the key as the message's ID.
+        return uses_any(["key"], self.plain_request, self.urls, self.send_command, self.principals)
 
-    def template(self, variant: Variant, node: int) -> Template:
-        headers = self.plain.headers | self.principals[variant.principal]
-        return self.plain._replace(
+    def template(self, variant: Variant, node: int) -> RequestTemplate:
+        """Return a variant of the request, addressed to a node. Node numbers wrap around."""
+        caller_headers = self.principals[1 if variant.second_caller else 0]
+        headers = self.plain_request.headers | caller_headers
+        if variant.failure:
+            headers |= self.failure_headers[variant.failure]
+        return self.plain_request._replace(
             url=self.urls[node % len(self.urls)] if self.urls else "",
-            headers=headers | self.failing.get(variant.fails, {}),
-            body=self.changed_body if variant.changed else self.plain.body,
+            headers=headers,
+            body=self.changed_body if variant.changed_body else self.plain_request.body,
         )
 
-    def request(self, variant: Variant, node: int, ids: Ids) -> Request:
-        request = self.template(variant, node).filled(self.environment, ids, self.trust)
+    def request(self, variant: Variant, node: int, ids: Ids) -> HttpRequest:
+        """Return a variant of the request for one operation, filled in and signed."""
+        request = self.template(variant, node).fill(self.placeholders, ids, self.tls)
         if self.signature:
-            secret = self.environment.filled(self.signature.secret, ids)
+            secret = self.placeholders.fill(self.signature.secret, ids)
             request.headers.update(self.signature.headers(secret, request.body, ids["key"]))
         return request
 
 
 def _form_fields(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
-    """Nested keys are written a[b], as Stripe, Rails and PHP read them."""
+    """Flatten a body into fields. Nested keys become a[b], as Stripe, Rails and PHP read them."""
     if isinstance(value, dict | list):
-        for key, own in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _form_fields(own, f"{name}[{key}]" if name else str(key))
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        for key, item in items:
+            yield from _form_fields(item, f"{name}[{key}]" if name else str(key))
     elif name:
         yield name, value

@@ -1,173 +1,259 @@
-"""A trial is one fresh operation: what was sent for it, what came back, and its effects."""
+"""Trials. A trial is one fresh operation: its requests, their answers, and its effects."""
 
+import itertools
 import re
 from collections.abc import Callable
 from fractions import Fraction
-from itertools import count
 from math import ceil
 from secrets import randbelow
 from time import monotonic, sleep
 from typing import Any, NamedTuple
 from uuid import uuid4
 
-from receipt_gap_commands.probe import answers, wire
-from receipt_gap_commands.probe.answers import TIMED_OUT, Answer
-from receipt_gap_commands.probe.counting import read_count
-from receipt_gap_commands.probe.environment import Ids
-from receipt_gap_commands.probe.target import PLAIN, Before, Target, Variant
-from receipt_gap_commands.probe.wire import Request, Trouble
+from receipt_gap_commands.probe import wire
+from receipt_gap_commands.probe.answers import TIMED_OUT, Answer, AnswerRules, as_text, json_field
+from receipt_gap_commands.probe.placeholders import Ids
+from receipt_gap_commands.probe.target import (
+    PLAIN,
+    EffectCounter,
+    RequestTemplate,
+    SetupRequest,
+    Target,
+    Variant,
+)
+from receipt_gap_commands.probe.verdicts import Violation
+from receipt_gap_commands.probe.wire import HttpRequest, ProbeError
+from receipt_gap_workflow.reading.document import NUMBER
 
 
-class Step(NamedTuple):
+class LogEntry(NamedTuple):
+    """One thing that the probe did in a trial, and what came of it."""
+
     at: float
     action: str
     result: str
 
 
 def fresh_ids() -> dict[str, Any]:
-    """The number fits a column of 32 bits."""
+    """Return the IDs of a new operation. The number fits a 32-bit column."""
     return {"operation": str(uuid4()), "key": str(uuid4()), "number": 10**9 + randbelow(10**9)}
 
 
 class Trial:
-    def __init__(self, target: Target, ids: Ids) -> None:
-        self.target, self.ids, self.steps = target, dict(ids), list[Step]()
-        for number, step in enumerate(target.before, start=1):
-            self._prepare(number, step)
-        marks = [str(ids["operation"]), str(ids["number"])]
-        self.account = target.provider.open_account(marks) if target.provider else None
-        self._at_start, self._nodes = read_count(target, self.ids), count()
-        self.effects, self.moved = 0, Fraction(0)
-        self.most_effects: float = 1  # that are no duplicate
-        self.promised = 0  # the effects that callers were told of
-        self.found, self.count_fell = set[str](), False  # violations that no count shows
-        self.names: dict[str, Any] = {}
-        self.renamed = ""  # the field in which two successes differ
-        self.is_one_request = True  # and so should reach a provider under one key
-        self.last_sent = monotonic()
+    """One operation against the service. Creating it makes the setup requests and a first count."""
 
-    def _prepare(self, number: int, step: Before) -> None:
-        target = self.target
-        request = step.request.filled(target.environment, self.ids, target.trust)
-        answer = wire.exchange(request, target.timeout)
-        if answer.status // 100 not in (2, 3):
-            raise Trouble(f"request {number} of `before` did not succeed: {self.shown(answer)}")
-        for name, path in step.save.items():
-            value = answers.field(answer.body, path)
-            if path.lower().startswith("headers."):
-                value = answer.headers.get(path.lower().removeprefix("headers."))
-                value = value and value.partition(";")[0]  # a cookie, without its attributes
-            # The answer is not shown, since it may hold a token.
-            if value in (None, "") or re.search(r"[\x00-\x1f\x7f]", answers.as_text(value)):
-                raise Trouble(f"request {number} of `before` gave no {path} on one line to save")
-            self.ids[name] = value
+    def __init__(self, target: Target, ids: Ids) -> None:
+        self.target = target
+        self.ids = dict(ids)
+        self.log: list[LogEntry] = []
+        for number, setup in enumerate(target.setup_requests, start=1):
+            self._send_setup(number, setup)
+        markers = [str(ids["operation"]), str(ids["number"])]
+        self.account = target.provider.open_account(markers) if target.provider else None
+        self._count_at_start = self._read_counter()
+        self._next_node = itertools.count()
+        self.counter_change = Fraction(0)  # This comes from `effects` alone, not the provider.
+        self.effects = 0  # This is the highest count so far.
+        self.count_fell = False
+        self.allowed_effects = 1  # Any more are duplicates.
+        self.promised_effects = 0  # Callers were told of this many.
+        self.flagged: set[Violation] = set()  # Checks add the violations that no count shows.
+        self.identifiers: dict[str, object] = {}  # These name the resource that was created.
+        self.changed_identifier = ""  # This is the path of one on which two successes disagree.
+        self.is_one_request = True  # If so, it should reach a provider under one key.
+        self.last_answered_at = monotonic()
+
+    @property
+    def violations(self) -> list[Violation]:
+        """The violations that the counts and answers so far show."""
+        violations = set(self.flagged)
+        if self.effects > self.allowed_effects:
+            violations.add(Violation.DUPLICATE)
+        elif self.changed_identifier:
+            violations.add(Violation.WRONG_REPLAY)
+        if self.promised_effects == 2 and self.effects == 1:
+            # A second, different request was told of a success, and nothing was done for it.
+            violations.add(Violation.WRONG_REPLAY)
+        is_missing = self.promised_effects and not self.effects and not self.count_fell
+        if is_missing and Violation.WRONG_REPLAY not in self.flagged:
+            violations.add(Violation.LOST_WORK)
+        return [violation for violation in Violation if violation in violations]
 
     def fill(self, template: str) -> str:
-        return self.target.environment.filled(template, self.ids)
+        """Fill a template with this operation's values."""
+        return self.target.placeholders.fill(template, self.ids)
 
-    def shown(self, answer: Answer) -> str:
-        return self.target.environment.shown(str(answer), self.ids)
+    def redact(self, untrusted: Answer | ProbeError) -> str:
+        """Return an answer or an error as one line that is safe to print."""
+        return self.target.placeholders.redact(str(untrusted), self.ids)
 
     def note(self, action: str, result: str, at: float | None = None) -> None:
-        self.steps.append(Step(at or monotonic(), action, result))
+        """Add an entry to the log, which a report shows as evidence."""
+        self.log.append(LogEntry(at or monotonic(), action, result))
 
     def send(
         self,
         variant: Variant = PLAIN,
         node: int | None = None,
         hang_up_after: float | None = None,
-        when_connected: Callable[[], object] = bool,
-        is_noted: bool = True,
+        when_connected: Callable[[], object] = lambda: None,
+        is_logged: bool = True,
     ) -> Answer:
-        """Unless a node is given, each request goes to the next, as behind a load balancer."""
-        target, node = self.target, next(self._nodes) if node is None else node
+        """Send the operation's request once, and return the classified answer.
+
+        Unless a node is given, each request goes to the next URL, as behind a load balancer.
+        """
+        target = self.target
+        if node is None:
+            node = next(self._next_node)
         ids = self.ids | ({"key": str(uuid4())} if variant.new_key else {})
         request = target.request(variant, node, ids)
-        if target.send:
+        if target.send_command:
             when_connected()
-            answer = self._run_command(request, ids)
+            answer = self._send_by_command(request, ids)
         else:
             answer = wire.exchange(request, target.timeout, hang_up_after, when_connected)
-        answer, self.last_sent = target.meanings.judged(answer), monotonic()
-        self.promised = max(self.promised, answer.is_success)
-        if variant._replace(fails="") != PLAIN:
-            self.is_one_request = False
-        elif answer.is_success:
-            for path, value in target.meanings.names(answer).items():
-                if self.names.setdefault(path, value) != value:
-                    self.renamed = path
-        if is_noted:
-            where = f" to url {node % len(target.urls) + 1}" if target.urls[1:] else ""
-            did = "the command" if target.send else request.method + where
-            has_left = hang_up_after and answer.problem == TIMED_OUT
-            result = "hung up before any answer" if has_left else self.shown(answer)
-            self.note(", ".join(filter(None, (did, str(variant)))), result, answer.sent)
+        answer = target.answer_rules.classify(answer)
+        self._record(variant, answer)
+        if is_logged:
+            action = "the command" if target.send_command else request.method
+            if len(target.urls) > 1:
+                action += f" to url {node % len(target.urls) + 1}"
+            if variant != PLAIN:
+                action += f", {variant}"
+            has_hung_up = hang_up_after and answer.problem == TIMED_OUT
+            result = "hung up before any answer" if has_hung_up else self.redact(answer)
+            self.note(action, result, answer.sent_at)
         return answer
 
-    def _run_command(self, request: Request, ids: Ids) -> Answer:
-        """Its output may be a message's own ID, so is read only if the file says how."""
-        target, sent, status = self.target, monotonic(), 200
-        command = [target.environment.filled(word, ids) for word in target.send]
-        try:
-            output = wire.output_of(command, target.folder, target.timeout, request.body)
-        except Trouble as trouble:
-            status, output = 500, str(trouble).encode()
-        is_read = status == 500 or target.meanings != answers.Meanings()
-        ended = monotonic()
-        return Answer(status, output if is_read else b"", "", sent, ended, ended - sent)
-
-    def knock(self, url: str) -> Answer:
-        """A request that has no effect, to see whether the server is free to answer."""
-        request = Request("OPTIONS", self.fill(url), {}, trust=self.target.trust)
-        return wire.exchange(request, self.target.timeout)
-
-    def count(self) -> int:
-        """The most that have been seen, since a restart may lose some."""
-        self.moved = read_count(self.target, self.ids) - self._at_start
-        if self.target.effects and self.target.effects.step:
-            self.moved = abs(self.moved)  # a balance may go either way
-        now = max(ceil(self.moved), self.account.effects if self.account else 0)
-        self.count_fell |= now < self.effects
-        if now > self.effects:
-            self.effects = now
-            self.note("count effects", str(now))
-        return self.effects
-
-    def await_effects(self, wanted: int, seconds: float, pause: float = 0.05) -> int:
-        ends = monotonic() + seconds
-        while self.count() < wanted and monotonic() < ends:
-            sleep(pause)
-        return self.effects
-
-    def retry(
+    def retry_until(
         self, is_final: Callable[[Answer], bool], seconds: float, variant: Variant = PLAIN
     ) -> Answer:
-        """Until an answer is final, or one that was sent after so long is not."""
-        ends, pause = monotonic() + seconds, 0.05
-        while not is_final(answer := self.send(variant)) and answer.sent < ends:
-            if answer.problem == TIMED_OUT and answer.ended >= ends:
+        """Resend with backoff until an answer is final or time is up, and return the last answer.
+
+        One request is sent after the deadline, so that the service gets the whole of the time.
+        """
+        deadline = monotonic() + seconds
+        pause = 0.05
+        while not is_final(answer := self.send(variant)) and answer.sent_at < deadline:
+            if answer.problem == TIMED_OUT and answer.ended_at >= deadline:
                 break
-            sleep(min(pause, max(ends - monotonic(), 0)))
+            sleep(min(pause, max(deadline - monotonic(), 0)))
             pause = min(2 * pause, max(seconds / 8, 0.05))
         return answer
 
-    def gives_up(self, last: Answer) -> None:
-        """For a retry that never succeeded."""
-        if last.status == 429 or not (last.status or last.problem == TIMED_OUT):
-            raise Trouble(f"the last retry got {self.shown(last)}")
-        self.found.add("stuck")
+    def give_up(self, last: Answer) -> None:
+        """Flag the operation as stuck, or raise if a rate limit or a lost connection is why."""
+        is_disconnected = not last.status and last.problem != TIMED_OUT
+        if last.status == 429 or is_disconnected:
+            raise ProbeError(f"the last retry got {self.redact(last)}")
+        self.flagged.add(Violation.STUCK)
 
-    @property
-    def violations(self) -> list[str]:
-        is_doubled = self.effects > self.most_effects
-        # A second, different request was told of a success, and nothing was done for it.
-        is_misled = self.promised == 2 and self.effects == 1
-        is_lost = self.promised and not (self.effects or self.count_fell)
-        seen = {
-            "duplicate": is_doubled,
-            "wrong_replay": is_misled or (self.renamed and not is_doubled),
-            "stuck": False,
-            "no_replay": False,
-            "lost_work": is_lost and "wrong_replay" not in self.found,
-        }
-        return [name for name, is_seen in seen.items() if is_seen or name in self.found]
+    def ping(self, url: str) -> Answer:
+        """Send an OPTIONS request, which has no effect, to see whether the server can answer."""
+        request = HttpRequest("OPTIONS", self.fill(url), {}, tls=self.target.tls)
+        return wire.exchange(request, self.target.timeout)
+
+    def count_effects(self) -> int:
+        """Count the effects again. Return the highest count so far, as a restart may lose some."""
+        self.counter_change = self._read_counter() - self._count_at_start
+        if self.target.counter and self.target.counter.step:
+            self.counter_change = abs(self.counter_change)  # A balance may move either way.
+        count = max(ceil(self.counter_change), self.account.effects if self.account else 0)
+        self.count_fell |= count < self.effects
+        if count > self.effects:
+            self.effects = count
+            self.note("count effects", str(count))
+        return self.effects
+
+    def await_effects(self, wanted: int, seconds: float, pause: float = 0.05) -> int:
+        """Poll until there are this many effects or time is up, and return the count."""
+        deadline = monotonic() + seconds
+        while self.count_effects() < wanted and monotonic() < deadline:
+            sleep(pause)
+        return self.effects
+
+    def _record(self, variant: Variant, answer: Answer) -> None:
+        self.last_answered_at = monotonic()
+        if answer.is_success:
+            self.promised_effects = max(self.promised_effects, 1)
+        if variant.changed_body or variant.second_caller or variant.new_key:
+            self.is_one_request = False
+        elif answer.is_success:
+            for path, value in self.target.answer_rules.identifiers(answer).items():
+                if self.identifiers.setdefault(path, value) != value:
+                    self.changed_identifier = path
+
+    def _exchange(self, template: RequestTemplate) -> Answer:
+        request = template.fill(self.target.placeholders, self.ids, self.target.tls)
+        return wire.exchange(request, self.target.timeout)
+
+    def _send_setup(self, number: int, setup: SetupRequest) -> None:
+        answer = self._exchange(setup.template)
+        if answer.status // 100 not in (2, 3):
+            raise ProbeError(f"request {number} of `before` did not succeed: {self.redact(answer)}")
+        for name, path in setup.save.items():
+            if path.lower().startswith("headers."):
+                header = answer.headers.get(path.lower().removeprefix("headers."), "")
+                value = header.partition(";")[0]  # This drops a cookie's attributes.
+            else:
+                value = json_field(answer.body, path)
+            # The answer is not shown, since it may hold a token.
+            if value in (None, "") or re.search(r"[\x00-\x1f\x7f]", as_text(value)):
+                raise ProbeError(f"request {number} of `before` gave no {path} on one line to save")
+            self.ids[name] = value
+
+    def _send_by_command(self, request: HttpRequest, ids: Ids) -> Answer:
+        """Run the `send` command, and treat its success as a 200 and its failure as a 500."""
+        target = self.target
+        sent_at = monotonic()
+        command = [target.placeholders.fill(word, ids) for word in target.send_command]
+        try:
+            status = 200
+            output = wire.output_of(command, target.folder, target.timeout, request.body)
+            if target.answer_rules == AnswerRules():
+                # The output may be a new message ID each time, so it is read only on request.
+                output = b""
+        except ProbeError as error:
+            status, output = 500, str(error).encode()
+        ended_at = monotonic()
+        return Answer(status, output, "", sent_at, ended_at, ended_at - sent_at)
+
+    def _read_counter(self) -> Fraction:
+        """Return the reading of `effects`, in units of one effect."""
+        counter = self.target.counter
+        if not counter:
+            return Fraction(0)
+        try:
+            return _parse_count(self._fetch_count(counter), self.fill(counter.path), counter.step)
+        except ProbeError as error:
+            raise ProbeError(f"effects could not be counted: {self.redact(error)}") from None
+
+    def _fetch_count(self, counter: EffectCounter) -> bytes:
+        if counter.url is None:
+            command = [self.fill(word) for word in counter.command]
+            return wire.output_of(command, self.target.folder, self.target.timeout)
+        answer = self._exchange(RequestTemplate("GET", counter.url, counter.headers))
+        if answer.status // 100 != 2:
+            redirect = "a redirect, which is not followed: " if answer.status // 100 == 3 else ""
+            raise ProbeError(f"its URL gave {redirect}{answer}")
+        return answer.body
+
+
+def _parse_count(content: bytes, path: str, step: Fraction | None) -> Fraction:
+    """Read a number of effects from a JSON list, a whole number or, given a step, a balance."""
+    text = content.decode(errors="replace")
+    value = json_field(content, path)
+    if value is None:
+        wanted = f"JSON with {path} in it" if path else "a number or a JSON list"
+        raise ProbeError(f"expected {wanted}, and got: {text}")
+    if isinstance(value, list):
+        return len(value) / (step or Fraction(1))
+    if step and re.fullmatch(NUMBER, str(value)):
+        return Fraction(str(value)) / step
+    if not str(value).removesuffix(".0").isdecimal():
+        raise ProbeError(
+            "expected a whole number or a list, to which `path` can point, or with `step` a "
+            f"balance: {text}"
+        )
+    return Fraction(str(value))

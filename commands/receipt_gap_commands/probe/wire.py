@@ -1,6 +1,6 @@
-"""One request or one command, within limits of time and size.
+"""Sending one request, or running one command, within limits of time and size.
 
-http.client follows no redirect, knows no proxy and never retries, which is why it is used.
+This uses http.client because it follows no redirect, knows no proxy and never retries.
 """
 
 import http.client
@@ -23,20 +23,22 @@ from receipt_gap_commands.probe.answers import DROPPED, TIMED_OUT, UNREACHABLE, 
 MAX_BYTES = 2 * 10**6
 
 
-class Trouble(Exception):
-    """Something that a check needs has failed, so that it can say nothing."""
+class ProbeError(Exception):
+    """Something that the probe relies on has failed. Inside a check, this makes it inconclusive."""
 
 
-class Request(NamedTuple):
+class HttpRequest(NamedTuple):
+    """A request that is ready to send. With no `tls`, HTTPS trusts the system's certificates."""
+
     method: str
     url: str
     headers: dict[str, str]
     body: bytes = b""
-    trust: ssl.SSLContext | None = None
+    tls: ssl.SSLContext | None = None
 
 
 class _FinalResponse(http.client.HTTPResponse):
-    """http.client passes over a 100, and would take any other 1xx as the answer."""
+    """A response that skips every 1xx status. By itself, http.client skips only a 100."""
 
     def _read_status(self) -> tuple[str, int, str]:
         version, status, reason = super()._read_status()  # type: ignore[misc]
@@ -44,7 +46,9 @@ class _FinalResponse(http.client.HTTPResponse):
 
 
 @contextmanager
-def _after(seconds: float, stop: Callable[[], None]) -> Iterator[None]:
+def _time_limit(seconds: float, stop: Callable[[], None]) -> Iterator[None]:
+    """Call `stop` from another thread if the block is still running after this long."""
+
     def stop_if_running() -> None:
         with suppress(OSError):
             stop()
@@ -58,11 +62,11 @@ def _after(seconds: float, stop: Callable[[], None]) -> Iterator[None]:
         timer.cancel()
 
 
-def _connection(request: Request, timeout: float) -> http.client.HTTPConnection:
+def _connection(request: HttpRequest, timeout: float) -> http.client.HTTPConnection:
     url = urlsplit(request.url)
     host = url.hostname or ""
     connection = (
-        http.client.HTTPSConnection(host, url.port or 443, timeout=timeout, context=request.trust)
+        http.client.HTTPSConnection(host, url.port or 443, timeout=timeout, context=request.tls)
         if url.scheme == "https"
         else http.client.HTTPConnection(host, url.port or 80, timeout=timeout)
     )
@@ -71,91 +75,98 @@ def _connection(request: Request, timeout: float) -> http.client.HTTPConnection:
 
 
 def exchange(
-    request: Request,
+    request: HttpRequest,
     timeout: float,
     hang_up_after: float | None = None,
-    when_connected: Callable[[], object] = bool,
+    when_connected: Callable[[], object] = lambda: None,
 ) -> Answer:
-    url, limit = urlsplit(request.url), hang_up_after or timeout
+    """Send a request on a new connection. A network failure is returned as the answer's `problem`.
+
+    `when_connected` is called between connecting and sending, so that copies can leave together.
+    """
+    url = urlsplit(request.url)
+    limit = hang_up_after or timeout
     path = quote(url.path or "/", "/%:@!$&'()*+,;=")
     path += f"?{quote(url.query, '/?%:@!$&()*+,;=[]')}" if url.query else ""
     headers = {name: os.fsencode(value) for name, value in request.headers.items()}
-    began, heard = monotonic(), {}
+    began_at, answer_headers = monotonic(), {}
     with closing(_connection(request, timeout)) as connection:
         try:
             connection.connect()
         except (OSError, UnicodeError) as error:
-            return Answer(0, b"", f"{UNREACHABLE} ({error})", began, monotonic(), 0)
-        round_trip, own = monotonic() - began, connection.sock
+            return Answer(0, b"", f"{UNREACHABLE} ({error})", began_at, monotonic(), 0)
+        round_trip = monotonic() - began_at
+        sock = connection.sock
         when_connected()
-        sent, status, body, problem = monotonic(), 0, b"", ""
+        sent_at, status, body, problem = monotonic(), 0, b"", ""
         # A socket's own timeout starts again with each byte, so it cannot bound a trickle.
-        with _after(limit, lambda: socket.socket.shutdown(own, socket.SHUT_RDWR)):
+        with _time_limit(limit, lambda: socket.socket.shutdown(sock, socket.SHUT_RDWR)):
             try:
                 connection.request(request.method, path, request.body or None, headers)
                 with connection.getresponse() as response:
                     status, body = response.status, response.read(MAX_BYTES + 1)
-                    problem = DROPPED if response.length else ""
-                    heard = {name.lower(): value for name, value in response.getheaders()}
+                    problem = DROPPED if response.length else ""  # Some of the body is missing.
+                    answer_headers = {name.lower(): value for name, value in response.getheaders()}
             except (OSError, http.client.HTTPException):
                 problem = DROPPED
-    ended = monotonic()
+    ended_at = monotonic()
     if len(body) > MAX_BYTES:
         problem = f"an answer past the limit of {MAX_BYTES:,} bytes"
-    elif ended - sent >= limit:
+    elif ended_at - sent_at >= limit:
         problem = TIMED_OUT
-    status, body = (0, b"") if problem else (status, body)
-    return Answer(status, body, problem, sent, ended, ended - sent - round_trip, heard)
+    if problem:
+        status, body = 0, b""
+    service_seconds = ended_at - sent_at - round_trip
+    return Answer(status, body, problem, sent_at, ended_at, service_seconds, answer_headers)
 
 
-def output_of(command: Sequence[str], folder: Path, timeout: float, given: bytes = b"") -> bytes:
+def output_of(command: Sequence[str], folder: Path, timeout: float, stdin: bytes = b"") -> bytes:
+    """Run a command and return its output. Raise ProbeError if it fails or passes a limit."""
     with (
-        TemporaryFile() as errors,
-        _holding(given) as source,
-        started(
-            command, cwd=folder, stdin=source, stdout=subprocess.PIPE, stderr=errors
-        ) as process,
+        TemporaryFile() as stderr,
+        _file_with(stdin) as source,
+        start(command, cwd=folder, stdin=source, stdout=subprocess.PIPE, stderr=stderr) as process,
     ):
         assert process.stdout
-        with _after(timeout, lambda: os.killpg(process.pid, signal.SIGKILL)):
+        with _time_limit(timeout, lambda: os.killpg(process.pid, signal.SIGKILL)):
             output = process.stdout.read(MAX_BYTES + 1)
             if len(output) > MAX_BYTES:
                 os.killpg(process.pid, signal.SIGKILL)
-                raise Trouble(f"it printed more than the limit of {MAX_BYTES:,} bytes")
+                raise ProbeError(f"it printed more than the limit of {MAX_BYTES:,} bytes")
             code = process.wait()
-        errors.seek(0)
-        _check_exit(code, timeout, errors.read(MAX_BYTES))
+        stderr.seek(0)
+        _check_exit(code, timeout, stderr.read(MAX_BYTES))
     return output
 
 
 def run(command: Sequence[str], folder: Path, timeout: float) -> None:
-    """It gets no pipe, since a service that it starts would keep one open."""
+    """Run a command with no pipes, since a service that it starts would keep them open."""
     with (
-        started(command, cwd=folder) as process,
-        _after(timeout, lambda: os.killpg(process.pid, signal.SIGKILL)),
+        start(command, cwd=folder) as process,
+        _time_limit(timeout, lambda: os.killpg(process.pid, signal.SIGKILL)),
     ):
         _check_exit(process.wait(), timeout, b"")
 
 
 @contextmanager
-def _holding(content: bytes) -> Iterator[IO[bytes]]:
+def _file_with(content: bytes) -> Iterator[IO[bytes]]:
     with TemporaryFile() as file:
         file.write(content)
         file.seek(0)
         yield file
 
 
-def started(command: Sequence[str], **how: Any) -> "subprocess.Popen[bytes]":
-    """In a group of its own, so that all of it can be stopped."""
-    how = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL) | how
+def start(command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
+    """Start a command in a new process group, so that its children can be killed with it."""
+    options = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL) | options
     try:
-        return subprocess.Popen(command, start_new_session=True, **how)
+        return subprocess.Popen(command, start_new_session=True, **options)
     except (OSError, ValueError) as error:
-        raise Trouble(f"it cannot be started: {error}") from None
+        raise ProbeError(f"it cannot be started: {error}") from None
 
 
-def _check_exit(code: int, timeout: float, errors: bytes) -> None:
+def _check_exit(code: int, timeout: float, stderr: bytes) -> None:
     if code == -signal.SIGKILL:
-        raise Trouble(f"it was killed, or did not end within {timeout:g}s")
+        raise ProbeError(f"it was killed, or did not end within {timeout:g}s")
     if code:
-        raise Trouble(f"it exited with {code}. {errors.decode(errors='replace')}")
+        raise ProbeError(f"it exited with {code}. {stderr.decode(errors='replace')}")

@@ -4,25 +4,29 @@ import json
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from helpers import write
+from helpers import ROOT, write
 from servers import free_port
-from shops import QUICK, found
+from shops import QUICK, problems
 
 
 @pytest.fixture
 def probe_worker(cli):
     def run(quirks, checks, provider="", body='{reference: "{operation}"}'):
-        port, other = free_port(), free_port()
-        script = Path(__file__).with_name("worker.py")
-        command = [sys.executable, script, str(port), "none" if provider is None else str(other)]
+        port, provider_port = free_port(), free_port()
+        script = ROOT / "tests/worker.py"
+        command = [
+            sys.executable,
+            script,
+            str(port),
+            "none" if provider is None else str(provider_port),
+        ]
         text = f"url: http://127.0.0.1:{port}/\nbody: {body}\nchecks: [{checks}]\n{QUICK}" + (
             f'effects: "http://127.0.0.1:{port}/?{{operation}}"'
             if provider is None
-            else f'provider: {{port: {other}, effect: "POST /v1/charges", {provider}}}'
+            else f'provider: {{port: {provider_port}, effect: "POST /v1/charges", {provider}}}'
         )
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         with subprocess.Popen([*command, *quirks], **pipes) as worker:
@@ -54,17 +58,17 @@ TWICE = dict.fromkeys(("error", "crash"), "duplicate")
 )
 def test_the_provider_counts_fails_and_holds(probe_worker, quirks, provider, expected, key):
     done = probe_worker(quirks, "retry, overlap, error, crash, near-keys", provider)
-    assert (found(done), json.loads(done.out)["provider_key"]) == (expected, key)
+    assert (problems(done), json.loads(done.out)["provider_key"]) == (expected, key)
     assert "unique-row" not in json.loads(done.out)["designs"]
 
 
 def test_calls_that_name_no_operation_are_counted_one_operation_at_a_time(probe_worker):
     done = probe_worker([], "retry, error", "keys: yes", "{amount: 10}")
-    assert found(done) == {"error": "duplicate"}
+    assert problems(done) == {"error": "duplicate"}
 
 
 def test_a_worker_behind_a_202_is_killed_after_its_effect(probe_worker):
-    assert found(probe_worker(["queues"], "retry, crash", None)) == {"crash": "duplicate"}
+    assert problems(probe_worker(["queues"], "retry, crash", None)) == {"crash": "duplicate"}
 
 
 def test_records_that_do_not_survive_a_restart(probe_worker):

@@ -1,4 +1,4 @@
-"""probe-client, on small clients whose habits are known."""
+"""probe-client, on small clients whose retry policies are known."""
 
 import json
 import sys
@@ -10,7 +10,7 @@ import pytest
 
 from helpers import SMALL, study, write
 from servers import free_port
-from shops import found
+from shops import problems
 
 CLIENT = """
 import sys, os, json, uuid, time, urllib.request as web
@@ -60,12 +60,12 @@ def layers_of(policy):
 def test_keys_across_retries(probe_client, words, expected, counts, layers):
     done = probe_client(f"{{url}} {words}", "--json")
     answer = json.loads(done.out)
-    assert (found(done), done.code) == (expected, int(bool(expected)))
+    assert (problems(done), done.code) == (expected, int(bool(expected)))
     assert (answer["checks"]["500"]["sends"], answer["checks"]["500"]["keys"]) == counts
-    own = layers_of(f"policies: [{json.dumps(answer['policy'])}]")
-    assert [(layer.attempts, layer.key) for layer in own] == layers
-    assert 90 <= own[-1].timeout < 200
-    assert set(own[-1].retry_on) == ({"throttled"} if "429" in words else set(EVERY))
+    inferred = layers_of(f"policies: [{json.dumps(answer['policy'])}]")
+    assert [(layer.attempts, layer.key) for layer in inferred] == layers
+    assert 90 <= inferred[-1].timeout < 200
+    assert set(inferred[-1].retry_on) == ({"throttled"} if "429" in words else set(EVERY))
 
 
 def test_a_fixed_port_a_key_in_the_body_and_the_printed_policy(probe_client):
@@ -79,7 +79,7 @@ def test_a_fixed_port_a_key_in_the_body_and_the_printed_policy(probe_client):
 
 def test_an_endless_client_is_stopped_and_named(probe_client):
     done = probe_client("{url} 1000000 1 outside", "--json", "--patience", "1s")
-    assert found(done) == {**dict.fromkeys((*RISKY, "429"), "endless"), "hang": "inconclusive"}
+    assert problems(done) == {**dict.fromkeys((*RISKY, "429"), "endless"), "hang": "inconclusive"}
     assert json.loads(done.out)["policy"]["attempts"] == "unlimited"
 
 

@@ -1,4 +1,4 @@
-"""The probe on APIs as they really come: webhooks, GraphQL, logins, balances and queues."""
+"""The probe file's keys: for webhooks, GraphQL, logins, balances and queues, and with bad input."""
 
 import hmac
 import json
@@ -13,16 +13,16 @@ import pytest
 
 from helpers import write
 from servers import free_port
-from shops import FILE, QUICK, Shop, found, only
+from shops import FILE, QUICK, Shop, only, problems
 
 COUNTED = f'effects: "URL/count?{{operation}}"\n{QUICK}'
 
 
 def keyed_by(shop, key_of):
-    def service(asked):
-        if asked.body:
-            asked.headers["Idempotency-Key"] = key_of(asked)
-        return shop(asked)
+    def service(request):
+        if request.body:
+            request.headers["Idempotency-Key"] = key_of(request)
+        return shop(request)
 
     return service
 
@@ -30,34 +30,36 @@ def keyed_by(shop, key_of):
 def test_a_webhook_gets_no_key_header(probe):
     text = f"url: URL\nkey_header: none\nchecks: [retry, near-keys]\n{COUNTED}"
     text += "body: {id: {number}, reference: {operation}}"
-    by_header = keyed_by(Shop(), lambda asked: asked.headers["Idempotency-Key"] or str(uuid4()))
-    assert found(probe(by_header, text, "--json"))["retry"] == "duplicate"
-    sound = keyed_by(Shop(), lambda asked: f"{json.loads(asked.body)['id']:d}")
+    by_header = keyed_by(Shop(), lambda request: request.headers["Idempotency-Key"] or str(uuid4()))
+    assert problems(probe(by_header, text, "--json"))["retry"] == "duplicate"
+    sound = keyed_by(Shop(), lambda request: f"{json.loads(request.body)['id']:d}")
     assert probe(sound, text).code == 0
-    rounding = keyed_by(Shop(), lambda asked: f"{json.loads(asked.body)['id']:.6e}")
-    assert "near-keys" in found(probe(rounding, text, "--json"))
+    rounding = keyed_by(Shop(), lambda request: f"{json.loads(request.body)['id']:.6e}")
+    assert "near-keys" in problems(probe(rounding, text, "--json"))
 
 
-def is_stripes(asked):
+def is_stripes(request):
     import stripe
 
-    header = asked.headers["Stripe-Signature"]
-    return stripe.WebhookSignature.verify_header(asked.body.decode(), header, "whsec_c2VjcmV0", 60)
+    header = request.headers["Stripe-Signature"]
+    return stripe.WebhookSignature.verify_header(
+        request.body.decode(), header, "whsec_c2VjcmV0", 60
+    )
 
 
 def digest(body, secret=b"whsec_c2VjcmV0"):
     return hmac.digest(secret, body, "sha256")
 
 
-def is_standard(asked):
-    signed = f"{asked.headers['webhook-id']}.{asked.headers['webhook-timestamp']}.".encode()
-    expected = b64encode(digest(signed + asked.body, b"secret")).decode()
-    return asked.headers["webhook-signature"] == f"v1,{expected}"
+def is_standard(request):
+    signed = f"{request.headers['webhook-id']}.{request.headers['webhook-timestamp']}.".encode()
+    expected = b64encode(digest(signed + request.body, b"secret")).decode()
+    return request.headers["webhook-signature"] == f"v1,{expected}"
 
 
-def is_slacks(asked):
-    signed = f"v0:{asked.headers['X-Slack-Request-Timestamp']}:".encode() + asked.body
-    return asked.headers["X-Slack-Signature"] == f"v0={digest(signed).hex()}"
+def is_slacks(request):
+    signed = f"v0:{request.headers['X-Slack-Request-Timestamp']}:".encode() + request.body
+    return request.headers["X-Slack-Signature"] == f"v0={digest(signed).hex()}"
 
 
 @pytest.mark.parametrize(
@@ -80,7 +82,7 @@ def test_a_raw_body_is_signed_as_it_is_sent(probe, monkeypatch, sign, is_valid):
     text = text.replace("400ms", "50ms") + "checks: retry\n"
     text += """raw_body: '{ "reference":"{operation}",  "é": "{other}" }'"""
     assert probe(lambda a: shop(a) if not a.body or is_valid(a) else (401, {}), text).code == 0
-    assert shop.asked[0].body.endswith('",  "é": "{other}" }'.encode())
+    assert shop.requests[0].body.endswith('",  "é": "{other}" }'.encode())
     assert "c2VjcmV0" not in probe(shop, text, "--dry-run").out
 
 
@@ -90,29 +92,29 @@ def test_a_raw_body_is_signed_as_it_is_sent(probe, monkeypatch, sign, is_valid):
 def test_graphql_fails_with_200(probe, quirks, expected):
     shop = Shop(*quirks)
 
-    def graphql(asked):
-        status, body = shop(asked)
+    def graphql(request):
+        status, body = shop(request)
         charge = {"data": {"charge": body}} if status == 201 else {"data": None, "errors": [body]}
-        return 200, charge if asked.body else body
+        return 200, charge if request.body else body
 
     text = only("retry", "overlap", "hangup", "error", "changed")
     text += "answers: {success: {has: data.charge}, refused: {has: errors}}"
-    assert found(probe(graphql, text, "--json")) == expected
+    assert problems(probe(graphql, text, "--json")) == expected
 
 
 def test_log_in_create_and_then_pay(probe):
     shop, orders = Shop("releases"), []
 
-    def service(asked):
-        if asked.path == "/login":
+    def service(request):
+        if request.path == "/login":
             return 200, {"token": "t0ps3cret"}, ("Set-Cookie", "session=cookie1; HttpOnly")
-        if asked.command != "GET" and asked.headers["Authorization"] != "Bearer t0ps3cret":
+        if request.command != "GET" and request.headers["Authorization"] != "Bearer t0ps3cret":
             return 401, {}
-        if asked.path == "/orders":
+        if request.path == "/orders":
             orders.append(str(uuid4()))
             return 201, {"id": orders[-1]}
-        status, body = shop(asked)
-        return status, body | {"you": asked.headers["Authorization"]} if asked.body else body
+        status, body = shop(request)
+        return status, body | {"you": request.headers["Authorization"]} if request.body else body
 
     done = probe(
         service,
@@ -123,8 +125,8 @@ def test_log_in_create_and_then_pay(probe):
         "- {url: URL/orders, body: {item: 1}, save: {order: id}}",
         "--json",
     )
-    assert found(done) == {"error": "duplicate"} and set(shop.effects) == set(orders)
-    assert "t0ps3cret" not in done.out and shop.asked[0].headers["Cookie"] == "session=cookie1"
+    assert problems(done) == {"error": "duplicate"} and set(shop.effects) == set(orders)
+    assert "t0ps3cret" not in done.out and shop.requests[0].headers["Cookie"] == "session=cookie1"
 
 
 @pytest.mark.parametrize(("step", "code"), [("10.05", 1), ("-10.05", 1), ("20.1", 2), ("5", 2)])
@@ -134,11 +136,11 @@ def test_a_balance(probe, step, code):
         only("retry", "error").replace('?{operation}"', f'", step: {step}'),
     )
 
-    def bank(asked):
-        return shop(asked) if asked.body else (200, f"{20 - 10.05 * shop.effects.total():.2f}")
+    def bank(request):
+        return shop(request) if request.body else (200, f"{20 - 10.05 * shop.effects.total():.2f}")
 
     done = probe(bank, text, "--json")
-    assert done.code == code and (code == 2 or found(done) == {"error": "duplicate"})
+    assert done.code == code and (code == 2 or problems(done) == {"error": "duplicate"})
 
 
 def test_a_private_certificate(probe):
@@ -157,7 +159,7 @@ def test_a_consumer_is_sent_messages_by_a_command(cli, mode, expected):
     text = f"send: {{command: {json.dumps([sys.executable, '-Sc', consume])}}}\n{QUICK}"
     text += 'body: {id: "{operation}"}\nchecks: [retry, hangup]\n'
     text += """effects: {command: [sh, -c, 'cat "$0" | wc -c', "{operation}"]}"""
-    assert found(cli("probe", write(text), "--json")) == expected
+    assert problems(cli("probe", write(text), "--json")) == expected
 
 
 @pytest.mark.parametrize(
@@ -167,9 +169,9 @@ def test_a_consumer_is_sent_messages_by_a_command(cli, mode, expected):
 def test_the_providers_answer_can_be_given(probe, given, status, body):
     port, heard = free_port(), []
 
-    def service(asked):
+    def service(request):
         provider = HTTPConnection("127.0.0.1", port)
-        provider.request("POST", "/", iter([asked.body]))  # in chunks
+        provider.request("POST", "/", iter([request.body]))  # in chunks
         answer = provider.getresponse()
         heard.append((answer.status, json.load(answer)))
         return 200, {}
@@ -197,3 +199,36 @@ def test_the_providers_answer_can_be_given(probe, given, status, body):
 def test_a_bad_shape_is_refused_with_its_line(probe, old, new, cause):
     done = probe(Shop(), FILE.replace(old, new), "--dry-run")
     assert done.code == 2 and done.err.startswith("error: probe.yaml:") and cause in done.err
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("URL/charges", "http://shop.invalid/", "add --allow-host shop.invalid"),
+        ("URL/charges", "[URL, 'http://127.0.0.1.invalid/']", "is not loopback"),
+        ("URL/count", "http://localhost.invalid/", "is not loopback"),
+        ("URL/charges", "http://127.0.0.1@shop.invalid/", "Authorization header"),
+        ("URL/charges", "127.0.0.1:8000/charges", "whole address"),
+        ("alice", '"${NOT_SET_HERE}"', "NOT_SET_HERE is not set"),
+        ("bob", "alice", "the same headers"),
+        ("amount: 11", "amount: 10", "changes nothing"),
+        ("X-Fail", "idempotency-key", "makes Idempotency-Key itself"),
+        ('"1"', '"1\\r\\nHost: x"', "line break"),
+        ("rounds: 2", "restart: kill -9 1", "list of arguments"),
+        ("rounds: 2", "checks: [overlapp]", "did you mean 'overlap'"),
+        ("rounds: 2", "retention: 30", "needs a unit"),
+        ("copies: 4", "copies: 1e6", "from 2 to 200"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_line(probe, old, new, cause):
+    done = probe(Shop(), FILE.replace(old, new), "--dry-run")
+    assert done.code == 2 and done.err.startswith("error: probe.yaml:") and cause in done.err
+
+
+def test_allow_host_allows_that_host_alone(probe):
+    text = FILE.replace("URL", "https://Shop.invalid:8443")
+    codes = [
+        probe(Shop(), text, "--dry-run", "--allow-host", host).code
+        for host in ("shop.invalid", "invalid")
+    ]
+    assert codes == [0, 2]

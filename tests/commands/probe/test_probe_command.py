@@ -12,9 +12,9 @@ import pytest
 
 from demo import HERE, running
 from helpers import SMALL, finish, start, study, write
-from receipt_gap_commands.probe import failing, racing
+from receipt_gap_commands.probe.checks import failures, overlap
 from servers import serving
-from shops import FILE, Shop, found, only
+from shops import FILE, Shop, only, problems
 
 
 @pytest.mark.slow
@@ -37,7 +37,7 @@ from shops import FILE, Shop, found, only
 )
 def test_each_fault_is_found_and_no_other(probe, quirks, expected, fits):
     done = probe(Shop(*quirks), FILE, "--json")
-    assert (found(done), done.code) == (expected, int(bool(expected)))
+    assert (problems(done), done.code) == (expected, int(bool(expected)))
     answer = json.loads(done.out)
     assert fits is None or fits in answer["designs"]
     assert all(
@@ -53,17 +53,17 @@ def test_each_fault_is_found_and_no_other(probe, quirks, expected, fits):
 def test_an_empty_refusal_is_not_taken_for_a_replay(probe):
     shop = Shop("keeps")
     done = probe(
-        lambda asked: (shop(asked)[0], {}) if asked.body else shop(asked),
+        lambda request: (shop(request)[0], {}) if request.body else shop(request),
         only("error", "changed"),
         "--json",
     )
-    assert found(done) == {"error": "stuck"}
+    assert problems(done) == {"error": "stuck"}
 
 
 def test_an_error_that_left_no_effect_to_repeat_says_so(probe):
     shop = Shop()
     early = probe(
-        lambda asked: (500, {}) if asked.headers["X-Fail"] else shop(asked), only("error")
+        lambda request: (500, {}) if request.headers["X-Fail"] else shop(request), only("error")
     )
     assert early.code == 0 and "the error left no effect" in early.out
     assert "left no effect" not in probe(Shop(), only("error")).out
@@ -73,9 +73,9 @@ def test_an_error_that_left_no_effect_to_repeat_says_so(probe):
 def test_refusing_a_finished_key_is_a_fault_unless_the_file_says_so(probe):
     text, unsure = only("retry", "hangup", "changed", "other"), {"changed": "inconclusive"}
     lost = dict.fromkeys(("retry", "hangup"), "no_replay")
-    assert found(probe(Shop("refuses"), text, "--json")) == lost | unsure
+    assert problems(probe(Shop("refuses"), text, "--json")) == lost | unsure
     unsure["other"] = "inconclusive"
-    assert found(probe(Shop("refuses", "global"), text + "repeats: refused", "--json")) == unsure
+    assert problems(probe(Shop("refuses", "global"), text + "repeats: refused", "--json")) == unsure
 
 
 def test_a_violation_shows_its_requests_counts_and_fix(probe):
@@ -97,8 +97,8 @@ def test_a_violation_shows_its_requests_counts_and_fix(probe):
 @pytest.mark.slow
 def test_expiry_and_a_new_key(probe):
     text = only("expiry", "new-key") + "retention: 4s"
-    assert found(probe(Shop(), text, "--json")) == {"new-key": "duplicate"}
-    assert found(probe(Shop("forgets"), text, "--json")) == {
+    assert problems(probe(Shop(), text, "--json")) == {"new-key": "duplicate"}
+    assert problems(probe(Shop("forgets"), text, "--json")) == {
         "new-key": "duplicate",
         "expiry": "duplicate",
     }
@@ -110,26 +110,28 @@ def test_nodes_with_stores_of_their_own(probe):
     other.effects = one.effects
     with serving(other) as url:
         done = probe(one, only("overlap").replace("URL/charges", f"[URL, {url}]"), "--json")
-    assert found(done) == {"overlap": "duplicate"}
+    assert problems(done) == {"overlap": "duplicate"}
 
 
 def test_effects_that_land_late_are_counted(probe):
-    assert found(probe(Shop("releases", lag=0.3), only("retry", "error", "other"), "--json")) == {
-        "error": "duplicate"
-    }
+    assert problems(
+        probe(Shop("releases", lag=0.3), only("retry", "error", "other"), "--json")
+    ) == {"error": "duplicate"}
 
 
 def test_a_duplicate_that_lands_after_the_last_answer_is_counted(probe):
-    assert found(probe(Shop(lag=0.3), only("new-key"), "--json")) == {"new-key": "duplicate"}
+    assert problems(probe(Shop(lag=0.3), only("new-key"), "--json")) == {"new-key": "duplicate"}
 
 
 def test_a_count_of_all_effects_will_do(probe):
     shop = Shop("releases")
     text = only("retry", "error", "other").replace("?{operation}", "")
     done = probe(
-        lambda asked: shop(asked) if asked.body else (200, 7 + shop.effects.total()), text, "--json"
+        lambda request: shop(request) if request.body else (200, 7 + shop.effects.total()),
+        text,
+        "--json",
     )
-    assert found(done) == {"error": "duplicate"}
+    assert problems(done) == {"error": "duplicate"}
 
 
 @pytest.mark.parametrize(
@@ -143,14 +145,14 @@ def test_a_count_of_all_effects_will_do(probe):
 )
 def test_a_check_that_could_not_have_failed_is_inconclusive(probe, shop, names, how):
     done = probe(shop, only(*names) + "restart: ['true']", "--json", **how)
-    assert (done.code, found(done)) == (3, dict.fromkeys(names, "inconclusive"))
+    assert (done.code, problems(done)) == (3, dict.fromkeys(names, "inconclusive"))
 
 
 def test_requests_too_quick_to_overlap_or_cut(probe, monkeypatch):
-    for module in (racing, failing):  # so that a slow machine changes nothing
-        monkeypatch.setattr(module, "LEAST_WORK", 5)
+    for module in (overlap, failures):  # so that a slow machine changes nothing
+        monkeypatch.setattr(module, "MIN_WORK_SECONDS", 5)
     done = probe(Shop("holds", work=0), only("overlap", "hangup"), "--json")
-    assert found(done) == dict.fromkeys(("overlap", "hangup"), "inconclusive")
+    assert problems(done) == dict.fromkeys(("overlap", "hangup"), "inconclusive")
 
 
 @pytest.mark.slow
@@ -158,7 +160,7 @@ def test_requests_too_quick_to_overlap_or_cut(probe, monkeypatch):
     ("design", "expected"), [("orders", {"error": "duplicate"}), ("orders-key-forwarded", {})]
 )
 def test_the_orders_demo_charges_twice_unless_it_forwards_its_key(design, expected):
-    assert found(finish(start(sys.executable, HERE / "demo.py", design, "--json"))) == expected
+    assert problems(finish(start(sys.executable, HERE / "demo.py", design, "--json"))) == expected
 
 
 @pytest.mark.slow
@@ -168,7 +170,7 @@ def test_a_real_crash(cli, monkeypatch):
         with running(design) as variables:
             for name, value in variables.items():
                 monkeypatch.setenv(name, value)
-            assert found(cli("probe", "--json")) == expected
+            assert problems(cli("probe", "--json")) == expected
 
 
 @pytest.mark.slow
@@ -178,18 +180,18 @@ def test_a_slow_restart_is_aimed_ahead_of_the_effect(cli, monkeypatch):
     with running("cache", "--work", "2.4", "--linger", "0.45") as variables:
         for name, value in variables.items():
             monkeypatch.setenv(name, value)
-        assert found(cli("probe", "--json")) == {"crash": "duplicate"}
+        assert problems(cli("probe", "--json")) == {"crash": "duplicate"}
 
 
-def trickle(asked):
-    asked.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n")
+def trickle(request):
+    request.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n")
     while True:
-        asked.wfile.write(b" ")
+        request.wfile.write(b" ")
         time.sleep(0.05)
 
 
 def answering(post, count=lambda _: (200, 0)):
-    return lambda asked: (count if asked.command == "GET" else post)(asked)
+    return lambda request: (count if request.command == "GET" else post)(request)
 
 
 @pytest.mark.parametrize(
@@ -224,12 +226,12 @@ def test_no_service(cli):
 def test_a_form_a_list_in_json_and_a_command_with_no_shell(probe):
     shop, text = Shop(), only("retry").replace("body: {", "form: {meta: {a: [1.50]}, ")
 
-    def listing(asked):
-        answer = shop(asked)
-        return answer if asked.body else (200, {"data": [{"rows": [{}] * answer[1]}]})
+    def listing(request):
+        answer = shop(request)
+        return answer if request.body else (200, {"data": [{"rows": [{}] * answer[1]}]})
 
     assert probe(listing, text.replace('}"}\nfail', '}", path: "$.data[0].rows"}\nfail')).code == 0
-    assert shop.asked[0].body.startswith(b"meta%5Ba%5D%5B0%5D=1.50&amount=10&reference=")
+    assert shop.requests[0].body.startswith(b"meta%5Ba%5D%5B0%5D=1.50&amount=10&reference=")
     script = (
         "import sys, http.client as h; c = h.HTTPConnection(sys.argv[1][7:]); c.request('GET', "
         "'/?' + sys.argv[2]); print(int(c.getresponse().read()))"
@@ -245,11 +247,12 @@ def test_a_form_a_list_in_json_and_a_command_with_no_shell(probe):
 def test_the_body_keeps_its_types_and_each_operation_is_fresh(probe):
     shop, fields = Shop(), 'a: "10", b: 1.5, c: true, d: no, e: 010, f: , g: {operation}, '
     probe(shop, only("retry").replace("body: {", "body: {" + fields))
-    lone, first, again = ((json.loads(a.body), a.headers["Idempotency-Key"]) for a in shop.asked)
+    lone, first, again = ((json.loads(a.body), a.headers["Idempotency-Key"]) for a in shop.requests)
     assert list(lone[0].values())[:7] == ["10", 1.5, True, "no", "010", None, lone[0]["reference"]]
     assert (
         first == again
-        and len({*(UUID(own[0]["g"]) for own in (lone, first)), UUID(lone[1]), UUID(first[1])}) == 4
+        and len({*(UUID(sent[0]["g"]) for sent in (lone, first)), UUID(lone[1]), UUID(first[1])})
+        == 4
     )
 
 
@@ -257,10 +260,10 @@ def test_nothing_from_the_environment_is_shown_and_no_proxy_is_used(probe, monke
     shop, through_proxy = Shop("no claim"), []
     monkeypatch.setenv("TOKEN", 'Bearer s3cret"/é+token')
 
-    def echoing(asked):
-        status, body = shop(asked)
-        seen = asked.headers["Authorization"] or ""
-        return status, {"token": seen[7:], "pad": "x" * 150, "you": seen} if asked.body else body
+    def echoing(request):
+        status, body = shop(request)
+        seen = request.headers["Authorization"] or ""
+        return status, {"token": seen[7:], "pad": "x" * 150, "you": seen} if request.body else body
 
     text = only("overlap").replace("alice", '"${TOKEN}"')
     with serving(through_proxy.append) as proxy:
@@ -268,55 +271,24 @@ def test_nothing_from_the_environment_is_shown_and_no_proxy_is_used(probe, monke
             monkeypatch.setenv(name, proxy)
         monkeypatch.setenv("no_proxy", "")
         runs = [
-            probe(echoing, text, *own)
-            for own in ([], ["--json", "--junit", "p.xml"], ["--dry-run"])
+            probe(echoing, text, *options)
+            for options in ([], ["--json", "--junit", "p.xml"], ["--dry-run"])
         ]
-    runs.append(probe(answering(lambda asked: (401, asked.headers["Authorization"])), text))
+    runs.append(probe(answering(lambda request: (401, request.headers["Authorization"])), text))
     failing = '{command: [sh, -c, "echo $0 >&2; exit 1", "${TOKEN}"]}'
     runs.append(probe(shop, text.replace('{url: "URL/count?{operation}"}', failing)))
     for shown in (*(done.out + done.err for done in runs), Path("p.xml").read_text()):
         assert "${TOKEN}" in shown and "s3c" not in shown
-    assert not through_proxy and shop.asked[0].headers["Authorization"].startswith("Bearer s3cret")
+    assert not through_proxy and shop.requests[0].headers["Authorization"].startswith(
+        "Bearer s3cret"
+    )
 
 
 def test_a_dry_run_sends_and_runs_nothing(probe):
-    asked = []
-    done = probe(asked.append, FILE + "restart: [touch, made]", "--dry-run")
+    requests = []
+    done = probe(requests.append, FILE + "restart: [touch, made]", "--dry-run")
     assert done.code == 0 and '{"amount": 11, "reference": "{operation}"}' in done.out
-    assert not asked and not Path("made").exists()
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "cause"),
-    [
-        ("URL/charges", "http://shop.invalid/", "add --allow-host shop.invalid"),
-        ("URL/charges", "[URL, 'http://127.0.0.1.invalid/']", "is not loopback"),
-        ("URL/count", "http://localhost.invalid/", "is not loopback"),
-        ("URL/charges", "http://127.0.0.1@shop.invalid/", "Authorization header"),
-        ("URL/charges", "127.0.0.1:8000/charges", "whole address"),
-        ("alice", '"${NOT_SET_HERE}"', "NOT_SET_HERE is not set"),
-        ("bob", "alice", "the same headers"),
-        ("amount: 11", "amount: 10", "changes nothing"),
-        ("X-Fail", "idempotency-key", "makes Idempotency-Key itself"),
-        ('"1"', '"1\\r\\nHost: x"', "line break"),
-        ("rounds: 2", "restart: kill -9 1", "list of arguments"),
-        ("rounds: 2", "checks: [overlapp]", "did you mean 'overlap'"),
-        ("rounds: 2", "retention: 30", "needs a unit"),
-        ("copies: 4", "copies: 1e6", "from 2 to 200"),
-    ],
-)
-def test_a_bad_file_is_refused_with_its_line(probe, old, new, cause):
-    done = probe(Shop(), FILE.replace(old, new), "--dry-run")
-    assert done.code == 2 and done.err.startswith("error: probe.yaml:") and cause in done.err
-
-
-def test_allow_host_allows_that_host_alone(probe):
-    text = FILE.replace("URL", "https://Shop.invalid:8443")
-    codes = [
-        probe(Shop(), text, "--dry-run", "--allow-host", host).code
-        for host in ("shop.invalid", "invalid")
-    ]
-    assert codes == [0, 2]
+    assert not requests and not Path("made").exists()
 
 
 def test_the_starter_is_a_whole_file_and_replaces_nothing(cli):

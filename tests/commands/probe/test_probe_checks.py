@@ -8,7 +8,7 @@ from uuid import uuid4
 
 import pytest
 
-from shops import FILE, Shop, found, only
+from shops import FILE, Shop, only, problems
 
 UNTIL_FOUND = only("overlap").replace("rounds: 2\ncopies: 4\n", "")
 
@@ -16,17 +16,17 @@ UNTIL_FOUND = only("overlap").replace("rounds: 2\ncopies: 4\n", "")
 def answer_of(probe, service, text):
     done = probe(service, text, "--json")
     answer = json.loads(done.out)
-    fixes = " ".join(fix for own in answer["checks"].values() for fix in own["fixes"])
-    return found(done), fixes, answer
+    fixes = " ".join(fix for check in answer["checks"].values() for fix in check["fixes"])
+    return problems(done), fixes, answer
 
 
 class Locking(Shop):
     """A cache of results and a lock, as with Redis."""
 
-    def __call__(self, asked):
-        if asked.command != "POST":
-            return super().__call__(asked)
-        key = asked.headers["Idempotency-Key"]
+    def __call__(self, request):
+        if request.command != "POST":
+            return super().__call__(request)
+        key = request.headers["Idempotency-Key"]
         if cached := self.records.get(key):
             return cached
         time.sleep(0.0003)  # a round trip to the store
@@ -34,7 +34,7 @@ class Locking(Shop):
             return 409, {"error": "in progress"}
         if "reads again" not in self.quirks or key not in self.records:
             time.sleep(self.work)
-            self.effects[json.loads(asked.body)["reference"]] += 1
+            self.effects[json.loads(request.body)["reference"]] += 1
             if "unlocks early" in self.quirks:
                 lock.release()
                 time.sleep(0.002)
@@ -58,7 +58,7 @@ def test_a_lock_that_is_read_again_survives_every_round(probe):
 
 def test_a_rate_limit_that_stops_the_copies_shows_nothing(probe):
     shop = Shop()
-    done = probe(lambda a: (429, {}) if a.body and shop.asked[5:] else shop(a), UNTIL_FOUND)
+    done = probe(lambda a: (429, {}) if a.body and shop.requests[5:] else shop(a), UNTIL_FOUND)
     assert done.code == 3 and "a rate limit" in done.out
 
 
@@ -98,14 +98,19 @@ def test_same_must_name_a_field_of_the_answer(probe):
 def test_reusing_a_key_wipes_its_record(probe, check):
     shop, owners = Shop("global"), {}
 
-    def wiping(asked):
-        key, own = asked.headers["Idempotency-Key"], (asked.headers["Authorization"], asked.body)
-        if asked.body and owners.setdefault(key, own) != own:
+    def wiping(request):
+        key = request.headers["Idempotency-Key"]
+        sent = request.headers["Authorization"], request.body
+        if request.body and owners.setdefault(key, sent) != sent:
             del shop.records[None, key]
-            return shop(asked) if check == "other" else (422, {"error": "another payload"})
-        if asked.body and check == "other" and shop.effects[json.loads(own[1])["reference"]] > 1:
+            return shop(request) if check == "other" else (422, {"error": "another payload"})
+        if (
+            request.body
+            and check == "other"
+            and shop.effects[json.loads(request.body)["reference"]] > 1
+        ):
             del shop.records[None, key]  # it now belongs to the other caller
-        return shop(asked)
+        return shop(request)
 
     seen, fixes, _ = answer_of(probe, wiping, only("retry", check))
     assert seen == {check: "duplicate"} and "leave the first request's record" in fixes
@@ -123,10 +128,12 @@ def test_reusing_a_key_wipes_its_record(probe, check):
 def test_keys_that_are_cut(probe, kept, quirks, expected):
     shop = Shop(*quirks)
 
-    def cutting(asked):
-        if asked.body:
-            asked.headers.replace_header("Idempotency-Key", asked.headers["Idempotency-Key"][kept])
-        return shop(asked)
+    def cutting(request):
+        if request.body:
+            request.headers.replace_header(
+                "Idempotency-Key", request.headers["Idempotency-Key"][kept]
+            )
+        return shop(request)
 
     seen, fixes, _ = answer_of(probe, cutting, only("retry", "near-keys"))
     assert seen == {"near-keys": expected} and "the whole key" in fixes
@@ -138,8 +145,8 @@ class Marking(Shop):
     def repeat(self, record, fields):
         return 200, {"duplicate": True}
 
-    def charge(self, key, own, asked):
-        return (500, {}) if asked.headers["X-Early"] else super().charge(key, own, asked)
+    def charge(self, key, record, request):
+        return (500, {}) if request.headers["X-Early"] else super().charge(key, record, request)
 
 
 def test_a_retry_is_told_of_work_that_failed_before_its_effect(probe):
@@ -157,10 +164,10 @@ def test_a_retry_is_told_of_work_that_failed_before_its_effect(probe):
 def test_a_late_duplicate(probe, late, settings):
     shop = Shop()
 
-    def repeating(asked):
-        if asked.body and any(asked.body == earlier.body for earlier in shop.asked):
-            Timer(late, shop.effects.update, [[json.loads(asked.body)["reference"]]]).start()
-        return shop(asked)
+    def repeating(request):
+        if request.body and any(request.body == earlier.body for earlier in shop.requests):
+            Timer(late, shop.effects.update, [[json.loads(request.body)["reference"]]]).start()
+        return shop(request)
 
     done = probe(repeating, settings or FILE.partition("patience")[0] + "checks: retry")
     assert "violated: duplicate" in done.out and "the last was watched for" in done.out
@@ -174,9 +181,9 @@ def test_work_that_outlasts_patience_is_not_stuck(probe):
 def test_early_hints_are_not_the_answer(probe):
     shop = Shop()
 
-    def hinting(asked):
-        asked.wfile.write(b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" * 2)
-        return shop(asked)
+    def hinting(request):
+        request.wfile.write(b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" * 2)
+        return shop(request)
 
     assert probe(hinting, only("retry")).code == 0
 
@@ -184,9 +191,11 @@ def test_early_hints_are_not_the_answer(probe):
 def test_a_service_that_wants_its_key_quoted(probe):
     shop = Shop()
 
-    def strict(asked):
+    def strict(request):
         return (
-            (400, {}) if asked.body and '"' not in asked.headers["Idempotency-Key"] else shop(asked)
+            (400, {})
+            if request.body and '"' not in request.headers["Idempotency-Key"]
+            else shop(request)
         )
 
     hint = probe(strict, only("retry")).err.partition(", add ")[2]
@@ -199,10 +208,10 @@ def test_a_service_that_wants_its_key_quoted(probe):
 def test_a_service_that_fingerprints_headers(probe, quirks, expected):
     shop = Shop(*quirks)
 
-    def fingerprinting(asked):
-        if asked.body:
-            asked.body = json.dumps(json.loads(asked.body) | {"x": asked.headers["X-Fail"]})
-        return shop(asked)
+    def fingerprinting(request):
+        if request.body:
+            request.body = json.dumps(json.loads(request.body) | {"x": request.headers["X-Fail"]})
+        return shop(request)
 
     assert answer_of(probe, fingerprinting, only("error"))[0] == expected
 

@@ -1,0 +1,114 @@
+"""The table of checks, what each needs from the probe file, and the loop that runs them."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import NamedTuple
+
+from receipt_gap_commands.probe.checks import crash, failures, overlap, repeats
+from receipt_gap_commands.probe.provider import classify_keys
+from receipt_gap_commands.probe.session import CheckResult, ProbeResult, ProbeSession
+from receipt_gap_commands.probe.stand_in import listening
+from receipt_gap_commands.probe.target import Target, Variant
+from receipt_gap_commands.probe.verdicts import CheckName
+from receipt_gap_commands.probe.wire import ProbeError
+from receipt_gap_workflow import progress
+from receipt_gap_workflow.units import rough_duration
+
+_LONGEST_UNASKED_WAIT = 600
+
+
+class Check(NamedTuple):
+    """A check. It runs its trials, and raises ProbeError if they could not have shown a fault."""
+
+    description: str
+    run: Callable[[ProbeSession], None]
+
+
+CHECKS: dict[CheckName, Check] = {
+    "retry": Check("repeats a finished request", repeats.check_retry),
+    "overlap": Check("sends copies until the first has ended", overlap.check_overlap),
+    "hangup": Check("hangs up, then retries", failures.check_hangup),
+    "error": Check("makes it fail, then retries", failures.check_error),
+    "crash": Check("kills the service, then retries", crash.check_crash),
+    "changed": Check(
+        "reuses the key with another body",
+        partial(repeats.check_reused_key, variant=Variant(changed_body=True)),
+    ),
+    "other": Check(
+        "reuses the key as another caller",
+        partial(repeats.check_reused_key, variant=Variant(second_caller=True)),
+    ),
+    "near-keys": Check("uses keys that differ in one place", repeats.check_near_keys),
+    "expiry": Check("retries just inside the window", repeats.check_expiry),
+    "new-key": Check("repeats it under a new key", repeats.check_new_key),
+}
+
+
+def unmet_need(target: Target, name: CheckName) -> str:
+    """Return what the probe file lacks for a check, or an empty string if the check can run."""
+    match name:
+        case "hangup" if not target.urls:
+            return "a `url`"
+        case "error" if not (target.failure_headers or target.provider):
+            return "`fail_after_effect` or a `provider`"
+        case "crash" if not target.restart_command:
+            return "a `restart` command"
+        case "changed" if target.changed_body is None:
+            return "`changed`"
+        case "other" if len(target.principals) < 2:
+            return "two `principals`"
+        case "expiry" if not target.retention:
+            return "`retention`"
+        case "new-key" if not target.sends_key:
+            return "a {key} in the request"
+    if name in target.named_checks:
+        return ""
+    if target.named_checks or name == "new-key":
+        return "being named in `checks`"
+    wait = repeats.expiry_wait(target.retention or 0)
+    if name == "expiry" and wait > _LONGEST_UNASKED_WAIT:
+        return f"being named in `checks`, since it waits {rough_duration(wait)}"
+    return ""
+
+
+def run_checks(target: Target) -> ProbeResult:
+    """Run every check that the target allows, and return what they showed.
+
+    This raises ProbeError if the stand-in cannot listen, or if a lone request does not succeed
+    with exactly one effect.
+    """
+    results = {name: CheckResult(unmet_need=unmet_need(target, name)) for name in CHECKS}
+    names = [name for name, result in results.items() if not result.unmet_need]
+    names.sort(key=lambda name: name == "crash")  # It goes last, since it disturbs the service.
+    with ExitStack() as stack:
+        if provider := target.provider:
+            server = listening(provider.stand_in, provider.handle, provider.other_requests)
+            stack.enter_context(server)
+        session = ProbeSession(target)
+        for done, name in enumerate(names):
+            progress.report(done, len(names) + 1)
+            if name == "crash":
+                session.settle(target.patience)  # A restart could lose effects yet to land.
+            session.result = results[name]
+            try:
+                CHECKS[name].run(session)
+            except ProbeError as error:
+                session.result.doubt = str(error)
+        session.settle(target.patience)
+    if names and session.counts_by_operation and session.baseline.violations:
+        # The baseline belongs to no check, so the first check reports its late duplicate.
+        results[names[0]].trials.append(session.baseline)
+
+    trials = [session.baseline]
+    for result in results.values():
+        trials += result.trials
+    accounts = [trial.account for trial in trials if trial.account and trial.is_one_request]
+    return ProbeResult(
+        target=target,
+        checks=results,
+        provider_key=classify_keys(accounts) if target.provider else None,
+        counts_by_operation=session.counts_by_operation,
+        effect_outlived_error=session.effect_outlived_error,
+        watched_seconds=session.watched_seconds,
+    )

@@ -1,0 +1,1 @@
+"""The probe of a client, which runs a command against a stand-in that always fails."""
