@@ -276,3 +276,53 @@ def test_percentiles_that_pile_up_at_a_timeout_are_cut_off(seed, cut_at):
 def test_a_max_cannot_bound_an_unknown_number_of_failed_requests():
     with pytest.raises(InputError, match="`max` needs `sent`"):
         reading_of(f"{{hey: {ROOT}/tests/exports/hey.csv, max: 1min}}")
+
+
+def at_most(ms, limit, draw, late_by=0):
+    return min(ms, limit + draw.expovariate(1) * late_by)
+
+
+@pytest.mark.parametrize("seed", range(9001, 9004))
+@pytest.mark.parametrize(
+    ("measured", "strays"),
+    [
+        (lambda ms, draw: ms, []),
+        (lambda ms, draw: at_most(ms, 400, draw), [600]),
+        (lambda ms, draw: at_most(ms, 1500, draw), [1600]),
+        (lambda ms, draw: at_most(ms, 1500, draw, late_by=5), []),
+        (lambda ms, draw: at_most(ms, 1000 if draw.random() < 0.9 else 2500, draw), []),
+    ],
+    ids=["not cut off", "a large pile", "one stray", "a late timer", "two timeouts"],
+)
+def test_a_pile_is_found_though_it_is_not_at_the_very_top(seed, measured, strays):
+    draw = Random(seed)
+    true_ms = [draw.lognormvariate(5, 1) for _ in range(10_000)]
+    rows = [measured(ms, draw) for ms in true_ms]
+    write("latency_ms\n" + "".join(f"{ms:.1f}\n" for ms in rows + strays), "latency.csv")
+    cut_off = sum(row < ms for row, ms in zip(rows, true_ms, strict=True))
+    unseen = reading_of("latency.csv").distribution.unseen
+    assert unseen * 10_000 == pytest.approx(cut_off + 1, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("file", "options", "cut_off"),
+    [
+        ("ms\n10\n20\n30\n35\n", "csv: file.txt, cut_off_at: 30ms", 2),
+        (
+            'a_seconds_bucket{le="1"} 7\na_seconds_bucket{le="5"} 10\n'
+            'a_seconds_bucket{le="+Inf"} 10\n',
+            "prometheus: file.txt, cut_off_at: 2s",
+            3,
+        ),
+        ("elapsed,label,responseCode\n10,a,200\n20,a,504\n30,a,500\n", "jmeter: file.txt", 1),
+        (
+            "metric_name,metric_value,status\nhttp_req_duration,9,200\nhttp_req_duration,5,504\n",
+            "k6: file.txt",
+            1,
+        ),
+    ],
+    ids=["csv", "prometheus", "jmeter", "k6"],
+)
+def test_a_stated_timeout_or_a_gateways_504_marks_requests_as_cut_off(file, options, cut_off):
+    write(file, "file.txt")
+    assert f"; {cut_off} sample" in reading_of(f"{{{options}}}").summary.rpartition("maximum")[2]

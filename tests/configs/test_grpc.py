@@ -23,7 +23,7 @@ def read(*entries, method="Create"):
         ("a.Orders/List", 3),
         ("a.Orders.Create", 2),
         ("b.Orders/X", 4),
-        ("c.Other/X", 5),
+        ("default/X", 5),
     ],
 )
 def test_the_narrowest_entry_applies(method, attempts):
@@ -37,6 +37,8 @@ def test_the_narrowest_entry_applies(method, attempts):
         ([entry(2, "a.Orders"), entry(3, "b.Orders")], "Orders/Create", "a.Orders, b.Orders"),
         ([entry(2, "a.Orders"), entry(3)], "Create", "a.Orders, the default"),
         ([entry(2, "a.Orders"), entry(3, "a.Orders", "Create")], "create", "case-sensitive"),
+        ([entry(2), entry(3, "a.v1.Orders")], "Ordres/Create", "did you mean a.v1.Orders"),
+        ([entry(2), entry(3, "a.v1.Orders")], "OrderService/Create", "did you mean a.v1.Orders"),
         ([entry(2), entry(3, "a.v1.Orders")], "orders/Create", "did you mean a.v1.Orders"),
         ([entry(2), entry(3, "a.v1.Orders")], "a.Orders/Create", "did you mean a.v1.Orders"),
         ([entry(2, "a.Orders"), entry(3, "a.Orders", "Create")], "Orders", "several fit"),

@@ -1,6 +1,7 @@
 """Reading a method's retry or hedging policy from a gRPC service config."""
 
 from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
 from typing import NamedTuple
 
 from receipt_gap_workflow.configs.messages import Message, names, walk
@@ -94,9 +95,13 @@ def _fitting(entries: Sequence[_Entry], wanted: Node) -> list[_Entry]:
     known_services = list(dict.fromkeys(entry.service for entry in entries if entry.service))
     service, method = _split(wanted.text().strip("/"), known_services)
     services = _services_called(service, known_services) if service else known_services
-    for known in known_services:
-        if service and not services and _last_part(known) == _last_part(service):
-            wanted.fail(f"the file has no service {service}; did you mean {known}?")
+    if service and not services:
+        by_last_part = {_last_part(known): known for known in known_services}
+        if similar := get_close_matches(_last_part(service), by_last_part, n=1, cutoff=0.65):
+            wanted.fail(
+                f"the file has no service {service}; did you mean {by_last_part[similar[0]]}? "
+                "For the default entry, give `method` as default/METHOD"
+            )
 
     fitting = []
     for name in services:

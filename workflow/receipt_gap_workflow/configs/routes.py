@@ -118,7 +118,7 @@ def read_chosen(
             labels.append(f"and {len(choices) - _MOST_LISTED:,} more")
         at.fail(
             f"{problem}, so say which `route`; there are {', '.join(labels)}. "
-            "Give its number or name, a path, or HOST/PATH"
+            "Give its number or name, or the request's HOST/PATH if that tells them apart"
         )
 
     fitting = _fitting(routes, wanted) if wanted else routes

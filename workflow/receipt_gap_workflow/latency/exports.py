@@ -60,6 +60,7 @@ _UNSUPPORTED_SIGNATURES = {
         "give the _stats.csv beside it as {locust: FILE}"
     ),
 }
+_TIMEOUT_STATUSES = ("408", "504", "524")  # A gateway gave up, and the work may have gone on.
 _HEY_MAX_ROWS = 1_000_000
 _K6_COUNTERS = re.compile(
     r"http_reqs|http_req_failed|iterations|data_\w+|vus\w*|checks|dropped_\w+"
@@ -188,6 +189,8 @@ def _jmeter(file: TextIO, options: Options) -> Samples:
         if parent_label is not None and re.fullmatch(r"(-\d+)+", label.removeprefix(parent_label)):
             return _RowKind.PART
         parent_label = label
+        if code.strip() in _TIMEOUT_STATUSES:
+            return _RowKind.TIMED_OUT
         if not code.startswith("Non HTTP"):
             return _RowKind.ANSWERED
         if _is_zero(row["elapsed"]) or _JMETER_UNSENT.search(code):
@@ -199,7 +202,10 @@ def _jmeter(file: TextIO, options: Options) -> Samples:
 
 
 def _k6_row_kind(row: dict[str, str]) -> _RowKind:
-    if row.get("status", "").strip() != "0" or not row.get("error"):
+    status = row.get("status", "").strip()
+    if status in _TIMEOUT_STATUSES:
+        return _RowKind.TIMED_OUT
+    if status != "0" or not row.get("error"):
         return _RowKind.ANSWERED
     if _is_zero(row["metric_value"]):
         return _RowKind.NEVER_SENT

@@ -46,12 +46,15 @@ class LatencyFile(NamedTuple):
 def read(node: Node, folder: Path, tick: Fraction) -> LatencyFile:
     """Read the file that `node` names, such as {k6: results.csv, endpoint: /pay}."""
     format_name = _format_named_in(node)
-    options = node.fields((format_name, *_FORMATS[format_name].options, "max"), aliases=_ALIASES)
+    known_keys = (format_name, *_FORMATS[format_name].options, "max", "cut_off_at")
+    options = node.fields(known_keys, aliases=_ALIASES)
     path = folder / options.pop(format_name).text()
     try:
         latencies = _read_latencies(path, format_name, options)
         summary = _summary(path, latencies)
-        bounded = bound_tail(latencies, read_seconds(options["max"]) if "max" in options else None)
+        maximum = read_seconds(options["max"]) if "max" in options else None
+        timeout = read_seconds(options["cut_off_at"]) if "cut_off_at" in options else None
+        bounded = bound_tail(latencies, maximum, timeout)
         _check_fits_tick(bounded.worst_case, tick)
         distribution = replace(_in_ticks(bounded.worst_case, tick), unseen=bounded.unseen)
         if bounded.best_case is None:

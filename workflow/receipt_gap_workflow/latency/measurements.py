@@ -7,11 +7,12 @@ that `max`. The best case has only the measured requests, each as fast as the fi
 
 from collections import Counter
 from fractions import Fraction
-from itertools import accumulate
+from itertools import accumulate, compress
 from math import ceil
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from receipt_gap_workflow.text import counted
 from receipt_gap_workflow.units import duration_text
@@ -74,22 +75,31 @@ class Bounded(NamedTuple):
     gap: str = ""  # why the two cases differ and what to do, in words that follow the file's name
 
 
-def bound_tail(latencies: Latencies, maximum: Fraction | None) -> Bounded:
-    """Allow for cut-off and unseen requests. `maximum` is the file's `max` in seconds, if any."""
+def bound_tail(latencies: Latencies, maximum: Fraction | None, timeout: Fraction | None) -> Bounded:
+    """Allow for cut-off and unseen requests.
+
+    `maximum` is the file's `max` and `timeout` is its `cut_off_at`, in seconds, if they are given.
+    """
     if maximum is not None and maximum < latencies.longest:
         longest = duration_text(latencies.longest)
         raise Unreadable(f"has a sample of {longest}, above its `max`; raise that")
     if isinstance(latencies, Percentiles):
-        return _bound_percentiles(latencies, maximum)
-    bounded = _bound_samples(latencies, maximum)
+        return _bound_percentiles(latencies, maximum, timeout)
+    bounded = _bound_samples(latencies, maximum, timeout)
     if latencies.bucket_bottoms:
         best_case = latencies._replace(counts=latencies.bucket_bottoms)
         return bounded._replace(best_case=best_case, gap=_ONLY_BUCKETS)
     return bounded
 
 
-def _bound_percentiles(table: Percentiles, maximum: Fraction | None) -> Bounded:
-    cut_off = ceil(_share_piled_at_the_top(table) * table.samples)
+def _bound_percentiles(
+    table: Percentiles, maximum: Fraction | None, timeout: Fraction | None
+) -> Bounded:
+    share = _share_piled_at_the_top(table)
+    if timeout is not None and timeout <= table.longest:
+        surely_answered = [share for share, seconds in table.marks if seconds < timeout]
+        share = max(share, 1 - max(surely_answered, default=Fraction(0)))
+    cut_off = ceil(share * table.samples)
     unseen = Fraction(cut_off + 1, table.samples + 1)
     remark = f"; up to {_cut_off_remark(cut_off)}" if cut_off else ""
     if maximum is None:
@@ -100,14 +110,18 @@ def _bound_percentiles(table: Percentiles, maximum: Fraction | None) -> Bounded:
     return Bounded(worst_case, Fraction(0), remark + _max_remark(maximum), table, _gap(cut_off))
 
 
-def _bound_samples(samples: Samples, maximum: Fraction | None) -> Bounded:
+def _bound_samples(samples: Samples, maximum: Fraction | None, timeout: Fraction | None) -> Bounded:
     if samples.hides_failures and maximum is not None:
         raise Unreadable("does not show how many requests failed, so `max` needs `sent` beside it")
     if samples.hides_failures:
         return Bounded(samples, Fraction(1), "; give `sent`, or no limit can be met")
     cut_off = samples.cut_off or Counter()
-    if not cut_off and not samples.bucket_bottoms:  # In a histogram, a pile means nothing.
-        cut_off = _samples_piled_at_the_top(samples.counts)
+    if not samples.bucket_bottoms:  # In a histogram, a pile means nothing.
+        cut_off = cut_off or _samples_piled_at_the_top(samples.counts)
+        cut_off = cut_off | _samples_piled_before_a_drop(samples.counts - cut_off)
+    if timeout is not None:
+        late = {ns: count for ns, count in samples.counts.items() if ns >= timeout / NANOSECOND}
+        cut_off = cut_off | Counter(late)
     count = cut_off.total()
     remark = f"; {_cut_off_remark(count)}" if count else ""
     if maximum is None:
@@ -161,6 +175,33 @@ def _samples_piled_at_the_top(counts: Counter[int]) -> Counter[int]:
     running_totals = zip(rest, accumulate(counts[value] for value in rest), strict=True)
     median = next(value for value, total in running_totals if total >= half)
     return pile if top >= 2 * median else Counter()
+
+
+def _samples_piled_before_a_drop(counts: Counter[int]) -> Counter[int]:
+    """Return the samples in any spike that interrupts a continuous spread and has little after it.
+
+    This finds a timeout that fires a little late, or that a few requests did not have. The spike
+    must be eight times as dense as the samples just below it.
+    """
+    values = np.array(sorted(counts), dtype=float)
+    running_totals = np.cumsum([0, *(counts[value] for value in sorted(counts))])
+
+    def between(low: float, high: float) -> NDArray[np.int64]:
+        """For each value, count the samples from `low` times it to just under `high` times it."""
+        starts, ends = values.searchsorted(low * values), values.searchsorted(high * values)
+        return np.asarray(running_totals[ends] - running_totals[starts])
+
+    spike, pile, after = between(1, 1.005), between(1, 1.03), between(1.03, 1e9)
+    usual_in_spike = between(0.85, 1) / 30
+    distinct_below = np.arange(len(values)) - values.searchsorted(values / 2)
+    is_start = (spike >= 8 * usual_in_spike + 8) & (pile >= 2 * after) & (distinct_below >= 10)
+    is_start &= pile <= running_totals[-1] / 2
+    starts = values[is_start]
+    if not len(starts):
+        return Counter()
+    nearest_start = starts[np.maximum(starts.searchsorted(values, side="right") - 1, 0)]
+    is_piled = (nearest_start <= values) & (values < 1.03 * nearest_start)
+    return Counter({value: counts[value] for value in compress(sorted(counts), is_piled)})
 
 
 def _share_piled_at_the_top(table: Percentiles) -> Fraction:
