@@ -13,7 +13,7 @@ from receipt_gap_workflow import progress
 from receipt_gap_workflow.errors import InputError, check_system, reported
 
 WORLD_OPTIONS = {
-    "seed": "picks the luck (default 1)",
+    "seed": "fixes every random draw (default 1)",
     "jobs": "how many jobs (18)",
     "horizon": "the last tick at which a request may be sent (80)",
     "budget": "the most credits that a policy may spend (60)",
@@ -78,6 +78,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def option_name(key: str) -> str:
+    """Return the option for a study file's key, such as --ack-loss for ack_loss."""
     return f"--{key.replace('_', '-')}"
 
 
@@ -221,12 +222,13 @@ def _add_probe(commands: Any) -> None:
     client.add_argument(
         "--patience", default="30s", metavar="X", help="how long each run may go on (30s)"
     )
-    for own in (probe, client):
-        own.add_argument("--junit", type=Path, metavar="FILE", help="also write JUnit XML")
-        _add_json(own)
+    for command in (probe, client):
+        command.add_argument("--junit", type=Path, metavar="FILE", help="also write JUnit XML")
+        _add_json(command)
 
 
 def parser() -> argparse.ArgumentParser:
+    """Build the parser. Each command sets `handler` to MODULE:FUNCTION within this package."""
     about = "Measure what retries do when acknowledgements are lost. Bad input exits with 2."
     top = _Parser(prog="receipt-gap", description=about)
     top.add_argument("--version", action=_Version, nargs=0, help="print the version")
@@ -238,7 +240,7 @@ def parser() -> argparse.ArgumentParser:
 
 @contextmanager
 def _under_a_bar() -> Iterator[None]:
-    """On a terminal, what is printed waits until the bar has gone."""
+    """Show a progress bar. On a terminal, printed text is held until the bar has gone."""
     held = io.StringIO()
     try:
         with (
@@ -251,6 +253,7 @@ def _under_a_bar() -> Iterator[None]:
 
 
 def main(words: list[str] | None = None) -> NoReturn:
+    """Run the command that `words` give, or else sys.argv, and exit with its code."""
     words = sys.argv[1:] if words is None else words
     passes_on = words[:1] in (["run"], ["probe-client"]) and "--" in words
     split = words.index("--") if passes_on else len(words)

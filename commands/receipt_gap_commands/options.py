@@ -1,4 +1,4 @@
-"""Reading options' text as the files' readers would."""
+"""Reading command-line options with the readers that files use."""
 
 from collections.abc import Collection, Sequence
 
@@ -6,16 +6,17 @@ from receipt_gap_workflow.reading.document import Node
 
 
 def chosen(texts: Sequence[str], option: str, known: Collection[str], what: str) -> list[str]:
-    """Names, from an option that may be repeated or hold a list with commas."""
+    """Read names among `known`, from an option that may be repeated or hold a list with commas."""
     names = (name for text in texts for name in ([text] if text in known else text.split(",")))
     return list(dict.fromkeys(Node(name, option).choice(known, what) for name in names))
 
 
 def assignments(texts: Sequence[str], option: str, example: str) -> dict[str, Node]:
-    found = {}
+    """Read NAME=VALUE pairs, from an option that may be repeated or hold a list with commas."""
+    values = {}
     for part in (part for text in texts for part in text.split(",")):
         name, equals, value = part.partition("=")
         if not equals:
             Node(part, option).fail(f"write NAME=VALUE, such as {example}, not {part!r}")
-        found[name.strip().replace("-", "_")] = Node(value, option, name.strip())
-    return found
+        values[name.strip().replace("-", "_")] = Node(value, option, name.strip())
+    return values

@@ -1,4 +1,4 @@
-"""receipt-gap presets."""
+"""`receipt-gap presets`: the built-in clients and key windows."""
 
 from argparse import Namespace
 from fractions import Fraction
@@ -13,12 +13,13 @@ _TICK = Fraction(1, 1000)
 
 def _show(title: str, *paragraphs: str) -> None:
     indented = (
-        fill(own, 100, initial_indent="  ", subsequent_indent="  ") for own in paragraphs if own
+        fill(text, 100, initial_indent="  ", subsequent_indent="  ") for text in paragraphs if text
     )
     print(title, *indented, "", sep="\n")
 
 
 def presets(_: Namespace) -> int:
+    """Print each preset's schedule, assumptions and source, and then each key window."""
     print("Clients. A wait starts when an attempt has failed, and a range is a uniform pick.\n")
     for name, preset in PRESETS.items():
         schedule = layer_text(in_ticks(preset.layer, _TICK), _TICK)

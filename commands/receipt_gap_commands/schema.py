@@ -1,4 +1,4 @@
-"""receipt-gap schema: a study file's keys, for editors and for the manual."""
+"""`receipt-gap schema`: a study file's keys, as a JSON Schema or as the manual's tables."""
 
 import json
 from argparse import Namespace
@@ -30,15 +30,19 @@ _SECTIONS: dict[str, Any] = {
 
 
 def schema(options: Namespace) -> int:
+    """Print the JSON Schema, or with --markdown the page docs/keys.md."""
     print("\n".join(reference()) if options.markdown else json.dumps(json_schema(), indent=1))
     return 0
 
 
 def json_schema() -> Json:
+    """Return a JSON Schema of study files, for editors to check and complete them."""
     definitions: Json = {}
 
-    def keys(own: Mapping[str, Declared]) -> Json:
-        described = {key: shape(one.kind) | {"description": one.about} for key, one in own.items()}
+    def keys(declared: Mapping[str, Declared]) -> Json:
+        described = {
+            key: shape(field.kind) | {"description": field.about} for key, field in declared.items()
+        }
         return {"type": "object", "properties": described, "additionalProperties": False}
 
     def part(of: Any) -> Json:
@@ -48,7 +52,7 @@ def json_schema() -> Json:
         return {"$ref": f"#/$defs/{of.__name__}"}
 
     def shape(kind: Kind) -> Json:
-        """A number may also be text, such as 1e6 or 20%, and a duration is with a `tick`."""
+        """A number may be written as text, such as 1e6 or 20%, and so may a duration."""
         match kind:
             case fields.Count(low, high) | fields.Number(low, high):
                 return {"type": ["number", "string"], "minimum": float(low), "maximum": high}
@@ -59,7 +63,7 @@ def json_schema() -> Json:
             case fields.Choice(values):
                 return {"enum": list(values)}
             case fields.Many(fields.Choice(values)):
-                one = {"enum": sorted({*values, *(own.replace("_", "-") for own in values)})}
+                one = {"enum": sorted({*values, *(value.replace("_", "-") for value in values)})}
                 return {"anyOf": [one, {"type": "array", "items": one}]}
             case fields.Many(each):
                 return {"type": "array", "items": {"anyOf": [shape(each), _WORD]}}
@@ -89,12 +93,12 @@ def json_schema() -> Json:
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "A Receipt Gap study",
         **top,
-        "required": [key for key, own in KEYS.items() if is_required(own)],
+        "required": [key for key, field in KEYS.items() if is_required(field)],
         "$defs": definitions,
     }
 
 
-def _written(kind: Kind) -> str:
+def _form_in_words(kind: Kind) -> str:
     match kind:
         case fields.Count(low, high):
             words = f"{low} or more" if high == fields.MAX_COUNT else f"{low} to {high:,}"
@@ -107,7 +111,9 @@ def _written(kind: Kind) -> str:
         case fields.Choice(values):
             words = ", ".join(f"`{value}`" for value in values)
         case fields.Many(each):
-            words = "a list" + (f" of {_written(each)}" if isinstance(each, fields.Choice) else "")
+            words = "a list" + (
+                f" of {_form_in_words(each)}" if isinstance(each, fields.Choice) else ""
+            )
         case fields.Part(of):
             words = f"`{{{', '.join(keys_of(of))}}}`"
         case fields.Custom(_, written):
@@ -117,24 +123,26 @@ def _written(kind: Kind) -> str:
     return words + (f", or `{kind.none[0]}`" if kind.none else "")
 
 
-def _if_absent(own: Declared) -> str:
-    if own.absent or is_required(own):
-        return own.absent or "required"
-    if own.default in (None, ()):
-        return own.kind.none[0] if own.kind.none else "none"
-    return value_text(own.kind, own.default, None)
+def _if_absent(field: Declared) -> str:
+    if field.absent or is_required(field):
+        return field.absent or "required"
+    if field.default in (None, ()):
+        return field.kind.none[0] if field.kind.none else "none"
+    return value_text(field.kind, field.default, None)
 
 
 def _rows(keys: Mapping[str, Declared], prefix: str = "") -> Iterator[str]:
-    for key, own in keys.items():
-        yield f"| `{prefix}{key}` | {_written(own.kind)} | {own.about} | {_if_absent(own)} |"
-        kind = own.kind.stored if isinstance(own.kind, fields.Custom) else own.kind
-        has_own_rows = isinstance(kind, fields.Part) and kind.of not in _SECTIONS.values()
-        if has_own_rows and not prefix and {*keys_of(kind.of)} - {"from", "to", "factor"}:  # type: ignore[attr-defined]
-            yield from _rows(keys_of(kind.of), f"{key}.")  # type: ignore[attr-defined]
+    for key, field in keys.items():
+        yield f"| `{prefix}{key}` | {_form_in_words(field.kind)} | {field.about} | {_if_absent(field)} |"
+        kind = field.kind.stored if isinstance(field.kind, fields.Custom) else field.kind
+        if prefix or not isinstance(kind, fields.Part) or kind.of in _SECTIONS.values():
+            continue
+        if not keys_of(kind.of).keys() <= {"from", "to", "factor"}:  # A span needs no rows.
+            yield from _rows(keys_of(kind.of), f"{key}.")
 
 
 def reference() -> Iterator[str]:
+    """Yield the lines of docs/keys.md."""
     yield "# Keys\n\nEvery key of a [study file](studies.md). `make docs` writes this page from the"
     yield "declarations, and `receipt-gap schema` prints them as a JSON Schema for editors."
     sections = {"The file": KEYS} | {title: keys_of(of) for title, of in _SECTIONS.items()}
@@ -142,4 +150,4 @@ def reference() -> Iterator[str]:
         yield f"\n## {title}\n\n| key | is | meaning | if absent |\n|---|---|---|---|"
         yield from _rows(keys)
     yield "\n## Measures\n\n| measure | counts |\n|---|---|"
-    yield from (f"| `{name}` | {own.about} |" for name, own in DECLARED.items())
+    yield from (f"| `{name}` | {field.about} |" for name, field in DECLARED.items())
