@@ -6,11 +6,12 @@ from pathlib import Path
 # A checkout runs its own source, whichever copy is installed.
 sys.path[:0] = [str(Path(workflow.snakefile).parent / folder) for folder in ("model", "workflow")]
 
-from receipt_gap_workflow.jobs import launch as steps
+from receipt_gap_workflow.pipeline.launch import Launch, job_command, recheck_path
+from receipt_gap_workflow.pipeline.plan import Plan
 from receipt_gap_workflow.study import layout
 
-# A cluster job reads this file again. It finds its work by the names in its own files' paths.
-launch = steps.Launch.of(workflow, config) if workflow.is_main_process else None
+# A cluster job reads this file again. It has no launch, and finds its plan by its files' paths.
+launch = Launch.of(workflow, config) if workflow.is_main_process else None
 
 
 include: "workflow/rules/common.smk"
@@ -30,7 +31,7 @@ include: "workflow/rules/lab.smk"
 if launch:
 
     include: "workflow/rules/aggregate.smk"
-    include: "workflow/rules/report.smk"
+    include: "workflow/rules/draw_report.smk"
     include: "workflow/rules/verify.smk"
     include: "workflow/rules/design_space.smk"
 

@@ -30,8 +30,9 @@ from receipt_gap.service import runs as service_runs
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld
 from receipt_gap_commands.replay.playground import MAX_JOBS, MAX_TICKS
-from receipt_gap_workflow.jobs import work
+from receipt_gap_workflow.pipeline import workspace
 from receipt_gap_workflow.sources import PACKAGE, ROOT, SNAKEFILE
+from receipt_gap_workflow.study.settings import ServiceSetting
 from receipt_gap_workflow.study.study_file import read_study
 from side_by_side import against_release
 
@@ -77,8 +78,8 @@ def engines() -> Iterator[Figure]:
 
 
 def cases_of(example: str) -> list[tuple[ServiceWorld, Stack]]:
-    points = read_study(EXAMPLES / f"{example}.yaml").points
-    return [(p.world, own) for p in points for own in p.policies]
+    points = read_study(EXAMPLES / f"{example}.yaml").settings
+    return [(p.world, own) for p in points if isinstance(p, ServiceSetting) for own in p.policies]
 
 
 def compiled_attempts(cases: list[tuple[ServiceWorld, Stack]], seeds: int) -> int:
@@ -227,7 +228,7 @@ def large() -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "study.yaml").write_text(text.replace("1e6", "2.5e6"))
         run = cost([*COMMAND, "run", "study.yaml", "--cores", str(CORES), "--", "--notemp"], folder)
-        [plan] = (Path(folder) / work.STUDIES).iterdir()
+        [plan] = (Path(folder) / workspace.STUDIES).iterdir()
         entry = [sys.executable, "-P", str(PACKAGE / "jobs" / "entry.py")]
         for parts in plan.glob("staged/parts-*"):  # `verify` has taken these away
             cost([*entry, "collecting.collect", plan.name, parts.name.partition("-")[2]], folder)

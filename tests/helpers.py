@@ -12,20 +12,19 @@ from typing import NamedTuple
 import pytest
 
 from receipt_gap_workflow.jobs import (
-    aggregating,
-    collecting,
-    computing,
-    launch,
-    publish,
-    reducing,
-    reporting,
-    request,
-    shards,
+    aggregate,
+    collect,
+    draw_report,
+    reduce,
+    simulate,
+    trace,
+    verify,
 )
-from receipt_gap_workflow.jobs.plan import Plan
+from receipt_gap_workflow.pipeline import launch, request
+from receipt_gap_workflow.pipeline.plan import Plan
 from receipt_gap_workflow.results.reduction import reduce_point
 from receipt_gap_workflow.stats.simulation import method_of, outcome_blocks
-from receipt_gap_workflow.study import runs
+from receipt_gap_workflow.study import engines, layout
 from receipt_gap_workflow.study.study import FORMAT_VERSION
 from receipt_gap_workflow.study.study_file import read_study
 
@@ -110,31 +109,44 @@ def run_jobs(text, out=None, name="study.yaml"):
     plan, computed = request.accept(write(text, name), out and Path(out), None), Counter()
     with launch.Launch(plan).locks:
         for pack in plan.packs:
-            if not shards.record_path(pack).exists():
-                (computing.simulate if pack.kind == "outcomes" else computing.trace)(pack.name)
-                for own in pack.slices if pack.kind == "outcomes" else ():
-                    computed[plan.study.points[own.point].label] += len(own.seeds)
-        for part in range(len(plan.parts)):
-            reducing.reduce(plan.name, str(part))
-        for part in range(len(plan.collected)):
-            collecting.collect(plan.name, str(part))
-        for job in (aggregating.aggregate, reporting.report, publish.verify):
-            job(plan.name)
+            if pack.record_path.exists():
+                continue
+            job = simulate if pack.kind == "outcomes" else trace
+            job.run(pack.path, *map(pack.table_path, pack.tables), pack.record_path)
+            if job is simulate:
+                for piece in pack.slices:
+                    computed[piece.setting.label] += len(piece.seeds)
+        for part, path in enumerate(plan.reduced):
+            reduce.run(plan.path, part, [pack.record_path for pack in plan.packs_in(part)], path)
+        for part, path in enumerate(plan.collected):
+            tables = [file.pack.table_path(file.table) for file in plan.table_parts_in(part)]
+            collect.run(plan.path, part, tables, path)
+
+        def staged(*names):
+            return [plan.stage / name for name in names]
+
+        inputs = plan.path, plan.reduced, plan.outcome_shards
+        summaries = staged(*layout.summaries_of(plan.study))
+        aggregate.run(*inputs, summaries, staged(*layout.single_file_names(plan.study)))
+        record, words, page = staged(layout.VERIFICATION, "words.json", layout.REPORT)
+        draw_report.run(*inputs, [], record, words, page)
+        files = staged(*layout.staged_names(plan.study))
+        verify.run(plan.path, record, words, files, plan.collected, plan.out)
     return Ran(plan, launch.closing_words(plan), dict(computed))
 
 
 def compute(point, seeds, compiled, steps=1):
-    return runs.compute(point, seeds, compiled, point.model.values(FORMAT_VERSION), steps)
+    return engines.engine_for(point).run(seeds, compiled, point.model.values(FORMAT_VERSION), steps)
 
 
 def summaries(text):
     """Each point's summaries by policy, with nothing written but the study file."""
     found = study(text)
     method = method_of(found)._replace(lists_runs=False, steps=1)
-    tallies = ([t for _, t in outcome_blocks(p, found.seeds, method)] for p in found.points)
+    tallies = ([t for _, t in outcome_blocks(p, found.seeds, method)] for p in found.settings)
     return [
         reduce_point(found, point, own, {}).batch["summary"]
-        for point, own in zip(found.points, tallies, strict=True)
+        for point, own in zip(found.settings, tallies, strict=True)
     ]
 
 

@@ -26,7 +26,7 @@ from helpers import (
     write,
 )
 from receipt_gap.published import kernel
-from receipt_gap_workflow.stats import simulation
+from receipt_gap_workflow.study.published.engine import PublishedEngine
 
 STUDY = SMALL + "settings: {a: {jobs: 4}, b: {jobs: 5}}\nrequire: {credits: {below: 9}}"
 LARGE = "name: large\nseeds: {first: 9001, count: 5000}"
@@ -75,7 +75,7 @@ def test_a_difference_is_named_with_both_values(cli, out):
 
 
 def test_a_changed_outcome_with_every_hash_and_figure_made_to_match(cli, monkeypatch):
-    true = simulation.compute
+    true = PublishedEngine.run
 
     def forged(*arguments):
         block = true(*arguments)
@@ -83,7 +83,7 @@ def test_a_changed_outcome_with_every_hash_and_figure_made_to_match(cli, monkeyp
         return block
 
     with monkeypatch.context() as patch:
-        patch.setattr(simulation, "compute", forged)
+        patch.setattr(PublishedEngine, "run", forged)
         run_jobs(STUDY, out="out")
     done = cli("verify", "out")
     assert done.code == 1

@@ -191,12 +191,12 @@ def test_a_study_with_no_open_times_is_run_once(monkeypatch, times, simulations)
 
 def test_sharding_changes_nothing():
     sharded = study(text(jobs=300_000).replace("count: 1", "count: 3"))
-    [point], method = sharded.points, method_of(sharded)
+    [point], method = sharded.settings, method_of(sharded)
     assert block_seeds(point) == 2
     shards = [
         tally
         for seeds in (sharded.seeds[:2], sharded.seeds[2:])
-        for _, tally in outcome_blocks(point, seeds, method, is_first=False)
+        for _, tally in outcome_blocks(point, seeds, method, cross_check=False)
     ]
     stored = reduce(add, (TALLY.read(TALLY.write(tally)) for tally in shards))
     whole = (tally for _, tally in outcome_blocks(point, sharded.seeds, method))

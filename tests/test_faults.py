@@ -31,7 +31,7 @@ STUDY = (
 )
 OUT = Path("results/studies/s")
 SHARD = ".receipt-gap/shards/*/tally.json"
-PLAN = ".receipt-gap/studies/*/plan.json"
+PLAN = ".receipt-gap/studies/*/plan.pickle"
 
 
 def wait_for(pattern, process):

@@ -196,6 +196,6 @@ def test_a_tick_that_would_change_the_answer_is_refused_with_one_that_would_not(
 
 def test_a_slowly_growing_backoff_keeps_its_numbers_small():
     policy = "attempts: 5, timeout: 1s, backoff: {base: 1s, factor: 1.001}"
-    [stack] = study(text("jobs: 1, delay: 1ms", policy)).points[0].policies
+    [stack] = study(text("jobs: 1, delay: 1ms", policy)).settings[0].policies
     low, _ = stack.layers[0].wait_table[-1]
     assert low.denominator.bit_length() < 300 and low == pytest.approx(1000 * 1.001**9999)

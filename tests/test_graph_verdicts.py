@@ -12,7 +12,7 @@ from receipt_gap.lab.systems import broken
 from receipt_gap.service import runs
 from receipt_gap.service.worst.effects import assess
 from receipt_gap.service.worst.graphs import Faults, WorstSystem, duplicable
-from receipt_gap_workflow.study.service import sizes
+from receipt_gap_workflow.study import ceilings
 
 LAB = Faults(True, frozenset({"overlap", "crash", "error", "slow"}))
 
@@ -36,7 +36,7 @@ def hold_to_runs(numbers, drawer=CarefulDrawer):
         if not any(harm == "lost_work" for _, harm in harms):
             assert not run.totals["lost"].any(), number
             called_safe["lost"] += 1
-        for name, most in sizes.most_sends(world, stack).items():
+        for name, most in ceilings.most_sends(world, stack).items():
             assert run.services[name]["sends"].max() <= most * world.jobs, number
     assert min(called_safe.values()) > len(numbers) // 10, called_safe
 

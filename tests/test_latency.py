@@ -21,7 +21,7 @@ def with_work(processing, tick="100us"):
 
 
 def work(processing, tick="100us"):
-    return study(with_work(processing, tick)).points[0].world.receiver.processing
+    return study(with_work(processing, tick)).settings[0].world.receiver.processing
 
 
 def delays(content, options=""):
@@ -240,7 +240,7 @@ def test_a_delays_percentiles_are_joined_in_log_time():
         f"{SMALL}tick: 1ms\npolicies: [once]\n"
         f"defaults: {{jobs: 1, delay: {{p50: 120ms, p99: 2.5s, max: 30s}}}}"
     )
-    seen = shares(study(text).points[0].world.delay)
+    seen = shares(study(text).settings[0].world.delay)
     over = [sum(n for ticks, n in seen.items() if ticks > top) for top in (120, 1000, 2500)]
     assert over == [500, 52, 10]
 

@@ -35,7 +35,7 @@ def described(values):
 def in_blocks_of_seeds(text, blocks):
     """The same study's summary, on one block of seeds after another."""
     found = study(text)
-    [point], size = found.points, len(found.seeds)
+    [point], size = found.settings, len(found.seeds)
     for first in range(9001, 9001 + blocks * size, size):
         own = replace(found, seeds=range(first, first + size))
         [counted] = tally(compute(point, own.seeds, compiled=True), (), False).policies
@@ -220,7 +220,7 @@ def test_a_tally_is_right_when_values_reach_the_end_of_their_width(jobs, budget,
     [point] = study(
         f"name: t\nseeds: 1\ndefaults: {{jobs: {jobs}, budget: {budget}, horizon: 300, "
         "ack_loss: 97%}\npolicies: [once, retry, {name: dear, cost: 128}]"
-    ).points
+    ).settings
     seeds = range(9001, 9301)
     counted = tally(compute(point, seeds, compiled), [(0, 1), (2, 1)], lists_runs=False)
     runs = [[simulate(replace(point.world, seed=n), p) for n in seeds] for p in point.policies]

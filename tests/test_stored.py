@@ -12,7 +12,7 @@ from helpers import ROOT, load, replace_in, run_jobs
 from receipt_gap import Outcome
 from receipt_gap.service import runs
 from receipt_gap_workflow import load_results
-from receipt_gap_workflow.study.service.stories import job_events
+from receipt_gap_workflow.study.service.events import job_events
 from receipt_gap_workflow.study.stored import read_stored
 
 PINNED = ROOT / "tests/stored"
@@ -77,12 +77,12 @@ def test_generated_studies_give_the_same_events_under_their_stored_rules(
 ):
     """events-2 holds lone receivers under service-1, and events-3 graphs under service-2."""
     study, found = read_stored(PINNED / folder / "study.json"), {}
-    for point in study.points:
+    for point in study.settings:
         watch = runs.Watch(range(point.world.jobs))
         run = runs.run(point.world, *point.policies, study.seeds, compiled, watch=watch)
         events = [event[:event_fields] for event in job_events(run.events, point.world)]
         pinned = [events, [int(run.totals[name][0]) for name in Outcome._fields]]
-        found[point.setting] = sha256(json.dumps(pinned).encode()).hexdigest()[:16]
+        found[point.name] = sha256(json.dumps(pinned).encode()).hexdigest()[:16]
     assert found == load(PINNED / folder / "digests.json")
 
 

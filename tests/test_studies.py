@@ -22,7 +22,8 @@ from helpers import (
 from receipt_gap.published import kernel
 from receipt_gap.service.engine import compiled
 from receipt_gap_workflow.errors import Failure, InputError
-from receipt_gap_workflow.jobs import packs, receipts, reporting, request, shards
+from receipt_gap_workflow.jobs import draw_report
+from receipt_gap_workflow.pipeline import packs, receipts, request
 from receipt_gap_workflow.stats import simulation
 from receipt_gap_workflow.study import layout
 
@@ -65,7 +66,8 @@ def test_packs_and_the_engine_change_nothing(monkeypatch, text):
     monkeypatch.setattr(simulation, "_JOBS_PER_BLOCK", 64)
     text = text.replace("count: 4", "count: 9")
     whole = run_jobs(text, out="whole")
-    monkeypatch.setattr(packs, "_PACK_SECONDS", {"outcomes": 1e-9, "histories": 1e-9})
+    monkeypatch.setattr(packs, "_OUTCOME_PACK_SECONDS", 1e-9)
+    monkeypatch.setattr(packs, "_HISTORY_PACK_SECONDS", 1e-9)
     monkeypatch.setattr(
         packs, "method_of", lambda s: simulation.method_of(s)._replace(compiled=True)
     )
@@ -304,7 +306,7 @@ def test_a_damaged_record_is_written_again():
 def test_a_damaged_shard_is_recomputed(name, damage):
     ran = run_jobs(TWO)
     before = contents(ran.out)
-    own, other = (shards.record_path(pack).with_name(name) for pack in ran.plan.packs[:2])
+    own, other = (pack.record_path.with_name(name) for pack in ran.plan.packs[:2])
     content = own.read_bytes()
     damaged = {
         "truncated": content[:-9],
@@ -349,8 +351,8 @@ def test_a_users_own_study_file_of_the_other_kind_is_kept(cli):
 
 
 def test_an_edit_to_the_copy_in_mid_run_is_kept(monkeypatch):
-    copy, draw = run_jobs(SMALL).out / "study-file.yaml", reporting.report
-    monkeypatch.setattr(reporting, "report", lambda name: write("# mine", copy) and draw(name))
+    copy, draw = run_jobs(SMALL).out / "study-file.yaml", draw_report.run
+    monkeypatch.setattr(draw_report, "run", lambda *paths: write("# mine", copy) and draw(*paths))
     with pytest.raises(InputError, match="has been edited"):
         run_jobs(SMALL + "policies: [once]", name=copy)
     assert copy.read_text() == "# mine"

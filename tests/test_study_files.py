@@ -43,12 +43,12 @@ def test_json_in_place_of_yaml():
 def test_names_stay_as_written():
     names = ["no", "2024", "010", "1:30", "null", "1e3"]
     found = study(SMALL + "settings:\n" + "".join(f"  {name}:\n" for name in names))
-    assert [point.setting for point in found.points] == names
+    assert [point.name for point in found.settings] == names
 
 
 def test_nothing_of_the_frozen_study_is_merged_in():
     found = study(SMALL)
-    assert [point.label for point in found.points] == ["default"]
+    assert [point.label for point in found.settings] == ["default"]
     assert (found.expect_sha256, found.scenarios, found.compare) == (
         None,
         None,
@@ -58,8 +58,8 @@ def test_nothing_of_the_frozen_study_is_merged_in():
 
 def test_a_sweep_ends_exactly_and_is_crossed_with_each_setting():
     found = study(SMALL + "settings: {a: , b: }\nsweep: {ack_loss: {from: 0, to: 0.3, step: 0.1}}")
-    assert [point.world.ack_loss for point in found.points] == [0, 0.1, 0.2, 0.3] * 2
-    assert found.points[-1].label == "b ack_loss=0.3"
+    assert [point.world.ack_loss for point in found.settings] == [0, 0.1, 0.2, 0.3] * 2
+    assert found.settings[-1].label == "b ack_loss=0.3"
 
 
 def test_durations_and_nested_fields_can_be_swept():
@@ -68,8 +68,8 @@ def test_durations_and_nested_fields_can_be_swept():
         "  timeout: {from: 500ms, to: 1s, step: 0.5s}\n  ack_outage.to: [1min]\n"
         "  wrapper: {attempts: [2]}\n  backoff.base: [2s]\n  key: [per-operation]"
     )
-    assert [point.policies[0].layers[1].timeout for point in found.points] == [500, 1000]
-    world, [stack] = found.points[0].world, found.points[0].policies
+    assert [point.policies[0].layers[1].timeout for point in found.settings] == [500, 1000]
+    world, [stack] = found.settings[0].world, found.settings[0].policies
     assert (world.ack_outage.start, world.ack_outage.end) == (1000, 60_000) and stack.key_depth == 0
     assert ([layer.attempts for layer in stack.layers], stack.layers[1].backoff.base) == (
         [2, 3],
@@ -79,7 +79,7 @@ def test_durations_and_nested_fields_can_be_swept():
 
 def test_a_named_layer_and_the_receiver_can_be_swept():
     sweep = "{gateway.timeout: [1s, 2s], receiver.workers: [3], receiver.design.on_error: [store]}"
-    first, second = study(f"{SERVICE}sweep: {sweep}").points
+    first, second = study(f"{SERVICE}sweep: {sweep}").settings
     assert [[own.timeout for own in p.policies[0].layers] for p in (first, second)] == [
         [3000, 1000],
         [3000, 2000],
@@ -100,7 +100,7 @@ def test_the_policys_timeout_wins_then_the_settings_then_the_presets(own, settin
     text = ONE_JOB.replace("delay: 1ms", f"delay: 1ms{setting}")
     assert (
         study(f"{text}policies: [{{preset: stripe-python{own}}}]")
-        .points[0]
+        .settings[0]
         .policies[0]
         .layers[0]
         .timeout
@@ -114,7 +114,7 @@ def test_events_are_not_kept_unasked_where_a_storm_could_outgrow_their_limit():
 
 
 def test_a_timed_study_inherits_no_frozen_default():
-    [point] = study(ONE_JOB + "policies: [{preset: keyed, attempts: 2, timeout: 1s}]").points
+    [point] = study(ONE_JOB + "policies: [{preset: keyed, attempts: 2, timeout: 1s}]").settings
     world = point.world
     assert (world.budget, world.horizon, world.request_loss, world.ack_loss) == (None, None, 0, 0)
     assert point.policies[0].cost == 1
@@ -124,7 +124,7 @@ def test_a_sweep_overrides_a_policys_own_value_but_once_stays_once():
     text = (
         "policies: [once, {name: p, attempts: 2, timeout: 3}]\nsweep: {attempts: [5], timeout: [7]}"
     )
-    once, own = study(SMALL + text).points[0].policies
+    once, own = study(SMALL + text).settings[0].policies
     assert (once.attempts, own.attempts, own.timeout) == (1, 5, 7)
 
 

@@ -6,12 +6,12 @@ from itertools import product
 from pathlib import Path
 
 from receipt_gap_workflow.errors import InputError, suggest
-from receipt_gap_workflow.jobs import receipts
+from receipt_gap_workflow.pipeline import receipts
 from receipt_gap_workflow.present.edges import Case
 from receipt_gap_workflow.reading.document import normalised
 from receipt_gap_workflow.stats.verdicts import VERDICTS
 from receipt_gap_workflow.study import layout
-from receipt_gap_workflow.study.model import Point
+from receipt_gap_workflow.study.settings import Setting
 from receipt_gap_workflow.study.stored import is_stored, read_stored, world_hash
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.study.study_file import read_stacks
@@ -42,7 +42,7 @@ def stored_cases(wanted: str, study: Study) -> list[Case]:
     """Each one's verdict, if this very study has been run and its results can be found."""
 
     def question(own: Study) -> object:
-        return own.seeds, own.require, [world_hash(own, point) for point in own.points]
+        return own.seeds, own.require, [world_hash(own, point) for point in own.settings]
 
     if not study.require:
         return []
@@ -50,7 +50,7 @@ def stored_cases(wanted: str, study: Study) -> list[Case]:
     alike = ((folder, own) for folder, own in _folders_of(study.name) if question(own) == asked)
     found = (Path(wanted), study) if is_stored(Path(wanted, layout.STUDY)) else next(alike, None)
     verdicts = _verdicts(*found) if found else []
-    cases = product(study.points, study.policy_names)
+    cases = product(study.settings, study.policy_names)
     return [Case(*own, verdict) for own, verdict in zip(cases, verdicts, strict=False)]
 
 
@@ -60,7 +60,7 @@ def _verdicts(folder: Path, study: Study) -> list[str]:
         return []
     with (folder / layout.RESULTS_CSV).open(encoding="utf-8-sig", errors="replace") as file:
         rows = {(r.get("point"), r.get("policy")): r.get("require") for r in csv.DictReader(file)}
-    names = product((point.label for point in study.points), study.policy_names)
+    names = product((point.label for point in study.settings), study.policy_names)
     found = [rows.get((inert_cell(point), inert_cell(policy))) or "" for point, policy in names]
     return found if set(found) <= set(VERDICTS) else []
 
@@ -69,9 +69,9 @@ def find_study(wanted: str, setting: str | None = None, pinned: str | None = Non
     """With `pinned`, only a study whose setting is the very world that a replay command named."""
     found = []
     for study in _candidates(wanted):
-        label = normalised(setting or study.points[0].label)
+        label = normalised(setting or study.settings[0].label)
         if pinned is not None:
-            if any(p.label == label and world_hash(study, p) == pinned for p in study.points):
+            if any(p.label == label and world_hash(study, p) == pinned for p in study.settings):
                 return study
         elif Path(wanted).is_file() or is_stored(Path(wanted, layout.STUDY)):
             return study
@@ -94,8 +94,8 @@ def find_study(wanted: str, setting: str | None = None, pinned: str | None = Non
     return found[0]
 
 
-def one_point(study: Study, setting: str | None) -> Point:
-    points = study.select(normalised(setting)) if setting else study.points
+def one_setting(study: Study, setting: str | None) -> Setting:
+    points = study.select(normalised(setting)) if setting else study.settings
     if len(points) > 1:
         labels = suggest("", (point.label for point in points))
         raise InputError(f"--setting: choose one of {len(points):,}; {labels}")

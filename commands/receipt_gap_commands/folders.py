@@ -5,7 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from receipt_gap_workflow.errors import InputError
-from receipt_gap_workflow.jobs import receipts
+from receipt_gap_workflow.pipeline import receipts
 from receipt_gap_workflow.units import size_text
 
 

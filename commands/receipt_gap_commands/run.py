@@ -16,9 +16,9 @@ from typing import IO, Any
 
 from receipt_gap_workflow import progress, sources
 from receipt_gap_workflow.errors import InputError
-from receipt_gap_workflow.jobs import folder, launch, request
-from receipt_gap_workflow.jobs.environment import substitute_variables
-from receipt_gap_workflow.jobs.plan import Plan
+from receipt_gap_workflow.pipeline import launch, request, results_folder
+from receipt_gap_workflow.pipeline.environment import substitute_variables
+from receipt_gap_workflow.pipeline.plan import Plan
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.results import documents
 from receipt_gap_workflow.study import layout, workload
@@ -47,8 +47,8 @@ def run(options: Namespace) -> int:
         notes = (*documents.notes(plan.study), *documents.omissions(plan.study))
         print(*notes, f"Results go to {plan.out}", sep="\n")
         return 0
-    folder.check_writable(Path.cwd())
-    with substitute_variables() as variables:
+    results_folder.check_writable(Path.cwd())
+    with substitute_variables() as variables, request.handing_over(plan):
         os.environ.update(variables)
         if code := _run_snakemake(plan, options, cores):
             return code
@@ -62,7 +62,7 @@ def run(options: Namespace) -> int:
 def _size(study: Study) -> str:
     engine = "compiled (the first such run takes up to half a minute more)"
     return (
-        f"{study.name}: {counted(study.runs, 'run')} ({counted(len(study.points), 'setting')} x "
+        f"{study.name}: {counted(study.runs, 'run')} ({counted(len(study.settings), 'setting')} x "
         f"{counted(len(study.seeds), 'seed')} x "
         f"{counted(len(study.policy_names), 'policy', 'policies')}), "
         f"about {size_text(workload.disk_bytes(study))} of disk, "

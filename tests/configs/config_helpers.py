@@ -17,7 +17,7 @@ def study_of(preset, config, more="", name="config.yaml"):
 
 
 def layer(*given, **named):
-    return study(study_of(*given, **named)).points[0].policies[0].layers[0]
+    return study(study_of(*given, **named)).settings[0].policies[0].layers[0]
 
 
 def assumptions(*given, **named):

@@ -193,7 +193,7 @@ def test_a_design_that_files_by_operation_is_pointed_out_and_no_causes_still_loa
     ],
 )
 def test_any_part_can_be_swept(path, values, read):
-    points = study(f"{ORDERS}sweep: {{{path}: {values}}}").points
+    points = study(f"{ORDERS}sweep: {{{path}: {values}}}").settings
     assert read(points[0].world) != read(points[1].world) == read(points[3].world)
 
 

@@ -36,11 +36,11 @@ def test_hash_check_values():
 
 def test_frozen_outcomes_have_the_published_digest():
     lines = ["setting,seed,policy,delivered,duplicates,confirmed,credits,missed"]
-    for point in read_study(ROOT / "config.yaml").points:
+    for point in read_study(ROOT / "config.yaml").settings:
         for seed in range(1, 65):
             for name, policy in POLICIES.items():
                 outcome = simulate(replace(point.world, seed=seed), policy)
-                lines.append(",".join(map(str, (point.setting, seed, name, *outcome[:5]))))
+                lines.append(",".join(map(str, (point.name, seed, name, *outcome[:5]))))
     assert sha256("".join(f"{line}\n" for line in lines).encode()).hexdigest() == PUBLISHED_DIGEST
 
 

@@ -273,7 +273,7 @@ def test_no_preset_assumes_a_key_that_its_library_does_not_send(policy, world, k
         f"policies: [{{{policy}}}]"
     )
     if key:
-        assert study(text).points[0].policies[0].layers[0].key == key
+        assert study(text).settings[0].policies[0].layers[0].key == key
     else:
         with pytest.raises(InputError, match="`key: none`"):
             study(text)
@@ -336,7 +336,7 @@ def test_presets_are_listed_with_their_schedules(cli):
 def layer_of(policy):
     world = "{jobs: 1, receiver: {processing: 1s}}"
     text = f"{SMALL}tick: 1ms\ndefaults: {world}\npolicies: [{policy}]"
-    return study(text).points[0].policies[0].layers[0]
+    return study(text).settings[0].policies[0].layers[0]
 
 
 @pytest.mark.parametrize(
@@ -353,7 +353,7 @@ def test_haproxy_waits_only_after_a_refusal(settings, seconds):
         [point] = study(
             f"{SMALL}tick: 1ms\ndefaults: {{jobs: 1, receiver: {{{fault}: 100%}}}}\n"
             f"policies: [{{preset: haproxy, timeout: 1s{settings}}}]"
-        ).points
+        ).settings
         run = runs.run(point.world, *point.policies, range(1), False, watch=runs.Watch(range(1)))
         return (run.events["tick"].max() - 1) / 1000
 

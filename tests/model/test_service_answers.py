@@ -7,8 +7,8 @@ import pytest
 from helpers import EXAMPLES, compute, study, summaries
 from receipt_gap.model import Policy, World
 from receipt_gap_workflow.study.measures import MEASURES
-from receipt_gap_workflow.study.model import PUBLISHED, Point
-from receipt_gap_workflow.study.service.running import events_of
+from receipt_gap_workflow.study.service.events import events_of
+from receipt_gap_workflow.study.settings import PublishedSetting
 
 HEAD = "name: t\ntick: 1ms\nseeds: {first: 9001, count: 4}\n"
 MANY = "jobs: 250000, rate: 100/s"
@@ -28,8 +28,8 @@ def per_job(own, measure):
 
 
 def story(defaults, policy):
-    [point] = study(text(f"jobs: 1, {defaults}", policy)).points
-    return events_of(point, *point.policies, 9001, 0)
+    [point] = study(text(f"jobs: 1, {defaults}", policy)).settings
+    return events_of(*point.cases, 9001, 0)
 
 
 def when(events, kind, **fields):
@@ -97,7 +97,7 @@ def test_the_queue_is_m_m_c_k():
     in_system = sum(n * weight for n, weight in enumerate(weights)) / sum(weights)
     receiver = f"receiver: {{processing: {{mean: 1s}}, workers: 3, queue: {places - workers}}}"
     found = study(text(f"jobs: 250000, rate: 2.7/s, {receiver}", "attempts: 1"))
-    [measured] = compute(found.points[0], found.seeds, compiled=True).measured
+    [measured] = compute(found.settings[0], found.seeds, compiled=True).measured
     assert measured.totals["missed"].sum() / 1e6 == pytest.approx(refused, rel=0.02)
     seconds = sum(ticks * jobs for ticks, jobs in measured.latencies.items()) / 1e9
     assert seconds == pytest.approx(in_system / load, rel=0.015)  # Little's law
@@ -143,14 +143,14 @@ def test_agreement_with_the_published_model_where_they_overlap(keyed, late):
         "p", attempts=5, waits=((0, 3),), keyed=keyed, accepts_late_acks=late == "accepted"
     )
     seeds = range(9001, 39_001)
-    theirs = compute(Point(PUBLISHED, "", {}, world, (policy,)), seeds, compiled=True).values[0]
+    theirs = compute(PublishedSetting("", {}, world, (policy,)), seeds, compiled=True).values[0]
     [point] = study(
         text(
             "jobs: 1, horizon: 40ms, request_loss: 0.2, ack_loss: 0.4, delay: 6ms, retention: 9ms",
             f"attempts: 5, timeout: 8ms, late_acks: {late}, backoff: {{base: 3ms, factor: 1, "
             f"jitter: full}}, key: {'per-operation' if keyed else 'none'}",
         )
-    ).points
+    ).settings
     ours = compute(point, seeds, compiled=True).values[0]
     for measure, one, other in zip(MEASURES, ours, theirs, strict=False):
         for value in {*one.tolist(), *other.tolist()}:
@@ -213,8 +213,8 @@ def test_a_slowdown_a_pause_and_a_surge():
     spans = "slowdown: {from: 0s, to: 1s, factor: 3}, pause: {from: 2s, to: 12s}"
     assert when(story(f"receiver: {{processing: 1s, {spans}}}", "attempts: 1"), "delivered") == [13]
     surge = "surge: {from: 1001ms, to: 2001ms, factor: 4}"
-    [point] = study(text(f"jobs: 7, job_interval: 1s, delay: 1ms, {surge}", "attempts: 1")).points
-    ready = [when(events_of(point, *point.policies, 9001, job), "ready")[0] for job in range(7)]
+    [point] = study(text(f"jobs: 7, job_interval: 1s, delay: 1ms, {surge}", "attempts: 1")).settings
+    ready = [when(events_of(*point.cases, 9001, job), "ready")[0] for job in range(7)]
     assert ready == [0, 1, 1.25, 1.5, 1.75, 2, 3]
 
 

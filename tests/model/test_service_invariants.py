@@ -25,8 +25,8 @@ from receipt_gap.service.senders import Layer, Stack
 from receipt_gap.service.spec import ServiceWorld
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.stats.tally import TALLY, tally
-from receipt_gap_workflow.study.model import SERVICE, Point
-from receipt_gap_workflow.study.service.stories import job_events
+from receipt_gap_workflow.study.service.events import job_events
+from receipt_gap_workflow.study.settings import ServiceSetting
 from receipt_gap_workflow.study.study_file import read_study
 from strategies import seeds, services, stacks, workable
 
@@ -74,7 +74,7 @@ def test_every_send_is_accounted_for_and_no_effect_lacks_an_admission(world, sta
 @given(services, stacks, seeds)
 @settings(max_examples=60)
 def test_sharding_changes_nothing(world, stack, seed):
-    point, own = Point(SERVICE, "", {}, world, (stack,)), range(seed // 2, seed // 2 + 7)
+    point, own = ServiceSetting("", {}, world, (stack,)), range(seed // 2, seed // 2 + 7)
     whole, first, rest = (
         tally(compute(point, part, True, steps=16), (), True) for part in (own, own[:2], own[2:])
     )
@@ -220,13 +220,13 @@ def test_a_study_that_outgrows_a_limit_is_stopped_with_the_cause(defaults, polic
         found = study(
             f"{SMALL}tick: 1ms\ndefaults: {{{defaults}}}\npolicies: [{{name: p, {policy}}}]"
         )
-        compute(found.points[0], range(1), compiled=True)
+        compute(found.settings[0], range(1), compiled=True)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "jobs"), [("checkout", 4000), ("retry-storm", 15_000)])
 def test_the_benchmarks_simpy_version_agrees(name, jobs):
-    for point in read_study(EXAMPLES / f"{name}.yaml").points:
+    for point in read_study(EXAMPLES / f"{name}.yaml").settings:
         for stack in point.policies[::2]:
             world = replace(point.world, jobs=jobs)
             assert simpy_service.disagreements(world, stack, 9001) == []

@@ -21,7 +21,7 @@ def text_of(world, *policies):
 
 def seconds_of(kind, world, policy, job):
     """When each event of this kind happened to one job, which starts at 0."""
-    [point] = study(text_of(world, f"{{name: p, {policy}}}")).points
+    [point] = study(text_of(world, f"{{name: p, {policy}}}")).settings
     watch = runs.Watch(range(job, job + 1))
     events = runs.run(point.world, *point.policies, range(1), False, watch=watch).events
     return (events["tick"][events["type"] == TYPES.index(kind)] - 1).tolist()

@@ -66,7 +66,7 @@ def is_confirmed(reference):
     return True
 
 
-@pytest.mark.parametrize("point", STUDY.points, ids=lambda point: point.label)
+@pytest.mark.parametrize("point", STUDY.settings, ids=lambda point: point.label)
 def test_what_is_observed_is_what_was_predicted(
     point, stores, postgresql, start_server, monkeypatch, capsys
 ):

@@ -51,7 +51,7 @@ def predicted(case):
         f"policies: [{{preset: celery-redis, timeout: {case.timeout}s, waits: [500ms], "
         f"{case.settings}}}]"
     )
-    [run] = compute(found.points[0], found.seeds, compiled=False).measured
+    [run] = compute(found.settings[0], found.seeds, compiled=False).measured
     effects = run.totals["delivered"] + run.totals["duplicates"]
     was_killed = (run.totals["attempts"] > 1) | (run.totals["delivered"] == 0)
     return set(effects[was_killed] if case.kills else effects)

@@ -191,7 +191,7 @@ def predicted_sends(world):
         f"name: t\ntick: 1ms\nseeds: {{first: 9001, count: 1}}\ndefaults: {{{world}}}\n"
         "policies: [{preset: envoy, config: all.json}]"
     )
-    values = compute(found.points[0], found.seeds, False).values[0]
+    values = compute(found.settings[0], found.seeds, False).values[0]
     return values[MEASURES.index("attempts")][0]
 
 

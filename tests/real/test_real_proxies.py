@@ -144,7 +144,9 @@ def predicted(world, layers, seeds=1):
         f"name: t\ntick: 1ms\nseeds: {{first: 9001, count: {seeds}}}\ndefaults: {{{world}}}\n"
         f"policies: [{{name: p, layers: [{layers}]}}]"
     )
-    return dict(zip(MEASURES, compute(found.points[0], found.seeds, True).values[0], strict=False))
+    return dict(
+        zip(MEASURES, compute(found.settings[0], found.seeds, True).values[0], strict=False)
+    )
 
 
 @pytest.mark.parametrize(
@@ -190,7 +192,7 @@ def test_what_each_proxy_retries(through, name):
             f"jobs: 1, receiver: {{{FAULTS.get(fault, '')}}}, delay: 1ms", f"{{{layer}}}"
         )
         expected[fault] = own["attempts"][0]
-    retry_on = study(Path("study.yaml").read_text()).points[0].policies[0].layers[0].retry_on
+    retry_on = study(Path("study.yaml").read_text()).settings[0].policies[0].layers[0].retry_on
     assert not {"in_progress", "throttled"} & set(retry_on)
     if "refused" in retry_on:  # the model cannot tell a 503 from a connection that failed
         assert seen.pop(503) == 1 < expected.pop(503)

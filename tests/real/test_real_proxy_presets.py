@@ -96,7 +96,7 @@ def predicted(world, layer):
         "name: t\ntick: 1ms\nseeds: {first: 9001, count: 1}\n"
         f"defaults: {{{world}}}\npolicies: [{{{layer}}}]"
     )
-    return compute(found.points[0], found.seeds, compiled=False).measured[0]
+    return compute(found.settings[0], found.seeds, compiled=False).measured[0]
 
 
 def test_envoys_budget_leaves_out_the_calls_that_wait_to_retry(envoy, capsys):
@@ -180,6 +180,6 @@ def test_haproxy_waits_after_a_refused_connection(start_server, connect):
     [point] = study(
         "name: t\ntick: 1ms\nseeds: 1\ndefaults: {jobs: 1, receiver: {unavailable: 100%}}\n"
         f"policies: [{{preset: haproxy, timeout: 1s, connect_timeout: {connect}}}]"
-    ).points
+    ).settings
     run = runs.run(point.world, *point.policies, range(1), False, watch=runs.Watch(range(1)))
     assert seconds == pytest.approx(run.events["tick"].max() / 1000, abs=0.25)

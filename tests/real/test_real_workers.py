@@ -41,7 +41,7 @@ policies: [{{name: client, attempts: 2, key: per-operation}}]
 
 def predicted(key):
     found = study(TWO_STEPS.replace("KEY", key))
-    [run] = compute(found.points[0], found.seeds, compiled=True).measured
+    [run] = compute(found.settings[0], found.seeds, compiled=True).measured
     counts = {f"{e} {m}": run.effects[e][m] for e in run.effects for m in ("duplicates", "missed")}
     return {name: (own.mean(), own.min(), own.max()) for name, own in counts.items()}
 
@@ -127,7 +127,7 @@ def test_a_worker_frozen_for_less_and_for_more_than_its_lock(redis, frozen_ms, e
         "defaults: {jobs: 1, receiver: {processing: 3s, "
         f"pause: {{from: 300ms, to: {300 + frozen_ms}ms}}}}}}"
     )
-    [run] = compute(found.points[0], found.seeds, compiled=False).measured
+    [run] = compute(found.settings[0], found.seeds, compiled=False).measured
     assert set(run.totals["duplicates"]) == {effects - 1}
 
     async def add(name):

@@ -6,11 +6,15 @@ from typing import Any, NamedTuple
 
 
 class Codec(NamedTuple):
+    """A pair of functions: from a value to JSON, and from JSON back to the value."""
+
     write: Callable[[Any], Any]
     read: Callable[[Any], Any]
 
 
 def plain(*kinds: type) -> Codec:
+    """Return a codec for values that JSON already has, which refuses any other type."""
+
     def read(stored: Any) -> Any:
         if type(stored) not in kinds:
             raise ValueError(f"{stored!r:.40} has the wrong type")
@@ -29,6 +33,7 @@ FRACTION = Codec(EXACT.write, lambda stored: Fraction(_WHOLE_OR_TEXT.read(stored
 
 
 def optional(codec: Codec) -> Codec:
+    """Return a codec that also allows None."""
     return Codec(
         lambda value: None if value is None else codec.write(value),
         lambda stored: None if stored is None else codec.read(stored),
@@ -36,11 +41,12 @@ def optional(codec: Codec) -> Codec:
 
 
 def later(make: Callable[[], Codec]) -> Codec:
-    """For a record that holds others of its own kind."""
+    """Return a codec that is made when it is used, for a record that holds others of its kind."""
     return Codec(lambda value: make().write(value), lambda stored: make().read(stored))
 
 
 def many(codec: Codec, build: Callable[[Any], Any] = tuple) -> Codec:
+    """Return a codec for a sequence, which is read back with `build`."""
     return Codec(
         lambda values: [codec.write(value) for value in values],
         lambda stored: build([codec.read(item) for item in plain(list).read(stored)]),
@@ -48,25 +54,44 @@ def many(codec: Codec, build: Callable[[Any], Any] = tuple) -> Codec:
 
 
 def mapping(codec: Codec) -> Codec:
+    """Return a codec for a dictionary whose keys are text."""
     return Codec(
         lambda values: {key: codec.write(value) for key, value in values.items()},
         lambda stored: {key: codec.read(item) for key, item in plain(dict).read(stored).items()},
     )
 
 
+def remembering(codec: Codec) -> Codec:
+    """Return a codec that writes each object once, since a sweep's settings share their parts."""
+    written: dict[int, tuple[Any, Any]] = {}
+
+    def write(value: Any) -> Any:
+        if id(value) not in written:
+            written[id(value)] = value, codec.write(value)  # keeping it alive keeps its id unique
+        return written[id(value)][1]
+
+    return Codec(write, codec.read)
+
+
 class Implied(NamedTuple):
-    """In place of a field's codec, in a format from before the field."""
+    """The value of a field in a format that did not store it yet."""
 
     value: Any
 
 
 def record(build: Callable[..., Any], /, **fields: Codec | Implied) -> Codec:
-    kept = {name: own for name, own in fields.items() if isinstance(own, Codec)}
-    implied = {name: own.value for name, own in fields.items() if isinstance(own, Implied)}
-    return Codec(
-        lambda value: {name: own.write(getattr(value, name)) for name, own in kept.items()},
-        lambda stored: build(**implied, **{n: own.read(stored[n]) for n, own in kept.items()}),
-    )
+    """Return a codec for an object with these fields, which is read back with `build`."""
+    stored_fields = {name: field for name, field in fields.items() if isinstance(field, Codec)}
+    implied = {name: field.value for name, field in fields.items() if isinstance(field, Implied)}
+
+    def write(value: Any) -> dict[str, Any]:
+        return {name: codec.write(getattr(value, name)) for name, codec in stored_fields.items()}
+
+    def read(stored: dict[str, Any]) -> Any:
+        values = {name: codec.read(stored[name]) for name, codec in stored_fields.items()}
+        return build(**implied, **values)
+
+    return Codec(write, read)
 
 
 class Table:
@@ -75,10 +100,12 @@ class Table:
     def __init__(self, codec: Codec, stored: Any = ()) -> None:
         self._codec, self._positions = codec, dict[Any, int]()
         self._values = [codec.read(row) for row in stored]
-        self.reference = Codec(
+        reference = Codec(
             lambda value: self._positions.setdefault(value, len(self._positions)),
             lambda position: self._values[WHOLE.read(position)],
         )
+        self.reference = remembering(reference)
 
     def rows(self) -> list[Any]:
+        """Return the JSON of each value that has been referred to, in order of position."""
         return [self._codec.write(value) for value in self._positions]

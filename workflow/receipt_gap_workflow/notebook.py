@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 
 from receipt_gap_workflow.errors import Failure, InputError, check_system
-from receipt_gap_workflow.jobs import request
-from receipt_gap_workflow.jobs.environment import substitute_variables
+from receipt_gap_workflow.pipeline import request
+from receipt_gap_workflow.pipeline.environment import substitute_variables
 from receipt_gap_workflow.sources import SNAKEFILE
 from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.stored import is_stored, read_stored

@@ -5,6 +5,7 @@ from hashlib import sha256
 from pathlib import Path
 
 import receipt_gap
+from receipt_gap_workflow.errors import Failure
 from receipt_gap_workflow.imports import imported_files, modules_in
 
 PACKAGE = Path(__file__).resolve().parent
@@ -19,20 +20,22 @@ PUBLISHED_DIGEST = "ed93916b2cd7e5286b636e4a97d16b08c16ac6969a630accd88a01ce42ac
 
 
 def hash_text(content: bytes) -> str:
-    """Line ends are read as LF, so that a Windows checkout has the same hash."""
+    """Hash text with its line ends read as LF, so that a Windows checkout has the same hash."""
     return sha256(content.replace(b"\r\n", b"\n")).hexdigest()
 
 
 def hash_source(*paths: Path) -> str:
+    """Hash the text of these files, joined in the order given."""
     return hash_text(b"".join(path.read_bytes() for path in paths))
 
 
 def hash_json(value: object) -> str:
+    """Hash a JSON value, whatever the order of its keys."""
     return sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def source_files(has_clock: bool, with_lab: bool) -> dict[str, list[Path]]:
-    """The files that each of a study's source hashes covers."""
+    """Return the files that each of a study's source hashes covers."""
     modules = modules_in(MODEL)
 
     def package_and_its_imports(package: str) -> list[Path]:
@@ -52,13 +55,32 @@ def source_files(has_clock: bool, with_lab: bool) -> dict[str, list[Path]]:
 
 
 def source_hashes(has_clock: bool, with_lab: bool) -> dict[str, str]:
-    """Of the source that a study's outcomes come from. They are provenance, and prove nothing."""
+    """Hash the source that a study's outcomes come from. This is provenance, and not proof."""
     files = source_files(has_clock, with_lab)
     return {name: hash_source(*paths) for name, paths in files.items()}
 
 
 def code_hash() -> str:
-    """Of everything that any job runs."""
-    kinds = (".py", ".html", ".css")
-    found = (sorted(p for p in top.rglob("*") if p.suffix in kinds) for top in (MODEL, PACKAGE))
-    return hash_source(*(path for paths in found for path in paths))
+    """Hash all the source that any job runs, with the report's templates."""
+    paths = (path for package in (MODEL, PACKAGE) for path in sorted(package.rglob("*")))
+    return hash_source(*(path for path in paths if path.suffix in (".py", ".html", ".css")))
+
+
+def shard_files() -> list[Path]:
+    """Return the source files that a simulate or trace job can load."""
+    modules = modules_in(MODEL, PACKAGE)
+    # The package loads this only for a caller who asks for `load_results` or `run_study`.
+    del modules["receipt_gap_workflow.notebook"]
+    roots = ("pipeline.entry", "jobs.simulate", "jobs.trace")
+    return imported_files((f"receipt_gap_workflow.{root}" for root in roots), modules)
+
+
+def shard_code_hash() -> str:
+    """Hash the source that computes a shard, so that no other edit discards cached shards."""
+    return hash_source(*shard_files())
+
+
+def require_unedited(planned_hash: str, present_hash: str) -> None:
+    """Fail if the source is no longer what the run was planned with."""
+    if present_hash != planned_hash:
+        raise Failure("the source was edited during the run; run it again")

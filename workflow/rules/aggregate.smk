@@ -1,10 +1,12 @@
 rule aggregate:
     """Write the means, ranges and paired differences of results.json and the CSV files."""
     input:
+        plan=ancient(launch.plan.path),
         reduced=launch.plan.reduced,
-        shards=launch.outcome_shards,
+        outcomes=launch.plan.outcome_shards,
     output:
-        temp(launch.staged(*layout.aggregated_names(launch.plan.study))),
+        summaries=temp(launch.staged(*layout.summaries_of(launch.plan.study))),
+        tables=temp(launch.staged(*layout.single_file_names(launch.plan.study))),
     log:
         f".receipt-gap/logs/{launch.plan.name}.aggregate.log",
     localrule: True
@@ -15,6 +17,8 @@ rule aggregate:
         runtime=60,
     params:
         job=job,
-        study=plan_name,
     shell:
-        "{params.job} aggregating.aggregate {params.study} 2> {log}"
+        "{params.job} aggregate"
+        " --plan-file {input.plan} --reduced {input.reduced} --outcomes {input.outcomes}"
+        " --summaries {output.summaries} --tables {output.tables}"
+        " 2> {log}"

@@ -15,6 +15,5 @@ rule design_space:
         runtime=10,
     params:
         job=job,
-        study=plan_name,
     shell:
-        "{params.job} lab_jobs.design_table {params.study} 2> {log}"
+        "{params.job} design_space --parts {input.parts} --table={output:q} 2> {log}"

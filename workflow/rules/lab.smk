@@ -1,10 +1,10 @@
 rule lab:
     """Play the lab's declared cases, and search its named designs."""
     input:
-        ancient(".receipt-gap/studies/{study}/plan.json"),
+        plan=ancient(PLAN),
     output:
-        temp(".receipt-gap/studies/{study}/staged/boundary/results.json"),
-        temp(".receipt-gap/studies/{study}/staged/boundary/results.csv"),
+        results=temp(".receipt-gap/studies/{study}/staged/boundary/results.json"),
+        csv=temp(".receipt-gap/studies/{study}/staged/boundary/results.csv"),
     log:
         ".receipt-gap/logs/{study}.lab.log",
     conda:
@@ -15,7 +15,7 @@ rule lab:
     params:
         job=job,
     shell:
-        "{params.job} lab_jobs.lab {wildcards.study} 2> {log}"
+        "{params.job} lab --plan-file {input.plan} --results {output.results} 2> {log}"
 
 
 rule check_designs:
@@ -32,4 +32,6 @@ rule check_designs:
     params:
         job=job,
     shell:
-        "{params.job} lab_jobs.check_designs {wildcards.code} {wildcards.part} 2> {log}"
+        "{params.job} check_designs"
+        " --code {wildcards.code} --part {wildcards.part} --rows {output}"
+        " 2> {log}"

@@ -1,7 +1,8 @@
 rule reduce:
     """Add up some settings' tallies, and work out their intervals and verdicts."""
     input:
-        steps.reduce_inputs,
+        plan=ancient(PLAN),
+        records=records_to_reduce,
     output:
         temp(".receipt-gap/studies/{study}/staged/reduced-{part}.jsonl"),
     log:
@@ -15,13 +16,17 @@ rule reduce:
     params:
         job=job,
     shell:
-        "{params.job} reducing.reduce {wildcards.study} {wildcards.part} 2> {log}"
+        "{params.job} reduce"
+        " --plan-file {input.plan} --part {wildcards.part} --records {input.records}"
+        " --reduced {output}"
+        " 2> {log}"
 
 
 rule collect:
     """Copy some shards' tables, checking each, to be the parts of a folder of Parquet."""
     input:
-        steps.collect_inputs,
+        plan=ancient(PLAN),
+        tables=tables_to_collect,
     output:
         temp(directory(".receipt-gap/studies/{study}/staged/parts-{part}")),
     log:
@@ -34,4 +39,7 @@ rule collect:
     params:
         job=job,
     shell:
-        "{params.job} collecting.collect {wildcards.study} {wildcards.part} 2> {log}"
+        "{params.job} collect"
+        " --plan-file {input.plan} --part {wildcards.part} --tables {input.tables}"
+        " --folder {output}"
+        " 2> {log}"

@@ -1,7 +1,7 @@
 rule simulate:
     """Run a pack of seeds, and count their outcomes."""
     input:
-        ancient(".receipt-gap/packs/{pack}.json"),
+        ancient(PACK),
     output:
         outcomes=shard(".receipt-gap/shards/{pack}/outcomes.parquet"),
         tally=shard(".receipt-gap/shards/{pack}/tally.json"),
@@ -15,13 +15,16 @@ rule simulate:
     params:
         job=job,
     shell:
-        "{params.job} computing.simulate {wildcards.pack} 2> {log}"
+        "{params.job} simulate"
+        " --pack-file {input}"
+        " --outcomes {output.outcomes} --tally {output.tally}"
+        " 2> {log}"
 
 
 rule trace:
     """Record every event and frame of the seeds that are kept."""
     input:
-        ancient(".receipt-gap/packs/{pack}.json"),
+        ancient(PACK),
     output:
         trajectories=".receipt-gap/shards/{pack}/trajectories.parquet",
         events=".receipt-gap/shards/{pack}/events.parquet",
@@ -36,4 +39,7 @@ rule trace:
     params:
         job=job,
     shell:
-        "{params.job} computing.trace {wildcards.pack} 2> {log}"
+        "{params.job} trace"
+        " --pack-file {input}"
+        " --trajectories {output.trajectories} --events {output.events} --hashes {output.hashes}"
+        " 2> {log}"

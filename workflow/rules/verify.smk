@@ -3,7 +3,8 @@ if launch.plan.is_recheck:
     rule recheck:
         """Compare one setting, computed afresh, with the record."""
         input:
-            launch.plan.reduced,
+            plan=ancient(launch.plan.path),
+            reduced=launch.plan.reduced,
         output:
             final_files(),
         log:
@@ -16,17 +17,19 @@ if launch.plan.is_recheck:
             runtime=30,
         params:
             job=job,
-            study=plan_name,
         shell:
-            "{params.job} rechecking.recheck {params.study} 2> {log}"
+            "{params.job} recheck"
+            " --plan-file {input.plan} --reduced {input.reduced} --words {output}"
+            " 2> {log}"
 
 else:
 
     rule verify:
-        """Check the pins, hash the model, write verification.json, and only then publish."""
+        """Check any pinned digest and the lab's cases, and only then publish."""
         input:
+            plan=ancient(launch.plan.path),
             stamp=launch.stamp,
-            totals=rules.draw_report.output.totals,
+            record=rules.draw_report.output.record,
             words=rules.draw_report.output.words,
             files=launch.staged(*layout.staged_names(launch.plan.study)),
             parts=launch.plan.collected,
@@ -42,6 +45,9 @@ else:
             runtime=60,
         params:
             job=job,
-            study=plan_name,
+            out=results_folder,
         shell:
-            "{params.job} publish.verify {params.study} 2> {log}"
+            "{params.job} verify"
+            " --plan-file {input.plan} --record {input.record} --words {input.words}"
+            " --files {input.files} --parts {input.parts} --out={params.out:q}"
+            " 2> {log}"

@@ -19,7 +19,7 @@ from receipt_gap_commands.options import chosen
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.present.causes import hidden_key_notes
 from receipt_gap_workflow.reading.document import normalised
-from receipt_gap_workflow.study.model import Point
+from receipt_gap_workflow.study.settings import ServiceSetting, Setting
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import Json, counted, json_text, listed, numbered, table
 
@@ -30,7 +30,7 @@ _PROPERTIES = ("duplicate", "lost_work", "stuck")
 
 
 class Case(NamedTuple):
-    point: Point
+    point: Setting
     stack: Stack
     system: System
     at_worst: System  # without any key that was only assumed
@@ -55,7 +55,8 @@ def _read(options: Namespace) -> tuple[Study, list[str], list[Case]]:
     threats = chosen(options.against, "--against", THREATS, "threat") if options.against else _USUAL
     faults = Faults(absent_may_happen=not options.against, against=frozenset(threats))
     cases = []
-    for point in study.select(normalised(options.setting)) if options.setting else study.points:
+    for point in study.select(normalised(options.setting)) if options.setting else study.settings:
+        assert isinstance(point, ServiceSetting)
         for stack in point.policies:
             keys = [n for n in unstated.unknowns(point.world, stack) if n.endswith(".key")]
             worst = WorstSystem(*unstated.at_worst(point.world, stack, keys), faults).system

@@ -11,8 +11,8 @@ from receipt_gap_workflow.present.diagrams.system_diagram import system_diagram
 from receipt_gap_workflow.present.overview import Load
 from receipt_gap_workflow.results.reduction import timeline_json
 from receipt_gap_workflow.stats.tally import Timeline
-from receipt_gap_workflow.study.model import Tick
 from receipt_gap_workflow.study.runs import Run
+from receipt_gap_workflow.study.settings import Tick
 from receipt_gap_workflow.text import Json, counted
 
 _HARMS = {"duplicated_jobs": "duplicated job", "missed": "missed job"}

@@ -48,7 +48,9 @@ def _opened(options: Namespace, study: Study | None) -> str:
     """The end of the address. On the frozen page, the query holds the world alone."""
     query, view, jobs = dict[str, object](), dict[str, object](), World.jobs
     if study:
-        point = study.select(normalised(options.setting))[0] if options.setting else study.points[0]
+        point = (
+            study.select(normalised(options.setting))[0] if options.setting else study.settings[0]
+        )
         query, jobs = {"setting": point.label} if options.setting else {}, point.world.jobs
     if options.seed:
         query["seed"] = Node(options.seed, "--seed").count(*RANGES["seed"])

@@ -12,7 +12,7 @@ from receipt_gap_workflow.present.diagrams.message_diagram import message_diagra
 from receipt_gap_workflow.present.diagrams.palette import pens
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.sources import FROZEN_STUDY
-from receipt_gap_workflow.study.published.running import world_json
+from receipt_gap_workflow.study.event_logs import published_world_json
 from receipt_gap_workflow.study.published.storing import controls
 from receipt_gap_workflow.study.published.worlds import ALIASES, read_world
 from receipt_gap_workflow.study.study_file import read_stacks
@@ -83,7 +83,11 @@ def read_link(query: Mapping[str, list[str]]) -> World:
 
 def add_pages(app: Flask) -> None:
     defaults = {"seed": World.seed, **controls(World(), every=True)}
-    settings = {p.setting: controls(p.world, every=False) for p in read_stacks(FROZEN_STUDY).points}
+    settings = {
+        p.name: controls(p.world, every=False)
+        for p in read_stacks(FROZEN_STUDY).settings
+        if isinstance(p.world, World)
+    }
 
     @app.get("/")
     def page() -> str:
@@ -99,7 +103,7 @@ def add_pages(app: Flask) -> None:
 
     @app.get("/run")
     def run() -> Response:
-        runs = world_json(read_link(request.args.to_dict(flat=False)), POLICIES.values())
+        runs = published_world_json(read_link(request.args.to_dict(flat=False)), POLICIES.values())
         return Response(json.dumps(runs) + "\n", mimetype="application/json")
 
     @app.get("/diagram/<any(all, sender):view>/<policy>/<int:job>")

@@ -20,9 +20,13 @@ from receipt_gap_workflow.present.edges import Case, edges
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.results import documents
 from receipt_gap_workflow.study import limits
+from receipt_gap_workflow.study.descriptions import parameter_texts, policy_text
+from receipt_gap_workflow.study.engines import engine_for
+from receipt_gap_workflow.study.event_logs import runs_json
 from receipt_gap_workflow.study.measures import measures_in
 from receipt_gap_workflow.study.phrases import shown_label
 from receipt_gap_workflow.study.runs import Run
+from receipt_gap_workflow.study.settings import ServiceSetting
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import Json
 from receipt_gap_workflow.units import time_text
@@ -42,16 +46,16 @@ class Choice(NamedTuple):
 
 class StudyReplay:
     def __init__(self, study: Study) -> None:
-        self.study, self.labels = study, [point.label for point in study.points]
+        self.study, self.labels = study, [point.label for point in study.settings]
         self.run = lru_cache(maxsize=limits.MAX_POLICIES)(self._run)
 
     def _run(self, point: int, policy: int, seed: int) -> Run:
-        own, model = self.study.points[point], self.study.model
+        own, model = self.study.settings[point], self.study.model
         chosen = own.policies[policy]
-        problem = limits.run_problem(own, chosen)
-        if problem or model.sizes.sends(own.world, chosen) > model.most_to_inspect:
+        problem = limits.run_problem(own.case(chosen.name))
+        if problem or own.case(chosen.name).size.sends > model.most_to_inspect:
             raise InputError(problem or "This world takes too long to run for a page.")
-        return model.running.inspect(own, chosen, seed)
+        return engine_for(own).inspect(chosen.name, seed)
 
     def read(self, query: Mapping[str, str]) -> tuple[Choice, dict[str, str]]:
         """The choice, and what is wrong with any field."""
@@ -68,7 +72,7 @@ class StudyReplay:
         point = field(
             "setting", 0, lambda node: self.labels.index(node.choice(self.labels, "setting"))
         )
-        last_job = self.study.points[point].world.jobs - 1
+        last_job = self.study.settings[point].world.jobs - 1
         choice = Choice(
             point=point,
             policy=field("policy", 0, lambda node: names.index(node.choice(names, "policy"))),
@@ -96,7 +100,7 @@ class StudyReplay:
         )
 
     def view(self, choice: Choice) -> Json:
-        study, point = self.study, self.study.points[choice.point]
+        study, point = self.study, self.study.settings[choice.point]
         runs = [self.run(choice.point, n, choice.seed) for n in range(len(point.policies))]
         run, shown = (
             runs[choice.policy],
@@ -112,15 +116,15 @@ class StudyReplay:
         job = choice.job if choice.job is not None else next(iter(listed), 0)
         stack = point.policies[choice.policy]
         more: Json = {"over_time": None, "system": None}
-        if run.measured:
+        if run.measured and isinstance(point, ServiceSetting):
             more["over_time"] = breakdown.over_time(
                 point.world, runs, choice.policy, stack.name, study.tick, choice.sender_only
             )
-        if run.measured and not choice.sender_only:
-            more |= breakdown.inside(point.world, stack, run.measured)
+            if not choice.sender_only:
+                more |= breakdown.inside(point.world, point.policies[choice.policy], run.measured)
         return more | {
-            "world": study.model.words.parameters(point.world, study.tick),
-            "policy": study.model.words.policy_text(stack, study.tick),
+            "world": parameter_texts(point, study.tick),
+            "policy": policy_text(stack, study.tick),
             "totals": {measure: [own.totals[measure] for own in runs] for measure in shown},
             "jobs": [self._job_row(run.jobs, number) for number in listed],
             "pages": ceil(len(order) / JOBS_A_PAGE),
@@ -152,7 +156,7 @@ def add_pages(app: Flask, study: Study, cases: Sequence[Case]) -> None:
         return render_template(
             "study.html",
             study=study,
-            settings={point.label: shown_label(point) for point in study.points},
+            settings={point.label: shown_label(point) for point in study.settings},
             typed=request.args,
             choice=choice,
             problems=problems,
@@ -166,8 +170,8 @@ def add_pages(app: Flask, study: Study, cases: Sequence[Case]) -> None:
     @app.get("/run")
     def download() -> Response:
         choice, problems = replay.read(request.args)
-        point, job = study.points[choice.point], choice.job or 0
+        point, job = study.settings[choice.point], choice.job or 0
         if problems:
             return Response("There is no such run.", status=404, mimetype="text/plain")
-        runs = point.model.running.as_json(point, choice.seed, job)
+        runs = runs_json(point, choice.seed, job)
         return Response(json.dumps(runs) + "\n", mimetype="application/json")

@@ -16,8 +16,9 @@ from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld
 from receipt_gap.service.worst import window as service
 from receipt_gap.service.worst.bounds import Bound
-from receipt_gap_workflow.study.model import PUBLISHED, SERVICE, Point, Tick
+from receipt_gap_workflow.study.descriptions import policy_text
 from receipt_gap_workflow.study.phrases import time_range
+from receipt_gap_workflow.study.settings import ServiceSetting, Setting, Tick
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import Json, listed, table
 from receipt_gap_workflow.units import time_text
@@ -160,9 +161,10 @@ class Answer:
         }
 
 
-def answer_for(point: Point, policy: Any, tick: Tick) -> Answer:
-    answer = _service_answer if point.model.has_clock else _published_answer
-    return answer(point.label, point.world, policy, tick)
+def answer_for(point: Setting, policy: Any, tick: Tick) -> Answer:
+    if isinstance(point, ServiceSetting):
+        return _service_answer(point.label, point.world, policy, tick)
+    return _published_answer(point.label, point.world, policy, tick)
 
 
 def _leaves(
@@ -190,7 +192,7 @@ def _service_answer(label: str, world: ServiceWorld, stack: Stack, tick: Tick) -
     return Answer(
         setting=label,
         policy=stack.name,
-        description=SERVICE.words.policy_text(stack, tick),
+        description=policy_text(stack, tick),
         tick=tick,
         causes=causes,
         attempts=finite_count(worst.sends),
@@ -217,7 +219,7 @@ def _published_answer(label: str, world: World, policy: Policy, tick: Tick) -> A
     return Answer(
         setting=label,
         policy=policy.name,
-        description=PUBLISHED.words.policy_text(policy, tick),
+        description=policy_text(policy, tick),
         tick=tick,
         causes=found.causes,
         attempts=found.attempts,
@@ -274,7 +276,7 @@ def _lines(answer: Answer, in_full: bool) -> Iterator[str]:
 def assumptions(study: Study) -> Iterator[str]:
     yield "Any request or answer may be lost, and every wait may be its longest."
     yield "A key's life starts when its work is done, and repeats do not extend it."
-    receivers = [p.world.receiver if p.model.has_clock else Receiver() for p in study.points]
+    receivers = [p.services[0] if p.services else Receiver() for p in study.settings]
     if not all(receiver.design or receiver.steps for receiver in receivers):
         yield "With no design given, the receiver records a key and causes its effect in one step."
     if study.model.has_clock:

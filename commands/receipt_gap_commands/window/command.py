@@ -24,7 +24,8 @@ from receipt_gap_workflow.reading.durations import read_tick
 from receipt_gap_workflow.reading.policies import Named
 from receipt_gap_workflow.results import documents
 from receipt_gap_workflow.study import limits
-from receipt_gap_workflow.study.model import SERVICE, Point
+from receipt_gap_workflow.study.service.reading import ServiceReader
+from receipt_gap_workflow.study.settings import ServiceSetting, Setting
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.study.study_file import read_stacks
 from receipt_gap_workflow.text import json_text
@@ -53,7 +54,9 @@ def window(options: Namespace) -> int:
         study, unsaid = read_stacks(options.study, exactly=True), list[str]()
     else:
         study, unsaid = _read_options(given)
-    answers = [_answer(point, policy, study) for point in study.points for policy in point.policies]
+    answers = [
+        _answer(point, policy, study) for point in study.settings for policy in point.policies
+    ]
     assumes = [*assumptions(study), *unsaid, *documents.notes(study)]
     if options.wrapper and not (options.wrapper_wait or options.wrapper_backoff):
         assumes.append(_wrapper_wait(study))
@@ -76,13 +79,14 @@ def window(options: Namespace) -> int:
     return {True: 0, False: 1, None: 3}[safe]
 
 
-def _answer(point: Point, policy: Any, study: Study) -> Answer | EffectsAnswer:
-    is_graph = point.model.has_clock and point.world.is_graph
-    return (EffectsAnswer if is_graph else answer_for)(point, policy, study.tick)
+def _answer(point: Setting, policy: Any, study: Study) -> Answer | EffectsAnswer:
+    if isinstance(point, ServiceSetting) and point.world.is_graph:
+        return EffectsAnswer(point, policy, study.tick)
+    return answer_for(point, policy, study.tick)
 
 
 def _wrapper_wait(study: Study) -> str:
-    answer = answer_for(study.points[0], study.points[0].policies[0], study.tick)
+    answer = answer_for(study.settings[0], study.settings[0].policies[0], study.tick)
     words = "The wrapper does not wait between its calls; if yours does, give --wrapper-wait."
     if answer.safe and answer.retention and answer.span is not None and study.tick:
         spare = duration_text((answer.retention - answer.span) * study.tick)
@@ -120,15 +124,13 @@ def _read_options(given: dict[str, Node]) -> tuple[Study, list[str]]:
         world["receiver"] = at.holding(receiver)
     policy = _policy(given, at)
     try:
-        point = SERVICE.reading.read_point(Named("", world, at), [policy], [], context)
+        point = ServiceReader(context, tick=None).read_setting(Named("", world, at), [policy], [])
     except InputError as error:
         raise InputError(
             str(error).replace("`key: ", "`--key ").replace("`design: ", "`--design ")
         ) from None
     # A config with no time limit is complete as it stands, so it is judged and not refused.
-    if "config" not in policy.fields and (
-        problem := limits.timeout_problem(point, point.policies[0])
-    ):
+    if "config" not in policy.fields and (problem := limits.timeout_problem(point.cases[0])):
         raise InputError(re.sub(r"a `(\w+)`", r"--\1", problem))
     found = Study("", tick, range(1), (point,), assumptions=context.assumptions)
     return found, unsaid

@@ -14,7 +14,8 @@ from receipt_gap_commands.window.answers import (
     lost_job_lines,
     worst_of,
 )
-from receipt_gap_workflow.study.model import Point, Tick
+from receipt_gap_workflow.study.descriptions import policy_text
+from receipt_gap_workflow.study.settings import ServiceSetting, Tick
 from receipt_gap_workflow.text import Json, listed
 from receipt_gap_workflow.units import time_text
 
@@ -22,7 +23,7 @@ from receipt_gap_workflow.units import time_text
 class EffectsAnswer:
     max_safe_attempts = None
 
-    def __init__(self, point: Point, stack: Stack, tick: Tick) -> None:
+    def __init__(self, point: ServiceSetting, stack: Stack, tick: Tick) -> None:
         self._point, self._stack, self._tick = point, stack, tick
         self._worst, self._findings, self._needs = assess(point.world, stack)
         unsafe = {found.effect for found in self._findings if "duplicate" in found.stories}
@@ -68,7 +69,7 @@ class EffectsAnswer:
             False: f"UNSAFE: a job can repeat {worst}.",
             None: f"UNKNOWN: it is safe only at best for {worst}.",
         }[self.safe]
-        described = self._point.model.words.policy_text(self._stack, self._tick)
+        described = policy_text(self._stack, self._tick)
         yield f"{self._point.label}, {self._stack.name}: {described}"
         for name, safe in self.effects.items():
             yield f"{name}: {VERDICT_WORDS[safe]} (key: {listed(self._keys(name), 'or')})"

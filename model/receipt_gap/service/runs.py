@@ -46,6 +46,8 @@ class Watch(NamedTuple):
 
     jobs: range = range(0)  # whose events are recorded
     lists_jobs: bool = False
+    # If given, a run that passes this or any other limit just ends, with what it has measured.
+    stop_after_sends: int | None = None
 
 
 UNWATCHED = Watch()
@@ -90,6 +92,8 @@ def run(
     rules.watches_from, rules.watches_to = watch.jobs.start, watch.jobs.stop
     rules.lists_jobs = watch.lists_jobs
     rules.work_limit = most_run_sends(world) if compiled else _INTERPRETED_SENDS
+    if watch.stop_after_sends:
+        rules.work_limit = watch.stop_after_sends
     if compiled:
         from receipt_gap.service.engine import compiled as compiler  # numba is slow to load
 
@@ -97,10 +101,11 @@ def run(
     else:
         run_seeds(sim)
         ended = _Ended(sim)
-        if sim.state.stop_reason == state.TOO_MUCH_WORK:
+        if sim.state.stop_reason == state.TOO_MUCH_WORK and not watch.stop_after_sends:
             return run(world, stack, seeds, True, steps, watch)
         assert sim.state.stop_reason or not _left_over(sim.state), _left_over(sim.state)
-    if stop_reason := ended.part("state").number("stop_reason"):
+    stop_reason = ended.part("state").number("stop_reason")
+    if stop_reason and not watch.stop_after_sends:
         seed = seeds[ended.part("state").number("seed_index")]
         raise RunStopped(f"in seed {seed}, {_cause(stop_reason, world)}")
     return _measured(ended.part("measured"), world, seeds, steps, watch)

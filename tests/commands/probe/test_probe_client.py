@@ -43,7 +43,7 @@ def probe_client(cli, monkeypatch):
 
 def layers_of(policy):
     text = f"{SMALL}tick: 1ms\ndefaults: {{jobs: 1, delay: 1ms}}\n{policy}"
-    return study(text).points[0].policies[0].layers
+    return study(text).settings[0].policies[0].layers
 
 
 @pytest.mark.slow

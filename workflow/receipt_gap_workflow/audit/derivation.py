@@ -20,14 +20,14 @@ from receipt_gap_workflow.results.reduced import Reduced, TableHash, read_reduce
 from receipt_gap_workflow.results.reduction import reduce_point
 from receipt_gap_workflow.sources import hash_source
 from receipt_gap_workflow.study import layout
-from receipt_gap_workflow.study.model import Point
+from receipt_gap_workflow.study.settings import Setting
 from receipt_gap_workflow.study.stored import to_json
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.study.study_file import read_study
 from receipt_gap_workflow.text import write_csv, write_json
 
 
-def reduced(study: Study, point: Point, recomputing: Recomputing) -> Reduced:
+def reduced(study: Study, point: Setting, recomputing: Recomputing) -> Reduced:
     hashes = defaultdict[str, list[TableHash]](list)
     for table, bare in recomputing.histories(point):
         hashes[table].append(history_hash(bare))
@@ -49,7 +49,7 @@ def derive(
     hashes_lines = not layout.is_large(study) or bool(study.expect_sha256)
     recomputing, lines = Recomputing(study, stored, hashes_lines), scratch / "reduced.jsonl"
     with lines.open("wb") as file:
-        file.writelines(reduced(study, point, recomputing).line() for point in study.points)
+        file.writelines(reduced(study, point, recomputing).line() for point in study.settings)
     findings.notes.append(recomputing.method())
 
     documents.aggregate(study, read_reduced([lines]), sources["model"], scratch)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from receipt_gap.fields import declarations
 from receipt_gap.lab.designs import Design
 from receipt_gap.service.spec import jobs_are_independent
+from receipt_gap_workflow.study.settings import ServiceCase
 from receipt_gap_workflow.study.study import Study
 
 # By the format that first had them. A field or a measure is derived only from its own `since` on.
@@ -47,6 +48,10 @@ def edition_of(study: Study) -> Edition:
     later += [(own.name,) for own in declarations(Design) if own.since > study.format_version]
     corrected: dict[str, tuple[str, ...]] = {}
     if study.rules == "service-1":
-        by_job = all(jobs_are_independent(p.world, own) for p in study.points for own in p.policies)
+        by_job = all(
+            jobs_are_independent(case.setting.world, case.policy)
+            for case in study.cases
+            if isinstance(case, ServiceCase)
+        )
         corrected = _CORRECTED if by_job else _CORRECTED | _CORRECTED_BY_SEED
     return Edition(tuple(name for own in later for name in own), corrected)

@@ -36,10 +36,9 @@ def _read_study(path: Path) -> Study:
     if not path.exists():
         raise Failure(f"{path.name}: is missing, so there is nothing to recompute from")
     study = read_stored(path)
-    problem = limits.count_problem(len(study.points), len(study.policy_names), study.seeds)
-    for point in study.points:
-        for policy in point.policies:
-            problem = problem or limits.run_problem(point, policy)
+    problem = limits.count_problem(len(study.settings), len(study.policy_names), study.seeds)
+    for case in study.cases:
+        problem = problem or limits.run_problem(case)
     if problem := problem or limits.study_problem(study):
         raise Failure(f"{path.name}: no run could have written this: {problem}")
     return study

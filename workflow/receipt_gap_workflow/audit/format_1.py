@@ -30,7 +30,7 @@ from receipt_gap_workflow.stats.tally import PolicyTally, Tally
 from receipt_gap_workflow.stats.verdicts import VERDICTS, verdict_of
 from receipt_gap_workflow.study import layout, workload
 from receipt_gap_workflow.study.measures import SHARES
-from receipt_gap_workflow.study.model import Point
+from receipt_gap_workflow.study.settings import Setting
 from receipt_gap_workflow.study.stored import to_json
 from receipt_gap_workflow.study.study import Limit, Study
 from receipt_gap_workflow.text import Json, write_csv, write_json
@@ -114,7 +114,7 @@ def point_batches(
     study: Study, recomputing: Recomputing, tables: _Tables | None = None
 ) -> Iterator[Json]:
     tables = tables or _Tables()
-    for point in study.points:
+    for point in study.settings:
         hashes, tallies = defaultdict[str, ValueHash](ValueHash), list[Tally]()
         for bare, tally in recomputing.outcomes(point):
             hashes["outcomes"].add(bare)
@@ -128,7 +128,7 @@ def point_batches(
         yield _batch(study, point, tallies[0]) | {"valuesSha256": hashes["outcomes"].hexdigest()}
 
 
-def _batch(study: Study, point: Point, tally: Tally) -> Json:
+def _batch(study: Study, point: Setting, tally: Tally) -> Json:
     named = zip(study.policy_names, tally.policies, strict=True)
     comparisons = [
         {"policy": first, "minus": second}
@@ -147,7 +147,7 @@ def _describe(counts: Counter[int], signed: bool = False) -> Json:
     return figure
 
 
-def _summary(study: Study, point: Point, policy: str, tally: PolicyTally) -> Json:
+def _summary(study: Study, point: Setting, policy: str, tally: PolicyTally) -> Json:
     counts, seeds = tally.histograms, len(study.seeds)
     duplicates, missed, seed = tally.worst
     summary: Json = {"policy": policy} | {m: _describe(own) for m, own in counts.items()}

@@ -47,7 +47,7 @@ def audit_published(path: Path) -> Findings:
     if study.format_version == 1:
         expected["batches"] = list(format_1.point_batches(study, recomputing))
     else:
-        batches = [deriving.reduced(study, point, recomputing).batch for point in study.points]
+        batches = [deriving.reduced(study, point, recomputing).batch for point in study.settings]
         expected |= {"rules": study.rules, "batches": batches}
     expected = json.loads(json.dumps(expected))
     if "format_version" not in found:

@@ -15,7 +15,7 @@ from receipt_gap.service.worst.graphs import Faults, WorstSystem
 from receipt_gap_workflow.results.replay_command import replay_command
 from receipt_gap_workflow.results.spreadsheets import CAUSE_COLUMNS
 from receipt_gap_workflow.stats.intervals import tidy
-from receipt_gap_workflow.study.model import Point
+from receipt_gap_workflow.study.settings import Setting
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import Json, listed
 
@@ -78,9 +78,9 @@ def _fix_words(world: ServiceWorld, stack: Stack, effect: str, harm: str | None)
     return "; and ".join(change.words for change in fixes[0].changes) + costs
 
 
-def explained(study: Study, point: Point, policy: str, row: Json) -> MainCause:
+def explained(study: Study, point: Setting, policy: str, row: Json) -> MainCause:
     stack, harm, seed, job = (
-        study.policy_at(point, policy),
+        point.case(policy).policy,
         row["harm"],
         row["seed"],
         row["job"],
@@ -92,7 +92,7 @@ def explained(study: Study, point: Point, policy: str, row: Json) -> MainCause:
 
 
 def hidden_key_notes(study: Study) -> list[str]:
-    services = (own for p in study.points if p.model.has_clock for own in p.world.every_service)
+    services = (own for p in study.settings for own in p.services)
     names = {
         own.name: None for own in services if own.design and own.design.identity == "operation"
     }

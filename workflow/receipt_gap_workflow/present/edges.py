@@ -11,15 +11,15 @@ from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import read_rate, read_seconds
 from receipt_gap_workflow.reading.sweeps import Swept
-from receipt_gap_workflow.study.model import Point
 from receipt_gap_workflow.study.phrases import shown_value
+from receipt_gap_workflow.study.settings import Setting
 from receipt_gap_workflow.study.study import Study
 
 _VERBS = {"meets": "meets", "fails": "fails", "undecided": "is undecided"}
 
 
 class Case(NamedTuple):
-    point: Point
+    point: Setting
     policy: str
     verdict: str | None
 
@@ -36,17 +36,17 @@ def _size(key: str, value: Swept) -> Fraction | float | None:
 
 def edges(study: Study, rows: Iterable[Case]) -> Iterator[tuple[str, str]]:
     """Each case's name and its edge, along the number that is swept most finely."""
-    axes = {key: {p.swept[key] for p in study.points} for key in study.points[0].swept}
+    axes = {key: {p.swept[key] for p in study.settings} for key in study.settings[0].swept}
     numbers = [
         k for k, own in axes.items() if len(own) > 1 and all(_size(k, v) is not None for v in own)
     ]
     if not (study.require and numbers):
         return
     key, cases = max(numbers, key=lambda own: len(axes[own])), defaultdict(list)
-    has_settings = study.points[0].setting != study.points[-1].setting
+    has_settings = study.settings[0].name != study.settings[-1].name
     for row in rows:
         others = (f"{k}={shown_value(k, v)}" for k, v in row.point.swept.items() if k != key)
-        cases[", ".join([*[row.point.setting][:has_settings], row.policy, *others])].append(row)
+        cases[", ".join([*[row.point.name][:has_settings], row.policy, *others])].append(row)
     for name, own in cases.items():
         own.sort(key=lambda row: _size(key, row.point.swept[key]) or 0)
         yield f"{name}, by {key}", _words(key, own)

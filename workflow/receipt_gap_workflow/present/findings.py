@@ -12,6 +12,7 @@ from receipt_gap_workflow.present.premises import premises
 from receipt_gap_workflow.study.measures import NOT_RECOVERED
 from receipt_gap_workflow.study.phrases import case_words
 from receipt_gap_workflow.study.service.words import design_words
+from receipt_gap_workflow.study.settings import PublishedSetting
 from receipt_gap_workflow.text import counted, listed
 
 _MOST_NAMED, _MOST_TOLD, _MOST_WINNERS = 4, 6, 3
@@ -41,14 +42,14 @@ def _names(
 class Findings:
     def __init__(self, whole: Overview) -> None:
         study, self._overview, self._where = whole.study, whole, ""
-        if study.is_frozen and len(study.points) > 1:  # its other settings are extremes
-            default = replace(study, points=study.points[:1])
+        if study.is_frozen and len(study.settings) > 1:  # its other settings are extremes
+            default = replace(study, settings=study.settings[:1])
             self._overview = Overview(default, whole.rows[: len(study.policy_names)])
             self._where = " in the default setting"
         rows = self._overview.rows
         self._clean = [row for row in rows if not self._overview.harms_of(row)]
         self._varies_design = study.model.has_clock and (
-            len({row.point.world.receiver.design for row in rows}) > 1
+            len({row.point.services[0].design for row in rows}) > 1
         )
 
     def answer(self) -> list[str]:
@@ -167,19 +168,20 @@ class Findings:
         # The published model has only these ways to do harm.
         if harm == "missed":
             return [(1, "no send got through before its attempts, credits or time ran out")]
-        is_keyed = self._overview.study.policy_at(row.point, row.policy).keyed
+        assert isinstance(row.point, PublishedSetting)
+        is_keyed = row.point.case(row.policy).policy.keyed
         gap = "its key had gone or changed" if is_keyed else "no key was there to stop the repeat"
         return [(1, f"a receipt was lost or late, and {gap}")]
 
     def _design(self, row: Row) -> str:
-        design = self._varies_design and row.point.world.receiver.design
+        design = self._varies_design and row.point.services[0].design
         return design_words(design) if design else ""
 
     def assumed(self) -> list[Told]:
         """What the cases that meet the limits, or else those with no harm, rest on."""
         overview, groups = self._overview, defaultdict[tuple[str, str], list[Row]](list)
         for row in overview.by_verdict()["meets"] if overview.study.require else self._clean:
-            policy = overview.study.policy_at(row.point, row.policy)
+            policy = row.point.case(row.policy).policy
             own = premises(row.point, policy, overview.study.tick)
             groups[self._design(row), "; ".join(own)].append(row)
         found = [

@@ -19,7 +19,7 @@ from receipt_gap_workflow.study.measures import (
     RECOVERIES,
     WORST_BY,
 )
-from receipt_gap_workflow.study.model import Point
+from receipt_gap_workflow.study.settings import Setting
 from receipt_gap_workflow.study.study import Limit, Study
 from receipt_gap_workflow.text import Json
 
@@ -69,7 +69,7 @@ class Load(NamedTuple):
 
 
 class Row(NamedTuple):
-    point: Point
+    point: Setting
     policy: str
     figures: dict[str, Figure]
     verdict: str | None
@@ -86,7 +86,7 @@ class Row(NamedTuple):
 
 
 class Pair(NamedTuple):
-    point: Point
+    point: Setting
     title: str
     figures: dict[str, Figure]
     signs: dict[str, tuple[int, int, int]]  # seeds in which the first has more, the same, fewer
@@ -102,7 +102,7 @@ class Overview:
 
     @cached_property
     def has_recovery(self) -> bool:
-        return self.study.model.has_clock and any(p.world.disturbances for p in self.study.points)
+        return any(p.disturbances for p in self.study.settings)
 
     @property
     def columns(self) -> list[str]:
@@ -128,7 +128,7 @@ class Overview:
         return (
             any(
                 p.world.budget is not None or any(own.cost > 1 for own in p.policies)
-                for p in self.study.points
+                for p in self.study.settings
             )
             or not self.study.model.has_clock
         )
@@ -265,7 +265,7 @@ def _with_bounds(row: Row, best: Json) -> Row:
 def overview(study: Study, points: Iterable[Reduced]) -> Overview:
     found = Overview(study)
     names = [*HEADLINE_MEASURES, *study.model.harms, *found.columns]
-    for point, (batch, _, timelines) in zip(study.points, points, strict=True):
+    for point, (batch, _, timelines) in zip(study.settings, points, strict=True):
         detailed = len(found.rows) < _MOST_DETAILED
         for index, summary in enumerate(batch["summary"]):
             require = summary.get("require", {})

@@ -7,7 +7,7 @@ from receipt_gap.lab.designs import Design
 from receipt_gap.service.receivers import FIRST_SERVICE, Service
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld
-from receipt_gap_workflow.study.model import Point, Tick
+from receipt_gap_workflow.study.settings import ServiceSetting, Setting, Tick
 from receipt_gap_workflow.units import time_text
 
 _ONE_STEP = "the receiver records a key and acts in one step, which nothing can come between"
@@ -21,10 +21,10 @@ _NEEDS = {
 }
 
 
-def premises(point: Point, policy: Any, tick: Tick) -> list[str]:
+def premises(point: Setting, policy: Any, tick: Tick) -> list[str]:
     world = point.world
-    if point.model.has_clock:
-        return list(dict.fromkeys(_of_services(world, policy, tick)))
+    if isinstance(point, ServiceSetting):
+        return list(dict.fromkeys(_of_services(point.world, policy, tick)))
     if not policy.keyed:
         return []
     return [_ONE_STEP, _retention("the receiver", world.retention, tick)]

@@ -32,7 +32,7 @@ def _cell(measure: str, row: Row) -> str:
 
 def figures_text(overview: Overview) -> str:
     study, rows, columns = overview.study, overview.rows, overview.columns
-    if study.is_frozen and len(study.points) > 1:
+    if study.is_frozen and len(study.settings) > 1:
         rows = rows[: len(study.policy_names)]
     columns = list(HEADLINE_MEASURES) if study.is_frozen else columns
     shown, seeds = rows[:MAX_ROWS_SHOWN], counted(len(study.seeds), "seed")

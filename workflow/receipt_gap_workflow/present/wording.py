@@ -12,7 +12,7 @@ from receipt_gap_workflow.study.measures import (
     RECOVERIES,
     WORLD_SHARES,
 )
-from receipt_gap_workflow.study.model import SERVICE, Tick
+from receipt_gap_workflow.study.settings import SERVICE, Tick
 from receipt_gap_workflow.study.study import Limit
 from receipt_gap_workflow.text import counted, listed
 from receipt_gap_workflow.units import number as number

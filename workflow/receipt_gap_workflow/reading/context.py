@@ -3,19 +3,9 @@
 from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
-from typing import NamedTuple
 
-from receipt_gap.service.distributions import Distribution
+from receipt_gap_workflow.readings import Reading
 from receipt_gap_workflow.text import Json
-
-
-class Reading(NamedTuple):
-    """What was taken from a file of latencies."""
-
-    request: str  # a hash of the study's own words for it
-    summary: str
-    distribution: Distribution
-    gap: str = ""  # if it has a best case: what the file cannot show, and what to do about that
 
 
 @dataclass

@@ -8,7 +8,7 @@ from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import read_rate, read_seconds, split_unit
 from receipt_gap_workflow.units import SECONDS_IN, decimal_text
 
-MAX_POINTS = 10_000
+MAX_SETTINGS = 10_000
 _RANGE = ("from", "to", "step")
 _KEY_OF_A_BARE_WORD = {"design": "like", "via": "preset", "layers": "preset"}
 _NAMING_KEYS = ("effect", "call", "outbox", "name", "preset")
@@ -121,8 +121,8 @@ def _range_values(node: Node) -> list[Node]:
     if last < first:
         node.fail("is empty, since `to` is below `from`; swap them")
     count = (last - first) // step + 1
-    if count > MAX_POINTS:
-        node.fail(f"has {count:,} values, past the limit of {MAX_POINTS:,}; use a larger step")
+    if count > MAX_SETTINGS:
+        node.fail(f"has {count:,} values, past the limit of {MAX_SETTINGS:,}; use a larger step")
     return [node.holding(decimal_text(first + n * step) + unit) for n in range(count)]
 
 

@@ -11,16 +11,17 @@ from receipt_gap_workflow.stats.intervals import Interval
 from receipt_gap_workflow.stats.service_estimator import figures_of
 from receipt_gap_workflow.stats.tally import Tally
 from receipt_gap_workflow.study.measures import WORST_BY, named_values
-from receipt_gap_workflow.study.model import Point
+from receipt_gap_workflow.study.settings import Setting
+from receipt_gap_workflow.study.stored import controls
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import Json
 
 
-def batch(study: Study, point: Point, tally: Tally) -> Json:
+def batch(study: Study, point: Setting, tally: Tally) -> Json:
     figures = _figures_by_policy(study, point, tally)
     comparisons = _comparisons(study, tally, figures)
-    if tally.best_case:
-        best = _figures_by_policy(study, best_case.best_case_of(point), tally.best_case)
+    if tally.best_case and point.best_case:
+        best = _figures_by_policy(study, point.best_case, tally.best_case)
         gap = best_case.what_files_leave_open(study, point)
         summaries = [best_case.summary_of_both(figures[name], best[name], gap) for name in figures]
         comparisons = best_case.spanning(comparisons, _comparisons(study, tally.best_case, best))
@@ -34,10 +35,10 @@ def batch(study: Study, point: Point, tally: Tally) -> Json:
     return entry | {"comparisons": comparisons, "valuesSha256": tally.values_sha256}
 
 
-def _figures_by_policy(study: Study, point: Point, tally: Tally) -> dict[str, Figures]:
+def _figures_by_policy(study: Study, point: Setting, tally: Tally) -> dict[str, Figures]:
     return {
-        policy.name: figures_of(study, point, policy, counted)
-        for policy, counted in zip(point.policies, tally.policies, strict=True)
+        name: figures_of(study, point, point.case(name).policy, counted)
+        for name, counted in zip(study.policy_names, tally.policies, strict=True)
     }
 
 
@@ -52,15 +53,13 @@ def _comparisons(study: Study, tally: Tally, figures: dict[str, Figures]) -> lis
     ]
 
 
-def heading(study: Study, point: Point, tally: Tally) -> Json:
+def heading(study: Study, point: Setting, tally: Tally) -> Json:
     """The point's names and parameters, and its runs if they are listed."""
     entry: Json = {
         "name": point.label,
-        "setting": point.setting,
+        "setting": point.name,
         "swept": point.swept,
-        "controls": point.model.storing.controls(
-            point.world, study.tick is not None, study.format_version
-        ),
+        "controls": controls(study, point),
     }
     if tally.runs:
         entry["runs"] = [
@@ -79,7 +78,7 @@ def heading(study: Study, point: Point, tally: Tally) -> Json:
     return entry
 
 
-def _worst(study: Study, point: Point, policy: str, worst: tuple[int, ...]) -> Json | None:
+def _worst(study: Study, point: Setting, policy: str, worst: tuple[int, ...]) -> Json | None:
     *harms, seed = worst
     if not any(harms):
         return None

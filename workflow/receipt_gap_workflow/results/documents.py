@@ -11,7 +11,8 @@ from receipt_gap_workflow.codec import TEXT, WHOLE, mapping, record
 from receipt_gap_workflow.results import lab, spreadsheets
 from receipt_gap_workflow.results.reduced import Reduced, TableHash
 from receipt_gap_workflow.sources import PUBLISHED_DIGEST, hash_json
-from receipt_gap_workflow.study import layout, workload
+from receipt_gap_workflow.study import layout
+from receipt_gap_workflow.study.descriptions import how_computed
 from receipt_gap_workflow.study.stored import to_json
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import Json, Streamed, counted, csv_file, write_json
@@ -39,15 +40,21 @@ def results_head(study: Study, model_sha256: str) -> Json:
         "study": study.name,
         "modelSha256": model_sha256,
         "seedRange": [study.seeds[0], study.seeds[-1]],
-        "settings": len(study.points),
-        "worlds": len(study.points) * len(study.seeds),
+        "settings": len(study.settings),
+        "worlds": len(study.settings) * len(study.seeds),
         "armOutcomes": study.runs,
     }
 
 
 def write_summaries(study: Study, batches: Iterable[Json], head: Json, folder: Path) -> None:
     # There may be no cause at all, and a reader still needs the columns.
-    of_causes = ["setting", "policy", *study.points[0].swept, *spreadsheets.CAUSE_COLUMNS, "point"]
+    of_causes = [
+        "setting",
+        "policy",
+        *study.settings[0].swept,
+        *spreadsheets.CAUSE_COLUMNS,
+        "point",
+    ]
     headers = {layout.BREAKDOWNS["causes"]: of_causes}
     with ExitStack() as files:
         sheets = {
@@ -57,7 +64,7 @@ def write_summaries(study: Study, batches: Iterable[Json], head: Json, folder: P
         }
 
         def written() -> Iterator[Json]:
-            for point, batch in zip(study.points, batches, strict=True):
+            for point, batch in zip(study.settings, batches, strict=True):
                 rows = {
                     layout.RESULTS_CSV: spreadsheets.summary_rows(study, point, batch),
                     layout.COMPARISONS_CSV: spreadsheets.comparison_rows(batch),
@@ -89,7 +96,7 @@ def totals_of(study: Study, points: Iterable[Reduced], line_digest: Callable[[],
         table: TableHash(sum(rows for rows, _ in own), hash_json([sha for _, sha in own]))
         for table, own in hashes.items()
     }
-    labels = [point.label for point in study.points]
+    labels = [point.label for point in study.settings]
     seeds = [study.seeds[0], study.seeds[-1]]
     in_blocks = hash_json([labels, study.policy_names, seeds, tables["outcomes"].sha256])
     if layout.is_large(study) and study.expect_sha256 in (None, in_blocks):
@@ -110,10 +117,6 @@ def omissions(study: Study) -> Iterator[str]:
         yield "Per-seed lists are left out of the JSON and CSV; outcomes.parquet has every run."
     if not study.trajectories:
         yield "Trajectories and events are left out; `trajectories: [SEED, ...]` keeps some."
-
-
-def how_computed(study: Study) -> str:
-    return study.model.words.how_computed(workload.is_compiled(study))
 
 
 def unmet_declarations(study: Study, outcomes_sha256: str, cases: Sequence[Json]) -> list[str]:
@@ -139,7 +142,7 @@ def verification(
         "study": study.name,
         "verified": not unmet_declarations(study, totals.outcomes_sha256, cases),
         "runs": study.runs,
-        "checked": how_computed(study),
+        "checked": how_computed(study, study.format_version),
         "outcomes_sha256": totals.outcomes_sha256,
         "outcomes_hashed_as": totals.hashed_as,
         "expect_sha256": study.expect_sha256,

@@ -11,14 +11,14 @@ from receipt_gap_workflow.results.reduced import Reduced, TableHash
 from receipt_gap_workflow.sources import hash_json
 from receipt_gap_workflow.stats.tally import Tally, Timeline
 from receipt_gap_workflow.study.measures import TIMELINE_COUNTS
-from receipt_gap_workflow.study.model import Point
+from receipt_gap_workflow.study.settings import Setting
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import Json
 
 
 def reduce_point(
     study: Study,
-    point: Point,
+    point: Setting,
     tallies: Iterable[Tally],
     histories: Mapping[str, Sequence[TableHash]],
 ) -> Reduced:

@@ -3,13 +3,12 @@
 import shlex
 
 from receipt_gap.model import POLICIES, World
-from receipt_gap_workflow.study.model import Point
-from receipt_gap_workflow.study.published.worlds import PARAMETERS
+from receipt_gap_workflow.study.settings import PARAMETERS, Setting
 from receipt_gap_workflow.study.stored import world_hash
 from receipt_gap_workflow.study.study import Study
 
 
-def replay_command(study: Study, point: Point, policy: str, seed: int) -> str:
+def replay_command(study: Study, point: Setting, policy: str, seed: int) -> str:
     options = {"study": study.name, "setting": point.label}
     if study.format_version > 1:
         options["world-hash"] = world_hash(study, point)
@@ -21,7 +20,9 @@ def replay_command(study: Study, point: Point, policy: str, seed: int) -> str:
     return _command("world", {"seed": str(seed), **options, "policy": policy})
 
 
-def play_command(study: Study, point: Point, policy: str, seed: int, job: int | None = None) -> str:
+def play_command(
+    study: Study, point: Setting, policy: str, seed: int, job: int | None = None
+) -> str:
     options = {"study": study.name, "setting": point.label, "world-hash": world_hash(study, point)}
     options |= {"seed": str(seed), "policy": policy} | ({} if job is None else {"job": str(job)})
     return _command("play", options)

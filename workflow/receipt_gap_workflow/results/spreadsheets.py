@@ -14,7 +14,7 @@ from receipt_gap_workflow.study.measures import (
     UNRECOVERED,
     measures_in,
 )
-from receipt_gap_workflow.study.model import Point
+from receipt_gap_workflow.study.settings import ServiceSetting, Setting
 from receipt_gap_workflow.study.study import Study, swept_column
 from receipt_gap_workflow.text import Json
 
@@ -25,7 +25,7 @@ _BEST_CASE_COLUMNS = (
 )
 
 
-def summary_rows(study: Study, point: Point, batch: Json) -> Iterator[Json]:
+def summary_rows(study: Study, point: Setting, batch: Json) -> Iterator[Json]:
     for index, summary in enumerate(batch["summary"]):
         row = {"setting": batch["setting"], "policy": summary["policy"], **batch["swept"]}
         if "require" in summary:
@@ -39,7 +39,7 @@ def summary_rows(study: Study, point: Point, batch: Json) -> Iterator[Json]:
         row |= {"worst_seed": worst.get("seed"), "replay": worst.get("replay")}
         if "require" in summary and study.format_version > 1:
             row["seeds_to_decide"] = summary["require"].get("seeds_to_decide")
-        if point.model.has_clock:
+        if isinstance(point, ServiceSetting):
             presets = dict.fromkeys(layer.preset for layer in point.policies[index].layers)
             row["assumes"] = " ".join(
                 study.assumptions.get(name or "", "") for name in presets

@@ -13,8 +13,8 @@ import pyarrow as pa
 from receipt_gap.measures import DECLARED
 from receipt_gap.model import CHANCES, OPTIONAL
 from receipt_gap_workflow.study.measures import MEASURES, TIMELINE_COUNTS
-from receipt_gap_workflow.study.model import Point
 from receipt_gap_workflow.study.runs import Block
+from receipt_gap_workflow.study.settings import Setting
 from receipt_gap_workflow.study.study import (
     Labelling,
     Study,
@@ -83,13 +83,13 @@ def timeline_rows(study: Study, timelines: Iterable[Json]) -> pa.Table:
     return pa.concat_tables(parts)
 
 
-def labelled(how: Labelling, table: str, point: Point, rows: pa.Table) -> pa.Table:
+def labelled(how: Labelling, table: str, point: Setting, rows: pa.Table) -> pa.Table:
     """Bare rows as they stand in the results."""
     count, policy = len(rows), rows["policy"].combine_chunks()
     if policy.type != pa.int32():
         policy = pa.array(policy.to_numpy().astype(np.int32))
     columns = {
-        "setting": _repeated(point.setting, pa.string(), count),
+        "setting": _repeated(point.name, pa.string(), count),
         **({"seed": rows["seed"]} if "seed" in rows.column_names else {}),
         "policy": pa.DictionaryArray.from_arrays(policy, how.policy_names, safe=False),
         **{name: rows[name] for name in rows.column_names if name not in ("seed", "policy")},
@@ -97,7 +97,7 @@ def labelled(how: Labelling, table: str, point: Point, rows: pa.Table) -> pa.Tab
     if table == "outcomes":
         for name, value in _parameters(how, point).items():
             columns[name] = _repeated(value, pa.float64() if name in CHANCES else pa.int64(), count)
-        if len(set(timeouts := point.model.storing.timeouts(point))) > 1:
+        if len(set(timeouts := [case.timeout for case in point.cases])) > 1:
             columns["timeout"] = pa.array(timeouts, pa.int64()).take(policy)
     if table in ("outcomes", "timeline"):
         for key, kind in how.swept_kinds.items():
@@ -119,10 +119,8 @@ def _repeated(value: Any, kind: pa.DataType, count: int) -> pa.Array:
     return pa.repeat(pa.scalar(value, kind), count)
 
 
-def _parameters(how: Labelling, point: Point) -> Json:
-    found: Json = point.model.storing.columns(point) | {
-        "timeout": point.model.storing.timeouts(point)[0]
-    }
+def _parameters(how: Labelling, point: Setting) -> Json:
+    found: Json = point.columns | {"timeout": point.cases[0].timeout}
     found |= {name: float(found[name]) for name in CHANCES}
     if how.format_version > 1:
         found |= {name: found[name] or None for name in ("retention", "reset_at")}

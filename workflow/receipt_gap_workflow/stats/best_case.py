@@ -8,63 +8,33 @@ The best case is run even if the worst meets every limit, because slower is not 
 that is cancelled at its timeout has no effect, and so cannot be duplicated.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import fields, is_dataclass, replace
+from collections.abc import Sequence
 from math import inf, isclose
 from typing import Any
 
-from receipt_gap.service.distributions import Distribution
 from receipt_gap_workflow.stats import intervals as statistics
 from receipt_gap_workflow.stats import verdicts
 from receipt_gap_workflow.stats.estimator import Figures
-from receipt_gap_workflow.study.model import Point
+from receipt_gap_workflow.study.settings import Setting
 from receipt_gap_workflow.study.study import Limit, Study
 from receipt_gap_workflow.text import Json
 
 _NEGLIGIBLE_DIFFERENCE = 0.02  # as a share of the figure
 
 
-def _distributions(point: Point) -> Iterator[Distribution]:
-    for service in point.world.every_service if point.model.has_clock else ():
-        yield from (*service.times, service.delay)
-        if service.stalls:
-            yield service.stalls.length
-
-
-def has_best_case(point: Point) -> bool:
-    """Whether any of the point's times comes from a file that leaves it open."""
-    return any(times.best_case for times in _distributions(point))
-
-
-def best_case_of(point: Point) -> Point:
-    """The same point, with every open time at its fastest."""
-    return replace(point, world=_at_fastest(point.world))
-
-
-def _at_fastest(part: Any) -> Any:
-    if isinstance(part, Distribution):
-        return part.best_case or part
-    if type(part) is tuple:
-        return tuple(map(_at_fastest, part))
-    if is_dataclass(part) and not isinstance(part, type):
-        values = {field.name: _at_fastest(getattr(part, field.name)) for field in fields(part)}
-        return replace(part, **values)
-    return part
-
-
-def what_files_leave_open(study: Study, point: Point) -> str:
+def what_files_leave_open(study: Study, point: Setting) -> str:
     """What the point's latency files cannot show, and what the user can do about it."""
-    used = list(_distributions(point))
+    used = point.distributions
     gaps = (reading.gap for reading in study.readings if reading.distribution in used)
     return "; ".join(dict.fromkeys(filter(None, gaps)))
 
 
-def lacks_best_case(study: Study, point: Point) -> bool:
+def lacks_best_case(study: Study, point: Setting) -> bool:
     """Whether a study of today's format has a worst case alone, taken from an older folder."""
     return study.format_version >= 4 and any(
         reading.distribution.unseen == 0  # which only a `max` gives
         and not reading.distribution.best_case
-        and reading.distribution in _distributions(point)
+        and reading.distribution in point.distributions
         for reading in study.readings
     )
 

@@ -11,8 +11,9 @@ from receipt_gap_workflow.stats import verdicts
 from receipt_gap_workflow.stats.intervals import Interval, rounded
 from receipt_gap_workflow.stats.tally import PolicyTally
 from receipt_gap_workflow.stats.verdicts import Evidence
+from receipt_gap_workflow.study.ceilings import ceilings
 from receipt_gap_workflow.study.measures import SEED_QUANTILES, SHARES, as_seen, measures_in
-from receipt_gap_workflow.study.model import Point
+from receipt_gap_workflow.study.settings import Setting
 from receipt_gap_workflow.study.study import Limit, Study
 from receipt_gap_workflow.text import Json
 
@@ -24,10 +25,10 @@ class Figures:
     # Jobs that share something can tip into a storm in a rare seed, which a few seeds may not show.
     may_tip = False
 
-    def __init__(self, study: Study, point: Point, policy: Any, tally: PolicyTally) -> None:
+    def __init__(self, study: Study, point: Setting, policy: Any, tally: PolicyTally) -> None:
         self.study, self.world, self.policy = study, point.world, policy
         self.seeds, self.by_seed = len(study.seeds), tally.histograms
-        self.run_ceilings, self.job_ceilings = point.model.sizes.ceilings(point.world, policy)
+        self.run_ceilings, self.job_ceilings = ceilings(point.case(policy.name))
 
     def evidence(self, measure: str) -> Evidence:
         """For a measure's mean in a run, from the finest samples that are independent."""

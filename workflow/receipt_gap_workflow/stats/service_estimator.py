@@ -17,7 +17,7 @@ from receipt_gap_workflow.stats.estimator import Figures, reaching
 from receipt_gap_workflow.stats.intervals import rounded, tidy, total_of, twelve_figures
 from receipt_gap_workflow.stats.tally import WORKER, PolicyTally
 from receipt_gap_workflow.stats.verdicts import Evidence
-from receipt_gap_workflow.study import layout
+from receipt_gap_workflow.study import ceilings, layout
 from receipt_gap_workflow.study.measures import (
     COUNTS_OF_JOBS,
     HARMS,
@@ -31,15 +31,15 @@ from receipt_gap_workflow.study.measures import (
     WORLD_SHARES,
     measures_in,
 )
-from receipt_gap_workflow.study.model import Point
-from receipt_gap_workflow.study.service import guesses, sizes
+from receipt_gap_workflow.study.service import guesses
+from receipt_gap_workflow.study.settings import ServiceSetting, Setting
 from receipt_gap_workflow.study.study import Limit, Study
 from receipt_gap_workflow.text import Json
 
 _NEEDS_A_MAX = "finer than the samples show; give their file a `max`"
 
 
-def figures_of(study: Study, point: Point, policy: Any, tally: PolicyTally) -> Figures:
+def figures_of(study: Study, point: Setting, policy: Any, tally: PolicyTally) -> Figures:
     return (ServiceFigures if tally.jobs else Figures)(study, point, policy, tally)
 
 
@@ -50,9 +50,10 @@ def _unseen_draws(world: ServiceWorld, service: Service) -> float:
 
 
 class ServiceFigures(Figures):
-    def __init__(self, study: Study, point: Point, policy: Any, tally: PolicyTally) -> None:
+    def __init__(self, study: Study, point: Setting, policy: Any, tally: PolicyTally) -> None:
         super().__init__(study, point, policy, tally)
-        assert tally.jobs and study.tick
+        assert tally.jobs and study.tick and isinstance(point, ServiceSetting)
+        self.world: ServiceWorld = point.world
         self.by_job, self.tick, world = tally.jobs, study.tick, point.world
         self.samples_jobs = jobs_are_independent(world, policy)
         self.may_tip = not self.samples_jobs
@@ -63,7 +64,7 @@ class ServiceFigures(Figures):
         # The share of jobs that may meet a request slower than a file can show.
         self._unseen = min(draws / world.jobs, 1)
         self._lacks_best_case = lacks_best_case(study, point)
-        self._most_duplicates = sizes.most_duplicates(world, policy)
+        self._most_duplicates = ceilings.most_duplicates(world, policy)
 
     def evidence(self, measure: str) -> Evidence:
         jobs, counts = self.world.jobs, self.by_job.jobs_by.get(measure)
@@ -119,7 +120,7 @@ class ServiceFigures(Figures):
     def summary(self) -> Json:
         if self.study.format_version < layout.BREAKDOWNS_SINCE:
             return super().summary()
-        most, jobs = sizes.most_sends(self.world, self.policy), self.world.jobs * self.seeds
+        most, jobs = ceilings.most_sends(self.world, self.policy), self.world.jobs * self.seeds
         return super().summary() | {
             "effects": [self._effect_row(effect) for effect in self.by_job.effects],
             "services": [

@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from receipt_gap.service.engine.measurements import MAX_SEEDS, MAX_STEPS, most_seeds
-from receipt_gap_workflow.codec import FLAG, TEXT, WHOLE, many, record
-from receipt_gap_workflow.stats.best_case import best_case_of, has_best_case
+from receipt_gap.service.engine.measurements import MAX_STEPS
 from receipt_gap_workflow.stats.tally import Tally, tally
 from receipt_gap_workflow.study import layout, workload
-from receipt_gap_workflow.study.model import Point
-from receipt_gap_workflow.study.runs import Block, compute
+from receipt_gap_workflow.study.engines import engine_for
+from receipt_gap_workflow.study.runs import Block
+from receipt_gap_workflow.study.settings import Setting
 from receipt_gap_workflow.study.study import Study
 
 _JOBS_PER_BLOCK = 2**20
@@ -29,11 +28,6 @@ class Method(NamedTuple):
     steps: int  # the most steps that a timeline may have
 
 
-METHOD = record(
-    Method, compiled=FLAG, values=many(TEXT), pairs=many(many(WHOLE)), lists_runs=FLAG, steps=WHOLE
-)
-
-
 def method_of(study: Study) -> Method:
     """Choose how the study's settings are simulated and tallied."""
     position = study.policy_names.index
@@ -42,7 +36,7 @@ def method_of(study: Study) -> Method:
         values=study.values,
         pairs=tuple((position(first), position(second)) for first, second in study.compare),
         lists_runs=layout.lists_seeds(study),
-        steps=_timeline_steps(cases=len(study.points) * len(study.policy_names)),
+        steps=_timeline_steps(cases=len(study.settings) * len(study.policy_names)),
     )
 
 
@@ -52,36 +46,36 @@ def _timeline_steps(cases: int) -> int:
     return 100 if cases <= 2000 else 20
 
 
-def block_seeds(point: Point) -> int:
+def block_seeds(point: Setting) -> int:
     """Return how many seeds are simulated and hashed together. Stored hashes depend on it."""
-    engine_limit = most_seeds(point.world) if point.model.has_clock else MAX_SEEDS
     seeds_that_fit = max(_JOBS_PER_BLOCK // point.world.jobs, 1)
     power_of_two: int = 2 ** (seeds_that_fit.bit_length() - 1)
-    return min(power_of_two, engine_limit)
+    return min(power_of_two, point.most_seeds)
 
 
 def outcome_blocks(
-    point: Point, seeds: range, method: Method, is_first: bool = True
+    point: Setting, seeds: range, method: Method, cross_check: bool = True
 ) -> Iterator[tuple[Block, Tally]]:
     """Simulate the seeds, and yield each block of outcomes with its tally.
 
-    `is_first` says whether these are the setting's first seeds, which are cross-checked.
+    With `cross_check`, the first block of a compiled run is compared with the interpreter.
     """
-    best_point = best_case_of(point) if has_best_case(point) else None
+    best_point = point.best_case
     size = block_seeds(point)
     for start in range(0, len(seeds), size):
-        seeds_of_block, starts_setting = seeds[start : start + size], is_first and start == 0
-        block = _checked_block(point, seeds_of_block, method, starts_setting)
+        seeds_of_block, is_checked = seeds[start : start + size], cross_check and start == 0
+        block = _checked_block(point, seeds_of_block, method, is_checked)
         counts = tally(block, method.pairs, method.lists_runs)
         if best_point:
             no_timeline = method._replace(steps=1)
-            best_block = _checked_block(best_point, seeds_of_block, no_timeline, starts_setting)
+            best_block = _checked_block(best_point, seeds_of_block, no_timeline, is_checked)
             counts = replace(counts, best_case=tally(best_block, method.pairs, lists_runs=False))
         yield block, counts
 
 
-def _checked_block(point: Point, seeds: range, method: Method, is_first: bool) -> Block:
-    block = compute(point, seeds, method.compiled, method.values, method.steps)
+def _checked_block(point: Setting, seeds: range, method: Method, cross_check: bool) -> Block:
+    engine = engine_for(point)
+    block = engine.run(seeds, method.compiled, method.values, method.steps)
     if method.compiled:
-        point.model.running.cross_check(point, block, is_first)
+        engine.check(block, cross_check)
     return block

@@ -39,31 +39,44 @@ MAX_RUNS_IN_ONE_FILE = 1_000_000  # past this, outcomes are a folder of parts, h
 
 
 def lists_seeds(study: Study) -> bool:
+    """Return whether the study's JSON and CSV files list each seed's outcomes."""
     return study.runs <= MAX_LISTED_RUNS
 
 
 def is_large(study: Study) -> bool:
+    """Return whether the study's outcomes are too many for one file."""
     return study.runs > MAX_RUNS_IN_ONE_FILE
 
 
 def tables_of(study: Study) -> list[str]:
+    """Return the keys in TABLES of the tables that the study has."""
     timeline = ["timeline"] if study.model.has_clock else []
     return ["outcomes", *timeline, *(HISTORIES if study.trajectories else ())]
 
 
 def is_in_parts(study: Study, table: str) -> bool:
+    """Return whether this table is a folder of Parquet files, and not one file."""
     return table in HISTORIES or (table == "outcomes" and is_large(study))
 
 
-def whole_tables(study: Study) -> list[str]:
-    return [table for table in tables_of(study) if not is_in_parts(study, table)]
+def single_file_names(study: Study) -> list[str]:
+    """Return the names of the study's tables that are one file each."""
+    return [TABLES[table] for table in tables_of(study) if not is_in_parts(study, table)]
+
+
+def folder_names(study: Study) -> list[str]:
+    """Return the names of the study's tables that are folders of parts."""
+    return [TABLES[table] for table in tables_of(study) if is_in_parts(study, table)]
 
 
 def copy_name(study_file: Path) -> str:
-    return STUDY_FILES[study_file.suffix.lower() == ".json"]
+    """Return the name under which a copy of the study file is kept."""
+    yaml_name, json_name = STUDY_FILES
+    return json_name if study_file.suffix.lower() == ".json" else yaml_name
 
 
 def summaries_of(study: Study) -> list[str]:
+    """Return the names of the study's JSON and CSV summaries."""
     names = [RESULTS, RESULTS_CSV]
     if study.compare:
         names.append(COMPARISONS_CSV)
@@ -75,24 +88,22 @@ def summaries_of(study: Study) -> list[str]:
 
 
 def lab_files_of(study: Study) -> list[str]:
+    """Return the names of the lab's files, which only the frozen study has."""
     return [LAB_RESULTS, LAB_CSV] if study.scenarios else []
 
 
-def aggregated_names(study: Study) -> list[str]:
-    return [*summaries_of(study), *(TABLES[table] for table in whole_tables(study))]
-
-
 def staged_names(study: Study) -> list[str]:
-    """What earlier rules make for the last one to publish."""
-    return [*aggregated_names(study), *lab_files_of(study), REPORT]
+    """Return the names of the files that earlier rules make for `verify` to publish."""
+    return [*summaries_of(study), *single_file_names(study), *lab_files_of(study), REPORT]
 
 
 def uncommitted_names(study: Study) -> list[str]:
+    """Return the names of the results that a fresh clone lacks."""
     return [*(TABLES[table] for table in tables_of(study)), REPORT, ENVIRONMENT]
 
 
 def names_of(study: Study) -> list[str]:
-    """Every file and table but the copy of the study file, whose name depends on its kind."""
+    """Return the name of every file and table, apart from the copy of the study file."""
     return [
         STUDY,
         *summaries_of(study),
@@ -103,19 +114,18 @@ def names_of(study: Study) -> list[str]:
 
 
 def dataset_files(path: Path) -> list[Path]:
-    """The files that pandas would read as a table, in its order. It follows links, as this does."""
-    found: list[Path] = []
+    """Return the files that pandas would read as this table, in its order and through links."""
+    files: list[Path] = []
 
     def visit(place: Path, above: frozenset[Path]) -> None:
-        if not place.is_dir():
-            found.append(place)
-        elif place.resolve() in above:
-            found.append(place)  # a loop, which no reader gets through
-        else:
-            for child in place.iterdir():
-                if not child.name.startswith((".", "_")):
-                    visit(child, above | {place.resolve()})
+        # A loop of links is listed as a file, since no reader gets through it.
+        if not place.is_dir() or place.resolve() in above:
+            files.append(place)
+            return
+        for child in place.iterdir():
+            if not child.name.startswith((".", "_")):
+                visit(child, above | {place.resolve()})
 
     if path.exists():
         visit(path, frozenset())
-    return sorted(found, key=Path.as_posix)
+    return sorted(files, key=Path.as_posix)

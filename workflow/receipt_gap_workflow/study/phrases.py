@@ -4,7 +4,7 @@ from typing import Any
 
 from receipt_gap.service.distributions import Ticks
 from receipt_gap.service.receivers import RECEIVER_CHANCES
-from receipt_gap_workflow.study.model import Point, Tick
+from receipt_gap_workflow.study.settings import Setting, Tick
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import counted
 from receipt_gap_workflow.units import percent, time_text
@@ -20,14 +20,14 @@ def shown_value(key: str, value: object) -> str:
     return {"retention": "forever", "reset_at": "never"}.get(key, "0") if value == 0 else str(value)
 
 
-def shown_label(point: Point) -> str:
-    return " ".join([point.setting, *(f"{k}={shown_value(k, v)}" for k, v in point.swept.items())])
+def shown_label(setting: Setting) -> str:
+    return " ".join([setting.name, *(f"{k}={shown_value(k, v)}" for k, v in setting.swept.items())])
 
 
-def short_label(study: Study, point: Point) -> str:
-    """Without the setting's name, if that is the same for all the points of a sweep."""
-    one_setting = study.points[0].setting == study.points[-1].setting
-    return shown_label(point).removeprefix(f"{point.setting} " if one_setting else "")
+def short_label(study: Study, setting: Setting) -> str:
+    """Without the setting's name, if that is the same for all the settings of a sweep."""
+    one_setting = study.settings[0].name == study.settings[-1].name
+    return shown_label(setting).removeprefix(f"{setting.name} " if one_setting else "")
 
 
 def time_range(low: Ticks, high: Ticks, tick: Tick) -> str:
@@ -62,7 +62,7 @@ def listed_retries(attempts: int | None) -> range:
     return range(min((attempts or MOST_WAITS + 1) - 1, MOST_WAITS))
 
 
-def case_words(study: Study, point: Point, policy: str) -> str:
+def case_words(study: Study, setting: Setting, policy: str) -> str:
     """A setting and policy for a sentence, in which a design goes by its name alone."""
 
     def swept(key: str, value: object) -> str:
@@ -71,8 +71,8 @@ def case_words(study: Study, point: Point, policy: str) -> str:
         )
         return f"{name.strip()} {shown_value(key, value)}".strip()
 
-    parts = [point.setting] if study.points[0].setting != study.points[-1].setting else []
-    parts += [swept(*own) for own in point.swept.items()] if study.points[1:] else []
+    parts = [setting.name] if study.settings[0].name != study.settings[-1].name else []
+    parts += [swept(*own) for own in setting.swept.items()] if study.settings[1:] else []
     where = ", ".join(parts)
     if not (where and study.policy_names[1:]):
         return where or policy

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from math import inf
 
-from receipt_gap.service.graph import graph_of
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import read_seconds, split_unit
 from receipt_gap_workflow.study.measures import (
@@ -17,7 +16,7 @@ from receipt_gap_workflow.study.measures import (
     WORLD_SHARES,
     limitable,
 )
-from receipt_gap_workflow.study.model import SERVICE, Point
+from receipt_gap_workflow.study.settings import SERVICE, Setting
 from receipt_gap_workflow.study.study import FORMAT_VERSION, Limit
 
 _ALIASES = {
@@ -29,22 +28,21 @@ _ALIASES = {
 }
 
 
-def limitable_in(points: Sequence[Point]) -> list[str]:
-    """A limit on an effect that some setting lacks could not fail there."""
-    model = points[0].model
-    of_each = [{*graph_of(point.world).effects} for point in points] if model.has_clock else [set()]
-    effects = sorted(set.intersection(*of_each))
-    own = [f"{effect}.{name}" for effect in effects for name in OF_AN_EFFECT]
-    return [*limitable(model.values(FORMAT_VERSION)), *own]
+def limitable_in(settings: Sequence[Setting]) -> list[str]:
+    """Return the figures that `require` may name. An effect must be in every setting."""
+    effects = sorted(set.intersection(*(set(setting.effects) for setting in settings)))
+    of_effects = [f"{effect}.{name}" for effect in effects for name in OF_AN_EFFECT]
+    return [*limitable(settings[0].model.values(FORMAT_VERSION)), *of_effects]
 
 
-def read_limits(node: Node, points: Sequence[Point], seeds: int) -> tuple[Limit, ...]:
-    known = limitable_in(points)
+def read_limits(node: Node, settings: Sequence[Setting], seeds: int) -> tuple[Limit, ...]:
+    """Read `require`, for a study that has these settings and so many seeds."""
+    known = limitable_in(settings)
     for key, bounds in node.entries().items():
         if _ALIASES.get(key, key) in set(limitable(SERVICE.values(FORMAT_VERSION))) - set(known):
             bounds.fail("is measured only in a study with `tick`; add one, such as `tick: 1ms`")
-    limits, jobs = [], max(point.world.jobs for point in points)
-    is_calm = not any(p.model.has_clock and p.world.disturbances for p in points)
+    limits, jobs = [], max(setting.world.jobs for setting in settings)
+    is_calm = not any(setting.disturbances for setting in settings)
     for measure, bounds in node.fields(known, aliases=_ALIASES).items():
         if not isinstance(bounds.value, dict) or not bounds.value:
             bounds.fail("say which side is allowed, as in {below: 1%} or {above: 17}")
@@ -72,7 +70,9 @@ def _most(measure: str, jobs: int, seeds: int) -> float:
         return seeds if measure.endswith("_count") else 1
     if not measure.startswith(COUNTS_OF_JOBS):
         return inf
-    return 1 if "_per_job" in measure else 10**6 if measure.endswith("_per_million") else jobs
+    if "_per_job" in measure:
+        return 1
+    return 10**6 if measure.endswith("_per_million") else jobs
 
 
 def _read_bound(measure: str, bound: Node, names_its_unit: bool) -> float:

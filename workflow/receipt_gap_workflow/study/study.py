@@ -1,28 +1,39 @@
-"""A resolved study: ticks and tables, with nothing left to look up."""
+"""A resolved study, in which every time is in ticks and nothing is left to look up."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
 
 from receipt_gap_workflow.errors import InputError, suggest
-from receipt_gap_workflow.reading.context import Reading
-from receipt_gap_workflow.study.model import Model, Point
+from receipt_gap_workflow.readings import Reading
+from receipt_gap_workflow.study.settings import Case, Model, Setting
 from receipt_gap_workflow.text import Json
 
 FORMAT_VERSION = 4
 
-_SWEPT_KINDS = ["int", "float", "str"]
+_SWEPT_KINDS = ["int", "float", "str"]  # from the narrowest to the widest
+
+
+class StudyFile(NamedTuple):
+    """A study file, read once so that what is run and the copy that is kept cannot differ."""
+
+    path: Path
+    content: bytes
 
 
 class Limit(NamedTuple):
+    """One entry of a study's `require`."""
+
     measure: str
     side: str  # "below" or "above"
     bound: float
 
 
 class Labelling(NamedTuple):
-    """What a table's rows need of their study, beyond their own point."""
+    """What a table's rows need to know of their study, besides their own setting."""
 
     policy_names: list[str]
     swept_kinds: dict[str, str]  # by key: the narrowest of int, float and str for all its values
@@ -32,10 +43,12 @@ class Labelling(NamedTuple):
 
 @dataclass(frozen=True)
 class Study:
+    """Settings that are each run under the same policies, on the same seeds."""
+
     name: str
     tick: Fraction | None  # in seconds
     seeds: range
-    points: tuple[Point, ...]
+    settings: tuple[Setting, ...]
     compare: tuple[tuple[str, str], ...] = ()
     require: tuple[Limit, ...] = ()
     trajectories: tuple[range, ...] = ()  # the seeds whose frames and events are kept
@@ -50,45 +63,56 @@ class Study:
 
     @property
     def model(self) -> Model:
-        return self.points[0].model
+        """The model that all of its settings belong to."""
+        return self.settings[0].model
 
     @property
     def rules(self) -> str:
+        """The name of the rules that it was stored under, or else of today's."""
         return self.stored_rules or self.model.rules[-1]
 
     @cached_property
     def values(self) -> tuple[str, ...]:
+        """The names of what each run counts."""
         return self.model.values(self.format_version)
 
     @cached_property
     def policy_names(self) -> list[str]:
-        return [policy.name for policy in self.points[0].policies]
+        """The names of the policies, which are the same in every setting."""
+        return [policy.name for policy in self.settings[0].policies]
 
-    def policy_at(self, point: Point, name: str) -> Any:
-        return point.policies[self.policy_names.index(name)]
+    @property
+    def cases(self) -> Iterator[Case]:
+        """Every case, by setting and then by policy."""
+        for setting in self.settings:
+            yield from setting.cases
 
     @cached_property
     def labelling(self) -> Labelling:
-        kinds = {
-            key: max({type(p.swept[key]).__name__ for p in self.points}, key=_SWEPT_KINDS.index)
-            for key in self.points[0].swept
-        }
+        """The names and types that the rows of its tables are labelled with."""
+        kinds = {}
+        for key in self.settings[0].swept:
+            used = {type(setting.swept[key]).__name__ for setting in self.settings}
+            kinds[key] = max(used, key=_SWEPT_KINDS.index)
         return Labelling(self.policy_names, kinds, self.tick, self.format_version)
 
     @property
     def runs(self) -> int:
-        return len(self.points) * len(self.seeds) * len(self.policy_names)
+        """The number of runs, each of which is one case on one seed."""
+        return len(self.settings) * len(self.seeds) * len(self.policy_names)
 
-    def select(self, name: str) -> tuple[Point, ...]:
-        """A setting's points, or the one point that has this label."""
-        found = tuple(point for point in self.points if name in (point.setting, point.label))
-        if not found:
-            settings = dict.fromkeys(point.setting for point in self.points)
-            known = settings | dict.fromkeys(point.label for point in self.points)
+    def select(self, name: str) -> tuple[Setting, ...]:
+        """Return all the settings that have this name, or the one that has it as its label."""
+        chosen = tuple(
+            setting for setting in self.settings if name in (setting.name, setting.label)
+        )
+        if not chosen:
+            names = [setting.name for setting in self.settings]
+            known = dict.fromkeys(names + [setting.label for setting in self.settings])
             raise InputError(f"{self.name} has no setting {name!r}; {suggest(name, known)}")
-        return found
+        return chosen
 
 
 def swept_column(key: str) -> str:
-    """`attempts` is also a measure, so the policy's field takes another name beside it."""
+    """Return the column of a swept key. `attempts` is also a measure, so it gets another name."""
     return "policy_attempts" if key == "attempts" else key.replace(".", "_")

@@ -6,7 +6,6 @@ from dataclasses import replace
 from itertools import product
 from math import prod
 from pathlib import Path
-from typing import NamedTuple
 
 from receipt_gap.fields import Custom, Text, key_only, keys_of
 from receipt_gap.model import POLICIES, RANGES
@@ -18,11 +17,13 @@ from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import read_tick
 from receipt_gap_workflow.reading.policies import Named, named_fields
 from receipt_gap_workflow.study import layout, limits, workload
-from receipt_gap_workflow.study.model import PUBLISHED, SERVICE, Model, Point
+from receipt_gap_workflow.study.published.reading import PublishedReader
 from receipt_gap_workflow.study.published.worlds import ALIASES
 from receipt_gap_workflow.study.requirements import read_limits
+from receipt_gap_workflow.study.service.reading import ServiceReader
+from receipt_gap_workflow.study.settings import Setting
 from receipt_gap_workflow.study.stored import is_stored, read_stored
-from receipt_gap_workflow.study.study import Study
+from receipt_gap_workflow.study.study import Study, StudyFile
 
 KEYS = {
     key: key_only(key, Custom(Text(), written), about, absent=absent)
@@ -53,20 +54,17 @@ KEYS = {
 _SMALL_HISTORY = 3 * 10**7  # values; up to this, trajectories are kept unasked
 
 
-class StudyFile(NamedTuple):
-    """Read once, so that what is run and the copy that is kept cannot differ."""
+_Reader = PublishedReader | ServiceReader
 
-    path: Path
-    content: bytes
 
-    @classmethod
-    def at(cls, path: Path) -> "StudyFile":
-        return cls(path, document.read_bytes(path, document.MAX_BYTES))
+def load_file(path: Path) -> StudyFile:
+    """Read a study file's bytes, or refuse a file that is missing or too large."""
+    return StudyFile(path, document.read_bytes(path, document.MAX_BYTES))
 
 
 def read_study(file: Path | StudyFile) -> Study:
-    """A study that is fit to run."""
-    path, content = file if isinstance(file, StudyFile) else StudyFile.at(file)
+    """Read a study that is fit to run, or refuse it with the line and the reason."""
+    path, content = file if isinstance(file, StudyFile) else load_file(file)
     root = document.parse(content, path)
     study = _interpret(root, path, to_run=True)
     chosen = root.entries().get("trajectories")
@@ -79,9 +77,9 @@ def read_study(file: Path | StudyFile) -> Study:
 
 
 def read_stacks(path: Path, exactly: bool = False) -> Study:
-    """A study's worlds and policies, however long they would take to run.
+    """Read a study's settings and policies, however long they would take to run.
 
-    `exactly` is for arithmetic, which needs no whole ticks.
+    `exactly` allows times that are not whole ticks, for a caller that only does arithmetic.
     """
     return _interpret(document.load(path), path, to_run=False, rounds=not exactly)
 
@@ -91,33 +89,34 @@ def _interpret(root: Node, path: Path, to_run: bool, rounds: bool = True) -> Stu
         root.fail(f"is a run's record; the study file is beside it, as {layout.STUDY_FILES[0]}")
     top = root.fields(KEYS, required=("name", "seeds"))
     name, seeds = top["name"].name(), _read_seeds(top["seeds"])
-    model = SERVICE if "tick" in top else PUBLISHED
-    context = _context(top["tick"], path) if "tick" in top else Context()
+    reader: _Reader = PublishedReader()
+    if "tick" in top:
+        reader = ServiceReader(_context(top["tick"], path), top["tick"] if rounds else None)
     every_policy = root.holding([root.holding(policy) for policy in POLICIES])
-    written = _read_policies(top.get("policies", every_policy), model)
-    settings = _read_settings(top, root, model)
+    policies = _read_policies(top.get("policies", every_policy), reader)
+    written = _read_settings(top, root, reader)
     axes = []
     if "sweep" in top:
-        keys = model.reading.sweepable([setting for setting, _ in settings], written)
+        keys = reader.sweepable([setting for setting, _ in written], policies)
         axes = sweeps.read_axes(top["sweep"], keys, ALIASES)
-    if problem := limits.count_problem(len(settings) * prod(map(len, axes)), len(written), seeds):
+    if problem := limits.count_problem(len(written) * prod(map(len, axes)), len(policies), seeds):
         root.fail(problem)
 
-    found: list[Point] = []
-    for (setting, own), choices in product(settings, product(*axes)):
-        for choice in choices:
-            _refuse_unused(own, choice.key)
-        found.append(point := model.reading.read_point(setting, written, choices, context))
-        if rounds and (problem := model.reading.tick_problem(point, context.stated_tick)):
-            top["tick"].fail(f"in setting {point.label!r}, {problem}")
-        _check_point(found[-1], setting, written, seeds if to_run else None)
+    settings: list[Setting] = []
+    for source, changes in written:
+        for axis in axes:
+            _refuse_unused(changes, axis[0].key)
+        for choices in product(*axes):
+            settings.append(reader.read_setting(source, policies, choices))
+            _check_setting(settings[-1], source, policies, seeds if to_run else None)
+    context = reader.context
     return Study(
         name=name,
         tick=context.stated_tick,
         seeds=seeds,
-        points=tuple(found),
-        compare=_read_pairs(top.get("compare"), [policy.name for policy in written]),
-        require=read_limits(top["require"], found, len(seeds)) if "require" in top else (),
+        settings=tuple(settings),
+        compare=_read_pairs(top.get("compare"), [policy.name for policy in policies]),
+        require=read_limits(top["require"], settings, len(seeds)) if "require" in top else (),
         expect_sha256=_read_digest(top["expect_sha256"]) if "expect_sha256" in top else None,
         readings=tuple(context.readings.values()),
         configs=context.configs,
@@ -135,9 +134,11 @@ def _context(tick: Node, path: Path) -> Context:
     return context
 
 
-def _refuse_unused(own: dict[str, Node], key: str) -> None:
-    node = Node(own, "")
-    for part in [key] if key in own else key.split("."):
+def _refuse_unused(changes: dict[str, Node], key: str) -> None:
+    """Refuse a value that a setting gives for a key that is also swept."""
+    node = Node(changes, "")
+    path = [key] if key in changes else key.split(".")
+    for part in path:
         if not isinstance(node.value, dict) or part not in node.value:
             return
         node = node.value[part]
@@ -146,14 +147,16 @@ def _refuse_unused(own: dict[str, Node], key: str) -> None:
         node.fail("is also swept, so this value would go unused; remove one")
 
 
-def _check_point(point: Point, setting: Named, written: list[Named], seeds: range | None) -> None:
-    """`seeds` is None if the point is only to be looked at."""
-    for policy, source in zip(point.policies, written, strict=True):
-        check = limits.run_problem if seeds else limits.timeout_problem
-        if problem := check(point, policy):
-            source.at.fail(f"in setting {point.label!r}, {problem}")
-    if seeds and (problem := point.model.sizes.seeds_problem(point.world, seeds)):
-        setting.at.fail(f"in setting {point.label!r}, {problem}")
+def _check_setting(
+    setting: Setting, written: Named, policies: list[Named], seeds: range | None
+) -> None:
+    """Refuse a setting that cannot be run. With no `seeds`, it is only to be looked at."""
+    problem_of = limits.run_problem if seeds else limits.timeout_problem
+    for position, policy in enumerate(policies):
+        if problem := problem_of(setting.cases[position]):
+            policy.at.fail(f"in setting {setting.label!r}, {problem}")
+    if seeds and (problem := limits.seeds_problem(setting, seeds)):
+        written.at.fail(f"in setting {setting.label!r}, {problem}")
 
 
 def _read_seeds(node: Node) -> range:
@@ -174,11 +177,11 @@ def _refuse_timed(node: Node, allowed: Collection[str], timed_keys: Collection[s
             value.fail("needs real time; add `tick: 1ms` to the study")
 
 
-def _read_parameters(node: Node, model: Model) -> dict[str, Node]:
-    known = model.reading.PARAMETERS
-    _refuse_timed(node, known, SERVICE.reading.PARAMETERS)
+def _read_parameters(node: Node, reader: _Reader) -> dict[str, Node]:
+    known = reader.parameters
+    _refuse_timed(node, known, ServiceReader.parameters)
     for key, value in node.entries().items():
-        if key in SERVICE.reading.POLICY_KEYS and key not in known:
+        if key in ServiceReader.policy_keys and key not in known:
             value.fail("belongs to a policy; move it under `policies`, or sweep it")
         if "receiver" in known and key in keys_of(Receiver):
             value.fail("belongs to the receiver; move it under `receiver`")
@@ -187,28 +190,30 @@ def _read_parameters(node: Node, model: Model) -> dict[str, Node]:
 
 
 def _read_settings(
-    top: dict[str, Node], root: Node, model: Model
+    top: dict[str, Node], root: Node, reader: _Reader
 ) -> list[tuple[Named, dict[str, Node]]]:
-    """Each setting with the defaults filled in, and the parameters that are its own."""
-    defaults = _read_parameters(top["defaults"], model) if "defaults" in top else {}
-    defaults = model.reading.merged({}, defaults)
+    """Return each setting with the defaults filled in, and the parameters that it changes."""
+    defaults = _read_parameters(top["defaults"], reader) if "defaults" in top else {}
+    defaults = reader.merged({}, defaults)
     if "settings" not in top:
         return [(Named("default", defaults, top.get("defaults", root)), {})]
+    if not top["settings"].entries():
+        top["settings"].fail("is empty; name one, or remove it")
     settings = []
-    entries = top["settings"].entries() or top["settings"].fail("is empty; name one, or remove it")
-    for name, node in entries.items():
-        own = _read_parameters(node, model)
-        settings.append(
-            (Named(node.holding(name).name(), model.reading.merged(defaults, own), node), own)
-        )
+    for name, node in top["settings"].entries().items():
+        changes = _read_parameters(node, reader)
+        setting = Named(node.holding(name).name(), reader.merged(defaults, changes), node)
+        settings.append((setting, changes))
     return settings
 
 
-def _read_policies(node: Node, model: Model) -> list[Named]:
-    known, written = model.reading.POLICY_KEYS, list[Named]()
-    for item in node.items() or node.fail("is empty; list a policy, or remove it"):
+def _read_policies(node: Node, reader: _Reader) -> list[Named]:
+    known, written = reader.policy_keys, list[Named]()
+    if not node.items():
+        node.fail("is empty; list a policy, or remove it")
+    for item in node.items():
         if isinstance(item.value, dict):
-            _refuse_timed(item, known, SERVICE.reading.POLICY_KEYS)
+            _refuse_timed(item, known, ServiceReader.policy_keys)
         name, fields = named_fields(item, known)
         if any(policy.name == name for policy in written):
             item.fail(f"the name {name!r} is repeated; give each policy its own")
@@ -221,9 +226,8 @@ def _read_pairs(node: Node | None, names: list[str]) -> tuple[tuple[str, str], .
         return (("keyed", "retry"),) if {"keyed", "retry"} <= set(names) else ()
     pairs: list[tuple[str, str]] = []
     for item in node.items():
-        pair = (
-            [n.choice(names, "policy") for n in item.value] if isinstance(item.value, list) else []
-        )
+        members = item.value if isinstance(item.value, list) else []
+        pair = [member.choice(names, "policy") for member in members]
         if len(pair) != 2 or pair[0] == pair[1]:
             item.fail("must be a pair of different policies, as in `compare: [[keyed, retry]]`")
         if (pair[0], pair[1]) in pairs:
@@ -243,9 +247,11 @@ def _read_digest(node: Node) -> str:
 def _read_trajectories(node: Node | None, study: Study) -> tuple[range, ...]:
     if node is None:
         whole = replace(study, trajectories=(study.seeds,))
-        small = layout.lists_seeds(study) and workload.total_history_values(whole) <= _SMALL_HISTORY
-        fits = small and not any(map(study.model.sizes.may_outgrow_events, study.points))
-        return whole.trajectories if fits and not limits.study_problem(whole) else ()
+        if not layout.lists_seeds(study) or workload.total_history_values(whole) > _SMALL_HISTORY:
+            return ()
+        if any(map(limits.may_outgrow_events, study.cases)) or limits.study_problem(whole):
+            return ()
+        return whole.trajectories
     if isinstance(node.value, dict):
         chosen = [_read_seeds(node)]
     elif isinstance(node.value, list):

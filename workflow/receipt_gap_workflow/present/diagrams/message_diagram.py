@@ -14,7 +14,7 @@ from receipt_gap_workflow.present.diagrams.svg import (
     tag,
     text,
 )
-from receipt_gap_workflow.study.published.running import job_events
+from receipt_gap_workflow.study.event_logs import published_job_events
 from receipt_gap_workflow.text import Json, counted
 from receipt_gap_workflow.units import time_text
 
@@ -52,7 +52,7 @@ def message_diagram(
     world: World, policy: Policy, job: int, tick: Fraction | None, sender_only: bool = False
 ) -> Markup:
     """Each part has a data-tick, from which the replay shows it."""
-    events = job_events(world, policy, job)
+    events = published_job_events(world, policy, job)
     if sender_only:
         events = [event for event in events if event.type in ("send", "ack")]
     lives = _key_lives(world, policy, events)

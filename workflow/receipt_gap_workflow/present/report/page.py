@@ -31,6 +31,7 @@ from receipt_gap_workflow.sources import code_hash
 from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.measures import NOT_RECOVERED
 from receipt_gap_workflow.study.phrases import shown_label
+from receipt_gap_workflow.study.settings import ServiceSetting
 from receipt_gap_workflow.text import Json
 from receipt_gap_workflow.units import time_text
 
@@ -90,11 +91,11 @@ class Report:
         return findings.row_name(self.overview, row)
 
     def _dots(self, rows: Sequence[Row], measures: Sequence[str]) -> Iterator[Drawn]:
-        one_point = rows[0].point is rows[-1].point
+        one_setting = rows[0].point is rows[-1].point
         for measure in measures:
             marks = []
             for row in rows:
-                name = row.policy if one_point else self.name(row)
+                name = row.policy if one_setting else self.name(row)
                 figure = row.figures[measure]
                 words = f"{name}: {wording.estimate(measure, figure)}"
                 marks.append((words, in_its_unit(measure, figure), self.pens[row.policy]))
@@ -139,7 +140,8 @@ class Report:
                 ]
                 for effect, own in row.effects.items()
             }
-            stack = self.study.policy_at(row.point, row.policy)
+            assert isinstance(row.point, ServiceSetting)
+            stack = row.point.case(row.policy).policy
             return system_diagram(row.point.world, stack, row.loads, harms, self.name(row))
 
         figures = self.parts.figures([(self.name(row), drawn(row)) for row in rows])
@@ -169,6 +171,7 @@ class Report:
         every = [
             timeline.series_of(overview.timelines[place], seeds, row.point.world, tick)
             for place, row in zip(places, rows, strict=True)
+            if isinstance(row.point, ServiceSetting)
         ]
         panels = [
             self.parts.timeline(
@@ -223,7 +226,7 @@ class Report:
 
     def pairs(self) -> Section:
         found = _by_point(self.overview.pairs)
-        every = {shown_label(own): found.get(shown_label(own), []) for own in self.study.points}
+        every = {shown_label(own): found.get(shown_label(own), []) for own in self.study.settings}
         return _within(200_000, every, self.parts.pair_rows, len(found))
 
     def seed_bars(self) -> list[Drawn]:

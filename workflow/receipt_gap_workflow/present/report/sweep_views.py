@@ -43,8 +43,8 @@ class HeatMap(NamedTuple):
 def axes_of(study: Study) -> dict[str, list[str]]:
     """The swept keys that take more than one value."""
     values = {
-        key: list(dict.fromkeys(shown_value(key, point.swept[key]) for point in study.points))
-        for key in study.points[0].swept
+        key: list(dict.fromkeys(shown_value(key, point.swept[key]) for point in study.settings))
+        for key in study.settings[0].swept
     }
     return {key: own for key, own in values.items() if len(own) > 1}
 
@@ -64,7 +64,7 @@ def panels(overview: Overview, keys: Sequence[str]) -> dict[str, list[Row]]:
     found = defaultdict(list)
     for row in overview.rows:
         rest = (f"{k}={shown_value(k, v)}" for k, v in row.point.swept.items() if k not in keys)
-        found[" ".join([row.point.setting, *rest])].append(row)
+        found[" ".join([row.point.name, *rest])].append(row)
     return found
 
 

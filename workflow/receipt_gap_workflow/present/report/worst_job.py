@@ -5,7 +5,8 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from receipt_gap_workflow.present.diagrams.job_diagram import job_diagram
-from receipt_gap_workflow.study.model import Point
+from receipt_gap_workflow.study.engines import engine_for
+from receipt_gap_workflow.study.settings import Setting
 from receipt_gap_workflow.study.study import Study
 
 
@@ -15,12 +16,12 @@ class WorstJob(NamedTuple):
     diagram: Markup
 
 
-def worst_job(study: Study, point: Point, policy: str, seed: int) -> WorstJob | None:
+def worst_job(study: Study, point: Setting, policy: str, seed: int) -> WorstJob | None:
     """None if the run is too long to look through."""
     model, index = study.model, study.policy_names.index(policy)
-    if 2 * model.sizes.sends(point.world, point.policies[index]) > model.most_to_inspect:
+    if 2 * point.case(policy).size.sends > model.most_to_inspect:
         return None
-    run = model.running.inspect(point, point.policies[index], seed)
+    run = engine_for(point).inspect(policy, seed)
     if not len(run.jobs["number"]):
         return None
     job = int(run.worst_first()[0])

@@ -1,4 +1,4 @@
-"""Reading a setting, its swept values and the policies as a point of the published model."""
+"""Reading the settings of a study of the published model."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -15,62 +15,72 @@ from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.policies import Named, is_exempt
 from receipt_gap_workflow.reading.sweeps import Choice, overlay
 from receipt_gap_workflow.reading.values import read_field, read_fields
-from receipt_gap_workflow.study.model import PUBLISHED, Point, Tick
-from receipt_gap_workflow.study.published import worlds
+from receipt_gap_workflow.study.published.worlds import read_world
+from receipt_gap_workflow.study.settings import PARAMETERS, PublishedSetting
 
-# Its keys mean what the service model's do, with times as counts of ticks.
-PARAMETERS = {key: keys_of(ServiceWorld)[key] for key in worlds.PARAMETERS}
-POLICY_KEYS = {
-    key: (keys_of(Layer) | keys_of(Stack))[key]
-    for key in ("preset", "attempts", "timeout", "backoff", "wrapper", "key", "late_acks", "cost")
-}
+_POLICY_KEYS = ("preset", "attempts", "timeout", "backoff", "wrapper", "key", "late_acks", "cost")
 
 
-def sweepable(settings: Sequence[Named], written: Sequence[Named]) -> list[str]:
-    return list(fields.sweepable(PARAMETERS | POLICY_KEYS))
+class PublishedReader:
+    """Reads one study's settings. Its keys mean what the service model's do, in whole ticks."""
 
+    parameters = {key: keys_of(ServiceWorld)[key] for key in PARAMETERS}  # noqa: RUF012
+    policy_keys = {key: (keys_of(Layer) | keys_of(Stack))[key] for key in _POLICY_KEYS}  # noqa: RUF012
 
-def merged(defaults: Mapping[str, Node], own: Mapping[str, Node]) -> dict[str, Node]:
-    return {**defaults, **own}
+    def __init__(self) -> None:
+        self.context = Context()
+        # A sweep has few different policies, so each is read once, for the values that reach it.
+        self._policies: dict[tuple[object, ...], Policy] = {}
 
+    def merged(self, defaults: Mapping[str, Node], changes: Mapping[str, Node]) -> dict[str, Node]:
+        """Lay a setting's parameters over the defaults."""
+        return {**defaults, **changes}
 
-def tick_problem(point: Point, tick: Tick) -> str | None:
-    return None  # every time is already a count of ticks
+    def sweepable(self, settings: Sequence[Named], policies: Sequence[Named]) -> list[str]:
+        """Return the keys that `sweep` may have."""
+        return list(fields.sweepable(self.parameters | self.policy_keys))
 
+    def read_setting(
+        self, written: Named, policies: Sequence[Named], choices: Sequence[Choice]
+    ) -> PublishedSetting:
+        """Read a setting as it is with one value of each swept key."""
+        nodes = written.fields
+        for key, node, _ in choices:
+            if key.partition(".")[0] in self.parameters:
+                nodes = overlay(nodes, key.split("."), node)
+        return PublishedSetting(
+            written.name,
+            {choice.key: choice.shown for choice in choices},
+            read_world(nodes),
+            tuple(self._swept_policy(policy, choices) for policy in policies),
+        )
 
-def read_point(
-    setting: Named, written: Sequence[Named], choices: Sequence[Choice], context: Context
-) -> Point:
-    parameters, own = setting.fields, [policy.fields for policy in written]
-    for key, node, _ in choices:
-        path = key.split(".")
-        if path[0] in PARAMETERS:
-            parameters = overlay(parameters, path, node)
-        for index, policy in enumerate(written):
-            # The world's timeout already reaches a policy that has none of its own.
-            reached = key == "timeout" and key not in own[index]
-            if path[0] in POLICY_KEYS and not reached and not is_exempt(policy, path[0]):
-                own[index] = overlay(own[index], path, node)
-    return Point(
-        PUBLISHED,
-        setting.name,
-        {choice.key: choice.shown for choice in choices},
-        worlds.read_world(parameters),
-        tuple(
-            _read_policy(p._replace(fields=f), context) for p, f in zip(written, own, strict=True)
-        ),
-    )
+    def _swept_policy(self, policy: Named, choices: Sequence[Choice]) -> Policy:
+        reaching = [choice for choice in choices if self._reaches(choice.key, policy)]
+        memo_key = (policy.name, *((choice.key, choice.shown) for choice in reaching))
+        if memo_key not in self._policies:
+            nodes = dict(policy.fields)
+            for key, node, _ in reaching:
+                nodes = overlay(nodes, key.split("."), node)
+            client = self._read_client(nodes)
+            self._policies[memo_key] = policy.at.build(as_policy, policy.name, client)
+        return self._policies[memo_key]
 
+    def _reaches(self, swept_key: str, policy: Named) -> bool:
+        if swept_key == "timeout" and "timeout" not in policy.fields:
+            return False  # such a policy takes the world's timeout, which is swept
+        key = swept_key.partition(".")[0]
+        return key in self.policy_keys and not is_exempt(policy, key)
 
-def _read_policy(policy: Named, context: Context) -> Policy:
-    nodes = dict(policy.fields)
-    client = _read_preset(nodes.pop("preset")) if "preset" in nodes else Client()
-    changes = read_fields(Layer, nodes, context, client) | read_fields(Stack, nodes, context)
-    if changes.get("timeout"):
-        changes["timeout"] = int(changes["timeout"])
-    if "wrapper" in nodes:
-        changes["wrapper"] = read_field(POLICY_KEYS["wrapper"], nodes["wrapper"], context)
-    return policy.at.build(as_policy, policy.name, replace(client, **changes))
+    def _read_client(self, nodes: dict[str, Node]) -> Client:
+        client = _read_preset(nodes.pop("preset")) if "preset" in nodes else Client()
+        changes = read_fields(Layer, nodes, self.context, client)
+        changes |= read_fields(Stack, nodes, self.context)
+        if changes.get("timeout"):
+            changes["timeout"] = int(changes["timeout"])
+        if wrapper := nodes.get("wrapper"):
+            changes["wrapper"] = read_field(self.policy_keys["wrapper"], wrapper, self.context)
+        return replace(client, **changes)
 
 
 def _read_preset(node: Node) -> Client:

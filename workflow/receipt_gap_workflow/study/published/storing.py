@@ -1,17 +1,16 @@
-"""The published model's worlds and policies in JSON, and as columns. It gains no more fields."""
+"""The published model's worlds and policies in JSON. The model gains no more fields."""
 
 from receipt_gap.model import Delays, Outage, Policy, World
 from receipt_gap_workflow.codec import FLAG, NUMBER, TEXT, WHOLE, Codec, many, optional, record
 from receipt_gap_workflow.sources import hash_json
 from receipt_gap_workflow.study.measures import ORIGINAL_NAMES
-from receipt_gap_workflow.study.model import Point
-from receipt_gap_workflow.study.published.worlds import PARAMETERS
+from receipt_gap_workflow.study.settings import PARAMETERS
 from receipt_gap_workflow.text import Json
 
 _COUNT = optional(WHOLE)
 DELAYS = record(Delays, ends=many(WHOLE), lows=many(WHOLE), highs=many(WHOLE))
 _OUTAGE = optional(many(WHOLE, lambda ends: Outage(*ends)))
-_POLICY = record(
+POLICY = record(
     Policy,
     name=TEXT,
     attempts=_COUNT,
@@ -26,23 +25,15 @@ _POLICY = record(
 )
 
 
-def distribution_codec(version: int) -> Codec:
-    return DELAYS
+def world_codec(distributions: Codec) -> Codec:
+    """Return the codec of a world, whose delay is a number of ticks or a distribution."""
 
+    def write_delay(delay: int | Delays) -> int | Json:
+        return delay if isinstance(delay, int) else {"distribution": distributions.write(delay)}
 
-def policy_codec(distributions: Codec, version: int) -> Codec:
-    return _POLICY
+    def read_delay(stored: int | Json) -> object:
+        return stored if isinstance(stored, int) else distributions.read(stored["distribution"])
 
-
-def world_codec(distributions: Codec, version: int) -> Codec:
-    delay = Codec(
-        lambda value: (
-            value if isinstance(value, int) else {"distribution": distributions.write(value)}
-        ),
-        lambda stored: (
-            stored if isinstance(stored, int) else distributions.read(stored["distribution"])
-        ),
-    )
     return record(
         World,
         jobs=WHOLE,
@@ -50,7 +41,7 @@ def world_codec(distributions: Codec, version: int) -> Codec:
         budget=_COUNT,
         request_loss=NUMBER,
         ack_loss=NUMBER,
-        delay=delay,
+        delay=Codec(write_delay, read_delay),
         timeout=_COUNT,
         retention=WHOLE,
         reset_at=WHOLE,
@@ -60,19 +51,11 @@ def world_codec(distributions: Codec, version: int) -> Codec:
     )
 
 
-def controls(world: World, every: bool, version: int = 0) -> Json:
-    """Parameters under the original's names: all, or those that differ from the frozen defaults."""
-    found = {name: getattr(world, name) for name in PARAMETERS}
-    found = {k: v for k, v in found.items() if every or v != getattr(World, k)}
+def controls(world: World, every: bool) -> Json:
+    """Return every parameter, or those that are not the defaults, under the original's names."""
+    values = {name: getattr(world, name) for name in PARAMETERS}
+    if not every:
+        values = {name: value for name, value in values.items() if value != getattr(World, name)}
     if isinstance(delay := world.delay, Delays):
-        found["delay"] = {"max": max(delay.highs), "sha256": hash_json(DELAYS.write(delay))}
-    return {ORIGINAL_NAMES.get(name, name): value for name, value in found.items()}
-
-
-def columns(point: Point) -> Json:
-    found = {name: getattr(point.world, name) for name in PARAMETERS}
-    return found | {"delay": max(point.world.delays.highs)}
-
-
-def timeouts(point: Point) -> list[int | None]:
-    return [policy.timeout or point.world.timeout for policy in point.policies]
+        values["delay"] = {"max": max(delay.highs), "sha256": hash_json(DELAYS.write(delay))}
+    return {ORIGINAL_NAMES.get(name, name): value for name, value in values.items()}

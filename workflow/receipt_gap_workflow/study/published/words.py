@@ -2,7 +2,6 @@
 
 from receipt_gap.model import Delays, Policy, World
 from receipt_gap.service.distributions import Ticks
-from receipt_gap_workflow.study.model import Tick
 from receipt_gap_workflow.study.phrases import (
     attempts_text,
     common_parameters,
@@ -10,6 +9,7 @@ from receipt_gap_workflow.study.phrases import (
     time_range,
     waits_text,
 )
+from receipt_gap_workflow.study.settings import Tick
 from receipt_gap_workflow.text import counted
 from receipt_gap_workflow.units import time_text
 
@@ -50,14 +50,3 @@ def policy_text(policy: Policy, tick: Tick) -> str:
     if not policy.accepts_late_acks:
         parts.append("ignores late acknowledgements")
     return "; ".join([*parts, f"{counted(policy.cost, 'credit')} a send"])
-
-
-def how_computed(compiled: bool) -> str:
-    if compiled:
-        return (
-            "The kernel computed every run. "
-            "model.py agreed on a sample of every setting and policy."
-        )
-    return (
-        "model.py computed every run. `receipt-gap verify` holds them to a second implementation."
-    )

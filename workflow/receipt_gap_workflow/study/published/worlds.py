@@ -10,10 +10,6 @@ from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import read_ticks
 from receipt_gap_workflow.study.measures import ORIGINAL_NAMES
 
-PARAMETERS = (
-    *("jobs", "horizon", "budget", "request_loss", "ack_loss", "delay", "timeout", "retention"),
-    *("reset_at", "job_interval", "request_outage", "ack_outage"),
-)
 ALIASES = {original: name for name, original in ORIGINAL_NAMES.items()}
 _WORDS: dict[str, dict[str, int | None]] = {
     "horizon": {"unlimited": None},

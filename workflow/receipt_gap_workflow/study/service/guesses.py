@@ -3,7 +3,7 @@
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld, every_layer
 from receipt_gap.service.worst import unstated
-from receipt_gap_workflow.study.service import sizes
+from receipt_gap_workflow.study.ceilings import service_ceilings
 
 
 def guess_behind(world: ServiceWorld, policy: Stack, figure: str, most_sends: int) -> str | None:
@@ -34,7 +34,7 @@ def guess_behind(world: ServiceWorld, policy: Stack, figure: str, most_sends: in
 
 def _caps_interval(world: ServiceWorld, policy: Stack, layer_name: str, figure: str) -> bool:
     """An interval allows for the most that one job could do, which its attempts may limit."""
-    guessed = sizes.ceilings(world, policy)
-    unlimited = sizes.ceilings(*unstated.at_worst(world, policy, [f"{layer_name}.attempts"]))
+    guessed = service_ceilings(world, policy)
+    unlimited = service_ceilings(*unstated.at_worst(world, policy, [f"{layer_name}.attempts"]))
     capped = (m for a, b in zip(guessed, unlimited, strict=True) for m in a if a[m] != b[m])
     return figure.rpartition(".")[2].startswith(tuple(capped))

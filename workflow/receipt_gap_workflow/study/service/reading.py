@@ -1,99 +1,152 @@
-"""Reading a setting, its swept values and the policies as a point of the service model."""
+"""Reading the settings of a study of the service model."""
 
 from collections.abc import Mapping, Sequence
 
 from receipt_gap import fields
 from receipt_gap.fields import keys_of
+from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld
 from receipt_gap_workflow.reading.context import Context
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.policies import Named, is_exempt
 from receipt_gap_workflow.reading.sweeps import Choice, overlay
-from receipt_gap_workflow.study.model import SERVICE, Point, Tick
 from receipt_gap_workflow.study.service import paths, stacks, worlds
 from receipt_gap_workflow.study.service.rounding import rounding_problem
+from receipt_gap_workflow.study.settings import ServiceSetting
 
-PARAMETERS = keys_of(ServiceWorld)
-POLICY_KEYS = stacks.POLICY_KEYS
-_OF_A_LAYER = list(fields.sweepable(stacks.LAYER_KEYS))
-_OF_A_POLICY = [key for key in fields.sweepable(POLICY_KEYS) if key != "layers"]
-
-merged = paths.merged
+_LAYER_PATHS = list(fields.sweepable(stacks.LAYER_KEYS))
+_LAYER_SUFFIXES = tuple(f".{path}" for path in _LAYER_PATHS)
+_POLICY_PATHS = [key for key in fields.sweepable(stacks.POLICY_KEYS) if key != "layers"]
 
 
-def sweepable(settings: Sequence[Named], written: Sequence[Named]) -> list[str]:
-    names = {layer.name: None for policy in written for layer in stacks.written_layers(*policy)}
-    of_layers = [f"{name}.{field}" for name in names for field in _OF_A_LAYER]
-    of_worlds = (path for setting in settings for path in paths.world_paths(setting.fields))
-    return list(dict.fromkeys([*of_worlds, *_OF_A_POLICY, *of_layers]))
+class ServiceReader:
+    """Reads one study's settings.
+
+    A sweep has far fewer different worlds, or policies, than it has settings. So each is read
+    once for the swept values that reach it, and is then shared.
+    """
+
+    parameters = keys_of(ServiceWorld)
+    policy_keys = stacks.POLICY_KEYS
+
+    def __init__(self, context: Context, tick: Node | None) -> None:
+        """`tick` is where to report a time that the tick would round, or None to allow those."""
+        self.context, self._tick = context, tick
+        self._worlds: dict[tuple[object, ...], tuple[dict[str, Node], ServiceWorld]] = {}
+        self._stacks: dict[tuple[object, ...], Stack] = {}
+
+    def merged(self, defaults: Mapping[str, Node], changes: Mapping[str, Node]) -> dict[str, Node]:
+        """Lay a setting's parameters over the defaults."""
+        return paths.merged(defaults, changes)
+
+    def sweepable(self, settings: Sequence[Named], policies: Sequence[Named]) -> list[str]:
+        """Return the keys that `sweep` may have."""
+        of_worlds = (path for setting in settings for path in paths.world_paths(setting.fields))
+        of_layers = (f"{name}.{path}" for name in _layer_names(policies) for path in _LAYER_PATHS)
+        return list(dict.fromkeys([*of_worlds, *_POLICY_PATHS, *of_layers]))
+
+    def read_setting(
+        self, written: Named, policies: Sequence[Named], choices: Sequence[Choice]
+    ) -> ServiceSetting:
+        """Read a setting as it is with one value of each swept key."""
+        nodes, world = self._swept_world(written, policies, choices)
+        swept_timeouts = (choice.node for choice in choices if choice.key == "timeout")
+        surroundings = stacks.Surroundings(
+            timeout=next(swept_timeouts, nodes.get("timeout")),
+            keeps_keys="retention" in nodes or bool(world.receiver.design),
+            is_dynamodb="retention" in nodes and nodes["retention"].is_word("dynamodb"),
+        )
+        built = []
+        for policy in policies:
+            built.append(stack := self._swept_stack(written, policy, choices, surroundings))
+            sends_key = stack.key_depth is not None and not world.is_graph
+            if sends_key and worlds.has_receiver(nodes) and not world.receiver.design:
+                nodes["receiver"].fail(
+                    f"{policy.name} sends a key, so say what the receiver does with one, as in "
+                    "`design: unique-row`; `receipt-gap lab designs` lists the choices"
+                )
+        swept = {choice.key: choice.shown for choice in choices}
+        setting = ServiceSetting(written.name, swept, world, tuple(built))
+        if self._tick and (problem := rounding_problem(setting, self.context.tick)):
+            self._tick.fail(f"in setting {setting.label!r}, {problem}")
+        return setting
+
+    def _swept_world(
+        self, written: Named, policies: Sequence[Named], choices: Sequence[Choice]
+    ) -> tuple[dict[str, Node], ServiceWorld]:
+        """Return the world, and the nodes that it was read from."""
+        # `timeout` stands among a setting's parameters, but only the policies read it.
+        reaching = [choice for choice in choices if choice.key not in stacks.POLICY_KEYS]
+        memo_key = (written.name, *((choice.key, choice.shown) for choice in reaching))
+        if memo_key not in self._worlds:
+            nodes = written.fields
+            for key, node, _ in reaching:
+                if paths.is_of_the_world(nodes, key):
+                    nodes = paths.changed(nodes, key, node)
+                elif not _is_of_a_policy(key, policies):
+                    node.fail(f"setting {written.name!r} has no such service")
+            self._worlds[memo_key] = nodes, worlds.read_world(nodes, self.context, written.at)
+        return self._worlds[memo_key]
+
+    def _swept_stack(
+        self,
+        written: Named,
+        policy: Named,
+        choices: Sequence[Choice],
+        surroundings: stacks.Surroundings,
+    ) -> Stack:
+        reaching = [choice for choice in choices if _may_reach_a_policy(choice.key)]
+        values = ((choice.key, choice.shown) for choice in reaching)
+        # The timeout's node cannot be hashed, but the setting's name and the values imply it.
+        memo_key = (written.name, policy.name, surroundings._replace(timeout=None), *values)
+        if memo_key not in self._stacks:
+            nodes, layers = _swept_policy(policy, reaching)
+            stack = stacks.read_stack(policy.name, nodes, layers, surroundings, self.context)
+            self._stacks[memo_key] = stack
+        return self._stacks[memo_key]
 
 
-def tick_problem(point: Point, tick: Tick) -> str | None:
-    assert tick
-    return next(
-        filter(None, (rounding_problem(point.world, p, tick) for p in point.policies)), None
+def _layer_names(policies: Sequence[Named]) -> list[str]:
+    return [layer.name for policy in policies for layer in stacks.written_layers(*policy)]
+
+
+def _is_of_a_policy(key: str, policies: Sequence[Named]) -> bool:
+    return key in _POLICY_PATHS or any(
+        key.startswith(f"{name}.") for name in _layer_names(policies)
     )
 
 
-def read_point(
-    setting: Named, written: Sequence[Named], choices: Sequence[Choice], context: Context
-) -> Point:
-    parameters = setting.fields
-    for key, node, _ in choices:
-        if paths.is_of_the_world(parameters, key):
-            parameters = paths.changed(parameters, key, node)
-        elif not _is_of_a_policy(key, written):
-            node.fail(f"setting {setting.name!r} has no such service")
-    world = worlds.read_world(parameters, context, setting.at)
-    around = stacks.Surroundings(
-        timeout=parameters.get("timeout"),
-        keeps_keys="retention" in parameters or bool(world.receiver.design),
-        is_dynamodb="retention" in parameters and parameters["retention"].is_word("dynamodb"),
-    )
-    built = []
-    for policy in written:
-        own, layers = _swept_policy(policy, choices)
-        built.append(stacks.read_stack(policy.name, own, layers, around, context))
-        keyed = built[-1].key_depth is not None and not world.is_graph
-        if keyed and worlds.has_receiver(parameters) and not world.receiver.design:
-            parameters["receiver"].fail(
-                f"{policy.name} sends a key, so say what the receiver does with one, as in "
-                "`design: unique-row`; `receipt-gap lab designs` lists the choices"
-            )
-    swept_values = {choice.key: choice.shown for choice in choices}
-    return Point(SERVICE, setting.name, swept_values, world, tuple(built))
-
-
-def _is_of_a_policy(key: str, written: Sequence[Named]) -> bool:
-    layers = (layer for policy in written for layer in stacks.written_layers(*policy))
-    return key in _OF_A_POLICY or any(key.startswith(f"{layer.name}.") for layer in layers)
+def _may_reach_a_policy(key: str) -> bool:
+    """A layer's name may have dots in it, so any key that ends in a layer's key may be one."""
+    return key in _POLICY_PATHS or key.endswith(_LAYER_SUFFIXES)
 
 
 def _swept_policy(
     policy: Named, choices: Sequence[Choice]
 ) -> tuple[Mapping[str, Node], list[Named]]:
-    own, layers = policy.fields, stacks.written_layers(*policy)
+    """Return the policy's nodes and its layers, with the swept values laid over them."""
+    nodes, layers = policy.fields, stacks.written_layers(*policy)
     for key, node, _ in choices:
         first = key.partition(".")[0]
-        if key in _OF_A_POLICY and is_exempt(policy, first):
+        if key in _POLICY_PATHS and is_exempt(policy, first):
             continue
-        if key in _OF_A_LAYER:
+        if key in _LAYER_PATHS:
             if len(layers) > 1:
                 node.fail(
                     f"{policy.name} has several layers; say which, as in {layers[-1].name}.{key}"
                 )
             layers = [_swept_layer(layers[0], key, node)]
-        elif key in _OF_A_POLICY and not any(layer.name == first for layer in layers):
-            own = overlay(own, key.split("."), node)
-        for index, layer in enumerate(layers):
-            own_key = key.removeprefix(f"{layer.name}.")
-            if own_key != key and own_key in _OF_A_LAYER:
-                layers[index] = _swept_layer(layer, own_key, node)
-    return own, layers
+        elif key in _POLICY_PATHS and not any(layer.name == first for layer in layers):
+            nodes = overlay(nodes, key.split("."), node)
+        for position, layer in enumerate(layers):
+            path = key.removeprefix(f"{layer.name}.")
+            if path != key and path in _LAYER_PATHS:
+                layers[position] = _swept_layer(layer, path, node)
+    return nodes, layers
 
 
 def _swept_layer(layer: Named, key: str, node: Node) -> Named:
-    own = overlay(layer.fields, key.split("."), node)
+    nodes = overlay(layer.fields, key.split("."), node)
     if rival := {"waits": "backoff", "backoff": "waits"}.get(key):
-        own.pop(rival, None)
-    return layer._replace(fields=own)
+        nodes.pop(rival, None)
+    return layer._replace(fields=nodes)

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import lru_cache
-from itertools import count
 from math import inf
 
 from receipt_gap.service.distributions import Distribution, Ticks
 from receipt_gap.service.receivers import FIRST_SERVICE, Service
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld, every_layer
+from receipt_gap_workflow.study.settings import ServiceSetting
 from receipt_gap_workflow.units import duration_text
 
 # As shares of the workers' time. Near full load, even the smaller error may decide a storm.
@@ -17,43 +17,55 @@ _MOST_ERROR, _LEAST_ERROR = 0.03, 0.002
 _FINEST = Fraction(1, 10**9)
 
 
-def rounding_problem(world: ServiceWorld, stack: Stack, tick: Fraction) -> str | None:
-    times = list(_exact_times(world, stack))
-    for name, ticks in times:
-        if ticks % 1:
-            finer = (own for own in _finer(tick) if not any(t * tick % own for _, t in times))
+def rounding_problem(setting: ServiceSetting, tick: Fraction) -> str | None:
+    """Say which of the setting's times the tick would distort, and give a tick that would not."""
+    world = setting.world
+    world_times, excess = _world_times(world), _excess_load_error(world)
+    for stack in setting.policies:
+        times = [*world_times, *_layer_times(world, stack)]
+        for name, ticks in times:
+            if ticks.denominator > 1:
+                seconds = [exact * tick for _, exact in times]
+                exact_ticks = (
+                    finer for finer in _finer(tick) if all(s % finer == 0 for s in seconds)
+                )
+                return (
+                    f"{name} is {duration_text(ticks * tick)}, which a tick of "
+                    f"{duration_text(tick)} would round; "
+                    f"use `tick: {duration_text(next(exact_ticks, _FINEST))}`"
+                )
+        if excess > 1:
+            enough = next((finer for finer in _finer(tick) if finer * excess < tick), _FINEST)
             return (
-                f"{name} is {duration_text(ticks * tick)}, which a tick of {duration_text(tick)} "
-                f"would round; use `tick: {duration_text(next(finer, _FINEST))}`"
+                f"rounding the work to a tick of {duration_text(tick)} would change the workers' "
+                f"load; use `tick: {duration_text(enough)}`"
             )
-    if (excess := max(_excess_load_error(world, own) for own in world.every_service)) > 1:
-        enough = next((own for own in _finer(tick) if own * excess < tick), _FINEST)
-        return (
-            f"rounding the work to a tick of {duration_text(tick)} would change the workers' load; "
-            f"use `tick: {duration_text(enough)}`"
-        )
     return None
 
 
-def _finer(tick: Fraction) -> Iterator[Fraction]:
-    for power in count():
-        if (own := Fraction(1, 10**power)) < _FINEST:
-            return
-        if own < tick:
-            yield own
+def _finer(tick: Fraction) -> list[Fraction]:
+    """Return the powers of ten below this tick, from the coarsest down to a nanosecond."""
+    powers = (Fraction(1, 10**digits) for digits in range(10))
+    return [power for power in powers if power < tick]
 
 
-def _exact_times(world: ServiceWorld, stack: Stack) -> Iterator[tuple[str, Ticks]]:
-    yield "job_interval", 0 if world.arrives_at_random else world.job_interval
+@lru_cache(maxsize=256)
+def _world_times(world: ServiceWorld) -> list[tuple[str, Ticks]]:
+    """Return the name and the ticks of each fixed time in a world, apart from its layers'."""
+    times = [("job_interval", 0 if world.arrives_at_random else world.job_interval)]
     for service in world.every_service:
-        of = "" if service.name == FIRST_SERVICE else f"{service.name}."
-        work = (("work" if service.steps else "processing", own) for own in service.times)
-        for name, own in (*work, ("delay", service.delay)):
-            if own.kind == "uniform":
-                yield from ((of + name, end) for end in own.ticks)
+        prefix = "" if service.name == FIRST_SERVICE else f"{service.name}."
+        work = [("work" if service.steps else "processing", each) for each in service.times]
+        for name, distribution in (*work, ("delay", service.delay)):
+            if distribution.kind == "uniform":
+                times += [(prefix + name, end) for end in distribution.ticks]
         for name in ("retention", "lease", "renew", "max_wait"):
-            yield of + name, getattr(service, name) or 0
-        yield f"{of}kills.grace", service.kills.grace if service.kills else 0
+            times.append((prefix + name, getattr(service, name) or 0))
+        times.append((f"{prefix}kills.grace", service.kills.grace if service.kills else 0))
+    return times
+
+
+def _layer_times(world: ServiceWorld, stack: Stack) -> Iterator[tuple[str, Ticks]]:
     for layer in every_layer(world, stack):
         yield f"{layer.name}'s hedge", layer.hedge or 0
         yield f"{layer.name}'s breaker.open", layer.breaker.open if layer.breaker else 0
@@ -70,14 +82,19 @@ def _mean(work: Distribution) -> float:
     return max(sum(work.quantile((n + 0.5) / 500) for n in range(500)) / 500, 0.5)
 
 
-def _excess_load_error(world: ServiceWorld, service: Service) -> float:
-    """The error that rounding puts in the load, over the most that is allowed."""
-    # An exponential is rounded to the nearest tick, and the others upward.
-    drawn, workers = [own for own in service.times if own.kind != "uniform"], service.workers
-    if not workers or not drawn:
+@lru_cache(maxsize=256)
+def _excess_load_error(world: ServiceWorld) -> float:
+    """Return the worst error that rounding puts in a service's load, over the most allowed."""
+    return max(_service_load_error(world, service) for service in world.every_service)
+
+
+def _service_load_error(world: ServiceWorld, service: Service) -> float:
+    drawn = [work for work in service.times if work.kind != "uniform"]
+    if not service.workers or not drawn:
         return 0
     mean = sum(map(_mean, service.times))
-    error = sum(1 / (24 * _mean(own)) if own.kind == "exponential" else 0.5 for own in drawn)
-    load = float(mean / world.job_interval / workers) if world.job_interval else inf
+    # An exponential is rounded to the nearest tick, and the others upward.
+    error = sum(1 / (24 * _mean(work)) if work.kind == "exponential" else 0.5 for work in drawn)
+    load = float(mean / world.job_interval / service.workers) if world.job_interval else inf
     allowed = min(max(abs(1 - load), _LEAST_ERROR), _MOST_ERROR)
     return min(load, 1) * error / mean / allowed

@@ -1,20 +1,17 @@
-"""The service model's worlds and stacks in JSON, as their declarations say, and as columns."""
+"""The service model's worlds and stacks in JSON, as their declarations say."""
 
 from functools import lru_cache
-from math import ceil
 from typing import Any
 
 from receipt_gap import fields
 from receipt_gap.fields import Kind, declarations
-from receipt_gap.service.distributions import Distribution, whole_ticks
+from receipt_gap.service.distributions import Distribution
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld
 from receipt_gap_workflow import codec
 from receipt_gap_workflow.codec import Codec, Implied
 from receipt_gap_workflow.sources import hash_json
 from receipt_gap_workflow.study.measures import ORIGINAL_NAMES
-from receipt_gap_workflow.study.model import Point
-from receipt_gap_workflow.study.published.worlds import PARAMETERS
 from receipt_gap_workflow.text import Json
 
 _MOST_VALUES_SHOWN = 16
@@ -24,11 +21,13 @@ _MOST_VALUES_SHOWN = 16
 def _record(of: Any, distributions: Codec, version: int) -> Codec:
     """A field that a format did not have is not written, and is read as what it then was."""
     parts: dict[str, Codec | Implied] = {}
-    for own in declarations(of):
-        one = _codec(own.kind, of, distributions, version)
-        may_be_none = own.default is None or own.kind.none
-        stored = codec.optional(one) if may_be_none else one
-        parts[own.name] = stored if own.since <= version else Implied(own.before)
+    for field in declarations(of):
+        if field.since > version:
+            parts[field.name] = Implied(field.before)
+            continue
+        of_value = _codec(field.kind, of, distributions, version)
+        may_be_none = field.default is None or field.kind.none
+        parts[field.name] = codec.optional(of_value) if may_be_none else of_value
     return codec.record(of, **parts)
 
 
@@ -56,14 +55,17 @@ def _codec(kind: Kind, within: Any, distributions: Codec, version: int) -> Codec
 
 
 def distribution_codec(version: int) -> Codec:
+    """Return the codec of a distribution, in results of that format."""
     return _record(Distribution, codec.TEXT, version)
 
 
 def world_codec(distributions: Codec, version: int) -> Codec:
+    """Return the codec of a world, which stores its times with the codec `distributions`."""
     return _record(ServiceWorld, distributions, version)
 
 
 def policy_codec(distributions: Codec, version: int) -> Codec:
+    """Return the codec of a policy, which stores its times with the codec `distributions`."""
     return _record(Stack, distributions, version)
 
 
@@ -79,21 +81,8 @@ def _in_brief(version: int) -> Codec:
     return Codec(brief, str)
 
 
-def controls(world: ServiceWorld, every: bool, version: int) -> Json:
-    found = world_codec(_in_brief(version), version).write(world)
-    found |= {name: float(getattr(world, name)) for name in ("request_loss", "ack_loss")}
-    return {ORIGINAL_NAMES.get(name, name): value for name, value in found.items()}
-
-
-def columns(point: Point) -> Json:
-    """The parameters that the published model has too."""
-    found = {name: getattr(point.world, name, None) for name in PARAMETERS}
-    longest = point.world.delay.longest
-    found["delay"] = None if longest is None else ceil(longest)
-    for name in ("request_outage", "ack_outage"):
-        found[name] = (span := found[name]) and (span.start, span.end)
-    return found | {name: whole_ticks(found[name]) for name in ("retention", "job_interval")}
-
-
-def timeouts(point: Point) -> list[int | None]:
-    return [whole_ticks(stack.layers[-1].timeout) for stack in point.policies]
+def controls(world: ServiceWorld, version: int) -> Json:
+    """Return every parameter under the original's names, with a hash for a long distribution."""
+    values = world_codec(_in_brief(version), version).write(world)
+    values |= {name: float(getattr(world, name)) for name in ("request_loss", "ack_loss")}
+    return {ORIGINAL_NAMES.get(name, name): value for name, value in values.items()}

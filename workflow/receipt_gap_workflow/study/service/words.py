@@ -12,7 +12,6 @@ from receipt_gap.service.distributions import Distribution, Ticks
 from receipt_gap.service.receivers import Receiver, Service, Span, Step
 from receipt_gap.service.senders import Layer, Stack
 from receipt_gap.service.spec import ServiceWorld
-from receipt_gap_workflow.study.model import Tick
 from receipt_gap_workflow.study.phrases import (
     attempts_text,
     common_parameters,
@@ -20,6 +19,7 @@ from receipt_gap_workflow.study.phrases import (
     time_range,
     waits_text,
 )
+from receipt_gap_workflow.study.settings import Tick
 from receipt_gap_workflow.text import listed
 from receipt_gap_workflow.units import number, percent, time_text
 
@@ -184,12 +184,3 @@ def layer_text(layer: Layer, tick: Tick) -> str:
         says = own.says or ("{}" if has_own_words else f"{own.key} {{}}")
         parts.append(says.format(given[own.key]) if own.key in given else always.get(own.key))
     return "; ".join(filter(None, parts))
-
-
-def how_computed(compiled: bool) -> str:
-    if compiled:
-        return (
-            "The service model ran compiled. In every setting and policy its totals equal its "
-            "counts by job, and the same source, interpreted, agreed on one seed's first jobs."
-        )
-    return "The service model ran interpreted. No second implementation checked these runs."

@@ -1,4 +1,4 @@
-"""Whose a results folder is, and replacing its files without harming anyone else's."""
+"""Finding which study owns a results folder, and replacing its files without harming others."""
 
 import json
 import re
@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.files import files_under, flush_to_disk, hash_file, locked, remove
-from receipt_gap_workflow.jobs import receipts, work
-from receipt_gap_workflow.jobs.plan import Plan
+from receipt_gap_workflow.pipeline import receipts, workspace
+from receipt_gap_workflow.pipeline.plan import Plan
 from receipt_gap_workflow.sources import hash_source
 from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.stored import read_stored
@@ -21,57 +21,61 @@ _PART = re.compile(r"part-\d+\.parquet")
 
 
 class Owner(NamedTuple):
+    """The study whose results are in a folder, if any, and the files and tables that it wrote."""
+
     study: str | None
-    names: set[str]  # of the files and tables that it wrote
+    names: set[str]
 
 
 def owner(out: Path) -> Owner:
-    """The study file's copy is its own only for as long as nobody has edited it."""
+    """Find a folder's owner from its study.json, or failing that from its verification.json."""
     record: Json = {}
     with suppress(OSError, ValueError, TypeError):
         record = dict(json.loads((out / layout.VERIFICATION).read_bytes()))
-    receipt = receipts.receipt_for(out)
-    written = receipt.file_hashes if receipt else {}
-    copies = {
-        name
-        for name in layout.STUDY_FILES
-        if (out / name).is_file()
-        if written.get(name) == hash_file(out / name)
-        or (
-            name in str(record.get("files"))
-            and record.get("study_file_sha256") == hash_source(out / name)
-        )
-    }
+    copies = {name for name in layout.STUDY_FILES if _is_unedited_copy(out / name, record)}
     with suppress(OSError, InputError):
         study = read_stored(out / layout.STUDY)
         return Owner(study.name, {*layout.names_of(study), *copies})
     with suppress(LookupError, TypeError, AttributeError):
-        names = {name.removesuffix("/part-0.parquet") for name in record["files"]}
-        return Owner(record["study"], names & layout.EVERY_NAME - {*layout.STUDY_FILES} | copies)
+        listed = {name.removesuffix("/part-0.parquet") for name in record["files"]}
+        names = (listed & layout.EVERY_NAME) - set(layout.STUDY_FILES)
+        return Owner(record["study"], names | copies)
     return Owner(None, set())
+
+
+def _is_unedited_copy(path: Path, record: Json) -> bool:
+    """The copy of a study file belongs to the results only until somebody edits it."""
+    if not path.is_file():
+        return False
+    receipt = receipts.receipt_for(path.parent)
+    if receipt and receipt.file_hashes.get(path.name) == hash_file(path):
+        return True
+    is_listed = path.name in str(record.get("files"))
+    return is_listed and record.get("study_file_sha256") == hash_source(path)
 
 
 def check_free(plan: Plan) -> None:
     """Refuse a folder in which the study would replace, or mix with, files that are not its own."""
-    out, study, (copy, copy_hash) = plan.out, plan.study, plan.copy
+    out, study, copy = plan.out, plan.study, plan.copy
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file; results need a folder")
-    name, own = owner(out)
-    replaces_frozen = layout.LAB_RESULTS in own and not study.is_frozen
+    name, replaceable = owner(out)
+    replaces_frozen = layout.LAB_RESULTS in replaceable and not study.is_frozen
     if name not in (None, study.name) or replaces_frozen:
         raise InputError(
             f"{out} holds the results of another study, {name!r}; choose another folder"
         )
-    if name and copy not in own and (out / copy).is_file():
-        if hash_source(out / copy) != copy_hash:
+    if name and copy.name not in replaceable and (out / copy.name).is_file():
+        if hash_source(out / copy.name) != copy.sha256:
             raise InputError(
-                f"{out / copy} has been edited, and this run would replace it; run that file, "
+                f"{out / copy.name} has been edited, and this run would replace it; run that file, "
                 "or move it away"
             )
-        own.add(copy)
+        replaceable.add(copy.name)
     for wanted in plan.names:
         for path in layout.dataset_files(out / wanted):
-            if wanted not in own or not (path == out / wanted or _is_part(path, out / wanted)):
+            is_a_result = path == out / wanted or _is_part(path, out / wanted)
+            if wanted not in replaceable or not is_a_result:
                 raise InputError(
                     f"{path} is in the way, and this study did not write it; "
                     "move it, or choose another folder"
@@ -83,6 +87,7 @@ def _is_part(path: Path, table: Path) -> bool:
 
 
 def check_writable(folder: Path) -> None:
+    """Create the folder if need be, and refuse it if no file can be written there."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
@@ -92,14 +97,14 @@ def check_writable(folder: Path) -> None:
 
 @contextmanager
 def publishing(out: Path) -> Iterator[None]:
-    """A job outlives a killed Snakemake, so the next run may have to wait for it."""
-    with locked(work.about(out)):
+    """Hold the lock on publishing. A job can outlive a killed Snakemake, so this may wait."""
+    with locked(workspace.notes_on(out)):
         yield
 
 
 @contextmanager
 def staging(out: Path) -> Iterator[Path]:
-    """An empty folder on the results' own disk, from which a move is a rename."""
+    """Yield an empty folder on the results' own disk, from which a move is a rename."""
     stage = out / layout.STAGING
     remove(stage)
     stage.mkdir(parents=True)
@@ -109,10 +114,11 @@ def staging(out: Path) -> Iterator[Path]:
         remove(stage)
 
 
-def install(stage: Path, plan: Plan) -> None:
-    """verification.json goes first and comes last, so a folder caught half-way has none."""
-    out, names = plan.out, plan.names
-    check_free(plan)
+def install(stage: Path, out: Path, names: list[str]) -> None:
+    """Move the named results from `stage` into `out`, and remove those that are outdated.
+
+    verification.json is removed first and put in last, so a folder caught half-way has none.
+    """
     in_order = sorted(names, key=lambda name: name == layout.VERIFICATION)
     files = [file.relative_to(stage) for name in in_order for file in files_under(stage / name)]
     for file in files:
@@ -121,7 +127,8 @@ def install(stage: Path, plan: Plan) -> None:
         if folder.is_dir():
             check_writable(folder)
     outdated = owner(out).names - set(names)
-    for name in (layout.VERIFICATION, *outdated, *set(layout.TABLES.values()) & set(names)):
+    tables = set(layout.TABLES.values()) & set(names)
+    for name in (layout.VERIFICATION, *outdated, *tables):
         _clear(out / name)
     for file in files:
         (out / file).parent.mkdir(exist_ok=True)
@@ -129,7 +136,7 @@ def install(stage: Path, plan: Plan) -> None:
 
 
 def _clear(path: Path) -> None:
-    """A file, or a table's own parts, and then its folder if nothing else is in it."""
+    """Remove a file, or else a table's parts and then its folder if that leaves it empty."""
     if not path.is_dir():
         path.unlink(missing_ok=True)
         return

@@ -1,11 +1,12 @@
 rule draw_report:
     """Take the outcomes' digest, and draw report.html."""
     input:
+        plan=ancient(launch.plan.path),
         reduced=launch.plan.reduced,
-        shards=launch.outcome_shards,
-        lab=launch.staged(*layout.lab_files_of(launch.plan.study)),
+        outcomes=launch.plan.outcome_shards,
+        lab=launch.staged(layout.LAB_RESULTS) if launch.plan.study.scenarios else [],
     output:
-        totals=temp(launch.staged("totals.json")),
+        record=temp(launch.staged(layout.VERIFICATION)),
         words=temp(launch.staged("words.json")),
         page=temp(launch.staged(layout.REPORT)),
     log:
@@ -19,6 +20,9 @@ rule draw_report:
         runtime=30,
     params:
         job=job,
-        study=plan_name,
     shell:
-        "{params.job} reporting.report {params.study} 2> {log}"
+        "{params.job} draw_report"
+        " --plan-file {input.plan} --reduced {input.reduced} --outcomes {input.outcomes}"
+        " --lab {input.lab}"
+        " --record {output.record} --words {output.words} --page {output.page}"
+        " 2> {log}"

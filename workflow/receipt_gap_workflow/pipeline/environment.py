@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 
-from receipt_gap_workflow.jobs import folder, work
+from receipt_gap_workflow.pipeline import results_folder, workspace
 
 
 @contextmanager
@@ -23,8 +23,8 @@ def substitute_variables() -> Iterator[dict[str, str]]:
     if home.is_absolute() and _is_writable(cache / "snakemake"):
         yield variables
         return
-    parent = work.STATE.absolute() / "caches"
-    folder.check_writable(parent)
+    parent = workspace.ROOT.absolute() / "caches"
+    results_folder.check_writable(parent)
     with TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as substitute:
         # numba follows XDG_CACHE_HOME too, if it cannot write beside the installed source.
         variables |= {"XDG_CACHE_HOME": substitute, "MPLCONFIGDIR": substitute}

@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from receipt_gap.service.engine.kinds import ANSWERS, EVENTS, NOTHING, TYPES
-from receipt_gap.service.graph import graph_of
+from receipt_gap.service.engine.kinds import EVENTS, NOTHING
 from receipt_gap.service.receivers import FIRST_SERVICE
-from receipt_gap.service.runs import Ints
+from receipt_gap.service.runs import Ints, Measured, Watch
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld, every_layer
+from receipt_gap_workflow.study.service.engine import ServiceEngine, event_names
+from receipt_gap_workflow.study.settings import ServiceCase
 from receipt_gap_workflow.units import time_text
 
 _WORDS = {kind.name: kind.words for kind in EVENTS}
@@ -17,6 +18,8 @@ _SEEN_BY_SENDER = tuple(kind.name for kind in EVENTS if kind.is_seen_by_sender)
 
 
 class JobEvent(NamedTuple):
+    """One thing that happened in a run. A field that does not apply to it is None."""
+
     tick: int
     type: str
     job: int | None
@@ -30,41 +33,53 @@ class JobEvent(NamedTuple):
     effect: str | None
 
 
-def event_names(world: ServiceWorld) -> dict[str, Sequence[str]]:
-    """For the columns that hold a place in a list."""
-    graph = graph_of(world)
-    return {"type": TYPES, "answer": ANSWERS, "service": [*graph.services], "effect": graph.effects}
+def watched_run(case: ServiceCase, seed: int, job: int | None) -> Measured:
+    """Run one seed, and record the events of one job, or with None of every job."""
+    jobs = range(case.setting.world.jobs) if job is None else range(job, job + 1)
+    return ServiceEngine(case.setting).watch(case.policy.name, seed, Watch(jobs))
+
+
+def events_of(case: ServiceCase, seed: int, job: int | None) -> list[JobEvent]:
+    """Run one seed, and return the events of one job, or with None of every job."""
+    return job_events(watched_run(case, seed, job).events, case.setting.world)
 
 
 def job_events(columns: Mapping[str, Ints], world: ServiceWorld) -> list[JobEvent]:
+    """Turn the engine's columns of numbers into events that have names."""
     names = event_names(world)
-    lists = [
-        [
-            None if v == NOTHING else names[name][v] if name in names else v
-            for v in columns[name].tolist()
-        ]
-        for name in JobEvent._fields
-    ]
-    return [JobEvent(*row) for row in zip(*lists, strict=True)]
+    decoded = []
+    for column in JobEvent._fields:
+        values = [None if number == NOTHING else number for number in columns[column].tolist()]
+        if column in names:
+            values = [None if number is None else names[column][number] for number in values]
+        decoded.append(values)
+    return [JobEvent._make(row) for row in zip(*decoded, strict=True)]
 
 
 def known_to_sender(events: Sequence[JobEvent], stack: Stack) -> list[JobEvent]:
-    """The sender is the outermost layer. What an inner one heard may never have reached it."""
-    own = (0,) if stack.layers[1:] else (0, None)
+    """Return what the outermost layer saw. What an inner layer heard may never have reached it."""
+    layers = (0,) if len(stack.layers) > 1 else (0, None)
     return [
         event
         for event in events
-        if event.type in _SEEN_BY_SENDER and event.layer in own and event.service == FIRST_SERVICE
+        if event.type in _SEEN_BY_SENDER
+        and event.layer in layers
+        and event.service == FIRST_SERVICE
     ]
 
 
 class Narrator:
+    """Puts the events of one case into words."""
+
     def __init__(self, world: ServiceWorld, stack: Stack, tick: Fraction | None) -> None:
         self._layers, self._tick = every_layer(world, stack), tick
-        designs = {own.name: own.design for own in world.every_service}
-        self._with_stores = {name for name, own in designs.items() if own and own.stores > 1}
+        designs = {service.name: service.design for service in world.every_service}
+        self._with_stores = {
+            name for name, design in designs.items() if design and design.stores > 1
+        }
 
     def words(self, event: JobEvent) -> str:
+        """Describe one event, without its time or its job."""
         wait = time_text((event.until or event.tick) - event.tick, self._tick)
         name, is_inner = self._layers[event.layer or 0].name, event.service != FIRST_SERVICE
         key = "" if event.key is None else f"key {event.key + 1}"
@@ -75,7 +90,7 @@ class Narrator:
             answer=(event.answer or "").replace("_", " "),
             wait=wait,
             lasts=f" for {wait}" if event.until else "",
-            key=key and f", {key}",
+            key=f", {key}" if key else "",
             the_key=key or "the key",
             store=f" at store {(event.store or 0) + 1}" if has_store else "",
             to=f" to {event.service}" if is_inner else "",

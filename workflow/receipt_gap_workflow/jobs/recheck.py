@@ -1,13 +1,12 @@
-"""The recheck job: one setting, computed afresh, against the record."""
+"""The `recheck` rule compares one setting, computed afresh, with the recorded results."""
 
 import json
+from pathlib import Path
 
 from receipt_gap_workflow.audit.differences import json_differences
 from receipt_gap_workflow.errors import Failure
 from receipt_gap_workflow.files import write_atomically
-from receipt_gap_workflow.jobs import plan as plans
-from receipt_gap_workflow.jobs.launch import recheck_path
-from receipt_gap_workflow.jobs.plan import Plan
+from receipt_gap_workflow.pipeline.plan import Plan
 from receipt_gap_workflow.present import terminal
 from receipt_gap_workflow.present.overview import overview
 from receipt_gap_workflow.results.reduced import read_reduced
@@ -16,20 +15,20 @@ from receipt_gap_workflow.study.study import FORMAT_VERSION
 from receipt_gap_workflow.text import counted
 
 
-def recheck(name: str) -> None:
-    """Compare freshly computed points with the record, and leave the record as it is."""
-    plan = plans.load(name)
-    path, runs = plan.out / layout.RESULTS, counted(plan.study.runs, "run")
-    verdict = f"Recomputed {runs}. There is no record in {plan.out} to compare with."
-    if path.exists():
-        _compare_with_record(plan)
-        verdict = f"Recomputed {runs}: the setting equals the record in {path}."
-    shown = terminal.figures_text(overview(plan.study, read_reduced(plan.reduced)))
-    write_atomically(recheck_path(plan), f"{shown}\n\n{verdict}".encode())
+def run(plan_file: Path, reduced: list[Path], words: Path) -> None:
+    """Write the setting's figures and the verdict to `words`. The record is left as it is."""
+    plan = Plan.load(plan_file)
+    record, runs = plan.out / layout.RESULTS, counted(plan.study.runs, "run")
+    if record.exists():
+        _compare(record, reduced)
+        verdict = f"Recomputed {runs}: the setting equals the record in {record}."
+    else:
+        verdict = f"Recomputed {runs}. There is no record in {plan.out} to compare with."
+    figures = terminal.figures_text(overview(plan.study, read_reduced(reduced)))
+    write_atomically(words, f"{figures}\n\n{verdict}".encode())
 
 
-def _compare_with_record(plan: Plan) -> None:
-    path = plan.out / layout.RESULTS
+def _compare(path: Path, reduced: list[Path]) -> None:
     try:
         results = json.loads(path.read_bytes())
         recorded = {batch["name"]: batch for batch in results["batches"]}
@@ -37,7 +36,7 @@ def _compare_with_record(plan: Plan) -> None:
         raise Failure(f"{path} is damaged; run the whole study to write it again") from None
     if results.get("format_version") != FORMAT_VERSION:
         raise Failure(f"{path} is of an earlier format; `receipt-gap verify` recomputes all of it")
-    for batch, *_ in read_reduced(plan.reduced):
+    for batch, *_ in read_reduced(reduced):
         if batch["name"] not in recorded:
             raise Failure(f"{path} has no record of {batch['name']}; run the whole study")
         record = recorded[batch["name"]]

@@ -1,0 +1,57 @@
+"""The `draw_report` rule writes report.html, the record to verify, and the run's closing words."""
+
+import json
+from pathlib import Path
+
+from receipt_gap_workflow.files import write_atomically
+from receipt_gap_workflow.pipeline import shards
+from receipt_gap_workflow.pipeline.plan import Plan
+from receipt_gap_workflow.present import terminal
+from receipt_gap_workflow.present.findings import Findings
+from receipt_gap_workflow.present.overview import Overview, overview
+from receipt_gap_workflow.present.report.page import render
+from receipt_gap_workflow.results import documents
+from receipt_gap_workflow.results.reduced import read_reduced
+from receipt_gap_workflow.sources import PUBLISHED_DIGEST
+from receipt_gap_workflow.study import layout
+from receipt_gap_workflow.text import Json, counted, write_json
+
+
+def run(
+    plan_file: Path,
+    reduced: list[Path],
+    outcomes: list[Path],
+    lab: list[Path],
+    record: Path,
+    words: Path,
+    page: Path,
+) -> None:
+    """Write `record`, `words` and `page`. Only the frozen study has a file in `lab`."""
+    plan = Plan.load(plan_file)
+    study = plan.study
+    lab_results = json.loads(lab[0].read_bytes()) if lab else None
+    lab_cases = lab_results["cases"] if lab_results else []
+    totals = documents.totals_of(study, read_reduced(reduced), lambda: _line_digest(plan, outcomes))
+    verification = documents.verification(study, totals, lab_cases, plan.sources, plan.copy)
+    write_json(record, verification)
+    figures = overview(study, read_reduced(reduced))
+    write_atomically(page, render(figures, verification, lab_results).encode())
+    write_json(words, _closing_words(plan, figures, verification))
+
+
+def _line_digest(plan: Plan, outcomes: list[Path]) -> str:
+    from receipt_gap_workflow.results.hashes import LineDigest  # a large study needs no pyarrow
+
+    digest = LineDigest()
+    for rows in shards.read_outcomes(plan.packs_with("outcomes"), outcomes):
+        digest.add(rows)
+    return digest.hexdigest()
+
+
+def _closing_words(plan: Plan, figures: Overview, verification: Json) -> str:
+    report = f"{counted(len(plan.study.settings), 'setting')} in full: {plan.out / layout.REPORT}"
+    if verification["outcomes_sha256"] == PUBLISHED_DIGEST:
+        answer = documents.verdict_lines(verification)[1:]
+    else:
+        answer = Findings(figures).answer()
+    return "\n".join([terminal.results_text(figures), report, "", *answer])

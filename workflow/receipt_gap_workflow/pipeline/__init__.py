@@ -1,0 +1,1 @@
+"""How a study becomes Snakemake jobs, and the working files that those jobs pass on."""

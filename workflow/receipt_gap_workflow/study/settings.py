@@ -1,0 +1,284 @@
+"""Settings and cases of the two models.
+
+A *setting* is a set of parameters, swept values included. A *case* is one policy in one setting.
+They only describe runs: `engines.py` does the running.
+"""
+
+from dataclasses import dataclass, fields, is_dataclass, replace
+from fractions import Fraction
+from functools import cached_property
+from math import ceil
+from typing import Any, ClassVar, NamedTuple, Self
+
+from receipt_gap import model, service
+from receipt_gap.measures import DECLARED
+from receipt_gap.model import Policy, World, dense_ticks
+from receipt_gap.published.schedule import sends_per_run
+from receipt_gap.service.distributions import Distribution, whole_ticks
+from receipt_gap.service.engine.measurements import MAX_JOB_SENDS, MAX_SEEDS, most_seeds
+from receipt_gap.service.estimate import sends_per_job
+from receipt_gap.service.graph import graph_of
+from receipt_gap.service.receivers import Service, Span
+from receipt_gap.service.senders import Stack
+from receipt_gap.service.spec import ServiceWorld
+from receipt_gap_workflow.study.measures import HARMS, SHARES
+from receipt_gap_workflow.text import Json
+
+Tick = Fraction | None  # the clock's step in seconds, if the study has one
+
+# The published model's parameters, which are also columns of every study's outcomes.
+PARAMETERS = (
+    *("jobs", "horizon", "budget", "request_loss", "ack_loss", "delay", "timeout", "retention"),
+    *("reset_at", "job_interval", "request_outage", "ack_outage"),
+)
+
+
+class Model(NamedTuple):
+    """The constants in which the published model and the service model differ."""
+
+    rules: tuple[str, ...]  # the name of each version of its rules, with the present one last
+    has_clock: bool  # whether it runs in real time, and counts job by job
+    worth_compiling: int  # below so many sends, the interpreter is done before numba has loaded
+    most_to_inspect: int  # sends of one run, for a page to look inside it
+    headline: tuple[str, ...]  # the figures that a table leads with
+    harms: tuple[str, ...]
+    swept_figures: tuple[str, ...]
+
+    def values(self, version: int) -> tuple[str, ...]:
+        """Return the names of what a run counts, in results of that format."""
+        if not self.has_clock:
+            return model.Outcome._fields
+        return tuple(name for name, measure in DECLARED.items() if measure.since <= version)
+
+
+_HARM_RATES = tuple(f"{harm}_per_job" for harm in HARMS)
+PUBLISHED = Model(
+    rules=(model.RULES,),
+    has_clock=False,
+    worth_compiling=200_000,
+    most_to_inspect=2 * 10**6,
+    headline=("delivered", "duplicates", "confirmed", "credits", *SHARES),
+    harms=("duplicates", "missed"),
+    swept_figures=("duplicates", "missed", "credits", *SHARES),
+)
+SERVICE = Model(
+    rules=(*service.EARLIER_RULES, service.RULES),
+    has_clock=True,
+    worth_compiling=60_000,
+    most_to_inspect=2 * 10**8,
+    headline=(*_HARM_RATES, "attempts_per_job", "latency_p50_seconds", "latency_p99_seconds"),
+    harms=_HARM_RATES,
+    swept_figures=(*_HARM_RATES, "attempts_per_job", "latency_p99_seconds"),
+)
+
+
+class RunSize(NamedTuple):
+    """Estimates for one run of a case. They shape and limit the work, and never reach a result."""
+
+    sends: int  # at least one for each job, since a job that is never sent is still counted
+    likely_sends: int  # with room for a retry storm. Nothing is refused on this
+    events: int
+    history_values: int  # in the run's frames and events
+    compiled_seconds: float
+    interpreted_seconds: float
+
+
+class PublishedCase(NamedTuple):
+    """One policy in one setting of the published model."""
+
+    setting: "PublishedSetting"
+    policy: Policy
+
+    @property
+    def timeout(self) -> int | None:
+        """The ticks for which a send waits for its answer."""
+        return self.policy.timeout or self.setting.world.timeout
+
+    @property
+    def size(self) -> RunSize:
+        """How large one run is."""
+        return self.setting.sizes[self.policy.name]
+
+
+class ServiceCase(NamedTuple):
+    """One policy in one setting of the service model."""
+
+    setting: "ServiceSetting"
+    policy: Stack
+
+    @property
+    def timeout(self) -> int | None:
+        """The ticks for which the innermost layer waits for an answer."""
+        return whole_ticks(self.policy.layers[-1].timeout)
+
+    @property
+    def size(self) -> RunSize:
+        """How large one run is."""
+        return self.setting.sizes[self.policy.name]
+
+
+@dataclass(frozen=True)
+class _NamedSetting:
+    name: str  # as the study file has it. All the settings of one sweep share it
+    swept: dict[str, int | float | str]
+
+    @cached_property
+    def label(self) -> str:
+        """The name and the swept values, which together tell it from every other setting."""
+        return " ".join([self.name, *(f"{key}={value}" for key, value in self.swept.items())])
+
+
+@dataclass(frozen=True)
+class PublishedSetting(_NamedSetting):
+    """A setting of the published model, which has none of the service model's parts."""
+
+    world: World
+    policies: tuple[Policy, ...]
+
+    model: ClassVar[Model] = PUBLISHED
+    most_seeds: ClassVar[int] = MAX_SEEDS
+    services: ClassVar[tuple[Service, ...]] = ()
+    effects: ClassVar[tuple[str, ...]] = ()
+    disturbances: ClassVar[tuple[Span, ...]] = ()
+    distributions: ClassVar[tuple[Distribution, ...]] = ()
+    best_case: ClassVar[None] = None
+
+    @property
+    def cases(self) -> list[PublishedCase]:
+        """A case for each policy."""
+        return [PublishedCase(self, policy) for policy in self.policies]
+
+    def case(self, policy_name: str) -> PublishedCase:
+        """Return the case of the policy that has this name."""
+        return {case.policy.name: case for case in self.cases}[policy_name]
+
+    def with_policies(self, *names: str) -> Self:
+        """Return the setting with only these policies, in this order."""
+        return replace(self, policies=tuple(self.case(name).policy for name in names))
+
+    @property
+    def columns(self) -> Json:
+        """The value of each of PARAMETERS, with the longest delay for `delay`."""
+        columns = {name: getattr(self.world, name) for name in PARAMETERS}
+        return columns | {"delay": max(self.world.delays.highs)}
+
+    @cached_property
+    def sizes(self) -> dict[str, RunSize]:
+        """How large one run is, by the name of its policy."""
+        return {policy.name: self._size(policy) for policy in self.policies}
+
+    def _size(self, policy: Policy) -> RunSize:
+        world = self.world
+        sends = max(sends_per_run(world, policy), world.jobs)
+        events = 3 * sends
+        frames = len(dense_ticks(world) or ()) or events + 1
+        values = frames * (2 * world.jobs + 10) + 6 * events
+        has_outage = world.request_outage or world.ack_outage
+        is_irregular = world.job_interval or has_outage or world.jobs > 32
+        seconds_per_send = 5e-8 if is_irregular else 3e-9
+        return RunSize(sends, sends, events, values, sends * seconds_per_send, sends * 7e-6)
+
+
+@dataclass(frozen=True)
+class ServiceSetting(_NamedSetting):
+    """A setting of the service model."""
+
+    world: ServiceWorld
+    policies: tuple[Stack, ...]
+
+    model: ClassVar[Model] = SERVICE
+
+    @property
+    def cases(self) -> list[ServiceCase]:
+        """A case for each policy."""
+        return [ServiceCase(self, policy) for policy in self.policies]
+
+    def case(self, policy_name: str) -> ServiceCase:
+        """Return the case of the policy that has this name."""
+        return {case.policy.name: case for case in self.cases}[policy_name]
+
+    def with_policies(self, *names: str) -> Self:
+        """Return the setting with only these policies, in this order."""
+        return replace(self, policies=tuple(self.case(name).policy for name in names))
+
+    @property
+    def most_seeds(self) -> int:
+        """The most seeds that the engine can run in one call."""
+        return most_seeds(self.world)
+
+    @property
+    def services(self) -> tuple[Service, ...]:
+        """The services that a job can reach."""
+        return self.world.every_service
+
+    @property
+    def effects(self) -> tuple[str, ...]:
+        """The names of a job's effects."""
+        return tuple(graph_of(self.world).effects)
+
+    @property
+    def disturbances(self) -> tuple[Span, ...]:
+        """The surges, slowdowns, pauses, incidents and outages."""
+        return tuple(self.world.disturbances)
+
+    @property
+    def distributions(self) -> tuple[Distribution, ...]:
+        """The distribution of every work time, delay and stall."""
+        times: list[Distribution] = []
+        for reached in self.services:
+            times += [*reached.times, reached.delay]
+            if reached.stalls:
+                times.append(reached.stalls.length)
+        return tuple(times)
+
+    @property
+    def best_case(self) -> Self | None:
+        """The setting with each time that a latency file leaves open at its fastest, if any is."""
+        if not any(times.best_case for times in self.distributions):
+            return None
+        return replace(self, world=_at_fastest(self.world))
+
+    @property
+    def columns(self) -> Json:
+        """The value of each of PARAMETERS in whole ticks, with the longest delay for `delay`."""
+        columns = {name: getattr(self.world, name, None) for name in PARAMETERS}
+        longest = self.world.delay.longest
+        columns["delay"] = None if longest is None else ceil(longest)
+        for name in ("request_outage", "ack_outage"):
+            if outage := columns[name]:
+                columns[name] = outage.start, outage.end
+        for name in ("retention", "job_interval"):
+            columns[name] = whole_ticks(columns[name])
+        return columns
+
+    @cached_property
+    def sizes(self) -> dict[str, RunSize]:
+        """How large one run is, by the name of its policy."""
+        return {policy.name: self._size(policy) for policy in self.policies}
+
+    def _size(self, policy: Stack) -> RunSize:
+        world, graph = self.world, graph_of(self.world)
+        per_job = min(sends_per_job(world, policy), 10 * MAX_JOB_SENDS)
+        sends = max(ceil(world.jobs * per_job), world.jobs)
+        may_storm = any(reached.workers for reached in self.services) or world.disturbances
+        likely = 4 * sends if may_storm else sends
+        layers = max(len(link.stack.layers) for link in graph.links(policy))
+        steps = max(map(len, graph.steps.values()))
+        events = sends * (7 + 2 * layers + steps)
+        work = likely * (1 + steps / 4)
+        return RunSize(sends, likely, events, 12 * events, work * 1.5e-7, work * 3e-5)
+
+
+def _at_fastest(part: Any) -> Any:
+    if isinstance(part, Distribution):
+        return part.best_case or part
+    if type(part) is tuple:
+        return tuple(map(_at_fastest, part))
+    if is_dataclass(part) and not isinstance(part, type):
+        values = {field.name: _at_fastest(getattr(part, field.name)) for field in fields(part)}
+        return replace(part, **values)
+    return part
+
+
+Setting = PublishedSetting | ServiceSetting
+Case = PublishedCase | ServiceCase
