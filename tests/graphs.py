@@ -1,6 +1,7 @@
-"""Services that call services, drawn at random.
+"""Random graphs of services, for property tests.
 
-Times are so fine that two things never happen in one tick by chance.
+Times are so fine that two things never happen in one tick by chance. Some tests name a graph by its
+seed, so a change here must keep the order of the draws.
 """
 
 from dataclasses import replace
@@ -8,7 +9,7 @@ from fractions import Fraction
 from random import Random
 
 from receipt_gap.backoff import Backoff
-from receipt_gap.fields import declarations
+from receipt_gap.fields import values_of
 from receipt_gap.lab.designs import CHOICES, NAMED, Design
 from receipt_gap.service.distributions import Distribution
 from receipt_gap.service.mechanisms.breaker import Breaker
@@ -33,12 +34,14 @@ from strategies import workable
 
 
 class Drawer(Random):
+    """A seeded source of random services and layers, which uses every feature of the model."""
+
     unit = 10**7
 
     def __init__(self, seed):
         super().__init__(seed)
-        # The rules of service-3 have separate dice, which leaves a seed's other draws as they are.
-        self.more = Random(f"service-3 {seed}")
+        # The features of service-3 use a separate generator, so that they shift no other draw.
+        self.later_draws = Random(f"service-3 {seed}")
 
     def maybe(self, chance, make, otherwise=None):
         return make() if self.random() < chance else otherwise
@@ -93,29 +96,34 @@ class Drawer(Random):
         return self.with_later_rules(layer)
 
     def with_later_rules(self, layer):
-        more = self.more
-        other_waits = replace(layer.backoff, base=Fraction(more.randrange(1, 20 * self.unit)))
-        after = BackoffAfter(more.choice(["throttled", "refused", "error"]), other_waits)
+        later = self.later_draws
+        other_waits = replace(layer.backoff, base=Fraction(later.randrange(1, 20 * self.unit)))
+        after = BackoffAfter(later.choice(["throttled", "refused", "error"]), other_waits)
         return replace(
             layer,
-            timeout_from=more.choice(["sent", "taken"]),
-            loses_crashed_jobs=more.random() < 0.2,
-            backoff_after=after if more.random() < 0.3 else None,
+            timeout_from=later.choice(["sent", "taken"]),
+            loses_crashed_jobs=later.random() < 0.2,
+            backoff_after=after if later.random() < 0.3 else None,
             quota=layer.quota
-            and replace(layer.quota, throttled_cost=1, refunds_retry=more.random() < 0.5),
+            and replace(layer.quota, throttled_cost=1, refunds_retry=later.random() < 0.5),
         )
 
     def stack(self, keys):
         count = self.choice([1, 1, 2])
         keyed = self.randrange(count)
-        own = [self.choice(keys) if place == keyed else "none" for place in range(count)]
-        return Stack("drawn", tuple(self.layer(key, n == count - 1) for n, key in enumerate(own)))
+        layer_keys = [self.choice(keys) if place == keyed else "none" for place in range(count)]
+        return Stack(
+            "drawn", tuple(self.layer(key, n == count - 1) for n, key in enumerate(layer_keys))
+        )
 
     def step(self, callees, design, is_inner=False):
-        kinds = ["work", "work", "effect", "effect", *(["call", "call", "outbox"] * bool(callees))]
-        kinds += ["checkpoint"] * bool(design and design.reserve == "yes") + ["repeat"] * (
-            not is_inner
-        )
+        kinds = ["work", "work", "effect", "effect"]
+        if callees:
+            kinds += ["call", "call", "outbox"]
+        if design and design.reserve == "yes":
+            kinds.append("checkpoint")
+        if not is_inner:
+            kinds.append("repeat")
         kind, faults = self.choice(kinds), {"error": self.chance(), "crash": self.chance()}
         if kind in ("call", "outbox"):
             keys = ["forwarded", "forwarded", "per-operation", "per-call", "per-attempt", "none"]
@@ -139,7 +147,8 @@ class Drawer(Random):
                 steps.insert(self.randint(0, len(steps)), Step(commit=True, crash=self.chance()))
             handler = {"steps": tuple(steps)}
         workers = self.maybe(0.25, lambda: self.randint(1, 3))
-        if workers and has_steps:  # or which of two that start in one tick goes first would matter
+        # Without some work first, the order of two handlers that start in one tick would matter.
+        if workers and has_steps:
             handler["steps"] = (Step(work=self.times(2)), *handler["steps"])
         return Service(
             name=name,
@@ -173,7 +182,7 @@ class Drawer(Random):
 
 
 class CarefulDrawer(Drawer):
-    """Mostly sound keys and designs, so that many are safe; and coarse, so that ties abound."""
+    """Draws mostly sound keys and designs, so many graphs are safe, and coarse times that tie."""
 
     unit = 2
 
@@ -186,34 +195,31 @@ class CarefulDrawer(Drawer):
 
 
 class BackloggedDrawer(CarefulDrawer):
-    """Every service has one worker and few faults, so that the wait for it decides the verdict."""
+    """Gives every service one worker and few faults, so that queueing decides the verdict."""
 
     def service(self, name, callees):
         service = super().service(name, callees)
         calm = dict.fromkeys(("kills", "stalls", "pause", "slowdown", "reset_at", "rate_limit"))
-        return replace(service, workers=1, drop_abandoned=self.more.random() < 0.5, **calm)
+        return replace(service, workers=1, drop_abandoned=self.later_draws.random() < 0.5, **calm)
 
     def layer(self, key, is_innermost):
         return replace(super().layer(key, is_innermost), deadline=None, hedge=None)
 
 
 def drawn_graph(seed, jobs=12, drawer=Drawer):
-    """A world and a policy."""
+    """Return the world and the policy that a seed gives."""
     draw = drawer(seed)
     names = ["receiver", "second", "third"][: draw.randint(1, 3)]
     first, *others = (draw.service(name, names[n + 1 :]) for n, name in enumerate(names))
-    receiver, hop = (
-        {f.name: getattr(first, f.name) for f in declarations(of)} for of in (Receiver, Hop)
-    )
     keys = ["per-operation"] * 4 + ["per-call", "per-attempt", "none"]
     world = ServiceWorld(
         jobs,
         draw.time(1, 25),
         horizon=draw.maybe(0.1, lambda: draw.time(50, 300)),
         budget=draw.maybe(0.05, lambda: draw.randint(0, 2 * jobs)),
-        receiver=Receiver(**receiver),
+        receiver=Receiver(**values_of(first, Receiver)),
         services=tuple(others),
         ticks_a_second=Fraction(draw.time(5, 10)),
-        **hop,
+        **values_of(first, Hop),
     )
     return world, draw.stack(keys if first.design or first.steps else ["none"])

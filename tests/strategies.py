@@ -1,4 +1,4 @@
-"""Worlds and policies for property tests."""
+"""Hypothesis strategies for the worlds and policies of both models."""
 
 from dataclasses import replace
 from fractions import Fraction
@@ -20,12 +20,14 @@ frozen_policies = st.sampled_from(list(POLICIES.values()))
 
 
 def optional(low, high):
+    """Draw None, or an integer in a range."""
     return st.none() | st.integers(low, high)
 
 
 def spans(high):
+    """Draw ends integers up to `high`, in order."""
     return st.lists(st.integers(0, high), min_size=2, max_size=2).map(
-        lambda two: tuple(sorted(two))
+        lambda ends: tuple(sorted(ends))
     )
 
 
@@ -46,6 +48,7 @@ original_worlds = st.builds(World, **_ORIGINAL)
 
 @st.composite
 def distributions(draw, longest):
+    """Draw the published model's bands of delays."""
     ends = sorted(draw(st.sets(st.integers(1, HASH_RANGE - 1), max_size=4)) | {HASH_RANGE})
     bands = [draw(spans(longest - 1)) for _ in ends]
     return Delays(tuple(ends), *(tuple(band[side] + 1 for band in bands) for side in (0, 1)))
@@ -82,6 +85,7 @@ vast_worlds = st.builds(
 
 @st.composite
 def policies(draw, longest_wait=12, one_wait=False):
+    """Draw a policy of the published model. With `one_wait`, every wait is the same."""
     waits = tuple(draw(st.lists(spans(longest_wait), min_size=1, max_size=4)))
     if one_wait:
         waits = ((waits[0][0],) * 2,)
@@ -100,7 +104,7 @@ def policies(draw, longest_wait=12, one_wait=False):
 
 
 def workable(design):
-    """Drops what a design's other switches rule out."""
+    """Return the design without the switches that its other switches rule out."""
     if design.reserve == "no":
         design = replace(design, recovery="none", admission="atomic", transaction="none")
     if design.recovery == "none":
@@ -115,20 +119,22 @@ designs = st.builds(
 ).map(workable)
 
 timed_designs = designs.map(
-    lambda own: replace(
-        own, admission="atomic", provider_key=own.provider_key.replace("expiring", "none")
+    lambda design: replace(
+        design, admission="atomic", provider_key=design.provider_key.replace("expiring", "none")
     )
 )
 shares = st.sampled_from([Fraction(0), Fraction(0), Fraction(1, 10), Fraction(3, 10)])
 
 
 def times(longest):
+    """Draw a uniform distribution of times."""
     return spans(longest).map(lambda ends: Distribution("uniform", ends))
 
 
-def stretches(factors=(1,)):
+def optional_spans(factors=(1,)):
+    """Draw None, or a span that has one of these factors."""
     some = st.builds(
-        lambda ends, f: Span(*ends) if f == 1 else ScaledSpan(*ends, Fraction(f)),
+        lambda ends, factor: Span(*ends) if factor == 1 else ScaledSpan(*ends, Fraction(factor)),
         spans(90),
         st.sampled_from(factors),
     )
@@ -170,8 +176,8 @@ receivers = st.builds(
     workers=optional(1, 3),
     queue=optional(0, 4),
     drop_abandoned=st.booleans(),
-    slowdown=stretches((3, "1/2")),
-    pause=stretches(),
+    slowdown=optional_spans((3, "1/2")),
+    pause=optional_spans(),
     design=timed_designs,
     lease=st.integers(1, 60),
 )
@@ -180,14 +186,14 @@ services = st.builds(
     jobs=st.integers(1, 10),
     job_interval=st.integers(1, 30),
     arrives_at_random=st.booleans(),
-    surge=stretches((4, "1/2")),
+    surge=optional_spans((4, "1/2")),
     horizon=st.none() | optional(1, 200),
     budget=st.none() | optional(0, 30),
     request_loss=shares,
     ack_loss=shares,
     delay=times(5),
-    request_outage=stretches(),
-    ack_outage=stretches(),
+    request_outage=optional_spans(),
+    ack_outage=optional_spans(),
     retention=optional(1, 80),
     reset_at=st.none() | optional(1, 80),
     receiver=st.just(Receiver()) | receivers | receivers,

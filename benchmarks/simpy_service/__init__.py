@@ -1,34 +1,82 @@
-"""The service model as a SimPy user would write it from the docs.
+"""The service model, as a SimPy user would write it from the docs.
 
-It is the yardstick for speed, and a second implementation: it takes a study's description, and no
-rule, from the engine. It leaves out `surge`, and keeps no order among the events of one tick.
+It is both the yardstick for speed and an independent second implementation. It shares a study's
+description with the engine, and none of its rules. It leaves out `surge`, and keeps no order among
+the events of one tick.
 """
 
 from collections import Counter
+from functools import partial
+
+import simpy
 
 from receipt_gap.service import runs
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld
-from simpy_service.dice import Dice
-from simpy_service.run import Run
+from simpy_service.draws import Draws
+from simpy_service.senders import Job, Process, Route, Trip
+from simpy_service.servers import Server
+
+
+class Run:
+    """The run of one seed, with its services and the route by which jobs call the first one."""
+
+    def __init__(self, world: ServiceWorld, stack: Stack, draws: Draws) -> None:
+        self.env, self.world, self.draws = simpy.Environment(1), world, draws
+        servers: dict[str, Server] = {}
+        for service in reversed(world.every_service):
+            servers[service.name] = Server(self.env, service, world, servers)
+        first = servers["receiver"]
+        self.route = Route(self.env, stack, first.receive, world.horizon, world.budget)
+        self.expected_effects = first.expected_effects
+        layers = list(self.route.layers)
+        for service in world.every_service:
+            for route in servers[service.name].routes.values():
+                layers += route.layers
+        for number, layer in enumerate(layers):
+            layer.number = number
+
+    def play(self) -> list[Job]:
+        """Run until nothing more can happen, and return the jobs."""
+        jobs = [Job(self.draws.of_job(number)) for number in range(self.world.jobs)]
+        self.env.process(self._arrivals(jobs))
+        self.env.run()
+        return jobs
+
+    def _arrivals(self, jobs: list[Job]) -> Process:
+        interval = float(self.world.job_interval)
+        for number, job in enumerate(jobs):
+            if self.world.arrives_at_random:
+                yield self.env.timeout(self.draws.gap("arrival", number, interval))
+            elif number:
+                yield self.env.timeout(int(interval))
+            if self.route.may_send():
+                confirm = partial(self._on_answer, job, self.env.now)
+                Trip(self.route, job, job.draws, (), None, confirm)
+
+    def _on_answer(self, job: Job, ready: float, answer: str) -> None:
+        if answer == "success":
+            job.latency = self.env.now - ready
 
 
 def simulate(world: ServiceWorld, stack: Stack, seed: int) -> Counter[str]:
-    run = Run(world, stack, Dice(seed))
+    """Run one seed, and return four of its totals under the engine's names for them."""
+    run = Run(world, stack, Draws(seed))
     jobs = run.play()
+    delivered = [job for job in jobs if len(job.effects) == run.expected_effects]
     return Counter(
         attempts=sum(job.sends for job in jobs),
         duplicates=sum(job.duplicates for job in jobs),
-        missed=sum(len(job.effects) < run.expected_effects for job in jobs),
-        unconfirmed=sum(len(j.effects) == run.expected_effects and j.latency is None for j in jobs),
+        missed=len(jobs) - len(delivered),
+        unconfirmed=sum(job.latency is None for job in delivered),
     )
 
 
 def disagreements(world: ServiceWorld, stack: Stack, seed: int) -> list[str]:
-    """Totals that are more than four standard deviations from the service model's mean."""
-    ours = runs.run(world, stack, range(seed, seed + 50), compiled=True).totals
+    """Describe each total that is over four standard deviations from the engine's mean."""
+    engine = runs.run(world, stack, range(seed, seed + 50), compiled=True).totals
     return [
-        f"{measure}: {ours[measure].mean():,.1f}, and SimPy has {count:,}"
+        f"{measure}: {engine[measure].mean():,.1f}, and SimPy has {count:,}"
         for measure, count in simulate(world, stack, seed).items()
-        if abs(ours[measure].mean() - count) > 4 * ours[measure].std() + 1
+        if abs(engine[measure].mean() - count) > 4 * engine[measure].std() + 1
     ]

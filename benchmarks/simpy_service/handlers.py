@@ -1,121 +1,144 @@
-"""One request at a service: the record that it meets, and the steps that it then takes."""
+"""One request at a service: what its key's record decides, and the steps that its handler takes."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import simpy
 
+from receipt_gap.lab.designs import Design
 from receipt_gap.service.distributions import Distribution
-from simpy_service.dice import Where
-from simpy_service.senders import Attempt, Place, Process, Route, Trip
-from simpy_service.workers import CutShortError, Worker, is_in
-
-if TYPE_CHECKING:
-    from simpy_service.servers import Server
+from receipt_gap.service.receivers import Service
+from simpy_service.draws import StepId
+from simpy_service.senders import Attempt, Process, Route, StepPath, Trip
+from simpy_service.workers import HandlerStoppedError, Worker, is_in
 
 
 @dataclass
-class Act:
+class Action:
+    """One step of a handler, with batches unrolled."""
+
     kind: str
     work: Distribution | None = None
     place: int = 0
-    where: Where = None
-    throws: tuple[float, float] = (0, 0)  # the draws that do so
-    dies: tuple[float, float] = (0, 0)
+    step_id: StepId = None
+    throws: tuple[float, float] = (0, 0)  # the range of draws after which the handler throws
+    dies: tuple[float, float] = (0, 0)  # the range after which it dies
     route: Route | None = None
-    goes_on: bool = False
-    results: list[Place] = field(default_factory=list)  # its effects and outbox rows, near and far
+    ignores_failure: bool = False
+    # its effects and outbox rows, including those of the services that it calls
+    results: list[StepPath] = field(default_factory=list)
     expected_effects: int = 0
+
+
+class Host:
+    """The parts of a server that its requests use."""
+
+    env: simpy.Environment
+    service: Service
+    design: Design | None
+    actions: list[Action]
+    first_work: Action | None
+    free: float  # how many of its workers are idle
 
 
 @dataclass
 class Record:
+    """A key's record. It is claimed if it has an `owner`, and completed if it has an `answer`."""
+
     owner: "Request | None" = None
     answer: str | None = None
     written: float = 0
     until: float = inf
     resumes_at: int = 0
-    noted: float = 0
+    checkpoint_written: float = 0
     held: list[simpy.Event] = field(default_factory=list)
 
-    def let_go(self) -> None:
+    def wake_held(self) -> None:
+        """Make each request that is held behind this record look at it again."""
         for event in self.held:
             if not event.triggered:
                 event.succeed()
         self.held = []
 
     def delete(self) -> None:
+        """Remove the claim or the answer."""
         self.owner = self.answer = None
-        self.let_go()
+        self.wake_held()
 
 
 class Request:
+    """One send that has reached its service."""
+
     turn: simpy.Event
     released: simpy.Event
-    may_end_early = True  # if not, those that its claim holds wait for it, whatever the record does
+    # If this is false, requests held behind its claim wait for its end, whatever the record does.
+    may_end_early = True
 
-    def __init__(self, server: "Server", attempt: Attempt, number: int, key: Hashable) -> None:
+    def __init__(self, server: Host, attempt: Attempt, number: int, key: Hashable) -> None:
         self.server, self.attempt, self.number, self.key = server, attempt, number, key
         self.trip, self.env, self.service = attempt.call.trip, server.env, server.service
         self.design: Any = server.design
         self.record: Record | None = None
-        self.looked_at, self.has_committed = -inf, False
+        self.reconciled_at, self.has_committed = -inf, False
         self.retention = int(self.service.retention or 0) or inf
         self.ended = self.env.event()
+        if not self.design or key is None:
+            return
         # A key that no other request can carry is not recorded.
-        if (
-            self.design
-            and key is not None
-            and (key is not attempt or self.design.identity != "key")
-        ):
+        if key is not attempt or self.design.identity != "key":
             stores = self.design.stores
-            store = self.trip.dice.pick("store", number, stores) if stores > 1 else 0
-            self.filed = (
-                "operation" if self.design.identity == "operation" else key,
-                self.trip.place,
-            )
-            self.record = self.trip.job.records.setdefault((self.filed, store), Record())
+            store = self.trip.draws.pick("store", number, stores) if stores > 1 else 0
+            identity = "operation" if self.design.identity == "operation" else key
+            self.record_key = (identity, self.trip.place)
+            self.record = self.trip.job.records.setdefault((self.record_key, store), Record())
 
     def _forget(self, record: Record) -> None:
         now, reset = self.env.now, self.service.reset_at or 0
         if record.written < reset <= now or (record.answer and record.until <= now):
             record.owner = record.answer = None
-        if record.noted < reset <= now or record.noted + self.retention <= now:
+        if (
+            record.checkpoint_written < reset <= now
+            or record.checkpoint_written + self.retention <= now
+        ):
             record.resumes_at = 0
 
-    def _has_happened(self, places: list[Place], by: float) -> bool:
-        job, whole = self.trip.job, (self.trip.place + own for own in places)
+    def _has_happened(self, results: list[StepPath], by: float) -> bool:
+        job = self.trip.job
+        paths = (self.trip.place + result for result in results)
         times = [
-            job.effects[own][0] if own in job.effects else job.saved.get(own, inf) for own in whole
+            job.effects[path][0] if path in job.effects else job.saved.get(path, inf)
+            for path in paths
         ]
         return bool(times) and max(times) <= by
 
-    def _is_done(self, act: Act, by: float) -> bool:
-        return self._has_happened(act.results if act.kind == "call" else [(act.place,)], by)
+    def _is_done(self, action: Action, by: float) -> bool:
+        return self._has_happened(
+            action.results if action.kind == "call" else [(action.place,)], by
+        )
 
-    def meet_record(self, may_start: bool = True) -> str:
-        """An answer, or `hold`, or `run` with a worker taken; or `queue` if it may not start."""
+    def check_record(self, may_start: bool = True) -> str:
+        """Return the record's answer, or else `hold`, `queue`, or `run` with a worker taken."""
         record, design, now = self.record, self.design, self.env.now
-        self.looked_at = -inf
+        self.reconciled_at = -inf
         if record:
             self._forget(record)
             if record.owner and record.until > now:
-                return self._meet_claim(record)
+                return self._answer_for_claim(record)
             if record.owner and design.recovery == "reconcile":
-                self.looked_at = now
+                self.reconciled_at = now
                 with_results = (
-                    a for a in self.server.acts if a.kind in ("effect", "call", "outbox")
+                    a for a in self.server.actions if a.kind in ("effect", "call", "outbox")
                 )
-                if all(self._is_done(act, now) for act in with_results):
+                if all(self._is_done(action, now) for action in with_results):
                     self._complete("success")
             if record.answer:
                 return record.answer
         if not may_start:
             return "queue"
         self.server.free -= 1
-        self.first = record.resumes_at if record else 0
+        self.first_action = record.resumes_at if record else 0
         if record and design.reserve == "yes":
             record.owner, record.written, record.until = self, now, now + self._lease
         return "run"
@@ -124,7 +147,7 @@ class Request:
     def _lease(self) -> float:
         return inf if self.design.recovery == "none" else int(self.service.lease or 0)
 
-    def _meet_claim(self, record: Record) -> str:
+    def _answer_for_claim(self, record: Record) -> str:
         if self.design.busy == "acknowledge":
             return "success"
         if self.design.busy == "wait":
@@ -146,18 +169,20 @@ class Request:
         if record := self.record:
             record.owner, record.answer, record.resumes_at = None, answer, 0
             record.written, record.until = self.env.now, self.env.now + self.retention
-            record.let_go()
+            record.wake_held()
 
     def renew(self) -> None:
+        """Extend the lease, if this request still holds the claim."""
         if self.record and self.record.owner is self:
             self.record.until = self.env.now + self._lease
 
     def handle(self) -> Process:
-        worker = Worker(self)
+        """Run the handler, and return its answer: None after a silent crash, or `lost`."""
+        worker = Worker(self.service, self.attempt, self.number, self.renew)
         self.may_end_early = bool(self.service.steps) or not worker.is_plain
         try:
             return (yield from self._steps(worker))
-        except CutShortError as stop:
+        except HandlerStoppedError as stop:
             if self.record:
                 self._clean_up(self.record, stop.has_died)
             if stop.has_died and self.attempt.call.rules.layer.loses_crashed_jobs:
@@ -174,7 +199,7 @@ class Request:
         if self.has_committed:
             return
         if owns:
-            record.let_go()
+            record.wake_held()
         if owns and design.transaction != "none":
             record.delete()
         if has_died:
@@ -187,39 +212,49 @@ class Request:
             record.delete()
 
     def _steps(self, worker: Worker) -> Process:
-        acts, design, dice = self.server.acts, self.design, self.trip.dice
+        actions, design, draws = self.server.actions, self.design, self.trip.draws
         in_transaction = design and design.transaction == "record-and-effect"
-        unsaved: list[Act] = []
-        if self.first or not acts[0].work:
+        unsaved: list[Action] = []
+        if self.first_action or not actions[0].work:
             yield from self._work(worker, 0)
-            if not self.first and not self.server.first_work and self._meets_incident():
-                raise CutShortError(has_died=False)
-        for index in range(self.first, len(acts)):
-            act, has_failed = acts[index], False
-            if act.results and self.looked_at > -inf and self._is_done(act, self.looked_at):
+            if not self.first_action and not self.server.first_work and self._incident_strikes():
+                raise HandlerStoppedError(has_died=False)
+        for index in range(self.first_action, len(actions)):
+            action, has_failed = actions[index], False
+            if (
+                action.results
+                and self.reconciled_at > -inf
+                and self._is_done(action, self.reconciled_at)
+            ):
                 continue
-            if act.kind == "work":
-                length = dice.time("work", self.number, act.work, act.where) if act.work else 0
+            if action.kind == "work":
+                length = (
+                    draws.time("work", self.number, action.work, action.step_id)
+                    if action.work
+                    else 0
+                )
                 yield from self._work(worker, length)
-                has_failed = act is self.server.first_work and self._meets_incident()
+                has_failed = action is self.server.first_work and self._incident_strikes()
             elif self._is_fenced():
                 return "in_progress"
-            elif act.kind == "call":
-                has_failed = (yield from self._call(worker, act)) != "success" and not act.goes_on
-            elif act.kind in ("commit", "checkpoint"):
+            elif action.kind == "call":
+                has_failed = (
+                    yield from self._call(worker, action)
+                ) != "success" and not action.ignores_failure
+            elif action.kind in ("commit", "checkpoint"):
                 while unsaved:
-                    self._make_count(unsaved.pop(0))
-                self._note(act, index)
+                    self._apply(unsaved.pop(0))
+                self._write_record(action, index)
             elif in_transaction and not self.has_committed:
-                unsaved.append(act)
+                unsaved.append(action)
             else:
-                self._make_count(act)
-            fate = dice.share("fault", self.number, act.where) if act.dies[1] else 1
-            if has_failed or act.throws[0] <= fate < act.throws[1]:
-                raise CutShortError(has_died=False)
-            if act.dies[0] <= fate < act.dies[1]:
-                raise CutShortError(has_died=True)
-            if act.kind == "checkpoint":
+                self._apply(action)
+            rolled = draws.share("fault", self.number, action.step_id) if action.dies[1] else 1
+            if has_failed or action.throws[0] <= rolled < action.throws[1]:
+                raise HandlerStoppedError(has_died=False)
+            if action.dies[0] <= rolled < action.dies[1]:
+                raise HandlerStoppedError(has_died=True)
+            if action.kind == "checkpoint":
                 yield from self._work(worker, 0)
         return "success"
 
@@ -230,52 +265,54 @@ class Request:
         if self.record:
             self._forget(self.record)
 
-    def _meets_incident(self) -> bool:
+    def _incident_strikes(self) -> bool:
         if not (incident := self.service.incident) or not is_in(incident, self.env.now):
             return False
-        return self.trip.dice.share("incident-error", self.number) < incident.error
+        return self.trip.draws.share("incident-error", self.number) < incident.error
 
     def _is_fenced(self) -> bool:
         if not self.record or self.has_committed or self.design.fencing == "no":
             return False
         return self.record.owner is not self
 
-    def _note(self, act: Act, index: int) -> None:
-        if act.kind == "commit":
+    def _write_record(self, action: Action, index: int) -> None:
+        if action.kind == "commit":
             self.has_committed = True
             self._complete("success")
         elif (record := self.record) and not record.answer and index >= record.resumes_at:
-            record.resumes_at, record.noted = index + 1, self.env.now
+            record.resumes_at, record.checkpoint_written = index + 1, self.env.now
 
-    def _trip(self, act: Act, answered: simpy.Event) -> Trip:
+    def _trip(self, action: Action, answered: simpy.Event) -> Trip:
         def on_answer(answer: str) -> None:
             if not answered.triggered:
                 answered.succeed(answer)
 
-        assert act.route
-        dice = self.trip.dice.of_call(self.number, act.where)
+        assert action.route
+        draws = self.trip.draws.of_call(self.number, action.step_id)
         key = None if self.key is None else ("forwarded", self.key)
-        return Trip(act.route, self.trip.job, dice, (*self.trip.place, act.place), key, on_answer)
+        return Trip(
+            action.route, self.trip.job, draws, (*self.trip.place, action.place), key, on_answer
+        )
 
-    def _call(self, worker: Worker, act: Act) -> Process:
+    def _call(self, worker: Worker, action: Action) -> Process:
         answered = self.env.event()
-        trip = self._trip(act, answered)
+        trip = self._trip(action, answered)
         try:
             yield from worker.wait_for(answered)
-        except CutShortError:
+        except HandlerStoppedError:
             trip.is_orphan = not answered.triggered
             raise
         yield from self._work(worker, 0)
         return answered.value
 
-    def _make_count(self, act: Act) -> None:
-        job, place = self.trip.job, (*self.trip.place, act.place)
-        if act.kind == "outbox":
+    def _apply(self, action: Action) -> None:
+        job, place = self.trip.job, (*self.trip.place, action.place)
+        if action.kind == "outbox":
             job.saved.setdefault(place, self.env.now)
-            self._trip(act, self.env.event())
+            self._trip(action, self.env.event())
             return
         if self.record and self.design.provider_key == "lasting":
-            if (self.filed, "provider") in job.records:
+            if (self.record_key, "provider") in job.records:
                 return
-            job.records[self.filed, "provider"] = True
+            job.records[self.record_key, "provider"] = True
         job.effects.setdefault(place, []).append(self.env.now)

@@ -1,4 +1,4 @@
-"""Layers that call, wait and retry."""
+"""The sending side: layers that call, wait and retry."""
 
 from collections.abc import Callable, Generator, Hashable
 from dataclasses import dataclass, field
@@ -11,55 +11,62 @@ import simpy
 
 from receipt_gap.service.distributions import whole_ticks
 from receipt_gap.service.senders import RETRIABLE, Layer, Stack
-from simpy_service.dice import Dice
+from simpy_service.draws import Draws
 from simpy_service.guards import Guards, Period
 
 Process = Generator[simpy.Event, Any, Any]
 _TIMES_OUT = attrgetter("times_out_at")
-Place = tuple[int, ...]  # the steps that lead from the job to a request or an effect
+StepPath = tuple[int, ...]  # The steps that lead from the job to a request or an effect.
 
 
 @dataclass(eq=False)
 class Job:
-    dice: Dice
+    """One job, with everything that has happened to it."""
+
+    draws: Draws
     sends: int = 0
     latency: float | None = None
-    effects: dict[Place, list[float]] = field(default_factory=dict)  # when each happened
-    saved: dict[Place, float] = field(default_factory=dict)  # rows of an outbox
+    # the times at which each effect happened
+    effects: dict[StepPath, list[float]] = field(default_factory=dict)
+    # when each outbox row was first saved
+    saved: dict[StepPath, float] = field(default_factory=dict)
     records: dict[Hashable, Any] = field(default_factory=dict)
-    watchers: list[Callable[[], None]] = field(default_factory=list)  # of attempts given up
+    # called whenever an attempt may have been given up
+    watchers: list[Callable[[], None]] = field(default_factory=list)
 
     @property
     def duplicates(self) -> int:
+        """How many effects there were beyond the first of each."""
         return sum(len(times) - 1 for times in self.effects.values())
 
     def tell_watchers(self) -> None:
+        """Tell the running handlers that an attempt may have been given up."""
         for watcher in list(self.watchers):
             watcher()
 
 
-class Rules:
-    """A layer in plain numbers, with what its calls share."""
+def _waits_after(layer: Layer, answer: str) -> list[tuple[int, int]]:
+    waits = layer.first_waits(layer.attempts, answer)
+    return [(whole_ticks(low) or 0, whole_ticks(high) or 0) for low, high in waits]
+
+
+class SharedLayer:
+    """A layer's settings as plain numbers, with the guards that its calls share."""
 
     def __init__(self, layer: Layer) -> None:
         self.layer, self.guards = layer, [Guards(layer) for _ in range(layer.instances)]
         self.number = 0  # among the study's layers
-        self.timeout, self.deadline = (
-            int(x) if x else inf for x in (layer.timeout, layer.deadline)
-        )
-        self.waits = {
-            answer: [
-                [whole_ticks(end) or 0 for end in ends]
-                for ends in layer.first_waits(layer.attempts, answer)
-            ]
-            for answer in RETRIABLE
-        }
+        self.timeout = int(layer.timeout) if layer.timeout else inf
+        self.deadline = int(layer.deadline) if layer.deadline else inf
+        self.waits = {answer: _waits_after(layer, answer) for answer in RETRIABLE}
         self.retried = set(layer.retry_on)
         if "unavailable" in self.retried:
             self.retried |= {"refused", "broken"} if layer.retries_broken else {"refused"}
 
 
 class Route:
+    """A stack of layers, and the service to which its innermost layer delivers."""
+
     def __init__(
         self,
         env: simpy.Environment,
@@ -68,37 +75,42 @@ class Route:
         horizon: int | None,
         budget: int | None = None,
     ) -> None:
-        self.env, self.deliver, self.layers = env, deliver, [Rules(own) for own in stack.layers]
+        self.env, self.deliver, self.layers = (
+            env,
+            deliver,
+            [SharedLayer(layer) for layer in stack.layers],
+        )
         if stack.layers[-1].loses_crashed_jobs:
             self.layers[-1].retried.discard("broken")
-        self.horizon, self.sends_left = (
-            horizon or inf,
-            inf if budget is None else budget // stack.cost,
-        )
+        self.horizon = horizon or inf
+        self.sends_left = inf if budget is None else budget // stack.cost
 
     def may_send(self) -> bool:
+        """Return whether the horizon and the budget allow another send."""
         return self.env.now <= self.horizon and self.sends_left > 0
 
 
 class Trip:
-    """One use of a route, by a job or by one run of a handler."""
+    """One use of a route, by a job or by one run of a handler. It starts the outermost call."""
 
     def __init__(
         self,
         route: Route,
         job: Job,
-        dice: Dice,
-        place: Place,
+        draws: Draws,
+        place: StepPath,
         handlers_key: Hashable,
         on_answer: Callable[[str], None],
     ) -> None:
-        self.route, self.job, self.dice, self.place = route, job, dice, place
+        self.route, self.job, self.draws, self.place = route, job, draws, place
         self.handlers_key, self.on_answer = handlers_key, on_answer
         self.sends, self.waits, self.is_orphan = count(), count(), False
         Call(self, 0, None, None)
 
 
 class Attempt:
+    """One attempt of a call. It has no `period` if the breaker refused it."""
+
     def __init__(self, call: "Call", period: Period | None) -> None:
         self.call, self.began, self.period = call, call.env.now, period
         self.heard_of_at: float | None = None  # when its heartbeat's clock last started
@@ -108,10 +120,12 @@ class Attempt:
 
     @property
     def is_given_up(self) -> bool:
+        """Whether the sender has stopped waiting for it."""
         return self not in self.call.open or self.call.has_ended or self.call.is_stopped()
 
     @property
     def times_out_at(self) -> float:
+        """When its timeout or its heartbeat's runs out. A refused attempt fails at once."""
         if self.queued_at is not None:
             return inf
         rules = self.call.rules
@@ -121,26 +135,31 @@ class Attempt:
         return at if self.period else self.began
 
     def beat(self) -> None:
+        """Restart the heartbeat's clock."""
         if self in self.call.open:
             self.heard_of_at = self.call.env.now
             self.call.wake()
 
     def join_queue(self) -> None:
+        """Stop the clock, if the layer times attempts from when they are taken."""
         if self.call.rules.layer.timeout_from == "taken":
             self.queued_at = self.call.env.now
             self.call.wake()
 
     def leave_queue(self) -> None:
+        """Restart the clock, if it was stopped."""
         if self.queued_at is not None:
             self.began += self.call.env.now - self.queued_at
             self.queued_at = None
             self.beat()
 
     def die_with_worker(self) -> None:
+        """Fail at once, because the worker had the only copy of the job."""
         if self in self.call.open:
             self.call.fail(self, "broken")
 
     def close(self, answer: str) -> None:
+        """Stop waiting for this attempt, and report its outcome to the guards."""
         call = self.call
         call.open.remove(self)
         if self.period:
@@ -150,6 +169,7 @@ class Attempt:
             )
 
     def answer(self, answer: str, retry_after: float = 0) -> None:
+        """Take an answer from the service or the next layer, unless this layer ignores it."""
         call, layer, is_open = self.call, self.call.rules.layer, self in self.call.open
         if answer == "success":
             if is_open:
@@ -162,63 +182,74 @@ class Attempt:
 
 
 class Call:
+    """One call of one layer, which makes attempts until it succeeds or gives up."""
+
     def __init__(self, trip: Trip, depth: int, outer: Attempt | None, key: Hashable) -> None:
         self.trip, self.depth, self.outer, self.env = trip, depth, outer, trip.route.env
         self.rules = rules = trip.route.layers[depth]
         self.guards = rules.guards[0]
         if len(rules.guards) > 1:
-            self.guards = rules.guards[
-                trip.job.dice.pick("instance", rules.number, len(rules.guards))
-            ]
+            instance = trip.job.draws.pick("instance", rules.number, len(rules.guards))
+            self.guards = rules.guards[instance]
         self.guards.open_calls.add(self)
         self.deadline = self.env.now + rules.deadline
         self.attempts, self.has_succeeded, self.has_ended = 0, False, False
         self.open: list[Attempt] = []
-        self.retries_at, self.hedges_at, self.last_answer, self.retry_after = inf, inf, "", 0.0
-        made = {"per-operation": "job", "per-call": self, "forwarded": trip.handlers_key}
-        self.key = made.get(rules.layer.key) if key is None else key
+        self.retries_at = self.hedges_at = inf
+        self.last_answer, self.retry_after = "", 0.0
+        keys = {"per-operation": "job", "per-call": self, "forwarded": trip.handlers_key}
+        self.key = keys.get(rules.layer.key) if key is None else key
         self.woken = self.env.event()
         self.attempt()
         self.env.process(self.keep_time())
 
     def wake(self) -> None:
+        """Make `keep_time` work out again what is due next."""
         if not self.woken.triggered:
             self.woken.succeed()
 
     def attempt(self) -> None:
+        """Make an attempt, which calls the next layer or sends a request."""
         trip, hedge, self.retries_at = self.trip, self.rules.layer.hedge, inf
         self.hedges_at = inf if hedge is None else self.env.now + int(hedge)
         self.attempts += 1
         self.guards.waiting.discard(self)
-        self.open.append(own := Attempt(self, self.guards.admits(self.env.now)))
-        if not own.period:
+        attempt = Attempt(self, self.guards.admits(self.env.now))
+        self.open.append(attempt)
+        if not attempt.period:
             return
-        key = own if self.key is None and self.rules.layer.key == "per-attempt" else self.key
+        key = attempt if self.key is None and self.rules.layer.key == "per-attempt" else self.key
         if self.depth + 1 < len(trip.route.layers):
-            Call(trip, self.depth + 1, own, key)
+            Call(trip, self.depth + 1, attempt, key)
             return
         trip.route.sends_left -= 1
         trip.job.sends += not trip.place
-        self.env.process(trip.route.deliver(own, next(trip.sends), key))
+        self.env.process(trip.route.deliver(attempt, next(trip.sends), key))
 
     def keep_time(self) -> Process:
-        """Attempts that lost to a hedge still run their course, for a breaker to count."""
+        """Act on each timeout, retry, hedge and deadline as it falls due.
+
+        Attempts that lost to a hedge still run their course, so that a breaker can count them.
+        """
         while self.open or not self.has_ended:
             now, first = self.env.now, min(self.open, key=_TIMES_OUT, default=None)
-            own = inf if self.has_ended else min(self.deadline, self.retries_at, self.hedges_at)
-            due = min(own, first.times_out_at) if first else own
+            call_due = (
+                inf if self.has_ended else min(self.deadline, self.retries_at, self.hedges_at)
+            )
+            due = min(call_due, first.times_out_at) if first else call_due
             if due - now > 1e-6:
                 self.woken = self.env.event()
                 yield self.woken if due == inf else self.woken | self.env.timeout(due - now)
-            elif first and due < own:
+            elif first and due < call_due:
                 self.fail(first, "timeout" if first.period else "refused")
             elif due == self.deadline:
                 self.deadline = -inf
                 self.end("timeout")
             else:
-                self.go_on(is_a_hedge=due == self.hedges_at)
+                self.retry_or_hedge(is_a_hedge=due == self.hedges_at)
 
-    def go_on(self, is_a_hedge: bool) -> None:
+    def retry_or_hedge(self, is_a_hedge: bool) -> None:
+        """Make the attempt that is due. If none is allowed and none is open, end the call."""
         self.retries_at = self.hedges_at = inf
         if self.may_retry() and (not is_a_hedge or self.guards.allows_retry(self)):
             self.attempt()
@@ -226,6 +257,7 @@ class Call:
             self.end(self.last_answer)
 
     def fail(self, attempt: Attempt, answer: str, retry_after: float = 0) -> None:
+        """Close a failed attempt, and then plan a retry, wait for the others or end the call."""
         rules = self.rules
         attempt.close(answer)
         self.retry_after, self.hedges_at = retry_after or self.retry_after, inf
@@ -237,7 +269,9 @@ class Call:
         ):
             waits = rules.waits[answer]
             low, high = waits[min(self.attempts, len(waits)) - 1]
-            wait: float = low + self.trip.dice.pick("jitter", next(self.trip.waits), high - low + 1)
+            wait: float = low + self.trip.draws.pick(
+                "jitter", next(self.trip.waits), high - low + 1
+            )
             if answer == "throttled" and rules.layer.honours_retry_after:
                 wait = retry_after
             self.retries_at, self.last_answer = self.env.now + wait, answer
@@ -247,27 +281,32 @@ class Call:
         self.trip.job.tell_watchers()
 
     def may_retry(self) -> bool:
+        """Return whether another attempt is allowed, leaving the guards aside."""
         has_attempts = self.attempts < (self.rules.layer.attempts or inf)
         return has_attempts and self.trip.route.may_send() and not self.is_stopped()
 
     def is_stopped(self) -> bool:
+        """Return whether the call must stop because its handler or an outer layer has moved on."""
         if self.trip.is_orphan or not self.outer:
             return self.trip.is_orphan
         outer = self.outer.call
         if outer.has_succeeded and outer.rules.timeout == inf:
-            return True  # such a layer is only a loop around this one
+            return True  # A layer with no timeout is only a loop around this one.
         if outer.rules.layer.accepts_late_acks or not self.rules.layer.stops_when_abandoned:
             return False
         return self.outer.is_given_up
 
     def end(self, answer: str) -> None:
+        """End the call, and pass its answer outward."""
         self.has_ended, self.has_succeeded = True, answer == "success"
         if self.open and self.rules.layer.hedge is None:
             self.open[0].close(answer)
         self.guards.on_return(self, self.has_succeeded, self.attempts)
         self.wake()
-        outward = {"timeout": self.rules.layer.timeout_answer, "refused": "unavailable"}
-        answer = "unavailable" if answer == "broken" else outward.get(answer, answer)
+        if answer == "timeout":
+            answer = self.rules.layer.timeout_answer
+        elif answer in ("refused", "broken"):
+            answer = "unavailable"
         if self.outer:
             self.outer.answer(answer, self.retry_after)
         else:

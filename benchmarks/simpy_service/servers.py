@@ -1,8 +1,9 @@
-"""A service: the network before it, its queue and its workers."""
+"""A service, with the network in front of it, its queue and its workers."""
 
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from fractions import Fraction
+from itertools import accumulate
 from math import ceil, inf
 
 import simpy
@@ -10,8 +11,8 @@ import simpy
 from receipt_gap.lab.designs import Design
 from receipt_gap.service.receivers import Service, Step
 from receipt_gap.service.spec import ServiceWorld
-from simpy_service.handlers import Act, Request
-from simpy_service.senders import Attempt, Place, Process, Route
+from simpy_service.handlers import Action, Host, Request
+from simpy_service.senders import Attempt, Process, Route, StepPath
 from simpy_service.workers import is_in
 
 
@@ -26,7 +27,9 @@ def _chances(*given: Fraction | None) -> list[float]:
     return [float(chance or 0) for chance in given]
 
 
-class Server:
+class Server(Host):
+    """One service. `others` must already hold the servers that it calls."""
+
     def __init__(
         self,
         env: simpy.Environment,
@@ -44,52 +47,58 @@ class Server:
         self.routes: dict[int, Route] = {}
         self.second, self.full_at = max(round(world.ticks_a_second), 1), Fraction(0)
         self.has_delay = service.delay.longest != 0
-        self.acts = self._acts(world, others) if service.steps else self._short_form()
-        if not any(act.kind == "commit" for act in self.acts):
-            self.acts.append(Act("commit"))
-        self.first_work = next((act for act in self.acts if act.work), None)
-        self.results: list[Place] = [own for act in self.acts for own in act.results]
-        self.expected_effects: int = sum(act.expected_effects for act in self.acts)
+        self.actions = self._actions(world, others) if service.steps else self._short_form()
+        if not any(action.kind == "commit" for action in self.actions):
+            self.actions.append(Action("commit"))
+        self.first_work = next((action for action in self.actions if action.work), None)
+        self.results: list[StepPath] = [
+            result for action in self.actions for result in action.results
+        ]
+        self.expected_effects: int = sum(action.expected_effects for action in self.actions)
 
-    def _short_form(self) -> list[Act]:
-        """One draw picks among its four endings."""
-        a, b, c, d = _chances(*self.service.endings)
-        work = Act("work", self.service.work, throws=(0, a), dies=(a + b + c, a + b + c + d))
-        effect = Act("effect", throws=(a, a + b), dies=(a + b, a + b + c), place=1)
+    def _short_form(self) -> list[Action]:
+        """Return the steps of a service with no `steps`, whose four endings share one draw."""
+        early_error, error, crash, early_crash = accumulate(_chances(*self.service.endings))
+        work = Action("work", self.service.work, throws=(0, early_error), dies=(crash, early_crash))
+        effect = Action("effect", throws=(early_error, error), dies=(error, crash), place=1)
         effect.results, effect.expected_effects = [(1,)], 1
         return [work, effect]
 
-    def _acts(self, world: ServiceWorld, others: Mapping[str, "Server"]) -> list[Act]:
-        acts, routes = [], self.routes
+    def _actions(self, world: ServiceWorld, others: Mapping[str, "Server"]) -> list[Action]:
+        actions = []
         for place, step in enumerate(_unrolled(self.service.steps)):
             error, crash = _chances(step.error, step.crash)
-            act = Act("work" if step.repeat else step.action, step.work, place=place)
-            act.throws, act.dies = (0, error), (error, error + crash)
-            act.where, act.goes_on = (self.service.name, place), step.on_failure == "continue"
+            action = Action("work" if step.repeat else step.action, step.work, place=place)
+            action.throws, action.dies = (0, error), (error, error + crash)
+            action.step_id, action.ignores_failure = (
+                (self.service.name, place),
+                step.on_failure == "continue",
+            )
             if step.effect or step.outbox:
-                act.results, act.expected_effects = [(place,)], int(bool(step.effect))
+                action.results, action.expected_effects = [(place,)], int(bool(step.effect))
             if step.via and step.callee:
                 callee = others[step.callee]
                 route = Route(self.env, step.via, callee.receive, world.horizon)
-                act.route, act.expected_effects = (
-                    routes.setdefault(id(step), route),
-                    callee.expected_effects,
-                )
-                act.results += [(place, *own) for own in callee.results]
-            acts.append(act)
-        return acts
+                action.route = self.routes.setdefault(id(step), route)
+                action.expected_effects = callee.expected_effects
+                action.results += [(place, *result) for result in callee.results]
+            actions.append(action)
+        return actions
 
     def receive(self, attempt: Attempt, number: int, key: Hashable) -> Process:
-        dice, service = attempt.call.trip.dice, self.service
-        is_lost = self.request_loss and dice.share("request-loss", number) < self.request_loss
+        """Carry one send over the network, serve it, and carry its answer back."""
+        draws, service = attempt.call.trip.draws, self.service
+        is_lost = self.request_loss and draws.share("request-loss", number) < self.request_loss
         if is_lost or is_in(service.request_outage, self.env.now):
             return
         if self.has_delay:
-            yield self.env.timeout(max(dice.time("request-travel", number, service.delay), 1))
+            yield self.env.timeout(max(draws.time("request-travel", number, service.delay), 1))
         retry_after, incident = 0, service.incident
-        is_refused = self.unavailable and dice.share("refusal", number) < self.unavailable
+        is_refused = self.unavailable and draws.share("refusal", number) < self.unavailable
         if incident and is_in(incident, self.env.now):
-            is_refused = is_refused or dice.share("incident-refusal", number) < incident.unavailable
+            is_refused = (
+                is_refused or draws.share("incident-refusal", number) < incident.unavailable
+            )
         if is_refused:
             answer = "refused"
         elif retry_after := self._throttles():
@@ -99,15 +108,15 @@ class Server:
         if answer == "lost":
             attempt.die_with_worker()
             return
-        is_lost = self.ack_loss and dice.share("ack-loss", number) < self.ack_loss
+        is_lost = self.ack_loss and draws.share("ack-loss", number) < self.ack_loss
         if not answer or is_lost or is_in(service.ack_outage, self.env.now):
             return
         if self.has_delay:
-            yield self.env.timeout(max(dice.time("ack-travel", number, service.delay), 1))
+            yield self.env.timeout(max(draws.time("ack-travel", number, service.delay), 1))
         attempt.answer(answer, retry_after)
 
     def _throttles(self) -> int:
-        """The Retry-After, if there is no token."""
+        """Take a token and return 0, or return the Retry-After if there is none."""
         if not (limit := self.service.rate_limit):
             return 0
         now = Fraction(self.env.now)
@@ -118,14 +127,14 @@ class Server:
         return 0
 
     def _serve(self, request: Request) -> Process:
-        """A request meets its record when a worker takes it up, and holds none while it waits."""
-        verdict = request.meet_record() if self.free else "queue"
+        """Queue, hold and run a request, and return its answer. A held request uses no worker."""
+        verdict = request.check_record() if self.free else "queue"
         was_held = False
         while verdict in ("queue", "hold"):
             if verdict == "hold":
                 was_held = True
                 yield request.released
-                verdict = request.meet_record(may_start=bool(self.free))
+                verdict = request.check_record(may_start=bool(self.free))
             elif len(self.queue) >= (inf if self.service.queue is None else self.service.queue):
                 return "refused"
             else:
@@ -148,5 +157,5 @@ class Server:
             waiting = self.queue.pop() if self.service.order == "lifo" else self.queue.popleft()
             waiting.attempt.leave_queue()
             is_dropped = self.service.drop_abandoned and waiting.attempt.is_given_up
-            waiting.turn.succeed(None if is_dropped else waiting.meet_record())
+            waiting.turn.succeed(None if is_dropped else waiting.check_record())
         return answer

@@ -1,4 +1,4 @@
-"""The waits between attempts, which both models share."""
+"""The waits between attempts, which both models describe in the same way."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -26,17 +26,22 @@ JITTERS = {
     "full": (Fraction(0), Fraction(1)),
     "equal": (Fraction(1, 2), Fraction(1)),
 }
-MAX_ROWS = 10_000
-_FINEST = 2**256  # parts of a tick; far too fine to change the tick that a wait rounds to
+MAX_ROWS = 10_000  # The longest table of waits.
+# The largest denominator of a wait. It is far too fine to change the tick that the wait rounds to.
+_FINEST = 2**256
 
 
 def nearest_tick(ticks: Fraction) -> int:
+    """Round to the nearest whole tick, with halves rounded up."""
     return floor(ticks + Fraction(1, 2))
 
 
 @dataclass(frozen=True)
 class Backoff(Checked):
-    """The wait before retry n is min(base * factor^(n-1), cap), times a pick from `jitter`."""
+    """Exponential backoff with jitter.
+
+    The wait before retry n is min(base * factor^(n-1), cap), times a uniform draw from `jitter`.
+    """
 
     base: Fraction = declared(Duration(), Fraction(0), "the first wait", absent="required")
     factor: Fraction = declared(Number(1, 1000), Fraction(2), "how each wait grows")
@@ -50,21 +55,23 @@ class Backoff(Checked):
     jitters_first: bool = declared(Flag(), True, "whether the first wait has it", is_internal=True)
 
     def exact_waits(self) -> Iterator[tuple[Fraction, Fraction]]:
-        """The range of each wait in ticks, up to the one that then repeats."""
+        """Yield the shortest and longest length of each wait, up to the one that repeats."""
         ceiling = Fraction(MAX_TICKS if self.cap is None else self.cap)
         wait = min(Fraction(self.base), ceiling)
         jitter = self.jitter if self.jitters_first else JITTERS["none"]
         while True:
             low, high = (min(wait * share, Fraction(MAX_TICKS)) for share in jitter)
             yield low, high
-            following = min(wait * self.factor, ceiling)
-            if following.denominator > _FINEST:  # or a factor of 1.001 adds ten bits each time
-                following = min(Fraction(ceil(following * _FINEST), _FINEST), ceiling)
-            if (following, jitter) == (wait, self.jitter):
+            next_wait = min(wait * self.factor, ceiling)
+            # Without rounding, a factor of 1.001 would add ten bits to each wait's denominator.
+            if next_wait.denominator > _FINEST:
+                next_wait = min(Fraction(ceil(next_wait * _FINEST), _FINEST), ceiling)
+            if (next_wait, jitter) == (wait, self.jitter):
                 return
-            wait, jitter = following, self.jitter
+            wait, jitter = next_wait, self.jitter
 
     def waits(self) -> Iterator[tuple[int, int]]:
+        """Yield the same ranges as `exact_waits`, in whole ticks."""
         return ((nearest_tick(low), nearest_tick(high)) for low, high in self.exact_waits())
 
 
@@ -81,6 +88,7 @@ class Wrapper:
 
 
 def check_length(levels_off: bool, attempts: int | None) -> None:
+    """Raise a ValueError if these attempts need more different waits than a table holds."""
     if not levels_off and (attempts is None or attempts > MAX_ROWS):
         raise ValueError(
             f"the waits still change after {MAX_ROWS:,} attempts; "

@@ -1,7 +1,7 @@
-"""Declaring a field once: its kind, limits, default and meaning.
+"""The declaration of a study's fields, each with its kind, limits, default and meaning.
 
-Reading, sweeping, storing, hashing, describing, the JSON Schema and the reference tables in the
-docs all follow from the declaration.
+A field is declared once, with `declared(...)` in a dataclass. Reading, sweeping, storing, hashing,
+describing, the JSON Schema and the reference tables in the docs all follow from that.
 """
 
 from collections.abc import Iterator, Mapping
@@ -19,18 +19,22 @@ NO_LIMIT = ("unlimited", "none", "never")
 
 @dataclass(frozen=True, kw_only=True)
 class Kind:
+    """The type of a declared field, with the limits on its values."""
+
     none: tuple[str, ...] = ()  # the words that a file may give for None
 
 
 @dataclass(frozen=True)
 class Count(Kind):
+    """A whole number."""
+
     low: int = 0
     high: int = MAX_COUNT
 
 
 @dataclass(frozen=True)
 class Duration(Kind):
-    """In ticks, which are exact unless `is_whole`."""
+    """A time in ticks. It is an exact fraction, unless `is_whole`."""
 
     low: int = 0
     high: int = MAX_TICKS
@@ -39,51 +43,62 @@ class Duration(Kind):
 
 @dataclass(frozen=True)
 class Number(Kind):
+    """An exact fraction, such as a chance or a factor."""
+
     low: Fraction | int = 0
     high: int = 1
 
 
 @dataclass(frozen=True)
 class Flag(Kind):
+    """A boolean, with the two words that a file gives for it."""
+
     yes: str = "yes"
     no: str = "no"
 
 
 @dataclass(frozen=True)
 class Text(Kind):
-    pass
+    """A string."""
 
 
 @dataclass(frozen=True)
 class Choice(Kind):
+    """One of a fixed set of words."""
+
     values: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Part(Kind):
-    """A class whose own fields are declared."""
+    """A nested object of class `of`, whose fields are declared in turn."""
 
     of: Any
 
 
 @dataclass(frozen=True)
 class Itself(Kind):
-    """The class that has this field, which cannot yet be named."""
+    """A nested object of the class that has this field, which cannot yet be named."""
 
 
 @dataclass(frozen=True)
 class Many(Kind):
+    """A list of values of one kind."""
+
     each: Kind
 
 
 @dataclass(frozen=True)
 class Times(Kind):
-    """A distribution."""
+    """A distribution of times."""
 
 
 @dataclass(frozen=True)
 class Custom(Kind):
-    """Has a reader of its own. `written` says how a file gives it, and `parts` can be swept."""
+    """A value that has a special reader.
+
+    `stored` is its kind once read, `written` says how a file gives it, and `parts` can be swept.
+    """
 
     stored: Kind
     written: str
@@ -94,76 +109,99 @@ CHANCE = Number(0, 1)
 
 
 class Declared(NamedTuple):
+    """Everything that is declared about one field. `about` is its sentence in the docs."""
+
     kind: Kind
     about: str
-    key: str = ""  # in a file, where that is not its name
-    is_internal: bool = False  # it is stored, but no file gives it
+    key: str = ""  # its key in a file, if that differs from its name
+    is_internal: bool = False  # whether it is only stored, and no file can give it
     absent: str = ""  # what leaving it out means, where the default does not say
     says: str = ""  # how a description puts it, with {} for the value
-    is_shared: bool = False  # whether giving it lets one job change what happens to another
+    is_shared: bool = False  # whether setting it makes jobs share state
     since: int = 1  # the first format of results that stores it
-    before: Any = MISSING  # its value in earlier formats, where that is not its default
+    before: Any = MISSING  # its value in earlier formats, if that differs from its default
     name: str = ""
     default: Any = None
 
 
-def declared(kind: Kind, default: Any, about: str, **more: Any) -> Any:
-    return field(default=default, metadata={"declared": Declared(kind, about, **more)})
+def declared(kind: Kind, default: Any, about: str, **options: Any) -> Any:
+    """Declare a dataclass field. `options` are the other fields of `Declared`."""
+    return field(default=default, metadata={"declared": Declared(kind, about, **options)})
 
 
-def key_only(key: str, kind: Kind, about: str, **more: Any) -> Declared:
-    """A key of a file that is turned into other fields. A class lists these as ALSO_TAKES."""
-    return Declared(kind, about, key=key, **more)
+def key_only(key: str, kind: Kind, about: str, **options: Any) -> Declared:
+    """Declare a key that a reader turns into other fields. A class lists these in ALSO_TAKES."""
+    return Declared(kind, about, key=key, **options)
 
 
 @cache
 def declarations(of: Any) -> tuple[Declared, ...]:
-    found = []
-    for own in fields(of):
-        given = own.metadata["declared"]
-        before = own.default if given.before is MISSING else given.before
-        key = given.key or own.name
-        found.append(given._replace(name=own.name, key=key, default=own.default, before=before))
-    return tuple(found)
+    """Return the declarations of a class's fields, with their names and defaults filled in."""
+    completed = []
+    for member in fields(of):
+        given = member.metadata["declared"]
+        completed.append(
+            given._replace(
+                name=member.name,
+                key=given.key or member.name,
+                default=member.default,
+                before=member.default if given.before is MISSING else given.before,
+            )
+        )
+    return tuple(completed)
+
+
+def values_of(instance: object, of: type) -> dict[str, Any]:
+    """Return an instance's value for each field that class `of` declares, by name."""
+    return {member.name: getattr(instance, member.name) for member in declarations(of)}
 
 
 @cache
 def keys_of(of: Any) -> dict[str, Declared]:
-    every = (*declarations(of), *getattr(of, "ALSO_TAKES", ()))
-    return {own.key: own for own in every if not own.is_internal}
+    """Return the declarations of the keys that a file may give for a class, by key."""
+    members = (*declarations(of), *getattr(of, "ALSO_TAKES", ()))
+    return {member.key: member for member in members if not member.is_internal}
 
 
 def sweepable(keys: Mapping[str, Declared]) -> Iterator[str]:
-    for key, own in keys.items():
+    """Yield each path that a sweep may vary, such as `backoff` and `backoff.base`."""
+    for key, member in keys.items():
         yield key
-        parts = own.kind.parts if isinstance(own.kind, Custom) else ()
-        inner = sweepable(keys_of(own.kind.of)) if isinstance(own.kind, Part) else parts
-        yield from (f"{key}.{part}" for part in inner)
+        if isinstance(member.kind, Custom):
+            yield from (f"{key}.{part}" for part in member.kind.parts)
+        elif isinstance(member.kind, Part):
+            yield from (f"{key}.{part}" for part in sweepable(keys_of(member.kind.of)))
 
 
 def shares_anything(value: Any) -> bool:
-    return any(getattr(value, own.name) is not None for own in _shared(value.__class__))
+    """Return whether an object sets any field that makes jobs share state."""
+    return any(
+        getattr(value, member.name) is not None for member in _shared_fields(value.__class__)
+    )
 
 
 @cache
-def _shared(of: Any) -> list[Declared]:
+def _shared_fields(of: Any) -> list[Declared]:
     return [
-        own
-        for own in declarations(of)
-        if own.is_shared
-        or (isinstance(own.kind, Part) and getattr(own.kind.of, "IS_SHARED", False))
+        member
+        for member in declarations(of)
+        if member.is_shared
+        or (isinstance(member.kind, Part) and getattr(member.kind.of, "IS_SHARED", False))
     ]
 
 
 class Checked:
-    """Compiled code checks no bounds, so nothing out of range may reach it."""
+    """A base for dataclasses that checks each declared field when an instance is made.
+
+    Compiled code checks no bounds, so no value that is out of range may reach it.
+    """
 
     def __post_init__(self) -> None:
         of: Any = type(self)
-        for own in declarations(of):
-            value = getattr(self, own.name)
-            if value is not own.default:
-                _check(own.key, own.kind, value)
+        for member in declarations(of):
+            value = getattr(self, member.name)
+            if value is not member.default:
+                _check(member.key, member.kind, value)
 
 
 def _check(key: str, kind: Kind, value: Any) -> None:
@@ -173,6 +211,7 @@ def _check(key: str, kind: Kind, value: Any) -> None:
         case Count(low, high) | Number(low, high):
             check_range(key, value, low, high)
         case Duration(low, high):
+            # A time is rounded to the nearest tick, so half a tick less than `low` is enough.
             check_range(key, value, low - Fraction(1, 2) if low else 0, high)
         case Choice(values) if value not in values:
             raise ValueError(f"{key} must be one of {', '.join(values)}, not {value!r}")
@@ -184,9 +223,11 @@ def _check(key: str, kind: Kind, value: Any) -> None:
 
 
 def check_range(name: str, value: Fraction | int, low: Fraction | int, high: int) -> None:
+    """Raise a ValueError that names the value, unless it is from `low` to `high`."""
     if not low <= value <= high:
         raise ValueError(f"{name} must be from {float(low):g} to {high:,}, not {float(value):g}")
 
 
 def optional_part(of: type, about: str) -> Any:
+    """Declare a nested object that is None by default, and is stored since format 3."""
     return declared(Part(of, none=("none",)), None, about, since=3)

@@ -1,4 +1,4 @@
-"""Compiling with numba, and keeping the result where there is somewhere to keep it."""
+"""Compiling with numba, with a cache on disk that cannot serve stale code or stop a run."""
 
 import pickle
 from collections.abc import Callable
@@ -17,15 +17,16 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 @cache
 def _source_hash() -> str:
-    """numba watches only a function's own file, and not those that it calls into."""
+    """Hash the whole package, since numba watches only the file of the function itself."""
     files = sorted(Path(__file__).parent.rglob("*.py"))
     return sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
 
 
-class _WholeEntries(caching.IndexDataCacheFile):  # type: ignore[misc]
-    """Keeps a key in one file with its code.
+class _SingleFileEntries(caching.IndexDataCacheFile):  # type: ignore[misc]
+    """A cache file that holds each key together with its code.
 
-    numba writes its index first, so a full disk can leave old code under a new key.
+    numba keeps them apart and writes the keys first, so a full disk can leave old code under a new
+    key.
     """
 
     def save(self, key: Any, data: Any) -> None:
@@ -47,7 +48,10 @@ class _WholeEntries(caching.IndexDataCacheFile):  # type: ignore[misc]
 
 
 class _HomeLocator(caching.UserWideCacheLocator):  # type: ignore[misc]
-    """With no home folder, numba's own would keep code under ./~, where others may write."""
+    """The user's cache folder, but only if the user has a home folder.
+
+    Without one, numba would keep code under ./~, where other users may be able to write.
+    """
 
     def ensure_cache_path(self) -> None:
         if not Path(self.get_cache_path()).is_absolute():
@@ -64,18 +68,21 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        self._cache_file.__class__ = _WholeEntries
+        self._cache_file.__class__ = _SingleFileEntries
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        """numba's own first loads the whole compiler, though kept code needs only the runtime."""
+        """Load cached code with only numba's runtime, and not with its whole compiler."""
         rtsys.initialize(context)
         return self._load_overload(signature, context)
 
 
 def compile_cached(**options: Any) -> Callable[[F], F]:
+    """Return a decorator like `njit(**options)` that caches the code, if it can."""
+
     def decorate(function: F) -> F:
         compiled: Any = njit(**options)(function)
-        with suppress(RuntimeError):  # numba's word for a read-only install with no home folder
+        # numba raises RuntimeError if the install is read-only and there is no home folder.
+        with suppress(RuntimeError):
             compiled._cache = _Cache(function)
         return compiled  # type: ignore[no-any-return]
 

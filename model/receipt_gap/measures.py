@@ -1,22 +1,24 @@
-"""What is counted of a run. The service model adds to a field of Totals by its name."""
+"""The measures of a run. Each is declared once, as a field of `Totals`."""
 
 from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 
 class Measure(NamedTuple):
+    """A measure's sentence in the docs, and what it counts. A job can have many events."""
+
     about: str
-    counts: str = "jobs"  # or "events", which a job may have many of, or "recovery"
+    counts: Literal["jobs", "events", "recovery"] = "jobs"
     since: int = 1  # the first format of results that has it
 
 
-def _measure(*about: Any, **more: Any) -> Any:
-    return field(default=0, metadata={"measure": Measure(*about, **more)})
+def _measure(*args: Any, **options: Any) -> Any:
+    return field(default=0, metadata={"measure": Measure(*args, **options)})
 
 
 @dataclass(slots=True)
 class Totals:
-    """The first nine are the published model's, in its order."""
+    """The measures of one seed. The first nine are the published model's, in its order."""
 
     delivered: int = _measure("jobs that had all their effects")
     duplicates: int = _measure("effects beyond each one's first", "events")
@@ -34,4 +36,4 @@ class Totals:
     draining: int = _measure("1 if it had not recovered, but its backlog was shrinking", "recovery")
 
 
-DECLARED: dict[str, Measure] = {own.name: own.metadata["measure"] for own in fields(Totals)}
+DECLARED: dict[str, Measure] = {total.name: total.metadata["measure"] for total in fields(Totals)}

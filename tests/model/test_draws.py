@@ -60,6 +60,13 @@ def row_count(record, table):
     return next(field for field in fields(record) if field.name == table).metadata["rows"][0]
 
 
+def test_the_limit_on_scheduled_events_is_the_last_count_below_the_bit_for_calls():
+    state = RunState(order=agenda.MAX_SCHEDULED - 1)
+    for request in (1, 2):
+        agenda.set_timer(state, request, 5, kinds.NOTHING)
+    assert state.handlers[1].timer.order < agenda._CALLS_LAST <= state.handlers[2].timer.order
+
+
 def test_the_other_packed_keys_have_room():
     assert max(row_count(RunState, "requests"), row_count(RunState, "calls")) <= agenda.CALLS
     assert row_count(Measurements, "causes") >= MAX_EFFECTS * causes.ROWS_PER_EFFECT

@@ -5,7 +5,7 @@ import shlex
 from math import exp
 
 import pytest
-from test_service_answers import per_job, story, summary, text, when
+from test_service_answers import event_log, per_job, summary, text, when
 
 from helpers import EXAMPLES, SMALL, run_jobs, study, summaries
 from receipt_gap_workflow import load_results
@@ -14,8 +14,8 @@ from receipt_gap_workflow.errors import InputError
 MANY = "jobs: 50000, rate: 100/s"
 
 
-def of_effects(own, figure="duplicates"):
-    return {row["effect"]: row[f"{figure}_per_million"]["mean"] / 1e6 for row in own["effects"]}
+def of_effects(result, figure="duplicates"):
+    return {row["effect"]: row[f"{figure}_per_million"]["mean"] / 1e6 for row in result["effects"]}
 
 
 def near(value):
@@ -32,7 +32,7 @@ def near(value):
     ],
 )
 def test_charge_then_write(design, key, charges, orders):
-    own = summary(
+    result = summary(
         f"{MANY}, retention: 24h, receiver: {{design: {design}, lease: 30s, steps: ["
         f"{{work: 20ms}}, {{call: stripe, via: {{preset: stripe-python, key: {key}}}}}, "
         "{effect: order, error: 20%}]}, services: {stripe: "
@@ -40,8 +40,8 @@ def test_charge_then_write(design, key, charges, orders):
         "attempts: 4, timeout: 1min, key: per-operation",
     )
     s = 0.2 + 0.2**2 + 0.2**3
-    assert of_effects(own) == {"charge": near(charges * s), "order": near(orders * s)}
-    assert per_job(own, "duplicates") == near((charges + orders) * s)
+    assert of_effects(result) == {"charge": near(charges * s), "order": near(orders * s)}
+    assert per_job(result, "duplicates") == near((charges + orders) * s)
 
 
 def test_commit_then_publish_loses_events_and_an_outbox_does_not():
@@ -58,39 +58,43 @@ def test_commit_then_publish_loses_events_and_an_outbox_does_not():
 @pytest.mark.parametrize(("checkpoint", "share"), [("", 1), (", checkpoint", 0)])
 def test_a_batch(checkpoint, share):
     keeps = "design: redis-lock, lease: 1min, " if checkpoint else ""
-    own = summary(
+    result = summary(
         f"{MANY}, horizon: 1d, retention: 1d, receiver: {{{keeps}steps: [{{repeat: 10, steps: "
         f"[{{work: 5ms, error: 1%}}, {{effect: item}}{checkpoint}]}}]}}",
         f"attempts: unlimited, timeout: 1min, key: {'per-operation' if checkpoint else 'none'}",
     )
     expected = sum(0.99**n for n in range(1, 11)) / 0.99**10 - 10
-    assert per_job(own, "duplicates") == near(share * expected) and per_job(own, "missed") == 0
+    assert (
+        per_job(result, "duplicates") == near(share * expected) and per_job(result, "missed") == 0
+    )
 
 
 def test_retries_multiply_along_a_chain():
     calls = "steps: [{call: %s, via: {attempts: 3, timeout: 1h}}]"
-    own = summary(
+    result = summary(
         f"jobs: 1, receiver: {{{calls % 'b'}}}, "
         f"services: {{b: {{{calls % 'c'}}}, c: {{unavailable: 100%}}}}",
         "attempts: 3, timeout: 1d",
     )
-    assert [row["sends_per_job"]["mean"] for row in own["services"]] == [3, 9, 27]
-    assert per_job(own, "attempts") == 3
+    assert [row["sends_per_job"]["mean"] for row in result["services"]] == [3, 9, 27]
+    assert per_job(result, "attempts") == 3
 
 
 def test_a_killed_worker():
-    own = summary(f"{MANY}, receiver: {{processing: 1s, crash_before_effect: 1%}}", "attempts: 1")
-    assert (per_job(own, "missed"), per_job(own, "duplicates")) == (near(0.01), 0)
-    assert [(row["fault"], row["gap"]) for row in own["causes"]] == [("crash", "gave-up")]
+    result = summary(
+        f"{MANY}, receiver: {{processing: 1s, crash_before_effect: 1%}}", "attempts: 1"
+    )
+    assert (per_job(result, "missed"), per_job(result, "duplicates")) == (near(0.01), 0)
+    assert [(row["fault"], row["gap"]) for row in result["causes"]] == [("crash", "gave-up")]
 
 
 def test_deploys():
-    own = summary(
+    result = summary(
         f"{MANY}, receiver: {{steps: [{{effect: e}}, {{work: 10min}}], "
         "kills: {every: 4h, grace: 30s}}",
         "attempts: 5, timeout: 1h",
     )
-    assert per_job(own, "duplicated_jobs") == near(1 - exp(-570 / 14_400))
+    assert per_job(result, "duplicated_jobs") == near(1 - exp(-570 / 14_400))
 
 
 BEATS = "attempts: 5, timeout: 1h, heartbeat: {every: 10s, timeout: 30s}"
@@ -101,20 +105,20 @@ BEATS = "attempts: 5, timeout: 1h, heartbeat: {every: 10s, timeout: 30s}"
 )
 def test_a_pause_that_outlasts_the_heartbeat(end, cancels, effects):
     receiver = f"processing: 100s, pause: {{from: 45s, to: {end}}}, cancels: {cancels}"
-    events = story(f"receiver: {{{receiver}}}", BEATS)
+    events = event_log(f"receiver: {{{receiver}}}", BEATS)
     assert len(when(events, "delivered") + when(events, "duplicate")) == effects
 
 
 def test_stalls():
-    own = summary(
+    result = summary(
         f"{MANY}, receiver: {{processing: 100s, stalls: {{every: 1h, for: 1min}}}}", BEATS
     )
-    assert per_job(own, "duplicated_jobs") == near(1 - exp(-100 / 3600))
+    assert per_job(result, "duplicated_jobs") == near(1 - exp(-100 / 3600))
 
 
 @pytest.mark.parametrize(("renew", "effects"), [("none", 2), ("10s", 1)])
 def test_a_renewed_lease_outlasts_its_work(renew, effects):
-    events = story(
+    events = event_log(
         "retention: 1h, "
         f"receiver: {{processing: 100s, design: redis-lock, lease: 30s, renew: {renew}}}",
         "attempts: 2, timeout: 50s, key: per-operation",
@@ -128,7 +132,7 @@ def test_the_checkout_examples_causes():
         .read_text()
         .replace("seeds: 10", "seeds: {first: 9001, count: 2}")
     )
-    cache, lock = (own["causes"][0] for [own] in summaries(checkout)[:2])
+    cache, lock = (result["causes"][0] for [result] in summaries(checkout)[:2])
     assert (cache["fault"], cache["gap"]) == ("timeout", "no-claim") and cache["share"] > 0.5
     assert (lock["fault"], lock["gap"]) == ("error", "released") and lock["share"] > 0.9
 
@@ -136,13 +140,13 @@ def test_the_checkout_examples_causes():
 def test_sixteen_services_and_a_thousand_effects():
     chain = ", ".join(f"s{n}: {{steps: [{{effect: e{n}}}, {{call: s{n + 1}}}]}}" for n in range(15))
     batch = "s15: {steps: [{repeat: 1000, steps: [{effect: item}], error: 50%}]}"
-    own = summary(
+    result = summary(
         f"jobs: 10, job_interval: 1s, receiver: {{steps: [{{call: s0}}]}}, "
         f"services: {{{chain}, {batch}}}",
         "attempts: 2",
     )
-    repeats = of_effects(own)
-    assert len(own["services"]) == 17 and repeats["item"] == 1000 * repeats["e0"] > 0
+    repeats = of_effects(result)
+    assert len(result["services"]) == 17 and repeats["item"] == 1000 * repeats["e0"] > 0
 
 
 ORDERS = (

@@ -66,8 +66,8 @@ def test_the_edges_of_lockstep(policy, changes):
 def test_a_chance_that_falls_on_a_roll(over):
     world = World(seed=9001, jobs=1, request_loss=(luck(9001, 0, 0, 0) + over) / HASH_RANGE)
     assert simulate(world, POLICIES["once"]).missed == (over > 0)
-    for own in (world, replace(world, job_interval=1)):
-        assert_equal_to_the_model(own, POLICIES["once"], count=1)
+    for variant in (world, replace(world, job_interval=1)):
+        assert_equal_to_the_model(variant, POLICIES["once"], count=1)
 
 
 def test_large_counts_do_not_overflow():
@@ -96,7 +96,7 @@ def test_a_full_disk_or_a_damaged_cache_never_runs_old_code(tmp_path, monkeypatc
     (tmp_path / "own.py").write_text("def answer():\n    return ANSWER\n")
     assert compiled_answer(1) == 1
     with monkeypatch.context() as full:
-        full.setattr(jit._WholeEntries, "_save_data", disk_is_full)
+        full.setattr(jit._SingleFileEntries, "_save_data", disk_is_full)
         assert compiled_answer(2) == 2
     assert compiled_answer(2) == 2
     [kept] = tmp_path.rglob("*.nbc")

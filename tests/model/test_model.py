@@ -115,11 +115,13 @@ def sends_by_scanning(world, policy, events):
             if event.tick == tick and event.type in ("ack", "ack-ignored"):
                 in_time = tick <= sent_at[event.job][event.attempt] + timeout
                 confirmed |= {event.job} if in_time or policy.accepts_late_acks else set()
-        jobs = [j for j, own in sent_at.items() if not own and 1 + j * world.job_interval <= tick]
+        jobs = [
+            j for j, ticks in sent_at.items() if not ticks and 1 + j * world.job_interval <= tick
+        ]
         jobs = jobs or [
             job
-            for job, own in sent_at.items()
-            if own and job not in confirmed and len(own) != policy.attempts and due(job) <= tick
+            for job, ticks in sent_at.items()
+            if ticks and job not in confirmed and len(ticks) != policy.attempts and due(job) <= tick
         ]
         if jobs and (world.budget is None or (len(sends) + 1) * policy.cost <= world.budget):
             job = min(jobs, key=lambda job: sent_at[job][-1:])

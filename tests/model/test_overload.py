@@ -3,7 +3,7 @@
 from math import exp
 
 import pytest
-from test_service_answers import HEAD, per_job, story, summary, text, when
+from test_service_answers import HEAD, event_log, per_job, summary, text, when
 
 from helpers import run_jobs
 from receipt_gap_commands.finding import stored_cases
@@ -13,8 +13,8 @@ AT_ONCE = "job_interval: 0s"
 STALL = "receiver: {workers: 40, processing: {mean: 100ms}, pause: {from: 5s, to: 25s}}"
 
 
-def total(own, measure):
-    return own[measure]["mean"]
+def total(row, measure):
+    return row[measure]["mean"]
 
 
 @pytest.mark.parametrize(
@@ -26,28 +26,28 @@ def total(own, measure):
     ],
 )
 def test_a_retry_budget(budget, sends):
-    own = summary(
+    row = summary(
         f"jobs: 100, {AT_ONCE}, receiver: {{processing: 5s}}",
         f"attempts: 3, timeout: 1s, retry_budget: {budget}",
     )
-    assert total(own, "attempts") == sends
+    assert total(row, "attempts") == sends
 
 
 def test_a_breaker():
-    own = summary(
+    row = summary(
         "duration: 60s, job_interval: 10ms, delay: 1ms, request_loss: 100%",
         "attempts: 1, timeout: 1s, breaker: {failures: 100%, of: 5, open: 10s, trials: 1}",
     )
-    assert total(own, "attempts") == pytest.approx(105 + 5, abs=1)
+    assert total(row, "attempts") == pytest.approx(105 + 5, abs=1)
 
 
 @pytest.mark.parametrize(("word", "expected"), [("ignored", (10, 70)), ("honoured", (30, 60))])
 def test_retry_after(word, expected):
-    own = summary(
+    row = summary(
         f"jobs: 30, {AT_ONCE}, receiver: {{rate_limit: {{rate: 10/s, burst: 10}}}}",
         f"attempts: 3, timeout: 1min, retry_after: {word}",
     )
-    assert (total(own, "confirmed"), total(own, "attempts")) == expected
+    assert (total(row, "confirmed"), total(row, "attempts")) == expected
 
 
 def test_hedging_duplicates_what_outlasts_it_unless_the_service_cancels():
@@ -58,7 +58,7 @@ def test_hedging_duplicates_what_outlasts_it_unless_the_service_cancels():
 
 
 def test_a_hedge_leaves_the_first_attempt_open():
-    events = story("receiver: {processing: 1s}", "attempts: 3, timeout: 1min, hedge: 300ms")
+    events = event_log("receiver: {processing: 1s}", "attempts: 3, timeout: 1min, hedge: 300ms")
     assert when(events, "send") == [0, 0.3, 0.6] and when(events, "return") == [1]
 
 
@@ -71,13 +71,13 @@ def test_a_hedge_leaves_the_first_attempt_open():
     ],
 )
 def test_the_table_from_yandexs_simulator(client, confirmed, sends):
-    own = summary(
+    row = summary(
         "duration: 10s, rate: 1000/s, delay: {min: 2ms, max: 3ms}, receiver: {workers: 22, "
         "processing: {p50: 10ms, p99: 17.9ms}, incident: {from: 2s, to: 3s, error: 100%}}",
         f"{client}, timeout: 100ms",
     )
-    assert per_job(own, "confirmed") == pytest.approx(confirmed, abs=0.012)
-    assert per_job(own, "attempts") == pytest.approx(sends, rel=0.005)
+    assert per_job(row, "confirmed") == pytest.approx(confirmed, abs=0.012)
+    assert per_job(row, "attempts") == pytest.approx(sends, rel=0.005)
 
 
 def test_lifo_serves_the_newest_and_a_longest_wait_refuses_the_rest():
@@ -88,8 +88,8 @@ def test_lifo_serves_the_newest_and_a_longest_wait_refuses_the_rest():
 
     # The second to be served ends at 2 s, which is in time only for the job of 300 ms.
     assert [confirmed("order: fifo"), confirmed("order: lifo")] == [1, 2]
-    own = summary(world % "max_wait: 850ms", "attempts: 1, timeout: 1min")
-    assert total(own, "delivered") == 2
+    row = summary(world % "max_wait: 850ms", "attempts: 1, timeout: 1min")
+    assert total(row, "delivered") == 2
 
 
 def edge_of(text):

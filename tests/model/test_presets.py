@@ -140,13 +140,13 @@ def caller(name, url):
         from botocore.session import Session
 
         config = Config(retries={"mode": name.partition("-")[2]}, proxies={})
-        own = Session().create_client(
+        client = Session().create_client(
             "lambda", "x", None, False, None, url, "id", "secret", config=config
         )
-        return lambda: own.invoke(FunctionName="f")
+        return lambda: client.invoke(FunctionName="f")
     package = import_module(name.partition("-")[0])
-    own = (getattr(package, "OpenAI", None) or package.Anthropic)(api_key="none", base_url=url)
-    return lambda: own.post("/", cast_to=object, body={})
+    client = (getattr(package, "OpenAI", None) or package.Anthropic)(api_key="none", base_url=url)
+    return lambda: client.post("/", cast_to=object, body={})
 
 
 @pytest.fixture
@@ -183,21 +183,21 @@ def test_what_each_library_retries_and_whether_it_sends_a_key(sent_by, name):
 
 
 def test_botocores_quota(sent_by):
-    [[own]] = summaries(
+    [[row]] = summaries(
         f"{SMALL}tick: 1ms\n"
         f"defaults: {{jobs: 100, job_interval: 1min, receiver: {{unavailable: 1}}}}\n"
         "policies: [{preset: botocore-standard, key: none}]"
     )
-    assert own["attempts"]["mean"] == len(sent_by("botocore-standard", 503, calls=100)) < 300
+    assert row["attempts"]["mean"] == len(sent_by("botocore-standard", 503, calls=100)) < 300
 
 
 def test_botocores_quota_pays_less_for_throttling(sent_by):
     """One job takes the rate limit's only token, and the other 200 are throttled."""
-    [[own]] = summaries(
+    [[row]] = summaries(
         f"{SMALL}tick: 1ms\npolicies: [{{preset: botocore-standard, key: none}}]\n"
         "defaults: {jobs: 201, job_interval: 1min, receiver: {rate_limit: {rate: 1/d, burst: 1}}}"
     )
-    assert own["attempts"]["mean"] - 1 == len(sent_by("botocore-standard", 429, calls=200)) == 300
+    assert row["attempts"]["mean"] - 1 == len(sent_by("botocore-standard", 429, calls=200)) == 300
 
 
 def test_grpc_caps_its_attempts_and_retries_only_the_codes_listed():
@@ -371,9 +371,9 @@ def test_haproxy_waits_only_after_a_refusal(settings, seconds):
 def test_a_proxys_limit_on_retries_is_said_to_be_for_each_proxy(policy, note):
     layer_of(policy)
     notes = [
-        own for own in read_study(Path("study.yaml")).assumptions.values() if "each proxy" in own
+        line for line in read_study(Path("study.yaml")).assumptions.values() if "each proxy" in line
     ]
-    assert [note in own for own in notes] == ([True] if note else [])
+    assert [note in line for line in notes] == ([True] if note else [])
 
 
 def test_celery_on_redis():
@@ -389,19 +389,19 @@ def test_celery_on_redis():
 def test_bullmq():
     from bullmq import Worker
 
-    own, layer = Worker("unused", None, {"autorun": False}).opts, layer_of("bullmq")
-    assert layer.heartbeat == Heartbeat(own["lockRenewTime"], own["lockDuration"])
-    assert layer.attempts == 1 + own["maxStalledCount"]
-    assert layer.waits == ((0, 2 * own["stalledInterval"]),)
+    options, layer = Worker("unused", None, {"autorun": False}).opts, layer_of("bullmq")
+    assert layer.heartbeat == Heartbeat(options["lockRenewTime"], options["lockDuration"])
+    assert layer.attempts == 1 + options["maxStalledCount"]
+    assert layer.waits == ((0, 2 * options["stalledInterval"]),)
 
 
 def test_a_kafka_batch_that_outlasts_its_poll_interval_is_never_committed():
     steps = "[{repeat: 500, steps: [{work: 1s}, {effect: record}]}]"
-    [[own]] = summaries(
+    [[row]] = summaries(
         f"{SMALL}tick: 1s\npolicies: [kafka-consumer]\n"
         f"defaults: {{jobs: 1, receiver: {{steps: {steps}}}}}"
     )
-    assert (own["duplicates"]["mean"], own["confirmed"]["mean"]) == (9 * 500, 0)
+    assert (row["duplicates"]["mean"], row["confirmed"]["mean"]) == (9 * 500, 0)
 
 
 @pytest.mark.parametrize(("timeout", "every"), [("10s", 8000), ("10min", 60_000)])

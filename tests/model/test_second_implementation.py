@@ -1,4 +1,4 @@
-"""The engine against the SimPy version, which has the same luck and none of its rules."""
+"""The engine against the SimPy version, which is given the same draws and shares no rules."""
 
 from array import array
 from fractions import Fraction
@@ -13,64 +13,68 @@ from receipt_gap.service.engine import draws
 from receipt_gap.service.engine.rules import DrawTable
 from receipt_gap.service.engine.setup import table_columns
 from receipt_gap.service.graph import graph_of
-from simpy_service.run import Run
+from simpy_service import Run
 
 KINDS = {"work": draws.PROCESSING, "stall-gap": draws.STALL_GAP}
 
 
-class EngineDice:
-    def __init__(self, graph, value):
-        self.graph, self.value = graph, value
+class EngineDraws:
+    """The engine's random draws, behind the interface of `simpy_service.draws.Draws`."""
 
-    def _salted(self, where):
-        return self.value ^ (
-            draws.salt(where[0], self.graph.steps[where[0]][where[1]].name) if where else 0
+    def __init__(self, graph, seed):
+        self.graph, self.seed = graph, seed
+
+    def _salted(self, step_id):
+        return self.seed ^ (
+            draws.salt(step_id[0], self.graph.steps[step_id[0]][step_id[1]].name) if step_id else 0
         )
 
     def _kind(self, kind):
         return KINDS.get(kind) or getattr(draws, kind.upper().replace("-", "_"))
 
     def of_job(self, number):
-        return EngineDice(self.graph, draws.mix(self.value, number))
+        return EngineDraws(self.graph, draws.mix(self.seed, number))
 
     of_worker = of_job
 
-    def of_call(self, send, where):
-        return EngineDice(self.graph, draws.mix(self._salted(where), send))
+    def of_call(self, send, step_id):
+        return EngineDraws(self.graph, draws.mix(self._salted(step_id), send))
 
-    def share(self, kind, number, where=None):
-        return Fraction(draws.roll(self._salted(where), number, self._kind(kind)), ROLLS)
+    def share(self, kind, number, step_id=None):
+        return Fraction(draws.roll(self._salted(step_id), number, self._kind(kind)), ROLLS)
 
     def pick(self, kind, number, options):
-        return draws.pick(draws.roll(self.value, number, self._kind(kind)), options)
+        return draws.pick(draws.roll(self.seed, number, self._kind(kind)), options)
 
     def gap(self, kind, number, mean):
         return self.time(kind, number, Distribution("exponential", (mean,)))
 
-    def time(self, kind, number, times, where=None):
+    def time(self, kind, number, times, step_id=None):
         guide, bands = table_columns(times)
         rules = SimpleNamespace(
             tables=[DrawTable(not guide, bands[1], 0, guide)], bands=array("q", bands)
         )
-        return draws.draw(rules, 0, self._salted(where), number, self._kind(kind)) >> FRACTION_BITS
+        return (
+            draws.draw(rules, 0, self._salted(step_id), number, self._kind(kind)) >> FRACTION_BITS
+        )
 
 
 def differences(world, stack, seed=9001, compiled=False):
-    run = Run(world, stack, EngineDice(graph_of(world), draws.mix(0, seed)))
-    theirs = [
+    run = Run(world, stack, EngineDraws(graph_of(world), draws.mix(0, seed)))
+    in_simpy = [
         (job.sends, job.duplicates, run.expected_effects - len(job.effects), job.latency)
         for job in run.play()
     ]
-    own = runs.run(
+    listed = runs.run(
         world, stack, range(seed, seed + 1), compiled, 1, runs.Watch(lists_jobs=True)
     ).jobs
     columns = (
-        own[name].tolist() for name in ("sends", "duplicates", "missing", "latency", "confirmed")
+        listed[name].tolist() for name in ("sends", "duplicates", "missing", "latency", "confirmed")
     )
-    ours = [(*row[:3], row[3] if row[4] else None) for row in zip(*columns, strict=True)]
+    in_engine = [(*row[:3], row[3] if row[4] else None) for row in zip(*columns, strict=True)]
     return [
         (job, *pair)
-        for job, pair in enumerate(zip(ours, theirs, strict=True))
+        for job, pair in enumerate(zip(in_engine, in_simpy, strict=True))
         if pair[0] != pair[1]
     ]
 

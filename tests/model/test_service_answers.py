@@ -23,11 +23,11 @@ def summary(defaults, policy):
     return summaries(text(defaults, policy))[0][0]
 
 
-def per_job(own, measure):
-    return own[f"{measure}_per_job"]["mean"]
+def per_job(row, measure):
+    return row[f"{measure}_per_job"]["mean"]
 
 
-def story(defaults, policy):
+def event_log(defaults, policy):
     [point] = study(text(f"jobs: 1, {defaults}", policy)).settings
     return events_of(*point.cases, 9001, 0)
 
@@ -40,8 +40,8 @@ def when(events, kind, **fields):
 @pytest.mark.parametrize(("timeout", "share"), [("2.5s", 0.01), ("1s", 0.052)])
 def test_the_share_duplicated_is_the_share_of_work_past_the_timeout(timeout, share):
     receiver = "receiver: {processing: {p50: 120ms, p99: 2.5s, max: 30s}}"
-    own = summary(f"{MANY}, {receiver}", f"attempts: 2, timeout: {timeout}, late_acks: ignored")
-    assert per_job(own, "duplicated_jobs") == pytest.approx(share, rel=0.03)
+    row = summary(f"{MANY}, {receiver}", f"attempts: 2, timeout: {timeout}, late_acks: ignored")
+    assert per_job(row, "duplicated_jobs") == pytest.approx(share, rel=0.03)
 
 
 def test_work_that_outlasts_the_retries_is_reported_as_a_failure():
@@ -49,17 +49,17 @@ def test_work_that_outlasts_the_retries_is_reported_as_a_failure():
         "receiver: {processing: 40s, design: ledger}",
         f"attempts: 3, timeout: 30s, {KEYED}",
     )
-    quick = story(world, f"{client}, waits: [500ms]")
+    quick = event_log(world, f"{client}, waits: [500ms]")
     assert when(quick, "timeout") == [30] and when(quick, "in-progress") == [30.5, 31]
     assert when(quick, "return", answer="in_progress") == [31] and when(quick, "delivered") == [40]
-    patient = story(world, f"{client}, waits: [15s]")
+    patient = event_log(world, f"{client}, waits: [15s]")
     assert when(patient, "suppressed") == when(patient, "return", answer="success") == [45]
 
 
 def test_layers_multiply():
     layers = ", ".join(f"{{attempts: {n}, timeout: 1h}}" for n in (3, 3, 5))
-    own = summary("jobs: 1, receiver: {unavailable: 100%}", f"layers: [{layers}]")
-    assert (own["attempts"]["mean"], own["delivered"]["max"], own["latency_max_seconds"]) == (
+    row = summary("jobs: 1, receiver: {unavailable: 100%}", f"layers: [{layers}]")
+    assert (row["attempts"]["mean"], row["delivered"]["max"], row["latency_max_seconds"]) == (
         45,
         0,
         None,
@@ -76,15 +76,15 @@ def test_layers_multiply():
 )
 def test_errors_after_the_effect(design, duplicates, unconfirmed, missed):
     receiver = f"receiver: {{error_after_effect: 30%, design: {design}, lease: 1s}}"
-    own = summary(f"{MANY}, retention: 1h, {receiver}", f"attempts: 4, timeout: 1s, {KEYED}")
-    found = [per_job(own, measure) for measure in ("duplicates", "unconfirmed", "missed")]
-    assert found == pytest.approx([duplicates, unconfirmed, missed], rel=0.04)
+    row = summary(f"{MANY}, retention: 1h, {receiver}", f"attempts: 4, timeout: 1s, {KEYED}")
+    measured = [per_job(row, measure) for measure in ("duplicates", "unconfirmed", "missed")]
+    assert measured == pytest.approx([duplicates, unconfirmed, missed], rel=0.04)
 
 
 def test_separate_stores():
     world = f"{MANY}, ack_loss: 1, receiver: {{design: {{like: ledger, stores: 3}}}}"
-    own = summary(world, f"attempts: 4, timeout: 1s, {KEYED}")
-    assert 1 + per_job(own, "duplicates") == pytest.approx(3 * (1 - (2 / 3) ** 4), rel=0.002)
+    row = summary(world, f"attempts: 4, timeout: 1s, {KEYED}")
+    assert 1 + per_job(row, "duplicates") == pytest.approx(3 * (1 - (2 / 3) ** 4), rel=0.002)
 
 
 def test_the_queue_is_m_m_c_k():
@@ -96,25 +96,25 @@ def test_the_queue_is_m_m_c_k():
     refused = weights[-1] / sum(weights)
     in_system = sum(n * weight for n, weight in enumerate(weights)) / sum(weights)
     receiver = f"receiver: {{processing: {{mean: 1s}}, workers: 3, queue: {places - workers}}}"
-    found = study(text(f"jobs: 250000, rate: 2.7/s, {receiver}", "attempts: 1"))
-    [measured] = compute(found.settings[0], found.seeds, compiled=True).measured
+    queueing = study(text(f"jobs: 250000, rate: 2.7/s, {receiver}", "attempts: 1"))
+    [measured] = compute(queueing.settings[0], queueing.seeds, compiled=True).measured
     assert measured.totals["missed"].sum() / 1e6 == pytest.approx(refused, rel=0.02)
     seconds = sum(ticks * jobs for ticks, jobs in measured.latencies.items()) / 1e9
     assert seconds == pytest.approx(in_system / load, rel=0.015)  # Little's law
 
 
 def test_the_checkout_table():
-    rows = [own for [own] in summaries((EXAMPLES / "checkout.yaml").read_text())]
-    assert [1e6 * per_job(own, "duplicates") for own in rows] == pytest.approx(
+    rows = [row for [row] in summaries((EXAMPLES / "checkout.yaml").read_text())]
+    assert [1e6 * per_job(row, "duplicates") for row in rows] == pytest.approx(
         [52_800, 1000, 0, 0], rel=0.1
     )
-    assert [1e6 * per_job(own, "unconfirmed") for own in rows] == pytest.approx(
+    assert [1e6 * per_job(row, "unconfirmed") for row in rows] == pytest.approx(
         [0, 0, 1000, 0], rel=0.1
     )
-    assert [per_job(own, "attempts") for own in rows] == pytest.approx(
+    assert [per_job(row, "attempts") for row in rows] == pytest.approx(
         [1.077, 1.216, 1.231, 1.103], abs=0.004
     )
-    assert [own["latency_p99_seconds"] for own in rows] == pytest.approx(
+    assert [row["latency_p99_seconds"] for row in rows] == pytest.approx(
         [1.38, 30, 30, 2.49], rel=0.02
     )
 
@@ -122,16 +122,16 @@ def test_the_checkout_table():
 def test_the_storm_table():
     plain, dropping = summaries((EXAMPLES / "retry-storm.yaml").read_text())
     rows = [*plain, dropping[1]]
-    assert [per_job(own, "confirmed") for own in rows] == pytest.approx(
+    assert [per_job(row, "confirmed") for row in rows] == pytest.approx(
         [0.85, 0.2, 0.9, 1], abs=0.01
     )
-    assert [per_job(own, "attempts") for own in rows] == pytest.approx(
+    assert [per_job(row, "attempts") for row in rows] == pytest.approx(
         [1.35, 8.2, 1.002, 1.36], rel=0.015
     )
-    recoveries = [own["recovery_p50_seconds"] for own in rows]
+    recoveries = [row["recovery_p50_seconds"] for row in rows]
     assert recoveries.pop(1) is None
     assert recoveries == pytest.approx([34, 7.5, 14], rel=0.06)
-    assert [own["worlds_not_recovered"]["share"] for own in rows] == [0, 1, 0, 0]
+    assert [row["worlds_not_recovered"]["share"] for row in rows] == [0, 1, 0, 0]
 
 
 @pytest.mark.parametrize(
@@ -169,8 +169,8 @@ def test_agreement_with_the_published_model_where_they_overlap(keyed, late):
     ],
 )
 def test_how_far_a_key_reaches(policy, duplicates):
-    own = summary(f"{MANY}, delay: 5ms, ack_loss: 0.5", f"timeout: 1s, {policy}")
-    assert per_job(own, "duplicates") == pytest.approx(duplicates, rel=0.01)
+    row = summary(f"{MANY}, delay: 5ms, ack_loss: 0.5", f"timeout: 1s, {policy}")
+    assert per_job(row, "duplicates") == pytest.approx(duplicates, rel=0.01)
 
 
 def test_a_wrapper_in_an_outage():
@@ -181,7 +181,9 @@ def test_a_wrapper_in_an_outage():
 
 def test_the_wait_starts_when_the_timeout_ends():
     sends = when(
-        story("delay: 1ms, ack_loss: 1", "preset: temporal, key: none, timeout: 30s, attempts: 10"),
+        event_log(
+            "delay: 1ms, ack_loss: 1", "preset: temporal, key: none, timeout: 30s, attempts: 10"
+        ),
         "send",
     )
     assert (sends[6], sends[7], sends[9], len(sends)) == (243, 337, 597, 10)
@@ -201,17 +203,19 @@ def test_the_wait_starts_when_the_timeout_ends():
 def test_what_ends_an_inner_call(outer, inner, sends):
     outer = f"{{attempts: 1, timeout: 1.5s{outer or ', late_acks: ignored'}}}"
     layers = f"layers: [{outer}, {{attempts: 3, timeout: 1s{inner}}}]"
-    assert when(story("receiver: {processing: 1h}", layers), "send") == sends
+    assert when(event_log("receiver: {processing: 1h}", layers), "send") == sends
 
 
 def test_a_queue_hears_no_failure_and_waits_out_its_timeout():
-    events = story("receiver: {unavailable: 1}", "attempts: 3, timeout: 30s, failures: unheard")
+    events = event_log("receiver: {unavailable: 1}", "attempts: 3, timeout: 30s, failures: unheard")
     assert when(events, "send") == [0, 30, 60]
 
 
 def test_a_slowdown_a_pause_and_a_surge():
     spans = "slowdown: {from: 0s, to: 1s, factor: 3}, pause: {from: 2s, to: 12s}"
-    assert when(story(f"receiver: {{processing: 1s, {spans}}}", "attempts: 1"), "delivered") == [13]
+    assert when(
+        event_log(f"receiver: {{processing: 1s, {spans}}}", "attempts: 1"), "delivered"
+    ) == [13]
     surge = "surge: {from: 1001ms, to: 2001ms, factor: 4}"
     [point] = study(text(f"jobs: 7, job_interval: 1s, delay: 1ms, {surge}", "attempts: 1")).settings
     ready = [when(events_of(*point.cases, 9001, job), "ready")[0] for job in range(7)]
@@ -219,29 +223,29 @@ def test_a_slowdown_a_pause_and_a_surge():
 
 
 def test_jobs_that_are_ready_together_do_not_queue_to_be_sent():
-    own = summary("jobs: 5000, job_interval: 0s, delay: 1ms", "attempts: 1")
-    assert own["latency_max_seconds"] == 0.002
+    row = summary("jobs: 5000, job_interval: 0s, delay: 1ms", "attempts: 1")
+    assert row["latency_max_seconds"] == 0.002
 
 
 def test_latency_quantiles_are_within_one_per_cent():
-    own = summary(f"{MANY}, receiver: {{processing: {{min: 1min, max: 101min}}}}", "attempts: 1")
-    found = [own[f"latency_p{share}_seconds"] for share in (50, 90, 99)]
-    assert found == pytest.approx([51 * 60, 91 * 60, 100 * 60], rel=0.01)
+    row = summary(f"{MANY}, receiver: {{processing: {{min: 1min, max: 101min}}}}", "attempts: 1")
+    measured = [row[f"latency_p{share}_seconds"] for share in (50, 90, 99)]
+    assert measured == pytest.approx([51 * 60, 91 * 60, 100 * 60], rel=0.01)
 
 
 def test_work_that_ends_as_its_timeout_does_is_in_time_and_a_key_has_gone_as_it_ends():
-    events = story("receiver: {processing: 1s}", "attempts: 2, timeout: 1s")
+    events = event_log("receiver: {processing: 1s}", "attempts: 2, timeout: 1s")
     assert (when(events, "ack"), when(events, "timeout")) == ([1], [])
     lost = "ack_loss: 1, receiver: {processing: 1s, design: cache}"
     for retention, duplicates in (("1s", [3]), ("1001ms", [])):
-        events = story(f"{lost}, retention: {retention}", f"attempts: 2, timeout: 2s, {KEYED}")
+        events = event_log(f"{lost}, retention: {retention}", f"attempts: 2, timeout: 2s, {KEYED}")
         assert when(events, "duplicate") == duplicates
 
 
 def test_a_worker_is_fenced_only_once_its_claim_is_taken_and_then_answers_in_progress():
     slow = "receiver: {processing: 3s, design: fenced, lease: 1s}"
-    assert when(story(slow, f"attempts: 1, timeout: 9s, {KEYED}"), "delivered") == [3]
-    events = story(slow, f"attempts: 2, timeout: 2s, {KEYED}")
+    assert when(event_log(slow, f"attempts: 1, timeout: 9s, {KEYED}"), "delivered") == [3]
+    events = event_log(slow, f"attempts: 2, timeout: 2s, {KEYED}")
     assert when(events, "fenced") == when(events, "ack-ignored", answer="in_progress") == [3]
     assert when(events, "delivered") == [5]
 
@@ -249,5 +253,5 @@ def test_a_worker_is_fenced_only_once_its_claim_is_taken_and_then_answers_in_pro
 @pytest.mark.parametrize(("design", "done"), [("ledger", [3]), ("fenced, lease: 9s", [])])
 def test_a_reset_drops_a_claim_and_its_work_goes_on_unless_it_is_fenced(design, done):
     world = f"reset_at: 1s, receiver: {{processing: 3s, design: {design}}}"
-    events = story(world, f"attempts: 1, timeout: 9s, {KEYED}")
+    events = event_log(world, f"attempts: 1, timeout: 9s, {KEYED}")
     assert when(events, "delivered") == when(events, "completed") == done

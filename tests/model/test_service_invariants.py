@@ -17,7 +17,7 @@ from receipt_gap.lab.designs import CHOICES, Design
 from receipt_gap.lab.requests import USUAL
 from receipt_gap.service import runs
 from receipt_gap.service.distributions import Distribution
-from receipt_gap.service.engine import draws, pools, state
+from receipt_gap.service.engine import agenda, draws, pools, state
 from receipt_gap.service.engine.measurements import MAX_JOB_SENDS
 from receipt_gap.service.engine.setup import new_sim
 from receipt_gap.service.receivers import Receiver
@@ -39,7 +39,9 @@ def watched(world, stack, seed, compiled=False):
 @given(services, stacks, seeds)
 @settings(max_examples=300)
 def test_interpreted_equals_compiled(world, stack, seed):
-    np.testing.assert_equal(*(tuple(watched(world, stack, seed, own)) for own in (False, True)))
+    np.testing.assert_equal(
+        *(tuple(watched(world, stack, seed, compiled)) for compiled in (False, True))
+    )
 
 
 @given(services, stacks, seeds)
@@ -53,15 +55,15 @@ def test_every_send_is_accounted_for_and_no_effect_lacks_an_admission(world, sta
     fates = {"request-lost", "ack-lost", "ack", "ack-ignored", "dropped"}
     is_silent = world.receiver.crashes == "silent" and not stack.layers[-1].loses_crashed_jobs
     fates |= {"crash"} if is_silent else set()
-    for own in sends.values():
-        kinds = [event.type for event in own]
-        held_for_good = (kinds[-1], own[-1].until) == ("held", None)
+    for send_events in sends.values():
+        kinds = [event.type for event in send_events]
+        held_for_good = (kinds[-1], send_events[-1].until) == ("held", None)
         assert kinds[0] == "send" and sum(kind in fates for kind in kinds) + held_for_good == 1
         effects = [n for n, kind in enumerate(kinds) if kind in ("delivered", "duplicate")]
         assert len(effects) <= 1 and all("admitted" in kinds[:n] for n in effects)
 
     seen = Counter(event.type for event in events)
-    totals = {name: own[0] for name, own in run.totals.items()}
+    totals = {name: by_seed[0] for name, by_seed in run.totals.items()}
     assert (totals["attempts"], totals["duplicates"]) == (len(sends), seen["duplicate"])
     assert totals["delivered"] == seen["delivered"] == world.jobs - totals["missed"]
     assert run.latencies.total() + run.unanswered == seen["ready"] == world.jobs
@@ -74,9 +76,10 @@ def test_every_send_is_accounted_for_and_no_effect_lacks_an_admission(world, sta
 @given(services, stacks, seeds)
 @settings(max_examples=60)
 def test_sharding_changes_nothing(world, stack, seed):
-    point, own = ServiceSetting("", {}, world, (stack,)), range(seed // 2, seed // 2 + 7)
+    point, shard = ServiceSetting("", {}, world, (stack,)), range(seed // 2, seed // 2 + 7)
     whole, first, rest = (
-        tally(compute(point, part, True, steps=16), (), True) for part in (own, own[:2], own[2:])
+        tally(compute(point, part, True, steps=16), (), True)
+        for part in (shard, shard[:2], shard[2:])
     )
     assert TALLY.write(replace(first + rest, block_hashes=whole.block_hashes)) == TALLY.write(whole)
 
@@ -173,7 +176,7 @@ def test_the_lab_makes_the_same_decisions():
         assert list(disagreements_with_the_lab(*case, seed)) == [], (case, seed)
 
 
-def test_policies_meet_the_same_luck():
+def test_policies_get_the_same_random_draws():
     world = ServiceWorld(jobs=200, job_interval=9, request_loss=Fraction(1, 2))
     stacks = [Stack("", (Layer("", attempts=n, timeout=3),)) for n in (1, 4)]
     once, again = (watched(world, stack, 9001).jobs for stack in stacks)
@@ -182,7 +185,7 @@ def test_policies_meet_the_same_luck():
     ].sum() < 130
 
 
-def test_luck_does_not_repeat_across_seeds_and_a_tiny_chance_is_kept():
+def test_draws_do_not_repeat_across_seeds_and_a_tiny_chance_is_kept():
     rolls = {
         draws.roll(draws.mix(draws.mix(0, seed), job), 0, draws.REQUEST_LOSS)
         for seed in range(600)
@@ -217,10 +220,20 @@ def test_luck_does_not_repeat_across_seeds_and_a_tiny_chance_is_kept():
 )
 def test_a_study_that_outgrows_a_limit_is_stopped_with_the_cause(defaults, policy, cause):
     with pytest.raises(InputError, match=cause):
-        found = study(
+        oversized = study(
             f"{SMALL}tick: 1ms\ndefaults: {{{defaults}}}\npolicies: [{{name: p, {policy}}}]"
         )
-        compute(found.settings[0], range(1), compiled=True)
+        compute(oversized.settings[0], range(1), compiled=True)
+
+
+def test_a_run_stops_before_its_count_of_events_overflows(monkeypatch):
+    """The real limit would take hours to reach. Each of these jobs sets one timer."""
+    world, stack = ServiceWorld(jobs=10), Stack("", (Layer("", attempts=1, timeout=5),))
+    monkeypatch.setattr(agenda, "MAX_SCHEDULED", 10)
+    assert runs.run(world, stack, range(3), compiled=False).totals["confirmed"].sum() == 30
+    monkeypatch.setattr(agenda, "MAX_SCHEDULED", 9)
+    with pytest.raises(runs.RunStopped, match="in seed 0, the run scheduled more than the limit"):
+        runs.run(world, stack, range(3), compiled=False)
 
 
 @pytest.mark.slow

@@ -1,10 +1,10 @@
-"""The service model: layers of retries in front of a receiver whose work takes time.
+"""The service model: layers of retries in front of services whose work takes time.
 
-`spec` describes a world, `engine` and `mechanisms` have its rules, and `runs` starts them. `worst`
-judges the same description with no luck at all.
+`spec`, `senders` and `receivers` describe a system. `engine` and `mechanisms` simulate it, and
+`runs` is the way to start them. `worst` analyses the same description without any random draws.
 """
 
-# A change to any outcome needs a new name. Studies stored under an earlier one resolve to explicit
-# values, such as silent crashes, with which this engine gives their events.
+# A change to any outcome needs a new name for the rules. A study stored under earlier rules is read
+# with explicit values, such as silent crashes, that make this engine reproduce its events.
 RULES = "service-3"
 EARLIER_RULES = ("service-1", "service-2")

@@ -1,5 +1,10 @@
-"""A world's services laid out: their batches unrolled, and every effect that a job is due."""
+"""A world's call graph, with its batches unrolled and its expected effects numbered.
 
+A job has one slot for each effect that it is expected to have, counting each item of a batch
+separately. A handler's slots are consecutive, and include those of the services that it calls.
+"""
+
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
@@ -9,78 +14,89 @@ from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld
 
 MAX_SLOTS = 20_000
-MAX_STEPS = 50_000  # of all the services, unrolled
-MAX_EFFECTS = 1024  # names
-MAX_CALLS = 64  # as they are written
+MAX_STEPS = 50_000  # Counted over all the services, with batches unrolled.
+MAX_EFFECTS = 1024  # Counted by name.
+MAX_CALLS = 64  # Counted as they are written.
 
-# In place of an effect's name. A row in an outbox is seen by a design that reconciles, and a call
-# with no effect still needs a place of its own, to keep its records apart.
+# Two kinds of slot hold no effect. An outbox row has one so that a design that reconciles can see
+# the row. A call that causes no effect has one so that its records are told apart from others.
 OUTBOX_ROW, PLACEHOLDER = "/saved", "/place"
 
 
 class UnrolledStep(NamedTuple):
-    """One round of a step. A batch's own chances come as an instant of work after its last item."""
+    """One execution of a step. A batch appears after its last item, to apply its chances."""
 
     step: Step
-    name: str  # names its luck. It stays the same when other kinds of step are added or removed
-    link: int  # for a call, its place among the service's
-    first_slot: int  # counted from its handler's first
+    name: str  # seeds its draws, and stays the same when other kinds of step are added or removed
+    link: int  # for a call, its index among the service's calls
+    first_slot: int  # counted from its handler's first slot
     end_slot: int
 
 
 class Link(NamedTuple):
+    """A stack of layers that calls a service. The jobs' own link has no caller and no step."""
+
     caller: Service | None
     stack: Stack
     callee: Service
     step: Step | None
 
     def is_from(self, service: Service) -> bool:
+        """Return whether this service makes the link's calls."""
         return self.caller is not None and self.caller.name == service.name
 
 
 def effect_of(service: Service) -> str:
+    """Return the name of the one effect of a service that has no `steps`."""
     return service.effect or ("effect" if service.name == FIRST_SERVICE else service.name)
 
 
 class Graph:
+    """The unrolled steps and the slots of each service, by the service's name.
+
+    `effects` has the distinct names of a job's effects, and `expected_effects` counts its effects.
+    """
+
     def __init__(self, world: ServiceWorld) -> None:
         self.services = {service.name: service for service in world.every_service}
         self.steps: dict[str, list[UnrolledStep]] = {}
-        self.slots: dict[str, list[str]] = {}  # for one request, the effect at each place
+        self.slots: dict[str, list[str]] = {}  # the effect in each slot of one request
         if sum(len(service.calls) for service in world.every_service) > MAX_CALLS:
             raise ValueError(f"its services have more than the limit of {MAX_CALLS} calls")
-        self._room = MAX_STEPS
+        self._steps_left = MAX_STEPS
         for service in reversed(world.every_service):
             self.slots[service.name] = [] if service.steps else [effect_of(service)]
-            self.steps[service.name] = list(self._placed(service, service.steps, "", 0))
+            self.steps[service.name] = list(self._unroll(service, service.steps, "", 0))
         self.job_slots = self.slots[FIRST_SERVICE]
-        self.effects = [
-            name for name in dict.fromkeys(self.job_slots) if name not in (OUTBOX_ROW, PLACEHOLDER)
-        ]
-        self.expected_effects = sum(
-            name not in (OUTBOX_ROW, PLACEHOLDER) for name in self.job_slots
-        )
+        expected = [name for name in self.job_slots if name not in (OUTBOX_ROW, PLACEHOLDER)]
+        self.effects = list(dict.fromkeys(expected))
+        self.expected_effects = len(expected)
         if not self.effects:
             raise ValueError("no step has an effect, so there is nothing to count; add one")
         if len(self.effects) > MAX_EFFECTS:
             raise ValueError(f"it names more than the limit of {MAX_EFFECTS:,} effects")
 
-    def _placed(
-        self, service: Service, steps: Iterable[Step], within: str, first_link: int
+    def _unroll(
+        self, service: Service, steps: Iterable[Step], prefix: str, first_link: int
     ) -> Iterator[UnrolledStep]:
-        slots, seen, link = self.slots[service.name], dict[str, int](), first_link
+        """Yield a service's steps in the order in which they run, and append their slots."""
+        slots, link = self.slots[service.name], first_link
+        seen = Counter[str]()
         for step in steps:
             label = step.effect or step.callee or ""
             kind = f"{'call' if step.callee else step.action} {label}"
-            seen[kind] = seen.get(kind, 0) + 1
-            name, first = f"{within}{kind.strip()} {seen[kind]}", len(slots)
+            seen[kind] += 1
+            name, first = f"{prefix}{kind.strip()} {seen[kind]}", len(slots)
             for item in range(step.repeat or 0):
-                yield from self._placed(service, step.steps, f"{name} item {item + 1} ", link)
-            slots += [step.effect] if step.effect else [OUTBOX_ROW] if step.outbox else []
+                yield from self._unroll(service, step.steps, f"{name} item {item + 1} ", link)
+            if step.effect:
+                slots.append(step.effect)
+            if step.outbox:
+                slots.append(OUTBOX_ROW)
             if step.callee:
                 slots += self.slots[step.callee] or [PLACEHOLDER]
-            self._room -= 1
-            if len(slots) > MAX_SLOTS or self._room < 0:
+            self._steps_left -= 1
+            if len(slots) > MAX_SLOTS or self._steps_left < 0:
                 raise ValueError(
                     f"a job has more than the limit of {MAX_SLOTS:,} effects or {MAX_STEPS:,} steps"
                 )
@@ -88,12 +104,13 @@ class Graph:
             link += _calls_in(step)
 
     def links(self, stack: Stack) -> list[Link]:
-        found = [Link(None, stack, self.services[FIRST_SERVICE], None)]
+        """Return the jobs' link through this stack, and then each service's links."""
+        links = [Link(None, stack, self.services[FIRST_SERVICE], None)]
         for service in self.services.values():
             for step in service.calls:
                 assert step.via and step.callee
-                found.append(Link(service, step.via, self.services[step.callee], step))
-        return found
+                links.append(Link(service, step.via, self.services[step.callee], step))
+        return links
 
 
 def _calls_in(step: Step) -> int:
@@ -102,4 +119,5 @@ def _calls_in(step: Step) -> int:
 
 @lru_cache(maxsize=256)
 def graph_of(world: ServiceWorld) -> Graph:
+    """Return a world's graph. It is cached, so do not change it."""
     return Graph(world)

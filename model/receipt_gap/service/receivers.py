@@ -1,9 +1,12 @@
-"""A service, its steps and its network, as a study describes them. Times are as in spec.py."""
+"""The receiving side of a study: a service, its handler's steps and the network in front of it.
+
+Times are in ticks, as in spec.py.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from typing import Any, Literal, get_args
 
 from receipt_gap.fields import (
     CHANCE,
@@ -30,6 +33,7 @@ from receipt_gap.service.distributions import INSTANT, MAX_DRAW, Distribution, T
 from receipt_gap.service.mechanisms.rate_limit import RateLimit
 from receipt_gap.service.senders import FAILURES, TIME_LIMIT, Stack
 
+# The ways in which the work of a service without `steps` can end badly.
 ENDINGS = ("error_before_effect", "error_after_effect", "crash", "crash_before_effect")
 RECEIVER_CHANCES = ("unavailable", *ENDINGS)
 FIRST_SERVICE = "receiver"
@@ -40,7 +44,7 @@ TIMES = Custom(Times(), "a [distribution](latency.md)", parts=_PERCENTILES)
 
 @dataclass(frozen=True)
 class Span(Checked):
-    """From tick `start` up to, but not at, tick `end`."""
+    """The time from tick `start` up to, but not including, tick `end`."""
 
     start: int = declared(Duration(is_whole=True), REQUIRED, "when it starts", key="from")
     end: int = declared(Duration(is_whole=True), REQUIRED, "when it is over", key="to")
@@ -54,15 +58,21 @@ class Span(Checked):
 
 @dataclass(frozen=True)
 class ScaledSpan(Span):
+    """A span during which arrivals or work times are multiplied by a factor."""
+
     factor: Fraction = declared(
-        Number(Fraction(1, 1000), 1000), Fraction(1), "how many times", absent="required"
+        Number(Fraction(1, 1000), 1000), Fraction(1), "the multiplier", absent="required"
     )
 
 
 @dataclass(frozen=True)
 class Incident(Span):
-    unavailable: Fraction = declared(CHANCE, Fraction(0), "the chance of a refusal then")
-    error: Fraction = declared(CHANCE, Fraction(0), "of a throw, if its first work ends then")
+    """A span during which a service refuses requests, or throws, by chance."""
+
+    unavailable: Fraction = declared(CHANCE, Fraction(0), "the chance of a refusal during it")
+    error: Fraction = declared(
+        CHANCE, Fraction(0), "the chance of a throw, if the handler's first work ends during it"
+    )
 
     SAYS = "from {start} to {end}, with {unavailable} refused and {error} errors"
 
@@ -73,11 +83,15 @@ class Incident(Span):
 
 
 def optional_span(about: str, of: type = Span, since: int = 1) -> Any:
+    """Declare a field that holds a span or, by default, None."""
     return declared(Part(of, none=NO_LIMIT[1:]), None, about, absent="none", since=since)
 
 
 def _fault(about: str, since: int = 1) -> Any:
-    """None is "not stated": never in a run, and possible in a worst case."""
+    """Declare the chance of a fault.
+
+    If it is not stated, a run takes it as 0, but the worst case allows for the fault.
+    """
     return declared(CHANCE, None, about, absent="0 in a run", since=since)
 
 
@@ -86,26 +100,33 @@ _MEAN = Duration(1, MAX_DRAW // 100)
 
 @dataclass(frozen=True)
 class Kills(Checked):
-    every: Ticks = declared(_MEAN, REQUIRED, "the mean time until a running request meets one")
-    grace: Ticks = declared(Duration(), 0, "it dies unless it ends within this long")
+    """Shutdowns of workers, which strike each running request independently."""
+
+    every: Ticks = declared(_MEAN, REQUIRED, "the mean time until one hits a running request")
+    grace: Ticks = declared(
+        Duration(), 0, "how long the request then has to finish, before it dies"
+    )
 
     SAYS = "every {every} on average, with {grace} of grace"
 
 
 @dataclass(frozen=True)
 class Stalls(Checked):
-    every: Ticks = declared(_MEAN, REQUIRED, "the mean time until a running request meets one")
+    """Freezes of workers, which strike each running request independently."""
+
+    every: Ticks = declared(_MEAN, REQUIRED, "the mean time until one hits a running request")
     length: Distribution = declared(TIMES, REQUIRED, "how long it is frozen", key="for")
 
     SAYS = "every {every} on average, for {length}"
 
 
-ACTIONS = ("work", "effect", "call", "outbox", "commit", "checkpoint", "repeat")
+StepAction = Literal["work", "effect", "call", "outbox", "commit", "checkpoint", "repeat"]
+ACTIONS: tuple[StepAction, ...] = get_args(StepAction)
 
 
 @dataclass(frozen=True)
 class Step(Checked):
-    """It has one of the ACTIONS."""
+    """One step of a handler, as a study writes it. Exactly one of the ACTIONS is set."""
 
     work: Distribution | None = declared(TIMES, None, "takes time")
     effect: str | None = declared(
@@ -163,14 +184,17 @@ class Step(Checked):
             raise ValueError("its error and its crash add up to more than 100%")
 
     @property
-    def action(self) -> str:
+    def action(self) -> StepAction:
+        """The name of the one action that is set."""
         return next(name for name in ACTIONS if getattr(self, name))
 
     @property
     def callee(self) -> str | None:
+        """The service that this step calls, directly or through an outbox."""
         return self.call or self.outbox
 
     def problem_under(self, design: Design | None) -> str | None:
+        """Return why this step cannot be used with a design, or None if it can."""
         if (self.commit or self.checkpoint) and not design:
             return f"`{self.action}` writes to a record, so the service needs a `design`"
         if self.checkpoint and design and design.reserve == "no":
@@ -181,7 +205,7 @@ class Step(Checked):
 
 
 def every_step(steps: Iterable[Step]) -> Iterator[Step]:
-    """As they are written, with those inside a batch once."""
+    """Yield the steps as they are written, including once each step inside a batch."""
     for step in steps:
         yield step
         yield from every_step(step.steps)
@@ -189,7 +213,15 @@ def every_step(steps: Iterable[Step]) -> Iterator[Step]:
 
 @dataclass(frozen=True, kw_only=True)
 class Receiver(Checked):
-    """What a service does with a request."""
+    """What a service does with a request: its work, its faults, its capacity and its design.
+
+    The handler is either `processing` followed by one effect, or a list of `steps`. A study's
+    `receiver` key becomes one of these. For example, this takes 80 ticks, with four workers:
+
+    >>> from receipt_gap.service.distributions import constant
+    >>> Receiver(processing=constant(80), workers=4).work.longest
+    80
+    """
 
     processing: Distribution | None = declared(
         TIMES,
@@ -254,8 +286,8 @@ class Receiver(Checked):
     renew: Ticks | None = declared(
         TIME_LIMIT, None, "how often a running request renews its lease", since=3
     )
-    kills: Kills | None = optional_part(Kills, "shutdowns, which strike each request by itself")
-    stalls: Stalls | None = optional_part(Stalls, "freezes, which strike each request by itself")
+    kills: Kills | None = optional_part(Kills, "shutdowns, which hit each request independently")
+    stalls: Stalls | None = optional_part(Stalls, "freezes, which hit each request independently")
     cancels: bool = declared(
         Flag(),
         False,
@@ -278,48 +310,47 @@ class Receiver(Checked):
         for step in every_step(self.steps):
             if problem := step.problem_under(self.design):
                 raise ValueError(problem)
-        if sum(step.commit for step in self.steps) > 1 or any(
-            inner.commit for step in self.steps for inner in every_step(step.steps)
-        ):
+        batched = (inner for step in self.steps for inner in every_step(step.steps))
+        if sum(step.commit for step in self.steps) > 1 or any(step.commit for step in batched):
             raise ValueError("a handler commits once; between items, use `checkpoint`")
 
     @property
     def work(self) -> Distribution:
+        """The distribution of `processing`, which takes no time if it is not given."""
         return self.processing or INSTANT
 
     @property
     def endings(self) -> list[Fraction]:
-        """The chance of each bad end to the work."""
+        """The chance of each of the ENDINGS."""
         return [getattr(self, name) or Fraction(0) for name in ENDINGS]
 
     @property
     def failures(self) -> set[str]:
-        """Those that its callers can meet."""
-        return {own for own in FAILURES if own != "throttled" or self.rate_limit}
+        """The failures that this service's callers can meet."""
+        return {failure for failure in FAILURES if failure != "throttled" or self.rate_limit}
 
     @property
     def bounds_waiting(self) -> bool:
-        """Whether it limits a request's wait for a worker, whatever the load."""
+        """Whether a request's wait for a worker is bounded, whatever the load."""
         return bool(self.max_wait) or self.queue == 0 or (bool(self.queue) and self.order == "fifo")
 
     @property
     def throws_early(self) -> bool:
+        """Whether an incident can make the handler throw after its first work."""
         return bool(self.incident and self.incident.error)
 
     @property
     def may_crash(self) -> bool:
+        """Whether a worker can die in a run."""
         in_steps = any(step.crash for step in every_step(self.steps))
         return bool(self.crash or self.crash_before_effect or self.kills or in_steps)
 
     @property
     def is_one_instant(self) -> bool:
-        """Whether it only records a key and acts, as a world with no `receiver` does."""
-        given = (own.name for own in declarations(Receiver) if own.default is None)
-        return (
-            self.work == INSTANT
-            and not self.steps
-            and not any(getattr(self, name) for name in given if name != "processing")
-        )
+        """Whether it records a key and acts in one instant, like a world with no `receiver`."""
+        optional = (field.name for field in declarations(Receiver) if field.default is None)
+        has_options = any(getattr(self, name) for name in optional if name != "processing")
+        return self.work == INSTANT and not self.steps and not has_options
 
     def _design_problems(self, design: Design) -> Iterator[str]:
         for switch, value in (("admission", "read-then-write"), ("provider_key", "expiring")):
@@ -334,7 +365,7 @@ class Receiver(Checked):
 
 @dataclass(frozen=True, kw_only=True)
 class Hop(Checked):
-    """The network in front of a service, and how long that keeps keys."""
+    """The network in front of a service, and how long that service keeps keys."""
 
     request_loss: Fraction = declared(CHANCE, Fraction(0), "the chance that a request is lost")
     ack_loss: Fraction = declared(CHANCE, Fraction(0), "the chance that its answer is lost")
@@ -362,18 +393,22 @@ class Hop(Checked):
 
 @dataclass(frozen=True, kw_only=True)
 class Service(Receiver, Hop):
+    """A named receiver together with its hop."""
+
     name: str = declared(Text(), FIRST_SERVICE, "its key under `services`", is_internal=True)
 
     @property
     def calls(self) -> list[Step]:
+        """The steps that call another service, in the order in which they are written."""
         return [step for step in every_step(self.steps) if step.callee]
 
     @property
     def times(self) -> list[Distribution]:
-        """Of its work."""
+        """The distribution of each step of work."""
         return [step.work for step in every_step(self.steps) if step.work] or [self.work]
 
     @property
     def disturbances(self) -> list[Span]:
-        spans = (getattr(self, own.name) for own in declarations(Service))
+        """The service's outages, incident, slowdown and pause, where it has them."""
+        spans = (getattr(self, field.name) for field in declarations(Service))
         return [span for span in spans if isinstance(span, Span)]

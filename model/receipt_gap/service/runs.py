@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from receipt_gap.measures import Totals
-from receipt_gap.service.engine import causes, measurements, state
+from receipt_gap.service.engine import agenda, causes, measurements, state
 from receipt_gap.service.engine.counting import bucket_tops, latency_bucket
 from receipt_gap.service.engine.kinds import NOTHING, RESET
 from receipt_gap.service.engine.loop import run_seeds
@@ -139,6 +139,8 @@ def _cause(stop_reason: int, world: ServiceWorld) -> str:
         state.TOO_MANY_EVENTS: f"there were more than the limit of {measurements.MAX_EVENTS:,} "
         "events to keep; use fewer jobs, or watch one with `world --job`",
         state.NEVER_ANSWERED: "a handler's call was never answered; give its `via` a `timeout`",
+        state.TOO_MUCH_SCHEDULED: "the run scheduled more than the limit of "
+        f"{agenda.MAX_SCHEDULED:,} messages and timers; use fewer jobs, and more seeds",
         state.TOO_LATE: "an attempt fell due after 2^60 ticks; give a `horizon`",
     }[stop_reason]
 

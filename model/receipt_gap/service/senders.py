@@ -1,4 +1,4 @@
-"""A retry stack and its layers, as a study describes them. Times are as in spec.py."""
+"""The sending side of a study: a stack of retrying layers. Times are in ticks, as in spec.py."""
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -29,17 +29,22 @@ from receipt_gap.service.mechanisms.quota import Quota
 from receipt_gap.service.mechanisms.throttle import Throttling
 
 FAILURES = ("timeout", "unavailable", "error", "in_progress", "throttled")
-KINDS_OF_UNAVAILABLE = ("refused", "broken")  # before any work; by a connection's breaking
+# A request is `refused` before any work, while a `broken` connection can follow an effect.
+KINDS_OF_UNAVAILABLE = ("refused", "broken")
 RETRIABLE = (*FAILURES, *KINDS_OF_UNAVAILABLE)
 MAX_LAYERS = 8
 
 TIME_LIMIT = Duration(1, none=("none",))
 
+WaitTable = tuple[tuple[Ticks, Ticks], ...]  # The shortest and longest wait before each retry.
+
 
 @dataclass(frozen=True)
 class Heartbeat(Checked):
+    """The signs of life that a worker sends while it has a request."""
+
     every: Ticks = declared(Duration(1), REQUIRED, "how often a worker that has the request beats")
-    timeout: Ticks = declared(Duration(1), REQUIRED, "the attempt times out so long after a beat")
+    timeout: Ticks = declared(Duration(1), REQUIRED, "the attempt times out this long after a beat")
 
     SAYS = "a heartbeat every {every}, timing out after {timeout}"
 
@@ -54,6 +59,8 @@ class BackoffAfter(Checked):
 
 @dataclass(frozen=True)
 class Layer(Checked):
+    """One thing that retries, such as an SDK, a proxy or a task queue. None means "no limit"."""
+
     name: str = declared(Text(), REQUIRED, "what sweeps and results call it", absent="its preset's")
     preset: str | None = declared(
         Custom(Text(), "a name"),
@@ -145,11 +152,14 @@ class Layer(Checked):
         Part(Quota, none=("none",)), None, "a bucket of tokens that all jobs' retries draw on"
     )
     retry_budget: RetryBudget | None = optional_part(
-        RetryBudget, "a retry needs a place, and holds it through its wait and its attempt"
+        RetryBudget,
+        "a limit on the retries in flight. A retry counts during its wait and its attempt",
     )
-    throttling: Throttling | None = optional_part(Throttling, "gRPC's: no retry at or below half")
+    throttling: Throttling | None = optional_part(
+        Throttling, "gRPC's retry throttling, which stops retries once half of its tokens are gone"
+    )
     breaker: Breaker | None = optional_part(
-        Breaker, "while it is open, attempts fail as `unavailable`"
+        Breaker, "a circuit breaker. While it is open, attempts fail as `unavailable`"
     )
     instances: int = declared(
         Count(1, 1000),
@@ -198,7 +208,9 @@ class Layer(Checked):
         "the handler's own, and `per-call` is new for each run of the handler",
         absent="passes on what it is given",
     )
-    heartbeat: Heartbeat | None = optional_part(Heartbeat, "for the innermost layer")
+    heartbeat: Heartbeat | None = optional_part(
+        Heartbeat, "a worker's signs of life, for the innermost layer"
+    )
     times_first_beat: bool = declared(
         Flag(),
         True,
@@ -275,38 +287,39 @@ class Layer(Checked):
         if self.attempts is None or self.attempts > MAX_ROWS:
             check_length(len(self.wait_table) < MAX_ROWS, self.attempts)
 
-    def first_waits(
-        self, count: int | None, after: str | None = None
-    ) -> tuple[tuple[Ticks, Ticks], ...]:
-        """The range of the wait before each of so many retries; the last repeats.
+    def first_waits(self, count: int | None, after: str | None = None) -> WaitTable:
+        """Return the waits before the first `count` retries. Later retries repeat the last row.
 
-        `after` is the answer that is retried, for a layer that may have a `backoff_after` it.
+        `after` is the answer that is being retried, which matters if it has a `backoff_after`.
         """
         count = min(count or MAX_ROWS, MAX_ROWS)
-        own = self.waits[:count] or _table_of(self.backoff, count)
+        waits = self.waits[:count] or _table_of(self.backoff, count)
         if self.backoff_after and self.backoff_after.answer == after:
-            own = _table_of(self.backoff_after.backoff, count)
+            waits = _table_of(self.backoff_after.backoff, count)
         if not self.queue_wait:
-            return own
-        return tuple((low, min(high + self.queue_wait, MAX_TICKS)) for low, high in own)
+            return waits
+        return tuple((low, min(high + self.queue_wait, MAX_TICKS)) for low, high in waits)
 
     def retries_all_of(self, failures: set[str]) -> bool:
-        """Whether it retries each of these answers, and a worker's crash too."""
+        """Return whether the layer retries each of these answers, and a worker's crash too."""
         retries_crashes = self.retries_broken and not self.loses_crashed_jobs
         return retries_crashes and set(self.retry_on) >= failures
 
     @cached_property
-    def wait_table(self) -> tuple[tuple[Ticks, Ticks], ...]:
+    def wait_table(self) -> WaitTable:
+        """The waits before every retry, up to the row that then repeats."""
         return self.first_waits(None)
 
 
 @lru_cache(maxsize=4096)
-def _table_of(backoff: Backoff, count: int) -> tuple[tuple[Ticks, Ticks], ...]:
+def _table_of(backoff: Backoff, count: int) -> WaitTable:
     return tuple(islice(backoff.exact_waits(), count))
 
 
 @dataclass(frozen=True)
 class Stack(Checked):
+    """A policy: layers of retries, in which each attempt of one layer is a call of the next."""
+
     name: str = declared(Text(), REQUIRED, "what results call it", absent="its preset's")
     layers: tuple[Layer, ...] = declared(
         Many(Part(Layer)),
@@ -314,7 +327,7 @@ class Stack(Checked):
         f"up to {MAX_LAYERS}, outermost first",
         absent="one, whose keys stand here",
     )
-    cost: int = declared(Count(1, 10**6), 1, "credits a send")
+    cost: int = declared(Count(1, 10**6), 1, "the credits that each send costs")
 
     ALSO_TAKES = (
         key_only("wrapper", Part(Wrapper, none=("none",)), "one more outer layer, with no timeout"),
@@ -326,7 +339,10 @@ class Stack(Checked):
 
     @property
     def key_depth(self) -> int | None:
-        """Each call of this layer has a key of its own. One past the last layer is each send."""
+        """The index of the layer that makes a new key for each of its calls, or None with no key.
+
+        An index one past the last layer means that each send has a new key.
+        """
         for depth, layer in enumerate(self.layers):
             if layer.key != "none":
                 return {"per-call": depth, "per-attempt": depth + 1}.get(layer.key, 0)
@@ -334,5 +350,5 @@ class Stack(Checked):
 
     @property
     def key(self) -> str:
-        """The one that reaches the service."""
+        """The `key` setting that applies to the requests that reach the service."""
         return next((layer.key for layer in self.layers if layer.key != "none"), "none")

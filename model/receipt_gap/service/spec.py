@@ -1,6 +1,6 @@
-"""A world, as a study describes it.
+"""The world of a study: its jobs, and the services that they call.
 
-Times are exact numbers of ticks, which a run rounds to the nearest. None is "no limit".
+Times are exact numbers of ticks, which a run rounds to the nearest tick. None means "no limit".
 """
 
 from dataclasses import dataclass
@@ -18,10 +18,10 @@ from receipt_gap.fields import (
     Number,
     Part,
     check_range,
-    declarations,
     declared,
     key_only,
     shares_anything,
+    values_of,
 )
 from receipt_gap.model import MAX_TICKS
 from receipt_gap.service.distributions import Ticks
@@ -34,7 +34,10 @@ MAX_JOBS = 10**9
 
 @dataclass(frozen=True)
 class ServiceWorld(Hop):
-    """A world without its seed. Its own Hop is the first service's."""
+    """Everything about a run except its policy and its seed.
+
+    The fields that it inherits from `Hop` belong to the first service.
+    """
 
     jobs: int = declared(
         Count(1, MAX_JOBS), REQUIRED, "how many", absent="this or `duration` is required"
@@ -87,7 +90,7 @@ class ServiceWorld(Hop):
     )
 
     def __post_init__(self) -> None:
-        if self.arrives_at_random:  # the mean gap may be far less than a tick
+        if self.arrives_at_random:  # The mean gap may be far less than a tick.
             check_range("the ticks between jobs", self.job_interval, Fraction(1, 1000), 10**12)
         super().__post_init__()
         check_range("the last job's tick", self.jobs * self.job_interval, 0, 10 * MAX_TICKS)
@@ -95,13 +98,10 @@ class ServiceWorld(Hop):
 
     @cached_property
     def every_service(self) -> tuple[Service, ...]:
-        """Those that a job can reach, each before any that it calls."""
-        parts = ((self, Hop), (self.receiver, Receiver))
-        first = {
-            own.name: getattr(part, own.name) for part, of in parts for own in declarations(of)
-        }
+        """The services that a job can reach, each before any service that it calls."""
+        first = Service(**values_of(self, Hop), **values_of(self.receiver, Receiver))
         named = {service.name: service for service in self.services}
-        found: dict[str, Service] = {}
+        visited: dict[str, Service] = {}
 
         def visit(service: Service, callers: tuple[str, ...]) -> None:
             path = (*callers, service.name)
@@ -110,39 +110,50 @@ class ServiceWorld(Hop):
                     raise ValueError(f"its calls form a loop: {' calls '.join((*path, callee))}")
                 if callee not in named:
                     raise ValueError(f"{service.name} calls {callee!r}, which is no service")
-                if callee not in found:
+                if callee not in visited:
                     visit(named[callee], path)
-            found[service.name] = service
+            visited[service.name] = service
 
-        visit(Service(**first), ())
-        return tuple(reversed(found.values()))
+        visit(first, ())
+        return tuple(reversed(visited.values()))
 
     @property
     def is_graph(self) -> bool:
+        """Whether the first service has `steps`, and so may call other services."""
         return bool(self.receiver.steps)
 
     @property
     def disturbances(self) -> list[Span]:
-        own = [self.surge] if self.surge else []
-        return [*own, *(span for service in self.every_service for span in service.disturbances)]
+        """The surge, and every service's disturbances."""
+        surges = [self.surge] if self.surge else []
+        return [*surges, *(span for service in self.every_service for span in service.disturbances)]
 
 
 def every_layer(world: ServiceWorld, stack: Stack) -> list[Layer]:
-    """The policy's, and then those of each service's calls. Events number them in this order."""
-    stacks = [stack, *(step.via for service in world.every_service for step in service.calls)]
-    return [layer for own in stacks if own for layer in own.layers]
+    """Return the policy's layers and then those of each call, as the event log numbers them."""
+    stacks = [stack]
+    for service in world.every_service:
+        stacks += [step.via for step in service.calls if step.via]
+    return [layer for caller in stacks for layer in caller.layers]
 
 
 def jobs_share_state(world: ServiceWorld, stack: Stack) -> bool:
-    """Whether one job can change what happens to another."""
+    """Return whether one job can change what happens to another, as through a queue."""
     return any(map(shares_anything, (world, *world.every_service, *every_layer(world, stack))))
 
 
 def jobs_are_independent(world: ServiceWorld, stack: Stack) -> bool:
-    """Random arrivals tie each job's time to all earlier ones, which matters if the time does."""
-    time_matters = world.horizon or any(s.reset_at or s.disturbances for s in world.every_service)
+    """Return whether the jobs' outcomes are statistically independent.
+
+    Random arrivals tie each job's time to those of all earlier jobs. That makes their outcomes
+    dependent if an outcome can depend on the time.
+    """
+    time_matters = world.horizon or any(
+        service.reset_at or service.disturbances for service in world.every_service
+    )
     return not jobs_share_state(world, stack) and not (world.arrives_at_random and time_matters)
 
 
 def most_run_sends(world: ServiceWorld) -> int:
+    """Return how many sends one seed may make before its run is stopped."""
     return max(10**8, 20 * world.jobs) * (10 if world.is_graph else 1)

@@ -1,6 +1,6 @@
-"""The sender: calls, their attempts, and the answers that pass outward.
+"""The sending side: calls, their attempts, and the answers that pass outward through the layers.
 
-Nothing here reads an effect, a record or a queue.
+A sender knows only what it hears, so nothing here decides by an effect, a record or a queue.
 """
 
 from receipt_gap.service.engine import agenda, causes, draws, kinds, recovery
@@ -17,15 +17,15 @@ from receipt_gap.service.engine.kinds import (
     UNAVAILABLE,
 )
 from receipt_gap.service.engine.network import may_send, send
-from receipt_gap.service.engine.pools import free_request, leave_call, new_call, new_job
+from receipt_gap.service.engine.pools import free_request, new_call, new_job, release_call
 from receipt_gap.service.engine.portable import NEVER, portable, portable_large
-from receipt_gap.service.engine.rules import FORWARDED, OUTBOX, PER_JOB, StepRules
+from receipt_gap.service.engine.rules import FORWARDED, OUTBOX, PER_JOB, LayerRules, StepRules
 from receipt_gap.service.engine.state import (
     ANSWERED,
     ENDED,
-    GO_ON,
     REJECTED,
     SLEEPING,
+    STEP_DONE,
     WAITING,
     Call,
     Handler,
@@ -37,18 +37,16 @@ from receipt_gap.service.mechanisms import guards
 
 @portable
 def start_job(sim: Sim, number: int) -> None:
+    """Start a job that has just arrived, and make its first attempt."""
     state = sim.state
     job_row, row = new_job(sim), new_call(state)
     job, call = state.jobs[job_row], state.calls[row]
     job.number, job.ready, job.call, job.latency = number, state.now, row, NEVER
     job.sends = job.keys = job.effects = job.suppressed = job.admissions = job.retried = 0
-    job.first_fault, job.risky_fault, job.obstacle = (
-        causes.NO_FAULT,
-        causes.NO_FAULT,
-        causes.GAVE_UP,
-    )
-    for place in range(1 + sim.rules.extra_slots):
-        slot_of(sim, job_row, place).count = 0
+    job.first_fault = job.risky_fault = causes.NO_FAULT
+    job.obstacle = causes.GAVE_UP
+    for slot in range(1 + sim.rules.extra_slots):
+        slot_of(sim, job_row, slot).count = 0
     call.job, call.parent, call.key, call.key_owner = job_row, 0, NOTHING, 0
     state.call_extras[row].first_slot = 0
     _open_link(sim, row, 0, draws.mix(state.root_seed, number))
@@ -59,35 +57,34 @@ def start_job(sim: Sim, number: int) -> None:
     if may_send(sim, 0):
         _attempt(sim, row)
     else:
-        causes.note_harmless(job, causes.UNSENT)
-    leave_call(sim, row)
+        causes.note_fault_before_work(job, causes.UNSENT)
+    release_call(sim, row)
 
 
 @portable_large
 def start_call(sim: Sim, request_row: int, step: StepRules) -> None:
-    """A handler's call, or one from its outbox, which nobody waits for."""
+    """Start the call of a handler's `call` step, or of an `outbox` step, which nobody waits for."""
     state, row = sim.state, new_call(sim.state)
-    request, handler, call = (
-        state.requests[request_row],
-        state.handlers[request_row],
-        state.calls[row],
-    )
-    link, parent = sim.rules.links[step.link], state.calls[request.call]
+    request, handler = state.requests[request_row], state.handlers[request_row]
+    call, parent = state.calls[row], state.calls[request.call]
+    link = sim.rules.links[step.link]
     call.job, call.parent, call.key, call.key_owner = request.job, request.call, NOTHING, 0
+    # An outbox step's first slot is its own row, and the callee's slots follow that.
     state.call_extras[row].first_slot = handler.first_slot + step.first_slot + (step.kind == OUTBOX)
     parent.references += 1
     job = state.jobs[request.job]
     if job.risky_call == row:
-        job.risky_call = 0  # that call has gone, and this one only has its row
+        job.risky_call = 0  # That call was freed, and this one only reuses its row.
     if link.key_source == PER_JOB:
         call.key, call.key_owner = 0, job.call
     elif link.key_source == FORWARDED and request.key != NOTHING:
-        call.key, call.key_owner = request.key, parent.key_owner if parent.key_owner else row
+        call.key = request.key
+        call.key_owner = parent.key_owner if parent.key_owner else row
     _open_link(sim, row, link.first_layer, draws.mix(request.link_seed ^ step.salt, request.number))
     if step.kind != OUTBOX:
         state.call_extras[row].waiter, handler.child = request_row, row
     _attempt(sim, row)
-    leave_call(sim, row)
+    release_call(sim, row)
 
 
 @portable
@@ -96,18 +93,19 @@ def _open_link(sim: Sim, row: int, first_layer: int, link_seed: int) -> None:
     call.origin, call.link_seed = row, link_seed
     call.sends = call.waits = sim.state.call_extras[row].is_orphan = 0
     _open(sim, row, first_layer)
-    call.references = 1  # until it has been sent
+    call.references = 1  # The caller releases this one after the first attempt.
 
 
 @portable
 def disown(sim: Sim, handler: Handler) -> None:
-    """Its handler has ended, so its retries stop. Requests already sent go on."""
-    call = sim.state.call_extras[handler.child]
-    call.waiter, call.is_orphan, handler.child = 0, 1, 0
+    """Stop the retries of a call whose handler has ended. Requests already sent go on."""
+    extras = sim.state.call_extras[handler.child]
+    extras.waiter, extras.is_orphan, handler.child = 0, 1, 0
 
 
 @portable_large
 def hear_beat(sim: Sim, request: Request) -> None:
+    """Restart the heartbeat's timeout, if the request's attempt is still open."""
     call = sim.state.calls[request.call]
     if _is_open(call, request.attempt):
         _reset_timeout(sim, request.call)
@@ -115,7 +113,7 @@ def hear_beat(sim: Sim, request: Request) -> None:
 
 @portable_large
 def stop_clock(sim: Sim, request: Request) -> None:
-    """Its request waits for a worker, so only the deadline can end the attempt."""
+    """Stop an attempt's timeout while its request is queued. The deadline still applies."""
     call = sim.state.calls[request.call]
     if _is_open(call, request.attempt):
         sim.state.call_extras[request.call].clock_stopped_at = sim.state.now
@@ -125,17 +123,17 @@ def stop_clock(sim: Sim, request: Request) -> None:
 
 @portable_large
 def restart_clock(sim: Sim, request: Request) -> None:
-    """Its request has left the queue, whether a worker took it or it was shed or dropped."""
-    rest = sim.state.call_extras[request.call]
-    if rest.clock_stopped_at and _is_open(sim.state.calls[request.call], request.attempt):
-        rest.attempt_ends += sim.state.now - rest.clock_stopped_at
-        rest.clock_stopped_at = 0
+    """Restart an attempt's timeout once its request is taken, shed or dropped from the queue."""
+    extras = sim.state.call_extras[request.call]
+    if extras.clock_stopped_at and _is_open(sim.state.calls[request.call], request.attempt):
+        extras.attempt_ends += sim.state.now - extras.clock_stopped_at
+        extras.clock_stopped_at = 0
         _reset_timeout(sim, request.call)
 
 
 @portable
 def _reset_timeout(sim: Sim, row: int) -> None:
-    """Sets the open attempt's timer, with the heartbeat's clock started anew."""
+    """Set the open attempt's timer again, with the heartbeat's timeout counted from now."""
     call = sim.state.calls[row]
     layer, ends = sim.rules.layers[call.layer], sim.state.call_extras[row].attempt_ends
     if layer.beat_timeout:
@@ -146,7 +144,10 @@ def _reset_timeout(sim: Sim, row: int) -> None:
 
 @portable_large
 def lose_job(sim: Sim, request_row: int) -> None:
-    """Its worker had the only copy. No message says so, and so none can be late or lost."""
+    """Fail an attempt whose worker died with the only copy of the job.
+
+    No message crosses the network, so the failure can be neither late nor lost.
+    """
     request = sim.state.requests[request_row]
     if _is_open(sim.state.calls[request.call], request.attempt):
         sim.state.jobs[request.job].obstacle = causes.LOST_WITH_WORKER
@@ -156,6 +157,7 @@ def lose_job(sim: Sim, request_row: int) -> None:
 
 @portable
 def _open(sim: Sim, row: int, layer_row: int) -> None:
+    """Initialise a new call of a layer."""
     call, layer = sim.state.calls[row], sim.rules.layers[layer_row]
     call.layer, call.deadline = layer_row, sim.state.now + layer.deadline
     call.attempts = call.succeeded = call.references = call.records = 0
@@ -166,11 +168,12 @@ def _open(sim: Sim, row: int, layer_row: int) -> None:
     if layer.fans_out:
         sim.state.call_extras[row].open_branches = 0
     if layer.is_guarded or layer.guards_attempts:
-        _meet_guards(sim, row)
+        _join_guards(sim, row)
 
 
 @portable_large
-def _meet_guards(sim: Sim, row: int) -> None:
+def _join_guards(sim: Sim, row: int) -> None:
+    """Pick the instance of the layer that this job uses, and register the call with its guards."""
     call, marks = sim.state.calls[row], sim.state.call_extras[row].marks
     layer = sim.rules.layers[call.layer]
     marks.guards, marks.is_in_attempt = layer.first_guards, 0
@@ -183,26 +186,34 @@ def _meet_guards(sim: Sim, row: int) -> None:
 
 
 @portable_large
-def _is_rejected(sim: Sim, row: int) -> bool:
+def _reject_if_breaker_open(sim: Sim, row: int) -> bool:
+    """Return whether the breaker refuses the attempt. If so, it fails in this tick."""
     call, marks = sim.state.calls[row], sim.state.call_extras[row].marks
     refusal = guards.before_attempt(sim.state.guards[marks.guards], marks, sim.state.now)
     if refusal != NOTHING:
         call.state = REJECTED
         sim.state.work += 1
-        causes.note_harmless(sim.state.jobs[call.job], causes.BREAKER)
+        causes.note_fault_before_work(sim.state.jobs[call.job], causes.BREAKER)
         log_call(sim, refusal, call, NOTHING, NOTHING)
         _set_timer(sim, row, sim.state.now)
     return refusal != NOTHING
 
 
 @portable_large
-def _tell_guards(sim: Sim, row: int, answer: int) -> None:
-    """How an attempt ended. One that lost to a hedge has not failed."""
+def _report_attempt(sim: Sim, row: int, answer: int) -> None:
+    """Tell the guards how an attempt ended. An attempt that lost to a hedge has not failed."""
     call, marks = sim.state.calls[row], sim.state.call_extras[row].marks
     layer = sim.rules.layers[call.layer]
-    lost = layer.is_a_branch != 0 and sim.state.calls[call.parent].succeeded != 0
-    is_retriable, own = layer.retry_on >> answer & 1 != 0, sim.state.guards[marks.guards]
-    guards.after_attempt(own, marks, answer == SUCCESS or lost, is_retriable, sim.state.now)
+    lost_to_hedge = layer.is_a_branch != 0 and sim.state.calls[call.parent].succeeded != 0
+    succeeded = answer == SUCCESS or lost_to_hedge
+    is_retriable = _is_retriable(layer, answer)
+    instance = sim.state.guards[marks.guards]
+    guards.after_attempt(instance, marks, succeeded, is_retriable, sim.state.now)
+
+
+@portable
+def _is_retriable(layer: LayerRules, answer: int) -> bool:
+    return (layer.retry_on & (1 << answer)) != 0
 
 
 @portable_large
@@ -216,7 +227,7 @@ def _guards_allow_retry(sim: Sim, row: int, answer: int) -> bool:
 
 @portable
 def _set_timer(sim: Sim, row: int, at: int) -> None:
-    """A timer is one of its call's users."""
+    """Set a call's timer, unless `at` is NEVER. The timer holds a reference to the call."""
     if at < NEVER:
         call = sim.state.calls[row]
         call.references += 1
@@ -227,21 +238,21 @@ def _set_timer(sim: Sim, row: int, at: int) -> None:
 
 @portable
 def _cancel_timer(sim: Sim, call: Call) -> None:
-    if call.timer.place:
+    if call.timer.position:
         agenda.cancel_timer(sim.state, call.timer)
         call.references -= 1
 
 
 @portable
 def _attempt(sim: Sim, row: int) -> None:
-    """An attempt is a call of the next layer, and so on inward until one is a send."""
+    """Make an attempt, which calls the next layer, and so on inward until one layer sends."""
     state = sim.state
     while True:
         call = state.calls[row]
         layer = sim.rules.layers[call.layer]
         call.attempts += 1
         call.state, call.did_no_work = WAITING, 0
-        if layer.guards_attempts and _is_rejected(sim, row):
+        if layer.guards_attempts and _reject_if_breaker_open(sim, row):
             return
         state.call_extras[row].attempt_ends = ends = state.now + layer.timeout
         state.call_extras[row].clock_stopped_at = 0
@@ -273,14 +284,15 @@ def _attempt_again(sim: Sim, row: int) -> None:
 
 @portable_large
 def on_timer(sim: Sim, row: int) -> None:
+    """Handle a call's timer: its deadline, a hedge, an attempt's timeout or the end of a wait."""
     call = sim.state.calls[row]
-    agenda.cancel_timer(sim.state, call.timer)  # it counts as a user until this is done
+    agenda.cancel_timer(sim.state, call.timer)  # Its reference is released at the end.
     layer = sim.rules.layers[call.layer]
     if call.state == WAITING and not call.did_no_work and not layer.fans_out:
-        causes.note(sim.state.jobs[call.job], causes.TIMEOUT, call.origin)
+        causes.note_risky_fault(sim.state.jobs[call.job], causes.TIMEOUT, call.origin)
     if sim.state.now >= call.deadline:
         log_call(sim, kinds.DEADLINE, call, TIMEOUT, NOTHING)
-        call.deadline = sim.state.now - 1  # an answer may yet come in this very tick
+        call.deadline = sim.state.now - 1  # So an answer later in this tick is too late.
         _end(sim, row, TIMEOUT)
     elif layer.fans_out:
         _fan_out(sim, row)
@@ -288,35 +300,36 @@ def on_timer(sim: Sim, row: int) -> None:
         answer = REFUSED if layer.guards_attempts and call.state == REJECTED else TIMEOUT
         if answer == TIMEOUT:
             log_call(sim, kinds.TIMED_OUT, call, TIMEOUT, NOTHING)
-        if not _plans_retry(sim, row, answer):
+        if not _try_to_plan_retry(sim, row, answer):
             _end(sim, row, answer)
-    elif _may_go_on(sim, call):
+    elif _may_continue(sim, call):
         _attempt_again(sim, row)
     else:
         _end(sim, row, call.last_answer)
-    leave_call(sim, row)
+    release_call(sim, row)
 
 
 @portable_large
 def _fan_out(sim: Sim, row: int) -> None:
-    """A hedging call's time has come for a hedge, or for a retry that it had planned."""
+    """Start the hedge or the planned retry of a hedging call, if it may make another attempt."""
     call = sim.state.calls[row]
     layer = sim.rules.layers[call.layer]
-    goes_on = call.attempts < layer.attempts and _may_go_on(sim, call)
-    if goes_on and call.state == WAITING:
-        goes_on = not layer.is_guarded or _guards_allow_retry(sim, row, NOTHING)
-        if goes_on:
+    may_attempt = call.attempts < layer.attempts and _may_continue(sim, call)
+    if may_attempt and call.state == WAITING:
+        may_attempt = not layer.is_guarded or _guards_allow_retry(sim, row, NOTHING)
+        if may_attempt:
             log_call(sim, kinds.HEDGE, call, NOTHING, NOTHING)
-            causes.note(sim.state.jobs[call.job], causes.HEDGE, call.origin)
+            causes.note_risky_fault(sim.state.jobs[call.job], causes.HEDGE, call.origin)
             sim.state.jobs[call.job].retried = 1
-    if goes_on:
+    if may_attempt:
         _attempt_again(sim, row)
-    elif not _waits_for_branches(sim, row):
+    elif not _wait_for_branches(sim, row):
         _end(sim, row, call.last_answer)
 
 
 @portable
-def _waits_for_branches(sim: Sim, row: int) -> bool:
+def _wait_for_branches(sim: Sim, row: int) -> bool:
+    """Return whether a hedging call has open branches. If so, it goes back to waiting."""
     call = sim.state.calls[row]
     if sim.state.call_extras[row].open_branches:
         call.state = WAITING
@@ -325,40 +338,46 @@ def _waits_for_branches(sim: Sim, row: int) -> bool:
 
 
 @portable_large
-def _fan_ends_with(sim: Sim, row: int, answer: int) -> bool:
-    """A failure that is not retried ends it, unless that is one branch's timeout."""
+def _take_branch_failure(sim: Sim, row: int, answer: int) -> bool:
+    """Handle the failure of one branch of a hedging call, and return whether the call ends.
+
+    A failure that the layer does not retry ends the call at once, unless it is a timeout.
+    """
     call = sim.state.calls[row]
     sim.state.call_extras[row].open_branches -= 1
-    is_fatal = answer != TIMEOUT and not sim.rules.layers[call.layer].retry_on >> answer & 1
+    is_fatal = answer != TIMEOUT and not _is_retriable(sim.rules.layers[call.layer], answer)
     if call.state == SLEEPING and not is_fatal:
         return False
     _cancel_timer(sim, call)
-    return is_fatal or not (_plans_retry(sim, row, answer) or _waits_for_branches(sim, row))
+    if is_fatal:
+        return True
+    return not (_try_to_plan_retry(sim, row, answer) or _wait_for_branches(sim, row))
 
 
 @portable
 def on_answer(sim: Sim, request_row: int) -> None:
-    request = sim.state.requests[request_row]
-    heard = _hears(sim, sim.state.calls[request.call], request.attempt, request.answer)
-    log_request(
-        sim, kinds.ACK if heard else kinds.ACK_IGNORED, request_row, request.answer, NOTHING
-    )
-    if heard and request.answer == THROTTLED:
-        sim.state.call_extras[request.call].retry_after = sim.state.handlers[
-            request_row
-        ].retry_after
-    if heard and _ends_with(sim, request.call, request.answer):
+    """Deliver a request's answer to its call, and free the request."""
+    state = sim.state
+    request = state.requests[request_row]
+    is_heard = _hears(sim, state.calls[request.call], request.attempt, request.answer)
+    kind = kinds.ACK if is_heard else kinds.ACK_IGNORED
+    log_request(sim, kind, request_row, request.answer, NOTHING)
+    if is_heard and request.answer == THROTTLED:
+        state.call_extras[request.call].retry_after = state.handlers[request_row].retry_after
+    if is_heard and _take_answer(sim, request.call, request.answer):
         _end(sim, request.call, request.answer)
     free_request(sim, request_row)
 
 
 @portable
 def _is_open(call: Call, attempt: int) -> bool:
+    """Return whether the call is still waiting for this attempt's answer."""
     return call.state == WAITING and call.attempts == attempt
 
 
 @portable
 def _hears(sim: Sim, call: Call, attempt: int, answer: int) -> bool:
+    """Return whether a call acts on this answer to one of its attempts, or ignores it."""
     layer = sim.rules.layers[call.layer]
     if layer.fans_out and call.state != ENDED:
         return True
@@ -373,50 +392,50 @@ def _hears(sim: Sim, call: Call, attempt: int, answer: int) -> bool:
 
 
 @portable
-def _ends_with(sim: Sim, row: int, answer: int) -> bool:
-    """Whether an answer that a call has heard is one for it to pass outward."""
+def _take_answer(sim: Sim, row: int, answer: int) -> bool:
+    """Act on an answer that a call has heard, and return whether the call ends with it."""
     call = sim.state.calls[row]
     if sim.rules.layers[call.layer].fans_out and answer != SUCCESS:
-        return _fan_ends_with(sim, row, answer)
+        return _take_branch_failure(sim, row, answer)
     _cancel_timer(sim, call)
     if answer == SUCCESS:
         return not call.succeeded
-    return not _plans_retry(sim, row, answer)
+    return not _try_to_plan_retry(sim, row, answer)
 
 
 @portable
-def _plans_retry(sim: Sim, row: int, answer: int) -> bool:
+def _try_to_plan_retry(sim: Sim, row: int, answer: int) -> bool:
+    """Record a failed attempt. If it may be retried, start the wait and return True."""
     state, rules = sim.state, sim.rules
     call = state.calls[row]
     job, layer, origin = state.jobs[call.job], rules.layers[call.layer], state.calls[call.origin]
     recovery.on_failure(sim, call.job)
     if layer.guards_attempts:
-        _tell_guards(sim, row, answer)
-    if call.attempts >= layer.attempts or not layer.retry_on >> answer & 1:
+        _report_attempt(sim, row, answer)
+    if call.attempts >= layer.attempts or not _is_retriable(layer, answer):
         return False
-    if not _may_go_on(sim, call) or (
-        layer.is_guarded and not _guards_allow_retry(sim, row, answer)
-    ):
+    if not _may_continue(sim, call):
+        return False
+    if layer.is_guarded and not _guards_allow_retry(sim, row, answer):
         return False
     wait = min(layer.first_wait + call.attempts - 1, layer.last_wait)
     if layer.other_waits_after and answer == layer.other_waits_after:
         wait = min(layer.first_other_wait + call.attempts - 1, layer.last_other_wait)
-    jitter = draws.pick(
-        draws.roll(origin.link_seed, origin.waits, draws.JITTER), rules.wait_options[wait]
-    )
-    wakes = state.now + rules.shortest_waits[wait] + jitter
+    rolled = draws.roll(origin.link_seed, origin.waits, draws.JITTER)
+    wakes_at = state.now + rules.shortest_waits[wait] + draws.pick(rolled, rules.wait_options[wait])
     if layer.honours_retry_after and answer == THROTTLED:
-        wakes = state.now + state.call_extras[row].retry_after
+        wakes_at = state.now + state.call_extras[row].retry_after
     origin.waits += 1
     job.retried = 1
     call.state, call.last_answer = SLEEPING, answer
-    _set_timer(sim, row, min(wakes, call.deadline))
-    log_call(sim, kinds.RETRY, call, answer, wakes)
+    _set_timer(sim, row, min(wakes_at, call.deadline))
+    log_call(sim, kinds.RETRY, call, answer, wakes_at)
     return True
 
 
 @portable
-def _may_go_on(sim: Sim, call: Call) -> bool:
+def _may_continue(sim: Sim, call: Call) -> bool:
+    """Return whether the horizon, the budget and the outer layers allow another attempt."""
     if may_send(sim, sim.rules.layers[call.layer].link) and not _is_stopped(sim, call):
         return True
     log_call(sim, kinds.STOPPED, call, NOTHING, NOTHING)
@@ -425,6 +444,7 @@ def _may_go_on(sim: Sim, call: Call) -> bool:
 
 @portable
 def _is_stopped(sim: Sim, call: Call) -> bool:
+    """Return whether the call must stop because its handler or an outer layer has moved on."""
     layers = sim.rules.layers
     if sim.state.call_extras[call.origin].is_orphan:
         return True
@@ -449,25 +469,26 @@ def _is_stopped(sim: Sim, call: Call) -> bool:
 
 @portable
 def is_given_up(sim: Sim, call: Call, attempt: int) -> bool:
+    """Return whether the sender has stopped waiting for this attempt."""
     return not _is_open(call, attempt) or _is_stopped(sim, call)
 
 
 @portable
 def _end(sim: Sim, row: int, answer: int) -> None:
-    """The answer passes outward, for as long as it ends each call that hears it."""
+    """End a call, and pass its answer outward for as long as it ends each call that hears it."""
     state = sim.state
     while True:
         call = state.calls[row]
         layer = sim.rules.layers[call.layer]
         call.state = ENDED
         if layer.guards_attempts:
-            _tell_guards(sim, row, answer)
+            _report_attempt(sim, row, answer)
         if answer == SUCCESS:
             call.succeeded = 1
         elif answer == TIMEOUT:
             answer = layer.timeout_answer
         elif answer >= REFUSED and not layer.is_a_branch:
-            answer = UNAVAILABLE  # an outer layer cannot tell what lay behind it
+            answer = UNAVAILABLE  # An outer layer cannot tell a refusal from a broken connection.
         if layer.is_guarded:
             marks = state.call_extras[row].marks
             guards.after_call(state.guards[marks.guards], marks, answer == SUCCESS, call.attempts)
@@ -475,21 +496,21 @@ def _end(sim: Sim, row: int, answer: int) -> None:
             log_call(sim, kinds.RETURN, call, answer, NOTHING)
         if layer.is_outermost:
             break
-        inner, row = state.call_extras[row], call.parent
+        inner_extras, row = state.call_extras[row], call.parent
         if not _hears(sim, state.calls[row], call.parent_attempt, answer):
             return
         if answer == THROTTLED:
-            state.call_extras[row].retry_after = inner.retry_after
-        if not _ends_with(sim, row, answer):
+            state.call_extras[row].retry_after = inner_extras.retry_after
+        if not _take_answer(sim, row, answer):
             return
     job = state.jobs[call.job]
-    if layer.link:
+    if layer.link:  # A handler made this call. Link 0 is the job's own.
         if answer == SUCCESS and job.risky_call == row:
-            job.risky_fault = causes.NO_FAULT  # the call's own retries have dealt with it
+            job.risky_fault = causes.NO_FAULT  # The call's own retries have dealt with the fault.
         waiter, state.call_extras[row].waiter = state.call_extras[row].waiter, 0
         if waiter:
             state.requests[waiter].answer, state.handlers[waiter].child = answer, 0
-            agenda.post(state, waiter, GO_ON, state.now)
+            agenda.post(state, waiter, STEP_DONE, state.now)
         return
     if sim.rules.disturbance_ends:
         recovery.on_end(sim, call.job)

@@ -1,4 +1,8 @@
-"""Why a job was harmed: what went wrong first, and why the service let it through."""
+"""The attribution of each harm to a fault and a gap.
+
+The fault is what went wrong first, such as a lost answer. The gap is why the design did not contain
+the fault, such as an expired key.
+"""
 
 from receipt_gap.service.engine.portable import portable
 from receipt_gap.service.engine.state import Job, Sim
@@ -6,6 +10,7 @@ from receipt_gap.service.engine.state import Job, Sim
 HARMS = ("duplicate", "missed", "unconfirmed")
 DUPLICATE, MISSED, UNCONFIRMED = range(3)
 
+# Each name with its words, in the order of their numbers.
 FAULTS: dict[str, str] = {}
 GAPS: dict[str, str] = {}
 
@@ -50,21 +55,24 @@ assert len(FAULTS) <= MAX_FAULTS and len(GAPS) <= MAX_GAPS
 
 
 @portable
-def note_harmless(job: Job, fault: int) -> None:
-    """A fault that comes before any work, and so explains a harm only if nothing else does."""
+def note_fault_before_work(job: Job, fault: int) -> None:
+    """Record the job's first fault, as the cause to fall back on."""
     if not job.first_fault:
         job.first_fault = fault
 
 
 @portable
-def note(job: Job, fault: int, link_call: int) -> None:
-    note_harmless(job, fault)
+def note_risky_fault(job: Job, fault: int, origin: int) -> None:
+    """Record a fault that may have followed an effect, on the link whose origin call is given."""
+    if not job.first_fault:
+        job.first_fault = fault
     if not job.risky_fault:
-        job.risky_fault, job.risky_call = fault, link_call
+        job.risky_fault, job.risky_call = fault, origin
 
 
 @portable
 def count(sim: Sim, job: Job, harm: int, effect: int, gap: int) -> None:
+    """Count a harm under its cause, and keep the first seed and job that show that cause."""
     fault = job.risky_fault if job.risky_fault and job.effects else job.first_fault
     row = effect * ROWS_PER_EFFECT + (harm * MAX_FAULTS + fault) * MAX_GAPS + gap
     cause = sim.measured.causes[row]

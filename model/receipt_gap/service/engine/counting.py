@@ -1,4 +1,4 @@
-"""Adding to the measurements as a run goes."""
+"""Adding to the measurements as a run goes on."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,34 +11,38 @@ from receipt_gap.service.engine.portable import NEVER, portable, portable_rare
 from receipt_gap.service.engine.state import SECONDS_KEPT, EffectSlot, Sim
 
 _EXACT_UP_TO = 2000
-_BUCKETS_A_DECADE = 1800
+_BUCKETS_PER_DECADE = 1800
 
 
 @portable
 def latency_bucket(ticks: int) -> int:
-    """Latencies are rounded up by at most 0.5%, in decimals, so that round numbers stay exact."""
+    """Return a latency's histogram bucket.
+
+    The buckets round up by at most 0.5%. They are decimal, so that round numbers stay exact.
+    """
     decades = 0
     while ticks > _EXACT_UP_TO:
         ticks = (ticks + 9) // 10
         decades += 1
-    return decades * _BUCKETS_A_DECADE + ticks
+    return decades * _BUCKETS_PER_DECADE + ticks
 
 
 def bucket_tops(buckets: NDArray[np.int64]) -> NDArray[np.int64]:
-    """The longest latency in each."""
-    decades = np.maximum(buckets - _EXACT_UP_TO + _BUCKETS_A_DECADE - 1, 0) // _BUCKETS_A_DECADE
-    tops: NDArray[np.int64] = (buckets - decades * _BUCKETS_A_DECADE) * 10**decades
+    """Return the longest latency in each of these buckets."""
+    decades = np.maximum(buckets - _EXACT_UP_TO + _BUCKETS_PER_DECADE - 1, 0) // _BUCKETS_PER_DECADE
+    tops: NDArray[np.int64] = (buckets - decades * _BUCKETS_PER_DECADE) * 10**decades
     return tops
 
 
 @portable
 def totals(sim: Sim) -> Totals:
+    """Return the totals of the seed that is running."""
     return sim.measured.totals[sim.state.seed_index]
 
 
 @portable
 def timeline_step(sim: Sim) -> TimelineStep:
-    """The timeline's step for this tick. Steps double in length until the run fits."""
+    """Return the timeline's step for this tick. Steps double in length until the run fits."""
     if sim.state.now >> sim.measured.step_shift >= sim.rules.timeline_steps:
         _lengthen_steps(sim)
     return sim.measured.timeline[sim.state.now >> sim.measured.step_shift]
@@ -50,48 +54,54 @@ def _lengthen_steps(sim: Sim) -> None:
     while sim.state.now >> measured.step_shift >= sim.rules.timeline_steps:
         measured.step_shift += 1
         for index in range(1, sim.rules.timeline_steps):
-            old, new = measured.timeline[index], measured.timeline[index >> 1]
-            new.ready += old.ready
-            new.sends += old.sends
-            new.confirmed += old.confirmed
-            new.duplicates += old.duplicates
-            new.queue_change += old.queue_change
-            old.ready = old.sends = old.confirmed = old.duplicates = old.queue_change = 0
+            source, merged = measured.timeline[index], measured.timeline[index >> 1]
+            merged.ready += source.ready
+            merged.sends += source.sends
+            merged.confirmed += source.confirmed
+            merged.duplicates += source.duplicates
+            merged.queue_change += source.queue_change
+            source.ready = source.sends = source.confirmed = source.duplicates = (
+                source.queue_change
+            ) = 0
 
 
 @portable
 def service_totals(sim: Sim, service: int) -> ServiceTotals:
+    """Return a service's totals in the seed that is running."""
     return sim.measured.services[sim.state.seed_index * (1 + sim.rules.extra_services) + service]
 
 
 @portable
-def slot_of(sim: Sim, job: int, place: int) -> EffectSlot:
-    return sim.state.slots[job * (1 + sim.rules.extra_slots) + place]
+def slot_of(sim: Sim, job: int, index: int) -> EffectSlot:
+    """Return one of the slots of the job in row `job`."""
+    return sim.state.slots[job * (1 + sim.rules.extra_slots) + index]
 
 
 @portable
 def count_send(sim: Sim, service: int) -> None:
-    own, number = service_totals(sim, service), sim.state.now // sim.rules.second
+    """Count a send to a service, and update the service's peak per second."""
+    load, number = service_totals(sim, service), sim.state.now // sim.rules.second
     second = sim.state.seconds[service * SECONDS_KEPT + (number & (SECONDS_KEPT - 1))]
+    # A row that was left by another second starts again from 0. The product avoids a branch.
     second.sends *= (second.number == number) & (second.seed_index == sim.state.seed_index)
     second.number, second.seed_index = number, sim.state.seed_index
     second.sends += 1
-    own.sends += 1
-    own.peak_sends = max(own.peak_sends, second.sends)
+    load.sends += 1
+    load.peak_sends = max(load.peak_sends, second.sends)
 
 
 @portable
 def settle(sim: Sim, row: int) -> None:
-    """Count a job to which nothing more can happen."""
-    job, own, measured = sim.state.jobs[row], totals(sim), sim.measured
+    """Add a job to the measurements, once nothing more can happen to it."""
+    job, seed_totals, measured = sim.state.jobs[row], totals(sim), sim.measured
     sends, is_confirmed = sim.state.calls[job.call].sends, job.latency != NEVER
     happened = 0
-    for place in range(1 + sim.rules.extra_slots):
-        happened += slot_of(sim, row, place).count > 0 and sim.rules.slot_effects[place] >= 0
+    for index in range(1 + sim.rules.extra_slots):
+        happened += slot_of(sim, row, index).count > 0 and sim.rules.slot_effects[index] >= 0
     duplicates, missing = job.effects - happened, sim.rules.expected_effects - happened
-    own.delivered += not missing
-    own.confirmed += is_confirmed
-    own.suppressed += job.suppressed
+    seed_totals.delivered += not missing
+    seed_totals.confirmed += is_confirmed
+    seed_totals.suppressed += job.suppressed
     if duplicates or missing or not is_confirmed:
         _count_harm(sim, row, duplicates, missing)
     if sim.rules.disturbance_ends:
@@ -114,30 +124,32 @@ def settle(sim: Sim, row: int) -> None:
 
 @portable_rare
 def _count_harm(sim: Sim, row: int, duplicates: int, missing: int) -> None:
-    state, rules, own = sim.state, sim.rules, totals(sim)
+    """Count a job's harms in the totals and for each effect, and attribute any miss."""
+    state, rules, seed_totals = sim.state, sim.rules, totals(sim)
     job = state.jobs[row]
     is_confirmed = job.latency != NEVER
-    own.duplicates += duplicates
-    own.duplicated_jobs += duplicates > 0
-    own.missed += missing > 0
-    own.partial += 0 < missing < rules.expected_effects
-    own.lost += missing > 0 and is_confirmed
-    own.unconfirmed += not missing and not is_confirmed
+    seed_totals.duplicates += duplicates
+    seed_totals.duplicated_jobs += duplicates > 0
+    seed_totals.missed += missing > 0
+    seed_totals.partial += 0 < missing < rules.expected_effects
+    seed_totals.lost += missing > 0 and is_confirmed
+    seed_totals.unconfirmed += not missing and not is_confirmed
 
     first_missing = NOTHING
-    for place in range(1 + rules.extra_slots):
-        effect, count = rules.slot_effects[place], slot_of(sim, row, place).count
+    for index in range(1 + rules.extra_slots):
+        effect, count = rules.slot_effects[index], slot_of(sim, row, index).count
         if effect >= 0 and count:
             state.effect_duplicates[effect] += count - 1
         elif effect >= 0:
             state.effect_is_missing[effect] = 1
-            first_missing = effect if first_missing == NOTHING else first_missing
+            if first_missing == NOTHING:
+                first_missing = effect
     for effect in range(1 + rules.extra_effects):
-        of_effect = sim.measured.effects[state.seed_index * (1 + rules.extra_effects) + effect]
+        effect_totals = sim.measured.effects[state.seed_index * (1 + rules.extra_effects) + effect]
         repeats = state.effect_duplicates[effect]
-        of_effect.duplicates += repeats
-        of_effect.duplicated_jobs += repeats > 0
-        of_effect.missed += state.effect_is_missing[effect]
+        effect_totals.duplicates += repeats
+        effect_totals.duplicated_jobs += repeats > 0
+        effect_totals.missed += state.effect_is_missing[effect]
         bucket = effect * DUPLICATE_BUCKETS + min(repeats, DUPLICATE_BUCKETS - 1)
         sim.measured.jobs_by_effect_duplicates[bucket] += repeats > 0
         state.effect_duplicates[effect] = state.effect_is_missing[effect] = 0

@@ -1,4 +1,7 @@
-"""The record of what happened, kept only for the jobs that are watched."""
+"""The event log, which is kept only for the jobs that are watched.
+
+Most runs watch no job, so each public function makes a quick check before the real work.
+"""
 
 from receipt_gap.service.engine.kinds import NOTHING
 from receipt_gap.service.engine.measurements import MAX_EVENTS, Event
@@ -8,32 +11,34 @@ from receipt_gap.service.engine.state import TOO_MANY_EVENTS, Call, Sim
 
 @portable
 def log_call(sim: Sim, kind: int, call: Call, answer: int, until: int) -> None:
+    """Log an event of a call. `until` is when the thing that it starts will end, or NOTHING."""
     if sim.rules.watches_to:
         _log_call(sim, kind, call, answer, until)
 
 
 @portable
 def log_request(sim: Sim, kind: int, row: int, answer: int, until: int) -> None:
+    """Log an event of a request. `until` is when the thing that it starts will end, or NOTHING."""
     if sim.rules.watches_to:
         _log_request(sim, kind, row, answer, until)
 
 
 @portable_rare
-def log_found(sim: Sim, kind: int, row: int, owner: int, tick: int) -> None:
-    """What had happened to a record by the time that a request came to it."""
+def log_earlier(sim: Sim, kind: int, row: int, owner: int, tick: int) -> None:
+    """Log that the record of send `owner` lapsed or expired at `tick`, as a request now finds."""
     request = sim.state.requests[row]
     if _is_watched(sim, request.job):
         _log_request(sim, kind, row, NOTHING, NOTHING)
         event = sim.measured.events[sim.measured.event_count - 1]
         event.tick, event.attempt = tick, owner
-        if sim.rules.links[
-            sim.rules.layers[sim.state.calls[request.call].layer].link
-        ].keys_each_send:
+        layer = sim.rules.layers[sim.state.calls[request.call].layer]
+        if sim.rules.links[layer.link].keys_each_send:
             event.key = owner
 
 
 @portable
 def log_effect(sim: Sim, kind: int, row: int, effect: int) -> None:
+    """Log that a request has caused an effect."""
     if sim.rules.watches_to and _is_watched(sim, sim.state.requests[row].job):
         _log_request(sim, kind, row, NOTHING, NOTHING)
         sim.measured.events[sim.measured.event_count - 1].effect = effect
@@ -41,7 +46,7 @@ def log_effect(sim: Sim, kind: int, row: int, effect: int) -> None:
 
 @portable
 def send_number(sim: Sim, row: int) -> int:
-    """Among all of its job's sends."""
+    """Return a request's index among all of its job's sends."""
     return sim.state.requests[row].number + sim.state.handlers[row].other_sends
 
 

@@ -1,7 +1,7 @@
-"""A handler is a sequence of steps, which starts with work and ends with its answer.
+"""Running a handler, which is a sequence of steps that starts with work and ends with its answer.
 
-Work, if only an instant of it, also follows each call and checkpoint. So a handler always goes on
-from a step of work or a call.
+A step of work, if only an instant long, also follows each call and each checkpoint. So a handler
+that has waited always resumes from a step of work or a call.
 """
 
 from receipt_gap.service.distributions import FRACTION_BITS
@@ -10,7 +10,7 @@ from receipt_gap.service.engine.agenda import post
 from receipt_gap.service.engine.counting import service_totals
 from receipt_gap.service.engine.event_log import log_request
 from receipt_gap.service.engine.kinds import BROKEN, IN_PROGRESS, NOTHING, SUCCESS
-from receipt_gap.service.engine.network import is_within, note_fault, reply
+from receipt_gap.service.engine.network import happens_to, is_within, note_fault, reply
 from receipt_gap.service.engine.pools import free_request
 from receipt_gap.service.engine.portable import NEVER, portable, portable_large, portable_rare
 from receipt_gap.service.engine.rules import (
@@ -24,49 +24,52 @@ from receipt_gap.service.engine.rules import (
     ServiceRules,
     StepRules,
 )
-from receipt_gap.service.engine.state import GO_ON, Request, Sim
+from receipt_gap.service.engine.state import STEP_DONE, Request, Sim
 
 
 @portable
 def begin(sim: Sim, row: int) -> bool:
-    """Gives a request a worker, unless its record turns it away. True if no time need pass."""
+    """Start a request's handler on a worker, unless its record turns it away.
+
+    Return True if the first step took no time. The caller then advances the handler at once, so
+    that no other request comes between.
+    """
     state = sim.state
     request, handler = state.requests[row], state.handlers[row]
     service, job = sim.rules.services[request.service], state.jobs[request.job]
-    if records.turns_away(sim, row):
+    if records.try_to_turn_away(sim, row):
         return False
     job.admissions += 1
     request.admission, request.began = job.admissions, state.now
-    place = state.records[request.record].place if request.record else 0
-    request.step, request.answer = service.first_step + place, SUCCESS
-    handler.unsaved_from, handler.has_committed = place, 0
-    work = _work(sim, service, request)
-    ends = _after_any_pause(sim, service, work)
+    checkpoint = state.records[request.record].checkpoint if request.record else 0
+    request.step, request.answer = service.first_step + checkpoint, SUCCESS
+    handler.unsaved_from, handler.has_committed = checkpoint, 0
+    work = _draw_work(sim, service, request)
+    ends = _work_ends_at(sim, service, work)
     log_request(sim, kinds.ADMITTED, row, NOTHING, ends)
-    records.claim(
-        sim, row, records.UNFORESEEN if service.has_steps or service.is_interruptible else ends
-    )
+    owner_ends = records.UNFORESEEN if service.has_steps or service.is_interruptible else ends
+    records.claim(sim, row, owner_ends)
     state.services[request.service].busy += 1
     if service.is_interruptible:
         interruptions.begin(sim, row)
-    return not _waits_for(sim, row, service, work)  # at once, so that no request comes between
+    return not _start_work(sim, row, service, work)
 
 
 @portable
-def _work(sim: Sim, service: ServiceRules, request: Request) -> int:
+def _draw_work(sim: Sim, service: ServiceRules, request: Request) -> int:
+    """Draw the length of the request's current step, stretched by any slowdown."""
     step = sim.rules.steps[request.step]
     step_seed = request.link_seed ^ step.salt
-    work = (
-        draws.draw(sim.rules, step.table, step_seed, request.number, draws.PROCESSING)
-        >> FRACTION_BITS
-    )
+    work = draws.draw(sim.rules, step.table, step_seed, request.number, draws.PROCESSING)
+    work >>= FRACTION_BITS
     if is_within(service.slowdown, sim.state.now):
         return (work * service.slowdown.thousandths + 500) // 1000
     return work
 
 
 @portable
-def _after_any_pause(sim: Sim, service: ServiceRules, work: int) -> int:
+def _work_ends_at(sim: Sim, service: ServiceRules, work: int) -> int:
+    """Return when work that starts now will end, allowing for the service's pause."""
     now, pause = sim.state.now, service.pause
     if is_within(pause, now):
         return pause.end + work
@@ -74,18 +77,19 @@ def _after_any_pause(sim: Sim, service: ServiceRules, work: int) -> int:
 
 
 @portable
-def _waits_for(sim: Sim, row: int, service: ServiceRules, work: int) -> bool:
+def _start_work(sim: Sim, row: int, service: ServiceRules, work: int) -> bool:
+    """Schedule the end of some work, and return whether the handler has to wait for it."""
     if service.is_interruptible:
-        return interruptions.waits_for(sim, row, work)
-    ends = _after_any_pause(sim, service, work)
+        return interruptions.start_step(sim, row, work)
+    ends = _work_ends_at(sim, service, work)
     if ends > sim.state.now:
-        post(sim.state, row, GO_ON, ends)
+        post(sim.state, row, STEP_DONE, ends)
     return ends > sim.state.now
 
 
 @portable_large
-def lives_on(sim: Sim, row: int) -> bool:
-    """When its timer is due. True if its step is done."""
+def on_timer(sim: Sim, row: int) -> bool:
+    """Handle the timer of an interruptible handler, and return whether its step is done."""
     fate = interruptions.on_timer(sim, row)
     if fate == interruptions.IS_KILLED:
         _die(sim, row, kinds.KILLED, causes.KILL)
@@ -95,23 +99,24 @@ def lives_on(sim: Sim, row: int) -> bool:
 
 
 @portable
-def go_on(sim: Sim, row: int) -> None:
-    """From the end of its present step, until the handler has to wait or has ended."""
+def advance(sim: Sim, row: int) -> None:
+    """Run a handler from the end of its current step, until it has to wait or has ended."""
     request, handler = sim.state.requests[row], sim.state.handlers[row]
     service = sim.rules.services[request.service]
     design, step = service.design, sim.rules.steps[request.step]
     if request.record:
         records.forget_if_due(sim, row)
-    while not (step.may_fail and _fails(sim, row, step)):
+    while not (step.may_fail and _end_if_failed(sim, row, step)):
         request.step += 1
         step = sim.rules.steps[request.step]
         if handler.skips_done_steps:
-            step = _first_undone(sim, row)
+            step = _skip_done_steps(sim, row)
         if step.kind == ANSWER:
             _end(sim, row, SUCCESS)
             return
         if service.has_steps and step.kind == WORK:
-            if _waits_for(sim, row, service, _work(sim, service, request)) or sim.state.stop_reason:
+            work = _draw_work(sim, service, request)
+            if _start_work(sim, row, service, work) or sim.state.stop_reason:
                 return
         elif design.fences and not handler.has_committed and not records.owns_claim(sim, row):
             log_request(sim, kinds.FENCED, row, IN_PROGRESS, NOTHING)
@@ -120,54 +125,56 @@ def go_on(sim: Sim, row: int) -> None:
         elif service.has_steps and step.kind == CALL:
             calls.start_call(sim, row, step)
             if service.is_interruptible:
-                interruptions.waits_for(sim, row, NEVER)
+                interruptions.start_step(sim, row, NEVER)
             return
         elif step.kind == COMMIT:
-            _save(sim, row)
+            _apply_transaction(sim, row)
             handler.has_committed = 1
             records.complete(sim, row, SUCCESS)
         elif service.has_steps and step.kind == CHECKPOINT:
-            _save(sim, row)
+            _apply_transaction(sim, row)
             records.checkpoint(sim, row, handler.unsaved_from)
         elif handler.has_committed or not design.rolls_back_effect:
-            _make_count(sim, row, step)
+            _apply(sim, row, step)
 
 
 @portable_rare
-def _first_undone(sim: Sim, row: int) -> StepRules:
+def _skip_done_steps(sim: Sim, row: int) -> StepRules:
+    """Skip the steps that an earlier handler has done, and return the first other step."""
     request = sim.state.requests[row]
     while True:
         step = sim.rules.steps[request.step]
         if not (effects.has_result(step) and effects.was_done(sim, row, step, request.admission)):
             return step
         log_request(sim, kinds.SKIPPED, row, NOTHING, NOTHING)
-        request.step += 2 if step.kind == CALL else 1
+        request.step += 2 if step.kind == CALL else 1  # A call has an instant of work after it.
 
 
 @portable
-def _save(sim: Sim, row: int) -> None:
-    """What an open transaction holds now counts."""
+def _apply_transaction(sim: Sim, row: int) -> None:
+    """Apply the effects and outbox rows that an open transaction has held back."""
     request, handler = sim.state.requests[row], sim.state.handlers[row]
     service = sim.rules.services[request.service]
     if service.design.rolls_back_effect and not handler.has_committed:
         for index in range(service.first_step + handler.unsaved_from, request.step):
             step = sim.rules.steps[index]
             if (step.kind == EFFECT or step.kind == OUTBOX) and not sim.state.stop_reason:
-                _make_count(sim, row, step)
+                _apply(sim, row, step)
     handler.unsaved_from = request.step + 1 - service.first_step
 
 
 @portable
-def _make_count(sim: Sim, row: int, step: StepRules) -> None:
+def _apply(sim: Sim, row: int, step: StepRules) -> None:
+    """Make an effect happen, or save an outbox row and start its call."""
     request = sim.state.requests[row]
     service = sim.rules.services[request.service]
     if sim.state.stop_reason:
-        return  # a pool has few rows to spare
+        return  # The run is stopping, and a full pool has only a few spare rows.
     if service.has_steps and step.kind == OUTBOX:
-        effects.mark(sim, row, step)
+        effects.count_slot(sim, row, step)
         log_request(sim, kinds.SAVED, row, NOTHING, NOTHING)
         calls.start_call(sim, row, step)
-    elif service.design.forwards_key and request.record and records.provider_has_seen(sim, row):
+    elif service.design.forwards_key and request.record and records.offer_key_to_provider(sim, row):
         sim.state.jobs[request.job].suppressed += 1
         log_request(sim, kinds.REPEAT_IGNORED, row, NOTHING, NOTHING)
     else:
@@ -175,30 +182,31 @@ def _make_count(sim: Sim, row: int, step: StepRules) -> None:
 
 
 @portable
-def _fails(sim: Sim, row: int, step: StepRules) -> bool:
+def _end_if_failed(sim: Sim, row: int, step: StepRules) -> bool:
+    """Draw whether the handler throws or dies after this step. If so, end it and return True."""
     request = sim.state.requests[row]
-    fate = draws.roll(request.link_seed ^ step.salt, request.number, draws.FAULT)
+    rolled = draws.roll(request.link_seed ^ step.salt, request.number, draws.FAULT)
     call_failed = step.throws_if_call_failed != 0 and request.answer != SUCCESS
     if (
         call_failed
         or (step.incident_applies and _incident_strikes(sim, request))
-        or step.error_from <= fate < step.error_to
+        or step.error_from <= rolled < step.error_to
     ):
         note_fault(sim, request, causes.ERROR)
         _throw(sim, row, kinds.FAILED)
-    elif step.crash_from <= fate < step.crash_to:
+        return True
+    if step.crash_from <= rolled < step.crash_to:
         _die(sim, row, kinds.CRASHED, causes.CRASH)
-    else:
-        return False
-    return True
+        return True
+    return False
 
 
 @portable_large
 def _incident_strikes(sim: Sim, request: Request) -> bool:
     service = sim.rules.services[request.service]
-    return is_within(service.incident, sim.state.now) and draws.happens(
-        request.link_seed, request.number, draws.INCIDENT_ERROR, service.incident_throws_below
-    )
+    if not is_within(service.incident, sim.state.now):
+        return False
+    return happens_to(request, draws.INCIDENT_ERROR, service.incident_throws_below)
 
 
 @portable_rare
@@ -240,9 +248,9 @@ def _free_worker(sim: Sim, row: int) -> None:
     if service.is_interruptible:
         interruptions.end(sim, row)
     if service.workers < NEVER:
-        counted = service_totals(sim, request.service)
+        totals = service_totals(sim, request.service)
         ticks = min(state.now, state.loaded_until) - min(request.began, state.loaded_until)
-        counted.busy += ticks
+        totals.busy += ticks
         if ticks and calls.is_given_up(sim, state.calls[request.call], request.attempt):
-            counted.wasted += ticks
+            totals.wasted += ticks
         state.last_busy = state.now

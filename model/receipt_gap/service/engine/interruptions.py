@@ -1,6 +1,6 @@
-"""What can befall a worker in mid-step: shutdowns, freezes and cancelling; and its signs of life.
+"""What can happen to a handler in mid-step: kills, stalls, cancellation, heartbeats and renewals.
 
-Such a request has one timer, which is set for whichever of these is next.
+Such a handler has one timer, which is set for the earliest of these or for the end of its step.
 """
 
 from receipt_gap.service.distributions import FRACTION_BITS
@@ -11,84 +11,84 @@ from receipt_gap.service.engine.network import is_within, note_fault
 from receipt_gap.service.engine.portable import NEVER, portable, portable_large
 from receipt_gap.service.engine.state import Handler, Sim
 
-WAITS, STEP_IS_DONE, IS_KILLED, IS_CANCELLED = range(4)
+# What `on_timer` can find.
+KEEPS_WAITING, STEP_IS_DONE, IS_KILLED, IS_CANCELLED = range(4)
 
 
 @portable
-def _draw(sim: Sim, row: int, table: int, kind: int) -> int:
-    request = sim.state.requests[row]
-    step_seed = draws.mix(request.link_seed, request.number)
-    return (
-        draws.draw(sim.rules, table, step_seed, sim.state.handlers[row].stalls, kind)
-        >> FRACTION_BITS
-    )
+def _draw(sim: Sim, row: int, table: int, stream: int) -> int:
+    """Draw a time in ticks. The draws of one handler are numbered by its stalls so far."""
+    request, handler = sim.state.requests[row], sim.state.handlers[row]
+    handler_seed = draws.mix(request.link_seed, request.number)
+    return draws.draw(sim.rules, table, handler_seed, handler.stalls, stream) >> FRACTION_BITS
 
 
 @portable_large
 def begin(sim: Sim, row: int) -> None:
+    """Plan the first heartbeat, renewal, kill and stall of a handler that is starting."""
     state = sim.state
-    request, own, now = state.requests[row], state.handlers[row], state.now
-    service, layer = (
-        sim.rules.services[request.service],
-        sim.rules.layers[state.calls[request.call].layer],
-    )
-    own.stalls = own.frozen_until = 0
-    own.beats_at = own.renews_at = own.stalls_at = own.dies_at = NEVER
+    request, handler, now = state.requests[row], state.handlers[row], state.now
+    service = sim.rules.services[request.service]
+    layer = sim.rules.layers[state.calls[request.call].layer]
+    handler.stalls = handler.frozen_until = 0
+    handler.beats_at = handler.renews_at = handler.stalls_at = handler.dies_at = NEVER
     if layer.beats_every:
         calls.hear_beat(sim, request)
-        own.beats_at = now + layer.beats_every
+        handler.beats_at = now + layer.beats_every
     if service.renews_every:
-        own.renews_at = now + service.renews_every
+        handler.renews_at = now + service.renews_every
     if service.kill_gaps:
-        own.dies_at = now + _draw(sim, row, service.kill_gaps - 1, draws.KILL) + service.grace
+        handler.dies_at = now + _draw(sim, row, service.kill_gaps - 1, draws.KILL) + service.grace
     if service.stall_gaps:
-        own.stalls_at = now + _draw(sim, row, service.stall_gaps - 1, draws.STALL_GAP)
+        handler.stalls_at = now + _draw(sim, row, service.stall_gaps - 1, draws.STALL_GAP)
     if service.cancels:
         job = state.jobs[request.job]
-        own.next_cancellable, job.cancellable = job.cancellable, row
+        handler.next_cancellable, job.cancellable = job.cancellable, row
 
 
 @portable_large
 def end(sim: Sim, row: int) -> None:
+    """Clean up after a handler that has ended, and abandon any call that it was waiting for."""
     state = sim.state
-    own, job = state.handlers[row], state.jobs[state.requests[row].job]
-    if own.timer.place:
-        agenda.cancel_timer(state, own.timer)
+    handler, job = state.handlers[row], state.jobs[state.requests[row].job]
+    if handler.timer.position:
+        agenda.cancel_timer(state, handler.timer)
     if job.cancellable == row:
-        job.cancellable = own.next_cancellable
+        job.cancellable = handler.next_cancellable
     other = job.cancellable
     while other:
         if state.handlers[other].next_cancellable == row:
-            state.handlers[other].next_cancellable = own.next_cancellable
+            state.handlers[other].next_cancellable = handler.next_cancellable
         other = state.handlers[other].next_cancellable
-    if own.child:
-        calls.disown(sim, own)
-        look_for_given_up(sim, state.requests[row].job)
+    if handler.child:
+        calls.disown(sim, handler)
+        cancel_abandoned(sim, state.requests[row].job)
 
 
 @portable_large
-def waits_for(sim: Sim, row: int, work: int) -> bool:
-    """Starts a step of so many ticks, or with NEVER a call. False if it is done at once."""
-    own, now = sim.state.handlers[row], sim.state.now
+def start_step(sim: Sim, row: int, work: int) -> bool:
+    """Start `work` ticks of work, or with NEVER a call. Return whether the handler must wait."""
+    handler, now = sim.state.handlers[row], sim.state.now
     pause = sim.rules.services[sim.state.requests[row].service].pause
-    own.step_ends = min(max(now, own.frozen_until) + work, NEVER)
-    if is_within(pause, now) and not own.frozen_until:
-        _freeze(sim, own, pause.end)
-    if own.step_ends > now or own.frozen_until:
+    handler.step_ends = min(max(now, handler.frozen_until) + work, NEVER)
+    if is_within(pause, now) and not handler.frozen_until:
+        _freeze(sim, handler, pause.end)
+    if handler.step_ends > now or handler.frozen_until:
         _set_timer(sim, row)
         return True
     return False
 
 
 @portable
-def _freeze(sim: Sim, own: Handler, until: int) -> None:
-    own.frozen_until = until
-    own.step_ends = min(own.step_ends + until - sim.state.now, NEVER)
-    own.stalls_at = min(own.stalls_at + until - sim.state.now, NEVER)
+def _freeze(sim: Sim, handler: Handler, until: int) -> None:
+    """Freeze a handler until a tick, which puts off its step's end and its next stall."""
+    handler.frozen_until = until
+    handler.step_ends = min(handler.step_ends + until - sim.state.now, NEVER)
+    handler.stalls_at = min(handler.stalls_at + until - sim.state.now, NEVER)
 
 
 @portable
-def _is_unwanted(sim: Sim, row: int) -> bool:
+def _should_cancel(sim: Sim, row: int) -> bool:
     request = sim.state.requests[row]
     cancels = sim.rules.services[request.service].cancels != 0
     return cancels and calls.is_given_up(sim, sim.state.calls[request.call], request.attempt)
@@ -96,64 +96,66 @@ def _is_unwanted(sim: Sim, row: int) -> bool:
 
 @portable_large
 def _set_timer(sim: Sim, row: int) -> None:
+    """Set the handler's timer for the next thing that will happen to it."""
     state = sim.state
-    own, pause = state.handlers[row], sim.rules.services[state.requests[row].service].pause
-    at = min(own.step_ends, own.beats_at, own.renews_at, own.stalls_at)
-    if own.frozen_until:
-        at = own.frozen_until
-    elif _is_unwanted(sim, row):
+    handler, pause = state.handlers[row], sim.rules.services[state.requests[row].service].pause
+    at = min(handler.step_ends, handler.beats_at, handler.renews_at, handler.stalls_at)
+    if handler.frozen_until:
+        at = handler.frozen_until
+    elif _should_cancel(sim, row):
         at = state.now
     elif state.now < pause.start < pause.end:
         at = min(at, pause.start)
-    at = min(at, own.dies_at)
-    if own.timer.place:
-        agenda.cancel_timer(state, own.timer)
+    at = min(at, handler.dies_at)
+    if handler.timer.position:
+        agenda.cancel_timer(state, handler.timer)
     if at < NEVER:
         agenda.set_timer(state, row, at, NOTHING)
 
 
 @portable_large
-def look_for_given_up(sim: Sim, job: int) -> None:
+def cancel_abandoned(sim: Sim, job: int) -> None:
+    """Wake each of a job's running handlers whose attempt was given up, to cancel it."""
     row = sim.state.jobs[job].cancellable
     while row:
-        if _is_unwanted(sim, row):
+        if _should_cancel(sim, row):
             _set_timer(sim, row)
         row = sim.state.handlers[row].next_cancellable
 
 
 @portable_large
 def on_timer(sim: Sim, row: int) -> int:
-    """What the handler is to do now. Work that ends in this very tick is done in time."""
+    """Do whatever is due, and return the handler's fate. Work that ends in this tick is done."""
     state = sim.state
-    request, own, now = state.requests[row], state.handlers[row], state.now
+    request, handler, now = state.requests[row], state.handlers[row], state.now
     service = sim.rules.services[request.service]
     state.work += 1
-    wakes = own.frozen_until == now
-    if not own.frozen_until and own.step_ends <= now:
+    is_waking = handler.frozen_until == now
+    if not handler.frozen_until and handler.step_ends <= now:
         return STEP_IS_DONE
-    if own.dies_at <= now:
+    if handler.dies_at <= now:
         return IS_KILLED
-    own.frozen_until = 0
+    handler.frozen_until = 0
     if is_within(service.pause, now):
-        _freeze(sim, own, service.pause.end)
+        _freeze(sim, handler, service.pause.end)
         _set_timer(sim, row)
-        return WAITS
-    if own.beats_at <= now or (wakes and own.beats_at < NEVER):
+        return KEEPS_WAITING
+    if handler.beats_at <= now or (is_waking and handler.beats_at < NEVER):
         calls.hear_beat(sim, request)
-        own.beats_at = now + sim.rules.layers[state.calls[request.call].layer].beats_every
-    if own.renews_at <= now or (wakes and own.renews_at < NEVER):
+        handler.beats_at = now + sim.rules.layers[state.calls[request.call].layer].beats_every
+    if handler.renews_at <= now or (is_waking and handler.renews_at < NEVER):
         records.renew(sim, row)
-        own.renews_at = now + service.renews_every
-    if _is_unwanted(sim, row):
+        handler.renews_at = now + service.renews_every
+    if _should_cancel(sim, row):
         return IS_CANCELLED
-    if own.step_ends <= now:
+    if handler.step_ends <= now:
         return STEP_IS_DONE
-    if own.stalls_at <= now:
+    if handler.stalls_at <= now:
         until = now + max(_draw(sim, row, service.stall_lengths, draws.STALL_LENGTH), 1)
-        own.stalls += 1
-        own.stalls_at = now + _draw(sim, row, service.stall_gaps - 1, draws.STALL_GAP)
-        _freeze(sim, own, until)
+        handler.stalls += 1
+        handler.stalls_at = now + _draw(sim, row, service.stall_gaps - 1, draws.STALL_GAP)
+        _freeze(sim, handler, until)
         note_fault(sim, request, causes.STALL)
         log_request(sim, kinds.FROZEN, row, NOTHING, until)
     _set_timer(sim, row)
-    return WAITS
+    return KEEPS_WAITING

@@ -1,18 +1,20 @@
-"""The kinds of event and of answer, each with its number and its words."""
+"""The kinds of answer and of logged event, each with its number and its words."""
 
 from typing import NamedTuple
 
 from receipt_gap.service.senders import FAILURES
 
-NOTHING = -1
+NOTHING = -1  # Stands for a field that does not apply.
 
 # A failure's number is one more than its place in senders.RETRIABLE.
 SUCCESS, TIMEOUT, UNAVAILABLE, ERROR, IN_PROGRESS, THROTTLED, REFUSED, BROKEN = range(8)
-# A refusal, and a connection that a crash broke, are both `unavailable` to a reader.
+# The event log shows both a refusal and a broken connection as `unavailable`.
 ANSWERS = ("success", *FAILURES, "unavailable", "unavailable")
 
 
 class EventKind(NamedTuple):
+    """A kind of event: its name in the events table, and the template of its line in a log."""
+
     name: str
     words: str
     is_seen_by_sender: bool = False
@@ -21,30 +23,28 @@ class EventKind(NamedTuple):
 EVENTS: list[EventKind] = []
 
 
-def _event(name: str, words: str) -> int:
-    EVENTS.append(EventKind(name, words))
+def _event(name: str, words: str, is_seen_by_sender: bool = False) -> int:
+    EVENTS.append(EventKind(name, words, is_seen_by_sender))
     return len(EVENTS) - 1
 
 
-def _own(name: str, words: str) -> int:
-    """Something that the sender does or hears."""
-    EVENTS.append(EventKind(name, words, is_seen_by_sender=True))
-    return len(EVENTS) - 1
+def _sender_event(name: str, words: str) -> int:
+    return _event(name, words, is_seen_by_sender=True)
 
 
-READY = _own("ready", "the job is ready")
-CALL = _own("call", "{layer}: attempt {attempt}")
-TIMED_OUT = _own("timeout", "{layer}: attempt {attempt} times out")
-DEADLINE = _own("deadline", "{layer}: the deadline passes")
-RETRY = _own("retry", "{layer}: will retry after {answer}, in {wait}")
-QUOTA_EMPTY = _own("quota-empty", "{layer}: no quota left to retry")
-BUDGET_FULL = _own("budget-full", "{layer}: no place in the retry budget")
-BREAKER_OPEN = _own("breaker-open", "{layer}: the breaker fails attempt {attempt}, unsent")
-HEDGE = _own("hedge", "{layer}: no answer to attempt {attempt} yet, so it hedges")
-STOPPED = _own("stopped", "{layer}: stops retrying")
-RETURN = _own("return", "{layer}: returns {answer}")
-SEND = _own("send", "send {attempt}{to}{key}")
-ACK = _own("ack", "answer {attempt}: {answer}")
+READY = _sender_event("ready", "the job is ready")
+CALL = _sender_event("call", "{layer}: attempt {attempt}")
+TIMED_OUT = _sender_event("timeout", "{layer}: attempt {attempt} times out")
+DEADLINE = _sender_event("deadline", "{layer}: the deadline passes")
+RETRY = _sender_event("retry", "{layer}: will retry after {answer}, in {wait}")
+QUOTA_EMPTY = _sender_event("quota-empty", "{layer}: no quota left to retry")
+BUDGET_FULL = _sender_event("budget-full", "{layer}: no place in the retry budget")
+BREAKER_OPEN = _sender_event("breaker-open", "{layer}: the breaker fails attempt {attempt}, unsent")
+HEDGE = _sender_event("hedge", "{layer}: no answer to attempt {attempt} yet, so it hedges")
+STOPPED = _sender_event("stopped", "{layer}: stops retrying")
+RETURN = _sender_event("return", "{layer}: returns {answer}")
+SEND = _sender_event("send", "send {attempt}{to}{key}")
+ACK = _sender_event("ack", "answer {attempt}: {answer}")
 
 ACK_IGNORED = _event("ack-ignored", "answer {attempt} ({answer}) is ignored")
 REQUEST_LOST = _event("request-lost", "send {attempt} is lost")

@@ -1,7 +1,7 @@
-"""Jobs arriving, and time passing.
+"""The main loop, which starts jobs and advances the clock.
 
-Within a tick, messages land and work ends first, then new jobs start, and then calls' timers run
-out. So an answer that lands as its timeout ends is in time.
+Within a tick, messages land and work ends first, then new jobs start, and then calls' timers fire.
+So an answer that lands in the tick of its timeout is in time.
 """
 
 from receipt_gap.service.distributions import FRACTION_BITS
@@ -20,11 +20,12 @@ from receipt_gap.service.engine.counting import service_totals, totals
 from receipt_gap.service.engine.portable import NEVER, portable, portable_large
 from receipt_gap.service.engine.state import (
     ANSWERED,
-    IN_LINE,
     LAST_TICK,
     PARKED,
+    QUEUED,
     RUNNING,
     TOO_LATE,
+    TOO_MUCH_SCHEDULED,
     TOO_MUCH_WORK,
     Sim,
 )
@@ -33,29 +34,33 @@ from receipt_gap.service.mechanisms import guards, rate_limit
 
 @portable_large
 def run_seeds(sim: Sim) -> None:
+    """Run each seed to its end. If one passes a limit, set `stop_reason` and return early."""
     state = sim.state
-    for column in range(sim.rules.seed_count):
-        _begin(sim, column)
-        while _takes_a_step(sim) and not state.stop_reason:
+    for seed_index in range(sim.rules.seed_count):
+        _begin_seed(sim, seed_index)
+        while _do_next_event(sim) and not state.stop_reason:
             if state.work > sim.rules.work_limit:
                 state.stop_reason = TOO_MUCH_WORK
+                return
+            if state.order > agenda.MAX_SCHEDULED:
+                state.stop_reason = TOO_MUCH_SCHEDULED
                 return
         if LAST_TICK < state.now < NEVER:
             state.stop_reason = TOO_LATE
         if state.stop_reason:
             return
-        own = totals(sim)
-        own.credits = own.attempts * sim.rules.cost
-        recovery.judge(sim, own)
+        seed_totals = totals(sim)
+        seed_totals.credits = seed_totals.attempts * sim.rules.cost
+        recovery.measure(sim, seed_totals)
         until = state.last_busy if state.loaded_until == NEVER else state.loaded_until
         for service in range(1 + sim.rules.extra_services):
             service_totals(sim, service).ticks = until - 1
 
 
 @portable
-def _begin(sim: Sim, column: int) -> None:
+def _begin_seed(sim: Sim, seed_index: int) -> None:
     state = sim.state
-    state.seed_index, state.root_seed = column, draws.mix(0, sim.rules.first_seed + column)
+    state.seed_index, state.root_seed = seed_index, draws.mix(0, sim.rules.first_seed + seed_index)
     state.now = state.order = state.work = state.started = state.arrival_fraction = 0
     state.arrival_clock, state.loaded_until, state.last_busy = 1, NEVER, 0
     pools.reset(state)
@@ -68,15 +73,16 @@ def _begin(sim: Sim, column: int) -> None:
 
 
 @portable
-def _takes_a_step(sim: Sim) -> bool:
-    """Moves the clock on to what is next due, and does it. False if nothing is left."""
+def _do_next_event(sim: Sim) -> bool:
+    """Advance the clock to the next event and handle it. Return False if none is left."""
     state = sim.state
     message_at = agenda.next_message_at(state)
+    # A request's timer and a message share the code at the end, so that it is inlined only once.
     row = stage = 0
     if message_at > state.now:
         owner = 0 if message_at <= state.no_timer_before else agenda.next_timer(sim)
         timer_at = state.no_timer_before if owner else NEVER
-        # Jobs that cannot meet are run one at a time, which keeps the agenda tiny.
+        # Jobs that share no state are run one at a time, which keeps the agenda tiny.
         may_start = sim.rules.jobs_share_state or min(message_at, timer_at) == NEVER
         ready_at = state.next_ready if may_start else NEVER
         until = min(message_at, ready_at, timer_at)
@@ -85,23 +91,25 @@ def _takes_a_step(sim: Sim) -> bool:
         state.now = until
         if until > LAST_TICK:
             return False
-        if sim.rules.requests_have_timers and timer_at == until < message_at and owner < CALLS:
+        is_before_messages = until < message_at
+        is_request_timer = timer_at == until and owner < CALLS
+        if sim.rules.requests_have_timers and is_before_messages and is_request_timer:
             row, stage = owner, state.requests[owner].stage
             agenda.cancel_timer(state, state.handlers[row].timer)
             if stage == PARKED:
                 records.wake_parked(sim, row)
                 return True
-            if stage == IN_LINE:
+            if stage == QUEUED:
                 queues.shed(sim, row)
                 return True
             stage = RUNNING
-        elif ready_at == until < message_at:
+        elif is_before_messages and ready_at == until:
             _start_next_job(sim)
             return True
-        elif until < message_at:
+        elif is_before_messages:
             job = state.calls[owner - CALLS].job
             calls.on_timer(sim, owner - CALLS)
-            _cancel_any(sim, job)
+            _cancel_abandoned(sim, job)
             return True
     if not row:
         row = agenda.take_message(state)
@@ -109,16 +117,16 @@ def _takes_a_step(sim: Sim) -> bool:
     if stage == ANSWERED:
         job = state.requests[row].job
         calls.on_answer(sim, row)
-        _cancel_any(sim, job)
+        _cancel_abandoned(sim, job)
     else:
         queues.serve(sim, row, stage)
     return True
 
 
 @portable
-def _cancel_any(sim: Sim, job: int) -> None:
+def _cancel_abandoned(sim: Sim, job: int) -> None:
     if sim.state.jobs[job].cancellable:
-        interruptions.look_for_given_up(sim, job)
+        interruptions.cancel_abandoned(sim, job)
 
 
 @portable
@@ -133,7 +141,7 @@ def _start_next_job(sim: Sim) -> None:
 
 @portable
 def _plan_next_job(sim: Sim) -> None:
-    """Jobs arrive by a clock of their own, which runs faster during a surge."""
+    """Set when the next job arrives, by an arrival clock that runs faster during a surge."""
     state, rules = sim.state, sim.rules
     if state.started == rules.job_count:
         state.next_ready = NEVER

@@ -1,4 +1,4 @@
-"""What a run measures, over all of its seeds. Every count adds across seeds and shards."""
+"""What a run measures over all of its seeds. Results from different shards can be merged."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,19 +14,19 @@ MAX_EVENTS = 3_000_000
 MAX_LISTED_JOBS = 1_000_000
 MAX_STEPS = 1000
 LATENCY_BUCKETS = 2**15
-MAX_PARTS = 2**19  # seeds times effects, or seeds times services
+MAX_PARTS = 2**19  # Rows for seeds times effects, or for seeds times services.
 DUPLICATE_BUCKETS = 256
 
 
 def most_seeds(world: ServiceWorld) -> int:
-    """In one call; a power of two."""
+    """Return how many seeds fit in one `Sim` of this world. It is a power of two."""
     parts = max(len(graph_of(world).effects), len(world.every_service))
     return min(MAX_PARTS >> (parts - 1).bit_length(), MAX_SEEDS)
 
 
 @dataclass(slots=True)
 class TimelineStep:
-    """One step of the timeline."""
+    """What happened in one step of the timeline, summed over the seeds."""
 
     ready: int = 0
     sends: int = 0
@@ -37,6 +37,8 @@ class TimelineStep:
 
 @dataclass(slots=True)
 class Event:
+    """One line of the event log. A field that does not apply holds NOTHING."""
+
     tick: int = 0
     until: int = 0
     type: Int32 = 0
@@ -52,6 +54,8 @@ class Event:
 
 @dataclass(slots=True)
 class ListedJob:
+    """The outcome of one job, for a run that lists its jobs."""
+
     ready: int = 0
     latency: int = 0
     number: Int32 = 0
@@ -64,46 +68,58 @@ class ListedJob:
 
 @dataclass(slots=True)
 class EffectTotals:
+    """The harms to one named effect in one seed."""
+
     duplicates: int = 0
     duplicated_jobs: int = 0
-    missed: int = 0  # jobs that lack it, for any item
+    missed: int = 0  # jobs that lack the effect for any of their items
 
 
 @dataclass(slots=True)
 class ServiceTotals:
+    """The load on one service in one seed."""
+
     sends: int = 0
-    busy: int = 0  # workers' ticks, while jobs were still arriving
-    wasted: int = 0  # those of them in runs whose attempt had been given up by their end
-    ticks: int = 0  # how long that was
+    busy: int = 0  # worker ticks spent while jobs were still arriving
+    wasted: int = 0  # the busy ticks of handlers whose attempt was given up before they ended
+    ticks: int = 0  # how long jobs were arriving
     longest_queue: int = 0
-    peak_sends: int = 0  # in one second
+    peak_sends: int = 0  # in any one second
 
 
 @dataclass(slots=True)
 class CauseCount:
+    """How often one cause was seen, and its first example."""
+
     count: int = 0
-    seed_index: Int32 = 0  # the first seed that shows it, and its first job there
+    seed_index: Int32 = 0
     job: Int32 = 0
 
 
 class Why(NamedTuple):
+    """The cause of a harm, by the names in causes.py."""
+
     harm: str
-    effect: str  # empty for an unconfirmed job, which had them all
+    effect: str  # empty for an unconfirmed job, which had all of its effects
     fault: str
     gap: str
 
 
 class Witnessed(NamedTuple):
+    """How many times a cause was seen, with the first seed and job that show it."""
+
     times: int
-    seed: int  # the first that shows it, and its first job there
+    seed: int
     job: int
 
 
 @dataclass(slots=True)
 class Measurements:
-    step_shift: int = 0  # a step of the timeline is 2^this ticks
-    most_in_a_job: int = 0  # of sends, duplicates or suppressed requests
-    unanswered: int = 0
+    """The tables that a run fills."""
+
+    step_shift: int = 0  # a step of the timeline lasts 2^step_shift ticks
+    most_in_a_job: int = 0  # the most sends or duplicates of any job, which bounds the histograms
+    unanswered: int = 0  # jobs that were never confirmed
     longest_latency: int = 0
     event_count: int = 0
     timeline: list[TimelineStep] = rows(MAX_STEPS, TimelineStep)
@@ -112,7 +128,7 @@ class Measurements:
     jobs_by_attempts: list[int] = rows(MAX_JOB_SENDS + 2)
     jobs_by_duplicates: list[int] = rows(MAX_JOB_SENDS + 2)
     jobs_by_suppressed: list[int] = rows(MAX_JOB_SENDS + 2)
-    effects: list[EffectTotals] = rows(MAX_PARTS, EffectTotals)  # by seed, and then effect
+    effects: list[EffectTotals] = rows(MAX_PARTS, EffectTotals)  # by seed, and then by effect
     services: list[ServiceTotals] = rows(MAX_PARTS, ServiceTotals)
     jobs_by_effect_duplicates: list[int] = rows(MAX_EFFECTS * DUPLICATE_BUCKETS)
     causes: list[CauseCount] = rows(MAX_EFFECTS * 1024, CauseCount)

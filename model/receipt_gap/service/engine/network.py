@@ -1,4 +1,4 @@
-"""The hop between a link's innermost layer and its service."""
+"""The network between a link's innermost layer and its service, which delays and loses messages."""
 
 from receipt_gap.service.distributions import FRACTION_BITS
 from receipt_gap.service.engine import causes, draws, kinds
@@ -15,18 +15,26 @@ from receipt_gap.service.engine.state import ANSWERED, ARRIVE, TOO_MANY_JOB_SEND
 
 @portable
 def is_within(span: SpanRules, tick: int) -> bool:
+    """Return whether a tick falls in a span."""
     return span.start <= tick < span.end
 
 
 @portable
+def happens_to(request: Request, stream: int, below: int) -> bool:
+    """Return whether this request's draw from a stream is below a chance's threshold."""
+    return draws.happens(request.link_seed, request.number, stream, below)
+
+
+@portable
 def may_send(sim: Sim, link: int) -> bool:
-    """Only sends to the first service cost credits."""
+    """Return whether the horizon and the budget allow a send. Only the first link costs credits."""
     is_affordable = link != 0 or totals(sim).attempts < sim.rules.affordable
     return sim.state.now <= sim.rules.horizon and is_affordable
 
 
 @portable
 def send(sim: Sim, call_row: int) -> None:
+    """Send the request for a call's current attempt. It is lost, or scheduled to arrive."""
     state, row = sim.state, new_request(sim.state)
     call, request = state.calls[call_row], state.requests[row]
     origin, job = state.calls[call.origin], state.jobs[call.job]
@@ -34,17 +42,12 @@ def send(sim: Sim, call_row: int) -> None:
     link = sim.rules.links[link_row]
     service = sim.rules.services[link.service]
     request.call, request.job, request.service = call_row, call.job, link.service
-    request.attempt, request.link_seed, request.number = (
-        call.attempts,
-        origin.link_seed,
-        origin.sends,
-    )
+    request.attempt, request.number = call.attempts, origin.sends
+    request.link_seed = origin.link_seed
     request.key = job.sends if link.keys_each_send else call.key
     request.record = request.store = 0
-    handler.other_sends, handler.first_slot = (
-        job.sends - origin.sends,
-        state.call_extras[call.origin].first_slot,
-    )
+    handler.other_sends = job.sends - origin.sends
+    handler.first_slot = state.call_extras[call.origin].first_slot
     if service.design.stores > 1:
         rolled = draws.roll(request.link_seed, request.number, draws.STORE)
         request.store = draws.pick(rolled, service.design.stores)
@@ -53,7 +56,7 @@ def send(sim: Sim, call_row: int) -> None:
     job.sends += 1
     state.work += 1
     if not job.open_sends and not job.effects:
-        job.risky_fault = causes.NO_FAULT  # whatever went wrong has left nothing to repeat
+        job.risky_fault = causes.NO_FAULT  # Whatever went wrong has left nothing to repeat.
     job.open_sends += 1
     count_send(sim, link.service)
     if not link_row:
@@ -63,10 +66,8 @@ def send(sim: Sim, call_row: int) -> None:
         state.stop_reason = TOO_MANY_JOB_SENDS
     log_request(sim, kinds.SEND, row, NOTHING, NOTHING)
 
-    lost = draws.happens(
-        request.link_seed, request.number, draws.REQUEST_LOSS, service.request_lost_below
-    )
-    if lost or is_within(service.request_outage, state.now):
+    is_lost = happens_to(request, draws.REQUEST_LOSS, service.request_lost_below)
+    if is_lost or is_within(service.request_outage, state.now):
         _lose(sim, row, kinds.REQUEST_LOST, NOTHING)
     else:
         post(state, row, ARRIVE, _lands_at(sim, service, request, draws.REQUEST_TRAVEL))
@@ -74,10 +75,11 @@ def send(sim: Sim, call_row: int) -> None:
 
 @portable
 def reply(sim: Sim, row: int, answer: int) -> None:
+    """Send a request's answer back. It is lost, or scheduled to arrive."""
     request = sim.state.requests[row]
     service = sim.rules.services[request.service]
-    lost = draws.happens(request.link_seed, request.number, draws.ACK_LOSS, service.ack_lost_below)
-    if lost or is_within(service.ack_outage, sim.state.now):
+    is_lost = happens_to(request, draws.ACK_LOSS, service.ack_lost_below)
+    if is_lost or is_within(service.ack_outage, sim.state.now):
         _lose(sim, row, kinds.ACK_LOST, answer)
     else:
         request.answer = answer
@@ -85,14 +87,11 @@ def reply(sim: Sim, row: int, answer: int) -> None:
 
 
 @portable
-def _lands_at(sim: Sim, service: ServiceRules, request: Request, leg: int) -> int:
+def _lands_at(sim: Sim, service: ServiceRules, request: Request, stream: int) -> int:
     if not service.least_delay:
         return sim.state.now
-    travel = (
-        draws.draw(sim.rules, service.delay, request.link_seed, request.number, leg)
-        >> FRACTION_BITS
-    )
-    return sim.state.now + max(travel, service.least_delay)
+    travel = draws.draw(sim.rules, service.delay, request.link_seed, request.number, stream)
+    return sim.state.now + max(travel >> FRACTION_BITS, service.least_delay)
 
 
 @portable_rare
@@ -108,7 +107,8 @@ def _lose(sim: Sim, row: int, kind: int, answer: int) -> None:
 
 @portable
 def note_no_work(sim: Sim, request: Request, fault: int) -> None:
-    causes.note_harmless(sim.state.jobs[request.job], fault)
+    """Record a fault that kept a request from any work, so that its timeout is not blamed."""
+    causes.note_fault_before_work(sim.state.jobs[request.job], fault)
     call = sim.state.calls[request.call]
     if call.attempts == request.attempt:
         call.did_no_work = 1
@@ -116,4 +116,7 @@ def note_no_work(sim: Sim, request: Request, fault: int) -> None:
 
 @portable
 def note_fault(sim: Sim, request: Request, fault: int) -> None:
-    causes.note(sim.state.jobs[request.job], fault, sim.state.calls[request.call].origin)
+    """Record a fault of a request that may already have caused an effect."""
+    causes.note_risky_fault(
+        sim.state.jobs[request.job], fault, sim.state.calls[request.call].origin
+    )

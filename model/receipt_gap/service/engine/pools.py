@@ -1,4 +1,7 @@
-"""Rows for jobs, calls, requests and records. They are reused, so memory follows what is open."""
+"""Allocation of rows for jobs, calls, requests and records.
+
+Freed rows are reused, so a run's memory grows with what is open at once, and not with its jobs.
+"""
 
 from receipt_gap.service.engine.counting import settle
 from receipt_gap.service.engine.portable import invariant, portable, prefetch
@@ -15,11 +18,11 @@ from receipt_gap.service.engine.state import (
 
 
 @portable
-def _take(state: RunState, pool: Pool, following: int, limit: int, stop_reason: int) -> int:
-    """`following` is the free row after the first."""
+def _take(state: RunState, pool: Pool, next_free: int, limit: int, stop_reason: int) -> int:
+    """Take the first free row, or else a new one. Past the limit, a spare row stops the run."""
     row = pool.free
     if row:
-        pool.free = following
+        pool.free = next_free
         return row
     pool.used += 1
     if pool.used > limit:
@@ -29,18 +32,21 @@ def _take(state: RunState, pool: Pool, following: int, limit: int, stop_reason: 
 
 @portable
 def new_job(sim: Sim) -> int:
+    """Return an unused job row, whose fields the caller must set."""
     state, pool = sim.state, sim.state.job_pool
     return _take(state, pool, state.jobs[pool.free].call, sim.rules.max_open_jobs, TOO_MANY_CALLS)
 
 
 @portable
 def new_call(state: RunState) -> int:
+    """Return an unused call row, whose fields the caller must set."""
     pool = state.call_pool
     return _take(state, pool, state.calls[pool.free].parent, MAX_CALLS, TOO_MANY_CALLS)
 
 
 @portable
 def new_request(state: RunState) -> int:
+    """Return an unused request row, whose fields the caller must set."""
     pool = state.request_pool
     row = _take(state, pool, state.requests[pool.free].next, MAX_REQUESTS, TOO_MANY_REQUESTS)
     if pool.free:
@@ -50,22 +56,25 @@ def new_request(state: RunState) -> int:
 
 @portable
 def new_record(state: RunState) -> int:
+    """Return an unused record row, whose fields the caller must set."""
     pool = state.record_pool
     return _take(state, pool, state.records[pool.free].next, MAX_CALLS, TOO_MANY_CALLS)
 
 
 @portable
 def free_request(sim: Sim, row: int) -> None:
+    """Free a request that has ended, and release its call."""
     state = sim.state
     request = state.requests[row]
-    invariant(not state.handlers[row].timer.place)
+    invariant(not state.handlers[row].timer.position)
     state.jobs[request.job].open_sends -= 1
     request.next, state.request_pool.free = state.request_pool.free, row
-    leave_call(sim, request.call)
+    release_call(sim, request.call)
 
 
 @portable
-def leave_call(sim: Sim, row: int) -> None:
+def release_call(sim: Sim, row: int) -> None:
+    """Drop one reference to a call, and free the call if that was the last."""
     call = sim.state.calls[row]
     invariant(call.references > 0)
     call.references -= 1
@@ -75,11 +84,14 @@ def leave_call(sim: Sim, row: int) -> None:
 
 @portable
 def _free_call(sim: Sim, row: int) -> None:
-    """A call with no user left can do nothing more, and no request can come for its records."""
+    """Free a call with its records, then each parent that only it kept alive, then the job.
+
+    A call with no reference can do nothing more, and no request can come for its records.
+    """
     state = sim.state
     while True:
         call = state.calls[row]
-        invariant(not call.timer.place)
+        invariant(not call.timer.position)
         while call.records:
             freed = call.records
             call.records = state.records[freed].next
@@ -100,7 +112,7 @@ def _free_call(sim: Sim, row: int) -> None:
 
 @portable
 def reset(state: RunState) -> None:
-    """Between seeds. Rows are then taken in order again, which spares a storm many cache misses."""
+    """Empty the pools between seeds. Rows are then taken in order, which avoids cache misses."""
     state.job_pool.used = state.job_pool.free = 0
     state.call_pool.used = state.call_pool.free = 0
     state.request_pool.used = state.request_pool.free = 0

@@ -1,10 +1,11 @@
-"""The lab's designs with a clock: the records of keys, and what they decide.
+"""The records of idempotency keys, and what a service's design decides from them.
 
-A request whose key no other can carry has no record.
+These are the lab's designs, with a clock. Each function takes the row of a request, and acts on
+that request's record. A request whose key no other request can carry has no record.
 """
 
 from receipt_gap.service.engine import agenda, causes, effects, kinds
-from receipt_gap.service.engine.event_log import log_found, log_request, send_number
+from receipt_gap.service.engine.event_log import log_earlier, log_request, send_number
 from receipt_gap.service.engine.kinds import IN_PROGRESS, NOTHING, SUCCESS
 from receipt_gap.service.engine.network import reply
 from receipt_gap.service.engine.pools import free_request, new_record
@@ -20,8 +21,8 @@ from receipt_gap.service.engine.state import (
     Sim,
 )
 
-UNFORESEEN = -1  # in place of the tick at which a claim's owner ends
-_AT_PROVIDER = -1  # in place of a store
+UNFORESEEN = -1  # Stands for the tick at which a claim's owner ends, if that is not yet known.
+_AT_PROVIDER = -1  # Stands for the store of a record that the downstream provider keeps.
 
 
 @portable
@@ -35,7 +36,8 @@ def _record(sim: Sim, row: int) -> KeyRecord:
 
 
 @portable
-def _keeper(sim: Sim, row: int) -> int:
+def _key_owner(sim: Sim, row: int) -> int:
+    """Return the call that holds the records of this request's key, or 0 if none does."""
     request = sim.state.requests[row]
     if _design(sim, row).keys_by_operation:
         return sim.state.jobs[request.job].call
@@ -43,67 +45,78 @@ def _keeper(sim: Sim, row: int) -> int:
 
 
 @portable
-def _find(sim: Sim, row: int, owner_row: int, store: int) -> int:
+def _find_or_add(sim: Sim, row: int, owner_row: int, store: int) -> int:
+    """Return the row of the request's record in a store, adding an absent record if need be."""
     state = sim.state
     key_owner, service = state.calls[owner_row], state.requests[row].service
-    first_slot, found, gap = state.handlers[row].first_slot, key_owner.records, causes.NEW_KEY
-    while found:
-        record = state.records[found]
+    first_slot = state.handlers[row].first_slot  # This tells apart the items of a batch.
+    record_row, gap = key_owner.records, causes.NEW_KEY
+    while record_row:
+        record = state.records[record_row]
         if record.first_slot == first_slot and record.service == service:
             if record.store == store:
-                return found
+                return record_row
             gap = causes.OTHER_STORE
-        found = record.next
-    found = new_record(state)
-    record = state.records[found]
-    record.state, record.store, record.next, record.gap = ABSENT, store, key_owner.records, gap
-    record.service, record.first_slot, record.place = service, first_slot, 0
-    key_owner.records = found
-    return found
+        record_row = record.next
+    record_row = new_record(state)
+    record = state.records[record_row]
+    record.state, record.gap, record.checkpoint = ABSENT, gap, 0
+    record.service, record.store, record.first_slot = service, store, first_slot
+    record.next, key_owner.records = key_owner.records, record_row
+    return record_row
 
 
 @portable_large
-def provider_has_seen(sim: Sim, row: int) -> bool:
-    record = sim.state.records[_find(sim, row, _keeper(sim, row), _AT_PROVIDER)]
-    has_seen, record.state = record.state == COMPLETED, COMPLETED
+def offer_key_to_provider(sim: Sim, row: int) -> bool:
+    """Give the request's key to the provider, and return whether it had the key."""
+    record = sim.state.records[_find_or_add(sim, row, _key_owner(sim, row), _AT_PROVIDER)]
+    has_seen = record.state == COMPLETED
+    record.state = COMPLETED
     return has_seen
 
 
 @portable
 def forget_if_due(sim: Sim, row: int) -> None:
+    """Apply any expiry or reset that has passed. Records have no timers, and so age lazily."""
     record, design, now = _record(sim, row), _design(sim, row), sim.state.now
     if record.state != ABSENT and record.written < design.reset_at <= now:
         record.state, record.gap = ABSENT, causes.RESET
     elif record.state == COMPLETED and record.until <= now:
         record.state, record.gap = ABSENT, causes.EXPIRED
-        log_found(sim, kinds.EXPIRED, row, record.owner, record.until)
+        log_earlier(sim, kinds.EXPIRED, row, record.owner, record.until)
     was_reset = record.checkpoint_written < design.reset_at <= now
-    if record.place and (was_reset or record.checkpoint_written + design.retention <= now):
-        record.place = 0
+    has_expired = record.checkpoint_written + design.retention <= now
+    if record.checkpoint and (was_reset or has_expired):
+        record.checkpoint = 0
 
 
 @portable
-def turns_away(sim: Sim, row: int) -> bool:
-    """Answers or holds a request that its record keeps from being admitted."""
+def try_to_turn_away(sim: Sim, row: int) -> bool:
+    """Look up a request's record. If that answers or holds the request, return True.
+
+    Otherwise the request may run, and its `gap` says why nothing stopped it.
+    """
     request = sim.state.requests[row]
     sim.state.handlers[row].skips_done_steps = 0
     if request.key == NOTHING or not _design(sim, row).keeps_keys:
         request.gap = causes.NO_KEY
         return False
-    key_owner = _keeper(sim, row)
+    key_owner = _key_owner(sim, row)
     if not key_owner:
         request.gap = causes.NEW_KEY
         return False
-    request.record = _find(sim, row, key_owner, request.store)
+    request.record = _find_or_add(sim, row, key_owner, request.store)
     record = _record(sim, row)
-    is_turned_away = (record.state != ABSENT or record.place != 0) and _meets_record(sim, row)
-    if not is_turned_away:
-        request.gap = causes.LAPSED if record.state == CLAIMED else record.gap
-    return is_turned_away
+    is_written = record.state != ABSENT or record.checkpoint != 0
+    if is_written and _turn_away_by_record(sim, row):
+        return True
+    request.gap = causes.LAPSED if record.state == CLAIMED else record.gap
+    return False
 
 
 @portable_rare
-def _meets_record(sim: Sim, row: int) -> bool:
+def _turn_away_by_record(sim: Sim, row: int) -> bool:
+    """Answer or hold a request and return True, unless its record is gone or lapsed."""
     forget_if_due(sim, row)
     record, design = _record(sim, row), _design(sim, row)
     job = sim.state.jobs[sim.state.requests[row].job]
@@ -113,16 +126,18 @@ def _meets_record(sim: Sim, row: int) -> bool:
         if not (design.reconciles and effects.all_are_done(sim, row)):
             sim.state.handlers[row].skips_done_steps = design.reconciles
             return False
-        log_found(sim, kinds.LAPSED, row, record.owner, record.until)
+        log_earlier(sim, kinds.LAPSED, row, record.owner, record.until)
         complete(sim, row, SUCCESS)
 
     if record.state == COMPLETED:
         kind, answer = kinds.REPLAYED, record.answer
-        job.obstacle = job.obstacle if answer == SUCCESS else causes.STORED_ERROR
+        if answer != SUCCESS:
+            job.obstacle = causes.STORED_ERROR
     elif design.acknowledges:
         kind, answer = kinds.ACKNOWLEDGED, SUCCESS
     else:
-        kind, answer, job.obstacle = kinds.BLOCKED, IN_PROGRESS, causes.BLOCKED
+        kind, answer = kinds.BLOCKED, IN_PROGRESS
+        job.obstacle = causes.BLOCKED
         if design.holds:
             _hold(sim, row)
             return True
@@ -136,27 +151,29 @@ def _meets_record(sim: Sim, row: int) -> bool:
 
 @portable
 def _hold(sim: Sim, row: int) -> None:
-    """It looks again when the claim's owner ends, its lease runs out or the keys are reset.
+    """Hold a request until the claim's owner ends, its lease runs out or the keys are reset.
 
-    If the owner is dead and neither of the others is to come, it is held for good.
+    If the owner is dead and neither of the others is to come, the request is held for good.
     """
     state, record, design = sim.state, _record(sim, row), _design(sim, row)
     request = state.requests[row]
-    wakes = state.now if design.releases_any else record.until
+    wakes_at = state.now if design.releases_any else record.until
     if state.now < design.reset_at:
-        wakes = min(wakes, design.reset_at)
+        wakes_at = min(wakes_at, design.reset_at)
     if record.owner_ends == UNFORESEEN and not design.releases_any:
         log_request(sim, kinds.WAITS, row, NOTHING, NOTHING)
-        request.stage, request.next, record.parked = PARKED, record.parked, row
-        if wakes < NEVER:
-            agenda.set_timer(state, row, wakes, NOTHING)
+        request.stage = PARKED
+        request.next, record.parked = record.parked, row
+        if wakes_at < NEVER:
+            agenda.set_timer(state, row, wakes_at, NOTHING)
         return
-    wakes = wakes if design.releases_any else min(wakes, record.owner_ends)
-    log_request(sim, kinds.HELD, row, NOTHING, wakes)
+    if not design.releases_any:
+        wakes_at = min(wakes_at, record.owner_ends)
+    log_request(sim, kinds.HELD, row, NOTHING, wakes_at)
     if design.releases_any:
         _delete(sim, row, kinds.RELEASED)
-    if wakes < NEVER:
-        agenda.post(state, row, RESUME, wakes)
+    if wakes_at < NEVER:
+        agenda.post(state, row, RESUME, wakes_at)
     else:
         state.jobs[request.job].suppressed += 1
         free_request(sim, row)
@@ -164,7 +181,7 @@ def _hold(sim: Sim, row: int) -> None:
 
 @portable
 def wake_parked(sim: Sim, row: int) -> None:
-    """All that wait on this request's record look again, in the order in which they came."""
+    """Wake every request that is parked on this request's record, oldest first."""
     if _record(sim, row).parked:
         _wake_all(sim, _record(sim, row))
 
@@ -172,18 +189,22 @@ def wake_parked(sim: Sim, row: int) -> None:
 @portable_rare
 def _wake_all(sim: Sim, record: KeyRecord) -> None:
     state, oldest = sim.state, 0
-    while record.parked:
+    while record.parked:  # The list has the newest first, so reverse it.
         row = record.parked
-        record.parked, state.requests[row].next, oldest = state.requests[row].next, oldest, row
+        record.parked = state.requests[row].next
+        state.requests[row].next = oldest
+        oldest = row
     while oldest:
-        row, oldest = oldest, state.requests[oldest].next
-        if state.handlers[row].timer.place:
+        row = oldest
+        oldest = state.requests[row].next
+        if state.handlers[row].timer.position:
             agenda.cancel_timer(state, state.handlers[row].timer)
         agenda.post(state, row, RESUME, state.now)
 
 
 @portable
 def claim(sim: Sim, row: int, owner_ends: int) -> None:
+    """Claim the key for a request that is starting, if the design reserves keys."""
     record, design = _record(sim, row), _design(sim, row)
     if not sim.state.requests[row].record:
         return
@@ -191,7 +212,7 @@ def claim(sim: Sim, row: int, owner_ends: int) -> None:
         record.gap = causes.NO_CLAIM
         return
     if record.state == CLAIMED:
-        log_found(sim, kinds.LAPSED, row, record.owner, record.until)
+        log_earlier(sim, kinds.LAPSED, row, record.owner, record.until)
     record.state, record.owner, record.owner_ends = CLAIMED, send_number(sim, row), owner_ends
     record.written, record.until = sim.state.now, sim.state.now + design.lease
     log_request(sim, kinds.CLAIM, row, NOTHING, record.until)
@@ -199,30 +220,35 @@ def claim(sim: Sim, row: int, owner_ends: int) -> None:
 
 @portable
 def owns_claim(sim: Sim, row: int) -> bool:
+    """Return whether the request still holds its claim. One with no record always does."""
     record, is_unrecorded = _record(sim, row), not sim.state.requests[row].record
     return is_unrecorded or (record.state == CLAIMED and record.owner == send_number(sim, row))
 
 
 @portable
 def renew(sim: Sim, row: int) -> None:
+    """Extend the lease of a request that still holds its claim."""
     if sim.state.requests[row].record and owns_claim(sim, row):
         _record(sim, row).until = sim.state.now + _design(sim, row).lease
 
 
 @portable_large
-def checkpoint(sim: Sim, row: int, place: int) -> None:
+def checkpoint(sim: Sim, row: int, step: int) -> None:
+    """Record the step at which a later handler starts, unless the record is already past it."""
     record = _record(sim, row)
-    if sim.state.requests[row].record and record.state != COMPLETED and place > record.place:
-        record.place, record.checkpoint_written = place, sim.state.now
+    if sim.state.requests[row].record and record.state != COMPLETED and step > record.checkpoint:
+        record.checkpoint, record.checkpoint_written = step, sim.state.now
         log_request(sim, kinds.CHECKPOINTED, row, NOTHING, NOTHING)
 
 
 @portable
 def complete(sim: Sim, row: int, answer: int) -> None:
+    """Store the answer that repeats of this key will be given, and wake those that wait."""
     if sim.state.requests[row].record:
         record, now = _record(sim, row), sim.state.now
         record.state, record.owner, record.answer = COMPLETED, send_number(sim, row), answer
-        record.written, record.until, record.place = now, now + _design(sim, row).retention, 0
+        record.written, record.until = now, now + _design(sim, row).retention
+        record.checkpoint = 0
         log_request(sim, kinds.COMPLETE, row, answer, record.until)
         wake_parked(sim, row)
 
@@ -238,6 +264,7 @@ def _delete(sim: Sim, row: int, kind: int) -> None:
 
 @portable
 def after_crash(sim: Sim, row: int) -> None:
+    """Leave the claim of a dead handler in place, unless its transaction rolls it back."""
     if sim.state.requests[row].record and owns_claim(sim, row):
         _record(sim, row).owner_ends = NEVER
         if _design(sim, row).rolls_back_claim:
@@ -247,10 +274,11 @@ def after_crash(sim: Sim, row: int) -> None:
 
 @portable
 def after_error(sim: Sim, row: int, answer: int) -> None:
+    """Do what the design says with the claim of a handler that has thrown."""
     if not sim.state.requests[row].record:
         return
     design, owns = _design(sim, row), owns_claim(sim, row)
-    after_crash(sim, row)  # the same is rolled back, and then the handler cleans up
+    after_crash(sim, row)  # The rollback is the same, but then the handler can clean up.
     is_unfinished = _record(sim, row).state == CLAIMED
     if design.stores_errors and not design.rolls_back_claim:
         complete(sim, row, answer)

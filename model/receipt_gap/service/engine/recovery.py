@@ -1,7 +1,8 @@
-"""Whether, and when, jobs succeed again as they did before the disturbance, and go on doing so.
+"""Measuring whether, and when, jobs succeed again as they did before a disturbance.
 
-The backlog has cleared once no request is queued and every job from before the calm has ended.
-Recovery is then, or after the last block of later jobs that did clearly worse than jobs did before.
+The backlog has cleared once no request is queued and every job from before the disturbance's end
+has ended. The system has recovered at that time, or after the last block of later jobs that did
+clearly worse than jobs did before the disturbance.
 """
 
 from receipt_gap.measures import Totals
@@ -19,63 +20,73 @@ def _empty(block: JobBlock) -> None:
 
 @portable
 def begin(sim: Sim) -> None:
-    own = sim.state.recovery
-    own.cleared_at = NEVER
-    own.earlier_jobs = own.earlier_open = own.earlier_ended = own.late_queue = 0
-    _empty(own.before)
+    """Reset what is tracked, for a new seed."""
+    recovery = sim.state.recovery
+    recovery.cleared_at = NEVER
+    recovery.earlier_jobs = recovery.earlier_open = recovery.earlier_ended = recovery.late_queue = 0
+    _empty(recovery.before)
 
 
 @portable
 def on_ready(sim: Sim, row: int) -> None:
-    own, number, times = sim.state.recovery, sim.state.jobs[row].number, sim.state.job_times[row]
-    times.first_heard = times.ended = NEVER
+    """Track a job's arrival, and sample the queue's length."""
+    recovery, times = sim.state.recovery, sim.state.job_times[row]
+    jobs_to_come = sim.rules.job_count - sim.state.jobs[row].number
+    times.first_failed = times.ended = NEVER
     if sim.state.now < sim.rules.disturbance_ends:
-        own.earlier_jobs += 1
-        own.earlier_open += 1
-    elif 4 * (sim.rules.job_count - number) >= sim.rules.job_count - own.earlier_jobs:
-        own.late_queue = sim.state.queued
-    own.last_queue = sim.state.queued
+        recovery.earlier_jobs += 1
+        recovery.earlier_open += 1
+    elif 4 * jobs_to_come >= sim.rules.job_count - recovery.earlier_jobs:
+        recovery.late_queue = sim.state.queued
+    recovery.last_queue = sim.state.queued
 
 
 @portable
 def on_failure(sim: Sim, row: int) -> None:
+    """Note when a job's attempt first fails, if that is before the disturbance."""
     times = sim.state.job_times[row]
     if sim.state.now < sim.rules.disturbance_starts:
-        times.first_heard = min(times.first_heard, sim.state.now)
+        times.first_failed = min(times.first_failed, sim.state.now)
 
 
 @portable
 def on_end(sim: Sim, row: int) -> None:
-    own, job, times = sim.state.recovery, sim.state.jobs[row], sim.state.job_times[row]
+    """Note when a job's outermost call first ends."""
+    recovery, job, times = sim.state.recovery, sim.state.jobs[row], sim.state.job_times[row]
     if times.ended == NEVER:
         times.ended = sim.state.now
         if job.ready < sim.rules.disturbance_ends:
-            own.earlier_open -= 1
-            own.earlier_ended = max(own.earlier_ended, sim.state.now)
+            recovery.earlier_open -= 1
+            recovery.earlier_ended = max(recovery.earlier_ended, sim.state.now)
 
 
 @portable
 def on_time_passing(sim: Sim, until: int) -> None:
-    own = sim.state.recovery
+    """Note that the backlog has cleared, if it has, before the clock moves to `until`."""
+    recovery = sim.state.recovery
     if (
         until > sim.rules.disturbance_ends
         and until > sim.state.now
         and not sim.state.queued
-        and not own.earlier_open
+        and not recovery.earlier_open
     ):
-        own.cleared_at = min(own.cleared_at, max(sim.state.now, sim.rules.disturbance_ends))
+        recovery.cleared_at = min(
+            recovery.cleared_at, max(sim.state.now, sim.rules.disturbance_ends)
+        )
 
 
 @portable_large
 def on_settled(sim: Sim, row: int) -> None:
-    own, job, times = sim.state.recovery, sim.state.jobs[row], sim.state.job_times[row]
+    """Add a finished job to the baseline, or to its block of later jobs."""
+    recovery, job, times = sim.state.recovery, sim.state.jobs[row], sim.state.job_times[row]
     on_end(sim, row)
-    if min(times.first_heard, times.ended) < sim.rules.disturbance_starts:
-        block = own.before
+    if min(times.first_failed, times.ended) < sim.rules.disturbance_starts:
+        block = recovery.before
         # A job that was still retrying when the disturbance began may have failed because of it.
         block.failed += job.latency == NEVER and times.ended < sim.rules.disturbance_starts
     elif job.ready >= sim.rules.disturbance_ends:
-        block = own.blocks[min((job.number - own.earlier_jobs) // JOBS_PER_BLOCK, _last_block(sim))]
+        index = (job.number - recovery.earlier_jobs) // JOBS_PER_BLOCK
+        block = recovery.blocks[min(index, _last_block(sim))]
         block.failed += job.latency == NEVER
     else:
         return
@@ -87,36 +98,37 @@ def on_settled(sim: Sim, row: int) -> None:
 
 @portable
 def _last_block(sim: Sim) -> int:
-    """It takes the jobs that are left over too, since a few alone would be too noisy."""
-    own = sim.state.recovery
-    return max((sim.rules.job_count - own.earlier_jobs) // JOBS_PER_BLOCK - 1, 0)
+    """Return the last block's index. It takes the leftover jobs, which alone would be noisy."""
+    recovery = sim.state.recovery
+    return max((sim.rules.job_count - recovery.earlier_jobs) // JOBS_PER_BLOCK - 1, 0)
 
 
 @portable
 def _is_worse(count: int, jobs: int, usual_count: int, usual_jobs: int) -> bool:
+    """Return whether count / jobs is more than _WORSE_BY points above the usual share."""
     return 100 * (count * usual_jobs - usual_count * jobs) > _WORSE_BY * jobs * usual_jobs
 
 
 @portable_rare
-def judge(sim: Sim, totals: Totals) -> None:
-    own = sim.state.recovery
+def measure(sim: Sim, totals: Totals) -> None:
+    """Fill in a finished seed's `recovery`, `watched` and `draining`."""
+    recovery = sim.state.recovery
     if not sim.rules.disturbance_ends:
         return
     totals.recovery, totals.watched = NOT_RECOVERED, NOT_WATCHED
-    later_jobs = sim.rules.job_count - own.earlier_jobs
+    later_jobs = sim.rules.job_count - recovery.earlier_jobs
     if not later_jobs:
         return
-    recovered_at = (
-        own.cleared_at
-        if sim.rules.jobs_share_state
-        else max(sim.rules.disturbance_ends, own.earlier_ended)
-    )
-    usual_jobs, ends_badly = max(own.before.jobs, 1), False
+    if sim.rules.jobs_share_state:
+        recovered_at = recovery.cleared_at
+    else:
+        recovered_at = max(sim.rules.disturbance_ends, recovery.earlier_ended)
+    usual_jobs, ends_badly = max(recovery.before.jobs, 1), False
     for index in range(_last_block(sim) + 1):
-        block = own.blocks[index]
-        ends_badly = _is_worse(
-            block.retried, block.jobs, own.before.retried, usual_jobs
-        ) or _is_worse(block.failed, block.jobs, own.before.failed, usual_jobs)
+        block = recovery.blocks[index]
+        retries_more = _is_worse(block.retried, block.jobs, recovery.before.retried, usual_jobs)
+        fails_more = _is_worse(block.failed, block.jobs, recovery.before.failed, usual_jobs)
+        ends_badly = retries_more or fails_more
         if ends_badly:
             recovered_at = max(recovered_at, block.last_troubled)
         _empty(block)
@@ -125,8 +137,8 @@ def judge(sim: Sim, totals: Totals) -> None:
     if recovered_at <= sim.state.last_ready and not ends_badly:
         totals.recovery = recovered_at - sim.rules.disturbance_ends
         return
-    # Over n arrivals a steady queue wanders by about the root of n.
-    fall, wander_squared = own.late_queue - own.last_queue, later_jobs // 4
-    is_short = own.last_queue * own.last_queue <= wander_squared
+    # Over n arrivals, a steady queue's length wanders by about the square root of n.
+    fall, wander_squared = recovery.late_queue - recovery.last_queue, later_jobs // 4
+    is_short = recovery.last_queue * recovery.last_queue <= wander_squared
     is_shrinking = fall > 0 and fall * fall > wander_squared
     totals.draining = is_shrinking or (is_short and not ends_badly)

@@ -1,4 +1,8 @@
-"""What a run reads and never changes: its services, their steps, and the links that reach them."""
+"""The constants of a run: its services, their steps, and the links that call them.
+
+setup.py builds these from a study. Flags are 0 or 1, and times are in ticks. A chance is stored as
+a threshold, and the event happens if a roll is below it.
+"""
 
 from array import array
 from collections.abc import Sequence
@@ -20,14 +24,17 @@ MAX_ALL_BANDS = 4 * MAX_BANDS
 MAX_ALL_WAITS = 32 * MAX_ROWS
 MAX_ALL_STEPS = 2 * graph.MAX_STEPS + 4 * MAX_SERVICES
 
-WORK, EFFECT, COMMIT, ANSWER, CALL, OUTBOX, CHECKPOINT = range(7)  # the kinds of step
-FORWARDED, PER_JOB = range(1, 3)  # where a link's key comes from, if no layer of it makes one
-OUTBOX_ROW, PLACEHOLDER = -1, -2  # in place of an effect that is due
+# The kinds of step.
+WORK, EFFECT, COMMIT, ANSWER, CALL, OUTBOX, CHECKPOINT = range(7)
+# Where a link's key comes from, if none of its layers makes one.
+FORWARDED, PER_JOB = range(1, 3)
+# What `slot_effects` holds for a slot that is not an expected effect; see graph.py.
+OUTBOX_ROW, PLACEHOLDER = -1, -2
 
 
 @dataclass(slots=True)
 class DrawTable:
-    """A distribution. `guide` has the first band for each value of a roll's top bits."""
+    """A distribution to draw from. `guide` gives the first band to try for a roll's top bits."""
 
     is_constant: int = 0
     constant: int = 0
@@ -37,13 +44,21 @@ class DrawTable:
 
 @dataclass(slots=True)
 class SpanRules:
+    """The ticks from `start` up to, but not including, `end`."""
+
     start: int = 0
     end: int = 0
-    thousandths: int = 1000  # its factor
+    thousandths: int = 1000  # the factor of a slowdown or a surge
 
 
 @dataclass(slots=True)
 class LayerRules:
+    """One layer of retries.
+
+    A layer that hedges takes two rows. The first fans out, and each of its attempts is a call of
+    the second, which is a branch.
+    """
+
     attempts: int = 0
     timeout: int = 0
     deadline: int = 0
@@ -53,36 +68,35 @@ class LayerRules:
     stops_when_abandoned: Int32 = 0
     timeout_answer: Int32 = 0
     succeeds_past_deadline: Int32 = 0
-    is_guarded: Int32 = 0
-    makes_key: Int32 = 0  # for each of its calls
+    is_guarded: Int32 = 0  # whether it has a quota, a budget, throttling or a breaker
+    makes_key: Int32 = 0  # whether each of its calls makes a new key
     is_outermost: Int32 = 0
     is_innermost: Int32 = 0
     link: Row = zero_if_plain()
-    number: Int32 = 0  # as events give it
+    number: Int32 = 0  # its index among the study's layers, as the event log gives it
     ignores_crashes: Int32 = zero_if_plain()
     beats_every: int = zero_if_plain()
     beat_timeout: int = zero_if_plain()
-    # Only a row that sends has the next three.
+    # Only an innermost row uses the next three fields.
     times_first_beat: Int32 = zero_if_plain()
     stops_clock_in_queue: Int32 = zero_if_plain()
     loses_crashed_jobs: Int32 = zero_if_plain()
-    # A layer that hedges is two rows: one that fans out, and one whose calls are its attempts.
     fans_out: Int32 = zero_if_plain()
     is_a_branch: Int32 = zero_if_plain()
-    guards_attempts: Int32 = zero_if_plain()  # whether its guards do
+    guards_attempts: Int32 = zero_if_plain()  # whether its guards must see each attempt
     honours_retry_after: Int32 = zero_if_plain()
     extra_instances: Int32 = zero_if_plain()
     first_guards: Row = 0
-    first_wait: Row = 0
+    first_wait: Row = 0  # its rows of `shortest_waits` and `wait_options`; the last one repeats
     last_wait: Row = 0
-    other_waits_after: Int32 = zero_if_plain()  # an answer that has waits of its own
+    other_waits_after: Int32 = zero_if_plain()  # the answer, if any, that has a separate backoff
     first_other_wait: Row = zero_if_plain()
     last_other_wait: Row = zero_if_plain()
 
 
 @dataclass(slots=True)
 class LinkRules:
-    """Some layers, and the service that they call."""
+    """A stack of layers, and the service that the stack calls."""
 
     first_layer: Row = 0
     service: Row = zero_if_plain()
@@ -92,11 +106,15 @@ class LinkRules:
 
 @dataclass(slots=True)
 class StepRules:
-    """Once it is done, a roll below `error_to` or `crash_to`, and not below its start, ends it."""
+    """One step of a handler.
+
+    When the step is done, one roll decides its fate. The handler throws if the roll is in the range
+    from `error_from` to `error_to`, and dies if it is in the range from `crash_from` to `crash_to`.
+    """
 
     kind: Int32 = 0
-    table: Row = 0
-    salt: int = zero_if_plain()  # makes its luck its own
+    table: Row = 0  # the distribution of its length
+    salt: int = zero_if_plain()  # gives the step separate random draws
     error_from: int = 0
     error_to: int = 0
     crash_from: int = 0
@@ -105,12 +123,14 @@ class StepRules:
     throws_if_call_failed: Int32 = zero_if_plain()
     incident_applies: Int32 = zero_if_plain()
     link: Row = zero_if_plain()
-    first_slot: Int32 = zero_if_plain()  # counted from its handler's first
+    first_slot: Int32 = zero_if_plain()  # counted from its handler's first slot
     end_slot: Int32 = zero_if_plain()
 
 
 @dataclass(slots=True)
 class DesignRules:
+    """What a service does with an idempotency key: the switches of a lab design, as flags."""
+
     keeps_keys: Int32 = 0
     keys_by_operation: Int32 = 0
     reserves: Int32 = 0
@@ -132,24 +152,26 @@ class DesignRules:
 
 @dataclass(slots=True)
 class ServiceRules:
+    """One service, with the network in front of it."""
+
     request_lost_below: int = 0
     ack_lost_below: int = 0
     unavailable_below: int = 0
     workers: int = 0
     queue_limit: int = 0
-    delay: Row = 0
+    delay: Row = 0  # the table of one-way travel times
     least_delay: Int32 = 0
     first_step: Row = 0
     drops_abandoned: Int32 = 0
     crashes_silently: Int32 = 0
     error_answer: Int32 = 0
     has_steps: Int32 = zero_if_plain()
-    is_interruptible: Int32 = zero_if_plain()  # whether anything can befall a worker in mid-step
+    is_interruptible: Int32 = zero_if_plain()  # whether interruptions.py times its handlers
     cancels: Int32 = zero_if_plain()
     renews_every: int = zero_if_plain()
-    kill_gaps: Int32 = zero_if_plain()  # one more than the row of a table
+    kill_gaps: Int32 = zero_if_plain()  # 0 if there are no kills, or else 1 + the row of a table
     grace: int = zero_if_plain()
-    stall_gaps: Int32 = zero_if_plain()
+    stall_gaps: Int32 = zero_if_plain()  # the same for stalls
     stall_lengths: Row = zero_if_plain()
     is_lifo: Int32 = zero_if_plain()
     max_wait: int = zero_if_plain()
@@ -166,35 +188,36 @@ class ServiceRules:
 
 @dataclass(slots=True)
 class Rules:
-    """The jobs call the first service by the first link."""
+    """Everything that a run reads and never changes. Jobs call the first service by link 0."""
 
     job_count: int = 0
     job_interval: int = 0
     arrives_at_random: int = 0
-    gaps: int = 0
+    gaps: int = 0  # the table of the gaps between random arrivals
     jobs_share_state: int = 0
     horizon: int = 0
-    affordable: int = 0
+    affordable: int = 0  # how many sends the budget pays for
     cost: int = 0
     disturbance_starts: int = 0
-    disturbance_ends: int = 0  # when the last disturbance ends
-    surge_length: int = 0  # on the clock that jobs arrive by
+    disturbance_ends: int = 0  # when the last disturbance ends, or 0 if there is none
+    surge_length: int = 0  # on the arrival clock, which runs faster during the surge
     surge: SpanRules = part(SpanRules)
     guard_count: int = 0
-    extra_services: int = zero_if_plain()  # than one
+    # the count less one, as are the next two, so that 0 is plain
+    extra_services: int = zero_if_plain()
     extra_effects: int = zero_if_plain()
     extra_slots: int = zero_if_plain()
     requests_have_timers: int = zero_if_plain()
     expected_effects: int = 0
-    max_open_jobs: int = 0  # open at once
-    second: int = 0  # in ticks, and at least one
-    listed_layers: int = 0  # the first so many keep their timeouts in lists
+    max_open_jobs: int = 0
+    second: int = 0  # the ticks in a second, and at least 1
+    listed_layers: int = 0  # this many layers keep their timeouts in lists, and not in the heap
 
     first_seed: int = 0
     seed_count: int = 0
     timeline_steps: int = 0
     work_limit: int = 0
-    watches_from: int = 0  # the jobs whose events are recorded
+    watches_from: int = 0  # the range of jobs whose events are logged
     watches_to: int = 0
     lists_jobs: int = 0
 
@@ -202,8 +225,8 @@ class Rules:
     links: list[LinkRules] = rows(MAX_LINKS, LinkRules)
     layers: list[LayerRules] = rows(MAX_ALL_LAYERS, LayerRules)
     steps: list[StepRules] = rows(MAX_ALL_STEPS, StepRules)
-    slot_effects: list[int] = rows(graph.MAX_SLOTS, Int32)
+    slot_effects: list[int] = rows(graph.MAX_SLOTS, Int32)  # the effect in each of a job's slots
     tables: list[DrawTable] = rows(MAX_TABLES, DrawTable)
-    bands: "array[int]" = rows(3 * MAX_ALL_BANDS)  # each one's end, low and width
+    bands: "array[int]" = rows(3 * MAX_ALL_BANDS)  # the end, low and width of each band, in turn
     shortest_waits: list[int] = rows(MAX_ALL_WAITS)
-    wait_options: list[int] = rows(MAX_ALL_WAITS)
+    wait_options: list[int] = rows(MAX_ALL_WAITS)  # how many lengths each wait can have

@@ -1,4 +1,8 @@
-"""A run in progress, and the Sim that holds it with its rules and its measurements."""
+"""The mutable state of a run, and the `Sim` that holds it with the rules and the measurements.
+
+A job makes calls, one for each layer, and each attempt of the innermost call sends a request. Each
+of these is a row of a pooled table, and they refer to each other by row. Times are in ticks.
+"""
 
 from dataclasses import dataclass
 
@@ -16,93 +20,114 @@ MAX_REQUESTS = 2_000_000
 JOBS_PER_BLOCK = 100
 MAX_OPEN_SLOTS = 2**24
 SECONDS_KEPT = 2**11
-_SPARE = 64  # rows past a pool's limit, for the step that overfills it
+_SPARE = 64  # Rows past a pool's limit, for the step that overfills it.
 
-# A call waits for an attempt's answer, sleeps until its next, or has ended.
-# It is rejected for the moment between its breaker's refusing an attempt, and its acting on that.
-WAITING, SLEEPING, ENDED, REJECTED = range(4)
-# What a request does when its message lands, or its timer is due.
-ARRIVE, RESUME, GO_ON, ANSWERED, RUNNING, PARKED, IN_LINE = range(7)
+# The states of a call.
+WAITING = 0  # It waits for an attempt's answer.
+SLEEPING = 1  # It waits for the time of its next attempt.
+ENDED = 2
+REJECTED = 3  # Its breaker has refused an attempt, which fails later in the same tick.
+
+# The stages of a request, which say what to do when its message lands or its timer fires.
+ARRIVE = 0  # It reaches the service.
+RESUME = 1  # It was held behind a claim, and looks at its record again.
+STEP_DONE = 2  # Its handler's work or call has finished.
+ANSWERED = 3  # Its answer reaches the caller.
+RUNNING = 4  # Its handler's timer has fired; see interruptions.py.
+PARKED = 5  # It is held behind a claim whose owner's end cannot be foreseen.
+QUEUED = 6  # It waits for a worker, and its timer is the service's `max_wait`.
+
+# The states of a key's record.
 ABSENT, CLAIMED, COMPLETED = range(3)
-# Why a run was stopped.
+
+# The reasons for stopping a run early.
 TOO_MANY_CALLS, TOO_MANY_REQUESTS, TOO_MANY_JOB_SENDS, TOO_MUCH_WORK = range(1, 5)
-TOO_MANY_EVENTS, TOO_LATE, NEVER_ANSWERED = range(5, 8)
+TOO_MANY_EVENTS, TOO_LATE, NEVER_ANSWERED, TOO_MUCH_SCHEDULED = range(5, 9)
 
 
 @dataclass(slots=True)
 class HeapEntry:
+    """A message or a timer in one of the agenda's heaps."""
+
     at: int = 0
-    order: int = 0  # breaks ties, and says whose it is in its low bits
+    order: int = 0  # breaks ties in time, and has the owner's row in its low bits
 
 
 @dataclass(slots=True)
 class Timer:
+    """A timer that belongs to a call or a request, and can be cancelled."""
+
     at: int = 0
     order: int = 0
-    place: Int32 = 0  # in the heap, or minus one more than its list; 0 if it is not set
-    earlier: Row = 0  # the owners of its neighbours in a list
+    position: Int32 = 0  # 0 if unset, its index in the heap, or -1 - layer in a layer's list
+    earlier: Row = 0  # the calls that are its neighbours in that list
     later: Row = 0
 
 
 @dataclass(slots=True)
 class Job:
-    ready: int = 0
+    """One operation that the sender wants done exactly once."""
+
+    ready: int = 0  # when it arrived
     latency: int = 0  # NEVER until it is confirmed
     number: Int32 = 0
-    call: Row = 0  # its outermost, or once free, the next free row
+    call: Row = 0  # its outermost call; in a free row, the next free row
     sends: Int32 = 0  # on all links
-    open_sends: Int32 = 0  # of those, the ones that have not ended
-    keys: Int32 = 0
+    open_sends: Int32 = 0  # the sends whose requests have not ended
+    keys: Int32 = 0  # how many idempotency keys its layers have made
     effects: Int32 = 0
     suppressed: Int32 = 0
-    admissions: Int32 = 0
-    risky_call: Row = zero_if_plain()
-    cancellable: Row = zero_if_plain()  # the first of its running requests that would be
+    admissions: Int32 = 0  # how many times a handler has started for it
+    risky_call: Row = zero_if_plain()  # the origin of the call that met `risky_fault`
+    cancellable: Row = zero_if_plain()  # heads the list of its requests that can be cancelled
     first_fault: Int16 = 0
-    risky_fault: Int16 = (
-        0  # the first fault that may have followed work, unless that proved harmless
-    )
-    obstacle: Int16 = 0  # the gap that its retries last met
+    risky_fault: Int16 = 0  # the first fault that may have followed an effect; see causes.py
+    obstacle: Int16 = 0  # the gap to blame if it ends missed or unconfirmed
     retried: Int16 = 0
 
 
 @dataclass(slots=True)
 class JobTimes:
-    """Kept only where there is a disturbance to recover from."""
+    """A job's times, which are kept only if there is a disturbance to recover from."""
 
-    first_heard: int = 0  # when an attempt first failed
+    first_failed: int = 0  # when an attempt first failed
     ended: int = 0
 
 
 @dataclass(slots=True)
 class EffectSlot:
-    """One effect of one job, or of one of its items."""
+    """How often one expected effect of one job has happened. See graph.py for slots."""
 
     count: Int32 = 0
-    since: Int32 = 0  # the job's admissions when it first happened
-    admission: Int32 = 0  # of the run that last caused it, and the gap that let that in
-    gap: Int32 = 0
+    first_happened: Int32 = 0  # the job's count of admissions at that time
+    admission: Int32 = 0  # which admission last caused it
+    gap: Int32 = 0  # why that request was admitted
 
 
 @dataclass(slots=True)
 class Call:
+    """One call of one layer, which makes attempts until it succeeds or gives up.
+
+    The outermost call on a link is that link's origin, and counts the link's sends and waits.
+    """
+
     timer: Timer = part(Timer)
     deadline: int = 0
     key: int = 0
     job: Row = 0
     layer: Row = 0
-    parent: Row = 0  # or, once free, the next free row
+    parent: Row = 0  # the call whose attempt or request made it; in a free row, the next free row
     parent_attempt: Int32 = 0
     attempts: Int32 = 0
-    references: Int32 = 0  # its timer, inner calls and requests; with none left it is freed
-    key_owner: Row = 0  # the call that made its key, from which the records of that key hang
-    records: Row = 0
-    origin: Row = 0  # the outermost call on its link
+    references: Int32 = 0  # its timer, inner calls and requests; it is freed when none is left
+    key_owner: Row = 0  # the call that made its key
+    records: Row = 0  # heads the list of records for the key that this call made
+    origin: Row = 0
     state: Int16 = 0
     last_answer: Int16 = 0
     succeeded: Int16 = 0
-    did_no_work: Int16 = 0  # its open attempt was lost or refused
-    # Only an origin has the rest.
+    did_no_work: Int16 = 0  # whether its open attempt was lost or refused
+    # Only an origin uses the remaining fields.
     link_seed: int = 0
     sends: Int32 = 0
     waits: Int32 = 0
@@ -110,59 +135,58 @@ class Call:
 
 @dataclass(slots=True)
 class CallExtras:
-    """The rest of a call, which a plain study does without, unless it has guards."""
+    """More fields of the call in the same row, kept apart because most studies never use them."""
 
     marks: GuardMarks = part(GuardMarks)
-    attempt_ends: int = zero_if_plain()  # whatever its heartbeats and its deadline
-    clock_stopped_at: int = (
-        zero_if_plain()
-    )  # while its open attempt waits for a worker, and otherwise 0
-    retry_after: int = zero_if_plain()  # that came with its last answer
-    open_branches: Int32 = zero_if_plain()
+    # the attempt's timeout, ignoring heartbeats and the deadline
+    attempt_ends: int = zero_if_plain()
+    clock_stopped_at: int = zero_if_plain()  # 0 unless its open attempt waits for a worker
+    retry_after: int = zero_if_plain()  # the wait that its last `throttled` answer asked for
+    open_branches: Int32 = zero_if_plain()  # the hedged attempts that have not ended
     first_slot: Int32 = zero_if_plain()
     waiter: Row = zero_if_plain()  # the request whose handler waits for it
-    is_orphan: Int16 = zero_if_plain()
+    is_orphan: Int16 = zero_if_plain()  # whether that handler ended without its answer
 
 
 @dataclass(slots=True)
 class Request:
+    """One send, from the moment that it leaves until its answer lands or is lost."""
+
     link_seed: int = 0
-    began: int = 0
+    began: int = 0  # when its handler started
     call: Row = 0
     job: Row = 0
     attempt: Int32 = 0
-    number: Int32 = 0  # among its link's sends, which picks its luck
+    number: Int32 = 0  # its index among its link's sends, which selects its random draws
     key: Int32 = 0
     step: Row = 0
-    record: Row = 0
-    next: Row = 0  # in a queue, among those parked, the immediate messages or the free rows
-    admission: Int32 = 0
+    record: Row = 0  # its key's record, or 0 if it has none
+    next: Row = 0  # the next row of whichever queue, list or pool it is in
+    admission: Int32 = 0  # its handler's number among its job's admissions
     service: Int16 = zero_if_plain()
     stage: Int16 = 0
     answer: Int16 = 0
     store: Int16 = 0
-    gap: Int16 = 0  # why its record let it in
+    gap: Int16 = 0  # why its record did not turn it away
 
 
 @dataclass(slots=True)
 class Handler:
-    """The rest of a request, which a plain study does without. A time of 0 is never."""
+    """More fields of the request in the same row, which a plain study never uses."""
 
     timer: Timer = part(Timer)
-    other_sends: Int32 = zero_if_plain()  # its job's earlier ones, on other links
+    other_sends: Int32 = zero_if_plain()  # its job's earlier sends on other links
     first_slot: Int32 = zero_if_plain()
-    unsaved_from: Int32 = (
-        zero_if_plain()
-    )  # the first step in its open transaction, counted from the start
+    unsaved_from: Int32 = zero_if_plain()  # the offset of its open transaction's first step
     has_committed: Int32 = zero_if_plain()
-    skips_done_steps: Int32 = zero_if_plain()  # for effects that had happened when it took over
+    skips_done_steps: Int32 = zero_if_plain()  # set if it took over a claim under `reconcile`
     child: Row = zero_if_plain()  # the call that it waits for
     next_cancellable: Row = zero_if_plain()
-    ahead: Row = zero_if_plain()  # of it, in a queue
+    ahead: Row = zero_if_plain()  # the request before it in the queue
     retry_after: int = zero_if_plain()
-    stalls: Int32 = zero_if_plain()
+    stalls: Int32 = zero_if_plain()  # how many it has had
     step_ends: int = zero_if_plain()
-    frozen_until: int = zero_if_plain()
+    frozen_until: int = zero_if_plain()  # 0 unless it is frozen
     beats_at: int = zero_if_plain()
     renews_at: int = zero_if_plain()
     stalls_at: int = zero_if_plain()
@@ -171,15 +195,17 @@ class Handler:
 
 @dataclass(slots=True)
 class KeyRecord:
+    """What one store of one service knows about one idempotency key."""
+
     written: int = 0
-    until: int = 0  # when a claim lapses, or a completed record goes
-    owner_ends: int = 0
+    until: int = 0  # when a claim lapses, or a completed record expires
+    owner_ends: int = 0  # when the claim's handler will end, if that can be foreseen
     checkpoint_written: int = zero_if_plain()
-    owner: Int32 = 0
-    next: Row = 0
+    owner: Int32 = 0  # the number of the send that wrote it
+    next: Row = 0  # the key owner's next record; in a free row, the next free row
     first_slot: Int32 = zero_if_plain()
-    place: Row = zero_if_plain()  # the step from which a later run starts
-    parked: Row = zero_if_plain()
+    checkpoint: Row = zero_if_plain()  # the offset of the step at which a later handler starts
+    parked: Row = zero_if_plain()  # heads the list of parked requests, newest first
     service: Int16 = zero_if_plain()
     store: Int16 = 0
     state: Int16 = 0
@@ -189,7 +215,10 @@ class KeyRecord:
 
 @dataclass(slots=True)
 class SendsInSecond:
-    """The sends in one. Jobs that never meet run one at a time, so the clock can go back."""
+    """The count of sends to one service in one second.
+
+    Many seconds are kept, since the clock goes back between jobs that are run one at a time.
+    """
 
     number: int = 0
     seed_index: Int32 = 0
@@ -198,18 +227,24 @@ class SendsInSecond:
 
 @dataclass(slots=True)
 class Pool:
+    """The allocator of one table: how many rows were ever used, and the first free one."""
+
     used: Row = 0
     free: Row = 0
 
 
 @dataclass(slots=True)
 class RowList:
+    """The two ends of a linked list of rows."""
+
     first: Row = 0
     last: Row = 0
 
 
 @dataclass(slots=True)
 class ServiceState:
+    """A service's busy workers and its queue."""
+
     busy: int = 0
     queued: int = 0
     queue: RowList = part(RowList)
@@ -217,35 +252,39 @@ class ServiceState:
 
 @dataclass(slots=True)
 class JobBlock:
-    """Some consecutive jobs, and how many of them had stop_reason."""
+    """Some consecutive jobs, and how many of them retried or failed."""
 
     jobs: int = 0
     retried: Int32 = 0
     failed: Int32 = 0
-    last_troubled: int = 0  # when the last such job was ready
+    last_troubled: int = 0  # when the last job that retried or failed was ready
 
 
 @dataclass(slots=True)
 class Recovery:
-    cleared_at: int = 0
-    earlier_jobs: int = 0  # that were ready before the calm
+    """What recovery.py tracks. Earlier jobs are those that arrive before the disturbance ends."""
+
+    cleared_at: int = 0  # when the backlog cleared
+    earlier_jobs: int = 0
     earlier_open: int = 0
-    earlier_ended: int = 0
-    late_queue: int = 0  # its length when a quarter of the later jobs were still to come
-    last_queue: int = 0
-    before: JobBlock = part(JobBlock)
+    earlier_ended: int = 0  # when the last of the earlier jobs ended
+    late_queue: int = 0  # the queue's length when a quarter of the later jobs were still to come
+    last_queue: int = 0  # its length when the last job arrived
+    before: JobBlock = part(JobBlock)  # the jobs that had their result before the disturbance
     blocks: list[JobBlock] = rows(MAX_JOBS // JOBS_PER_BLOCK + 1, JobBlock)
 
 
 @dataclass(slots=True)
 class RunState:
-    seed_index: int = 0  # the seed's place
-    root_seed: int = 0
+    """Everything that changes during the run of one seed."""
+
+    seed_index: int = 0  # which of the Sim's seeds is running
+    root_seed: int = 0  # the hash of that seed, from which every random draw is derived
     now: int = 0
-    order: int = 0
-    work: int = 0
+    order: int = 0  # how many messages and timers have been scheduled
+    work: int = 0  # sends and wake-ups, which are held to the rules' `work_limit`
     stop_reason: int = 0
-    started: int = 0
+    started: int = 0  # how many jobs have arrived
     next_ready: int = 0
     last_ready: int = 0
     loaded_until: int = 0  # the last job's arrival, once that is known
@@ -254,23 +293,23 @@ class RunState:
     arrival_fraction: int = 0
     queued: int = 0  # at all the services
     timer_count: int = 0
-    no_timer_before: int = 0  # which spares most steps a look at the timers
+    no_timer_before: int = 0  # a lower bound, which spares most steps a look at the timers
     message_count: int = 0
-    immediate: RowList = part(RowList)
+    immediate: RowList = part(RowList)  # the messages that are due in this tick
     job_pool: Pool = part(Pool)
     call_pool: Pool = part(Pool)
     request_pool: Pool = part(Pool)
     record_pool: Pool = part(Pool)
     services: list[ServiceState] = rows(MAX_SERVICES, ServiceState)
-    timeouts: list[RowList] = rows(MAX_ALL_LAYERS, RowList)
+    timeouts: list[RowList] = rows(MAX_ALL_LAYERS, RowList)  # each layer's timers, in order of time
     guards: list[Guards] = rows(MAX_GUARDS, Guards)
     rate_limits: list[rate_limit.RateLimitState] = rows(MAX_SERVICES, rate_limit.RateLimitState)
     jobs: list[Job] = rows(MAX_CALLS + _SPARE, Job)
     job_times: list[JobTimes] = rows(MAX_CALLS + _SPARE, JobTimes)
-    slots: list[EffectSlot] = rows(
-        MAX_OPEN_SLOTS + 3 * MAX_SLOTS, EffectSlot
-    )  # by job, and then place
-    effect_duplicates: list[int] = rows(MAX_EFFECTS)  # of the job that is being settled
+    # by job, and then by slot
+    slots: list[EffectSlot] = rows(MAX_OPEN_SLOTS + 3 * MAX_SLOTS, EffectSlot)
+    # scratch space for the job that is being settled
+    effect_duplicates: list[int] = rows(MAX_EFFECTS)
     effect_is_missing: list[int] = rows(MAX_EFFECTS)
     seconds: list[SendsInSecond] = rows(MAX_SERVICES * SECONDS_KEPT, SendsInSecond)
     calls: list[Call] = rows(MAX_CALLS + _SPARE, Call)
@@ -285,6 +324,8 @@ class RunState:
 
 @dataclass(slots=True)
 class Sim:
+    """One case with its seeds: the rules to read, the state to change and the tables to fill."""
+
     rules: Rules = part(Rules)
     state: RunState = part(RunState)
     measured: Measurements = part(Measurements)

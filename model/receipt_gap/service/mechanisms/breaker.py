@@ -1,4 +1,7 @@
-"""A circuit breaker. Each change of state starts an epoch, and a try counts only in its own."""
+"""A circuit breaker, which is closed, open or half-open.
+
+Each change of state starts a new epoch, and an attempt counts only in the epoch in which it began.
+"""
 
 from dataclasses import dataclass
 from fractions import Fraction
@@ -9,20 +12,22 @@ from receipt_gap.service.distributions import Ticks, whole_ticks
 from receipt_gap.service.engine.portable import Int16, portable, rows
 
 MAX_WINDOW = 1000
-_CLOSED, _OPEN, _TRYING = range(3)
+_CLOSED, _OPEN, _HALF_OPEN = range(3)
 
 
 @dataclass(frozen=True)
 class Breaker(Checked):
+    """The settings of a layer's circuit breaker."""
+
     failures: Fraction = declared(
         Number(Fraction(1, MAX_WINDOW), 1), REQUIRED, "it opens once this share has failed"
     )
-    of: int = declared(Count(1, MAX_WINDOW), REQUIRED, "of the last so many attempts")
+    of: int = declared(Count(1, MAX_WINDOW), REQUIRED, "how many of the latest attempts it counts")
     open: Ticks = declared(Duration(1), REQUIRED, "how long attempts then fail at once, unsent")
     trials: int = declared(
         Count(1, MAX_WINDOW),
         REQUIRED,
-        "it then lets these through, and closes if less of them fail",
+        "how many attempts it then lets through. It closes if under that share of them fail",
     )
 
     IS_SHARED = True
@@ -31,62 +36,73 @@ class Breaker(Checked):
 
 @dataclass(slots=True)
 class BreakerState:
-    window: int = 0  # 0 where there is no breaker
-    opens_at: int = 0  # failures in a full window
+    """A breaker's thresholds, and the attempts that it has seen in this epoch."""
+
+    window: int = 0  # 0 if the layer has no breaker
+    opens_at: int = 0  # how many failures in a full window open it
     trials: int = 0
-    reopens_at: int = 0
+    reopens_at: int = 0  # how many failed trials open it again
     open_for: int = 0
     state: int = 0
     epoch: int = 0
-    until: int = 0
+    until: int = 0  # when it goes from open to half-open
     let_through: int = 0
     seen: int = 0
     failed: int = 0
+    # a ring of the window's attempts, with 1 for a failure
     outcomes: list[int] = rows(MAX_WINDOW, Int16)
 
 
-def state_of(breaker: Breaker | None) -> BreakerState:
-    if not breaker:
+def state_of(settings: Breaker | None) -> BreakerState:
+    """Return the state for these settings. With none, the breaker never opens."""
+    if not settings:
         return BreakerState()
-    of_window, of_trials = (ceil(breaker.failures * n) for n in (breaker.of, breaker.trials))
     return BreakerState(
-        breaker.of, of_window, breaker.trials, of_trials, whole_ticks(breaker.open) or 0
+        window=settings.of,
+        opens_at=ceil(settings.failures * settings.of),
+        trials=settings.trials,
+        reopens_at=ceil(settings.failures * settings.trials),
+        open_for=whole_ticks(settings.open) or 0,
     )
 
 
 @portable
-def _enter(own: BreakerState, state: int) -> None:
-    own.state, own.epoch = state, own.epoch + 1
-    own.let_through = own.seen = own.failed = 0
+def _enter(breaker: BreakerState, state: int) -> None:
+    breaker.state, breaker.epoch = state, breaker.epoch + 1
+    breaker.let_through = breaker.seen = breaker.failed = 0
 
 
 @portable
-def reset(own: BreakerState) -> None:
-    _enter(own, _CLOSED)
+def reset(breaker: BreakerState) -> None:
+    """Close the breaker, for a new seed."""
+    _enter(breaker, _CLOSED)
 
 
 @portable
-def before_attempt(own: BreakerState, now: int) -> bool:
-    if own.state == _OPEN and now >= own.until:
-        _enter(own, _TRYING)
-    own.let_through += 1
-    return own.state == _CLOSED or (own.state == _TRYING and own.let_through <= own.trials)
+def before_attempt(breaker: BreakerState, now: int) -> bool:
+    """Return whether the breaker lets an attempt through."""
+    if breaker.state == _OPEN and now >= breaker.until:
+        _enter(breaker, _HALF_OPEN)
+    breaker.let_through += 1
+    is_a_trial = breaker.state == _HALF_OPEN and breaker.let_through <= breaker.trials
+    return breaker.state == _CLOSED or is_a_trial
 
 
 @portable
-def after_attempt(own: BreakerState, epoch: int, failed: bool, now: int) -> None:
-    if not own.window or epoch != own.epoch:
+def after_attempt(breaker: BreakerState, epoch: int, failed: bool, now: int) -> None:
+    """Count an attempt that began in `epoch`, and open or close the breaker if it is time."""
+    if not breaker.window or epoch != breaker.epoch:
         return
-    if own.state == _CLOSED:
-        slot = own.seen % own.window
-        own.failed -= own.outcomes[slot] if own.seen >= own.window else 0
-        own.outcomes[slot] = failed
-    own.seen, own.failed = own.seen + 1, own.failed + failed
-    is_trying = own.state == _TRYING
-    if own.seen < (own.trials if is_trying else own.window):
+    if breaker.state == _CLOSED:
+        slot = breaker.seen % breaker.window
+        breaker.failed -= breaker.outcomes[slot] if breaker.seen >= breaker.window else 0
+        breaker.outcomes[slot] = failed
+    breaker.seen, breaker.failed = breaker.seen + 1, breaker.failed + failed
+    is_half_open = breaker.state == _HALF_OPEN
+    if breaker.seen < (breaker.trials if is_half_open else breaker.window):
         return
-    if own.failed >= (own.reopens_at if is_trying else own.opens_at):
-        _enter(own, _OPEN)
-        own.until = now + own.open_for
-    elif is_trying:
-        _enter(own, _CLOSED)
+    if breaker.failed >= (breaker.reopens_at if is_half_open else breaker.opens_at):
+        _enter(breaker, _OPEN)
+        breaker.until = now + breaker.open_for
+    elif is_half_open:
+        _enter(breaker, _CLOSED)

@@ -1,4 +1,4 @@
-"""A retry quota: a bucket of tokens that retries drain and successes refill."""
+"""A retry quota, which is a token bucket that retries drain and successes refill."""
 
 from dataclasses import dataclass
 
@@ -8,6 +8,8 @@ from receipt_gap.service.engine.portable import portable
 
 @dataclass(frozen=True)
 class Quota(Checked):
+    """The settings of a layer's retry quota, as in the AWS SDKs."""
+
     capacity: int = declared(Count(), REQUIRED, "the tokens that it starts with, and holds at most")
     cost: int = declared(Count(), REQUIRED, "what a retry takes")
     refund: int = declared(Count(), REQUIRED, "what a success adds")
@@ -27,6 +29,8 @@ class Quota(Checked):
 
 @dataclass(slots=True)
 class QuotaState:
+    """A quota's settings, and the tokens that it has left."""
+
     capacity: int = 0
     cost: int = 0
     throttled_cost: int = 0
@@ -36,6 +40,7 @@ class QuotaState:
 
 
 def state_of(quota: Quota | None) -> QuotaState:
+    """Return the state for these settings. With none, retries cost nothing."""
     if not quota:
         return QuotaState()
     throttled_cost = quota.cost if quota.throttled_cost is None else quota.throttled_cost
@@ -43,26 +48,29 @@ def state_of(quota: Quota | None) -> QuotaState:
 
 
 @portable
-def reset(own: QuotaState) -> None:
-    own.tokens = own.capacity
+def reset(quota: QuotaState) -> None:
+    """Fill the bucket, for a new seed."""
+    quota.tokens = quota.capacity
 
 
 @portable
-def _cost(own: QuotaState, was_throttled: bool) -> int:
-    return own.throttled_cost if was_throttled else own.cost
+def _cost(quota: QuotaState, was_throttled: bool) -> int:
+    return quota.throttled_cost if was_throttled else quota.cost
 
 
 @portable
-def before_retry(own: QuotaState, was_throttled: bool) -> bool:
-    if own.tokens < _cost(own, was_throttled):
+def pay_for_retry(quota: QuotaState, was_throttled: bool) -> bool:
+    """Take a retry's tokens, and return False if there are too few."""
+    if quota.tokens < _cost(quota, was_throttled):
         return False
-    own.tokens -= _cost(own, was_throttled)
+    quota.tokens -= _cost(quota, was_throttled)
     return True
 
 
 @portable
-def after_call(own: QuotaState, succeeded: bool, attempts: int, was_throttled: bool) -> None:
-    """`was_throttled` is about the answer that the call last paid to retry."""
+def after_call(quota: QuotaState, succeeded: bool, attempts: int, was_throttled: bool) -> None:
+    """Refund tokens for a success. `was_throttled` describes the last retry that was paid for."""
     if succeeded:
-        refund = _cost(own, was_throttled) if own.refunds_retry and attempts > 1 else own.refund
-        own.tokens = min(own.tokens + refund, own.capacity)
+        refunds_retry = quota.refunds_retry != 0 and attempts > 1
+        refund = _cost(quota, was_throttled) if refunds_retry else quota.refund
+        quota.tokens = min(quota.tokens + refund, quota.capacity)
