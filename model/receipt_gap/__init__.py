@@ -31,8 +31,8 @@ Event(tick=1, type='send', job=0, attempt=0)
 >>> [receiver.receive(tick, job=0, key=0) for tick in (1, 5, 9)]
 ['delivered', 'suppressed', 'duplicate']
 
-The service model, for studies with a `tick`, is in `receipt_gap.service`. To run a study of either
-model, use `receipt_gap_workflow.run_study`.
+The service model, for studies with a `tick`, is in `receipt_gap.service`. docs/outputs.md shows how
+to run a whole study of either model from Python.
 """
 
 from receipt_gap.model import (

@@ -73,7 +73,9 @@ def _work_ends_at(sim: Sim, service: ServiceRules, work: int) -> int:
     now, pause = sim.state.now, service.pause
     if is_within(pause, now):
         return pause.end + work
-    return now + work + (pause.end - pause.start if now < pause.start < now + work else 0)
+    if now < pause.start < now + work:
+        return now + work + pause.end - pause.start
+    return now + work
 
 
 @portable
@@ -114,6 +116,7 @@ def advance(sim: Sim, row: int) -> None:
         if step.kind == ANSWER:
             _end(sim, row, SUCCESS)
             return
+        # Testing `has_steps` first lets a plain study's code leave these branches out.
         if service.has_steps and step.kind == WORK:
             work = _draw_work(sim, service, request)
             if _start_work(sim, row, service, work) or sim.state.stop_reason:

@@ -19,7 +19,7 @@ from receipt_gap.service.engine.state import (
 
 @portable
 def _take(state: RunState, pool: Pool, next_free: int, limit: int, stop_reason: int) -> int:
-    """Take the first free row, or else a new one. Past the limit, a spare row stops the run."""
+    """Take the first free row, or else a new one. Past the limit, also stop the run."""
     row = pool.free
     if row:
         pool.free = next_free

@@ -70,9 +70,8 @@ def on_time_passing(sim: Sim, until: int) -> None:
         and not sim.state.queued
         and not recovery.earlier_open
     ):
-        recovery.cleared_at = min(
-            recovery.cleared_at, max(sim.state.now, sim.rules.disturbance_ends)
-        )
+        clear_from = max(sim.state.now, sim.rules.disturbance_ends)
+        recovery.cleared_at = min(recovery.cleared_at, clear_from)
 
 
 @portable_large
