@@ -22,7 +22,8 @@ from receipt_gap_workflow.jobs import (
 )
 from receipt_gap_workflow.pipeline import launch, request
 from receipt_gap_workflow.pipeline.plan import Plan
-from receipt_gap_workflow.results.reduction import reduce_point
+from receipt_gap_workflow.results.batches import parsed_batch
+from receipt_gap_workflow.results.reduction import reduce_setting
 from receipt_gap_workflow.stats.simulation import method_of, outcome_blocks
 from receipt_gap_workflow.study import engines, layout
 from receipt_gap_workflow.study.study import FORMAT_VERSION
@@ -145,7 +146,7 @@ def summaries(text):
     method = method_of(found)._replace(lists_runs=False, steps=1)
     tallies = ([t for _, t in outcome_blocks(p, found.seeds, method)] for p in found.settings)
     return [
-        reduce_point(found, point, own, {}).batch["summary"]
+        parsed_batch(found, point, reduce_setting(found, point, own, {}).summary)["summary"]
         for point, own in zip(found.settings, tallies, strict=True)
     ]
 

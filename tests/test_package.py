@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 from helpers import ROOT
 from receipt_gap_workflow.imports import imported_names
 
-FOLDERS = ["reading", "latency", "configs", "study", "results", "audit", "jobs"]
+FOLDERS = ["reading", "latency", "configs", "study", "stats", "results", "present", "audit", "jobs"]
 
 
 def test_imports_run_one_way():
@@ -21,7 +21,6 @@ def test_imports_run_one_way():
     for path in package.rglob("*.py"):
         found = re.findall(r"from receipt_gap_workflow(?:\.| import )(\w+)", path.read_text())
         own = path.relative_to(package).parts[0].removesuffix(".py")
-        own, *found = ("results" if n in ("stats", "present") else n for n in (own, *found))
         imports.setdefault(own, set()).update(set(found) - {own})
     for earlier, later in pairwise(FOLDERS):
         imports[later].add(earlier)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from receipt_gap_workflow.errors import InputError, suggest
 from receipt_gap_workflow.pipeline import receipts
-from receipt_gap_workflow.present.edges import Case
+from receipt_gap_workflow.present.edges import JudgedCase
 from receipt_gap_workflow.reading.document import normalised
 from receipt_gap_workflow.stats.verdicts import VERDICTS
 from receipt_gap_workflow.study import layout
@@ -38,7 +38,7 @@ def _folders_of(name: str) -> Iterator[tuple[Path, Study]]:
             yield folder, study
 
 
-def stored_cases(wanted: str, study: Study) -> list[Case]:
+def stored_cases(wanted: str, study: Study) -> list[JudgedCase]:
     """Each one's verdict, if this very study has been run and its results can be found."""
 
     def question(own: Study) -> object:
@@ -51,7 +51,7 @@ def stored_cases(wanted: str, study: Study) -> list[Case]:
     found = (Path(wanted), study) if is_stored(Path(wanted, layout.STUDY)) else next(alike, None)
     verdicts = _verdicts(*found) if found else []
     cases = product(study.settings, study.policy_names)
-    return [Case(*own, verdict) for own, verdict in zip(cases, verdicts, strict=False)]
+    return [JudgedCase(*own, verdict) for own, verdict in zip(cases, verdicts, strict=False)]
 
 
 def _verdicts(folder: Path, study: Study) -> list[str]:

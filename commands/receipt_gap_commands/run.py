@@ -20,7 +20,7 @@ from receipt_gap_workflow.pipeline import launch, request, results_folder
 from receipt_gap_workflow.pipeline.environment import substitute_variables
 from receipt_gap_workflow.pipeline.plan import Plan
 from receipt_gap_workflow.reading.document import Node
-from receipt_gap_workflow.results import documents
+from receipt_gap_workflow.results import notes
 from receipt_gap_workflow.study import layout, workload
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import counted
@@ -44,8 +44,8 @@ def run(options: Namespace) -> int:
         )
     print(_size(plan.study), flush=True)
     if options.dry_run:
-        notes = (*documents.notes(plan.study), *documents.omissions(plan.study))
-        print(*notes, f"Results go to {plan.out}", sep="\n")
+        remarks = (*notes.assumptions(plan.study), *notes.omissions(plan.study))
+        print(*remarks, f"Results go to {plan.out}", sep="\n")
         return 0
     results_folder.check_writable(Path.cwd())
     with substitute_variables() as variables, request.handing_over(plan):
@@ -54,7 +54,7 @@ def run(options: Namespace) -> int:
             return code
     if words := launch.closing_words(plan):
         if options.verbose and not plan.is_recheck:
-            print(*documents.verdict_lines(_verification(plan)), sep="\n")
+            print(*notes.verdict_lines(_verification(plan)), sep="\n")
         print(f"\n{words}")
     return _check(plan) if options.check else 0
 

@@ -10,7 +10,7 @@ from receipt_gap_workflow import sources
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.present import wording
 from receipt_gap_workflow.reading.document import Node
-from receipt_gap_workflow.results import documents
+from receipt_gap_workflow.results import notes
 from receipt_gap_workflow.study import limits
 from receipt_gap_workflow.study.descriptions import parameter_texts
 from receipt_gap_workflow.study.engines import engine_for
@@ -61,7 +61,7 @@ def world(options: Namespace) -> int:
                 print(
                     f"Under {name}, see the worst jobs with --job: {', '.join(map(str, numbers))}"
                 )
-    for note in documents.notes(study):
+    for note in notes.assumptions(study):
         print(note)
     return 0
 

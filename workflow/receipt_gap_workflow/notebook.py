@@ -1,4 +1,4 @@
-"""Running a study and reading its results from Python."""
+"""The documented Python API, which runs a study and reads its results as pandas tables."""
 
 import json
 import os
@@ -21,13 +21,18 @@ from receipt_gap_workflow.sources import SNAKEFILE
 from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.stored import is_stored, read_stored
 from receipt_gap_workflow.study.study import Study
+from receipt_gap_workflow.text import original_cell
 
 Place = str | os.PathLike[str]
 
 
 @dataclass
 class Results:
-    """A results folder. A table is read when first asked for, and is empty if there is none."""
+    """A results folder, as `run_study` and `load_results` return it.
+
+    Each table is a pandas DataFrame. It is read when it is first used, and is empty if the study
+    has no such table. docs/outputs.md describes the columns.
+    """
 
     folder: Path
     study: Study
@@ -47,7 +52,7 @@ class Results:
             return pd.DataFrame()
         swept = [key for key, kind in self.study.labelling.swept_kinds.items() if kind == "str"]
         names = dict.fromkeys(
-            ("setting", "policy", "minus", "point", "effect", "service", *swept), _name
+            ("setting", "policy", "minus", "point", "effect", "service", *swept), original_cell
         )
         path = self.folder / name
         # The parser of pandas 2 gets some last digits wrong, so floats are converted from text.
@@ -57,50 +62,64 @@ class Results:
 
     @cached_property
     def outcomes(self) -> pd.DataFrame:
-        """A row for each run."""
+        """A row for each run, which is one seed of one policy in one setting."""
         table = self._table("outcomes")
         if self.study.format_version == 1:  # which stored "for ever" and "never" as 0
-            table = table.assign(
-                **{n: table[n].where(table[n] > 0) for n in ("retention", "reset_at")}
-            )
+            for name in ("retention", "reset_at"):
+                table[name] = table[name].where(table[name] > 0)
         return table
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        """A row for each setting and policy."""
+        """A row for each setting and policy, with its figures, intervals and verdict."""
         return self._sheet(layout.RESULTS_CSV)
 
     @cached_property
     def comparisons(self) -> pd.DataFrame:
+        """A row for each setting and compared pair of policies, with their paired differences."""
         return self._sheet(layout.COMPARISONS_CSV)
 
     @cached_property
     def effects(self) -> pd.DataFrame:
+        """A row for each setting, policy and effect, with its harms per million jobs."""
         return self._sheet(layout.BREAKDOWNS["effects"])
 
     @cached_property
     def services(self) -> pd.DataFrame:
+        """A row for each setting, policy and service, with its load."""
         return self._sheet(layout.BREAKDOWNS["services"])
 
     @cached_property
     def causes(self) -> pd.DataFrame:
+        """A row for each cause of harm in each setting and policy, with a job that shows it."""
         return self._sheet(layout.BREAKDOWNS["causes"])
 
     @cached_property
     def events(self) -> pd.DataFrame:
+        """A row for each event of the seeds that `trajectories` keeps."""
         return self._table("events")
 
     @cached_property
     def timeline(self) -> pd.DataFrame:
+        """A row for each setting, policy and step of time, with means over the seeds."""
         return self._table("timeline")
 
 
-def _name(cell: str) -> str:
-    """Without the apostrophe that keeps a spreadsheet from running it."""
-    return cell[1:] if cell[:2] in ("'=", "'+", "'-", "'@") else cell
-
-
 def load_results(folder: Place = "results") -> Results:
+    """Open a results folder that this release or an earlier one wrote.
+
+    The files are read as they are. To check them, run `receipt-gap verify`.
+
+    Args:
+        folder: The folder that has study.json. The default is the frozen study's.
+
+    Raises:
+        InputError: The folder holds no results.
+
+    Example:
+        >>> results = load_results("results/studies/mine")
+        >>> most_duplicates = results.outcomes.groupby("policy")["duplicates"].max()
+    """
     record = Path(folder, layout.STUDY)
     if not is_stored(record):
         raise InputError(f"{folder} holds no results; give the folder that has {layout.STUDY}")
@@ -110,7 +129,24 @@ def load_results(folder: Place = "results") -> Results:
 def run_study(
     study: Place | Mapping[str, Any], out: Place | None = None, cores: int | None = None
 ) -> Results:
-    """Runs a study file, or a dict with the same keys, as `receipt-gap run` does."""
+    """Run a study with Snakemake, as `receipt-gap run` does, and return its results.
+
+    Work that an earlier run has cached is not done again. A limit that is not met raises nothing;
+    the verdicts are in the `require` column of `summary`.
+
+    Args:
+        study: The path of a study file, or a dict with the same keys.
+        out: The folder for the results. The default is results/studies/NAME.
+        cores: How many cores to use. The default is all of them.
+
+    Raises:
+        InputError: The study is not valid. The message names the key at fault.
+        Failure: The run did not finish, or its outcomes do not match `expect_sha256`.
+
+    Example:
+        >>> results = run_study({"name": "mine", "seeds": 100, "sweep": {"retention": [4, 8, 16]}})
+        >>> table = results.summary[["retention", "policy", "duplicates_mean"]]
+    """
     check_system()
     if not isinstance(study, Mapping):
         return _run(Path(study), out, cores)
@@ -118,7 +154,7 @@ def run_study(
     with NamedTemporaryFile(
         "w", encoding="utf-8", dir=".", prefix=".study-", suffix=".json"
     ) as file:
-        json.dump(study, file, indent=2, default=_plain)
+        json.dump(study, file, indent=2, default=_as_json)
         file.flush()
         try:
             return _run(Path(file.name), out, cores)
@@ -126,7 +162,7 @@ def run_study(
             raise InputError(str(error).replace(file.name, "the study")) from None
 
 
-def _plain(value: object) -> object:
+def _as_json(value: object) -> object:
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     return list(value) if isinstance(value, range) else str(value)

@@ -2,6 +2,7 @@
 
 from decimal import Decimal
 from fractions import Fraction
+from functools import lru_cache
 from math import ceil, floor, log10
 
 _SPELLINGS = {
@@ -16,44 +17,61 @@ _SPELLINGS = {
 SECONDS_IN = {name: seconds for seconds, names in _SPELLINGS.items() for name in names.split()}
 
 
+# Each unit of a rough duration, the seconds from which it is used, and its length in seconds.
+_ROUGH_UNITS = [
+    (unit, float(least * SECONDS_IN[unit]), float(SECONDS_IN[unit]))
+    for unit, least in (("d", 2), ("h", 2), ("min", 10), ("s", 1), ("ms", 1), ("us", 0))
+]
+
+
 def decimal_text(value: Fraction) -> str:
+    """Write a fraction in decimal, with no exponent or trailing zeros."""
     return format((Decimal(value.numerator) / value.denominator).normalize(), "f")
 
 
 def rough_duration(seconds: float) -> str:
-    """To three figures, for a measurement rather than a setting."""
-    units = (("d", 2), ("h", 2), ("min", 10), ("s", 1), ("ms", 1), ("us", 0))
-    unit = next(unit for unit, least in units if seconds >= least * SECONDS_IN[unit])
-    return f"{float(f'{seconds / float(SECONDS_IN[unit]):.3g}'):,g}{unit if seconds else 's'}"
+    """Write a measured duration to three figures."""
+    if not seconds:
+        return "0s"
+    unit, length = next((unit, length) for unit, least, length in _ROUGH_UNITS if seconds >= least)
+    three_figures = float(f"{seconds / length:.3g}")
+    return f"{three_figures:,g}{unit}"
 
 
+@lru_cache(maxsize=1024)
 def duration_text(seconds: Fraction) -> str:
+    """Write a duration that the user set, with no rounding that they would notice."""
+    if not seconds:
+        return "0s"
     if seconds >= 3600 and seconds % 3600 == 0:
         return f"{seconds // 3600}h"
     unit = next((unit for unit in ("s", "ms", "us") if seconds >= SECONDS_IN[unit]), "ns")
-    return f"{decimal_text(round(seconds / SECONDS_IN[unit], 9))}{unit}" if seconds else "0s"
+    return f"{decimal_text(round(seconds / SECONDS_IN[unit], 9))}{unit}"
 
 
 def time_text(ticks: int | Fraction, tick: Fraction | None) -> str:
-    """A duration if ticks have a length, and otherwise a count of ticks."""
+    """Write a duration if ticks have a length, and otherwise a count of ticks."""
     return duration_text(Fraction(ticks) * tick) if tick else decimal_text(Fraction(ticks))
 
 
 def number(value: float) -> str:
-    """Three decimals, or as many as it takes for "nearly" not to read as "exactly"."""
+    """Write three decimals, or as many as it takes for "nearly whole" not to read as whole."""
     gap = round(abs(value - round(value)), 10)
-    decimals = max(3, (abs(value) < 1) - floor(log10(gap))) if gap else 0
-    text = f"{value:,.{decimals}f}"
-    return text.rstrip("0").rstrip(".") if decimals else text
+    if not gap:
+        return f"{value:,.0f}"
+    figures_of_gap = 2 if abs(value) < 1 else 1
+    decimals = max(3, figures_of_gap - 1 - floor(log10(gap)))
+    return f"{value:,.{decimals}f}".rstrip("0").rstrip(".")
 
 
 def percent(share: float) -> str:
-    """Three figures, or as many as it takes for "nearly all" not to read as 100%."""
+    """Write three figures, or as many as it takes for "nearly all" not to read as 100%."""
     if not 0 < share < 1:
         return f"{share:.0%}"
-    decimals = max(2 - floor(log10(100 * share)), 1 - floor(log10(100 * (1 - share))))
-    return f"{100 * share:.{max(decimals, 1)}f}".rstrip("0").rstrip(".") + "%"
+    decimals = max(2 - floor(log10(100 * share)), 1 - floor(log10(100 * (1 - share))), 1)
+    return f"{100 * share:.{decimals}f}".rstrip("0").rstrip(".") + "%"
 
 
 def size_text(count: int) -> str:
+    """Write a number of bytes in gigabytes, or in megabytes rounded up."""
     return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{ceil(count / 1e6)} MB"

@@ -4,7 +4,7 @@ rule reduce:
         plan=ancient(PLAN),
         records=records_to_reduce,
     output:
-        temp(".receipt-gap/studies/{study}/staged/reduced-{part}.jsonl"),
+        temp(".receipt-gap/studies/{study}/staged/reduced-{part}.pickle"),
     log:
         ".receipt-gap/logs/{study}.reduce-{part}.log",
     priority: 1  # more waits for it than for `collect`

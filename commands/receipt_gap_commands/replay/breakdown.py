@@ -4,18 +4,19 @@ from receipt_gap.service.receivers import Service
 from receipt_gap.service.runs import Measured
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld
+from receipt_gap_workflow.harms import EFFECT_HARMS, HARMS
 from receipt_gap_workflow.present import wording
-from receipt_gap_workflow.present.causes import HEADINGS, cause_rows, cause_words
+from receipt_gap_workflow.present.causes import cause_words
 from receipt_gap_workflow.present.diagrams import timeline
 from receipt_gap_workflow.present.diagrams.system_diagram import system_diagram
 from receipt_gap_workflow.present.overview import Load
-from receipt_gap_workflow.results.reduction import timeline_json
+from receipt_gap_workflow.stats.service_estimator import summarise_causes
 from receipt_gap_workflow.stats.tally import Timeline
 from receipt_gap_workflow.study.runs import Run
 from receipt_gap_workflow.study.settings import Tick
 from receipt_gap_workflow.text import Json, counted
 
-_HARMS = {"duplicated_jobs": "duplicated job", "missed": "missed job"}
+_HARMS = {harm.jobs: f"{harm.adjective} job" for harm in EFFECT_HARMS}
 
 
 def _load(service: Service, run: Measured, jobs: int) -> Load:
@@ -31,7 +32,7 @@ def over_time(
     """All policies share their scales."""
     assert tick
     measured = (run.measured for run in runs if run.measured)
-    steps = (timeline_json(Timeline(own.step_shift, own.timeline)) for own in measured)
+    steps = (Timeline(own.step_shift, own.timeline).sums() for own in measured)
     every = [timeline.series_of(own, 1, world, tick) for own in steps]
     recovery = f"Recovery: {wording.recovery_of_a_run(runs[chosen].totals, tick)}."
     return {
@@ -54,8 +55,8 @@ def inside(world: ServiceWorld, stack: Stack, run: Measured) -> Json:
         for effect, own in effects.items()
     }
     causes = [
-        row | {"harm": HEADINGS[row["harm"]], "words": cause_words(row)}
-        for row in cause_rows(run.causes, world.jobs)
+        cause._asdict() | {"harm": HARMS[cause.harm].plural, "words": cause_words(cause)}
+        for cause in summarise_causes(run.causes, world.jobs)
     ]
     system = system_diagram(world, stack, loads, harms, stack.name)
     return {"system": system, "effects": effects, "causes": causes}

@@ -13,7 +13,7 @@ from receipt_gap.model import POLICIES, RANGES, World
 from receipt_gap_commands.finding import find_study, stored_cases
 from receipt_gap_commands.replay.server import create_app
 from receipt_gap_workflow.errors import InputError
-from receipt_gap_workflow.present.edges import Case
+from receipt_gap_workflow.present.edges import JudgedCase
 from receipt_gap_workflow.reading.document import Node, normalised
 from receipt_gap_workflow.study.study import Study
 
@@ -21,7 +21,7 @@ HOST = "127.0.0.1"
 
 
 def play(options: Namespace) -> int:
-    study, cases = None, list[Case]()
+    study, cases = None, list[JudgedCase]()
     if options.study:
         study = find_study(options.study, options.setting, options.world_hash)
         cases = stored_cases(options.study, study)

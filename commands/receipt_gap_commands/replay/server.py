@@ -7,12 +7,12 @@ from flask import Flask, Response
 from jinja2 import FileSystemLoader
 
 from receipt_gap_commands.replay import playground, study_replay
-from receipt_gap_workflow.present.edges import Case
+from receipt_gap_workflow.present.edges import JudgedCase
 from receipt_gap_workflow.present.report.page import TEMPLATES
 from receipt_gap_workflow.study.study import Study
 
 
-def create_app(study: Study | None = None, cases: Sequence[Case] = ()) -> Flask:
+def create_app(study: Study | None = None, cases: Sequence[JudgedCase] = ()) -> Flask:
     app = Flask(__name__)
     app.config["TRUSTED_HOSTS"] = ["127.0.0.1", "localhost"]
     app.jinja_loader = FileSystemLoader([Path(app.root_path, "templates"), TEMPLATES])

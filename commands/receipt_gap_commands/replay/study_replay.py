@@ -16,9 +16,9 @@ from receipt_gap_commands.replay import breakdown
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.present import wording
 from receipt_gap_workflow.present.diagrams.job_diagram import job_diagram
-from receipt_gap_workflow.present.edges import Case, edges
+from receipt_gap_workflow.present.edges import JudgedCase, edges
 from receipt_gap_workflow.reading.document import Node
-from receipt_gap_workflow.results import documents
+from receipt_gap_workflow.results import notes
 from receipt_gap_workflow.study import limits
 from receipt_gap_workflow.study.descriptions import parameter_texts, policy_text
 from receipt_gap_workflow.study.engines import engine_for
@@ -130,7 +130,7 @@ class StudyReplay:
             "pages": ceil(len(order) / JOBS_A_PAGE),
             "job": job,
             "diagram": job_diagram(
-                point, choice.policy, choice.seed, job, study.tick, choice.sender_only
+                point.cases[choice.policy], choice.seed, job, study.tick, choice.sender_only
             ),
         }
 
@@ -143,7 +143,7 @@ class StudyReplay:
         return row
 
 
-def add_pages(app: Flask, study: Study, cases: Sequence[Case]) -> None:
+def add_pages(app: Flask, study: Study, cases: Sequence[JudgedCase]) -> None:
     replay, found = StudyReplay(study), list(edges(study, cases))
 
     @app.get("/")
@@ -162,7 +162,7 @@ def add_pages(app: Flask, study: Study, cases: Sequence[Case]) -> None:
             problems=problems,
             view=view,
             link=lambda **changes: replay.link(choice, **changes),
-            notes=documents.notes(study),
+            notes=notes.assumptions(study),
             edges=found,
             limits=list(map(wording.limit, study.require)),
         )

@@ -22,7 +22,7 @@ from receipt_gap_workflow.reading.context import Context
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import read_tick
 from receipt_gap_workflow.reading.policies import Named
-from receipt_gap_workflow.results import documents
+from receipt_gap_workflow.results import notes
 from receipt_gap_workflow.study import limits
 from receipt_gap_workflow.study.service.reading import ServiceReader
 from receipt_gap_workflow.study.settings import ServiceSetting, Setting
@@ -57,7 +57,7 @@ def window(options: Namespace) -> int:
     answers = [
         _answer(point, policy, study) for point in study.settings for policy in point.policies
     ]
-    assumes = [*assumptions(study), *unsaid, *documents.notes(study)]
+    assumes = [*assumptions(study), *unsaid, *notes.assumptions(study)]
     if options.wrapper and not (options.wrapper_wait or options.wrapper_backoff):
         assumes.append(_wrapper_wait(study))
     seen = Counter(answer.safe for answer in answers)

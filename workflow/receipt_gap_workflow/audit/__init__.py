@@ -1,1 +1,1 @@
-"""Checking results without trusting them."""
+"""Auditing results, by deriving every file again and comparing it with the stored one."""

@@ -1,24 +1,28 @@
-"""What a results folder of format 2 or later should hold."""
+"""Deriving the files that a results folder of format 2 or later should hold."""
 
 import json
 from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from receipt_gap_workflow.audit.findings import Findings
-from receipt_gap_workflow.audit.recomputation import Recomputing
+from receipt_gap_workflow.audit.findings import AuditFindings
+from receipt_gap_workflow.audit.recomputation import Recomputation
 from receipt_gap_workflow.audit.stored_table import StoredTable
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.files import write_atomically
-from receipt_gap_workflow.present.overview import overview
+from receipt_gap_workflow.present.overview import overview_of
 from receipt_gap_workflow.present.report import page as report
-from receipt_gap_workflow.results import documents, lab, tables
+from receipt_gap_workflow.results import documents, lab
 from receipt_gap_workflow.results.hashes import history_hash
-from receipt_gap_workflow.results.reduced import Reduced, TableHash, read_reduced
-from receipt_gap_workflow.results.reduction import reduce_point
+from receipt_gap_workflow.results.reduction import (
+    Reduced,
+    read_reduced,
+    reduce_setting,
+    write_reduced,
+)
 from receipt_gap_workflow.sources import hash_source
+from receipt_gap_workflow.stats.tally import TableHash
 from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.settings import Setting
 from receipt_gap_workflow.study.stored import to_json
@@ -27,14 +31,15 @@ from receipt_gap_workflow.study.study_file import read_study
 from receipt_gap_workflow.text import write_csv, write_json
 
 
-def reduced(study: Study, point: Setting, recomputing: Recomputing) -> Reduced:
+def recompute_setting(study: Study, setting: Setting, recomputation: Recomputation) -> Reduced:
+    """Run one setting again, compare its stored rows, and summarise it as a run would."""
     hashes = defaultdict[str, list[TableHash]](list)
-    for table, bare in recomputing.histories(point):
+    for table, bare in recomputation.histories(setting):
         hashes[table].append(history_hash(bare))
-    found = reduce_point(study, point, (tally for _, tally in recomputing.outcomes(point)), hashes)
-    if found.timelines:
-        recomputing.expect("timeline", point, tables.timeline_rows(study, found.timelines))
-    return found
+    tallies = (tally for _, tally in recomputation.outcomes(setting))
+    reduced = reduce_setting(study, setting, tallies, hashes)
+    recomputation.expect_timelines(setting, reduced.timelines)
+    return reduced
 
 
 def derive(
@@ -43,60 +48,70 @@ def derive(
     sources: dict[str, str],
     stored: Mapping[str, StoredTable],
     scratch: Path,
-    findings: Findings,
+    findings: AuditFindings,
 ) -> tuple[str, list[str]]:
-    """Writes the text files to `scratch`. Returns the digest, and what else has been checked."""
-    hashes_lines = not layout.is_large(study) or bool(study.expect_sha256)
-    recomputing, lines = Recomputing(study, stored, hashes_lines), scratch / "reduced.jsonl"
-    with lines.open("wb") as file:
-        file.writelines(reduced(study, point, recomputing).line() for point in study.settings)
-    findings.notes.append(recomputing.method())
+    """Compare the `stored` tables, and write to `scratch` the text files that `folder` should have.
 
-    documents.aggregate(study, read_reduced([lines]), sources["model"], scratch)
-    totals = documents.totals_of(study, read_reduced([lines]), recomputing.line_digest.hexdigest)
-    results = (
-        lab.write_lab(study.scenarios, sources["lab"], scratch, study.format_version)
-        if study.scenarios
-        else None
+    Returns the outcomes' digest, and the names of any other files that have been checked.
+    """
+    hashes_lines = not layout.is_large(study) or bool(study.expect_sha256)
+    recomputation, running = (
+        Recomputation(study, stored, hashes_lines),
+        documents.RunningTotals(study),
     )
-    cases = results["cases"] if results else []
+    working_file = scratch / "reduced.pickle"
+    recomputed = (recompute_setting(study, setting, recomputation) for setting in study.settings)
+    write_reduced(working_file, running.counting(recomputed))
+    findings.notes.append(recomputation.description())
+    totals = running.finish(recomputation.line_digest.hexdigest)
+
+    summaries = (reduced.summary for reduced in read_reduced([working_file]))
+    documents.write_summaries(study, summaries, sources["model"], scratch)
+    lab_results = None
+    if study.scenarios:
+        lab_results = lab.write_lab(study.scenarios, sources["lab"], scratch, study.format_version)
+    cases = lab_results["cases"] if lab_results else []
     findings.add(layout.STUDY, documents.unmet_declarations(study, totals.outcomes_sha256, cases))
-    copy = _study_copy(folder, study, findings)
-    record = documents.verification(study, totals, cases, sources, copy)
+    copy_name, copy_hash = _check_study_copy(folder, study, findings)
+    record = documents.verification(study, totals, cases, sources, (copy_name, copy_hash))
     write_json(scratch / layout.STUDY, to_json(study))
     write_json(scratch / layout.VERIFICATION, record)
     if (folder / layout.REPORT).exists():
-        page = report.render(overview(study, read_reduced([lines])), record, results)
+        page = report.render(overview_of(study, read_reduced([working_file])), record, lab_results)
         write_atomically(scratch / layout.REPORT, page.encode())
     if study.scenarios and (folder / layout.DESIGNS).exists():
         write_csv(scratch / layout.DESIGNS, lab.design_rows(lab.design_space()))
-    lines.unlink()
-    return totals.outcomes_sha256, [copy[0]]
+    working_file.unlink()
+    return totals.outcomes_sha256, [copy_name]
 
 
-def _study_copy(folder: Path, study: Study, findings: Findings) -> tuple[str, str]:
-    """Its name and hash, once it is seen to ask the question that study.json has."""
-    there = [name for name in layout.STUDY_FILES if (folder / name).is_file()]
-    record = folder / layout.VERIFICATION
-    listed = record.read_bytes() if record.is_file() else b""  # the other name may be a user's own
-    name = max(there, key=lambda name: name.encode() in listed, default=None)
-    if name is None:
+def _check_study_copy(folder: Path, study: Study, findings: AuditFindings) -> tuple[str, str]:
+    """Check that the study file's copy resolves to study.json, and return its name and hash."""
+    present = [name for name in layout.STUDY_FILES if (folder / name).is_file()]
+    if not present:
         findings.differences.append(f"{layout.STUDY_FILES[0]}: is missing")
         return layout.STUDY_FILES[0], ""
-    same = False
-    with suppress(InputError):
-        again = read_study(folder / name)
-        again = replace(
-            again,
-            is_frozen=study.is_frozen,
-            scenarios=study.scenarios,
-            format_version=study.format_version,
-            stored_rules=study.rules,
-        )
-        same = json.dumps(to_json(again)) == json.dumps(to_json(study))
-    if not same:
+    # If both names are there, one may be the user's own file, so take the one that was recorded.
+    record = folder / layout.VERIFICATION
+    recorded = record.read_bytes() if record.is_file() else b""
+    name = next((name for name in present if name.encode() in recorded), present[0])
+    if not _resolves_to(folder / name, study):
         findings.other_source.append(
             f"{name} does not resolve to {layout.STUDY} in this release, so it is not shown to be "
             "the study that was run."
         )
     return name, hash_source(folder / name)
+
+
+def _resolves_to(study_file: Path, study: Study) -> bool:
+    try:
+        resolved = replace(
+            read_study(study_file),
+            is_frozen=study.is_frozen,
+            scenarios=study.scenarios,
+            format_version=study.format_version,
+            stored_rules=study.rules,
+        )
+        return json.dumps(to_json(resolved)) == json.dumps(to_json(study))
+    except InputError:
+        return False

@@ -1,4 +1,4 @@
-"""Where a file differs from what it should be, in terms of setting, seed, policy and field."""
+"""Finding where a file differs from what it should be, by setting, seed, policy and field."""
 
 import csv
 import io
@@ -14,16 +14,20 @@ from receipt_gap_workflow.text import Json
 _NAMES = {"name": "setting", "point": "setting", "seed": "seed", "policy": "policy"}
 _NAMES |= {key: key for key in ("minus", "scenario", "design", "tick")}
 _ABSENT = "nothing"
+MISSING = object()  # stands for a key, an item or a row that one side lacks
 
 
 class Difference(NamedTuple):
+    """One value that is not what it should be."""
+
     place: tuple[str, ...]
     field: str
-    found: str
+    stored: str
     expected: str
 
     def counts_in(self, edition: Edition) -> bool:
-        if self.found == _ABSENT:
+        """Whether this is a fault in a folder of that edition."""
+        if self.stored == _ABSENT:
             # A figure that is not checked still has to be there, though its parts may differ.
             parent, _, name = self.field.rpartition(".")
             return not (edition.may_lack(name) or edition.is_unchecked(parent))
@@ -31,82 +35,95 @@ class Difference(NamedTuple):
 
     def __str__(self) -> str:
         where = ", ".join(filter(None, (*self.place, self.field)))
-        return f"{where}: found {self.found}, expected {self.expected}"
+        return f"{where}: found {self.stored}, expected {self.expected}"
 
 
 def identity(record: Json) -> tuple[str, ...]:
+    """Name a row or a record by its setting, seed, policy and the like."""
     named = (key for key in _NAMES if record.get(key) not in (None, ""))
     return tuple(f"{_NAMES[key]} {record[key]}" for key in named)
 
 
-def _shown(value: Any) -> str:
-    text = _ABSENT if value is ... else json.dumps(value, ensure_ascii=False, default=str)
+def _shown(value: object) -> str:
+    text = _ABSENT if value is MISSING else json.dumps(value, ensure_ascii=False, default=str)
     return text if len(text) < 200 else f"{text[:200]}..."
 
 
 def parse_json(text: str) -> Any:
-    """Readers disagree on which of two equal keys counts, so a repeat could hide a figure."""
+    """Parse JSON, and refuse a repeated key.
 
-    def unique(pairs: list[tuple[str, Any]]) -> Json:
-        if len(found := dict(pairs)) < len(pairs):
+    Readers disagree on which of two equal keys counts, so a repeat could hide a figure.
+    """
+
+    def without_repeats(pairs: list[tuple[str, object]]) -> Json:
+        record = dict(pairs)
+        if len(record) < len(pairs):
             raise ValueError("a key is repeated")
-        return found
+        return record
 
-    return json.loads(text, object_pairs_hook=unique)
+    return json.loads(text, object_pairs_hook=without_repeats)
 
 
 def json_differences(
-    found: Any, expected: Any, place: tuple[str, ...] = (), field: str = ""
+    stored: object, expected: object, place: tuple[str, ...] = (), field: str = ""
 ) -> Iterator[Difference]:
-    if isinstance(found, dict) and isinstance(expected, dict):
-        for key in expected | found:
-            inner = f"{field}.{key}" if field else key
-            yield from json_differences(found.get(key, ...), expected.get(key, ...), place, inner)
-    elif isinstance(found, list) and isinstance(expected, list):
-        for index, (own, true) in enumerate(zip_longest(found, expected, fillvalue=...)):
-            record = true if true is not ... else own
-            if names := identity(record) if isinstance(record, dict) else ():
-                yield from json_differences(own, true, (*place, *names))
+    """Compare two parsed documents. `place` and `field` say where in their file they are."""
+    if isinstance(stored, dict) and isinstance(expected, dict):
+        for key in expected | stored:
+            values = stored.get(key, MISSING), expected.get(key, MISSING)
+            yield from json_differences(*values, place, f"{field}.{key}" if field else key)
+    elif isinstance(stored, list) and isinstance(expected, list):
+        for index, items in enumerate(zip_longest(stored, expected, fillvalue=MISSING)):
+            stored_item, expected_item = items
+            record = stored_item if expected_item is MISSING else expected_item
+            if isinstance(record, dict) and (names := identity(record)):
+                yield from json_differences(stored_item, expected_item, (*place, *names))
             else:
-                yield from json_differences(own, true, place, f"{field}[{index}]")
-    elif found != expected or isinstance(found, bool) != isinstance(expected, bool):
-        yield Difference(place, field, _shown(found), _shown(expected))
+                yield from json_differences(stored_item, expected_item, place, f"{field}[{index}]")
+    elif stored != expected or isinstance(stored, bool) != isinstance(expected, bool):
+        yield Difference(place, field, _shown(stored), _shown(expected))
 
 
-def csv_differences(found: str, expected: str, edition: Edition) -> Iterator[Difference]:
-    own, true = (csv.reader(io.StringIO(text.lstrip("\ufeff"))) for text in (found, expected))
-    own_header, every = next(own, []), next(true)
-    kept = [name in own_header or not edition.may_lack(name) for name in every]
-    header = list(compress(every, kept))
-    if own_header != header:
-        yield from json_differences(own_header, header, field="header")
+def csv_differences(stored: str, expected: str, edition: Edition) -> Iterator[Difference]:
+    """Compare the text of two CSV files, cell by cell."""
+    stored_rows = csv.reader(io.StringIO(stored.lstrip("\ufeff")))
+    expected_rows = csv.reader(io.StringIO(expected.lstrip("\ufeff")))
+    stored_header, todays_header = next(stored_rows, []), next(expected_rows)
+    is_kept = [name in stored_header or not edition.may_lack(name) for name in todays_header]
+    header = list(compress(todays_header, is_kept))
+    if stored_header != header:
+        yield from json_differences(stored_header, header, field="header")
         return
-    true_rows = (list(compress(row, kept)) for row in true)
-    for line, (row, true_row) in enumerate(zip_longest(filter(None, own), true_rows), start=2):
-        if row != true_row:
-            record = dict(zip(header, true_row or row, strict=False))
-            place = (f"line {line}", *identity(record))
-            if row is None or true_row is None or len(row) != len(true_row):
-                yield Difference(place, "row", _shown(row or ...), _shown(true_row or ...))
-                return
-            for field, cell, true_cell in zip(header, row, true_row, strict=True):
-                differs = cell != true_cell and not _same_number(cell, true_cell)
-                if differs and not edition.is_unchecked(field):
-                    yield Difference(place, field, cell or _ABSENT, true_cell or _ABSENT)
+    kept_rows = (list(compress(row, is_kept)) for row in expected_rows)
+    pairs = zip_longest(filter(None, stored_rows), kept_rows)
+    for line, (row, expected_row) in enumerate(pairs, start=2):
+        if row == expected_row:
+            continue
+        place = (f"line {line}", *identity(dict(zip(header, expected_row or row, strict=False))))
+        if row is None or expected_row is None or len(row) != len(expected_row):
+            yield Difference(place, "row", _shown(row or MISSING), _shown(expected_row or MISSING))
+            return
+        for field, cell, expected_cell in zip(header, row, expected_row, strict=True):
+            differs = cell != expected_cell and not _same_number(cell, expected_cell)
+            if differs and not edition.is_unchecked(field):
+                yield Difference(place, field, cell or _ABSENT, expected_cell or _ABSENT)
 
 
-def _same_number(cell: str, true_cell: str) -> bool:
+def _same_number(cell: str, expected_cell: str) -> bool:
     try:
-        return bool(json.loads(cell) == json.loads(true_cell))
+        return bool(json.loads(cell) == json.loads(expected_cell))
     except ValueError:
         return False
 
 
-def text_differences(found: str, expected: str) -> Iterator[Difference]:
-    lines = zip_longest(found.splitlines(), expected.splitlines(), fillvalue="")
-    for number, (own, true) in enumerate(lines, start=1):
-        if own != true:
-            at = next(n for n, (a, b) in enumerate(zip_longest(own, true)) if a != b)
+def text_differences(stored: str, expected: str) -> Iterator[Difference]:
+    """Yield the text around the first character that differs, if any does."""
+    pairs = zip_longest(stored.splitlines(), expected.splitlines(), fillvalue="")
+    for number, (line, expected_line) in enumerate(pairs, start=1):
+        if line != expected_line:
+            at = next(n for n, (a, b) in enumerate(zip_longest(line, expected_line)) if a != b)
             near = slice(max(at - 40, 0), at + 40)
-            yield Difference((f"line {number}",), "", _shown(own[near]), _shown(true[near]))
+            yield Difference(
+                (f"line {number}",), "", _shown(line[near]), _shown(expected_line[near])
+            )
             return

@@ -33,25 +33,29 @@ def _is_among(path: str, names: tuple[str, ...]) -> bool:
 
 
 class Edition(NamedTuple):
+    """How the release that wrote a folder differs from this one."""
+
     added_since: tuple[str, ...]
-    corrected: dict[str, tuple[str, ...]]
+    corrected: dict[str, tuple[str, ...]]  # names, under the words for what they are
 
     def may_lack(self, name: str) -> bool:
+        """Whether this file, column or key was added after the folder was written."""
         return any(f"{name}_".startswith(f"{added}_") for added in self.added_since)
 
     def is_unchecked(self, path: str) -> bool:
+        """Whether this figure's definition has been corrected since, so that it may differ."""
         return any(_is_among(path, names) for names in self.corrected.values())
 
 
 def edition_of(study: Study) -> Edition:
-    later = [own for version, own in _ADDED.items() if version > study.format_version]
-    later += [(own.name,) for own in declarations(Design) if own.since > study.format_version]
+    """Work out the edition of a stored study's folder, from its format and its rules."""
+    added = [field.name for field in declarations(Design) if field.since > study.format_version]
+    for version, names in _ADDED.items():
+        if version > study.format_version:
+            added += names
     corrected: dict[str, tuple[str, ...]] = {}
     if study.rules == "service-1":
-        by_job = all(
-            jobs_are_independent(case.setting.world, case.policy)
-            for case in study.cases
-            if isinstance(case, ServiceCase)
-        )
-        corrected = _CORRECTED if by_job else _CORRECTED | _CORRECTED_BY_SEED
-    return Edition(tuple(name for own in later for name in own), corrected)
+        cases = (case for case in study.cases if isinstance(case, ServiceCase))
+        samples_jobs = all(jobs_are_independent(case.setting.world, case.policy) for case in cases)
+        corrected = _CORRECTED if samples_jobs else _CORRECTED | _CORRECTED_BY_SEED
+    return Edition(tuple(added), corrected)

@@ -1,4 +1,4 @@
-"""An audit's verdict."""
+"""What an audit found, and the verdict and exit code that follow."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -6,36 +6,42 @@ from itertools import islice
 
 from receipt_gap_workflow.errors import inert
 
-MAX_A_FILE = 10
-MAX_UNCHECKED = 30
+_MOST_PER_FILE, _MOST_UNCHECKED = 10, 30
+_VERDICTS = {
+    0: "Verified: every number that was checked was reproduced, by the recorded source.",
+    1: "NOT verified: the results differ from what is recomputed.",
+    3: "Every number that was checked was reproduced, but not by the recorded source.",
+}
 
 
 @dataclass
-class Findings:
+class AuditFindings:
+    """The lines that an audit prints, by their kind."""
+
     differences: list[str] = field(default_factory=list)
-    other_source: list[str] = field(default_factory=list)
+    other_source: list[str] = field(default_factory=list)  # signs that other code wrote the results
     notes: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
 
     def add(self, file: str, differences: Iterable[object]) -> None:
-        found = [f"{file}: {one}" for one in islice(differences, MAX_A_FILE + 1)]
-        self.differences += found[:MAX_A_FILE]
-        if len(found) > MAX_A_FILE:
+        """Record the first few of a file's differences."""
+        lines = [f"{file}: {each}" for each in islice(differences, _MOST_PER_FILE + 1)]
+        self.differences += lines[:_MOST_PER_FILE]
+        if len(lines) > _MOST_PER_FILE:
             self.differences.append(f"{file}: and more")
 
     @property
     def exit_code(self) -> int:
-        return 1 if self.differences else 3 if self.other_source else 0
+        """1 if anything differs, 3 if only the source does, and otherwise 0."""
+        if self.differences:
+            return 1
+        return 3 if self.other_source else 0
 
     def __str__(self) -> str:
-        verdict = {
-            0: "Verified: every number that was checked was reproduced, by the recorded source.",
-            1: "NOT verified: the results differ from what is recomputed.",
-            3: "Every number that was checked was reproduced, but not by the recorded source.",
-        }[self.exit_code]
         lines = list(self.notes)
-        if self.unchecked:
-            more = len(self.unchecked) - MAX_UNCHECKED
-            names = [*self.unchecked[:MAX_UNCHECKED], *([f"{more:,} more"] if more > 0 else [])]
+        if names := self.unchecked[:_MOST_UNCHECKED]:
+            if more := len(self.unchecked) - len(names):
+                names.append(f"{more:,} more")
             lines.append(f"Not checked: {', '.join(names)}.")
-        return inert("\n".join([*lines, *self.other_source, *self.differences, verdict]))
+        lines += [*self.other_source, *self.differences, _VERDICTS[self.exit_code]]
+        return inert("\n".join(lines))

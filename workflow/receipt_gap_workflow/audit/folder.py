@@ -1,29 +1,29 @@
-"""Auditing a results folder: everything is derived again from study.json, and nothing written."""
+"""Auditing a results folder. Everything is derived again from its study.json."""
 
 import json
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from receipt_gap_workflow.audit import derivation as deriving
-from receipt_gap_workflow.audit import format_1
+from receipt_gap_workflow.audit import derivation, format_1
 from receipt_gap_workflow.audit.editions import edition_of
-from receipt_gap_workflow.audit.files import compare_file
-from receipt_gap_workflow.audit.findings import Findings
+from receipt_gap_workflow.audit.findings import AuditFindings
 from receipt_gap_workflow.audit.stored_table import StoredTable
+from receipt_gap_workflow.audit.text_files import compare_file
 from receipt_gap_workflow.errors import Failure, InputError
 from receipt_gap_workflow.files import files_under
-from receipt_gap_workflow.results import documents
+from receipt_gap_workflow.results import notes
 from receipt_gap_workflow.sources import source_hashes
 from receipt_gap_workflow.study import layout, limits
 from receipt_gap_workflow.study.stored import read_stored
 from receipt_gap_workflow.study.study import Study
 
 
-def audit_folder(folder: Path) -> Findings:
+def audit_folder(folder: Path) -> AuditFindings:
+    """Compare every file in a results folder with what it should be. The folder is not changed."""
     if not any((folder / name).exists() for name in layout.EVERY_NAME):
         raise InputError(f"{folder} holds no results; give the folder that has {layout.STUDY}")
-    findings = Findings()
+    findings = AuditFindings()
     try:
         with TemporaryDirectory() as scratch:
             _audit(folder, _read_study(folder / layout.STUDY), Path(scratch), findings)
@@ -44,7 +44,7 @@ def _read_study(path: Path) -> Study:
     return study
 
 
-def _audit(folder: Path, study: Study, scratch: Path, findings: Findings) -> None:
+def _audit(folder: Path, study: Study, scratch: Path, findings: AuditFindings) -> None:
     edition = edition_of(study)
     findings.unchecked += [f"{figures} (since corrected)" for figures in edition.corrected]
     absent = _absent_names(folder, study, findings)
@@ -53,7 +53,7 @@ def _audit(folder: Path, study: Study, scratch: Path, findings: Findings) -> Non
         table: StoredTable(layout.dataset_files(path), edition) for table, path in paths.items()
     }
     sources = _recorded_sources(folder, study, findings)
-    derive = format_1.derive if study.format_version == 1 else deriving.derive
+    derive = format_1.derive if study.format_version == 1 else derivation.derive
     digest, also_checked = derive(folder, study, sources, tables, scratch, findings)
     for table, stored in tables.items():
         findings.add(layout.TABLES[table], stored.differences())
@@ -62,8 +62,8 @@ def _audit(folder: Path, study: Study, scratch: Path, findings: Findings) -> Non
     for name in expected:
         if name not in absent:
             compare_file(folder, name, scratch / name, edition, findings)
-    own = {*layout.names_of(study), *also_checked}
-    for name in sorted(layout.EVERY_NAME - own - {*layout.STUDY_FILES}):
+    allowed = {*layout.names_of(study), *also_checked, *layout.STUDY_FILES}
+    for name in sorted(layout.EVERY_NAME - allowed):
         if (folder / name).exists():
             findings.differences.append(
                 f"{name}: is no file of this study's, and cannot be checked"
@@ -72,24 +72,25 @@ def _audit(folder: Path, study: Study, scratch: Path, findings: Findings) -> Non
     checked |= {file for path in paths.values() for file in layout.dataset_files(path)}
     findings.unchecked += _other_files(folder, checked)
     if not findings.differences:
-        findings.notes.append(documents.digest_verdict(study.runs, digest, study.expect_sha256))
+        findings.notes.append(notes.digest_verdict(study.runs, digest, study.expect_sha256))
 
 
 def _other_files(folder: Path, checked: set[Path]) -> list[str]:
-    """A folder in which nothing was checked is named once."""
-    found = []
+    """Name the files that were not checked. A wholly unchecked subfolder is named once."""
+    names = []
     for path in sorted(folder.iterdir()):
         if not any(file.is_relative_to(path) for file in checked):
-            found.append(f"{path.name}/" if path.is_dir() else path.name)
+            names.append(f"{path.name}/" if path.is_dir() else path.name)
         elif path.is_dir():
             others = (
                 f for f in files_under(path) if f not in checked and f.name != layout.SNAKEMAKE_MARK
             )
-            found += [file.relative_to(folder).as_posix() for file in others]
-    return [name for name in found if name.removesuffix("/") not in layout.HISTORIES]
+            names += [file.relative_to(folder).as_posix() for file in others]
+    return [name for name in names if name.removesuffix("/") not in layout.HISTORIES]
 
 
-def _absent_names(folder: Path, study: Study, findings: Findings) -> list[str]:
+def _absent_names(folder: Path, study: Study, findings: AuditFindings) -> list[str]:
+    """Return the study's files that are not there, and report those that have to be."""
     absent = [name for name in layout.names_of(study) if not layout.dataset_files(folder / name)]
     uncommitted = layout.uncommitted_names(study)
     # A clone has none of these. Any one of them shows a folder that should have its tables.
@@ -102,15 +103,16 @@ def _absent_names(folder: Path, study: Study, findings: Findings) -> list[str]:
     return absent
 
 
-def _recorded_sources(folder: Path, study: Study, findings: Findings) -> dict[str, str]:
-    own = recorded = source_hashes(study.model.has_clock, with_lab=bool(study.scenarios))
+def _recorded_sources(folder: Path, study: Study, findings: AuditFindings) -> dict[str, str]:
+    """Return the source hashes in verification.json, and report any that are not this source's."""
+    current = recorded = source_hashes(study.model.has_clock, with_lab=bool(study.scenarios))
     # A damaged verification.json is reported when it is compared.
     with suppress(OSError, ValueError, LookupError, TypeError):
         stored = json.loads((folder / layout.VERIFICATION).read_bytes())["source_sha256"]
-        recorded = {name: str(stored[name]) for name in own}
+        recorded = {name: str(stored[name]) for name in current}
     findings.other_source += [
-        f"The {name}'s source hash is {own[name]} here; the record has {recorded[name]}."
-        for name in own
-        if recorded[name] != own[name]
+        f"The {name}'s source hash is {current[name]} here; the record has {recorded[name]}."
+        for name in current
+        if recorded[name] != current[name]
     ]
     return recorded

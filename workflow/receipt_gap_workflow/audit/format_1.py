@@ -1,14 +1,13 @@
-"""What a results folder of format 1 should hold. Nothing here may change.
+"""Deriving the files that a results folder of format 1 should hold. No value here may change.
 
 Its outcomes are the published model's, with `tick` or without. Its intervals are Student's alone,
-and its hashes run over all of a point's seeds at once.
+and its hashes run over all of a setting's seeds at once.
 """
 
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from functools import reduce
-from operator import add
+from math import inf
 from pathlib import Path
 
 from receipt_gap.lab.designs import CORE_SWITCHES, NAMED, core_designs
@@ -16,18 +15,25 @@ from receipt_gap.lab.requests import Step
 from receipt_gap.lab.scenario import play
 from receipt_gap.lab.search import search
 from receipt_gap.lab.threats import EVERYTHING
-from receipt_gap_workflow.audit import differences as compare
-from receipt_gap_workflow.audit.findings import Findings
-from receipt_gap_workflow.audit.recomputation import Recomputing
+from receipt_gap_workflow.audit.differences import json_differences, parse_json
+from receipt_gap_workflow.audit.findings import AuditFindings
+from receipt_gap_workflow.audit.recomputation import Recomputation
 from receipt_gap_workflow.audit.stored_table import StoredTable
-from receipt_gap_workflow.results import batches, documents, lab
+from receipt_gap_workflow.results import documents, lab
 from receipt_gap_workflow.results.hashes import ValueHash
-from receipt_gap_workflow.results.replay_command import replay_command
+from receipt_gap_workflow.results.reduction import joined_hash
 from receipt_gap_workflow.sources import hash_json
-from receipt_gap_workflow.stats import intervals as statistics
-from receipt_gap_workflow.stats.intervals import tidy
-from receipt_gap_workflow.stats.tally import PolicyTally, Tally
-from receipt_gap_workflow.stats.verdicts import VERDICTS, verdict_of
+from receipt_gap_workflow.stats import intervals
+from receipt_gap_workflow.stats.estimator import describe, seed_share, with_signs, worst_run
+from receipt_gap_workflow.stats.intervals import Histogram, histogram_of, tidy
+from receipt_gap_workflow.stats.summary import (
+    CaseSummary,
+    Comparison,
+    MeasureSummary,
+    SettingSummary,
+)
+from receipt_gap_workflow.stats.tally import PolicyTally, TableHash
+from receipt_gap_workflow.stats.verdicts import LimitVerdict, overall, verdict_of
 from receipt_gap_workflow.study import layout, workload
 from receipt_gap_workflow.study.measures import SHARES
 from receipt_gap_workflow.study.settings import Setting
@@ -47,52 +53,56 @@ def derive(
     sources: dict[str, str],
     stored: Mapping[str, StoredTable],
     scratch: Path,
-    findings: Findings,
+    findings: AuditFindings,
 ) -> tuple[str, list[str]]:
-    """As deriving.derive."""
-    recomputing, tables = Recomputing(study, stored, hashes_lines=True), _Tables()
-    head = documents.results_head(study, sources["model"])
-    documents.write_summaries(study, point_batches(study, recomputing, tables), head, scratch)
-    findings.notes.append(f"This folder is of format 1. {recomputing.method()}")
-    digest, cases = (
-        recomputing.line_digest.hexdigest(),
-        lab.declared_cases(study.scenarios) if study.scenarios else [],
-    )
+    """Do for a folder of format 1 what `derivation.derive` does for a later one."""
+    recomputation = Recomputation(study, stored, hashes_lines=True)
+    hashes = defaultdict[str, list[TableHash]](list)
+
+    def summaries() -> Iterator[SettingSummary]:
+        for setting in study.settings:
+            summary, tables = recompute_setting(study, setting, recomputation)
+            for table, hashed in tables.items():
+                hashes[table].append(hashed)
+            yield summary
+
+    documents.write_summaries(study, summaries(), sources["model"], scratch)
+    findings.notes.append(f"This folder is of format 1. {recomputation.description()}")
+    digest = recomputation.line_digest.hexdigest()
+    cases = lab.declared_cases(study.scenarios) if study.scenarios else []
     unmet = documents.unmet_declarations(study, digest, cases)
     findings.add(layout.STUDY, unmet)
-    question = {k: v for k, v in to_json(study).items() if k not in _ADDED_SINCE} | {
-        "format_version": 1
-    }
-    parts = [
+    resolved = {key: value for key, value in to_json(study).items() if key not in _ADDED_SINCE}
+    tables = {table: joined_hash(parts) for table, parts in hashes.items()}
+    uncommitted = [
         f"{name}/part-0.parquet" if name in layout.HISTORIES else name
         for name in layout.uncommitted_names(study)
     ]
+    by_model = "a sample of every shard" if workload.is_compiled(study) else "every run"
     record = {
         "format_version": 1,
         "study": study.name,
         "verified": not unmet,
         "runs": study.runs,
-        "recomputed_by_model": "a sample of every shard"
-        if workload.is_compiled(study)
-        else "every run",
+        "recomputed_by_model": by_model,
         "outcomes_sha256": digest,
         "expect_sha256": study.expect_sha256,
         "lab_cases": len(cases),
-        "study_sha256": hash_json(question),
+        "study_sha256": hash_json(resolved),
         "source_sha256": sources,
         "tables": {
-            t: {"rows": tables.rows[t], "values_sha256": hash_json(own)}
-            for t, own in tables.hashes.items()
+            table: {"rows": rows, "values_sha256": sha256}
+            for table, (rows, sha256) in tables.items()
         },
         "files": [
             layout.STUDY,
             *layout.summaries_of(study),
             *layout.lab_files_of(study),
             layout.VERIFICATION,
-            *parts,
+            *uncommitted,
         ],
     }
-    write_json(scratch / layout.STUDY, question)
+    write_json(scratch / layout.STUDY, resolved)
     write_json(scratch / layout.VERIFICATION, record)
     if not study.scenarios:
         return digest, []
@@ -105,72 +115,63 @@ def derive(
     return digest, [layout.LAB_RESULTS]
 
 
-class _Tables:
-    def __init__(self) -> None:
-        self.rows, self.hashes = Counter[str](), defaultdict[str, list[str]](list)
+def recompute_setting(
+    study: Study, setting: Setting, recomputation: Recomputation
+) -> tuple[SettingSummary, dict[str, TableHash]]:
+    """Run one setting again, and return its summary and the hash of its rows in each table."""
+    hashes, rows = defaultdict[str, ValueHash](ValueHash), Counter[str]()
+    total = None
+    for bare, tally in recomputation.outcomes(setting):
+        hashes["outcomes"].add(bare)
+        rows["outcomes"] += len(bare)
+        total = total + tally if total else tally
+    for table, bare in recomputation.histories(setting):
+        hashes[table].add(bare)
+        rows[table] += len(bare)
+    assert total
+    by_policy = zip(study.policy_names, total.policies, strict=True)
+    cases = tuple(_case_summary(study, policy, counts) for policy, counts in by_policy)
+    comparisons = []
+    for (first, second), by_measure in zip(study.compare, total.pairs, strict=True):
+        differences = {}
+        for measure, counts in by_measure.items():
+            histogram = histogram_of(counts)
+            differences[measure] = with_signs(_describe(histogram, floor=-inf), histogram)
+        comparisons.append(Comparison(first, second, differences))
+    tables = {table: TableHash(rows[table], hashed.hexdigest()) for table, hashed in hashes.items()}
+    return SettingSummary(cases, tuple(comparisons), total.runs, tables["outcomes"].sha256), tables
 
 
-def point_batches(
-    study: Study, recomputing: Recomputing, tables: _Tables | None = None
-) -> Iterator[Json]:
-    tables = tables or _Tables()
-    for point in study.settings:
-        hashes, tallies = defaultdict[str, ValueHash](ValueHash), list[Tally]()
-        for bare, tally in recomputing.outcomes(point):
-            hashes["outcomes"].add(bare)
-            tables.rows["outcomes"] += len(bare)
-            tallies = [reduce(add, [*tallies, tally])]
-        for table, bare in recomputing.histories(point):
-            hashes[table].add(bare)
-            tables.rows[table] += len(bare)
-        for table, own in hashes.items():
-            tables.hashes[table].append(own.hexdigest())
-        yield _batch(study, point, tallies[0]) | {"valuesSha256": hashes["outcomes"].hexdigest()}
+def _describe(by_seed: Histogram, floor: float = 0) -> MeasureSummary:
+    if intervals.size_of(by_seed) == 1:
+        return describe(by_seed, None)
+    low, high = intervals.student_interval(by_seed)
+    return describe(by_seed, (tidy(round(max(low, floor), 10)), tidy(round(high, 10))))
 
 
-def _batch(study: Study, point: Setting, tally: Tally) -> Json:
-    named = zip(study.policy_names, tally.policies, strict=True)
-    comparisons = [
-        {"policy": first, "minus": second}
-        | {m: _describe(own, signed=True) | statistics.signs(own) for m, own in counts.items()}
-        for (first, second), counts in zip(study.compare, tally.pairs, strict=True)
-    ]
-    summaries = [_summary(study, point, name, own) for name, own in named]
-    return batches.heading(study, point, tally) | {"summary": summaries, "comparisons": comparisons}
-
-
-def _describe(counts: Counter[int], signed: bool = False) -> Json:
-    figure = statistics.describe(counts, 0, lambda: (0, 0))
-    if counts.total() > 1:
-        low, high = statistics.student_interval(counts)
-        figure["ci95"] = [tidy(round(end, 10)) for end in (low if signed else max(low, 0.0), high)]
-    return figure
-
-
-def _summary(study: Study, point: Setting, policy: str, tally: PolicyTally) -> Json:
-    counts, seeds = tally.histograms, len(study.seeds)
-    duplicates, missed, seed = tally.worst
-    summary: Json = {"policy": policy} | {m: _describe(own) for m, own in counts.items()}
-    summary |= {
-        s: statistics.describe_share(seeds - counts[m][0], seeds) for s, m in SHARES.items()
+def _case_summary(study: Study, policy: str, tally: PolicyTally) -> CaseSummary:
+    seeds = len(study.seeds)
+    measures = {name: _describe(histogram_of(counts)) for name, counts in tally.histograms.items()}
+    shares = {
+        name: seed_share(seeds - tally.histograms[measure].get(0, 0), seeds)
+        for name, measure in SHARES.items()
     }
-    replay = replay_command(study, point, policy, -seed)
-    summary["worst"] = {"seed": -seed, "duplicates": duplicates, "missed": missed, "replay": replay}
-    if study.require:
-        limits = [_judge(limit, summary[limit.measure], seeds) for limit in study.require]
-        verdict = min((limit["verdict"] for limit in limits), key=VERDICTS.index)
-        summary["require"] = {"verdict": verdict, "limits": limits}
-    return summary
+    case = CaseSummary(policy, measures, shares, jobs=None, worst=worst_run(tally))
+    if not study.require:
+        return case
+    return case._replace(require=overall(_judge(limit, case, seeds) for limit in study.require))
 
 
-def _judge(limit: Limit, figure: Json, seeds: int) -> Json:
-    interval = figure["ci95"]
-    if interval and "mean" in figure:
-        mean, unseen = figure["mean"], statistics.exact_interval(0, seeds)[1]
-        ends = max(min(interval[0], mean - unseen), 0), max(interval[1], mean + unseen)
-        interval = [round(end, 10) for end in ends]
-    verdict = verdict_of(limit.side, limit.bound, interval) if interval else "undecided"
-    return {**limit._asdict(), "ci95": interval, "verdict": verdict}
+def _judge(limit: Limit, case: CaseSummary, seeds: int) -> LimitVerdict:
+    if limit.measure in case.shares:
+        low, high = case.shares[limit.measure].ci95
+    elif ci95 := case.measures[limit.measure].ci95:
+        mean, unseen = case.measures[limit.measure].mean, intervals.exact_interval(0, seeds)[1]
+        low = round(max(min(ci95[0], mean - unseen), 0), 10)
+        high = round(max(ci95[1], mean + unseen), 10)
+    else:
+        return LimitVerdict(limit, "undecided")
+    return LimitVerdict(limit, verdict_of(limit.side, limit.bound, (low, high)), (low, high))
 
 
 def _design_rows() -> Iterator[Json]:
@@ -180,19 +181,19 @@ def _design_rows() -> Iterator[Json]:
 
 
 def _lab_differences(path: Path, cases: list[Json]) -> Iterator[object]:
-    """A counterexample need not be the one found now, but must be as short and must replay."""
+    """A stored counterexample need not be today's, but it must be as short and it must replay."""
     try:
-        found = compare.parse_json(path.read_text("utf-8-sig"))
-        for case in (*found["cases"], *cases):
+        results = parse_json(path.read_text("utf-8-sig"))
+        for case in (*results["cases"], *cases):
             del case["explanation"]
-        yield from compare.json_differences(found["cases"], json.loads(json.dumps(cases)))
-        for name, stored in zip(_DESIGNS, found["searches"], strict=True):
-            true = search(NAMED[name], _SITUATION)
-            yield from compare.json_differences(
+        yield from json_differences(results["cases"], json.loads(json.dumps(cases)))
+        for name, stored in zip(_DESIGNS, results["searches"], strict=True):
+            searched = search(NAMED[name], _SITUATION)
+            yield from json_differences(
                 {"design": stored["design"], "verdicts": stored["verdicts"]}
                 | {"lengths": {prop: len(steps) for prop, steps in stored["violations"].items()}},
-                {"design": name, "verdicts": {prop: true.verdict(prop) for prop in _PROPERTIES}}
-                | {"lengths": {prop: len(steps) for prop, steps in true.violations.items()}},
+                {"design": name, "verdicts": {prop: searched.verdict(prop) for prop in _PROPERTIES}}
+                | {"lengths": {prop: len(steps) for prop, steps in searched.violations.items()}},
                 (f"design {name}",),
             )
             for prop, events in stored["violations"].items():

@@ -1,17 +1,15 @@
 """Auditing a lone results.json of the frozen study, such as the original experiment's."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 
-from receipt_gap_workflow.audit import derivation as deriving
-from receipt_gap_workflow.audit import differences as compare
-from receipt_gap_workflow.audit import format_1
-from receipt_gap_workflow.audit.findings import Findings
-from receipt_gap_workflow.audit.recomputation import Recomputing
+from receipt_gap_workflow.audit import derivation, format_1
+from receipt_gap_workflow.audit.differences import json_differences, parse_json
+from receipt_gap_workflow.audit.findings import AuditFindings
+from receipt_gap_workflow.audit.recomputation import Recomputation
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.reading.document import read_bytes
-from receipt_gap_workflow.results import documents
+from receipt_gap_workflow.results import batches, documents, notes
 from receipt_gap_workflow.sources import FROZEN_STUDY, source_hashes
 from receipt_gap_workflow.study.measures import ORIGINAL_MEASURES
 from receipt_gap_workflow.study.study import FORMAT_VERSION
@@ -21,8 +19,9 @@ from receipt_gap_workflow.text import Json
 MAX_BYTES = 100_000_000
 
 
-def audit_published(path: Path) -> Findings:
-    findings, content = Findings(), read_bytes(path, MAX_BYTES)
+def audit_published(path: Path) -> AuditFindings:
+    """Run the frozen study again, and compare a results.json of any format with it."""
+    findings, content = AuditFindings(), read_bytes(path, MAX_BYTES)
     not_results = InputError(
         f"{path} is not a results.json; give that file or a results folder, "
         "and unpack an archive first"
@@ -30,59 +29,61 @@ def audit_published(path: Path) -> Findings:
     if not content.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{"):
         raise not_results
     try:
-        found = compare.parse_json(content.decode("utf-8-sig"))
+        stored = parse_json(content.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         findings.differences.append(f"{path.name}: cannot be read: {error}")
         return findings
     study = replace(read_study(FROZEN_STUDY), trajectories=())
-    if "batches" not in found:
+    if "batches" not in stored:
         raise not_results
-    if found.get("study", study.name) != study.name:
+    if stored.get("study", study.name) != study.name:
         raise InputError(f"{path} is not the frozen study's; give the folder that it came from")
 
-    if found.get("format_version") in range(1, FORMAT_VERSION):
-        study = replace(study, format_version=found["format_version"])
-    recomputing = Recomputing(study, {}, hashes_lines=True)
+    if stored.get("format_version") in range(1, FORMAT_VERSION):
+        study = replace(study, format_version=stored["format_version"])
+    recomputation = Recomputation(study, {}, hashes_lines=True)
     expected = documents.results_head(study, source_hashes(False, False)["model"])
-    if study.format_version == 1:
-        expected["batches"] = list(format_1.point_batches(study, recomputing))
-    else:
-        batches = [deriving.reduced(study, point, recomputing).batch for point in study.settings]
-        expected |= {"rules": study.rules, "batches": batches}
-    expected = json.loads(json.dumps(expected))
-    if "format_version" not in found:
+    expected["batches"] = []
+    for setting in study.settings:
+        if study.format_version == 1:
+            summary, _ = format_1.recompute_setting(study, setting, recomputation)
+        else:
+            summary = derivation.recompute_setting(study, setting, recomputation).summary
+        expected["batches"].append(batches.parsed_batch(study, setting, summary))
+    if "format_version" not in stored:
         expected = _original_fields(expected)
-    recorded, own = found.pop("modelSha256", None), expected.pop("modelSha256")
-    findings.notes.append(recomputing.method())
-    findings.add(path.name, compare.json_differences(found, expected))
+    recorded, current = stored.pop("modelSha256", None), expected.pop("modelSha256")
+    findings.notes.append(recomputation.description())
+    findings.add(path.name, json_differences(stored, expected))
     if not findings.differences:
-        digest = recomputing.line_digest.hexdigest()
-        findings.notes.append(documents.digest_verdict(study.runs, digest, None))
+        digest = recomputation.line_digest.hexdigest()
+        findings.notes.append(notes.digest_verdict(study.runs, digest, None))
         findings.notes.append("The file's outcomes, summaries and paired differences equal those.")
-    if recorded != own:
+    if recorded != current:
         findings.other_source.append(
-            f"Its modelSha256, {recorded}, names another implementation; model.py's is {own}."
+            f"Its modelSha256, {recorded}, names another implementation; model.py's is {current}."
         )
     return findings
 
 
 def _original_fields(results: Json) -> Json:
-    """Without the fields that this project adds."""
-    measures = ORIGINAL_MEASURES
+    """Leave out the fields that this project adds to the original's file."""
 
-    def batch(own: Json) -> Json:
-        return {
-            **{key: own[key] for key in ("name", "controls", "keyedMinusRetry")},
-            "runs": [
-                run | {"arms": [{k: arm[k] for k in ("policy", *measures)} for arm in run["arms"]]}
-                for run in own["runs"]
-            ],
-            "summary": [
-                {"policy": summary["policy"]}
-                | {m: {k: summary[m][k] for k in ("mean", "min", "max")} for m in measures}
-                for summary in own["summary"]
-            ],
+    def only(record: Json, *keys: str) -> Json:
+        return {key: record[key] for key in keys}
+
+    def run(entry: Json) -> Json:
+        return entry | {"arms": [only(arm, "policy", *ORIGINAL_MEASURES) for arm in entry["arms"]]}
+
+    def summary(entry: Json) -> Json:
+        measures = {name: only(entry[name], "mean", "min", "max") for name in ORIGINAL_MEASURES}
+        return only(entry, "policy") | measures
+
+    def batch(entry: Json) -> Json:
+        return only(entry, "name", "controls", "keyedMinusRetry") | {
+            "runs": list(map(run, entry["runs"])),
+            "summary": list(map(summary, entry["summary"])),
         }
 
-    kept = {k: v for k, v in results.items() if k not in ("format_version", "rules", "study")}
-    return kept | {"batches": [batch(own) for own in results["batches"]]}
+    kept = [key for key in results if key not in ("format_version", "rules", "study")]
+    return only(results, *kept) | {"batches": list(map(batch, results["batches"]))}

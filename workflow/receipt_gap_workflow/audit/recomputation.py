@@ -1,8 +1,7 @@
-"""Computing a stored study's rows again, and holding its tables to them."""
+"""Computing a stored study's rows again, and comparing its Parquet tables with them."""
 
 from collections.abc import Iterator, Mapping
 
-import numpy as np
 import pyarrow as pa
 
 from receipt_gap_workflow import progress
@@ -10,57 +9,60 @@ from receipt_gap_workflow.audit.stored_table import StoredTable
 from receipt_gap_workflow.results import tables
 from receipt_gap_workflow.results.hashes import LineDigest
 from receipt_gap_workflow.stats.simulation import method_of, outcome_blocks
-from receipt_gap_workflow.stats.tally import Tally
+from receipt_gap_workflow.stats.tally import Tally, TimelineSums
 from receipt_gap_workflow.study.descriptions import how_computed
 from receipt_gap_workflow.study.engines import engine_for, histories
-from receipt_gap_workflow.study.runs import require_equal
+from receipt_gap_workflow.study.runs import Block, require_equal
 from receipt_gap_workflow.study.sampling import cross_checked
 from receipt_gap_workflow.study.settings import Setting
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import counted
 
 
-class Recomputing:
-    """Take each point's outcomes, and then its histories, in the study's order."""
+class Recomputation:
+    """Runs a study again. Ask for each setting's outcomes and then its histories, in order."""
 
     def __init__(self, study: Study, stored: Mapping[str, StoredTable], hashes_lines: bool) -> None:
         self._study, self._stored, self._method = study, stored, method_of(study)
         self._hashes_lines, self.line_digest = hashes_lines, LineDigest()
-        self._twice = (
-            not self._method.compiled and not study.model.has_clock
-        )  # the kernel is a second
-        self._sample = cross_checked(study) if self._method.compiled else set()
+        # The published model's kernel is a second implementation, so it checks model.py's runs.
+        self._twice = not self._method.compiled and not study.model.has_clock
+        self._cross_checked = cross_checked(study) if self._method.compiled else set()
         self._done = 0
 
-    def outcomes(self, point: Setting) -> Iterator[tuple[pa.Table, Tally]]:
-        for block, tally in outcome_blocks(
-            point, self._study.seeds, self._method, point.label in self._sample
-        ):
+    def outcomes(self, setting: Setting) -> Iterator[tuple[pa.Table, Tally]]:
+        """Yield each block's bare rows and its tally."""
+        seeds, cross_check = self._study.seeds, setting.label in self._cross_checked
+        for block, tally in outcome_blocks(setting, seeds, self._method, cross_check):
             bare = tables.outcome_rows(block)
             if self._twice:
-                self._hold_to_kernel(point, bare)
-            rows = self.expect("outcomes", point, bare)
+                self._compare_with_kernel(setting, block)
+            rows = self._expect("outcomes", setting, bare)
             if self._hashes_lines:
                 self.line_digest.add(rows)
             self._count(len(bare))
             yield bare, tally
 
-    def _hold_to_kernel(self, point: Setting, bare: pa.Table) -> None:
-        seeds = range(bare["seed"][0].as_py(), bare["seed"][-1].as_py() + 1)
-        theirs = engine_for(point).run(seeds, True, self._study.values)
-        ours = theirs.values.astype(np.int64)
-        for index, name in enumerate(theirs.names):
-            ours[:, index] = bare[name].to_numpy().reshape(len(seeds), -1).T
-        require_equal(point, theirs.values, theirs._replace(values=ours), "model.py")
+    def _compare_with_kernel(self, setting: Setting, block: Block) -> None:
+        by_kernel = engine_for(setting).run(block.seeds, True, self._study.values)
+        require_equal(setting, by_kernel.values, block, "model.py")
 
-    def histories(self, point: Setting) -> Iterator[tuple[str, pa.Table]]:
+    def histories(self, setting: Setting) -> Iterator[tuple[str, pa.Table]]:
+        """Yield each kept seed's bare trajectories and events, after the name of their table."""
         for seed in (seed for span in self._study.trajectories for seed in span):
-            for table, bare in histories(point, seed, self._study.format_version).items():
-                self.expect(table, point, bare)
+            for table, bare in histories(setting, seed, self._study.format_version).items():
+                self._expect(table, setting, bare)
                 yield table, bare
 
-    def expect(self, table: str, point: Setting, bare: pa.Table) -> pa.Table:
-        rows = tables.labelled(self._study.labelling, table, point, bare)
+    def expect_timelines(self, setting: Setting, timelines: list[TimelineSums]) -> None:
+        """Compare timeline.parquet's next rows with a setting's timelines."""
+        if timelines and "timeline" in self._stored:
+            self._stored["timeline"].expect(
+                tables.timeline_rows(self._study, [(setting, timelines)])
+            )
+
+    def _expect(self, table: str, setting: Setting, bare: pa.Table) -> pa.Table:
+        rows = tables.labelled(self._study.labelling, table, setting, bare)
         if table in self._stored:
             self._stored[table].expect(rows)
         return rows
@@ -70,7 +72,8 @@ class Recomputing:
         total = self._study.runs
         progress.report(self._done, total, f"Recomputing: {self._done / total:.0%}")
 
-    def method(self) -> str:
+    def description(self) -> str:
+        """Say what was recomputed, and how."""
         runs = f"Recomputed all {counted(self._study.runs, 'run')}"
         if self._twice:
             return f"{runs} with model.py, and again with the kernel, a second implementation."

@@ -6,12 +6,12 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from receipt_gap_workflow.audit.differences import Difference, identity, json_differences
+from receipt_gap_workflow.audit.differences import MISSING, Difference, identity, json_differences
 from receipt_gap_workflow.audit.editions import Edition
 
 
 class StoredTable:
-    """Reads no further than it must, and stops at the first row that differs."""
+    """Is told the expected rows in order, and stops reading at the first row that differs."""
 
     def __init__(self, files: list[Path], edition: Edition) -> None:
         self._edition = edition
@@ -21,6 +21,7 @@ class StoredTable:
         self._row = 0
 
     def expect(self, rows: pa.Table) -> None:
+        """Compare the table's next rows with these."""
         if self._problems or not self._files:
             return
         rows = rows.drop_columns(list(filter(self._edition.may_lack, rows.column_names)))
@@ -33,6 +34,7 @@ class StoredTable:
         self._compare(rows.cast(self._schema), len(rows))
 
     def differences(self) -> list[object]:
+        """Return what differed, including any row left over. Call it after the last `expect`."""
         if self._batches and not self._problems:
             self._compare(self._schema.empty_table(), 1)
         return self._problems
@@ -53,9 +55,9 @@ class StoredTable:
         for path in self._files:
             try:
                 file = pq.ParquetFile(path, pre_buffer=False)
-                found = file.schema_arrow.names
-                if sorted(found) != sorted(self._columns):
-                    odd = ", ".join(sorted(set(found) ^ set(self._columns)))
+                stored = file.schema_arrow.names
+                if sorted(stored) != sorted(self._columns):
+                    odd = ", ".join(sorted(set(stored) ^ set(self._columns)))
                     raise ValueError(f"its columns are not this table's; they differ in {odd}")
                 for batch in file.iter_batches(16_384):
                     yield pa.table(batch).select(names).cast(self._schema)
@@ -64,17 +66,18 @@ class StoredTable:
                 return
 
 
-def table_differences(found: pa.Table, expected: pa.Table, first_row: int) -> Iterator[Difference]:
-    """The first row that differs, for tables of the same columns and types."""
-    if found.equals(expected):
+def table_differences(stored: pa.Table, expected: pa.Table, first_row: int) -> Iterator[Difference]:
+    """Find the first row that differs, by bisection. The tables have the same columns and types."""
+    if stored.equals(expected):
         return
-    same, unequal = 0, min(len(found), len(expected)) + 1
+    same, unequal = 0, min(len(stored), len(expected)) + 1
     while unequal - same > 1:
         middle = (same + unequal) // 2
-        if found.slice(same, middle - same).equals(expected.slice(same, middle - same)):
+        if stored.slice(same, middle - same).equals(expected.slice(same, middle - same)):
             same = middle
         else:
             unequal = middle
-    own, true = (table.slice(same, 1).to_pylist() for table in (found, expected))
-    place = (f"row {first_row + same}", *identity(*true or own))
-    yield from json_differences(own[0] if own else ..., true[0] if true else ..., place)
+    [row] = stored.slice(same, 1).to_pylist() or [MISSING]
+    [expected_row] = expected.slice(same, 1).to_pylist() or [MISSING]
+    names = identity(row if expected_row is MISSING else expected_row)
+    yield from json_differences(row, expected_row, (f"row {first_row + same}", *names))

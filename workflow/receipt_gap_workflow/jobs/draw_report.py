@@ -7,11 +7,11 @@ from receipt_gap_workflow.files import write_atomically
 from receipt_gap_workflow.pipeline import shards
 from receipt_gap_workflow.pipeline.plan import Plan
 from receipt_gap_workflow.present import terminal
-from receipt_gap_workflow.present.findings import Findings
-from receipt_gap_workflow.present.overview import Overview, overview
+from receipt_gap_workflow.present.findings import StudyFindings
+from receipt_gap_workflow.present.overview import Overview, overview_of
 from receipt_gap_workflow.present.report.page import render
-from receipt_gap_workflow.results import documents
-from receipt_gap_workflow.results.reduced import read_reduced
+from receipt_gap_workflow.results import documents, notes
+from receipt_gap_workflow.results.reduction import read_reduced
 from receipt_gap_workflow.sources import PUBLISHED_DIGEST
 from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.text import Json, counted, write_json
@@ -31,12 +31,13 @@ def run(
     study = plan.study
     lab_results = json.loads(lab[0].read_bytes()) if lab else None
     lab_cases = lab_results["cases"] if lab_results else []
-    totals = documents.totals_of(study, read_reduced(reduced), lambda: _line_digest(plan, outcomes))
+    running = documents.RunningTotals(study)
+    overview = overview_of(study, running.counting(read_reduced(reduced)))
+    totals = running.finish(lambda: _line_digest(plan, outcomes))
     verification = documents.verification(study, totals, lab_cases, plan.sources, plan.copy)
     write_json(record, verification)
-    figures = overview(study, read_reduced(reduced))
-    write_atomically(page, render(figures, verification, lab_results).encode())
-    write_json(words, _closing_words(plan, figures, verification))
+    write_atomically(page, render(overview, verification, lab_results).encode())
+    write_json(words, _closing_words(plan, overview, verification))
 
 
 def _line_digest(plan: Plan, outcomes: list[Path]) -> str:
@@ -48,10 +49,10 @@ def _line_digest(plan: Plan, outcomes: list[Path]) -> str:
     return digest.hexdigest()
 
 
-def _closing_words(plan: Plan, figures: Overview, verification: Json) -> str:
+def _closing_words(plan: Plan, overview: Overview, verification: Json) -> str:
     report = f"{counted(len(plan.study.settings), 'setting')} in full: {plan.out / layout.REPORT}"
     if verification["outcomes_sha256"] == PUBLISHED_DIGEST:
-        answer = documents.verdict_lines(verification)[1:]
+        answer = notes.verdict_lines(verification)[1:]
     else:
-        answer = Findings(figures).answer()
-    return "\n".join([terminal.results_text(figures), report, "", *answer])
+        answer = StudyFindings(overview).answer()
+    return "\n".join([terminal.results_text(overview), report, "", *answer])

@@ -6,18 +6,16 @@ from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 
-from receipt_gap_workflow.files import replacing
 from receipt_gap_workflow.pipeline import shards
 from receipt_gap_workflow.pipeline.plan import Plan
 from receipt_gap_workflow.pipeline.shards import PackKind
-from receipt_gap_workflow.results.reduced import TableHash
-from receipt_gap_workflow.results.reduction import reduce_point
-from receipt_gap_workflow.stats.tally import TALLY
+from receipt_gap_workflow.results.reduction import Reduced, reduce_setting, write_reduced
+from receipt_gap_workflow.stats.tally import TALLY, TableHash
 from receipt_gap_workflow.text import Json
 
 
 def run(plan_file: Path, part: int, records: list[Path], reduced: Path) -> None:
-    """Write a line to `reduced` for each setting in this part of the study."""
+    """Write to `reduced` the summary of each setting in this part of the study."""
     plan = Plan.load(plan_file)
 
     def recorded(kind: PackKind) -> Iterator[tuple[int, Json]]:
@@ -34,8 +32,11 @@ def run(plan_file: Path, part: int, records: list[Path], reduced: Path) -> None:
     for position, hashes_by_table in recorded("histories"):
         for table, hashes in hashes_by_table.items():
             histories[position][table] += [TableHash(*of_a_seed) for of_a_seed in hashes]
-    with replacing(reduced) as partial, partial.open("wb") as file:
+
+    def summarised() -> Iterator[Reduced]:
         for position, entries in groupby(recorded("outcomes"), key=itemgetter(0)):
             tallies = (TALLY.read(entry) for _, entry in entries)
             setting = plan.study.settings[position]
-            file.write(reduce_point(plan.study, setting, tallies, histories[position]).line())
+            yield reduce_setting(plan.study, setting, tallies, histories[position])
+
+    write_reduced(reduced, summarised())

@@ -119,7 +119,7 @@ class Plan:
     @property
     def reduced(self) -> list[Path]:
         """The output of each reduce job."""
-        return [self.stage / f"reduced-{part}.jsonl" for part in range(len(self.parts))]
+        return [self.stage / f"reduced-{part}.pickle" for part in range(len(self.parts))]
 
     @cached_property
     def table_parts(self) -> list[TablePart]:

@@ -1,70 +1,58 @@
-"""Why jobs were harmed: as rows, in words, and with what the lab would change."""
+"""Why jobs were harmed, in words, and what the lab would change to prevent it."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from receipt_gap.lab.system_repairs import smallest_for
 from receipt_gap.lab.systems import broken
-from receipt_gap.service.engine.causes import FAULTS, GAPS, HARMS
-from receipt_gap.service.engine.measurements import Why, Witnessed
+from receipt_gap.service.engine.causes import FAULTS, GAPS
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld
 from receipt_gap.service.worst.graphs import Faults, WorstSystem
-from receipt_gap_workflow.results.replay_command import replay_command
-from receipt_gap_workflow.results.spreadsheets import CAUSE_COLUMNS
-from receipt_gap_workflow.stats.intervals import tidy
-from receipt_gap_workflow.study.settings import Setting
+from receipt_gap_workflow.harms import DUPLICATE, HARMS, Harm
+from receipt_gap_workflow.results.replay_commands import ReplayCommands
+from receipt_gap_workflow.stats.summary import CauseSummary
+from receipt_gap_workflow.study.settings import Case, ServiceCase
 from receipt_gap_workflow.study.study import Study
-from receipt_gap_workflow.text import Json, listed
+from receipt_gap_workflow.text import listed
 
-_MAIN_SHARE, _MOST_A_HARM = 0.1, 3
+_MAIN_SHARE, _MOST_PER_HARM = 0.1, 3
 _PROPERTY_OF_GAP = {"told-done": "lost_work", "blocked": "stuck"}
 _FIX_OF_GAP = {"lost-with-worker": "none in a design; it takes a queue that keeps a running job"}
-HEADINGS = {"duplicate": "duplicates", "missed": "missed jobs", "unconfirmed": "unconfirmed jobs"}
 
 
-class MainCause(NamedTuple):
-    harm: str
+class ExplainedCause(NamedTuple):
+    """A cause in words, with a fix and the commands that show a job that it harmed."""
+
+    harm: Harm
     share: float
     words: str
-    command: str
     fix: str
-    seed: int
-    job: int
+    in_terminal: str
+    in_browser: str
 
 
-def cause_rows(causes: Mapping[Why, Witnessed], jobs: int) -> list[Json]:
-    """By harm, and then the commonest first."""
-    totals = Counter[str]()
-    for why, seen in causes.items():
-        totals[why.harm] += seen.times
-    ordered = sorted(causes, key=lambda why: (HARMS.index(why.harm), -causes[why].times, why))
+def main_causes(causes: Sequence[CauseSummary]) -> list[CauseSummary]:
+    """Pick each harm's commonest cause, and the next two if they have a large share.
 
-    def row(why: Why) -> Json:
-        times, seed, job = causes[why]
-        rates = tidy(times * 10**6 / jobs), tidy(times / totals[why.harm])
-        return dict(zip(CAUSE_COLUMNS, (*why, times, *rates, seed, job), strict=True))
-
-    return list(map(row, ordered))
-
-
-def main_rows(rows: Sequence[Json]) -> list[Json]:
-    """An unconfirmed job is the least harm, and is told of only where there is no other."""
-    worse, found = [row for row in rows if row["harm"] != "unconfirmed"], []
+    A harm that leaves every effect right is included only if there is no other.
+    """
+    candidates = [cause for cause in causes if HARMS[cause.harm].fault_comes] or causes
+    main = []
     for harm in HARMS:
-        own = [row for row in worse or rows if row["harm"] == harm][:_MOST_A_HARM]
-        found += own[:1] + [row for row in own[1:] if row["share"] >= _MAIN_SHARE]
-    return found
+        commonest = [cause for cause in candidates if cause.harm == harm][:_MOST_PER_HARM]
+        main += commonest[:1] + [cause for cause in commonest[1:] if cause.share >= _MAIN_SHARE]
+    return main
 
 
-def cause_words(row: Json) -> str:
-    side = {"duplicate": "after", "missed": "before"}.get(row["harm"])
-    after = f" {side} the {row['effect']}" if side else ""
-    words = f"{FAULTS[row['fault']].format(after=after)}, and {GAPS[row['gap']]}"
-    is_named = "{after}" in FAULTS[row["fault"]] or row["effect"] in ("", "effect")
-    return words if is_named else f"{words} ({row['effect']})"
+def cause_words(cause: CauseSummary) -> str:
+    """Say what went wrong, and why the design let it do harm."""
+    fault, timing = FAULTS[cause.fault], HARMS[cause.harm].fault_comes
+    when = f" {timing} the {cause.effect}" if timing else ""
+    words = f"{fault.format(after=when)}, and {GAPS[cause.gap]}"
+    needs_no_name = "{after}" in fault or cause.effect in ("", "effect")
+    return words if needs_no_name else f"{words} ({cause.effect})"
 
 
 @lru_cache(maxsize=256)
@@ -78,24 +66,28 @@ def _fix_words(world: ServiceWorld, stack: Stack, effect: str, harm: str | None)
     return "; and ".join(change.words for change in fixes[0].changes) + costs
 
 
-def explained(study: Study, point: Setting, policy: str, row: Json) -> MainCause:
-    stack, harm, seed, job = (
-        point.case(policy).policy,
-        row["harm"],
-        row["seed"],
-        row["job"],
+def explained(study: Study, case: Case, cause: CauseSummary) -> ExplainedCause:
+    """Explain one cause. This searches for a fix, so use it only for causes that are shown."""
+    assert isinstance(case, ServiceCase)  # the published model records no causes
+    harm, (setting, stack) = HARMS[cause.harm], case
+    broken_property = harm.name if harm is DUPLICATE else _PROPERTY_OF_GAP.get(cause.gap)
+    fix = _FIX_OF_GAP.get(cause.gap) or _fix_words(
+        setting.world, stack, cause.effect, broken_property
     )
-    broke = harm if harm == "duplicate" else _PROPERTY_OF_GAP.get(row["gap"])
-    command = f"{replay_command(study, point, policy, seed)} --job {job}"
-    fix = _FIX_OF_GAP.get(row["gap"]) or _fix_words(point.world, stack, row["effect"], broke)
-    return MainCause(harm, row["share"], cause_words(row), command, fix, seed, job)
+    commands = ReplayCommands(study, setting)
+    in_terminal = f"{commands.in_terminal(stack.name, cause.seed)} --job {cause.job}"
+    in_browser = commands.in_browser(stack.name, cause.seed, cause.job)
+    return ExplainedCause(harm, cause.share, cause_words(cause), fix, in_terminal, in_browser)
 
 
 def hidden_key_notes(study: Study) -> list[str]:
-    services = (own for p in study.settings for own in p.services)
-    names = {
-        own.name: None for own in services if own.design and own.design.identity == "operation"
-    }
+    """Warn of each service whose design would hide a key that changes between attempts."""
+    services = (service for setting in study.settings for service in setting.services)
+    names = dict.fromkeys(
+        service.name
+        for service in services
+        if service.design and service.design.identity == "operation"
+    )
     return [
         f"A design of {name} files by operation, so a key that changes does no harm there, and "
         "would under any design that files by key."

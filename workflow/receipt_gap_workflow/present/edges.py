@@ -1,10 +1,12 @@
 """Where, along a swept number, each policy stops meeting its limits."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
+from functools import lru_cache
 from itertools import groupby
+from math import inf
+from operator import attrgetter
 from typing import NamedTuple
 
 from receipt_gap_workflow.errors import InputError
@@ -15,53 +17,72 @@ from receipt_gap_workflow.study.phrases import shown_value
 from receipt_gap_workflow.study.settings import Setting
 from receipt_gap_workflow.study.study import Study
 
-_VERBS = {"meets": "meets", "fails": "fails", "undecided": "is undecided"}
 
+class JudgedCase(NamedTuple):
+    """One policy in one setting, with its verdict."""
 
-class Case(NamedTuple):
-    point: Setting
+    setting: Setting
     policy: str
     verdict: str | None
 
 
-def _size(key: str, value: Swept) -> Fraction | float | None:
+def edges(study: Study, cases: Iterable[JudgedCase]) -> list[tuple[str, str]]:
+    """Follow each series of cases along the most finely swept number, and describe its verdicts.
+
+    Returns each series' name and its description. There are none unless the study has limits.
+    """
+    key = _finest_numeric_key(study) if study.require else None
+    if key is None:
+        return []
+    has_named_settings = study.settings[0].name != study.settings[-1].name
+    series = defaultdict[str, list[JudgedCase]](list)
+    for case in cases:
+        names = [case.setting.name, case.policy] if has_named_settings else [case.policy]
+        names += [f"{k}={shown_value(k, v)}" for k, v in case.setting.swept.items() if k != key]
+        series[", ".join(names)].append(case)
+    return [(f"{name}, by {key}", _describe(key, members)) for name, members in series.items()]
+
+
+def _finest_numeric_key(study: Study) -> str | None:
+    sizes = {}
+    for key in study.settings[0].swept:
+        values = {setting.swept[key] for setting in study.settings}
+        if len(values) > 1 and all(_magnitude(key, value) is not None for value in values):
+            sizes[key] = len(values)
+    return max(sizes, key=sizes.__getitem__, default=None)
+
+
+@lru_cache(maxsize=1024)
+def _magnitude(key: str, value: Swept) -> Fraction | float | None:
+    """Return a number by which to sort a swept value, or None if it is not a quantity."""
     if shown_value(key, value) in ("forever", "never", "unlimited", "none"):
-        return float("inf")
+        return inf
     if not isinstance(value, str):
         return value
-    with suppress(InputError):
-        return (read_rate if "/" in value else read_seconds)(Node(value, ""))
-    return None
+    read = read_rate if "/" in value else read_seconds
+    try:
+        return read(Node(value, ""))
+    except InputError:
+        return None
 
 
-def edges(study: Study, rows: Iterable[Case]) -> Iterator[tuple[str, str]]:
-    """Each case's name and its edge, along the number that is swept most finely."""
-    axes = {key: {p.swept[key] for p in study.settings} for key in study.settings[0].swept}
-    numbers = [
-        k for k, own in axes.items() if len(own) > 1 and all(_size(k, v) is not None for v in own)
-    ]
-    if not (study.require and numbers):
-        return
-    key, cases = max(numbers, key=lambda own: len(axes[own])), defaultdict(list)
-    has_settings = study.settings[0].name != study.settings[-1].name
-    for row in rows:
-        others = (f"{k}={shown_value(k, v)}" for k, v in row.point.swept.items() if k != key)
-        cases[", ".join([*[row.point.name][:has_settings], row.policy, *others])].append(row)
-    for name, own in cases.items():
-        own.sort(key=lambda row: _size(key, row.point.swept[key]) or 0)
-        yield f"{name}, by {key}", _words(key, own)
-
-
-def _words(key: str, rows: Sequence[Case]) -> str:
+def _describe(key: str, cases: Sequence[JudgedCase]) -> str:
+    in_order = sorted(cases, key=lambda case: _magnitude(key, case.setting.swept[key]) or 0)
     stretches = [
-        (str(verdict), [shown_value(key, row.point.swept[key]) for row in own])
-        for verdict, own in groupby(rows, key=lambda row: row.verdict)
+        (verdict, [shown_value(key, case.setting.swept[key]) for case in alike])
+        for verdict, alike in groupby(in_order, key=attrgetter("verdict"))
     ]
-    parts = []
-    for place, (verdict, values) in enumerate(stretches):
-        where = f"from {values[0]} to {values[-1]}" if values[1:] else f"at {values[0]}"
-        if len(stretches) > 1 and place in (0, len(stretches) - 1):
-            where = f"from {values[0]}" if place else f"up to {values[-1]}"
-        parts.append(f"{_VERBS[verdict]} {where}")
+    parts, last = [], len(stretches) - 1
+    for position, (verdict, values) in enumerate(stretches):
+        if last and position == 0:
+            where = f"up to {values[-1]}"
+        elif last and position == last:
+            where = f"from {values[0]}"
+        elif len(values) > 1:
+            where = f"from {values[0]} to {values[-1]}"
+        else:
+            where = f"at {values[0]}"
+        parts.append(f"is undecided {where}" if verdict == "undecided" else f"{verdict} {where}")
     decided = list(groupby(verdict for verdict, _ in stretches if verdict != "undecided"))
-    return "changes more than once: " * (len(decided) > 2) + ", ".join(parts)
+    warning = "changes more than once: " if len(decided) > 2 else ""
+    return warning + ", ".join(parts)

@@ -1,206 +1,214 @@
-"""What a study found, for someone who reads nothing else."""
+"""A study's answer in a few sentences, for someone who reads nothing else."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from receipt_gap.lab.designs import Design
+from receipt_gap.model import Policy
+from receipt_gap_workflow.harms import HARM_OF_FIGURE, MISSED
 from receipt_gap_workflow.present import wording
-from receipt_gap_workflow.present.causes import HEADINGS, cause_words
-from receipt_gap_workflow.present.overview import Overview, Row
+from receipt_gap_workflow.present.causes import cause_words
+from receipt_gap_workflow.present.overview import MEDIAN_RECOVERY, CaseRow, Overview
 from receipt_gap_workflow.present.premises import premises
 from receipt_gap_workflow.study.measures import NOT_RECOVERED
 from receipt_gap_workflow.study.phrases import case_words
 from receipt_gap_workflow.study.service.words import design_words
-from receipt_gap_workflow.study.settings import PublishedSetting
+from receipt_gap_workflow.study.settings import Setting
 from receipt_gap_workflow.text import counted, listed
 
-_MOST_NAMED, _MOST_TOLD, _MOST_WINNERS = 4, 6, 3
-_HARM_OF = {"duplicated_jobs_per_job": "duplicate", "missed_per_job": "missed"}
+_MOST_NAMED, _MOST_HARM_ITEMS, _MOST_ASSUMPTION_ITEMS = 4, 6, 3
+_COUNTS_PER_WORLD = {"duplicates": "duplicates a world", "missed": "missed jobs a world"}
 
 
-class Told(NamedTuple):
+class FindingItem(NamedTuple):
+    """One item in a list of findings, about a case or a group of cases."""
+
     name: str
-    design: str  # in words, if that is what sets it apart
+    design: str  # in words, if the study's cases differ in it
     words: str
 
 
-def row_name(overview: Overview, row: Row) -> str:
-    return case_words(overview.study, row.point, row.policy)
+def row_name(overview: Overview, row: CaseRow) -> str:
+    """Name a case as a sentence would."""
+    return case_words(overview.study, row.setting, row.policy)
 
 
-def _names(
-    overview: Overview, rows: Sequence[Row], joiner: str = "and", most: int = _MOST_NAMED
-) -> str:
-    names = [row_name(overview, row) for row in rows[:most]]
-    names += [f"{len(rows) - len(names):,} more"] if rows[most:] else []
-    if len(rows[:most]) > 1 and any("," in name for name in names):
-        return f"{'; '.join(names[:-1])}; {joiner} {names[-1]}"
-    return listed(names, joiner)
+class StudyFindings:
+    """Writes what a study found. The frozen study's findings are those of its default setting."""
 
-
-class Findings:
-    def __init__(self, whole: Overview) -> None:
-        study, self._overview, self._where = whole.study, whole, ""
+    def __init__(self, overview: Overview) -> None:
+        study, self._where = overview.study, ""
         if study.is_frozen and len(study.settings) > 1:  # its other settings are extremes
             default = replace(study, settings=study.settings[:1])
-            self._overview = Overview(default, whole.rows[: len(study.policy_names)])
+            overview = Overview(default, overview.rows[: len(study.policy_names)])
             self._where = " in the default setting"
-        rows = self._overview.rows
-        self._clean = [row for row in rows if not self._overview.harms_of(row)]
-        self._varies_design = study.model.has_clock and (
-            len({row.point.services[0].design for row in rows}) > 1
-        )
+        self._overview, self._rows = overview, overview.rows
+        harmed = set(overview.harmed_rows)
+        self._unharmed = [row for row in self._rows if row not in harmed]
+        self._varies_design = len(set(map(_receiver_design, overview.study.settings))) > 1
 
     def answer(self) -> list[str]:
-        """In a sentence or two. A recovery alone would read as if no harm were done."""
-        overview = self._overview
-        if not overview.study.require:
-            return [*self._recoveries(), self._harmless()]
-        groups = overview.by_verdict()
-        counts = wording.verdict_counts(*(len(groups[v]) for v in ("meets", "fails", "undecided")))
-        met = f" Cheapest first: {_names(overview, groups['meets'])}." if groups["meets"] else ""
-        return [
-            f"Of {counted(len(overview.rows), 'case')}, {counts}.{met * (len(overview.rows) > 1)}"
-        ]
-
-    def _recoveries(self) -> list[str]:
-        if not self._overview.has_recovery:
-            return []
-        words, names = self._recovery(), (NOT_RECOVERED, "recovery_p50_seconds")
-        if any(row.figures[name].bound for row in self._overview.rows for name in names):
-            return [f"With latencies at their slowest, {words[0].lower()}{words[1:]}"]
+        """Give the verdicts, or the recovery and the harms if the study has no limits."""
+        if not self._overview.study.require:
+            return [*self._recovery_sentences(), self._harm_sentence()]
+        groups = self._overview.by_verdict
+        counts = wording.verdict_counts({verdict: len(rows) for verdict, rows in groups.items()})
+        words = f"Of {counted(len(self._rows), 'case')}, {counts}."
+        if groups["meets"] and len(self._rows) > 1:
+            words += f" Cheapest first: {self._names(groups['meets'])}."
         return [words]
 
-    def _harmless(self) -> str:
-        overview, harms = self._overview, self._overview.study.model.harms
-        kinds = listed(["duplicated", "missed", "unconfirmed"][: len(harms)], "or")
-        if not self._clean:
-            if not overview.rows[1:]:
-                [row] = overview.rows
-                return (
-                    f"{row.policy} has {listed([_amount(row, m) for m in overview.harms_of(row)])}."
-                )
-            is_sure = all(
-                any(row.figures[m].value and row.figures[m].bound != "at most" for m in harms)
-                for row in overview.rows
-            )
-            return f"Every case {'has' if is_sure else 'may have'} some {kinds} jobs{self._where}."
-        which = _names(overview, self._clean, "or")
-        if len(self._clean) == len(overview.rows) > 1:
-            which = "any case"
-        most = max(row.figures[m].high or 0 for row in self._clean for m in harms)
-        unit = "a million" if overview.study.model.has_clock else "a world"
-        bound = f"; each 95% interval ends at or below {wording.amount(harms[0], most)} {unit}"
-        return f"No {kinds} job was seen for {which}{self._where}{bound * bool(most)}."
-
-    def _recovery(self) -> str:
-        overview, median = self._overview, "recovery_p50_seconds"
-        stuck = [row for row in overview.rows if row.figures[NOT_RECOVERED].value]
-        words = "Every world recovered"
-        if stuck:
-            words = (
-                f"Some worlds had not recovered by their last job, for {_names(overview, stuck)}"
-            )
-        if not (rest := [row for row in overview.rows if not row.figures[NOT_RECOVERED].value]):
-            return f"{words}."
-        times = (
-            wording.amount(median, end(row.figures[median].value or 0 for row in rest))
-            for end in (min, max)
-        )
-        span = " to ".join(dict.fromkeys(times))
-        return f"{words}; {'elsewhere ' * bool(stuck)}the median recovery is {span}."
-
     def sentences(self) -> list[str]:
-        is_told_below = not self._clean and len(self._overview.rows) == 1
-        harmless = [] if is_told_below else [self._harmless()]
-        return list(dict.fromkeys([*self.answer(), *self._recoveries(), *harmless]))
+        """Give the answer, and whatever it does not say of recovery and harm."""
+        sentences = [*self.answer(), *self._recovery_sentences()]
+        if self._unharmed or len(self._rows) > 1:  # `harmed` describes a lone harmed case
+            sentences.append(self._harm_sentence())
+        return list(dict.fromkeys(sentences))
 
-    def harmed(self) -> list[Told]:
-        """Each case with its main causes or, if there are many, the cases of each cause."""
-        overview = self._overview
-        rows = [row for row in overview.rows if overview.harms_of(row)]
-        if len(rows) <= _MOST_TOLD:
+    def harmed(self) -> list[FindingItem]:
+        """List each harmed case with its main causes or, if there are many, each cause's cases."""
+        rows = self._overview.harmed_rows
+        if len(rows) <= _MOST_HARM_ITEMS:
             return [
-                Told(row_name(overview, row), self._design(row), " ".join(self._harms(row)))
+                FindingItem(self._name(row), self._design(row), " ".join(self._harms(row)))
                 for row in rows
             ]
-        groups = defaultdict[tuple[str, str], list[Row]](list)
+        groups = defaultdict[tuple[str, str], list[CaseRow]](list)
         for row in rows:
-            for harm in self._told_harms(row):
-                groups[harm, self._causes(row, harm)[0][1]].append(row)
-        ranked = sorted(groups.items(), key=lambda group: -len(group[1]))
-        found = [self._group(harm, cause, own) for (harm, cause), own in ranked[:_MOST_TOLD]]
-        if rest := len(ranked) - len(found):
-            found.append(Told("The rest", "", f"{counted(rest, 'rarer cause')}, in causes.csv."))
-        return found
+            for harm in self._overview.harms_of(row):
+                if causes := self._causes(row, harm):
+                    _, commonest = causes[0]
+                    groups[harm, commonest].append(row)
+        largest = sorted(groups, key=lambda group: -len(groups[group]))[:_MOST_HARM_ITEMS]
+        items = [self._group_item(harm, cause, groups[harm, cause]) for harm, cause in largest]
+        if rest := len(groups) - len(items):
+            words = f"{counted(rest, 'rarer cause')}, in causes.csv."
+            items.append(FindingItem("The rest", "", words))
+        return items
 
-    def _group(self, harm: str, cause: str, rows: Sequence[Row]) -> Told:
-        worst = max(rows, key=lambda row: row.figures[harm].value or 0)
-        name, amount = row_name(self._overview, worst), _amount(worst, harm)
-        if len(rows) == 1:
-            return Told(name, self._design(worst), f"{amount}, mostly because {cause}.")
-        up_to = "" if worst.figures[harm].bound else "up to "
-        words = f"{up_to}{amount}, for {name}, mostly because {cause}."
-        return Told(counted(len(rows), "case"), "", words)
+    def assumed(self) -> list[FindingItem]:
+        """List the assumptions of the cases that meet the limits, or else of the unharmed ones."""
+        overview, groups = self._overview, defaultdict[tuple[str, str], list[CaseRow]](list)
+        for row in overview.by_verdict["meets"] if overview.study.require else self._unharmed:
+            if clauses := premises(row.case, overview.study.tick):
+                groups[self._design(row), "; ".join(clauses)].append(row)
+        items = []
+        for (design, words), rows in list(groups.items())[:_MOST_ASSUMPTION_ITEMS]:
+            verb = "assumes" if len(rows) == 1 else "assume"
+            items.append(FindingItem(self._names(rows, most=1), design, f"{verb} that {words}."))
+        if rest := len(groups) - len(items):
+            items.append(FindingItem("The rest", "", f"{rest:,} more sets of assumptions."))
+        return items
 
-    def _told_harms(self, row: Row) -> list[str]:
-        return [harm for harm in self._overview.harms_of(row) if self._causes(row, harm)]
+    def _name(self, row: CaseRow) -> str:
+        return row_name(self._overview, row)
 
-    def _harms(self, row: Row) -> Iterator[str]:
-        for place, harm in enumerate(self._overview.harms_of(row)):
-            causes, amount = self._causes(row, harm), _amount(row, harm)
-            if place:  # it starts a sentence, and may start with "at most"
-                amount = amount[0].upper() + amount[1:]
-            if len(causes) == 1 and causes[0][0] > 0.995:
-                yield f"{amount}, because {causes[0][1]}."
-            else:
-                yield f"{amount}."
-                yield from (
-                    f"In {share:.0%} of {HEADINGS[_HARM_OF.get(harm, 'unconfirmed')]}, {words}."
-                    for share, words in causes
-                )
+    def _names(self, rows: Sequence[CaseRow], joiner: str = "and", most: int = _MOST_NAMED) -> str:
+        names = [self._name(row) for row in rows[:most]]
+        has_several_names = len(names) > 1
+        if len(rows) > most:
+            names.append(f"{len(rows) - most:,} more")
+        if has_several_names and any("," in name for name in names):
+            return f"{'; '.join(names[:-1])}; {joiner} {names[-1]}"
+        return listed(names, joiner)
 
-    def _causes(self, row: Row, harm: str) -> list[tuple[float, str]]:
-        if self._overview.study.model.has_clock:
-            own = (c for c in row.causes if c["harm"] == _HARM_OF.get(harm, "unconfirmed"))
-            return [(cause["share"], cause_words(cause)) for cause in own]
-        # The published model has only these ways to do harm.
-        if harm == "missed":
-            return [(1, "no send got through before its attempts, credits or time ran out")]
-        assert isinstance(row.point, PublishedSetting)
-        is_keyed = row.point.case(row.policy).policy.keyed
-        gap = "its key had gone or changed" if is_keyed else "no key was there to stop the repeat"
-        return [(1, f"a receipt was lost or late, and {gap}")]
-
-    def _design(self, row: Row) -> str:
-        design = self._varies_design and row.point.services[0].design
+    def _design(self, row: CaseRow) -> str:
+        design = _receiver_design(row.setting) if self._varies_design else None
         return design_words(design) if design else ""
 
-    def assumed(self) -> list[Told]:
-        """What the cases that meet the limits, or else those with no harm, rest on."""
-        overview, groups = self._overview, defaultdict[tuple[str, str], list[Row]](list)
-        for row in overview.by_verdict()["meets"] if overview.study.require else self._clean:
-            policy = row.point.case(row.policy).policy
-            own = premises(row.point, policy, overview.study.tick)
-            groups[self._design(row), "; ".join(own)].append(row)
-        found = [
-            Told(
-                _names(overview, rows, most=1),
-                design,
-                f"assume{'s' * (len(rows) == 1)} that {words}.",
-            )
-            for (design, words), rows in groups.items()
-            if words
-        ]
-        if rest := len(found[_MOST_WINNERS:]):
-            found[_MOST_WINNERS:] = [Told("The rest", "", f"{rest:,} more sets of assumptions.")]
-        return found
+    def _recovery_sentences(self) -> list[str]:
+        if not self._overview.has_recovery:
+            return []
+        stuck = [row for row in self._rows if row.figures[NOT_RECOVERED].value]
+        recovered = [row for row in self._rows if not row.figures[NOT_RECOVERED].value]
+        words = "every world recovered"
+        if stuck:
+            words = f"some worlds had not recovered by their last job, for {self._names(stuck)}"
+        if medians := [row.figures[MEDIAN_RECOVERY].value or 0 for row in recovered]:
+            ends = (wording.amount(MEDIAN_RECOVERY, end) for end in (min(medians), max(medians)))
+            where = "elsewhere " if stuck else ""
+            words += f"; {where}the median recovery is {' to '.join(dict.fromkeys(ends))}"
+        names = (NOT_RECOVERED, MEDIAN_RECOVERY)
+        if any(row.figures[name].bound for row in self._rows for name in names):
+            words = f"with latencies at their slowest, {words}"
+        return [f"{_capitalised(words)}."]
+
+    def _harm_sentence(self) -> str:
+        harms = self._overview.study.model.harms
+        kinds = listed([HARM_OF_FIGURE[name].adjective for name in harms], "or")
+        if self._unharmed:
+            is_every_case = len(self._rows) > 1 and not self._overview.harmed_rows
+            which = "any case" if is_every_case else self._names(self._unharmed, "or")
+            words = f"No {kinds} job was seen for {which}{self._where}"
+            if most := max(row.figures[h].high or 0 for row in self._unharmed for h in harms):
+                unit = "a million" if self._overview.has_services else "a world"
+                amount = wording.amount(harms[0], most)
+                words += f"; each 95% interval ends at or below {amount} {unit}"
+            return f"{words}."
+        if len(self._rows) == 1:
+            [row] = self._rows
+            amounts = [_amount(row, harm) for harm in self._overview.harms_of(row)]
+            return f"{row.policy} has {listed(amounts)}."
+
+        def is_surely_harmed(row: CaseRow) -> bool:
+            return any(row.figures[h].value and row.figures[h].bound != "at most" for h in harms)
+
+        verb = "has" if all(map(is_surely_harmed, self._rows)) else "may have"
+        return f"Every case {verb} some {kinds} jobs{self._where}."
+
+    def _group_item(self, harm: str, cause: str, rows: Sequence[CaseRow]) -> FindingItem:
+        worst = max(rows, key=lambda row: row.figures[harm].value or 0)
+        name, amount = self._name(worst), _amount(worst, harm)
+        if len(rows) == 1:
+            return FindingItem(name, self._design(worst), f"{amount}, mostly because {cause}.")
+        up_to = "" if worst.figures[harm].bound else "up to "
+        words = f"{up_to}{amount}, for {name}, mostly because {cause}."
+        return FindingItem(counted(len(rows), "case"), "", words)
+
+    def _harms(self, row: CaseRow) -> Iterator[str]:
+        for position, harm in enumerate(self._overview.harms_of(row)):
+            causes, amount = self._causes(row, harm), _amount(row, harm)
+            if position:  # it starts a sentence, and may start with "at most"
+                amount = _capitalised(amount)
+            if len(causes) == 1 and causes[0][0] > 0.995:
+                yield f"{amount}, because {causes[0][1]}."
+                continue
+            yield f"{amount}."
+            for share, words in causes:
+                yield f"In {share:.0%} of {HARM_OF_FIGURE[harm].plural}, {words}."
+
+    def _causes(self, row: CaseRow, figure: str) -> list[tuple[float, str]]:
+        """Return the share and the words of each main cause of the harm that a figure counts."""
+        harm = HARM_OF_FIGURE[figure]
+        if self._overview.has_services:
+            return [(c.share, cause_words(c)) for c in row.causes if c.harm == harm.name]
+        # The published model has only these ways to do harm.
+        if harm is MISSED:
+            return [(1, "no send got through before its attempts, credits or time ran out")]
+        policy = row.case.policy
+        assert isinstance(policy, Policy)
+        gap = (
+            "its key had gone or changed" if policy.keyed else "no key was there to stop the repeat"
+        )
+        return [(1, f"a receipt was lost or late, and {gap}")]
 
 
-def _amount(row: Row, harm: str) -> str:
-    plain = {"duplicates": "duplicates a world", "missed": "missed jobs a world"}
-    hit = [name for name, own in row.effects.items() if harm in own and own[harm].value]
-    which = f" ({listed(hit[:_MOST_NAMED] + ['more'] * bool(hit[_MOST_NAMED:]))})"
-    subject = plain.get(harm, wording.title(harm)) + which * (len(row.effects) > 1 and bool(hit))
+def _receiver_design(setting: Setting) -> Design | None:
+    return setting.services[0].design if setting.services else None
+
+
+def _capitalised(words: str) -> str:
+    return words[0].upper() + words[1:]
+
+
+def _amount(row: CaseRow, harm: str) -> str:
+    """Say how much of a harm a case has, and in which effects if it has several."""
+    subject = _COUNTS_PER_WORLD.get(harm, wording.title(harm))
+    effects = [name for name, rates in row.effects.items() if harm in rates and rates[harm].value]
+    if effects and len(row.effects) > 1:
+        if len(effects) > _MOST_NAMED:
+            effects[_MOST_NAMED:] = ["more"]
+        subject += f" ({listed(effects)})"
     return f"{wording.estimate(harm, row.figures[harm])} {subject}"

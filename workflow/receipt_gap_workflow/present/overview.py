@@ -1,314 +1,376 @@
-"""The few figures of each setting and policy that the terminal and the report show."""
+"""The few figures of each case that the terminal and the report show.
 
-from collections.abc import Iterable, Sequence
+A large sweep's full summaries would not fit in memory, so the overview keeps a short row of each.
+"""
+
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from heapq import nlargest
-from math import inf
-from typing import NamedTuple
+from math import inf, isclose
+from typing import Literal, NamedTuple
 
-from receipt_gap_workflow.present.causes import main_rows
-from receipt_gap_workflow.present.edges import Case, edges
-from receipt_gap_workflow.results.reduced import Reduced
-from receipt_gap_workflow.results.spreadsheets import differences, figure_columns
-from receipt_gap_workflow.stats.best_case import bound_words
-from receipt_gap_workflow.study.measures import (
-    NOT_RECOVERED,
-    PER_JOB,
-    PER_MILLION,
-    RECOVERIES,
-    WORST_BY,
+from receipt_gap_workflow.harms import EFFECT_HARMS, HARMS
+from receipt_gap_workflow.present.causes import main_causes
+from receipt_gap_workflow.present.edges import JudgedCase, edges
+from receipt_gap_workflow.results.reduction import Reduced
+from receipt_gap_workflow.stats.figures import differences_by_seed, limited_figure
+from receipt_gap_workflow.stats.intervals import Interval
+from receipt_gap_workflow.stats.summary import (
+    CaseSummary,
+    CauseSummary,
+    Comparison,
+    MeasureSummary,
+    RecoverySummary,
+    ServiceSummary,
+    SettingSummary,
+    WorstRun,
 )
-from receipt_gap_workflow.study.settings import Setting
-from receipt_gap_workflow.study.study import Limit, Study
-from receipt_gap_workflow.text import Json
+from receipt_gap_workflow.stats.tally import TimelineSums
+from receipt_gap_workflow.stats.verdicts import CaseVerdict, LimitVerdict, Verdict
+from receipt_gap_workflow.study.measures import LATENCIES, NOT_RECOVERED, PER_JOB, RECOVERIES
+from receipt_gap_workflow.study.settings import Case, Setting
+from receipt_gap_workflow.study.study import Study
 
 HEADLINE_MEASURES = ("delivered", "duplicates", "confirmed", "credits")
-EFFECT_HARMS = ("duplicated_jobs_per_job", "missed_per_job")
 COMPARED_MEASURES = ("delivered", "duplicates", "credits")
-_AFTER_A_DISTURBANCE = ("confirmed_per_job", "recovery_p50_seconds", NOT_RECOVERED)
-_OF_A_STORM = (NOT_RECOVERED, "recovery_p50_seconds")
+EFFECT_RATES = tuple(harm.rate for harm in EFFECT_HARMS)
+MEDIAN_RECOVERY = "recovery_p50_seconds"
+_RECOVERY_COLUMNS = ("confirmed_per_job", MEDIAN_RECOVERY, NOT_RECOVERED)
+_REPLACED_BY_RECOVERY = ("unconfirmed_per_job", "latency_p50_seconds")
 _FEW_EFFECTS = 4
-_LEFT_OUT_THEN = ("unconfirmed_per_job", "latency_p50_seconds")
-_MOST_PAIRS, _MOST_DETAILED, MOST_TIMELINES = 2000, 200, 8
+_MOST_PAIRS, _MOST_DETAILED_ROWS, _MOST_TIMELINES = 2000, 200, 8
+_NEGLIGIBLE_DIFFERENCE = 0.02  # between a worst and a best case, as a share of the figure
+
+# How a worst case's figure relates to the true one. It is empty if the best case agrees.
+Bound = Literal["", "at most", "at least"]
 
 
-class TooFew(NamedTuple):
-    """In place of an interval that holds, but is too wide to be of use."""
+class TooFewSeeds(NamedTuple):
+    """What is shown in place of an interval that holds, but is too wide to be useful."""
 
     least: float
     most: float
     seeds_needed: int
 
 
+class NoRecovery(NamedTuple):
+    """What most of the runs that did not recover were doing."""
+
+    watched_seconds: float | None  # None if no job came after the disturbance
+    is_draining: bool
+
+
 class Figure(NamedTuple):
+    """One number to show, with its 95% interval if it has one."""
+
     value: float | None  # None is a time that never came
     low: float | None = None
     high: float | None = None
-    absence: tuple[float | None, bool] | None = None  # of a recovery: seconds watched, and draining
-    too_few: TooFew | None = None
-    bound: str = ""  # "at most" or "at least", if it is a worst case and the best case differs
+    no_recovery: NoRecovery | None = None
+    too_few: TooFewSeeds | None = None
+    bound: Bound = ""
 
 
-class Judged(NamedTuple):
-    limit: Limit
-    verdict: str
-    value: float | None
-    absence: tuple[float | None, bool] | None
-    interval: Sequence[float] | None
-    allowed_share: float | None  # for a quantile, whose interval is of the share past the limit
-    bound: str = ""  # as a Figure's
+class ShownLimit(NamedTuple):
+    """A limit's verdict, and the figure that it limits."""
+
+    judged: LimitVerdict
+    figure: Figure
 
 
 class Load(NamedTuple):
+    """The load on a service. The shares are of its workers' time, if its workers are limited."""
+
     sends_per_job: float
-    busy: float | None  # shares of its workers' time, if they are limited
+    busy: float | None
     wasted: float | None
     longest_queue: int
-    bound: str = ""  # of `busy`, as a Figure's
+    bound: Bound = ""  # of `busy`
 
 
-class Row(NamedTuple):
-    point: Setting
+@dataclass(slots=True, eq=False)
+class CaseRow:
+    """What is shown of one case. Rows are equal only to themselves."""
+
+    setting: Setting
     policy: str
     figures: dict[str, Figure]
-    verdict: str | None
-    seeds_to_decide: int | None
-    because: str | None  # why no number of seeds would decide
-    worst: Json | None
-    sample: str | None  # of a rate a job: "job" or "seed"
-    causes: list[Json]  # the commonest of each harm
-    limits: list[Judged]
-    loads: dict[str, Load]  # by service
-    # The rest is kept for a study's first rows only, unless it is small.
-    spreads: dict[str, list[int]]  # by measure: the least, p5, p25, p50, p75, p95 and the most
-    effects: dict[str, dict[str, Figure]]  # by name and by harm, a job
+    require: CaseVerdict | None
+    limits: list[ShownLimit]
+    worst: WorstRun | None
+    sample: Literal["job", "seed"] | None = None
+    causes: list[CauseSummary] = field(default_factory=list)  # the main ones of each harm
+    loads: dict[str, Load] = field(default_factory=dict)  # by service
+    # In a large study, only the first rows have these.
+    effects: dict[str, dict[str, Figure]] = field(default_factory=dict)  # by name and by rate
+    spreads: dict[str, list[int]] = field(default_factory=dict)  # min, p5, p25 to p95, and max
+
+    @property
+    def case(self) -> Case:
+        """The policy and the setting."""
+        return self.setting.case(self.policy)
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """The verdict on all its limits, if the study has any."""
+        return self.require.verdict if self.require else None
 
 
-class Pair(NamedTuple):
-    point: Setting
+class PairRow(NamedTuple):
+    """What is shown of one comparison between two policies."""
+
+    setting: Setting
     title: str
     figures: dict[str, Figure]
     signs: dict[str, tuple[int, int, int]]  # seeds in which the first has more, the same, fewer
-    by_seed: list[Json]
+    by_seed: list[dict[str, int]]  # only the first pair of a small study has this
 
 
 @dataclass
 class Overview:
+    """A study's rows, and the choice of which figures to show."""
+
     study: Study
-    rows: list[Row] = field(default_factory=list)
-    pairs: list[Pair] = field(default_factory=list)
-    timelines: dict[int, Json] = field(default_factory=dict)  # of the worst rows, by their places
+    rows: list[CaseRow] = field(default_factory=list)
+    pairs: list[PairRow] = field(default_factory=list)
+    timelines: dict[CaseRow, TimelineSums] = field(default_factory=dict)  # of the worst rows
+
+    @cached_property
+    def has_services(self) -> bool:
+        """Whether the study runs the service model, which follows each job in real time."""
+        return bool(self.study.settings[0].services)
 
     @cached_property
     def has_recovery(self) -> bool:
-        return any(p.disturbances for p in self.study.settings)
+        """Whether any setting has a disturbance to recover from."""
+        return any(setting.disturbances for setting in self.study.settings)
+
+    @cached_property
+    def has_credits(self) -> bool:
+        """Whether credits are worth showing. With no cost or budget, they only repeat the sends."""
+        return not self.has_services or any(
+            setting.world.budget is not None or any(policy.cost > 1 for policy in setting.policies)
+            for setting in self.study.settings
+        )
 
     @property
     def columns(self) -> list[str]:
-        """What a table of results leads with."""
+        """The figures that a table of results has."""
         usual = list(self.study.model.headline)
-        usual += ["credits"] if self.study.model.has_clock and self.has_credits else []
+        if self.has_services and self.has_credits:
+            usual.append("credits")
         if not self.has_recovery:
             return usual
-        return [*_AFTER_A_DISTURBANCE, *(m for m in usual if m not in _LEFT_OUT_THEN)]
+        return [*_RECOVERY_COLUMNS, *(name for name in usual if name not in _REPLACED_BY_RECOVERY)]
 
     @property
     def cost(self) -> str:
+        """The figure that stands for what a case costs."""
         return "credits" if self.has_credits else "attempts_per_job"
 
     @property
     def swept_figures(self) -> list[str]:
+        """The figures that are drawn against a sweep's values."""
         first = ["confirmed_per_job", NOT_RECOVERED] if self.has_recovery else []
         return [*first, *self.study.model.swept_figures]
 
-    @cached_property
-    def has_credits(self) -> bool:
-        """Without a cost or a budget, they only repeat the sends."""
-        return (
-            any(
-                p.world.budget is not None or any(own.cost > 1 for own in p.policies)
-                for p in self.study.settings
-            )
-            or not self.study.model.has_clock
-        )
-
     @property
     def loaded_services(self) -> list[str]:
-        """Those that have a limit on workers."""
-        every = (item for row in self.rows for item in row.loads.items())
-        return list({name: None for name, own in every if own.busy is not None})
+        """The services that have a limit on workers."""
+        loads = (item for row in self.rows for item in row.loads.items())
+        return list(dict.fromkeys(name for name, load in loads if load.busy is not None))
 
-    def badness(self, place: int) -> list[float]:
-        """A storm comes before any other harm, and an earlier row before an equal one."""
-        figures = self.rows[place].figures
-        names = [*_OF_A_STORM * self.has_recovery, *self.study.model.harms]
-        return [*(inf if (v := figures[name].value) is None else v for name in names), -place]
+    def badness(self, row: CaseRow) -> list[float]:
+        """Return a sort key in which a storm counts for more than any other harm."""
+        storm = (NOT_RECOVERED, MEDIAN_RECOVERY) if self.has_recovery else ()
+        values = (row.figures[name].value for name in (*storm, *self.study.model.harms))
+        return [inf if value is None else value for value in values]
 
-    def worst(self) -> Row | None:
-        """The row with the most duplicates in one world, then missed, then unconfirmed jobs."""
+    def worst(self) -> CaseRow | None:
+        """Return the row whose worst run is the worst of all, or None if no job was harmed."""
 
-        def harms(row: Row) -> list[int]:
-            return [(row.worst or {}).get(name, 0) for name in WORST_BY]
+        def harms(row: CaseRow) -> list[int]:
+            assert row.worst
+            return [row.worst.harms.get(harm.measure, 0) for harm in HARMS.values()]
 
         return max((row for row in self.rows if row.worst), key=harms, default=None)
 
-    def most_harmed(self, count: int) -> list[Row]:
-        """In the study's own order."""
-        places = (place for place, row in enumerate(self.rows) if self.harms_of(row))
-        return [self.rows[place] for place in sorted(nlargest(count, places, key=self.badness))]
+    def most_harmed(self, count: int) -> list[CaseRow]:
+        """Return the most harmed rows in the study's order. A tie goes to the earlier row."""
+        chosen = set(nlargest(count, self.harmed_rows, key=self.badness))
+        return [row for row in self.harmed_rows if row in chosen]
 
-    def harms_of(self, row: Row) -> list[str]:
-        """Those that were seen, in the worst case or in the best."""
+    @cached_property
+    def harmed_rows(self) -> list[CaseRow]:
+        """The rows in which any harm was seen."""
+        return [row for row in self.rows if self.harms_of(row)]
+
+    def harms_of(self, row: CaseRow) -> list[str]:
+        """Name the figures of the harms that were seen, in the worst case or in the best."""
         harms = self.study.model.harms
         return [name for name in harms if row.figures[name].value or row.figures[name].bound]
 
+    @cached_property
     def edges(self) -> list[tuple[str, str]]:
-        return list(edges(self.study, (Case(r.point, r.policy, r.verdict) for r in self.rows)))
+        """Where, along a swept number, each policy stops meeting its limits."""
+        return edges(self.study, (JudgedCase(r.setting, r.policy, r.verdict) for r in self.rows))
 
-    def by_verdict(self) -> dict[str, list[Row]]:
-        """Cheapest first."""
-        rows = sorted(self.rows, key=lambda row: row.figures["credits"].value or 0)
-        return {v: [r for r in rows if r.verdict == v] for v in ("meets", "undecided", "fails")}
-
-
-def _figure(entry: Json | float | None) -> Figure:
-    if not isinstance(entry, dict):
-        return Figure(entry)
-    low, high = entry["ci95"] or (None, None)
-    return Figure(entry["mean" if "mean" in entry else "share"], low, high, None, _too_few(entry))
+    @cached_property
+    def by_verdict(self) -> dict[Verdict, list[CaseRow]]:
+        """The rows that have each verdict, with the cheapest first."""
+        groups: dict[Verdict, list[CaseRow]] = {"meets": [], "undecided": [], "fails": []}
+        for row in sorted(self.rows, key=lambda row: row.figures["credits"].value or 0):
+            if row.require:
+                groups[row.require.verdict].append(row)
+        return groups
 
 
-def _too_few(entry: Json, jobs: int = 1) -> TooFew | None:
-    if "seeds_needed" not in entry:
-        return None
-    return TooFew(entry["min"] / jobs, entry["max"] / jobs, entry["seeds_needed"])
+def overview_of(study: Study, reduced: Iterable[Reduced]) -> Overview:
+    """Read each of a study's settings once, and keep what will be shown."""
+    overview = Overview(study)
+    names = list(dict.fromkeys([*HEADLINE_MEASURES, *study.model.harms, *overview.columns]))
+    badness_of_kept: dict[CaseRow, tuple[list[float], int]] = {}
+    for setting, (summary, _, timelines) in zip(study.settings, reduced, strict=True):
+        is_detailed = len(overview.rows) < _MOST_DETAILED_ROWS
+        rows = [_case_row(setting, case, names, is_detailed) for case in summary.cases]
+        for position, (row, timeline) in enumerate(zip(rows, timelines, strict=False)):
+            overview.timelines[row] = timeline
+            badness_of_kept[row] = overview.badness(row), -len(overview.rows) - position
+            if len(badness_of_kept) > _MOST_TIMELINES:
+                mildest = min(badness_of_kept, key=badness_of_kept.__getitem__)
+                del overview.timelines[mildest], badness_of_kept[mildest]
+        overview.rows += rows
+        if len(overview.pairs) < _MOST_PAIRS:
+            for comparison in summary.comparisons:
+                is_first = not overview.pairs
+                overview.pairs.append(_pair_row(study, setting, summary, comparison, is_first))
+    return overview
 
 
-def _named_figure(summary: Json, name: str, jobs: int) -> Figure:
+def _case_row(setting: Setting, case: CaseSummary, names: list[str], is_detailed: bool) -> CaseRow:
+    figures = {name: _figure(case, name, setting.world.jobs) for name in names}
+    limits = [_shown_limit(case, judged) for judged in case.require.limits] if case.require else []
+    row = CaseRow(setting, case.policy, figures, case.require, limits, case.worst)
+    if is_detailed:
+        row.spreads = {name: _spread(case.measures[name]) for name in HEADLINE_MEASURES}
+    if case.jobs:
+        row.sample, row.causes = case.jobs.sample, main_causes(case.jobs.causes)
+        row.loads = {name: _load(service) for name, service in case.jobs.services.items()}
+        if is_detailed or len(case.jobs.effects) <= _FEW_EFFECTS:
+            row.effects = {effect: _effect_figures(case, effect) for effect in case.jobs.effects}
+    if case.best_case:
+        _mark_bounds(row, case.best_case)
+    return row
+
+
+def _load(service: ServiceSummary) -> Load:
+    busy = service.busy_share.mean if service.busy_share else None
+    wasted = service.wasted_share.mean if service.wasted_share else None
+    return Load(service.sends_per_job.mean, busy, wasted, service.longest_queue)
+
+
+def _figure(case: CaseSummary, name: str, jobs_per_run: int) -> Figure:
+    if name in case.measures:
+        return _measure_figure(case.measures[name])
+    if name in case.shares:
+        return Figure(case.shares[name].share, *case.shares[name].ci95)
+    assert case.jobs
     if name in PER_JOB:
-        return _figure(summary[name])._replace(too_few=_too_few(summary[PER_JOB[name]], jobs))
-    if name not in RECOVERIES or summary[name] is not None:
-        return _figure(summary[name])
-    # What most of the worlds that did not recover were doing.
-    half = summary[NOT_RECOVERED]["count"] / 2
-    watched = None if summary["worlds_with_no_later_job"] > half else summary["watched_seconds"]
-    return Figure(None, absence=(watched, summary["worlds_still_draining"] > half))
+        mean, (low, high) = case.jobs.per_job[PER_JOB[name]]
+        too_few = _too_few_seeds(case.measures[PER_JOB[name]], jobs_per_run)
+        return Figure(mean, low, high, too_few=too_few)
+    if name in LATENCIES:
+        return Figure(case.jobs.latency.quantiles[name])
+    recovery = case.jobs.recovery
+    if name == NOT_RECOVERED:
+        return Figure(recovery.not_recovered.share, *recovery.not_recovered.ci95)
+    seconds = recovery.quantiles[name]
+    return Figure(seconds, no_recovery=_no_recovery(recovery) if seconds is None else None)
 
 
-def _spread(figure: Json) -> list[int]:
-    inner = (figure["quantiles"][f"p{share}"] for share in (5, 25, 50, 75, 95))
-    return [figure["min"], *inner, figure["max"]]
+def _measure_figure(measure: MeasureSummary) -> Figure:
+    low, high = measure.ci95 or (None, None)
+    return Figure(measure.mean, low, high, too_few=_too_few_seeds(measure))
 
 
-def _judged(judged: Json, summary: Json) -> Judged:
-    limit = Limit(*(judged[key] for key in Limit._fields))
-    effect, _, name = limit.measure.rpartition(".")
-    if effect:
-        value = next(own for own in summary["effects"] if own["effect"] == effect)[name]["mean"]
-    elif name in PER_MILLION:
-        value = 10**6 * summary[f"{PER_MILLION[name]}_per_job"]["mean"]
-    else:
-        columns = figure_columns(summary)
-        value = next(
-            columns[name + end] for end in ("", "_mean", "_share") if name + end in columns
-        )
-    absence = _named_figure(summary, name, 1).absence if name in RECOVERIES else None
-    interval, allowed = judged.get("ci95"), judged.get("share_bound")
-    return Judged(limit, judged["verdict"], value, absence, interval, allowed)
+def _too_few_seeds(measure: MeasureSummary, unit: int = 1) -> TooFewSeeds | None:
+    if not measure.seeds_needed:
+        return None
+    return TooFewSeeds(measure.min / unit, measure.max / unit, measure.seeds_needed)
 
 
-def _load(service: Json) -> Load:
-    means = (service[name]["mean"] for name in ("sends_per_job", "busy_share", "wasted_share"))
-    sends, busy, wasted = means
-    return Load(sends, busy, wasted, service["longest_queue"])
+def _no_recovery(recovery: RecoverySummary) -> NoRecovery:
+    half = recovery.not_recovered.seeds / 2
+    watched = None if recovery.seeds_with_no_later_job > half else recovery.watched_seconds
+    return NoRecovery(watched, recovery.seeds_still_draining > half)
 
 
-def _effects(summary: Json) -> dict[str, dict[str, Figure]]:
-    def per_job(own: Json) -> Figure:
-        mean, low, high = (value / 10**6 for value in (own["mean"], *own["ci95"]))
-        return Figure(mean, low, high)
-
-    return {
-        own["effect"]: {m: per_job(own[m.removesuffix("job") + "million"]) for m in EFFECT_HARMS}
-        for own in summary.get("effects", ())
-    }
+def _spread(measure: MeasureSummary) -> list[int]:
+    p5, p25, p50, p75, p95, _ = measure.quantiles
+    return [measure.min, p5, p25, p50, p75, p95, measure.max]
 
 
-def _bounded(figure: Figure, best: Figure) -> Figure:
-    return figure._replace(bound=bound_words(figure.value, best.value, (best.low, best.high)))
+def _shown_limit(case: CaseSummary, judged: LimitVerdict) -> ShownLimit:
+    if judged.limit.measure in RECOVERIES:
+        return ShownLimit(judged, _figure(case, judged.limit.measure, 1))
+    return ShownLimit(judged, Figure(limited_figure(case, judged.limit)))
 
 
-def _with_bounds(row: Row, best: Json) -> Row:
-    """The row, with a mark on each figure that differs in the summary of its best case."""
-    jobs, best_effects = row.point.world.jobs, _effects(best)
-    figures = {
-        name: _bounded(figure, _named_figure(best, name, jobs))
-        for name, figure in row.figures.items()
-    }
-    effects = {
-        effect: {harm: _bounded(harms[harm], best_effects[effect][harm]) for harm in harms}
-        for effect, harms in row.effects.items()
-    }
-    limits, loads = [], {}
-    for judged, entry in zip(row.limits, best.get("require", {}).get("limits", ()), strict=True):
-        at_best = _judged(entry, best)
-        interval = at_best.interval if at_best.allowed_share is None else None
-        limits.append(judged._replace(bound=bound_words(judged.value, at_best.value, interval)))
-    for service in best["services"]:
-        load, busy = row.loads[service["service"]], service["busy_share"]
-        bound = bound_words(load.busy, busy["mean"], busy["ci95"])
-        loads[service["service"]] = load._replace(bound=bound)
-    return row._replace(figures=figures, effects=effects, limits=limits, loads=loads)
+def _effect_figures(case: CaseSummary, effect: str) -> dict[str, Figure]:
+    assert case.jobs
+    figures = {}
+    for harm in EFFECT_HARMS:
+        mean, (low, high) = case.jobs.effects[effect][harm.jobs]
+        figures[harm.rate] = Figure(mean / 10**6, low / 10**6, high / 10**6)
+    return figures
 
 
-def overview(study: Study, points: Iterable[Reduced]) -> Overview:
-    found = Overview(study)
-    names = [*HEADLINE_MEASURES, *study.model.harms, *found.columns]
-    for point, (batch, _, timelines) in zip(study.settings, points, strict=True):
-        detailed = len(found.rows) < _MOST_DETAILED
-        for index, summary in enumerate(batch["summary"]):
-            require = summary.get("require", {})
-            row = Row(
-                point=point,
-                policy=summary["policy"],
-                figures={name: _named_figure(summary, name, point.world.jobs) for name in names},
-                verdict=require.get("verdict"),
-                seeds_to_decide=require.get("seeds_to_decide"),
-                because=require.get("because"),
-                worst=summary["worst"],
-                sample=summary.get("sample"),
-                causes=main_rows(summary.get("causes", ())),
-                limits=[_judged(own, summary) for own in require.get("limits", ())],
-                loads={own["service"]: _load(own) for own in summary.get("services", ())},
-                effects=_effects(summary)
-                if detailed or len(summary.get("effects", ())) <= _FEW_EFFECTS
-                else {},
-                spreads={m: _spread(summary[m]) for m in HEADLINE_MEASURES} if detailed else {},
-            )
-            if "best_case" in summary:
-                row = _with_bounds(row, summary["best_case"])
-            found.rows.append(row)
-            if timelines:
-                found.timelines[len(found.rows) - 1] = timelines[index]
-            if len(found.timelines) > MOST_TIMELINES:
-                del found.timelines[min(found.timelines, key=found.badness)]
-        for pair in batch["comparisons"] if len(found.pairs) < _MOST_PAIRS else ():
-            first, second, listed = (
-                pair["policy"],
-                pair["minus"],
-                "runs" in batch and not found.pairs,
-            )
-            found.pairs.append(
-                Pair(
-                    point,
-                    f"{first} minus {second}",
-                    {m: _figure(pair[m]) for m in COMPARED_MEASURES},
-                    {
-                        m: (pair[m]["wins"], pair[m]["ties"], pair[m]["losses"])
-                        for m in COMPARED_MEASURES
-                    },
-                    list(differences(batch, first, second)) if listed else [],
-                )
-            )
-    return found
+def _pair_row(
+    study: Study,
+    setting: Setting,
+    summary: SettingSummary,
+    comparison: Comparison,
+    with_seeds: bool,
+) -> PairRow:
+    differences = {name: comparison.differences[name] for name in COMPARED_MEASURES}
+    return PairRow(
+        setting,
+        title=f"{comparison.policy} minus {comparison.minus}",
+        figures={name: _measure_figure(each.summary) for name, each in differences.items()},
+        signs={name: (each.wins, each.ties, each.losses) for name, each in differences.items()},
+        by_seed=list(differences_by_seed(study, summary, comparison)) if with_seeds else [],
+    )
+
+
+def _mark_bounds(row: CaseRow, best: CaseSummary) -> None:
+    """Mark each of the row's figures that is different in the best case."""
+    assert best.jobs
+    for name, figure in row.figures.items():
+        row.figures[name] = _bounded(figure, _figure(best, name, row.setting.world.jobs))
+    for effect, rates in row.effects.items():
+        at_best = _effect_figures(best, effect)
+        row.effects[effect] = {name: _bounded(rate, at_best[name]) for name, rate in rates.items()}
+    for name, load in row.loads.items():
+        if busy := best.jobs.services[name].busy_share:
+            row.loads[name] = load._replace(bound=_bound(load.busy, busy.mean, busy.ci95))
+    if best.require:
+        for position, judged in enumerate(best.require.limits):
+            shown = row.limits[position]
+            interval = judged.ci95 if judged.share_bound is None else None
+            bound = _bound(shown.figure.value, limited_figure(best, judged.limit), interval)
+            row.limits[position] = ShownLimit(shown.judged, shown.figure._replace(bound=bound))
+
+
+def _bounded(worst: Figure, best: Figure) -> Figure:
+    interval = None if best.low is None or best.high is None else (best.low, best.high)
+    return worst._replace(bound=_bound(worst.value, best.value, interval))
+
+
+def _bound(worst: float | None, best: float | None, best_interval: Interval | None) -> Bound:
+    """None is a time that never came."""
+    worst, best = (inf if value is None else value for value in (worst, best))
+    is_inside = best_interval is None or best_interval[0] <= worst <= best_interval[1]
+    if worst == best or (is_inside and isclose(worst, best, rel_tol=_NEGLIGIBLE_DIFFERENCE)):
+        return ""
+    return "at most" if worst > best else "at least"

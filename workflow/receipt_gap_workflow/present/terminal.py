@@ -1,176 +1,35 @@
-"""What a run prints at its end."""
+"""The text that a run prints when it ends."""
 
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, islice
 from operator import attrgetter
 from textwrap import fill
 
 from receipt_gap_workflow.present import wording
-from receipt_gap_workflow.present.causes import HEADINGS, explained, hidden_key_notes
-from receipt_gap_workflow.present.findings import Findings, row_name
-from receipt_gap_workflow.present.overview import EFFECT_HARMS, HEADLINE_MEASURES, Overview, Row
-from receipt_gap_workflow.results.documents import notes, omissions
-from receipt_gap_workflow.results.replay_command import play_command
+from receipt_gap_workflow.present.causes import explained, hidden_key_notes
+from receipt_gap_workflow.present.findings import StudyFindings, row_name
+from receipt_gap_workflow.present.overview import (
+    EFFECT_RATES,
+    HEADLINE_MEASURES,
+    CaseRow,
+    Overview,
+)
+from receipt_gap_workflow.results import notes
+from receipt_gap_workflow.results.replay_commands import ReplayCommands
 from receipt_gap_workflow.study.measures import SHARES
 from receipt_gap_workflow.study.phrases import short_label
-from receipt_gap_workflow.text import Json, counted, listed, table
+from receipt_gap_workflow.text import counted, table
 
-MAX_PAIRS_SHOWN = 10
-MAX_ROWS_SHOWN = 64
-MAX_ROWS_EXPLAINED = 4
-_MOST_JUDGED_IN_FULL, _MOST_OF_A_VERDICT = 24, 6
+_MOST_PAIRS, _MOST_ROWS, _MOST_EXPLAINED = 10, 64, 4
+_MOST_JUDGED_IN_FULL, _MOST_PER_VERDICT = 24, 6
 _VERDICT_WIDTH = 70
-
-
-def _cell(measure: str, row: Row) -> str:
-    figure = row.figures[measure]
-    if measure in wording.PER_MILLION:
-        within = wording.interval(measure, figure).replace("; ", "\n")
-        return f"{wording.estimate(measure, figure)}\n{within}"
-    return (wording.in_full if measure in SHARES else wording.estimate)(measure, figure)
-
-
-def figures_text(overview: Overview) -> str:
-    study, rows, columns = overview.study, overview.rows, overview.columns
-    if study.is_frozen and len(study.settings) > 1:
-        rows = rows[: len(study.policy_names)]
-    columns = list(HEADLINE_MEASURES) if study.is_frozen else columns
-    shown, seeds = rows[:MAX_ROWS_SHOWN], counted(len(study.seeds), "seed")
-    settings = ["setting"] if rows[0].point is not rows[-1].point else []
-    loaded = overview.loaded_services
-    cells = [
-        [
-            *(short_label(study, row.point) for _ in settings),
-            row.policy,
-            *(_cell(m, row) for m in columns),
-            *(wording.load(row.loads.get(name)).replace(" (", "\n(") for name in loaded),
-        ]
-        for row in shown
-    ]
-    headers = [*settings, "policy", *map(wording.title, columns), *(f"{n} load" for n in loaded)]
-    title = f"{study.name if settings else rows[0].point.label}: means over {seeds}"
-    if study.model.has_clock:
-        headers = [fill(header, 16 if "million" in header else 10) for header in headers]
-        title = f"{study.name}: {seeds}, with 95% intervals"
-    lines = [
-        title,
-        table(headers, cells, text_columns=len(settings) + 1),
-    ]
-    if len(shown) < len(rows):
-        lines.append(f"... and {counted(len(rows) - len(shown), 'more row')}, in results.csv")
-    pairs = overview.pairs[:1] if study.is_frozen else overview.pairs
-    for pair in pairs if len(pairs) <= MAX_PAIRS_SHOWN else ():
-        gaps = (f"{m} {wording.in_full(m, pair.figures[m])}" for m in ("delivered", "duplicates"))
-        where = f"{pair.point.label}, " if settings else ""
-        lines.append(f"{where}{pair.title}: {', '.join(gaps)}")
-    return "\n".join(lines)
-
-
-def _verdict_cell(row: Row) -> str:
-    if row.verdict != "undecided":
-        return str(row.verdict)
-    return fill(f"undecided: {wording.to_decide(row)}", _VERDICT_WIDTH, break_on_hyphens=False)
-
-
-def _requirements_text(overview: Overview) -> str:
-    study, groups = overview.study, overview.by_verdict()
-    cost = overview.cost
-    most = MAX_ROWS_SHOWN if len(overview.rows) <= _MOST_JUDGED_IN_FULL else _MOST_OF_A_VERDICT
-    marks = {"meets": "", "fails": " (fails)", "undecided": " (undecided)"}
-    rows = [
-        [
-            _verdict_cell(row),
-            short_label(study, row.point),
-            row.policy,
-            *(wording.judged_figure(j) + marks[j.verdict] for j in row.limits),
-            wording.estimate(cost, row.figures[cost]),
-        ]
-        for verdict, group in groups.items()
-        for row in group[:most]
-    ]
-    titles = (*map(wording.limited, study.require), wording.title(cost))
-    lines = [
-        f"Required: {'; '.join(map(wording.limit, study.require))}",
-        table(["verdict", "setting", "policy", *(fill(own, 16) for own in titles)], rows, 3),
-    ]
-    if len(rows) < len(overview.rows):
-        lines.append(
-            f"... and {counted(len(overview.rows) - len(rows), 'more case')}, in results.csv"
-        )
-    return "\n".join(lines)
-
-
-def _effects_text(overview: Overview) -> str:
-    rows = [
-        [
-            short_label(overview.study, row.point),
-            row.policy,
-            effect,
-            *(wording.in_full(harm, figure) for harm, figure in harms.items()),
-        ]
-        for row in overview.rows
-        for effect, harms in row.effects.items()
-    ]
-    headers = ["setting", "policy", "effect", *map(wording.title, EFFECT_HARMS)]
-    rest = "\neffects.csv has the rest." if len(rows) > MAX_ROWS_SHOWN else ""
-    return table(headers, rows[:MAX_ROWS_SHOWN], text_columns=3) + rest
-
-
-def _answer_lines(overview: Overview, findings: Findings) -> Iterator[str]:
-    yield from findings.sentences()
-    yield from (f"  {own.name}: {own.words}" for own in findings.harmed())
-    yield from (f"  {own.name} {own.words}" for own in findings.assumed())
-    every = overview.edges()
-    yield from (f"{name}: {words}" for name, words in every[:MAX_ROWS_SHOWN])
-    if rest := len(every[MAX_ROWS_SHOWN:]):
-        yield f"... and {counted(rest, 'more edge')}; results.csv has every verdict."
-
-
-def _causes_lines(overview: Overview) -> Iterator[str]:
-    study = overview.study
-    for row in overview.most_harmed(MAX_ROWS_EXPLAINED):
-        found = (explained(study, row.point, row.policy, own) for own in row.causes)
-        for harm, causes in groupby(found, key=attrgetter("harm")):
-            yield f"Why {row_name(overview, row)} has {HEADINGS[harm]}:"
-            for cause in causes:
-                yield f"  {cause.share:.0%}: {cause.words}"
-                yield f"    See one: {cause.command}"
-                yield f"    The lab's smallest fix: {cause.fix}"
-    yield "causes.csv has every cause."
-
-
-def sample_notes(overview: Overview) -> Iterator[str]:
-    """Why a bound can be wide although a great many jobs were run."""
-    shown = [row.figures[measure] for row in overview.rows for measure in overview.columns]
-    shown += [figure for pair in overview.pairs for figure in pair.figures.values()]
-    needed = max((figure.too_few.seeds_needed for figure in shown if figure.too_few), default=0)
-    if any(row.sample == "seed" for row in overview.rows):
-        advice = f"{wording.about_seeds(needed)} would do" if needed else "more seeds narrow it"
-        yield (
-            "Where jobs share anything, a seed is one sample, and an interval allows for a rare "
-            f"seed that tips into a storm; {advice}."
-        )
-    if any(figure.bound for figure in shown) or any(
-        judged.bound for row in overview.rows for judged in row.limits
-    ):
-        yield (
-            'Figures marked "at most", "at least" or "at worst" take the times that a latency file '
-            "leaves open at their slowest, as do the causes and replays. Intervals also cover the "
-            "best case, whose figures are in results.csv."
-        )
-
-
-def harms_text(worst: Json) -> str:
-    harms = [counted(worst["duplicates"], "duplicate"), f"{worst['missed']:,} missed"]
-    if "unconfirmed" in worst:
-        harms.append(f"{worst['unconfirmed']:,} unconfirmed")
-    return listed(harms)
+_VERDICT_MARKS = {"meets": "", "fails": " (fails)", "undecided": " (undecided)"}
 
 
 def results_text(overview: Overview) -> str:
-    """The answer stands first. The frozen study's is its table."""
-    study, findings = overview.study, Findings(overview)
-    parts = [] if study.is_frozen else ["\n".join(_answer_lines(overview, findings))]
+    """Write a study's results, with its answer first. The frozen study's answer is its table."""
+    study = overview.study
+    parts = [] if study.is_frozen else ["\n".join(_answer_lines(overview))]
     parts.append(figures_text(overview))
     if any(len(row.effects) > 1 for row in overview.rows):
         parts.append(_effects_text(overview))
@@ -178,11 +37,126 @@ def results_text(overview: Overview) -> str:
         parts.append("\n".join(_causes_lines(overview)))
     if study.require:
         parts.append(_requirements_text(overview))
-    remarks = [*hidden_key_notes(study), *sample_notes(overview), *notes(study), *omissions(study)]
-    parts.append("\n".join([*remarks, wording.SCOPE]))
-    row, seed, links = overview.rows[0], study.seeds[0], []
-    if (worst := overview.worst()) and worst.worst:
-        row, seed = worst, worst.worst["seed"]
-        links.append(f"Worst world, with {harms_text(worst.worst)}: {worst.worst['replay']}")
-    links.append(f"In the browser: {play_command(study, row.point, row.policy, seed)}")
-    return "\n\n".join([*parts, "\n".join(links)])
+    remarks = [
+        *hidden_key_notes(study),
+        *wording.sample_notes(overview),
+        *notes.assumptions(study),
+        *notes.omissions(study),
+        wording.SCOPE,
+    ]
+    return "\n\n".join([*parts, "\n".join(remarks), "\n".join(_replay_lines(overview))])
+
+
+def _answer_lines(overview: Overview) -> Iterator[str]:
+    findings = StudyFindings(overview)
+    yield from findings.sentences()
+    yield from (f"  {item.name}: {item.words}" for item in findings.harmed())
+    yield from (f"  {item.name} {item.words}" for item in findings.assumed())
+    yield from (f"{name}: {words}" for name, words in overview.edges[:_MOST_ROWS])
+    if rest := len(overview.edges[_MOST_ROWS:]):
+        yield f"... and {counted(rest, 'more edge')}; results.csv has every verdict."
+
+
+def figures_text(overview: Overview) -> str:
+    """Write the table of each case's figures, and then the paired differences."""
+    study, rows, pairs, columns = overview.study, overview.rows, overview.pairs, overview.columns
+    if study.is_frozen:  # only its default setting is shown
+        rows, pairs, columns = rows[: len(study.policy_names)], pairs[:1], list(HEADLINE_MEASURES)
+    has_settings, loaded = rows[0].setting is not rows[-1].setting, overview.loaded_services
+    name_headers = ["setting", "policy"] if has_settings else ["policy"]
+    headers = [*name_headers, *map(wording.title, columns), *(f"{name} load" for name in loaded)]
+    cells = []
+    for row in rows[:_MOST_ROWS]:
+        names = [short_label(study, row.setting), row.policy] if has_settings else [row.policy]
+        loads = [wording.load(row.loads.get(name)).replace(" (", "\n(") for name in loaded]
+        cells.append([*names, *(_figure_cell(measure, row) for measure in columns), *loads])
+
+    seeds = counted(len(study.seeds), "seed")
+    if overview.has_services:
+        headers = [fill(header, 16 if "million" in header else 10) for header in headers]
+        title = f"{study.name}: {seeds}, with 95% intervals"
+    else:
+        title = f"{study.name if has_settings else rows[0].setting.label}: means over {seeds}"
+    lines = [title, table(headers, cells, text_columns=len(name_headers))]
+    if rest := len(rows) - len(cells):
+        lines.append(f"... and {counted(rest, 'more row')}, in results.csv")
+    if len(pairs) <= _MOST_PAIRS:
+        for pair in pairs:
+            where = f"{pair.setting.label}, " if has_settings else ""
+            differences = (
+                f"{measure} {wording.in_full(measure, pair.figures[measure])}"
+                for measure in ("delivered", "duplicates")
+            )
+            lines.append(f"{where}{pair.title}: {', '.join(differences)}")
+    return "\n".join(lines)
+
+
+def _figure_cell(measure: str, row: CaseRow) -> str:
+    figure = row.figures[measure]
+    if measure in wording.SHOWN_PER_MILLION:
+        within = wording.interval(measure, figure).replace("; ", "\n")
+        return f"{wording.estimate(measure, figure)}\n{within}"
+    if measure in SHARES:
+        return wording.in_full(measure, figure)
+    return wording.estimate(measure, figure)
+
+
+def _effects_text(overview: Overview) -> str:
+    effects = ((row, effect) for row in overview.rows for effect in row.effects)
+    cells = []
+    for row, effect in islice(effects, _MOST_ROWS):
+        rates = [wording.in_full(name, rate) for name, rate in row.effects[effect].items()]
+        cells.append([short_label(overview.study, row.setting), row.policy, effect, *rates])
+    headers = ["setting", "policy", "effect", *map(wording.title, EFFECT_RATES)]
+    rest = "\neffects.csv has the rest." if next(effects, None) else ""
+    return table(headers, cells, text_columns=3) + rest
+
+
+def _causes_lines(overview: Overview) -> Iterator[str]:
+    for row in overview.most_harmed(_MOST_EXPLAINED):
+        causes = (explained(overview.study, row.case, cause) for cause in row.causes)
+        for harm, of_harm in groupby(causes, key=attrgetter("harm")):
+            yield f"Why {row_name(overview, row)} has {harm.plural}:"
+            for cause in of_harm:
+                yield f"  {cause.share:.0%}: {cause.words}"
+                yield f"    See one: {cause.in_terminal}"
+                yield f"    The lab's smallest fix: {cause.fix}"
+    yield "causes.csv has every cause."
+
+
+def _requirements_text(overview: Overview) -> str:
+    study, cost = overview.study, overview.cost
+    most = _MOST_ROWS if len(overview.rows) <= _MOST_JUDGED_IN_FULL else _MOST_PER_VERDICT
+    rows = [row for group in overview.by_verdict.values() for row in group[:most]]
+    cells = []
+    for row in rows:
+        names = [_verdict_cell(row), short_label(study, row.setting), row.policy]
+        limits = [wording.judged_figure(s) + _VERDICT_MARKS[s.judged.verdict] for s in row.limits]
+        cells.append([*names, *limits, wording.estimate(cost, row.figures[cost])])
+    titles = [*map(wording.limited, study.require), wording.title(cost)]
+    headers = ["verdict", "setting", "policy", *(fill(title, 16) for title in titles)]
+    lines = [
+        f"Required: {'; '.join(map(wording.limit, study.require))}",
+        table(headers, cells, text_columns=3),
+    ]
+    if rest := len(overview.rows) - len(rows):
+        lines.append(f"... and {counted(rest, 'more case')}, in results.csv")
+    return "\n".join(lines)
+
+
+def _verdict_cell(row: CaseRow) -> str:
+    assert row.require
+    if row.require.verdict != "undecided":
+        return row.require.verdict
+    words = f"undecided: {wording.to_decide(row.require)}"
+    return fill(words, _VERDICT_WIDTH, break_on_hyphens=False)
+
+
+def _replay_lines(overview: Overview) -> Iterator[str]:
+    """Setting to the worst run or, if no job was harmed, to the first."""
+    row = overview.worst() or overview.rows[0]
+    commands, seed = ReplayCommands(overview.study, row.setting), overview.study.seeds[0]
+    if row.worst:
+        seed, harms = row.worst.seed, wording.harms_text(row.worst)
+        yield f"Worst world, with {harms}: {commands.in_terminal(row.policy, seed)}"
+    yield f"In the browser: {commands.in_browser(row.policy, seed)}"

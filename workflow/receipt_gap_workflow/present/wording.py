@@ -1,9 +1,21 @@
-"""Figures as people read them, in the terminal and in the report."""
+"""Figures, limits and verdicts as people read them, in the terminal and in the report."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from math import ceil
 
-from receipt_gap_workflow.present.overview import Figure, Judged, Load, Row
+from receipt_gap_workflow.harms import HARMS
+from receipt_gap_workflow.present.overview import (
+    Bound,
+    Figure,
+    Load,
+    NoRecovery,
+    Overview,
+    ShownLimit,
+)
+from receipt_gap_workflow.results.notes import doubt_text
+from receipt_gap_workflow.stats.summary import WorstRun
+from receipt_gap_workflow.stats.verdicts import CaseVerdict, LimitVerdict, Verdict
 from receipt_gap_workflow.study.measures import (
     LATENCIES,
     MEASURES,
@@ -12,23 +24,20 @@ from receipt_gap_workflow.study.measures import (
     RECOVERIES,
     WORLD_SHARES,
 )
-from receipt_gap_workflow.study.settings import SERVICE, Tick
+from receipt_gap_workflow.study.settings import Tick
 from receipt_gap_workflow.study.study import Limit
 from receipt_gap_workflow.text import counted, listed
-from receipt_gap_workflow.units import number as number
-from receipt_gap_workflow.units import percent as percent
-from receipt_gap_workflow.units import rough_duration, time_text
+from receipt_gap_workflow.units import number, percent, rough_duration, time_text
 
 SCOPE = "Figures and intervals describe this model's randomness, not any real system."
-PER_MILLION = SERVICE.harms
-PERCENTAGES = (*WORLD_SHARES, "confirmed_per_job")
+# The figures that are shown in another unit than the one that they are stored in.
+SHOWN_PER_MILLION = tuple(harm.rate for harm in HARMS.values())
+SHOWN_AS_PERCENT = (*WORLD_SHARES, "confirmed_per_job")
 _TITLES = {
     "worlds_with_duplicate": "worlds with a duplicate",
     "worlds_with_missed": "worlds with a missed job",
     NOT_RECOVERED: "worlds not recovered",
-    "duplicated_jobs_per_job": "duplicated jobs a million",
-    "missed_per_job": "missed jobs a million",
-    "unconfirmed_per_job": "unconfirmed jobs a million",
+    **{harm.rate: f"{harm.adjective} jobs a million" for harm in HARMS.values()},
     "attempts_per_job": "sends a job",
     "confirmed_per_job": "confirmed",
     **{name: f"p{100 * float(share):g} latency" for name, share in LATENCIES.items()},
@@ -36,142 +45,200 @@ _TITLES = {
 }
 
 
+def title(measure: str) -> str:
+    """Return the heading of a figure's column."""
+    return _TITLES.get(measure, measure)
+
+
 def _per_million(share: float) -> str:
     count = share * 1e6
     return f"{count:,.0f}" if count >= 100 else number(float(f"{count:.3g}"))
 
 
-def title(measure: str) -> str:
-    return _TITLES.get(measure, measure)
-
-
+@lru_cache(maxsize=4096)
 def amount(measure: str, value: float | None) -> str:
-    """One number, in the unit that the measure's title speaks of."""
+    """Write one number, in the unit that the measure's title speaks of."""
     if value is None:
         return "never"
-    if measure in PERCENTAGES:
+    if measure in SHOWN_AS_PERCENT:
         return percent(value)
-    if measure in (*LATENCIES, *RECOVERIES):
+    if measure in LATENCIES or measure in RECOVERIES:
         return rough_duration(value)
-    return _per_million(value) if measure in PER_MILLION else number(value)
+    return _per_million(value) if measure in SHOWN_PER_MILLION else number(value)
 
 
-def is_unseen(measure: str, figure: Figure) -> bool:
-    return measure in (*WORLD_SHARES, *PER_MILLION) and not (figure.value or figure.bound)
+def _is_unseen(measure: str, figure: Figure) -> bool:
+    is_harm = measure in WORLD_SHARES or measure in SHOWN_PER_MILLION
+    return is_harm and not figure.value and not figure.bound
 
 
-def _bounded(words: str, value: float | None, bound: str) -> str:
+def _with_bound(words: str, value: float | None, bound: Bound) -> str:
     if not bound:
         return words
     return f"at worst {words}" if value is None else f"{bound} {words}"
 
 
-def no_recovery(watched_seconds: float | None, is_draining: bool) -> str:
-    if watched_seconds is None:
+def _no_recovery(state: NoRecovery) -> str:
+    if state.watched_seconds is None:
         return "cannot tell: no job comes after"
-    return (
-        f"not within {rough_duration(watched_seconds)}, still draining" if is_draining else "never"
-    )
+    if state.is_draining:
+        return f"not within {rough_duration(state.watched_seconds)}, still draining"
+    return "never"
 
 
-def recovery_of_a_run(run: Mapping[str, int | None], tick: Tick) -> str:
-    if run["recovery"] is not None:
-        return time_text(run["recovery"], tick)
-    watched = None if run["watched"] is None else float(run["watched"] * (tick or 1))
-    return no_recovery(watched, bool(run["draining"]))
+def recovery_of_a_run(totals: Mapping[str, int | None], tick: Tick) -> str:
+    """Say how long one run took to recover, or what it was doing when it ended."""
+    if totals["recovery"] is not None:
+        return time_text(totals["recovery"], tick)
+    watched = None if totals["watched"] is None else float(totals["watched"] * (tick or 1))
+    return _no_recovery(NoRecovery(watched, bool(totals["draining"])))
 
 
 def estimate(measure: str, figure: Figure) -> str:
-    if figure.absence:
-        return _bounded(no_recovery(*figure.absence), None, figure.bound)
-    if is_unseen(measure, figure):
+    """Write a figure's value."""
+    if figure.no_recovery:
+        return _with_bound(_no_recovery(figure.no_recovery), None, figure.bound)
+    if _is_unseen(measure, figure):
         return "none seen"
-    return _bounded(amount(measure, figure.value), figure.value, figure.bound)
+    return _with_bound(amount(measure, figure.value), figure.value, figure.bound)
 
 
 def interval(measure: str, figure: Figure) -> str:
+    """Write a figure's interval, or nothing if it has none."""
     if figure.too_few:
-        seen = dict.fromkeys(amount(measure, end) for end in figure.too_few[:2])
-        return f"too few seeds; saw {' to '.join(seen)}"
+        ends = amount(measure, figure.too_few.least), amount(measure, figure.too_few.most)
+        return f"too few seeds; saw {' to '.join(dict.fromkeys(ends))}"
     if figure.low is None or figure.high is None:
         return ""
-    if is_unseen(measure, figure):
+    if _is_unseen(measure, figure):
         return f"below {amount(measure, figure.high)}"
     return f"{amount(measure, figure.low)} to {amount(measure, figure.high)}"
 
 
 def in_full(measure: str, figure: Figure) -> str:
-    within = interval(measure, figure)
-    return f"{estimate(measure, figure)} ({within})" if within else estimate(measure, figure)
+    """Write a figure's value, with its interval in brackets."""
+    value, within = estimate(measure, figure), interval(measure, figure)
+    return f"{value} ({within})" if within else value
 
 
-def load(own: Load | None) -> str:
-    """The share of its workers' time that was busy, and that went on attempts already given up."""
-    if not own or own.busy is None or own.wasted is None:
+def load(service: Load | None) -> str:
+    """Write the share of a service's worker time that was busy, and the share that was wasted."""
+    if not service or service.busy is None or service.wasted is None:
         return ""
-    busy = _bounded(f"{own.busy:.0%}", own.busy, own.bound)
-    return busy + (f" ({own.wasted:.0%} wasted)" if own.wasted >= 0.005 else "")
+    busy = _with_bound(f"{service.busy:.0%}", service.busy, service.bound)
+    return f"{busy} ({service.wasted:.0%} wasted)" if service.wasted >= 0.005 else busy
+
+
+def harms_text(run: WorstRun) -> str:
+    """List how much of each harm one run had."""
+    parts = []
+    for harm in HARMS.values():
+        if harm.measure not in run.harms:
+            continue
+        count = run.harms[harm.measure]
+        counts_jobs = harm.measure == harm.jobs
+        parts.append(f"{count:,} {harm.adjective}" if counts_jobs else counted(count, harm.name))
+    return listed(parts)
 
 
 def limited(rule: Limit) -> str:
-    """The figure that it limits."""
+    """Name the figure that a limit is on."""
     effect, _, name = rule.measure.rpartition(".")
-    if name in PER_MILLION or (name in _TITLES and name not in PER_JOB):
+    if name in SHOWN_PER_MILLION or (name in _TITLES and name not in PER_JOB):
         return title(name)
     words = name.replace("_per_", " a ").replace("_", " ")
-    return f"{words} ({effect})" if effect else f"mean {words}" if name in MEASURES else words
+    if effect:
+        return f"{words} ({effect})"
+    return f"mean {words}" if name in MEASURES else words
 
 
-def limited_amount(rule: Limit, value: float | None) -> str:
-    if value is None or rule.measure in PER_MILLION or rule.measure not in PER_JOB:
-        is_rate = value is not None and rule.measure.endswith("_per_million")
-        return _per_million((value or 0) / 1e6) if is_rate else amount(rule.measure, value)
-    return number(value)
+def _limited_amount(rule: Limit, value: float | None) -> str:
+    """Write a value of a limit's figure, in the unit that `limited` speaks of."""
+    if value is None:
+        return "never"
+    if rule.measure.endswith("_per_million"):
+        return _per_million(value / 1e6)
+    if rule.measure in PER_JOB and rule.measure not in SHOWN_PER_MILLION:
+        return number(value)
+    return amount(rule.measure, value)
 
 
 def limit(rule: Limit) -> str:
-    bound = number(rule.bound) if rule.measure.endswith("_per_million") else None
-    return f"{limited(rule)} {rule.side} {bound or limited_amount(rule, rule.bound)}"
+    """Write a limit, such as "p99 latency below 2s"."""
+    is_per_million = rule.measure.endswith("_per_million")
+    bound = number(rule.bound) if is_per_million else _limited_amount(rule, rule.bound)
+    return f"{limited(rule)} {rule.side} {bound}"
 
 
-def judged_figure(own: Judged) -> str:
-    if own.absence:
-        return _bounded(no_recovery(*own.absence), None, own.bound)
-    is_harm = own.limit.side == "below" and not own.limit.measure.endswith("_seconds")
-    if is_harm and own.value == 0 and not own.bound:
+def judged_figure(shown: ShownLimit) -> str:
+    """Write the value of the figure that a limit is on."""
+    rule, figure = shown.judged.limit, shown.figure
+    if figure.no_recovery:
+        return _with_bound(_no_recovery(figure.no_recovery), None, figure.bound)
+    is_harm = rule.side == "below" and not rule.measure.endswith("_seconds")
+    if is_harm and figure.value == 0 and not figure.bound:
         return "none seen"
-    return _bounded(limited_amount(own.limit, own.value), own.value, own.bound)
+    return _with_bound(_limited_amount(rule, figure.value), figure.value, figure.bound)
 
 
-def judged_on(own: Judged) -> str:
-    if not own.interval:
+def judged_on(judged: LimitVerdict) -> str:
+    """Write the interval that a limit was judged on."""
+    if not judged.ci95:
         return "as seen"
-    if own.allowed_share is None:
-        return " to ".join(limited_amount(own.limit, end) for end in own.interval)
-    low, high = map(percent, own.interval)
-    most = "at most" if own.limit.side == "below" else "at least"
-    return f"{low} to {high} are past it; {most} {percent(own.allowed_share)} is asked"
+    if judged.share_bound is None:
+        return " to ".join(_limited_amount(judged.limit, end) for end in judged.ci95)
+    low, high = map(percent, judged.ci95)
+    most = "at most" if judged.limit.side == "below" else "at least"
+    return f"{low} to {high} are past it; {most} {percent(judged.share_bound)} is asked"
 
 
-def unmet(row: Row) -> str:
-    """The limits that gave it its verdict."""
-    return "; ".join(
-        limit(own.limit) for own in row.limits if "meets" != own.verdict == row.verdict
-    )
+def deciding_limits(require: CaseVerdict) -> str:
+    """List the limits that gave a case its verdict."""
+    deciding = (judged for judged in require.limits if judged.verdict == require.verdict)
+    return "; ".join(limit(judged.limit) for judged in deciding)
 
 
-def verdict_counts(meets: int, fails: int, undecided: int) -> str:
-    parts = [f"{counted(meets, 'meets', 'meet') if meets else 'none meets'} the limits"]
-    parts += [counted(fails, "fails", "fail")] * bool(fails)
-    return listed(parts + [f"{counted(undecided, 'is', 'are')} undecided"] * bool(undecided))
+def verdict_counts(cases: Mapping[Verdict, int]) -> str:
+    """Say how many cases have each verdict."""
+    meeting = counted(cases["meets"], "meets", "meet") if cases["meets"] else "none meets"
+    parts = [f"{meeting} the limits"]
+    if cases["fails"]:
+        parts.append(counted(cases["fails"], "fails", "fail"))
+    if cases["undecided"]:
+        parts.append(f"{counted(cases['undecided'], 'is', 'are')} undecided")
+    return listed(parts)
 
 
-def about_seeds(seeds: int) -> str:
+def _about_seeds(seeds: int) -> str:
+    """Round up to two figures."""
     unit = 10 ** max(len(str(seeds)) - 2, 0)
     return f"about {ceil(seeds / unit) * unit:,} seeds"
 
 
-def to_decide(row: Row) -> str:
-    if row.seeds_to_decide is None:
-        return row.because or "too near the limit to decide"
-    return f"{about_seeds(row.seeds_to_decide)} would decide"
+def to_decide(require: CaseVerdict) -> str:
+    """Say what would decide an undecided case, or why nothing would."""
+    if require.seeds_to_decide is not None:
+        return f"{_about_seeds(require.seeds_to_decide)} would decide"
+    reason = doubt_text(require.doubt) if require.doubt else ""
+    return reason or "too near the limit to decide"
+
+
+def sample_notes(overview: Overview) -> Iterator[str]:
+    """Explain why an interval can be wide, or a figure only a bound, after a great many jobs."""
+    columns = overview.columns
+    shown = [row.figures[measure] for row in overview.rows for measure in columns]
+    shown += [figure for pair in overview.pairs for figure in pair.figures.values()]
+    if any(row.sample == "seed" for row in overview.rows):
+        needed = max((figure.too_few.seeds_needed for figure in shown if figure.too_few), default=0)
+        advice = f"{_about_seeds(needed)} would do" if needed else "more seeds narrow it"
+        yield (
+            "Where jobs share anything, a seed is one sample, and an interval allows for a rare "
+            f"seed that tips into a storm; {advice}."
+        )
+    shown += [each.figure for row in overview.rows for each in row.limits]
+    if any(figure.bound for figure in shown):
+        yield (
+            'Figures marked "at most", "at least" or "at worst" take the times that a latency file '
+            "leaves open at their slowest, as do the causes and replays. Intervals also cover the "
+            "best case, whose figures are in results.csv."
+        )

@@ -1,102 +1,195 @@
-"""A point's entry in results.json, in the shape of the original's published file."""
+"""A setting's entry in results.json, which the original's published file calls a batch."""
 
-from collections import Counter
+import json
+from functools import lru_cache
 
-from receipt_gap_workflow.results.replay_command import replay_command
-from receipt_gap_workflow.results.spreadsheets import differences
-from receipt_gap_workflow.stats import best_case
-from receipt_gap_workflow.stats import intervals as statistics
-from receipt_gap_workflow.stats.estimator import Figures
-from receipt_gap_workflow.stats.intervals import Interval
-from receipt_gap_workflow.stats.service_estimator import figures_of
-from receipt_gap_workflow.stats.tally import Tally
-from receipt_gap_workflow.study.measures import WORST_BY, named_values
+from receipt_gap_workflow.results.notes import doubt_text
+from receipt_gap_workflow.results.replay_commands import ReplayCommands
+from receipt_gap_workflow.stats.figures import differences_by_seed, unrecovered_figures
+from receipt_gap_workflow.stats.intervals import CACHE_SIZE
+from receipt_gap_workflow.stats.summary import (
+    CaseSummary,
+    CauseSummary,
+    Comparison,
+    Estimate,
+    JobSummary,
+    MeasureSummary,
+    PairedDifference,
+    SeedShare,
+    ServiceSummary,
+    SettingSummary,
+)
+from receipt_gap_workflow.stats.verdicts import CaseVerdict, LimitVerdict
+from receipt_gap_workflow.study import layout
+from receipt_gap_workflow.study.measures import NOT_RECOVERED, QUANTILES, named_values
 from receipt_gap_workflow.study.settings import Setting
 from receipt_gap_workflow.study.stored import controls
 from receipt_gap_workflow.study.study import Study
-from receipt_gap_workflow.text import Json
+from receipt_gap_workflow.text import Json, JsonLine, json_line, json_text
+
+# The keys of a cause, here and in causes.csv.
+CAUSE_KEYS = tuple("count" if name == "times" else name for name in CauseSummary._fields)
 
 
-def batch(study: Study, point: Setting, tally: Tally) -> Json:
-    figures = _figures_by_policy(study, point, tally)
-    comparisons = _comparisons(study, tally, figures)
-    if tally.best_case and point.best_case:
-        best = _figures_by_policy(study, point.best_case, tally.best_case)
-        gap = best_case.what_files_leave_open(study, point)
-        summaries = [best_case.summary_of_both(figures[name], best[name], gap) for name in figures]
-        comparisons = best_case.spanning(comparisons, _comparisons(study, tally.best_case, best))
-    else:
-        summaries = [policy_figures.summary() for policy_figures in figures.values()]
-    entry = heading(study, point, tally)
-    entry["summary"] = [
-        summary | {"worst": _worst(study, point, summary["policy"], counted.worst)}
-        for summary, counted in zip(summaries, tally.policies, strict=True)
-    ]
-    return entry | {"comparisons": comparisons, "valuesSha256": tally.values_sha256}
-
-
-def _figures_by_policy(study: Study, point: Setting, tally: Tally) -> dict[str, Figures]:
+def worst_run_commands(study: Study, setting: Setting, summary: SettingSummary) -> dict[str, str]:
+    """For each policy that has a worst run, return the command that replays it."""
+    commands = ReplayCommands(study, setting)
     return {
-        name: figures_of(study, point, point.case(name).policy, counted)
-        for name, counted in zip(study.policy_names, tally.policies, strict=True)
+        case.policy: commands.in_terminal(case.policy, case.worst.seed)
+        for case in summary.cases
+        if case.worst
     }
 
 
-def _comparisons(study: Study, tally: Tally, figures: dict[str, Figures]) -> list[Json]:
-    return [
-        {"policy": first, "minus": second}
-        | {
-            measure: _difference(counts, measure, figures[first], figures[second])
-            for measure, counts in histograms.items()
-        }
-        for (first, second), histograms in zip(study.compare, tally.pairs, strict=True)
-    ]
-
-
-def heading(study: Study, point: Setting, tally: Tally) -> Json:
-    """The point's names and parameters, and its runs if they are listed."""
+def batch(study: Study, setting: Setting, summary: SettingSummary, replays: dict[str, str]) -> Json:
+    """Return the entry, ready for `write_json`. `replays` is from `worst_run_commands`."""
     entry: Json = {
-        "name": point.label,
-        "setting": point.name,
-        "swept": point.swept,
-        "controls": controls(study, point),
+        "name": setting.label,
+        "setting": setting.name,
+        "swept": setting.swept,
+        "controls": controls(study, setting),
     }
-    if tally.runs:
-        entry["runs"] = [
-            {
-                "seed": seed,
-                "arms": [
-                    {"policy": name, **named_values(study.values, row)}
-                    for name, row in zip(study.policy_names, rows, strict=True)
-                ],
-            }
-            for seed, rows in zip(study.seeds, tally.runs, strict=True)
-        ]
-    if tally.runs and ("keyed", "retry") in study.compare:
-        rows, kept = differences(entry, "keyed", "retry"), ("seed", "delivered", "duplicates")
-        entry["keyedMinusRetry"] = [{key: row[key] for key in kept} for row in rows]
+    if summary.runs:
+        entry |= _listed_runs(study, summary)
+    entry["summary"] = [_case(study, case, replays.get(case.policy)) for case in summary.cases]
+    entry["comparisons"] = list(map(_comparison, summary.comparisons))
+    entry["valuesSha256"] = summary.values_sha256
     return entry
 
 
-def _worst(study: Study, point: Setting, policy: str, worst: tuple[int, ...]) -> Json | None:
-    *harms, seed = worst
-    if not any(harms):
-        return None
-    named = dict(zip(WORST_BY, harms, strict=False))
-    return {"seed": -seed, **named, "replay": replay_command(study, point, policy, -seed)}
+def parsed_batch(study: Study, setting: Setting, summary: SettingSummary) -> Json:
+    """Return the entry as a reader of results.json gets it."""
+    replays = worst_run_commands(study, setting, summary)
+    parsed: Json = json.loads(json_text(batch(study, setting, summary, replays)))
+    return parsed
 
 
-def _difference(counts: Counter[int], measure: str, first: Figures, second: Figures) -> Json:
-    floor = -second.run_ceilings[measure]
+def _listed_runs(study: Study, summary: SettingSummary) -> Json:
+    def arms(run: list[list[int]]) -> list[Json]:
+        by_policy = zip(study.policy_names, run, strict=True)
+        return [{"policy": name, **named_values(study.values, row)} for name, row in by_policy]
 
-    def sure() -> Interval:
-        if not (first.samples_jobs and second.samples_jobs):
-            return statistics.sure_interval(counts, floor, first.run_ceilings[measure])
-        (low, high), (other_low, other_high) = first.interval(measure), second.interval(measure)
-        return low - other_high, high - other_low
+    by_seed = zip(study.seeds, summary.runs, strict=True)
+    listed = {"runs": [{"seed": seed, "arms": arms(run)} for seed, run in by_seed]}
+    for comparison in summary.comparisons:
+        if (comparison.policy, comparison.minus) == ("keyed", "retry"):
+            listed["keyedMinusRetry"] = [
+                {key: row[key] for key in ("seed", "delivered", "duplicates")}
+                for row in differences_by_seed(study, summary, comparison)
+            ]
+    return listed
 
-    may_tip = first.may_tip or second.may_tip
-    figure = statistics.describe(counts, min(floor, *counts), sure, may_tip)
-    if may_tip and (needed := statistics.seeds_needed(counts, floor, first.run_ceilings[measure])):
-        figure["seeds_needed"] = needed
-    return figure | statistics.signs(counts)
+
+def _case(study: Study, case: CaseSummary, replay: str | None) -> Json:
+    entry = {"policy": case.policy} | _figures(study, case)
+    if case.jobs and study.format_version >= layout.BREAKDOWNS_SINCE:
+        entry["causes"] = [dict(zip(CAUSE_KEYS, cause, strict=True)) for cause in case.jobs.causes]
+    if case.best_case:
+        entry["best_case"] = _figures(study, case.best_case)
+    worst = {"seed": case.worst.seed, **case.worst.harms, "replay": replay} if case.worst else None
+    return entry | {"worst": worst}
+
+
+def _figures(study: Study, case: CaseSummary) -> Json:
+    """Return the part of a case's entry that its best case has too."""
+    entry: Json = {name: _measure_line(measure) for name, measure in case.measures.items()}
+    entry |= {name: _share_line(share) for name, share in case.shares.items()}
+    if case.jobs:
+        entry |= _job_figures(case.jobs)
+    if case.require:
+        limits = [_limit(study, judged) for judged in case.require.limits]
+        why = _why_undecided(study, case.require)
+        entry["require"] = {"verdict": case.require.verdict, **why, "limits": limits}
+    if case.jobs and study.format_version >= layout.BREAKDOWNS_SINCE:
+        entry["effects"] = [_effect(*item) for item in case.jobs.effects.items()]
+        entry["services"] = [_service(*item) for item in case.jobs.services.items()]
+    return entry
+
+
+def _job_figures(jobs: JobSummary) -> Json:
+    return {
+        "sample": jobs.sample,
+        **{f"{name}_per_job": _estimate_line(rate) for name, rate in jobs.per_job.items()},
+        **jobs.latency.quantiles,
+        **jobs.recovery.quantiles,
+        "latency_max_seconds": jobs.latency.longest,
+        "jobs_unanswered": jobs.latency.jobs_unanswered,
+        NOT_RECOVERED: _share_line(jobs.recovery.not_recovered),
+        **unrecovered_figures(jobs),
+    }
+
+
+def _effect(name: str, rates: dict[str, Estimate]) -> Json:
+    lines = {f"{measure}_per_million": _estimate_line(rate) for measure, rate in rates.items()}
+    return {"effect": name, **lines}
+
+
+def _service(name: str, load: ServiceSummary) -> Json:
+    return {
+        "service": name,
+        "sends_per_job": _estimate_line(load.sends_per_job),
+        "busy_share": _estimate_line(load.busy_share),
+        "wasted_share": _estimate_line(load.wasted_share),
+        "longest_queue": load.longest_queue,
+        "peak_sends_per_second": load.peak_sends_per_second,
+    }
+
+
+def _limit(study: Study, judged: LimitVerdict) -> Json:
+    entry = judged.limit._asdict()
+    entry |= {"seen": judged.seen} if judged.is_as_seen else {"ci95": judged.ci95}
+    entry["verdict"] = judged.verdict
+    if judged.share_bound is not None:
+        entry["share_bound"] = judged.share_bound
+    return entry | _why_undecided(study, judged)
+
+
+def _why_undecided(study: Study, judged: CaseVerdict | LimitVerdict) -> Json:
+    entry: Json = {}
+    if judged.verdict == "undecided" and study.format_version > 1:
+        entry["seeds_to_decide"] = judged.seeds_to_decide
+    if judged.doubt:
+        entry["because"] = doubt_text(judged.doubt)
+    return entry
+
+
+def _comparison(comparison: Comparison) -> Json:
+    lines = {name: _difference_line(each) for name, each in comparison.differences.items()}
+    return {"policy": comparison.policy, "minus": comparison.minus, **lines}
+
+
+def _measure(measure: MeasureSummary) -> Json:
+    entry: Json = {
+        "mean": measure.mean,
+        "min": measure.min,
+        "max": measure.max,
+        "ci95": measure.ci95,
+        "quantiles": {f"p{q}": at for q, at in zip(QUANTILES, measure.quantiles, strict=True)},
+    }
+    if measure.seeds_needed:
+        entry["seeds_needed"] = measure.seeds_needed
+    return entry
+
+
+# Most of a sweep's lines recur, so each distinct one is encoded once.
+
+
+@lru_cache(maxsize=CACHE_SIZE)
+def _measure_line(measure: MeasureSummary) -> JsonLine:
+    return json_line(_measure(measure))
+
+
+@lru_cache(maxsize=CACHE_SIZE)
+def _difference_line(difference: PairedDifference) -> JsonLine:
+    signs = {"wins": difference.wins, "ties": difference.ties, "losses": difference.losses}
+    return json_line(_measure(difference.summary) | signs)
+
+
+@lru_cache(maxsize=CACHE_SIZE)
+def _share_line(share: SeedShare) -> JsonLine:
+    return json_line({"count": share.seeds, "share": share.share, "ci95": share.ci95})
+
+
+@lru_cache(maxsize=CACHE_SIZE)
+def _estimate_line(estimate: Estimate | None) -> JsonLine:
+    return json_line(estimate._asdict() if estimate else {"mean": None, "ci95": None})

@@ -1,4 +1,4 @@
-"""Writing a table that arrives in pieces."""
+"""Writing a Parquet table that arrives in pieces."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -16,16 +16,16 @@ _GROUP_ROWS = 2**16
 
 @contextmanager
 def writer(path: Path) -> Iterator[Callable[[pa.Table], None]]:
-    """Gives a function that adds rows, which must be called. Small pieces share a row group."""
+    """Give a function that adds rows, which must be called. Small pieces share a row group."""
     with replacing(path) as partial, ExitStack() as closing:
         file, group, weight = None, list[pa.Table](), 0
 
         def flush() -> None:
             nonlocal file, weight
             rows = pa.concat_tables(group).combine_chunks()
-            file = file or closing.enter_context(
-                pq.ParquetWriter(partial, rows.schema, **_options(rows.schema))
-            )
+            if file is None:
+                file = pq.ParquetWriter(partial, rows.schema, **_options(rows.schema))
+                closing.enter_context(file)
             file.write_table(rows)
             group.clear()
             weight = 0
@@ -33,8 +33,9 @@ def writer(path: Path) -> Iterator[Callable[[pa.Table], None]]:
         def add(rows: pa.Table) -> None:
             nonlocal weight
             group.append(rows)
-            # Each piece has arrays of its own, and frames are wide, so those count too.
-            weight += len(rows) + 64 + (rows.nbytes // 400 if "effects" in rows.column_names else 0)
+            weight += len(rows) + 64  # a piece's own arrays take as much memory as 64 rows
+            if "effects" in rows.column_names:  # such a row has a value for every job
+                weight += rows.nbytes // 400
             if weight >= _GROUP_ROWS:
                 flush()
 
@@ -44,13 +45,14 @@ def writer(path: Path) -> Iterator[Callable[[pa.Table], None]]:
 
 
 def write(path: Path, pieces: Iterable[pa.Table]) -> None:
+    """Write the pieces as one table. There must be at least one."""
     with writer(path) as add:
         for rows in pieces:
             add(rows)
 
 
 def _options(schema: pa.Schema) -> dict[str, Any]:
-    """The quickest encodings that keep a file small, since writing costs as much as simulating."""
+    """Choose the quickest encodings that keep a file small. Writing costs as much as simulating."""
     counts = [
         f.name for f in schema if f.name in ("seed", "tick", *MEASURES) and f.type == pa.int64()
     ]

@@ -1,44 +1,69 @@
-"""Reducing a point: from its tallies and its histories' hashes to its record."""
+"""What the reduce rule makes of each setting, and the file that carries it to later rules."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import pickle
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import reduce
+from itertools import islice
 from operator import add
+from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
-
-from receipt_gap_workflow.results.batches import batch
-from receipt_gap_workflow.results.reduced import Reduced, TableHash
+from receipt_gap_workflow.files import replacing
 from receipt_gap_workflow.sources import hash_json
-from receipt_gap_workflow.stats.tally import Tally, Timeline
-from receipt_gap_workflow.study.measures import TIMELINE_COUNTS
+from receipt_gap_workflow.stats.evaluation import summarise_setting
+from receipt_gap_workflow.stats.summary import SettingSummary
+from receipt_gap_workflow.stats.tally import TableHash, Tally, TimelineSums
 from receipt_gap_workflow.study.settings import Setting
 from receipt_gap_workflow.study.study import Study
-from receipt_gap_workflow.text import Json
+
+# Settings that are pickled together share their equal records. All of a large sweep's would not
+# fit in memory.
+_SETTINGS_PER_PICKLE = 32
 
 
-def reduce_point(
+class Reduced(NamedTuple):
+    """One setting's summary, the hashes of its rows in each table, and each policy's timeline."""
+
+    summary: SettingSummary
+    tables: dict[str, TableHash]
+    timelines: list[TimelineSums]
+
+
+def reduce_setting(
     study: Study,
-    point: Setting,
+    setting: Setting,
     tallies: Iterable[Tally],
     histories: Mapping[str, Sequence[TableHash]],
 ) -> Reduced:
-    """`histories` has a hash for each kept seed, by table."""
+    """Add up a setting's tallies and summarise them. `histories` has each kept seed's hashes."""
     tally = reduce(add, tallies)
-    tables = {"outcomes": TableHash(len(study.seeds) * len(point.policies), tally.values_sha256)}
-    timelines = [timeline_json(own.jobs.timeline) for own in tally.policies if own.jobs]
+    tables = {"outcomes": TableHash(len(study.seeds) * len(setting.policies), tally.values_sha256)}
+    timelines = [policy.jobs.timeline.sums() for policy in tally.policies if policy.jobs]
     if timelines:
-        tables["timeline"] = TableHash(
-            sum(len(t["ready"]) for t in timelines), hash_json(timelines)
-        )
-    for table, seeds in histories.items():
-        rows, hashes = zip(*seeds, strict=True)
-        tables[table] = TableHash(sum(rows), hash_json(hashes))
-    return Reduced(batch(study, point, tally), tables, timelines)
+        rows = sum(len(timeline.sums["ready"]) for timeline in timelines)
+        hashed = [{"step": timeline.step, **timeline.sums} for timeline in timelines]
+        tables["timeline"] = TableHash(rows, hash_json(hashed))
+    for table, by_seed in histories.items():
+        tables[table] = joined_hash(by_seed)
+    return Reduced(summarise_setting(study, setting, tally), tables, timelines)
 
 
-def timeline_json(timeline: Timeline) -> Json:
-    """Up to the last step in which anything happens. `queue` is its length at each step's end."""
-    used = int(np.flatnonzero(timeline.counts.any(axis=0)).max(initial=0)) + 1
-    *counts, queue_changes = timeline.counts[:, :used]
-    columns = (own.tolist() for own in (*counts, queue_changes.cumsum()))
-    return {"step": 1 << timeline.shift, **dict(zip(TIMELINE_COUNTS, columns, strict=True))}
+def joined_hash(parts: Sequence[TableHash]) -> TableHash:
+    """Return the hash of a table, given the hashes of its parts in order."""
+    return TableHash(sum(part.rows for part in parts), hash_json([part.sha256 for part in parts]))
+
+
+def write_reduced(path: Path, settings: Iterable[Reduced]) -> None:
+    """Write a working file, which only the run or audit that wrote it will read."""
+    remaining = iter(settings)
+    with replacing(path) as partial, partial.open("wb") as file:
+        while some := list(islice(remaining, _SETTINGS_PER_PICKLE)):
+            pickle.dump(some, file, pickle.HIGHEST_PROTOCOL)
+
+
+def read_reduced(paths: Iterable[Path]) -> Iterator[Reduced]:
+    """Yield the settings in these working files, in order."""
+    for path in paths:
+        with path.open("rb") as file:
+            while file.peek(1):
+                yield from pickle.load(file)

@@ -1,125 +1,135 @@
-"""The CSV files, as flat views of one entry of results.json."""
+"""The rows that each setting adds to the CSV files."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from receipt_gap.service.engine.measurements import Why
-from receipt_gap_workflow.study.measures import (
-    HARMS,
-    LATENCIES,
-    MEASURES,
-    NOT_RECOVERED,
-    PER_JOB,
-    RECOVERIES,
-    SHARES,
-    UNRECOVERED,
-    measures_in,
-)
-from receipt_gap_workflow.study.settings import ServiceSetting, Setting
+from receipt_gap.service.senders import Stack
+from receipt_gap_workflow.harms import HARMS
+from receipt_gap_workflow.results.batches import CAUSE_KEYS
+from receipt_gap_workflow.stats import figures
+from receipt_gap_workflow.stats.figures import estimate_figures
+from receipt_gap_workflow.stats.summary import CaseSummary, JobSummary, SettingSummary
+from receipt_gap_workflow.study import layout
+from receipt_gap_workflow.study.measures import LATENCIES, NOT_RECOVERED, RECOVERIES
+from receipt_gap_workflow.study.settings import Setting
 from receipt_gap_workflow.study.study import Study, swept_column
 from receipt_gap_workflow.text import Json
 
-CAUSE_COLUMNS = (*Why._fields, "count", "per_million", "share", "seed", "job")
 _BEST_CASE_COLUMNS = (
-    *(f"{harm}_per_million" for harm in HARMS),
+    *(f"{harm.jobs}_per_million" for harm in HARMS.values()),
     *("confirmed_per_job", "attempts_per_job", *LATENCIES, *RECOVERIES, f"{NOT_RECOVERED}_share"),
 )
 
 
-def summary_rows(study: Study, point: Setting, batch: Json) -> Iterator[Json]:
-    for index, summary in enumerate(batch["summary"]):
-        row = {"setting": batch["setting"], "policy": summary["policy"], **batch["swept"]}
-        if "require" in summary:
-            row["require"] = summary["require"]["verdict"]
-        row |= figure_columns(summary)
-        if any(reading.distribution.best_case for reading in study.readings):
-            # A point that uses no such file is its own best case.
-            best = figure_columns(summary.get("best_case", summary))
-            row |= {f"best_case_{name}": best[name] for name in _BEST_CASE_COLUMNS}
-        worst = summary["worst"] or {}
-        row |= {"worst_seed": worst.get("seed"), "replay": worst.get("replay")}
-        if "require" in summary and study.format_version > 1:
-            row["seeds_to_decide"] = summary["require"].get("seeds_to_decide")
-        if isinstance(point, ServiceSetting):
-            presets = dict.fromkeys(layer.preset for layer in point.policies[index].layers)
-            row["assumes"] = " ".join(
-                study.assumptions.get(name or "", "") for name in presets
-            ).strip()
-        yield row | {"point": batch["name"]}
+def fixed_header(study: Study, file: str) -> list[str]:
+    """Return the header of a file that may have no rows. Any other file's follows its first row."""
+    if file != layout.BREAKDOWNS["causes"]:
+        return []
+    return ["setting", "policy", *study.settings[0].swept, *CAUSE_KEYS, "point"]
 
 
-def figure_columns(summary: Json) -> Json:
-    own = _service_figures(summary) if "sample" in summary else {}
-    return own | _figures(summary, (*measures_in(list(summary)), *SHARES))
+class SettingRows:
+    """Makes one setting's rows. `replays` has the command that replays each policy's worst run."""
+
+    def __init__(
+        self, study: Study, setting: Setting, summary: SettingSummary, replays: dict[str, str]
+    ) -> None:
+        self._study, self._setting, self._summary, self._replays = study, setting, summary, replays
+
+    def of_file(self, file: str) -> Iterator[Json]:
+        """Yield the rows of the CSV file that has this name."""
+        return _ROWS_OF_FILE[file](self)
+
+    def _row(self, policy: str, cells: Json) -> Json:
+        names = {"setting": self._setting.name, "policy": policy, **self._setting.swept}
+        return {**names, **cells, "point": self._setting.label}
+
+    def _results(self) -> Iterator[Json]:
+        for case in self._summary.cases:
+            cells: Json = {"require": case.require.verdict} if case.require else {}
+            if case.jobs:
+                cells |= figures.job_figures(case.jobs)
+                cells["sample"] = case.jobs.sample
+                cells |= figures.unrecovered_figures(case.jobs)
+                cells["seeds_needed"] = figures.most_seeds_needed(case.measures.values())
+            cells |= figures.seed_figures(case)
+            cells |= self._best_case_cells(case)
+            cells["worst_seed"] = case.worst.seed if case.worst else None
+            cells["replay"] = self._replays.get(case.policy)
+            if case.require and self._study.format_version > 1:
+                cells["seeds_to_decide"] = case.require.seeds_to_decide
+            if case.jobs:
+                cells["assumes"] = self._assumptions(case.policy)
+            yield self._row(case.policy, cells)
+
+    def _best_case_cells(self, case: CaseSummary) -> Json:
+        if not any(reading.distribution.best_case for reading in self._study.readings):
+            return {}
+        best = case.best_case or case  # a setting that uses no such file is its own best case
+        assert best.jobs
+        named = figures.job_figures(best.jobs)
+        return {f"best_case_{name}": named[name] for name in _BEST_CASE_COLUMNS}
+
+    def _assumptions(self, policy: str) -> str:
+        stack = self._setting.case(policy).policy
+        assert isinstance(stack, Stack)
+        presets = dict.fromkeys(layer.preset for layer in stack.layers)
+        return " ".join(self._study.assumptions.get(name or "", "") for name in presets).strip()
+
+    def _comparisons(self) -> Iterator[Json]:
+        for policy, minus, differences in self._summary.comparisons:
+            row: Json = {"setting": self._setting.name, "policy": policy, "minus": minus}
+            row |= self._setting.swept
+            for name, (measure, wins, ties, losses) in differences.items():
+                row |= figures.mean_and_range(name, measure)
+                row |= {f"{name}_wins": wins, f"{name}_ties": ties, f"{name}_losses": losses}
+                row |= figures.interval_and_quantiles(name, measure)
+            if self._summary.cases[0].jobs:
+                measures = (difference.summary for difference in differences.values())
+                row["seeds_needed"] = figures.most_seeds_needed(measures)
+            yield row | {"point": self._setting.label}
+
+    def _paired(self) -> Iterator[Json]:
+        swept = {swept_column(key): value for key, value in self._setting.swept.items()}
+        for pair in self._summary.comparisons:
+            names = {"policy": pair.policy, "minus": pair.minus, "point": self._setting.label}
+            for differences in figures.differences_by_seed(self._study, self._summary, pair):
+                yield {"setting": self._setting.name, **swept, **differences, **names}
+
+    def _job_summaries(self) -> list[tuple[str, JobSummary]]:
+        return [(case.policy, case.jobs) for case in self._summary.cases if case.jobs]
+
+    def _effects(self) -> Iterator[Json]:
+        for policy, jobs in self._job_summaries():
+            for effect, rates in jobs.effects.items():
+                cells: Json = {"effect": effect}
+                for measure, rate in rates.items():
+                    cells |= estimate_figures(f"{measure}_per_million", rate)
+                yield self._row(policy, cells)
+
+    def _services(self) -> Iterator[Json]:
+        for policy, jobs in self._job_summaries():
+            for service, load in jobs.services.items():
+                cells = {
+                    "service": service,
+                    **estimate_figures("sends_per_job", load.sends_per_job),
+                    **estimate_figures("busy_share", load.busy_share),
+                    **estimate_figures("wasted_share", load.wasted_share),
+                    "longest_queue": load.longest_queue,
+                    "peak_sends_per_second": load.peak_sends_per_second,
+                }
+                yield self._row(policy, cells)
+
+    def _causes(self) -> Iterator[Json]:
+        for policy, jobs in self._job_summaries():
+            for cause in jobs.causes:
+                yield self._row(policy, dict(zip(CAUSE_KEYS, cause, strict=True)))
 
 
-def _service_figures(summary: Json) -> Json:
-    row = {
-        f"{m}_per_million": float(f"{summary[f'{m}_per_job']['mean'] * 1e6:.12g}") for m in HARMS
-    }
-    row["attempts_per_job"] = summary["attempts_per_job"]["mean"]
-    times = (*LATENCIES, "latency_max_seconds", "jobs_unanswered", *RECOVERIES)
-    row |= {name: summary[name] for name in times} | _figures(summary, [NOT_RECOVERED])
-    for name in filter(summary.__contains__, PER_JOB):
-        low, high = summary[name]["ci95"]
-        row |= {name: summary[name]["mean"], f"{name}_ci_low": low, f"{name}_ci_high": high}
-    return row | {name: summary[name] for name in ("sample", *UNRECOVERED)} | _seeds_needed(summary)
-
-
-def _seeds_needed(entry: Json) -> Json:
-    return {
-        "seeds_needed": max(entry[m].get("seeds_needed", 0) for m in measures_in(list(entry)))
-        or None
-    }
-
-
-def breakdown_rows(batch: Json, name: str) -> Iterator[Json]:
-    for summary in batch["summary"]:
-        for entry in summary[name]:
-            row = {"setting": batch["setting"], "policy": summary["policy"], **batch["swept"]}
-            for key, value in entry.items():
-                if isinstance(value, dict):
-                    low, high = value["ci95"] or (None, None)
-                    row |= {key: value["mean"], f"{key}_ci_low": low, f"{key}_ci_high": high}
-                else:
-                    row[key] = value
-            yield row | {"point": batch["name"]}
-
-
-def comparison_rows(batch: Json) -> Iterator[Json]:
-    for pair in batch["comparisons"]:
-        names = {"setting": batch["setting"], "policy": pair["policy"], "minus": pair["minus"]}
-        needed = _seeds_needed(pair) if "sample" in batch["summary"][0] else {}
-        yield (
-            names
-            | batch["swept"]
-            | _figures(pair, measures_in(list(pair)))
-            | needed
-            | {"point": batch["name"]}
-        )
-
-
-def paired_rows(batch: Json) -> Iterator[Json]:
-    swept = {swept_column(key): value for key, value in batch["swept"].items()}
-    for pair in batch["comparisons"]:
-        names = {"policy": pair["policy"], "minus": pair["minus"], "point": batch["name"]}
-        for row in differences(batch, pair["policy"], pair["minus"]):
-            yield {"setting": batch["setting"], **swept, **row, **names}
-
-
-def differences(batch: Json, first: str, second: str) -> Iterator[Json]:
-    """One policy minus another, seed by seed."""
-    for run in batch["runs"]:
-        arms = {arm["policy"]: arm for arm in run["arms"]}
-        gaps = {m: arms[first][m] - arms[second][m] for m in MEASURES if m in arms[first]}
-        yield {"seed": run["seed"], **gaps}
-
-
-def _figures(entry: Json, measures: Iterable[str]) -> Json:
-    row: Json = {}
-    for measure in measures:
-        figures = dict(entry[measure])
-        figures["ci_low"], figures["ci_high"] = figures.pop("ci95") or (None, None)
-        figures |= figures.pop("quantiles", {})
-        figures.pop("seeds_needed", None)
-        row |= {f"{measure}_{name}": value for name, value in figures.items()}
-    return row
+_ROWS_OF_FILE = {
+    layout.RESULTS_CSV: SettingRows._results,
+    layout.COMPARISONS_CSV: SettingRows._comparisons,
+    layout.PAIRED_CSV: SettingRows._paired,
+    layout.BREAKDOWNS["effects"]: SettingRows._effects,
+    layout.BREAKDOWNS["services"]: SettingRows._services,
+    layout.BREAKDOWNS["causes"]: SettingRows._causes,
+}

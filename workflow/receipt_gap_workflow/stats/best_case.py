@@ -1,108 +1,138 @@
-"""The best case of a point whose latency files leave some times open.
+"""Combining the worst and best cases of a setting whose latency files leave some times open.
 
-A point takes such times at their slowest: a request that was cut off lasts until `max`, say. That
+A setting takes such times at their slowest: a request that was cut off lasts until `max`, say. That
 worst case cannot show that a limit is broken, so the same seeds are also run with those times at
-their fastest. Intervals span both cases, and a verdict stands only if both give it.
+their fastest. The figures are the worst case's. Intervals span both cases, and a verdict stands
+only if both cases give it.
 
 The best case is run even if the worst meets every limit, because slower is not always worse. Work
 that is cancelled at its timeout has no effect, and so cannot be duplicated.
 """
 
-from collections.abc import Sequence
-from math import inf, isclose
-from typing import Any
+from collections.abc import Mapping
+from typing import TypeVar
 
-from receipt_gap_workflow.stats import intervals as statistics
 from receipt_gap_workflow.stats import verdicts
-from receipt_gap_workflow.stats.estimator import Figures
+from receipt_gap_workflow.stats.estimator import Estimator
+from receipt_gap_workflow.stats.intervals import mean_of
+from receipt_gap_workflow.stats.summary import (
+    CaseSummary,
+    Comparison,
+    Estimate,
+    JobSummary,
+    MeasureSummary,
+    SeedShare,
+    ServiceSummary,
+)
+from receipt_gap_workflow.stats.verdicts import Doubt, LimitVerdict, Verdict
 from receipt_gap_workflow.study.settings import Setting
-from receipt_gap_workflow.study.study import Limit, Study
-from receipt_gap_workflow.text import Json
+from receipt_gap_workflow.study.study import Study
 
-_NEGLIGIBLE_DIFFERENCE = 0.02  # as a share of the figure
+HasInterval = TypeVar("HasInterval", Estimate, MeasureSummary, SeedShare, LimitVerdict)
 
 
-def what_files_leave_open(study: Study, point: Setting) -> str:
-    """What the point's latency files cannot show, and what the user can do about it."""
-    used = point.distributions
-    gaps = (reading.gap for reading in study.readings if reading.distribution in used)
+def what_files_leave_open(study: Study, setting: Setting) -> str:
+    """Join the notes, made when the setting's latency files were read, on what they cannot show."""
+    gaps = (each.gap for each in study.readings if each.distribution in setting.distributions)
     return "; ".join(dict.fromkeys(filter(None, gaps)))
 
 
-def lacks_best_case(study: Study, point: Setting) -> bool:
+def lacks_best_case(study: Study, setting: Setting) -> bool:
     """Whether a study of today's format has a worst case alone, taken from an older folder."""
     return study.format_version >= 4 and any(
         reading.distribution.unseen == 0  # which only a `max` gives
         and not reading.distribution.best_case
-        and reading.distribution in point.distributions
+        and reading.distribution in setting.distributions
         for reading in study.readings
     )
 
 
-def summary_of_both(worst: Figures, best: Figures, gap: str) -> Json:
-    """The worst case's summary, with the intervals and verdicts that hold for both cases.
+def summary_of_both(worst: Estimator, best: Estimator, left_open: str) -> CaseSummary:
+    """Summarise one policy over both cases. `left_open` explains any disagreement between them."""
+    at_worst, at_best = worst.summary(), best.summary()
+    assert at_worst.jobs and at_best.jobs
+    require = None
+    if at_worst.require and at_best.require:
+        limits = []
+        for slow, fast in zip(at_worst.require.limits, at_best.require.limits, strict=True):
+            if _leaning(worst, slow) == _leaning(best, fast):
+                limits.append(_undecided_if_either_is(_spanning(slow, fast), fast))
+            else:
+                limits.append(_spanning(slow, fast).doubted(Doubt("cases-disagree", left_open)))
+        require = verdicts.overall(limits)
+    return at_worst._replace(
+        measures=_each_spanning(at_worst.measures, at_best.measures),
+        shares=_each_spanning(at_worst.shares, at_best.shares),
+        jobs=_jobs_spanning(at_worst.jobs, at_best.jobs),
+        require=require,
+        best_case=at_best,
+    )
 
-    The best case's summary is kept under `best_case`. `gap` is the reason that is given for a
-    verdict on which the cases disagree.
-    """
-    best_summary = {
-        key: value for key, value in best.summary().items() if key not in ("policy", "causes")
+
+def comparison_of_both(worst: Comparison, best: Comparison) -> Comparison:
+    """Widen each paired difference's interval to cover the best case's too."""
+    differences = {
+        name: slow._replace(summary=_spanning(slow.summary, best.differences[name].summary))
+        for name, slow in worst.differences.items()
     }
-    summary: Json = spanning(worst.summary(), best_summary)
-    if worst.study.require:
-        judged = summary["require"]["limits"], best_summary["require"]["limits"]
-        summary["require"] = verdicts.overall(
-            _judged_on_both(at_worst, at_best)
-            if _leaning(worst, limit, at_worst) == _leaning(best, limit, at_best)
-            else verdicts.doubted(at_worst, gap)
-            for limit, at_worst, at_best in zip(worst.study.require, *judged, strict=True)
-        )
-    return summary | {"best_case": best_summary}
+    return worst._replace(differences=differences)
 
 
-def spanning(worst: Any, best: Any) -> Any:
-    """A copy of `worst` in which every interval also covers its counterpart in `best`."""
-    if isinstance(worst, list) and isinstance(best, list):
-        return [spanning(*pair) for pair in zip(worst, best, strict=True)]
-    if not (isinstance(worst, dict) and isinstance(best, dict)):
+def _spanning(worst: HasInterval, best: HasInterval) -> HasInterval:
+    if not (worst.ci95 and best.ci95):
         return worst
-    widened = {key: spanning(value, best.get(key)) for key, value in worst.items()}
-    if worst.get("ci95") and best.get("ci95"):
-        ends = [*worst["ci95"], *best["ci95"]]
-        widened["ci95"] = [min(ends), max(ends)]
-    return widened
+    ends = worst.ci95 + best.ci95
+    return worst._replace(ci95=(min(ends), max(ends)))
 
 
-def _leaning(figures: Figures, limit: Limit, judged: Json) -> str:
-    """The verdict that one case gives, or else the one that more seeds are likely to give it."""
-    if judged["verdict"] != "undecided":
-        return str(judged["verdict"])
-    if "ci95" not in judged:
-        return str(verdicts.judge_as_seen(limit, judged["seen"])["verdict"])
-    evidence, _ = figures.evidence_on(limit)
-    mean = statistics.mean_of(evidence.counts) * evidence.scale
-    return verdicts.verdict_of(limit.side, judged.get("share_bound", limit.bound), (mean, mean))
+def _each_spanning(
+    worst: Mapping[str, HasInterval], best: Mapping[str, HasInterval]
+) -> dict[str, HasInterval]:
+    return {name: _spanning(figure, best[name]) for name, figure in worst.items()}
 
 
-def _judged_on_both(at_worst: Json, at_best: Json) -> Json:
-    """For cases that lean the same way. If either is undecided, so is the limit."""
-    undecided = [judged for judged in (at_worst, at_best) if judged["verdict"] == "undecided"]
+def _jobs_spanning(worst: JobSummary, best: JobSummary) -> JobSummary:
+    not_recovered = _spanning(worst.recovery.not_recovered, best.recovery.not_recovered)
+    return worst._replace(
+        per_job=_each_spanning(worst.per_job, best.per_job),
+        recovery=worst.recovery._replace(not_recovered=not_recovered),
+        effects={
+            name: _each_spanning(rates, best.effects[name]) for name, rates in worst.effects.items()
+        },
+        services={
+            name: _service_spanning(load, best.services[name])
+            for name, load in worst.services.items()
+        },
+    )
+
+
+def _service_spanning(worst: ServiceSummary, best: ServiceSummary) -> ServiceSummary:
+    def share(slow: Estimate | None, fast: Estimate | None) -> Estimate | None:
+        return _spanning(slow, fast) if slow and fast else None
+
+    return worst._replace(
+        sends_per_job=_spanning(worst.sends_per_job, best.sends_per_job),
+        busy_share=share(worst.busy_share, best.busy_share),
+        wasted_share=share(worst.wasted_share, best.wasted_share),
+    )
+
+
+def _leaning(estimator: Estimator, judged: LimitVerdict) -> Verdict:
+    """Return the verdict or, if it is undecided, the one that more seeds would likely give."""
+    if judged.verdict != "undecided":
+        return judged.verdict
+    if judged.is_as_seen:
+        return verdicts.judge_as_seen(judged.limit, judged.seen).verdict
+    evidence, _ = estimator.evidence_on(judged.limit)
+    mean = mean_of(evidence.histogram) * evidence.scale
+    return judged.verdict_given((mean, mean))
+
+
+def _undecided_if_either_is(worst: LimitVerdict, best: LimitVerdict) -> LimitVerdict:
+    undecided = [judged for judged in (worst, best) if judged.verdict == "undecided"]
     if not undecided:
-        return at_worst
-    together = verdicts.overall(undecided)
-    return at_worst | {key: value for key, value in together.items() if key != "limits"}
-
-
-def bound_words(
-    worst: float | None, best: float | None, best_interval: Sequence[float | None] | None
-) -> str:
-    """Whether the worst case's figure is "at most" or "at least" the true one.
-
-    It is neither if the two cases agree. None is a time that never came.
-    """
-    worst, best = (inf if value is None else value for value in (worst, best))
-    low, high = best_interval or (None, None)
-    is_inside = low is None or high is None or low <= worst <= high
-    if worst == best or (is_inside and isclose(worst, best, rel_tol=_NEGLIGIBLE_DIFFERENCE)):
-        return ""
-    return "at most" if worst > best else "at least"
+        return worst
+    both = verdicts.overall(undecided)
+    return worst._replace(
+        verdict="undecided", seeds_to_decide=both.seeds_to_decide, doubt=both.doubt
+    )

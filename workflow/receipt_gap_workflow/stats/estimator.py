@@ -1,99 +1,209 @@
-"""From one policy's tally to its figures, their intervals and its verdict."""
+"""Estimating a case's figures and verdicts from its tally, with each seed as one sample."""
 
-from collections import Counter
+import math
+from collections.abc import Mapping
 from fractions import Fraction
-from functools import partial
-from typing import Any
+from functools import lru_cache
 
-from receipt_gap_workflow.results.spreadsheets import figure_columns
-from receipt_gap_workflow.stats import intervals as statistics
-from receipt_gap_workflow.stats import verdicts
-from receipt_gap_workflow.stats.intervals import Interval, rounded
+from receipt_gap_workflow.stats import intervals, verdicts
+from receipt_gap_workflow.stats.figures import limited_figure
+from receipt_gap_workflow.stats.intervals import (
+    CACHE_SIZE,
+    Evidence,
+    Histogram,
+    Interval,
+    histogram_of,
+    rounded,
+    tidy,
+    zeros_and_ones,
+)
+from receipt_gap_workflow.stats.summary import (
+    CaseSummary,
+    JobSummary,
+    MeasureSummary,
+    PairedDifference,
+    SeedShare,
+    WorstRun,
+)
 from receipt_gap_workflow.stats.tally import PolicyTally
-from receipt_gap_workflow.stats.verdicts import Evidence
+from receipt_gap_workflow.stats.verdicts import LimitVerdict
 from receipt_gap_workflow.study.ceilings import ceilings
-from receipt_gap_workflow.study.measures import SEED_QUANTILES, SHARES, as_seen, measures_in
-from receipt_gap_workflow.study.settings import Setting
+from receipt_gap_workflow.study.measures import (
+    QUANTILES,
+    SEED_QUANTILES,
+    SHARES,
+    WORST_BY,
+    as_seen,
+    measures_in,
+)
+from receipt_gap_workflow.study.settings import Case
 from receipt_gap_workflow.study.study import Limit, Study
-from receipt_gap_workflow.text import Json
+
+_QUANTILE_SHARES = [Fraction(percent, 100) for percent in QUANTILES]
 
 
-class Figures:
-    """With each seed as one sample."""
+class Estimator:
+    """Turns one policy's tally into its summary."""
 
-    samples_jobs = False  # whether the job is the sample, and not the seed
-    # Jobs that share something can tip into a storm in a rare seed, which a few seeds may not show.
-    may_tip = False
+    # Whether jobs are independent, so that each job is a sample and not each seed.
+    samples_jobs = False
+    # Jobs that share state can collapse into a storm in a rare seed, which a few seeds may not
+    # show. Student's interval would then be too narrow.
+    may_collapse = False
 
-    def __init__(self, study: Study, point: Setting, policy: Any, tally: PolicyTally) -> None:
-        self.study, self.world, self.policy = study, point.world, policy
-        self.seeds, self.by_seed = len(study.seeds), tally.histograms
-        self.run_ceilings, self.job_ceilings = ceilings(point.case(policy.name))
+    def __init__(self, study: Study, case: Case, tally: PolicyTally) -> None:
+        self.study, self.policy = study, case.policy
+        self.seeds, self.tally = len(study.seeds), tally
+        self.by_seed = {
+            name: histogram_of(tally.histograms[name]) for name in measures_in(study.values)
+        }
+        self.run_ceilings, self.job_ceilings = ceilings(case)
+
+    def summary(self) -> CaseSummary:
+        """Estimate every figure, and judge the study's limits."""
+        evidence = {measure: self.evidence(measure) for measure in self.by_seed}
+        summary = CaseSummary(
+            policy=self.policy.name,
+            measures={
+                measure: _summarise_measure(by_seed, evidence[measure], self.may_collapse)
+                for measure, by_seed in self.by_seed.items()
+            },
+            shares={name: seed_share(self.seeds_with(name), self.seeds) for name in SHARES},
+            jobs=self.job_summary(evidence),
+            worst=worst_run(self.tally) if any(self.tally.worst[:-1]) else None,
+        )
+        if not self.study.require:
+            return summary
+        limits = (self.judge(limit, summary) for limit in self.study.require)
+        return summary._replace(require=verdicts.overall(limits))
+
+    def job_summary(self, evidence: Mapping[str, Evidence]) -> JobSummary | None:
+        """Estimate the figures that need a tally of each job, given each measure's evidence."""
+        return None
 
     def evidence(self, measure: str) -> Evidence:
-        """For a measure's mean in a run, from the finest samples that are independent."""
+        """Return the finest independent samples from which to estimate a measure's mean per run."""
         if measure == "credits":
             sends = self.evidence("attempts")
-            return sends._replace(scale=sends.scale * self.policy.cost)
+            return Evidence(sends.histogram, sends.ceiling, sends.scale * self.policy.cost)
         return Evidence(self.by_seed[measure], self.run_ceilings[measure])
 
-    def interval(self, measure: str) -> Interval:
-        return self.interval_from(self.evidence(measure))
+    def seeds_with(self, share: str) -> int:
+        """Count the seeds that belong to a share such as `worlds_with_duplicate`."""
+        return self.seeds - self.tally.histograms[SHARES[share]].get(0, 0)
 
-    def interval_from(self, evidence: Evidence) -> Interval:
-        counts = Counter(evidence.counts)
-        if self.may_tip or evidence.ceiling == 1 or not statistics.shows_its_spread(counts):
-            return evidence.interval()
-        low, high = statistics.student_interval(counts)
-        return rounded((max(low, 0), min(high, evidence.ceiling)), evidence.scale)
-
-    def summary(self) -> Json:
-        summary = {"policy": self.policy.name} | self.figures()
-        if self.study.require:
-            summary["require"] = verdicts.overall(
-                self.judge(own, summary) for own in self.study.require
-            )
-        return summary
-
-    def figures(self) -> Json:
-        found = {
-            name: statistics.describe(
-                self.by_seed[name], 0, partial(self.interval, name), self.may_tip
-            )
-            for name in measures_in(self.study.values)
-        }
-        return found | {
-            own: statistics.describe_share(self.worlds(own), self.seeds) for own in SHARES
-        }
-
-    def worlds(self, share: str) -> int:
-        return self.seeds - self.by_seed[SHARES[share]][0]
-
-    def judge(self, limit: Limit, summary: Json) -> Json:
-        if limit.measure in as_seen(self.study.values):
-            return verdicts.judge_as_seen(limit, figure_columns(summary)[limit.measure])
+    def judge(self, limit: Limit, summary: CaseSummary) -> LimitVerdict:
+        """Judge one limit."""
+        if limit.measure in _judged_as_seen(self.study.values):
+            return verdicts.judge_as_seen(limit, limited_figure(summary, limit))
         evidence, share_bound = self.evidence_on(limit)
         return verdicts.judge(limit, evidence, self.seeds, share_bound)
 
     def evidence_on(self, limit: Limit) -> tuple[Evidence, float | None]:
-        """For a quantile, that is which samples reach the limit, and the share of them that may."""
+        """Return a limit's evidence and, for a quantile, the share of samples that may pass it."""
         name = limit.measure
         if name in SEED_QUANTILES:
             measure, share = SEED_QUANTILES[name]
-            return reaching(self.by_seed[measure], 0, limit), float(1 - share)
-        if name.startswith("worlds"):
-            count = self.worlds(name)
-            return Evidence({0: self.seeds - count, 1: count}, 1), None
-        return self.evidence(name), None
+            return samples_past(limit, self.tally.histograms[measure]), float(1 - share)
+        if name in self.by_seed:
+            return self.evidence(name), None
+        return Evidence(zeros_and_ones(self.seeds_with(name), self.seeds), 1), None
 
 
-def reaching(
-    counts: Counter[int], endless: int, limit: Limit, unit: Fraction | int = 1
-) -> Evidence:
-    bound = Fraction(str(limit.bound)) / unit
-    past = endless + sum(
-        times
-        for value, times in counts.items()
-        if value > bound or (value == bound and limit.side == "below")
+@lru_cache(maxsize=8)
+def _judged_as_seen(values: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(as_seen(values))
+
+
+@lru_cache(maxsize=CACHE_SIZE)
+def mean_interval(evidence: Evidence, may_collapse: bool) -> Interval:
+    """Return Student's interval where it can be trusted, and otherwise a distribution-free one."""
+    if may_collapse or evidence.ceiling == 1 or not intervals.varies_enough(evidence.histogram):
+        return evidence.interval()
+    low, high = intervals.student_interval(evidence.histogram)
+    return rounded((max(low, 0), min(high, evidence.ceiling)), evidence.scale)
+
+
+def describe(
+    by_seed: Histogram, ci95: Interval | None, seeds_needed: int | None = None
+) -> MeasureSummary:
+    """Summarise a histogram over the seeds, given the interval of its mean."""
+    quantiles = intervals.quantiles(dict(by_seed), _QUANTILE_SHARES)
+    return MeasureSummary(
+        mean=tidy(intervals.mean_of(by_seed)),
+        min=by_seed[0][0],
+        max=by_seed[-1][0],
+        ci95=ci95,
+        quantiles=tuple([value for value in quantiles if value is not None]),
+        seeds_needed=seeds_needed,
     )
-    return Evidence({0: counts.total() + endless - past, 1: past}, 1)
+
+
+@lru_cache(maxsize=CACHE_SIZE)
+def _summarise_measure(
+    by_seed: Histogram, evidence: Evidence, may_collapse: bool
+) -> MeasureSummary:
+    ci95 = needed = None
+    if intervals.size_of(by_seed) > 1:
+        if intervals.varies_enough(by_seed) and not may_collapse:
+            low, high = intervals.student_interval(by_seed)
+        else:
+            low, high = mean_interval(evidence, may_collapse)
+        ci95 = rounded((max(low, 0), high))
+    if may_collapse:
+        needed = intervals.seeds_needed(evidence.histogram, 0, evidence.ceiling)
+    return describe(by_seed, ci95, needed)
+
+
+def paired_difference(
+    measure: str, differences: Histogram, first: Estimator, second: Estimator
+) -> PairedDifference:
+    """Summarise the first policy's measure minus the second's, from each seed's difference."""
+    floor, ceiling = -second.run_ceilings[measure], first.run_ceilings[measure]
+    may_collapse = first.may_collapse or second.may_collapse
+    ci95 = None
+    if first.seeds > 1:
+        if intervals.varies_enough(differences) and not may_collapse:
+            low, high = intervals.student_interval(differences)
+        elif first.samples_jobs and second.samples_jobs:
+            first_low, first_high = mean_interval(first.evidence(measure), may_collapse)
+            second_low, second_high = mean_interval(second.evidence(measure), may_collapse)
+            low, high = first_low - second_high, first_high - second_low
+        else:
+            low, high = intervals.distribution_free_interval(differences, floor, ceiling)
+        least_possible = min(floor, differences[0][0])
+        ci95 = rounded((max(low, least_possible), high))
+    needed = intervals.seeds_needed(differences, floor, ceiling) if may_collapse else None
+    return with_signs(describe(differences, ci95, needed), differences)
+
+
+def with_signs(summary: MeasureSummary, differences: Histogram) -> PairedDifference:
+    """Add the numbers of seeds in which the difference is positive, zero and negative."""
+    wins = sum(times for value, times in differences if value > 0)
+    losses = sum(times for value, times in differences if value < 0)
+    return PairedDifference(summary, wins, intervals.size_of(differences) - wins - losses, losses)
+
+
+@lru_cache(maxsize=CACHE_SIZE)
+def seed_share(count: int, seeds: int) -> SeedShare:
+    """Describe `count` seeds out of `seeds`."""
+    return SeedShare(count, tidy(count / seeds), intervals.exact_interval(count, seeds))
+
+
+def worst_run(tally: PolicyTally) -> WorstRun:
+    """Name the parts of a tally's worst run."""
+    *harms, minus_seed = tally.worst
+    return WorstRun(-minus_seed, dict(zip(WORST_BY, harms, strict=False)))
+
+
+def samples_past(
+    limit: Limit, counts: Mapping[int, int], infinite: int = 0, unit: Fraction | int = 1
+) -> Evidence:
+    """Return the evidence on a quantile: each sample is 1 if it is past the limit, or else 0.
+
+    A value in `counts` is in multiples of `unit`, and `infinite` more samples exceed them all.
+    """
+    bound = Fraction(str(limit.bound)) / unit
+    first_past = math.ceil(bound) if limit.side == "below" else math.floor(bound) + 1
+    past = infinite + sum([times for value, times in counts.items() if value >= first_past])
+    return Evidence(zeros_and_ones(past, sum(counts.values()) + infinite), 1)

@@ -1,33 +1,35 @@
-"""Statistics from exact counts, which say how many samples gave each value.
+"""Means, quantiles and 95% confidence intervals, from histograms of integer samples.
 
-Sums are integers, and what a library gives is cut to six figures before use, so that no figure
-moves with the sharding or with the last bits of a library.
+Sums are exact, and whatever a library returns is rounded to six figures before it is used. So no
+figure depends on how the seeds were sharded, or on the last bits of a library.
+
+The settings of a sweep often have equal histograms, so the costly functions are cached by value.
 """
 
 from bisect import bisect_left
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
 from functools import cache, lru_cache
 from itertools import accumulate
 from math import ceil, log, sqrt
-from typing import TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
-from receipt_gap_workflow.study.measures import QUANTILES
-from receipt_gap_workflow.text import Json
-
 Interval = tuple[float, float]
-N = TypeVar("N", int, float)
+# Each value, in increasing order, with the number of samples that had it.
+Histogram = tuple[tuple[int, int], ...]
 
-_TAIL = 0.025
+CACHE_SIZE = 2**13
+
+_TAIL = 0.025  # the chance that each end of an interval is wrong
 _MOST_SEEDS = 10**12
-_ENOUGH_TO_SPREAD = 10
-# How much of its stake a test bets on each sample, and the share of the stake that each test has.
-_BETS = 0.5 ** np.arange(21)
-_STAKES = np.array([1 / 2, *[1 / 40] * 20])
-_GAPS_A_HALVING, _HALVINGS = 256, 64
+_ENOUGH_TO_VARY = 10
+# The betting interval mixes 21 bettors. Each bets a fixed share of its wealth on every sample.
+_BET_SHARES = 0.5 ** np.arange(21)
+_LOG_STARTING_WEALTH = np.log([1 / 2, *[1 / 40] * 20])
+# Its margin is chosen from a geometric grid.
+_STEPS_PER_HALVING, _HALVINGS = 256, 64
 
 
 def _six_figures(value: float) -> float:
@@ -35,32 +37,71 @@ def _six_figures(value: float) -> float:
 
 
 def tidy(value: float) -> float:
+    """Return a whole number as an int, so that it is written with no decimal setting."""
     return int(value) if float(value).is_integer() else value
 
 
 def twelve_figures(value: float) -> float:
+    """Round away the noise of floating-setting arithmetic."""
     return tidy(float(f"{value:.12g}"))
 
 
+@lru_cache(maxsize=CACHE_SIZE)
 def rounded(interval: Interval, scale: float = 1) -> Interval:
-    low, high = (twelve_figures(end * scale) for end in interval)
-    return low, high
+    """Multiply both ends by `scale`, and round them to twelve figures."""
+    low, high = interval
+    return twelve_figures(low * scale), twelve_figures(high * scale)
 
 
-def total_of(counts: Mapping[int, N]) -> N:
-    return sum(value * times for value, times in counts.items())
+def histogram_of(counts: Mapping[int, int]) -> Histogram:
+    """Sort and freeze a mapping from each value to its number of samples."""
+    return tuple(sorted(counts.items()))
 
 
-def mean_of(counts: Mapping[int, float]) -> float:
-    return total_of(counts) / sum(counts.values())
+def zeros_and_ones(ones: int, samples: int) -> Histogram:
+    """Return the histogram of samples that are each 0 or 1."""
+    return (0, samples - ones), (1, ones)
 
 
-def quantile(counts: Counter[int], share: Fraction, unbounded: int = 0) -> int | None:
-    """The lowest value that at least this share do not exceed. None if it is an unbounded one."""
+def size_of(histogram: Histogram) -> int:
+    """Return the number of samples."""
+    return sum([times for _, times in histogram])
+
+
+def total_of(histogram: Iterable[tuple[int, int]]) -> int:
+    """Return the sum of the samples."""
+    return sum([value * times for value, times in histogram])
+
+
+def mean_of(histogram: Histogram) -> float:
+    """Return the mean of the samples."""
+    return total_of(histogram) / size_of(histogram)
+
+
+def quantiles(
+    counts: Mapping[int, int], shares: Iterable[Fraction], infinite: int = 0
+) -> list[int | None]:
+    """For each share, return the lowest value that at least that share of samples do not exceed.
+
+    `infinite` is a number of further samples that exceed every value. A quantile that falls among
+    those is None.
+    """
     values = sorted(counts)
-    seen = list(accumulate(counts[value] * share.denominator for value in values))
-    index = bisect_left(seen, share.numerator * (counts.total() + unbounded))
-    return values[index] if index < len(values) else None
+    samples_up_to = list(accumulate(map(counts.__getitem__, values)))
+    samples = infinite + (samples_up_to[-1] if values else 0)
+    results: list[int | None] = []
+    for share in shares:
+        rank = -(-share.numerator * samples // share.denominator)  # rounded up, in integers
+        index = bisect_left(samples_up_to, rank)
+        results.append(values[index] if index < len(values) else None)
+    return results
+
+
+def varies_enough(histogram: Histogram) -> bool:
+    """Whether enough samples differ from the mode for Student's interval to be meaningful."""
+    samples = size_of(histogram)
+    differing = samples - max(times for _, times in histogram)
+    return differing >= (_ENOUGH_TO_VARY if samples >= 2 * _ENOUGH_TO_VARY else 1)
 
 
 @cache
@@ -70,116 +111,132 @@ def _t_multiplier(samples: int) -> float:
     return _six_figures(stdtrit(samples - 1, 1 - _TAIL))
 
 
-def student_interval(counts: Counter[int]) -> Interval:
-    samples, total = counts.total(), total_of(counts)
-    squares = sum(value * value * times for value, times in counts.items())
+def student_interval(histogram: Histogram) -> Interval:
+    """Return Student's t interval for the mean of two or more samples."""
+    samples, total = size_of(histogram), total_of(histogram)
+    squares = sum([value * value * times for value, times in histogram])
     error = sqrt((samples * squares - total * total) / (samples * samples * (samples - 1)))
     mean, margin = total / samples, _t_multiplier(samples) * error
     return mean - margin, mean + margin
 
 
-@cache
+@lru_cache(maxsize=CACHE_SIZE)
 def exact_interval(count: int, samples: int) -> Interval:
-    """Clopper and Pearson's 95% interval for a share."""
+    """Return the Clopper-Pearson interval for a share."""
     from scipy.special import betaincinv
 
     low = betaincinv(count, samples - count + 1, _TAIL) if count else 0.0
     high = betaincinv(count + 1, samples - count, 1 - _TAIL) if count < samples else 1.0
-    return _share_figure(low), _share_figure(high)
+    return _rounded_share(low), _rounded_share(high)
 
 
-def _share_figure(share: float) -> float:
-    # Near 1, six figures would round a small chance of the opposite to none.
-    return tidy(_six_figures(share) if share < 0.99 else round(1 - _six_figures(1 - share), 15))
+def _rounded_share(share: float) -> float:
+    if share < 0.99:
+        return tidy(_six_figures(share))
+    # Near 1, six figures would round a small chance of the opposite outcome to none.
+    return tidy(round(1 - _six_figures(1 - share), 15))
 
 
-def sure_interval(counts: Mapping[int, float], floor: int, ceiling: int) -> Interval:
-    """A 95% interval for the mean of any distribution between these bounds, whatever its tail.
+@lru_cache(maxsize=CACHE_SIZE)
+def distribution_free_interval(
+    histogram: Histogram, floor: int, ceiling: int, repeats: int = 1, pooled: int | None = None
+) -> Interval:
+    """Return an interval that covers the mean of any distribution between these bounds.
 
-    A mean is ruled out once bets against it, which would be fair if it were true, have multiplied
-    their stake forty times. Markov's inequality gives that one chance in forty. Counts that are not
-    whole stand for pooled shares, for which only this bound holds.
+    This is a betting confidence interval (Waudby-Smith and Ramdas). A candidate mean is rejected
+    if bets against it, which would be fair if it were the true mean, grow forty-fold. By Markov's
+    inequality the true mean is rejected with a chance of at most 2.5% on each side. Samples that
+    can take only two values get the Clopper-Pearson interval, which is narrower.
+
+    Each sample counts `repeats` times. If the samples are independent only in groups, such as the
+    jobs of one seed, `pooled` is the size of a group, and each group counts as one sample.
     """
-    floor, ceiling = min(floor, *counts), max(ceiling, floor + 1, *counts)
-    if ceiling - floor == 1 and all(isinstance(times, int) for times in counts.values()):
-        low, high = exact_interval(counts.get(ceiling, 0), sum(counts.values()))
+    floor = min(floor, histogram[0][0])
+    ceiling = max(ceiling, floor + 1, histogram[-1][0])
+    if ceiling - floor == 1 and pooled is None:
+        at_ceiling = dict(histogram).get(ceiling, 0)
+        low, high = exact_interval(at_ceiling * repeats, size_of(histogram) * repeats)
         return floor + low, floor + high
-    seen = sorted((value, times) for value, times in counts.items() if times)
-    above = _room_above(tuple((ceiling - value, times) for value, times in seen))
-    below = _room_above(tuple((value - floor, times) for value, times in seen))
-    return max(mean_of(counts) - below, floor), min(mean_of(counts) + above, ceiling)
+    weights = [
+        (value, (times / pooled if pooled else times) * repeats)
+        for value, times in histogram
+        if times
+    ]
+    above = _margin(tuple([(ceiling - value, weight) for value, weight in weights]))
+    below = _margin(tuple([(value - floor, weight) for value, weight in weights]))
+    mean = _weighted_mean(weights)
+    return max(mean - below, floor), min(mean + above, ceiling)
 
 
-@lru_cache(maxsize=2**14)
-def _room_above(distances: tuple[tuple[int, float], ...]) -> float:
-    """How much nearer a bound the mean may be, given each sample's distance from that bound."""
-    gaps, times = np.array(distances, np.float64).T
-    mean_gap = mean_of(dict(distances))
+def _weighted_mean(samples: Sequence[tuple[int, float]]) -> float:
+    total = sum([value * weight for value, weight in samples])
+    return total / sum([weight for _, weight in samples])
 
-    def room(step: int) -> float:
-        return _six_figures(mean_gap * 0.5 ** (step / _GAPS_A_HALVING))
 
-    def is_possible(step: int) -> bool:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            gains = np.log1p(np.outer(_BETS, gaps / (mean_gap - room(step)) - 1)) @ times
-        return bool(np.logaddexp.reduce(gains + np.log(_STAKES)) < -log(_TAIL))
+@lru_cache(maxsize=CACHE_SIZE)
+def _margin(distances: tuple[tuple[int, float], ...]) -> float:
+    """Return how much nearer to a bound the true mean may be than the samples' mean.
 
-    if not mean_gap:
+    `distances` has each sample's distance from that bound, with its weight.
+    """
+    mean_distance = _weighted_mean(distances)
+    if not mean_distance:
         return 0
-    steps = range(1, _GAPS_A_HALVING * _HALVINGS)
-    ruled_out = bisect_left(steps, True, key=is_possible)
-    return room(ruled_out) if ruled_out else mean_gap
+    gaps, weights = np.array(distances, np.float64).T
+
+    def margin_at(step: int) -> float:
+        return _six_figures(mean_distance * 0.5 ** (step / _STEPS_PER_HALVING))
+
+    def is_plausible(step: int) -> bool:
+        payoffs = gaps / (mean_distance - margin_at(step)) - 1
+        log_growth = np.log1p(_BET_SHARES[:, None] * payoffs) @ weights
+        return bool(np.logaddexp.reduce(log_growth + _LOG_STARTING_WEALTH) < -log(_TAIL))
+
+    steps = range(1, _STEPS_PER_HALVING * _HALVINGS)
+    with np.errstate(divide="ignore", invalid="ignore"):  # a bettor may lose everything
+        last_rejected = bisect_left(steps, True, key=is_plausible)
+    return margin_at(last_rejected) if last_rejected else mean_distance
 
 
-def shows_its_spread(counts: Counter[int]) -> bool:
-    """Whether enough samples differ from the commonest for Student's interval to mean anything."""
-    samples = counts.total()
-    differing = samples - max(counts.values())
-    return differing >= (_ENOUGH_TO_SPREAD if samples >= 2 * _ENOUGH_TO_SPREAD else 1)
+class Evidence(NamedTuple):
+    """Independent samples from 0 to `ceiling`, whose mean times `scale` estimates a figure."""
 
+    histogram: Histogram
+    ceiling: int
+    scale: float = 1
+    pooled: int | None = None  # as in distribution_free_interval
 
-def describe(
-    counts: Counter[int], floor: int, otherwise: Callable[[], Interval], may_tip: bool = False
-) -> Json:
-    """The interval is Student's, unless a measure hardly varies or a rare seed may be far out."""
-    interval = None
-    if counts.total() > 1:
-        is_regular = shows_its_spread(counts) and not may_tip
-        low, high = student_interval(counts) if is_regular else otherwise()
-        interval = list(rounded((max(low, floor), high)))
-    return {
-        "mean": tidy(mean_of(counts)),
-        "min": min(counts),
-        "max": max(counts),
-        "ci95": interval,
-        "quantiles": {f"p{q}": quantile(counts, Fraction(q, 100)) for q in QUANTILES},
-    }
+    def interval(self, repeats: int = 1) -> Interval:
+        """Return the figure's distribution-free interval, if each sample came `repeats` times."""
+        interval = distribution_free_interval(self.histogram, 0, self.ceiling, repeats, self.pooled)
+        return rounded(interval, self.scale)
 
 
 def seeds_for(is_enough: Callable[[int], bool], seeds: int) -> int | None:
-    """About how many would do, if they are like these. The test is given a number of repeats."""
-    repeats = [ceil(1.1**step) for step in range(1, 300) if seeds * 1.1**step < _MOST_SEEDS]
-    index = bisect_left(repeats, True, key=is_enough)
-    return seeds * repeats[index] if index < len(repeats) else None
+    """Estimate how many seeds would be enough, if more seeds were like the ones that were run.
+
+    `is_enough` is given a multiple of `seeds`. None means that no feasible number is enough.
+    """
+    multiples = _feasible_multiples(seeds)
+    index = bisect_left(multiples, True, key=is_enough)
+    return seeds * multiples[index] if index < len(multiples) else None
 
 
-def seeds_needed(counts: Counter[int], floor: int, ceiling: int) -> int | None:
-    """None if the sure interval is of use already: it spans a tenth at most of all that can be."""
-
-    def is_of_use(repeats: int) -> bool:
-        low, high = sure_interval({v: n * repeats for v, n in counts.items()}, floor, ceiling)
-        return 10 * (high - low) <= max(ceiling, *counts) - min(floor, *counts)
-
-    return None if is_of_use(1) else seeds_for(is_of_use, counts.total())
+@lru_cache(maxsize=16)
+def _feasible_multiples(seeds: int) -> list[int]:
+    return [ceil(1.1**step) for step in range(1, 300) if seeds * 1.1**step < _MOST_SEEDS]
 
 
-def signs(differences: Counter[int]) -> Json:
-    """A win is a seed in which the first policy has more, whether or not more is better."""
-    wins = sum(times for value, times in differences.items() if value > 0)
-    ties = differences[0]
-    return {"wins": wins, "ties": ties, "losses": differences.total() - wins - ties}
+@lru_cache(maxsize=CACHE_SIZE)
+def seeds_needed(histogram: Histogram, floor: int, ceiling: int) -> int | None:
+    """Estimate how many seeds would make the distribution-free interval useful.
 
+    It is useful if it spans at most a tenth of the possible range. None means that it already is.
+    """
+    possible_range = max(ceiling, histogram[-1][0]) - min(floor, histogram[0][0])
 
-def describe_share(count: int, seeds: int) -> Json:
-    interval = list(exact_interval(count, seeds))
-    return {"count": count, "share": tidy(count / seeds), "ci95": interval}
+    def is_useful(repeats: int) -> bool:
+        low, high = distribution_free_interval(histogram, floor, ceiling, repeats, None)
+        return 10 * (high - low) <= possible_range
+
+    return None if is_useful(1) else seeds_for(is_useful, size_of(histogram))

@@ -1,26 +1,45 @@
-"""What the service model adds to a policy's figures: rates a job, latency and recovery."""
+"""Estimating what the service model adds: rates per job, latency, recovery, load and causes."""
 
 from collections import Counter
-from typing import Any
+from collections.abc import Mapping
+from functools import lru_cache
 
-from receipt_gap.service.engine.measurements import DUPLICATE_BUCKETS
+from receipt_gap.service.engine.measurements import DUPLICATE_BUCKETS, Why, Witnessed
 from receipt_gap.service.engine.recovery import NOT_RECOVERED as NO_RECOVERY
 from receipt_gap.service.engine.recovery import NOT_WATCHED
 from receipt_gap.service.graph import graph_of
 from receipt_gap.service.receivers import Service
-from receipt_gap.service.spec import ServiceWorld, jobs_are_independent
-from receipt_gap_workflow.present.causes import cause_rows
-from receipt_gap_workflow.stats import intervals as statistics
-from receipt_gap_workflow.stats import verdicts
+from receipt_gap.service.spec import jobs_are_independent
+from receipt_gap_workflow.harms import DUPLICATE, HARMS
+from receipt_gap_workflow.stats import intervals, verdicts
 from receipt_gap_workflow.stats.best_case import lacks_best_case
-from receipt_gap_workflow.stats.estimator import Figures, reaching
-from receipt_gap_workflow.stats.intervals import rounded, tidy, total_of, twelve_figures
-from receipt_gap_workflow.stats.tally import WORKER, PolicyTally
-from receipt_gap_workflow.stats.verdicts import Evidence
+from receipt_gap_workflow.stats.estimator import Estimator, mean_interval, samples_past, seed_share
+from receipt_gap_workflow.stats.intervals import (
+    CACHE_SIZE,
+    Evidence,
+    Histogram,
+    histogram_of,
+    mean_of,
+    rounded,
+    tidy,
+    total_of,
+    twelve_figures,
+    zeros_and_ones,
+)
+from receipt_gap_workflow.stats.summary import (
+    CaseSummary,
+    CauseSummary,
+    Estimate,
+    JobSummary,
+    LatencySummary,
+    RecoverySummary,
+    ServiceSummary,
+)
+from receipt_gap_workflow.stats.tally import PARTS_PER_WORKER, PolicyTally
+from receipt_gap_workflow.stats.verdicts import Doubt, LimitVerdict, Verdict
 from receipt_gap_workflow.study import ceilings, layout
 from receipt_gap_workflow.study.measures import (
     COUNTS_OF_JOBS,
-    HARMS,
     LATENCIES,
     NOT_RECOVERED,
     OF_AN_EFFECT,
@@ -29,241 +48,292 @@ from receipt_gap_workflow.study.measures import (
     RECOVERIES,
     SEED_QUANTILES,
     WORLD_SHARES,
-    measures_in,
 )
 from receipt_gap_workflow.study.service import guesses
-from receipt_gap_workflow.study.settings import ServiceSetting, Setting
+from receipt_gap_workflow.study.settings import ServiceCase
 from receipt_gap_workflow.study.study import Limit, Study
-from receipt_gap_workflow.text import Json
 
-_NEEDS_A_MAX = "finer than the samples show; give their file a `max`"
-
-
-def figures_of(study: Study, point: Setting, policy: Any, tally: PolicyTally) -> Figures:
-    return (ServiceFigures if tally.jobs else Figures)(study, point, policy, tally)
+_HARMED_JOBS = {harm.jobs for harm in HARMS.values()}
 
 
-def _unseen_draws(world: ServiceWorld, service: Service) -> float:
-    steps = graph_of(world).steps[service.name]
-    times = [own.step.work for own in steps if own.step.work] or [service.work]
-    return float(sum(own.unseen or 0 for own in (*times, service.delay, service.delay)))
+class ServiceEstimator(Estimator):
+    """Turns one policy's tally of the service model into its summary."""
 
+    def __init__(self, study: Study, case: ServiceCase, tally: PolicyTally) -> None:
+        super().__init__(study, case, tally)
+        assert tally.jobs and study.tick
+        self.world, self.stack = case.setting.world, case.policy
+        self._by_job, self._tick = tally.jobs, study.tick
+        self._all_jobs = self.world.jobs * self.seeds
+        self.samples_jobs = jobs_are_independent(self.world, self.stack)
+        self.may_collapse = not self.samples_jobs
+        self._unseen_share = self._share_of_jobs_with_unseen_times()
+        self._lacks_best_case = lacks_best_case(study, case.setting)
+        self._most_duplicates = ceilings.most_duplicates(self.world, self.stack)
 
-class ServiceFigures(Figures):
-    def __init__(self, study: Study, point: Setting, policy: Any, tally: PolicyTally) -> None:
-        super().__init__(study, point, policy, tally)
-        assert tally.jobs and study.tick and isinstance(point, ServiceSetting)
-        self.world: ServiceWorld = point.world
-        self.by_job, self.tick, world = tally.jobs, study.tick, point.world
-        self.samples_jobs = jobs_are_independent(world, policy)
-        self.may_tip = not self.samples_jobs
-        draws = sum(
-            _unseen_draws(world, own) * statistics.mean_of(self.by_job.services[own.name]["sends"])
-            for own in world.every_service
-        )
-        # The share of jobs that may meet a request slower than a file can show.
-        self._unseen = min(draws / world.jobs, 1)
-        self._lacks_best_case = lacks_best_case(study, point)
-        self._most_duplicates = ceilings.most_duplicates(world, policy)
+    def _share_of_jobs_with_unseen_times(self) -> float:
+        """Bound the share of jobs that meet a request slower than any in a latency file."""
+        draws_per_run = 0.0
+        for service in self.world.every_service:
+            steps = graph_of(self.world).steps[service.name]
+            work = [placed.step.work for placed in steps if placed.step.work] or [service.work]
+            per_send = sum(times.unseen or 0 for times in (*work, service.delay, service.delay))
+            sends = histogram_of(self._by_job.services[service.name]["sends"])
+            draws_per_run += float(per_send) * mean_of(sends)
+        return min(draws_per_run / self.world.jobs, 1)
+
+    def _unseen_share_in(self, figure: str) -> float:
+        """Slower requests cannot add duplicates where no duplicate is possible."""
+        effect, _, measure = figure.rpartition(".")
+        may_repeat = effect in self._most_duplicates if effect else bool(self._most_duplicates)
+        if DUPLICATE.name in measure and not may_repeat:
+            return 0
+        return self._unseen_share
+
+    # Evidence
 
     def evidence(self, measure: str) -> Evidence:
-        jobs, counts = self.world.jobs, self.by_job.jobs_by.get(measure)
-        if not self.samples_jobs or (counts is None and measure not in COUNTS_OF_JOBS):
+        """Use each job as a sample if jobs are independent, and the tally says enough."""
+        if self.samples_jobs and measure in self._by_job.jobs_by:
+            by_job = histogram_of(self._by_job.jobs_by[measure])
+        elif self.samples_jobs and measure in COUNTS_OF_JOBS:
+            by_job = zeros_and_ones(total_of(self.by_seed[measure]), self._all_jobs)
+        else:
             return super().evidence(measure)
-        total = total_of(self.by_seed[measure])
-        yes_or_no = +Counter({0: jobs * self.seeds - total, 1: total})
-        return Evidence(counts or yes_or_no, self.job_ceilings[measure], jobs)
+        return Evidence(by_job, self.job_ceilings[measure], self.world.jobs)
 
-    def effect_evidence(self, effect: str, measure: str) -> Evidence:
-        jobs, by_seed = self.world.jobs, self.by_job.effects[effect][measure]
-        repeats = self._most_duplicates.get(effect, 0)
-        each = {"duplicates": repeats, "duplicated_jobs": min(repeats, 1), "missed": 1}[measure]
-        total = total_of(by_seed)
-        counts = (
-            self.by_job.jobs_by_effect_duplicates[effect] if measure == "duplicates" else {1: total}
-        )
-        if not self.samples_jobs or DUPLICATE_BUCKETS - 1 in counts:
-            return Evidence(by_seed, max(each * jobs, 1))
-        return Evidence(
-            +Counter({0: jobs * self.seeds - sum(counts.values()), **counts}), max(each, 1), jobs
-        )
+    def _effect_evidence(self, effect: str, measure: str) -> Evidence:
+        by_seed = histogram_of(self._by_job.effects[effect][measure])
+        most_duplicates = self._most_duplicates.get(effect, 0)
+        if measure == DUPLICATE.measure:
+            job_ceiling, harmed = most_duplicates, self._by_job.jobs_by_effect_duplicates[effect]
+        else:
+            job_ceiling = min(most_duplicates, 1) if measure == DUPLICATE.jobs else 1
+            harmed = {1: total_of(by_seed)}
+        has_uncounted_duplicates = DUPLICATE_BUCKETS - 1 in harmed  # the last bucket is open
+        if not self.samples_jobs or has_uncounted_duplicates:
+            return Evidence(by_seed, max(job_ceiling * self.world.jobs, 1))
+        by_job = histogram_of({0: self._all_jobs - sum(harmed.values()), **harmed})
+        return Evidence(by_job, max(job_ceiling, 1), self.world.jobs)
 
-    def _effect_row(self, effect: str) -> Json:
-        row: Json = {"effect": effect}
-        for name, measure in OF_AN_EFFECT.items():
-            scale = 10**6 / self.world.jobs
-            low, high = rounded(self.interval_from(self.effect_evidence(effect, measure)), scale)
-            high += 10**6 * self._unseen_in(f"{effect}.{measure}")
-            mean = statistics.mean_of(self.by_job.effects[effect][measure]) * scale
-            interval = rounded((low, high if measure == "duplicates" else min(high, 10**6)))
-            row[name] = {"mean": twelve_figures(mean), "ci95": list(interval)}
-        return row
+    def seeds_with(self, share: str) -> int:
+        """Also count the seeds that did not recover."""
+        if share == NOT_RECOVERED:
+            return self.tally.histograms["recovery"].get(NO_RECOVERY, 0)
+        return super().seeds_with(share)
 
-    def _service_row(self, service: Service, most_sends: int) -> Json:
-        own, jobs = self.by_job.services[service.name], self.world.jobs
-
-        def figure(name: str, ceiling: int, unit: int) -> Json:
-            mean = statistics.mean_of(own[name]) / unit
-            interval = self.interval_from(Evidence(own[name], max(ceiling, 1), 1 / unit))
-            return {"mean": twelve_figures(mean), "ci95": list(interval)}
-
-        whole, unknown = WORKER * (service.workers or 0), {"mean": None, "ci95": None}
-        return {
-            "service": service.name,
-            "sends_per_job": figure("sends", most_sends * jobs, jobs),
-            "busy_share": figure("busy", whole, whole) if whole else unknown,
-            "wasted_share": figure("wasted", whole, whole) if whole else unknown,
-            "longest_queue": max(own["longest_queue"]),
-            "peak_sends_per_second": max(own["peak_sends"]),
-        }
-
-    def summary(self) -> Json:
-        if self.study.format_version < layout.BREAKDOWNS_SINCE:
-            return super().summary()
-        most, jobs = ceilings.most_sends(self.world, self.policy), self.world.jobs * self.seeds
-        return super().summary() | {
-            "effects": [self._effect_row(effect) for effect in self.by_job.effects],
-            "services": [
-                self._service_row(one, most[one.name]) for one in self.world.every_service
-            ],
-            "causes": cause_rows(self.by_job.causes, jobs),
-        }
-
-    def worlds(self, share: str) -> int:
-        return (
-            self.by_seed["recovery"][NO_RECOVERY]
-            if share == NOT_RECOVERED
-            else super().worlds(share)
-        )
-
-    def _times(self, figure: str) -> tuple[Counter[int], int]:
-        """The ticks that jobs or recoveries took, and how many never ended."""
-        if figure in LATENCIES:
-            return self.by_job.latencies, self.by_job.unanswered
-        recoveries = self.by_seed["recovery"].copy()
-        return recoveries, recoveries.pop(NO_RECOVERY, 0)
-
-    def figures(self) -> Json:
-        found: Json = super().figures() | {"sample": "job" if self.samples_jobs else "seed"}
-        for measure in measures_in(self.study.values):
-            evidence = self.evidence(measure)
-            found[f"{measure}_per_job"] = self.per_job(measure, evidence)
-            counts, ceiling, _ = evidence
-            if self.may_tip and (needed := statistics.seeds_needed(Counter(counts), 0, ceiling)):
-                found[measure]["seeds_needed"] = needed
-        longest, unanswered = self.by_job.longest_latency, self.by_job.unanswered
-        for name, share in (LATENCIES | RECOVERIES).items():
-            counts, endless = self._times(name)
-            ticks = statistics.quantile(counts, share, endless)
-            found[name] = self._seconds(
-                ticks and min(ticks, longest) if name in LATENCIES else ticks
-            )
-        watched = self.by_seed["watched"]
-        return found | {
-            "latency_max_seconds": None if unanswered else self._seconds(longest),
-            "jobs_unanswered": unanswered,
-            NOT_RECOVERED: statistics.describe_share(self.worlds(NOT_RECOVERED), self.seeds),
-            "worlds_still_draining": self.by_seed["draining"][1],
-            "worlds_with_no_later_job": watched[NOT_WATCHED],
-            "watched_seconds": self._seconds(min(watched.keys() - {NOT_WATCHED}, default=None)),
-        }
-
-    def per_job(self, measure: str, evidence: Evidence) -> Json:
-        low, high = rounded(self.interval_from(evidence), 1 / self.world.jobs)
-        if measure in HARMS:
-            high = min(high + self._unseen_in(measure), 1)
-        mean = statistics.mean_of(self.by_seed[measure]) / self.world.jobs
-        return {"mean": tidy(mean), "ci95": list(rounded((low, high)))}
-
-    def _seconds(self, ticks: int | None) -> float | None:
-        return None if ticks is None else tidy(float(ticks * self.tick))
+    def _recovery_ticks(self) -> tuple[dict[int, int], int]:
+        """Return the seeds by the ticks that they took to recover, and how many never did."""
+        recovered = dict(self.tally.histograms["recovery"])
+        never = recovered.pop(NO_RECOVERY, 0)
+        return recovered, never
 
     def evidence_on(self, limit: Limit) -> tuple[Evidence, float | None]:
-        (effect, _, name), jobs = limit.measure.rpartition("."), self.world.jobs
+        """Also cover limits on rates, effects, latency and recovery."""
+        effect, _, name = limit.measure.rpartition(".")
         if effect:
-            evidence = self.effect_evidence(effect, OF_AN_EFFECT[name])
-            return evidence._replace(scale=evidence.scale * 10**6 / jobs), None
-        if measure := (PER_JOB | PER_MILLION).get(name):
-            evidence, unit = self.evidence(measure), 1 if name in PER_JOB else 10**6
-            return evidence._replace(scale=evidence.scale * unit / jobs), None
-        if (share := (LATENCIES | RECOVERIES).get(name)) is None:
+            evidence, unit = self._effect_evidence(effect, OF_AN_EFFECT[name]), 10**6
+        elif name in PER_MILLION:
+            evidence, unit = self.evidence(PER_MILLION[name]), 10**6
+        elif name in PER_JOB:
+            evidence, unit = self.evidence(PER_JOB[name]), 1
+        elif name in RECOVERIES:
+            evidence = samples_past(limit, *self._recovery_ticks(), self._tick)
+            return evidence, float(1 - RECOVERIES[name])
+        elif name in LATENCIES:
+            latencies, unanswered = self._by_job.latencies, self._by_job.unanswered
+            evidence = samples_past(limit, latencies, unanswered, self._tick)
+            if not self.samples_jobs:
+                evidence = evidence._replace(pooled=self.world.jobs)
+            return evidence, float(1 - LATENCIES[name])
+        else:
             return super().evidence_on(limit)
-        evidence = reaching(*self._times(name), limit, self.tick)
-        if name in LATENCIES and not self.samples_jobs:
-            evidence = Evidence({own: times / jobs for own, times in evidence.counts.items()}, 1)
-        return evidence, float(1 - share)
+        return evidence._replace(scale=evidence.scale * unit / self.world.jobs), None
 
-    def judge(self, limit: Limit, summary: Json) -> Json:
-        judged = super().judge(limit, summary)
-        doubt = self._doubt(limit, judged)
-        return verdicts.doubted(judged, doubt) if doubt else judged
+    # Figures
 
-    def _doubt(self, limit: Limit, judged: Json) -> str | None:
-        """Why the verdict would say more than was seen, if it would."""
-        for layer in self.policy.layers:
-            if "key" in layer.unstated and judged["verdict"] != "fails":
-                return f"{layer.name}'s key is assumed; state its `key`"
-        if self._lacks_best_case and judged["verdict"] == "fails":
-            return "this older folder kept only the worst case; run the study from its latency file"
-        if self.study.format_version >= 4 and self._rests_on_unseen_times(limit, judged):
-            return _NEEDS_A_MAX
-        if judged["verdict"] != "fails":
-            most_sends = max(self.by_job.jobs_by["attempts"])
-            if guess := guesses.guess_behind(self.world, self.policy, limit.measure, most_sends):
-                return guess
-        if "ci95" not in judged:
+    def job_summary(self, evidence: Mapping[str, Evidence]) -> JobSummary:
+        """Estimate the rates per job, latency and recovery, and break them down."""
+        per_job = {}
+        for measure, by_seed in self.by_seed.items():
+            unseen = self._unseen_share_in(measure) if measure in _HARMED_JOBS else None
+            per_job[measure] = _rate_per_job(
+                by_seed, evidence[measure], self.may_collapse, self.world.jobs, unseen
+            )
+        has_breakdowns = self.study.format_version >= layout.BREAKDOWNS_SINCE
+        return JobSummary(
+            sample="job" if self.samples_jobs else "seed",
+            per_job=per_job,
+            latency=self._latency(),
+            recovery=self._recovery(),
+            effects=self._effects() if has_breakdowns else {},
+            services=self._services() if has_breakdowns else {},
+            causes=summarise_causes(self._by_job.causes, self._all_jobs) if has_breakdowns else (),
+        )
+
+    def _seconds(self, ticks: int | None) -> float | None:
+        if ticks is None:
             return None
-        evidence, share_bound = self.evidence_on(limit)
-        if limit.measure in (NOT_RECOVERED, *RECOVERIES) and (
-            unseen := self._ended_too_soon(limit)
-        ):
-            counts = {0: evidence.counts[0] + unseen, 1: evidence.counts[1] - unseen}
-            at_best = verdicts.judge(limit, Evidence(counts, 1), self.seeds, share_bound)
-            if at_best["verdict"] != judged["verdict"]:
-                return "the run ends too soon to tell; give more jobs"
-        if (
-            judged["verdict"] == "meets"
-            and self._verdict_with_the_unseen(limit, judged, evidence) != "meets"
-        ):
-            return _NEEDS_A_MAX
+        return tidy(ticks * self._tick.numerator / self._tick.denominator)
+
+    def _latency(self) -> LatencySummary:
+        longest, unanswered = self._by_job.longest_latency, self._by_job.unanswered
+        quantiles = intervals.quantiles(self._by_job.latencies, LATENCIES.values(), unanswered)
+        # Latencies are tallied in buckets and rounded up, which may take one past the longest.
+        seconds = [None if at is None else self._seconds(min(at, longest)) for at in quantiles]
+        return LatencySummary(
+            quantiles=dict(zip(LATENCIES, seconds, strict=True)),
+            longest=None if unanswered else self._seconds(longest),
+            jobs_unanswered=unanswered,
+        )
+
+    def _recovery(self) -> RecoverySummary:
+        recovered, never = self._recovery_ticks()
+        quantiles = intervals.quantiles(recovered, RECOVERIES.values(), never)
+        watched = self.tally.histograms["watched"]
+        return RecoverySummary(
+            quantiles=dict(zip(RECOVERIES, map(self._seconds, quantiles), strict=True)),
+            not_recovered=seed_share(never, self.seeds),
+            seeds_still_draining=self.tally.histograms["draining"].get(1, 0),
+            seeds_with_no_later_job=watched.get(NOT_WATCHED, 0),
+            watched_seconds=self._seconds(min(watched.keys() - {NOT_WATCHED}, default=None)),
+        )
+
+    def _effects(self) -> dict[str, dict[str, Estimate]]:
+        return {
+            effect: {name: self._effect_rate(effect, name) for name in OF_AN_EFFECT.values()}
+            for effect in self._by_job.effects
+        }
+
+    def _effect_rate(self, effect: str, measure: str) -> Estimate:
+        scale = 10**6 / self.world.jobs
+        evidence = self._effect_evidence(effect, measure)
+        low, high = rounded(mean_interval(evidence, self.may_collapse), scale)
+        high += 10**6 * self._unseen_share_in(f"{effect}.{measure}")
+        if measure in _HARMED_JOBS:
+            high = min(high, 10**6)
+        mean = total_of(self._by_job.effects[effect][measure].items()) / self.seeds * scale
+        return Estimate(twelve_figures(mean), rounded((low, high)))
+
+    def _services(self) -> dict[str, ServiceSummary]:
+        most_sends = ceilings.most_sends(self.world, self.stack)
+        return {
+            service.name: self._service(service, most_sends[service.name])
+            for service in self.world.every_service
+        }
+
+    def _service(self, service: Service, most_sends_per_job: int) -> ServiceSummary:
+        by_seed, jobs = self._by_job.services[service.name], self.world.jobs
+
+        def estimate(name: str, ceiling: int, unit: int) -> Estimate:
+            histogram = histogram_of(by_seed[name])
+            evidence = Evidence(histogram, max(ceiling, 1), 1 / unit)
+            mean = twelve_figures(mean_of(histogram) / unit)
+            return Estimate(mean, mean_interval(evidence, self.may_collapse))
+
+        all_workers = PARTS_PER_WORKER * (service.workers or 0)
+        return ServiceSummary(
+            sends_per_job=estimate("sends", most_sends_per_job * jobs, jobs),
+            busy_share=estimate("busy", all_workers, all_workers) if all_workers else None,
+            wasted_share=estimate("wasted", all_workers, all_workers) if all_workers else None,
+            longest_queue=max(by_seed["longest_queue"]),
+            peak_sends_per_second=max(by_seed["peak_sends"]),
+        )
+
+    # Verdicts
+
+    def judge(self, limit: Limit, summary: CaseSummary) -> LimitVerdict:
+        """Leave a limit undecided if its verdict would say more than the runs show."""
+        judged = super().judge(limit, summary)
+        doubt = self._doubt(judged)
+        return judged.doubted(doubt) if doubt else judged
+
+    def _doubt(self, judged: LimitVerdict) -> Doubt | None:
+        for layer in self.stack.layers:
+            if "key" in layer.unstated and judged.verdict != "fails":
+                return Doubt("assumed-key", layer.name)
+        if self._lacks_best_case and judged.verdict == "fails":
+            return Doubt("no-best-case")
+        if self.study.format_version >= 4 and self._rests_on_unseen_times(judged):
+            return Doubt("unseen-times")
+        if judged.verdict != "fails":
+            measure, most_sends = judged.limit.measure, max(self._by_job.jobs_by["attempts"])
+            if guess := guesses.guess_behind(self.world, self.stack, measure, most_sends):
+                return Doubt("guessed-value", guess)
+        if judged.is_as_seen:
+            return None
+        if self._ends_too_soon(judged):
+            return Doubt("ends-too-soon")
+        if judged.verdict == "meets" and self._verdict_with_unseen_times(judged) != "meets":
+            return Doubt("unseen-times")
         return None
 
-    def _rests_on_unseen_times(self, limit: Limit, judged: Json) -> bool:
-        """Whether slower requests could push the figure across its limit.
+    def _rests_on_unseen_times(self, judged: LimitVerdict) -> bool:
+        """Whether requests slower than any in a latency file could push a figure across its limit.
 
-        A file with no `max` is run as it stands. Slower requests are taken to lower a success,
-        and to raise any other figure.
+        A file with no `max` is run as it stands. Slower requests are taken to lower a figure of
+        success, and to raise any other figure.
         """
-        if not self._unseen:
-            return False
+        limit = judged.limit
         is_success = limit.measure.startswith(("confirmed", "delivered"))
-        slower_helps = (limit.side == "below") == is_success
-        verdict = "fails" if slower_helps else "meets"
-        if judged["verdict"] != verdict:
+        slower_helps = limit.side == ("below" if is_success else "above")
+        verdict_at_risk = "fails" if slower_helps else "meets"
+        if not self._unseen_share or judged.verdict != verdict_at_risk:
             return False
-        if "ci95" not in judged:
-            jobs: int = self.world.jobs * self.seeds
-            return self._unseen_in(limit.measure) * jobs >= 1
-        evidence, _ = self.evidence_on(limit)
-        return self._verdict_with_the_unseen(limit, judged, evidence) != verdict
+        if judged.is_as_seen:
+            return self._unseen_share_in(limit.measure) * self._all_jobs >= 1
+        return self._verdict_with_unseen_times(judged) != verdict_at_risk
 
-    def _unseen_in(self, name: str) -> float:
-        effect, _, measure = name.rpartition(".")
-        may_repeat = effect in self._most_duplicates if effect else self._most_duplicates
-        return 0 if "duplicate" in measure and not may_repeat else self._unseen
+    def _verdict_with_unseen_times(self, judged: LimitVerdict) -> Verdict:
+        """Judge again, on an interval widened by all that the unseen times could change."""
+        assert judged.ci95
+        name = judged.limit.measure
+        share = self._unseen_share_in(name)
+        if not share:
+            return judged.verdict
+        if name in WORLD_SHARES or name in RECOVERIES or name in SEED_QUANTILES:
+            share = min(share * self.world.jobs, 1)  # one such job is enough to change its run
+        evidence, _ = self.evidence_on(judged.limit)
+        slack, (low, high) = share * evidence.ceiling * evidence.scale, judged.ci95
+        return judged.verdict_given((low - slack, high + slack))
 
-    def _verdict_with_the_unseen(self, limit: Limit, judged: Json, evidence: Evidence) -> str:
-        share = self._unseen_in(limit.measure)
-        if limit.measure in (*WORLD_SHARES, *RECOVERIES, *SEED_QUANTILES):
-            share = min(share * self.world.jobs, 1)  # one such job is enough for a world
-        slack, (low, high) = share * evidence.ceiling * evidence.scale, judged["ci95"]
-        bound = judged.get("share_bound", limit.bound)
-        return verdicts.verdict_of(limit.side, bound, (low - slack, high + slack))
-
-    def _ended_too_soon(self, limit: Limit) -> int:
-        """How many worlds that had not recovered might yet have done so within the limit."""
-        watched = self.by_seed["watched"]
-        is_past = limit.measure in RECOVERIES and all(
-            ticks * self.tick >= limit.bound for ticks in watched.keys() - {NOT_WATCHED}
+    def _ends_too_soon(self, judged: LimitVerdict) -> bool:
+        """Whether the verdict would change if runs that might yet recover in time did so."""
+        limit, watched = judged.limit, self.tally.histograms["watched"]
+        if limit.measure != NOT_RECOVERED and limit.measure not in RECOVERIES:
+            return False
+        watched_past_limit = limit.measure in RECOVERIES and all(
+            ticks * self._tick >= limit.bound for ticks in watched.keys() - {NOT_WATCHED}
         )
-        return watched[NOT_WATCHED] + (0 if is_past else self.by_seed["draining"][1])
+        might_recover = watched.get(NOT_WATCHED, 0)
+        if not watched_past_limit:
+            might_recover += self.tally.histograms["draining"].get(1, 0)
+        evidence, share_bound = self.evidence_on(limit)
+        too_slow = total_of(evidence.histogram)
+        at_best = Evidence(zeros_and_ones(too_slow - might_recover, self.seeds), 1)
+        return verdicts.judge(limit, at_best, self.seeds, share_bound).verdict != judged.verdict
+
+
+@lru_cache(maxsize=CACHE_SIZE)
+def _rate_per_job(
+    by_seed: Histogram, evidence: Evidence, may_collapse: bool, jobs: int, unseen: float | None
+) -> Estimate:
+    """`unseen` is given for a share of harmed jobs, which unseen times could raise by that much."""
+    low, high = rounded(mean_interval(evidence, may_collapse), 1 / jobs)
+    if unseen is not None:
+        high = min(high + unseen, 1)
+    return Estimate(tidy(mean_of(by_seed) / jobs), rounded((low, high)))
+
+
+def summarise_causes(causes: Mapping[Why, Witnessed], jobs: int) -> tuple[CauseSummary, ...]:
+    """List the causes in the order of their harms, and then with the commonest first."""
+    totals = Counter[str]()
+    for why, seen in causes.items():
+        totals[why.harm] += seen.times
+    harm_order = list(HARMS)
+    summaries = []
+    for why in sorted(causes, key=lambda w: (harm_order.index(w.harm), -causes[w].times, w)):
+        times, seed, job = causes[why]
+        per_million, share = tidy(times * 10**6 / jobs), tidy(times / totals[why.harm])
+        summaries.append(CauseSummary(*why, times, per_million, share, seed, job))
+    return tuple(summaries)

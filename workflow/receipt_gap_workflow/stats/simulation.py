@@ -46,35 +46,35 @@ def _timeline_steps(cases: int) -> int:
     return 100 if cases <= 2000 else 20
 
 
-def block_seeds(point: Setting) -> int:
+def block_seeds(setting: Setting) -> int:
     """Return how many seeds are simulated and hashed together. Stored hashes depend on it."""
-    seeds_that_fit = max(_JOBS_PER_BLOCK // point.world.jobs, 1)
+    seeds_that_fit = max(_JOBS_PER_BLOCK // setting.world.jobs, 1)
     power_of_two: int = 2 ** (seeds_that_fit.bit_length() - 1)
-    return min(power_of_two, point.most_seeds)
+    return min(power_of_two, setting.most_seeds)
 
 
 def outcome_blocks(
-    point: Setting, seeds: range, method: Method, cross_check: bool = True
+    setting: Setting, seeds: range, method: Method, cross_check: bool = True
 ) -> Iterator[tuple[Block, Tally]]:
     """Simulate the seeds, and yield each block of outcomes with its tally.
 
     With `cross_check`, the first block of a compiled run is compared with the interpreter.
     """
-    best_point = point.best_case
-    size = block_seeds(point)
+    best_case = setting.best_case
+    size = block_seeds(setting)
     for start in range(0, len(seeds), size):
         seeds_of_block, is_checked = seeds[start : start + size], cross_check and start == 0
-        block = _checked_block(point, seeds_of_block, method, is_checked)
+        block = _checked_block(setting, seeds_of_block, method, is_checked)
         counts = tally(block, method.pairs, method.lists_runs)
-        if best_point:
+        if best_case:
             no_timeline = method._replace(steps=1)
-            best_block = _checked_block(best_point, seeds_of_block, no_timeline, is_checked)
+            best_block = _checked_block(best_case, seeds_of_block, no_timeline, is_checked)
             counts = replace(counts, best_case=tally(best_block, method.pairs, lists_runs=False))
         yield block, counts
 
 
-def _checked_block(point: Setting, seeds: range, method: Method, cross_check: bool) -> Block:
-    engine = engine_for(point)
+def _checked_block(setting: Setting, seeds: range, method: Method, cross_check: bool) -> Block:
+    engine = engine_for(setting)
     block = engine.run(seeds, method.compiled, method.values, method.steps)
     if method.compiled:
         engine.check(block, cross_check)

@@ -1,71 +1,114 @@
-"""Judging a limit. "Meets" is wrong at most one time in forty, and so is "fails"."""
+"""Judging limits. A verdict of "meets" is wrong at most one time in forty, and so is "fails"."""
 
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Literal, NamedTuple, get_args
 
-from receipt_gap_workflow.stats.intervals import Interval, rounded, seeds_for, sure_interval
+from receipt_gap_workflow.stats.intervals import CACHE_SIZE, Evidence, Interval, seeds_for
 from receipt_gap_workflow.study.study import Limit
-from receipt_gap_workflow.text import Json
 
-VERDICTS = ("fails", "undecided", "meets")
-
-
-class Evidence(NamedTuple):
-    """Independent samples from 0 to `ceiling`, whose mean times `scale` is the figure."""
-
-    counts: Mapping[int, float]
-    ceiling: int
-    scale: float = 1
-
-    def interval(self, repeats: int = 1) -> Interval:
-        counts = {value: times * repeats for value, times in self.counts.items()}
-        return rounded(sure_interval(counts, 0, self.ceiling), self.scale)
+Verdict = Literal["fails", "undecided", "meets"]
+VERDICTS: tuple[Verdict, ...] = get_args(Verdict)  # the worst comes first
 
 
-def verdict_of(side: str, bound: float, interval: Interval) -> str:
+class Doubt(NamedTuple):
+    """A reason why a limit is undecided that more seeds would not remove."""
+
+    kind: Literal[
+        "assumed-key",  # a config does not say whether a layer sends a key
+        "guessed-value",  # the figure rests on a value that a preset had to guess
+        "no-best-case",  # an older results folder kept only a latency file's worst case
+        "unseen-times",  # requests slower than any in a latency file could change the verdict
+        "ends-too-soon",  # some runs might have recovered after their last job
+        "cases-disagree",  # a latency file's worst and best cases lean different ways
+    ]
+    subject: str = ""  # the layer's name, the guess, or what the latency files leave open
+
+
+class LimitVerdict(NamedTuple):
+    """The verdict on one limit, and what it was judged on."""
+
+    limit: Limit
+    verdict: Verdict
+    ci95: Interval | None = None
+    # A limit on a quantile is judged on the share of samples past it. `ci95` is then that share's
+    # interval, and this is the share that the quantile allows.
+    share_bound: float | None = None
+    # A figure such as a maximum describes these very seeds, so it is judged on its value alone.
+    is_as_seen: bool = False
+    seen: float | None = None
+    seeds_to_decide: int | None = None
+    doubt: Doubt | None = None
+
+    def verdict_given(self, interval: Interval) -> Verdict:
+        """Return the verdict that this limit would have with another interval."""
+        bound = self.limit.bound if self.share_bound is None else self.share_bound
+        return verdict_of(self.limit.side, bound, interval)
+
+    def doubted(self, doubt: Doubt) -> "LimitVerdict":
+        """Return a copy that is undecided because of the doubt."""
+        return self._replace(verdict="undecided", seeds_to_decide=None, doubt=doubt)
+
+
+class CaseVerdict(NamedTuple):
+    """The verdict on all of a case's limits, which is the worst of theirs."""
+
+    verdict: Verdict
+    limits: tuple[LimitVerdict, ...]
+    seeds_to_decide: int | None = None  # an estimate, if it is undecided and more seeds would do
+    doubt: Doubt | None = None
+
+
+def verdict_of(side: str, bound: float, interval: Interval) -> Verdict:
+    """Decide a limit only if the whole interval is on one side of its bound."""
     low, high = interval
     if side == "below":
-        return "meets" if high < bound else "fails" if low >= bound else "undecided"
-    return "meets" if low > bound else "fails" if high <= bound else "undecided"
+        is_met, is_broken = high < bound, low >= bound
+    else:
+        is_met, is_broken = low > bound, high <= bound
+    if is_met:
+        return "meets"
+    return "fails" if is_broken else "undecided"
 
 
-def judge(limit: Limit, evidence: Evidence, seeds: int, share_bound: float | None = None) -> Json:
-    """For a quantile, the evidence is the share of samples past the limit, and that has a bound."""
+def judge(
+    limit: Limit, evidence: Evidence, seeds: int, share_bound: float | None = None
+) -> LimitVerdict:
+    """Judge a limit on the distribution-free interval of its evidence."""
     bound = limit.bound if share_bound is None else share_bound
     interval = evidence.interval()
-    judged = {"measure": limit.measure, "side": limit.side, "bound": limit.bound}
-    judged |= {"ci95": list(interval), "verdict": verdict_of(limit.side, bound, interval)}
-    if share_bound is not None:
-        judged["share_bound"] = share_bound
-    if judged["verdict"] == "undecided":
-        judged["seeds_to_decide"] = _seeds_to_decide(limit.side, bound, evidence, seeds)
-    return judged
+    verdict = verdict_of(limit.side, bound, interval)
+    needed = None
+    if verdict == "undecided":
+        needed = _seeds_to_decide(limit.side, bound, evidence, seeds)
+    return LimitVerdict(limit, verdict, interval, share_bound, seeds_to_decide=needed)
 
 
-def judge_as_seen(limit: Limit, value: float | None) -> Json:
-    """None is a time that never came, or an interval that one seed cannot give."""
-    judged = {"measure": limit.measure, "side": limit.side, "bound": limit.bound, "seen": value}
-    if value is None:
-        return judged | {"verdict": "fails"}
-    return judged | {"verdict": verdict_of(limit.side, limit.bound, (value, value))}
-
-
-def doubted(judged: Json, because: str) -> Json:
-    """Undecided for a reason that more seeds would not remove."""
-    return judged | {"verdict": "undecided", "seeds_to_decide": None, "because": because}
-
-
+@lru_cache(maxsize=CACHE_SIZE)
 def _seeds_to_decide(side: str, bound: float, evidence: Evidence, seeds: int) -> int | None:
-    """None if the figure stands on its limit."""
-    return seeds_for(lambda n: verdict_of(side, bound, evidence.interval(n)) != "undecided", seeds)
+    def is_decided(repeats: int) -> bool:
+        return verdict_of(side, bound, evidence.interval(repeats)) != "undecided"
+
+    return seeds_for(is_decided, seeds)
 
 
-def overall(limits: Iterable[Json]) -> Json:
-    judged = list(limits)
-    verdict = min((limit["verdict"] for limit in judged), key=VERDICTS.index)
+def judge_as_seen(limit: Limit, value: float | None) -> LimitVerdict:
+    """Judge a limit on a value alone.
+
+    None fails. It is a time that never came, or an interval that one seed cannot give.
+    """
+    verdict = "fails" if value is None else verdict_of(limit.side, limit.bound, (value, value))
+    return LimitVerdict(limit, verdict, is_as_seen=True, seen=value)
+
+
+def overall(limit_verdicts: Iterable[LimitVerdict]) -> CaseVerdict:
+    """Combine the verdicts on a case's limits."""
+    limits = tuple(limit_verdicts)
+    verdict = min((judged.verdict for judged in limits), key=VERDICTS.index)
     if verdict != "undecided":
-        return {"verdict": verdict, "limits": judged}
-    needed = [limit["seeds_to_decide"] for limit in judged if limit["verdict"] == "undecided"]
-    seeds = None if None in needed else max(needed)
-    because = next(({"because": own["because"]} for own in judged if "because" in own), {})
-    return {"verdict": verdict, "seeds_to_decide": seeds, **because, "limits": judged}
+        return CaseVerdict(verdict, limits)
+    undecided = [judged for judged in limits if judged.verdict == "undecided"]
+    needed = [judged.seeds_to_decide for judged in undecided if judged.seeds_to_decide]
+    seeds_to_decide = max(needed) if len(needed) == len(undecided) else None
+    doubt = next((judged.doubt for judged in undecided if judged.doubt), None)
+    return CaseVerdict(verdict, limits, seeds_to_decide, doubt)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 from receipt_gap.measures import DECLARED
+from receipt_gap_workflow import harms
 
 MEASURES = tuple(name for name, own in DECLARED.items() if own.counts != "recovery")
 COUNTS_OF_JOBS = tuple(name for name, own in DECLARED.items() if own.counts == "jobs")
@@ -12,8 +13,8 @@ ORIGINAL_NAMES = {"request_loss": "requestLoss", "ack_loss": "ackLoss", "reset_a
 # Shares of worlds, and the measure that must be above zero for a world to count.
 SHARES = {"worlds_with_duplicate": "duplicates", "worlds_with_missed": "missed"}
 
-WORST_BY = ("duplicates", "missed", "unconfirmed")  # what ranks runs, in this order
-HARMS = ("duplicated_jobs", "missed", "unconfirmed")
+WORST_BY = tuple(harm.measure for harm in harms.HARMS.values())  # what ranks runs, in this order
+HARMS = tuple(harm.jobs for harm in harms.HARMS.values())
 # What the service model adds.
 PER_JOB = {f"{measure}_per_job": measure for measure in MEASURES}
 NOT_RECOVERED = "worlds_not_recovered"
@@ -24,8 +25,10 @@ LATENCIES = {
 RECOVERIES = {f"recovery_p{name}_seconds": Fraction(f"0.{name}") for name in ("50", "95")}
 PER_MILLION = {f"{measure}_per_million": measure for measure in MEASURES}
 UNRECOVERED = ("worlds_still_draining", "worlds_with_no_later_job", "watched_seconds")
-CAUSED = {"duplicate": "duplicates", "missed": "missed", "unconfirmed": "unconfirmed"}  # by harm
-OF_AN_EFFECT = {f"{name}_per_million": name for name in ("duplicates", "duplicated_jobs", "missed")}
+CAUSED = {harm.name: harm.measure for harm in harms.HARMS.values()}  # by harm
+OF_AN_EFFECT = {
+    f"{name}_per_million": name for harm in harms.EFFECT_HARMS for name in (harm.measure, harm.jobs)
+}
 TIMELINE_COUNTS = ("ready", "sends", "confirmed", "duplicates", "queue")
 
 QUANTILES = (5, 25, 50, 75, 95, 99)  # of a measure, over the seeds

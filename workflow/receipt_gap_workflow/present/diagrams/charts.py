@@ -27,19 +27,22 @@ Mark = tuple[float | None, ...]  # a value, and the two ends of its interval
 LIBRARY = f"matplotlib {matplotlib.__version__}"
 DRAWING = re.compile(r"(?<=<!--drawing-->).*?(?=<!--/drawing-->)", re.DOTALL)
 
-_WIDTH, _LINE, _LETTERS = 350, 15, 12  # a point is drawn as a pixel
+_WIDTH, _LINE, _FONT_SIZE = 350, 15, 12  # a setting is drawn as a pixel
 _INK, _RULE = "#010101", "#020202"  # replaced by the page's own colours
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "receipt-gap",
     "text.parse_math": False,
-    "font.size": _LETTERS,
+    "font.size": _FONT_SIZE,
     **dict.fromkeys(("text.color", "xtick.color", "ytick.color", "axes.labelcolor"), _INK),
     **dict.fromkeys(("axes.edgecolor", "grid.color"), _RULE),
     **dict.fromkeys(("axes.spines.top", "axes.spines.right", "axes.spines.left"), False),
     **dict.fromkeys(("xtick.major.size", "ytick.major.size"), 0),
     "axes.axisbelow": True,
 }
+# Each unit of an axis, after the size from which it is used.
+_SUFFIXES = ((1e9, 1e9, "G"), (1e6, 1e6, "M"), (1e4, 1e3, "k"), (0, 1, ""))
+_TIME_UNITS = ((20 * 3600, 3600, "hours"), (20 * 60, 60, "minutes"), (0, 1, "seconds"))
 _ONE_AT_A_TIME = Lock()  # matplotlib's settings are global, and the replay has threads
 
 
@@ -72,14 +75,11 @@ def _finished(axes: Axes, label: str, data: object) -> Markup:
 
 
 def _scale(low: float, high: float, count: int = 4) -> tuple[list[float], list[str]]:
-    """Ticks from zero or below, with as many figures as it takes to tell them apart."""
+    """Choose ticks from zero or below, and label them with enough figures to tell them apart."""
     locator = MaxNLocator(count, steps=[1, 2, 5, 10])
     ticks = list(map(float, locator.tick_values(min(low, 0), high or 1)))
-    unit, suffix = next(
-        (u, s)
-        for u, s in ((1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""))
-        if max(map(abs, ticks)) >= max(u, 10_000) or u == 1
-    )
+    largest = max(map(abs, ticks))
+    unit, suffix = next((unit, suffix) for least, unit, suffix in _SUFFIXES if largest >= least)
     return ticks, [f"{tick / unit:,.6g}{suffix}" if tick else "0" for tick in ticks]
 
 
@@ -91,8 +91,8 @@ def _labelled_rows(
     label: str,
     data: object,
 ) -> Markup:
-    """Each label has whole lines above its row, so that none is ever cut or dropped."""
-    wrapped = [lettering.wrapped(text, _LETTERS, _WIDTH - 14) for text in labels]
+    """Draw a row for each label. A label has whole lines above its row, so it is never cut."""
+    wrapped = [lettering.wrapped(text, _FONT_SIZE, _WIDTH - 14) for text in labels]
     height = sum(_LINE * (len(lines) + 1.3) for lines in wrapped)
     with _axes(height + 30, left=10, bottom=22) as axes:
         y = 0.0
@@ -110,7 +110,7 @@ def _labelled_rows(
 
 
 def dots(rows: Sequence[tuple[str, Mark, Pen]], label: str) -> Markup:
-    """A dot for each value, and a bar for its interval. None seen is a hollow dot."""
+    """Draw a dot for each value, and a bar for its interval. A value of zero is a hollow dot."""
 
     def draw(axes: Axes, index: int, y: float) -> None:
         _, (value, low, high), (colour, _) = rows[index]
@@ -125,13 +125,12 @@ def dots(rows: Sequence[tuple[str, Mark, Pen]], label: str) -> Markup:
 
 
 def boxes(rows: Sequence[tuple[str, Sequence[int], Pen]], label: str) -> Markup:
-    """From thin to thick: all seeds, the middle 90% and the middle half. The mark is the median."""
+    """Draw box plots of all seeds, the middle 90% and the middle half, and mark the median."""
 
     def draw(axes: Axes, index: int, y: float) -> None:
-        _, spread, (colour, _) = rows[index]
-        starts, ends = spread[:3], spread[:3:-1]
-        axes.hlines([y] * 3, starts, ends, colour, linewidths=[1, 3, 8])
-        axes.plot([spread[3]], [y], "|", color=_INK, markersize=11, clip_on=False)
+        _, (least, p5, p25, median, p75, p95, most), (colour, _) = rows[index]
+        axes.hlines([y] * 3, [least, p5, p25], [most, p95, p75], colour, linewidths=[1, 3, 8])
+        axes.plot([median], [y], "|", color=_INK, markersize=11, clip_on=False)
 
     top = max(spread[-1] for _, spread, _ in rows)
     return _labelled_rows([row[0] for row in rows], 0, top, draw, label, [row[:2] for row in rows])
@@ -144,9 +143,9 @@ def _value_axis(axes: Axes, low: float, high: float) -> None:
     axes.grid(axis="y")
 
 
-def named_every(values: Sequence[str]) -> int:
-    """Of how many values a curve's axis has room to name one."""
-    widest = max(lettering.width(value, _LETTERS) for value in values)
+def label_stride(values: Sequence[str]) -> int:
+    """Return n such that a curve's axis has room to name every nth value."""
+    widest = max(lettering.width(value, _FONT_SIZE) for value in values)
     return ceil(len(values) / max((_WIDTH - 60) // (widest + 12), 1))
 
 
@@ -157,13 +156,14 @@ def curves(
     pens: Mapping[str, Pen],
     label: str,
 ) -> Markup:
+    """Draw lines over evenly spaced values, with bands for intervals. A triangle marks never."""
     places, top = range(len(values)), 0.0
-    title = lettering.wrapped(key, _LETTERS, _WIDTH - 70)
+    title = lettering.wrapped(key, _FONT_SIZE, _WIDTH - 70)
     with _axes(195 + _LINE * len(title), left=48, bottom=23 + _LINE * len(title)) as axes:
         for order, (name, figures) in enumerate(lines.items()):
             middle, low, high = (
-                [float("nan") if v is None else v for v in own]
-                for own in zip(*figures, strict=True)
+                [float("nan") if value is None else value for value in column]
+                for column in zip(*figures, strict=True)
             )
             colour, dashes = pens[name]
             axes.fill_between(places, low, high, color=colour, alpha=0.2, linewidth=0)
@@ -187,15 +187,16 @@ def curves(
                 clip_on=False,
             )
             top = max(top, *(v for figure in figures for v in figure if v), 0)
-        step = named_every(values)
+        step = label_stride(values)
         axes.set_xticks(places[::step], values[::step])
         axes.set_xlabel("\n".join(title))
-        has_never = any(own[0] is None for figures in lines.values() for own in figures)
+        has_never = any(mark[0] is None for marks in lines.values() for mark in marks)
         _value_axis(axes, 0, top * (1.15 if has_never else 1))
         return _finished(axes, label, {"values": values, "lines": lines})
 
 
 def bars(seeds: range, values: Sequence[int], pen: Pen, label: str) -> Markup:
+    """Draw a bar for each seed's value."""
     with _axes(150, left=40, bottom=38) as axes:
         axes.stairs(values, [n - 0.5 for n in range(len(seeds) + 1)], fill=True, color=pen.colour)
         axes.set_xticks([0, len(seeds) - 1], [f"{seeds[0]:,}", f"{seeds[-1]:,}"])
@@ -204,8 +205,8 @@ def bars(seeds: range, values: Sequence[int], pen: Pen, label: str) -> Markup:
         return _finished(axes, label, values)
 
 
-class Frame(NamedTuple):
-    """What stands behind a chart over time. Times are in seconds."""
+class TimeFrame(NamedTuple):
+    """The extent and the shaded spans of a chart over time. Times are in seconds."""
 
     end: float
     top: float
@@ -217,16 +218,16 @@ def over_time(
     edges: Sequence[float],
     lines: Mapping[str, Sequence[float]],
     pens: Mapping[str, Pen],
-    frame: Frame,
+    frame: TimeFrame,
     label: str,
 ) -> Markup:
-    units = ((3600, "hours"), (60, "minutes"), (1, "seconds"))
-    unit, name = next((u, n) for u, n in units if frame.end >= 20 * u or u == 1)
+    """Draw step lines over time. Each value lasts from one of the `edges` to the next."""
+    unit, unit_name = next((unit, name) for least, unit, name in _TIME_UNITS if frame.end >= least)
     with _axes(170, left=44, bottom=38) as axes:
         for start, end in frame.disturbances:
             axes.axvspan(start / unit, end / unit, color=DISTURBED, alpha=0.3, linewidth=0)
-        for own, values in lines.items():
-            colour, dashes = pens[own]
+        for name, values in lines.items():
+            colour, dashes = pens[name]
             axes.plot(
                 [edge / unit for edge in edges],
                 [*values, values[-1]],
@@ -239,6 +240,6 @@ def over_time(
         axes.axvspan(*idle, color=IDLE, alpha=0.3, linewidth=0, zorder=3)
         axes.axvline(idle[0], color=_INK, linewidth=0.8)
         axes.set_xticks(*_scale(0, frame.end / unit, 5))
-        axes.set(xlim=(0, frame.end / unit), xlabel=name)
+        axes.set(xlim=(0, frame.end / unit), xlabel=unit_name)
         _value_axis(axes, 0, frame.top)
         return _finished(axes, label, {"seconds": edges, "lines": lines, **frame._asdict()})

@@ -1,4 +1,4 @@
-"""One job in the service model: a lifeline for each layer and service, from its events alone."""
+"""The sequence diagram of one job in the service model, with a lane for each layer and service."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -20,7 +20,7 @@ from receipt_gap_workflow.text import counted
 from receipt_gap_workflow.units import time_text
 
 MAX_ROWS = 200
-_ROW, _LINE, _LETTERS, _NARROW = 21, 14, 12, 356
+_ROW, _LINE, _FONT_SIZE, _NARROW = 21, 14, 12, 356
 _RECORD_ROOM, _MOST_RECORDS = 9, 6
 # Each bar's style, by the event that starts it, and the events of its send that end it.
 _CUT_SHORT = ("fenced", "error", "crash", "killed", "cancelled")
@@ -33,18 +33,16 @@ _BARS = {
 _EFFECTS = ("delivered", "duplicate")
 
 
-class _Story:
+class _EventLog:
     """The events that are drawn, and which record each bar belongs to."""
 
     def __init__(
         self, events: Sequence[JobEvent], world: ServiceWorld, stack: Stack, tick: Fraction | None
     ) -> None:
         self.events, self.world, self.stack, self.tick = events, world, stack, tick
-        duplicate = next((n for n, own in enumerate(events) if own.type == "duplicate"), None)
-        self.rows, narrator = (
-            kept_rows(len(events), MAX_ROWS, duplicate),
-            Narrator(world, stack, tick),
-        )
+        duplicate = next((n for n, event in enumerate(events) if event.type == "duplicate"), None)
+        self.rows = kept_rows(len(events), MAX_ROWS, duplicate)
+        narrator = Narrator(world, stack, tick)
         self.words = {n: narrator.words(events[n]) for n in self.rows if isinstance(n, int)}
         self.records = defaultdict[str, list[tuple[int | None, int | None]]](list)  # by service
         for event in (events[n] for n in self.words if events[n].type in ("claimed", "completed")):
@@ -52,24 +50,28 @@ class _Story:
                 self.records[event.service].append((event.key, event.store))
 
     def bars_room(self, service: str) -> int:
+        """Return the width that a service's bars need beside its lifeline."""
         return 28 + _RECORD_ROOM * min(len(self.records[service]), _MOST_RECORDS)
 
     def end_of_bar(self, place: int) -> int | None:
+        """Find the event that ends the bar that starts at `place`, or None if it is not drawn."""
         start, (style, endings) = self.events[place], _BARS[self.events[place].type]
-        own = graph_of(self.world).services[start.service]
+        service = graph_of(self.world).services[start.service]
         # Such work may end later than was foreseen, and such a claim may be renewed.
-        varies = own.steps or own.stalls or own.renew
+        varies = service.steps or service.stalls or service.renew
 
         def ends_it(event: JobEvent) -> bool:
-            its_own = event.attempt == start.attempt or (
-                style == "claim" and event.key == start.key
-            )
-            forgotten = event.type == "ledger-reset" and style != "work"
-            is_fixed = style == "key" or not varies
-            over = is_fixed and start.until is not None and event.tick > start.until
+            has_fixed_end = style == "key" or not varies
+            if has_fixed_end and start.until is not None and event.tick > start.until:
+                return True
+            if event.service != start.service:
+                return False
+            if event.type == "ledger-reset" and style != "work":
+                return True
+            is_same_claim = style == "claim" and event.key == start.key
+            is_its_send = event.attempt == start.attempt or is_same_claim
             is_done = style == "work" and not varies and event.type in (*_EFFECTS, "repeat-ignored")
-            ends = (is_done or event.type in endings) and its_own and event.store == start.store
-            return over or (event.service == start.service and (forgotten or ends))
+            return (is_done or event.type in endings) and is_its_send and event.store == start.store
 
         later = range(place + 1, max(self.words) + 1)
         return next((n for n in later if ends_it(self.events[n])), None)
@@ -78,18 +80,18 @@ class _Story:
 class _Lanes:
     """The policy's layers, and then the services. A service's own layers stand on its lifeline."""
 
-    def __init__(self, story: _Story, sender_only: bool, is_narrow: bool) -> None:
-        world, stack = story.world, story.stack
-        services = [own.name for own in world.every_service[: 1 if sender_only else None]]
+    def __init__(self, log: _EventLog, sender_only: bool, is_narrow: bool) -> None:
+        world, stack = log.world, log.stack
+        services = [FIRST_SERVICE] if sender_only else [each.name for each in world.every_service]
         self.titles = [*(layer.name for layer in stack.layers), "Receiver", *services[1:]]
         self.depth, self.places = len(stack.layers), list[int]()
-        halves = [ceil(1.1 * lettering.width(name, _LETTERS) / 2) + 5 for name in self.titles]
-        bars = [0] * self.depth + [story.bars_room(name) for name in services]
+        halves = [ceil(1.1 * lettering.width(name, _FONT_SIZE) / 2) + 5 for name in self.titles]
+        bars = [0] * self.depth + [log.bars_room(name) for name in services]
         share = (_NARROW - 24 - sum(bars)) // len(halves)  # of a narrow page, for each lane
         x = 24 if is_narrow else 60 + halves[0]
-        for half, after, own in zip(halves, [*halves[1:], 0], bars, strict=True):
+        for half, after, bar in zip(halves, [*halves[1:], 0], bars, strict=True):
             self.places.append(x)
-            x += own + max(share, 16) if is_narrow else max(half + after, own + 24, 56)
+            x += bar + max(share, 16) if is_narrow else max(half + after, bar + 24, 56)
         self.end = self.places[-1] + bars[-1]
         # On a narrow page the titles take turns on several lines.
         least = min(after - x for x, after in pairwise(self.places))
@@ -98,17 +100,19 @@ class _Lanes:
         self.services = dict(zip(services, self.places[self.depth :], strict=True))
         self.layers = self.places[: self.depth]
         callers = defaultdict(set, {FIRST_SERVICE: {self.layers[-1]}})
-        for link in () if sender_only else graph_of(world).links(stack)[1:]:
+        inner_links = [] if sender_only else graph_of(world).links(stack)[1:]
+        for link in inner_links:
             assert link.caller
             self.layers += [self.services[link.caller.name]] * len(link.stack.layers)
             callers[link.callee.name].add(self.layers[-1])
         # An event does not say which of several callers sent it, so its arrow starts nearby.
         self.callers = {
-            name: own.pop() if len(own) == 1 else self.services[name] - 24
-            for name, own in callers.items()
+            name: lanes.pop() if len(lanes) == 1 else self.services[name] - 24
+            for name, lanes in callers.items()
         }
 
     def lifelines(self, bottom: int) -> Iterator[Markup]:
+        """Draw each lane's line and title."""
         tops = [36 + _LINE * (n % self.title_lines) for n in range(len(self.places))]
         for x, y in zip(self.places, tops, strict=True):
             yield tag("line", x1=x, y1=y + 5, x2=x, y2=bottom, class_="lifeline")
@@ -123,50 +127,52 @@ def layer_diagram(
     tick: Fraction | None,
     sender_only: bool = False,
 ) -> Markup:
-    """Twice, for the page's style to choose from: on a narrow one, words stand under their row."""
+    """Draw a job's events in a wide and a narrow layout, of which the page's CSS shows one."""
     if stack.key_depth is None and not world.is_graph:
         events = [event for event in events if event.type != "ledger-reset"]
     if sender_only:
         events = known_to_sender(events, stack)
     first = next(n for n, event in enumerate(events) if event.type == "ready")
-    story = _Story(events[first:], world, stack, tick)
-    wide, narrow = (_drawn(story, _Lanes(story, sender_only, own), own) for own in (False, True))
+    log = _EventLog(events[first:], world, stack, tick)
+    wide = _drawn(log, _Lanes(log, sender_only, is_narrow=False), is_narrow=False)
+    narrow = _drawn(log, _Lanes(log, sender_only, is_narrow=True), is_narrow=True)
     return wide + narrow
 
 
-def _drawn(story: _Story, lanes: _Lanes, is_narrow: bool) -> Markup:
-    ready, tops, lines = story.events[0], dict[int, int](), dict[int, list[str]]()
-    parts = [text(f"It began at {time_text(ready.tick, story.tick)}; times are from then.", 0, 14)]
+def _drawn(log: _EventLog, lanes: _Lanes, is_narrow: bool) -> Markup:
+    ready, tops, lines = log.events[0], dict[int, int](), dict[int, list[str]]()
+    parts = [text(f"It began at {time_text(ready.tick, log.tick)}; times are from then.", 0, 14)]
     y = 46 + _LINE * lanes.title_lines
-    for row in story.rows:
+    for row in log.rows:
         if isinstance(row, range):
             parts.append(text(f"{counted(len(row), 'event')} left out", 0, y + 4, "note"))
         else:
-            when = time_text(story.events[row].tick - ready.tick, story.tick)
-            tops[row], lines[row] = y, [when, story.words[row]]
+            when = time_text(log.events[row].tick - ready.tick, log.tick)
+            tops[row], lines[row] = y, [when, log.words[row]]
             if is_narrow:
-                lines[row] = lettering.wrapped(": ".join(lines[row]), _LETTERS, _NARROW)
+                lines[row] = lettering.wrapped(": ".join(lines[row]), _FONT_SIZE, _NARROW)
                 y += _LINE * len(lines[row])
         y += _ROW
     places = list(tops)
     for row, top in tops.items():
-        event = story.events[row]
+        event = log.events[row]
         if event.type in _BARS:
-            end = story.end_of_bar(row)
+            end = log.end_of_bar(row)
             bottom = y if end is None else tops[places[bisect_left(places, end)]]
-            parts.append(_bar(story, row, lanes.services[event.service], top, bottom))
+            parts.append(_bar(log, row, lanes.services[event.service], top, bottom))
     for row, top in tops.items():
-        event, own = story.events[row], lines[row]
+        event = log.events[row]
         style = f"strong {event.type}" if event.type in _EFFECTS else ""
-        words = [text(line, 0, top + 4 + _LINE * n, style) for n, line in enumerate(own, start=1)]
-        if not is_narrow:
-            words = [text(own[0], 0, top + 4, "note"), text(own[1], lanes.end + 8, top + 4, style)]
+        if is_narrow:  # the words stand under their row
+            numbered = enumerate(lines[row], start=1)
+            words = [text(line, 0, top + 4 + _LINE * n, style) for n, line in numbered]
+        else:
+            when, what = lines[row]
+            words = [text(when, 0, top + 4, "note"), text(what, lanes.end + 8, top + 4, style)]
         parts.append(tag("g", _mark(event, lanes, top), *words))
-    longest = max(lettering.width(words, _LETTERS) for words in story.words.values())
+    longest = max(lettering.width(words, _FONT_SIZE) for words in log.words.values())
     width = max(lanes.width, _NARROW)
-    label = (
-        f"Messages of job {ready.job} under {story.stack.name}. {'; '.join(story.words.values())}"
-    )
+    label = f"Messages of job {ready.job} under {log.stack.name}. {'; '.join(log.words.values())}"
     return diagram(
         [*lanes.lifelines(y), *parts],
         width if is_narrow else max(lanes.end + 12 + ceil(longest), width),
@@ -177,11 +183,8 @@ def _drawn(story: _Story, lanes: _Lanes, is_narrow: bool) -> Markup:
 
 
 def _mark(event: JobEvent, lanes: _Lanes, y: int) -> Markup:
-    caller, service, layer = (
-        lanes.callers[event.service],
-        lanes.services[event.service],
-        event.layer,
-    )
+    caller, service = lanes.callers[event.service], lanes.services[event.service]
+    layer = event.layer
     if layer is not None and layer < lanes.depth:
         x = lanes.layers[layer]
         if event.type == "call" and layer + 1 < lanes.depth:
@@ -194,18 +197,18 @@ def _mark(event: JobEvent, lanes: _Lanes, y: int) -> Markup:
         return text("\u00d7", (caller + service) / 2, y + 4, "middle strong lost")
     if event.type in _ANSWERS:
         return arrow(service, y, caller, y, "ack" if event.type == "ack" else "lost")
-    x, is_effect = service if layer is None else lanes.layers[layer], event.type in _EFFECTS
-    return tag(
-        "circle", cx=x, cy=y, r=5 if is_effect else 2.5, class_=event.type if is_effect else "dot"
-    )
+    x = service if layer is None else lanes.layers[layer]
+    if event.type in _EFFECTS:
+        return tag("circle", cx=x, cy=y, r=5, class_=event.type)
+    return tag("circle", cx=x, cy=y, r=2.5, class_="dot")
 
 
-def _bar(story: _Story, row: int, lane: int, top: int, bottom: int) -> Markup:
+def _bar(log: _EventLog, row: int, lane: int, top: int, bottom: int) -> Markup:
     """Each key, at each store, has a column of its own."""
-    event, style = story.events[row], _BARS[story.events[row].type][0]
+    event, style = log.events[row], _BARS[log.events[row].type][0]
     x, width = lane + 8 + 5 * ((event.attempt or 0) % 3), 4
     if style != "work":
-        column = story.records[event.service].index((event.key, event.store)) % _MOST_RECORDS
+        column = log.records[event.service].index((event.key, event.store)) % _MOST_RECORDS
         x, width = lane + 26 + _RECORD_ROOM * column, 6
-    title = tag("title", story.words[row])
+    title = tag("title", log.words[row])
     return tag("rect", title, class_=style, x=x, y=top, width=width, height=bottom - top)

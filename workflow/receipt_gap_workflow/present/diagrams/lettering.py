@@ -7,18 +7,22 @@ from unicodedata import east_asian_width
 def _ems(letter: str) -> float:
     if east_asian_width(letter) in "WF" or letter in "WMwm@%" or ord(letter) > 0x52F:
         return 1.05
-    return 0.4 if letter in " iljtf.,:;'!|()" else 0.8 if letter.isupper() else 0.64
+    if letter in " iljtf.,:;'!|()":
+        return 0.4
+    return 0.8 if letter.isupper() else 0.64
 
 
 def width(text: str, size: float) -> float:
+    """Estimate the width of text, in the unit of the font's `size`."""
     return size * sum(map(_ems, text))
 
 
 def wrapped(text: str, size: float, room: float) -> list[str]:
-    """A word is cut only if it has no line's room."""
+    """Break text into lines no wider than `room`. A word is cut only if it is wider than that."""
     lines = [""]
     for word in re.findall(r"\S+\s*", text):
-        for piece in [word] if width(word.rstrip(), size) <= room else word:
+        pieces = [word] if width(word.rstrip(), size) <= room else list(word)
+        for piece in pieces:
             if lines[-1] and width((lines[-1] + piece).rstrip(), size) > room:
                 lines.append("")
             lines[-1] += piece

@@ -1,4 +1,4 @@
-"""How each policy is drawn, on every page."""
+"""The colour and dashes in which every page draws each policy."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,20 +12,22 @@ _DASHES = ((), (5, 2), (1, 2), (5, 2, 1, 2))
 
 
 class Pen(NamedTuple):
+    """How a line is drawn."""
+
     colour: str
     dashes: tuple[int, ...]
 
 
 def pens(names: Sequence[str]) -> dict[str, Pen]:
-    """No two are alike, and a frozen policy always has its own colour."""
+    """Give each policy a different pen. A frozen policy always has the same colour."""
     taken = {_FROZEN_COLOURS.get(name) for name in names}
     spare = [colour for colour in _PALETTE if colour not in taken]
-    found, others = {}, 0
+    chosen, others = {}, 0
     for position, name in enumerate(names):
         if name in _FROZEN_COLOURS:
-            found[name] = Pen(_FROZEN_COLOURS[name], _DASHES[position % len(_DASHES)])
+            chosen[name] = Pen(_FROZEN_COLOURS[name], _DASHES[position % len(_DASHES)])
         else:
             lap, place = divmod(others, len(spare))
-            found[name] = Pen(spare[place], _DASHES[(place + lap) % len(_DASHES)])
+            chosen[name] = Pen(spare[place], _DASHES[(place + lap) % len(_DASHES)])
             others += 1
-    return found
+    return chosen

@@ -15,11 +15,12 @@ from receipt_gap_workflow.present.diagrams.svg import arrow, diagram, tag, text
 from receipt_gap_workflow.present.overview import Load
 from receipt_gap_workflow.study.service.words import design_text
 from receipt_gap_workflow.text import counted
+from receipt_gap_workflow.units import number
 
-_WIDTH, _LINE, _LETTERS, _GAP, _PAD = 356, 16, 11.5, 10, 8
+_WIDTH, _LINE, _FONT_SIZE, _GAP, _PAD = 356, 16, 11.5, 10, 8
 _MOST_EFFECTS, _MOST_LANES = 8, 6
 
-Harms = Mapping[str, Sequence[str]]  # by effect, in words; none if none was seen
+Harms = Mapping[str, Sequence[str]]  # each effect's harms in words, if any were seen
 
 
 class _Box(NamedTuple):
@@ -29,10 +30,11 @@ class _Box(NamedTuple):
 
 def _box(service: Service, load: Load, harms: Harms) -> _Box:
     design = f", {design_text(service.design)}" if service.design else ""
-    facts = [f"sends a job: {wording.number(load.sends_per_job)}"]
+    facts = [f"sends a job: {number(load.sends_per_job)}"]
     if service.workers:
-        facts += [f"{counted(service.workers, 'worker')}, load {wording.load(load)}"]
-        facts += [f"queue up to {load.longest_queue:,}"] * bool(load.longest_queue)
+        facts.append(f"{counted(service.workers, 'worker')}, load {wording.load(load)}")
+        if load.longest_queue:
+            facts.append(f"queue up to {load.longest_queue:,}")
     lines = [(service.name + design, "strong"), ("; ".join(facts), "note")]
     named = dict.fromkeys(step.effect for step in every_step(service.steps) if step.effect)
     effects = sorted(named if service.steps else [effect_of(service)], key=lambda e: not harms[e])
@@ -52,20 +54,23 @@ def _load_bar(load: Load, x: int, y: int, width: int) -> Iterator[Markup]:
 def system_diagram(
     world: ServiceWorld, stack: Stack, loads: Mapping[str, Load], harms: Harms, name: str
 ) -> Markup:
+    """Draw the sender and the services of the case called `name`."""
     layers = " \u2192 ".join(layer.name for layer in stack.layers)
     boxes = {"": _Box([(f"sender: {layers}", "strong")])}
-    boxes |= {own.name: _box(own, loads[own.name], harms) for own in world.every_service}
-    links = graph_of(world).links(stack)
-    calls = dict.fromkeys((own.caller.name if own.caller else "", own.callee.name) for own in links)
+    for service in world.every_service:
+        boxes[service.name] = _box(service, loads[service.name], harms)
+    calls = dict.fromkeys(
+        (link.caller.name if link.caller else "", link.callee.name)
+        for link in graph_of(world).links(stack)
+    )
     callers = list(dict.fromkeys(caller for caller, _ in calls))
     left, y = 16 + 7 * min(len(callers), _MOST_LANES), 1
     parts, spans, width = list[Markup](), dict[str, tuple[int, int]](), _WIDTH - left - 1
     for key, box in boxes.items():
         top, inside, room = y, list[Markup](), width - 2 * _PAD
         for words, style in box.lines:
-            for line in lettering.wrapped(
-                words, _LETTERS * (1.1 if style == "strong" else 1), room
-            ):
+            size = _FONT_SIZE * 1.1 if style == "strong" else _FONT_SIZE
+            for line in lettering.wrapped(words, size, room):
                 y += _LINE
                 inside.append(text(line, left + _PAD, y + 2, style))
         if box.load and box.load.busy is not None:
@@ -79,5 +84,5 @@ def system_diagram(
         end = spans[callee][0] + 13
         parts.append(tag("path", d=f"M{left} {start}H{x}V{end}", class_="call"))
         parts.append(arrow(x, end, left, end, "request"))
-    story = ". ".join("; ".join(words for words, _ in box.lines) for box in boxes.values())
-    return diagram(parts, _WIDTH, y, f"The services in {name}. {story}")
+    description = ". ".join("; ".join(words for words, _ in box.lines) for box in boxes.values())
+    return diagram(parts, _WIDTH, y, f"The services in {name}. {description}")

@@ -13,7 +13,7 @@ from markupsafe import Markup
 from receipt_gap.service.spec import ServiceWorld
 from receipt_gap_workflow.present.diagrams import charts
 from receipt_gap_workflow.present.diagrams.palette import Pen
-from receipt_gap_workflow.text import Json
+from receipt_gap_workflow.stats.tally import TimelineSums
 
 PENS = {
     "ready": Pen("#8c8c8c", (1, 2)),
@@ -26,8 +26,8 @@ _MOST_DRAWN, _STEPS_TO_EVEN_OUT, _JOBS_THAT_EVEN_OUT = 250, 8, 50
 _SHARE_DRAWN = 0.998  # or one straggler would set the scale
 
 
-class Series(NamedTuple):
-    """Means over the seeds. Times are in seconds."""
+class TimeSeries(NamedTuple):
+    """A timeline as it is drawn, with means over the seeds. Times are in seconds."""
 
     edges: list[float]
     flows: dict[str, list[float]]
@@ -37,7 +37,11 @@ class Series(NamedTuple):
 
 
 def _bins(ready: Sequence[int], arrivals_end: int, spacing: float) -> Iterator[range]:
-    """Where jobs come `spacing` steps apart, each starts with one, so that none is split."""
+    """Group the steps into the bins that are drawn.
+
+    If jobs arrive evenly, `spacing` steps apart, each bin starts with an arrival. Otherwise a
+    steady load would be drawn as a sawtooth.
+    """
     least, start = ceil(len(ready) / _MOST_DRAWN), 0
     if spacing * _JOBS_THAT_EVEN_OUT > 1:
         least = max(least, min(_STEPS_TO_EVEN_OUT, len(ready) // 20))
@@ -49,56 +53,65 @@ def _bins(ready: Sequence[int], arrivals_end: int, spacing: float) -> Iterator[r
     yield range(start, len(ready))
 
 
-def series_of(timeline: Json, seeds: int, world: ServiceWorld, tick: Fraction) -> Series:
-    step, ready = float(timeline["step"] * tick), timeline["ready"]
+def series_of(
+    timeline: TimelineSums, seeds: int, world: ServiceWorld, tick: Fraction
+) -> TimeSeries:
+    """Bin a timeline, turn its sums into rates per second, and cut off its uneventful end."""
+    sums, step = timeline.sums, float(timeline.step * tick)
+    ready = sums["ready"]
     is_even = world.jobs > 1 and not world.arrives_at_random
-    spacing = float(world.job_interval / timeline["step"]) if is_even else 0
-    last = max((n for n, count in enumerate(ready) if count), default=0)
-    spans = [(float(own.start * tick), float(own.end * tick)) for own in world.disturbances]
-    if spans and max(end for _, end in spans) < last * step:
+    spacing = float(world.job_interval / timeline.step) if is_even else 0
+    last_arrival = max((n for n, count in enumerate(ready) if count), default=0)
+    spans = [(float(span.start * tick), float(span.end * tick)) for span in world.disturbances]
+    if spans and max(end for _, end in spans) < last_arrival * step:
         end = 0  # once jobs stop, even a storm drains
     else:
-        so_far = list(accumulate(map(add, timeline["sends"], timeline["confirmed"])))
+        so_far = list(accumulate(map(add, sums["sends"], sums["confirmed"])))
         end = bisect_left(so_far, _SHARE_DRAWN * so_far[-1]) + 1
-    arrivals_end = last + max(round(spacing), 1)
+    arrivals_end = last_arrival + max(round(spacing), 1)
     ready = [*ready, *[0] * (arrivals_end - len(ready))]  # the last job has its whole interval too
-    ready = ready[: max(ceil(1.1 * (last + 1 + spacing)), end)]
+    ready = ready[: max(ceil(1.1 * (last_arrival + 1 + spacing)), end)]
     bins = list(_bins(ready, arrivals_end, spacing))
 
-    def seconds(own: range) -> float:
+    def seconds(steps: range) -> float:
         """Steps do not fit the jobs' spacing, so a bin lasts as long as its jobs took to come."""
-        by_jobs = spacing * sum(ready[own.start : own.stop]) / seeds
-        return step * (by_jobs if by_jobs and abs(by_jobs - len(own)) < 1.5 else len(own))
+        by_jobs = spacing * sum(ready[steps.start : steps.stop]) / seeds
+        return step * (by_jobs if by_jobs and abs(by_jobs - len(steps)) < 1.5 else len(steps))
 
-    def values(name: str, own: range) -> list[int]:
-        return list(timeline[name][own.start : own.stop])
+    def rate(name: str, steps: range) -> float:
+        return round(sum(sums[name][steps.start : steps.stop]) / seeds / seconds(steps), 6)
 
-    return Series(
-        [round(step * at, 6) for at in (0, *(own.stop for own in bins))],
-        {n: [round(sum(values(n, own)) / seeds / seconds(own), 6) for own in bins] for n in PENS},
-        [round(max(values("queue", own), default=0) / seeds, 3) for own in bins],
-        spans,
-        round(step * (last + 1), 6),
+    def longest_queue(steps: range) -> float:
+        return round(max(sums["queue"][steps.start : steps.stop], default=0) / seeds, 3)
+
+    return TimeSeries(
+        edges=[round(step * edge, 6) for edge in (0, *(steps.stop for steps in bins))],
+        flows={name: [rate(name, steps) for steps in bins] for name in PENS},
+        queue=[longest_queue(steps) for steps in bins],
+        disturbances=spans,
+        last_arrival=round(step * (last_arrival + 1), 6),
     )
 
 
 def shown_pens(sender_only: bool) -> dict[str, Pen]:
+    """Return the pen of each line that is drawn. A sender cannot see duplicates."""
     return {name: pen for name, pen in PENS.items() if name != "duplicates" or not sender_only}
 
 
 def timeline_charts(
-    own: Series, every: Sequence[Series], label: str, sender_only: bool = False
+    series: TimeSeries, all_series: Sequence[TimeSeries], label: str, sender_only: bool = False
 ) -> list[tuple[str, Markup]]:
-    """Each with its caption, on scales that `every` shares."""
+    """Draw one series on scales that fit `all_series`, and return each chart with its caption."""
     names = list(shown_pens(sender_only))
-    top = max(max(one.flows[name]) for one in every for name in names)
-    frame = charts.Frame(max(one.edges[-1] for one in every), top, *own[3:])
-    flows = {name: own.flows[name] for name in names}
-    drawn = [
-        ("each second", charts.over_time(own.edges, flows, PENS, frame, f"Each second: {label}"))
-    ]
-    if (longest := max(max(one.queue) for one in every)) and not sender_only:
-        lines, frame = {"queue": own.queue}, frame._replace(top=longest)
-        chart = charts.over_time(own.edges, lines, _QUEUE_PENS, frame, f"The queue: {label}")
+    end = max(other.edges[-1] for other in all_series)
+    top = max(max(other.flows[name]) for other in all_series for name in names)
+    frame = charts.TimeFrame(end, top, series.disturbances, series.last_arrival)
+    flows = {name: series.flows[name] for name in names}
+    chart = charts.over_time(series.edges, flows, PENS, frame, f"Each second: {label}")
+    drawn = [("each second", chart)]
+    longest_queue = max(max(other.queue) for other in all_series)
+    if longest_queue and not sender_only:
+        lines, frame = {"queue": series.queue}, frame._replace(top=longest_queue)
+        chart = charts.over_time(series.edges, lines, _QUEUE_PENS, frame, f"The queue: {label}")
         drawn.append(("requests in the queue", chart))
     return drawn

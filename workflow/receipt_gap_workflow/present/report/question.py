@@ -1,6 +1,8 @@
 """What a study asked, so that a reader who has only the page knows what each figure assumes."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
+from functools import cache, partial
 from itertools import groupby
 from operator import attrgetter
 
@@ -9,57 +11,66 @@ from receipt_gap_workflow.study.service.words import design_text, design_words
 from receipt_gap_workflow.study.settings import Setting
 from receipt_gap_workflow.study.study import Study
 
+Facts = dict[str, str]  # the words for each parameter of a world, or for each policy
 
-class Question:
-    """What most settings share is said once, and each setting then says how it differs."""
+
+class StudyQuestion:
+    """Describes once what most settings share, and then how each setting differs."""
 
     def __init__(self, study: Study) -> None:
-        self._tick, self._points = study.tick, study.settings
-        seen, stacks = (
-            defaultdict[str, Counter[str]](Counter),
-            defaultdict[str, Counter[str]](Counter),
-        )
-        for point in study.settings:
-            for tallies, facts in ((seen, self._world(point)), (stacks, self._policies(point))):
-                for name, words in facts.items():
-                    tallies[name][words] += 1
-        self.world, self.policies = (
-            {
-                name: words
-                for name, own in tallies.items()
-                for words, count in own.most_common(1)
-                if 2 * count > len(study.settings)
-            }
-            for tallies in (seen, stacks)
-        )
+        self._settings, self._tick = study.settings, study.tick
+        # The settings of a sweep mostly share their worlds or their policies.
+        self._described_worlds: dict[object, Facts] = {}
+        self._policy_text = cache(partial(policy_text, tick=study.tick))
+        self.world = self._shared(map(self._world_facts, self._settings))
+        self.policies = self._shared(map(self._policy_facts, self._settings))
 
-    def _world(self, point: Setting) -> dict[str, str]:
-        return parameter_texts(point, self._tick)
+    def _world_facts(self, setting: Setting) -> Facts:
+        facts = self._described_worlds.get(setting.world)
+        if facts is None:
+            facts = self._described_worlds[setting.world] = parameter_texts(setting, self._tick)
+        return facts
 
-    def _policies(self, point: Setting) -> dict[str, str]:
-        return {p.name: policy_text(p, self._tick) for p in point.policies}
+    def _policy_facts(self, setting: Setting) -> Facts:
+        return {policy.name: self._policy_text(policy) for policy in setting.policies}
 
-    def _differing(self, point: Setting) -> list[str]:
-        world = dict.fromkeys(self.world, "none") | self._world(point)
-        parts = [
-            f"{name} {words}" for name, words in world.items() if words != self.world.get(name)
-        ]
-        policies = self._policies(point).items()
+    def _shared(self, by_setting: Iterable[Facts]) -> Facts:
+        """Keep the facts that more than half of the settings have."""
+        counts = defaultdict[str, Counter[str]](Counter)
+        for facts in by_setting:
+            for name, words in facts.items():
+                counts[name][words] += 1
+        shared = {}
+        for name, versions in counts.items():
+            [(words, count)] = versions.most_common(1)
+            if 2 * count > len(self._settings):
+                shared[name] = words
+        return shared
+
+    def differences(self, setting: Setting) -> list[str]:
+        """List how a setting differs from what most settings share."""
+        world = dict.fromkeys(self.world, "none") | self._world_facts(setting)
+        policies = self._policy_facts(setting)
+        parts = [f"{key} {words}" for key, words in world.items() if words != self.world.get(key)]
         return parts + [
-            f"{name}: {own}" for name, own in policies if own != self.policies.get(name)
+            f"{name}: {words}"
+            for name, words in policies.items()
+            if words != self.policies.get(name)
         ]
 
-    def own(self, point: Setting) -> str:
-        return "; ".join(self._differing(point))
-
-    def settings(self) -> dict[str, str]:
-        """For each named one, what all of its points have and most others do not."""
-        found = {}
-        for name, points in groupby(self._points, key=attrgetter("name")):
-            first, *rest = map(self._differing, points)
-            found[name] = "; ".join(own for own in first if all(own in other for other in rest))
-        return found if len(found) > 1 else {}
+    def named_settings(self) -> dict[str, str]:
+        """If several settings are named, say how each differs at all of its swept values."""
+        if self._settings[0].name == self._settings[-1].name:
+            return {}
+        described = {}
+        for name, settings in groupby(self._settings, key=attrgetter("name")):
+            first, *rest = map(self.differences, settings)
+            common = (part for part in first if all(part in other for other in rest))
+            described[name] = "; ".join(common)
+        return described
 
     def designs(self) -> dict[str, str]:
-        used = {own.design: None for point in self._points for own in point.services}
-        return {design_text(own): design_words(own) for own in used if own}
+        """Say what each design that the study uses would be in a real system."""
+        services = (service for setting in self._settings for service in setting.services)
+        designs = dict.fromkeys(service.design for service in services)
+        return {design_text(design): design_words(design) for design in designs if design}

@@ -11,8 +11,9 @@ from markupsafe import Markup
 from receipt_gap_workflow.present import wording
 from receipt_gap_workflow.present.diagrams import charts
 from receipt_gap_workflow.present.diagrams.palette import Pen
-from receipt_gap_workflow.present.overview import Figure, Overview, Row
+from receipt_gap_workflow.present.overview import CaseRow, Figure
 from receipt_gap_workflow.reading.durations import split_unit
+from receipt_gap_workflow.stats.verdicts import Verdict
 from receipt_gap_workflow.study.phrases import shown_value
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import listed
@@ -21,125 +22,152 @@ MOST_PANELS, _MOST_CURVE_POINTS, _MAP_COLUMNS = 6, 250, 10
 _LEAST_SHADE, _MOST_SHADE = 14, 62  # per cent of the colour
 
 
-class Drawn(NamedTuple):
+class CaptionedChart(NamedTuple):
+    """A chart and the caption above it."""
+
     caption: str
     chart: Markup
 
 
-class Cell(NamedTuple):
+class HeatCell(NamedTuple):
+    """One cell of a heat map, or of its legend."""
+
     text: str
     shade: int
-    verdict: str | None
+    verdict: Verdict | None = None
 
 
 class HeatMap(NamedTuple):
+    """One figure of one policy, against two swept keys."""
+
     caption: str
     keys: Sequence[str]  # across, and down
     columns: Sequence[str]
-    rows: dict[str, list[Cell]]
-    key: list[Cell]
+    rows: dict[str, list[HeatCell]]
+    legend: list[HeatCell]
 
 
 def axes_of(study: Study) -> dict[str, list[str]]:
-    """The swept keys that take more than one value."""
-    values = {
-        key: list(dict.fromkeys(shown_value(key, point.swept[key]) for point in study.settings))
-        for key in study.settings[0].swept
-    }
-    return {key: own for key, own in values.items() if len(own) > 1}
+    """Return the values, as they are shown, of each swept key that takes more than one."""
+    axes = {}
+    for key in study.settings[0].swept:
+        values = dict.fromkeys(shown_value(key, setting.swept[key]) for setting in study.settings)
+        if len(values) > 1:
+            axes[key] = list(values)
+    return axes
 
 
-def in_its_unit(measure: str, figure: Figure) -> charts.Mark:
-    scale = 1e6 if measure in wording.PER_MILLION else 100 if measure in wording.PERCENTAGES else 1
-    return tuple(None if value is None else float(f"{value * scale:.6g}") for value in figure[:3])
+def in_shown_unit(measure: str, figure: Figure) -> charts.Mark:
+    """Scale a figure and its interval to the unit that `caption` names."""
+    scale = 1e6 if measure in wording.SHOWN_PER_MILLION else 1
+    if measure in wording.SHOWN_AS_PERCENT:
+        scale = 100
+    values = figure.value, figure.low, figure.high
+    return tuple(None if value is None else float(f"{value * scale:.6g}") for value in values)
 
 
 def caption(measure: str) -> str:
-    unit = ", seconds" if measure.endswith("_seconds") else ""
-    return wording.title(measure) + (", %" if measure in wording.PERCENTAGES else unit)
+    """Name a figure and its unit."""
+    title = wording.title(measure)
+    if measure in wording.SHOWN_AS_PERCENT:
+        return f"{title}, %"
+    return f"{title}, seconds" if measure.endswith("_seconds") else title
 
 
-def panels(overview: Overview, keys: Sequence[str]) -> dict[str, list[Row]]:
-    """Rows that differ only in their policy, and in the keys that a picture has as axes."""
-    found = defaultdict(list)
-    for row in overview.rows:
-        rest = (f"{k}={shown_value(k, v)}" for k, v in row.point.swept.items() if k not in keys)
-        found[" ".join([row.point.name, *rest])].append(row)
-    return found
+def panels(rows: Sequence[CaseRow], keys: Sequence[str]) -> dict[str, list[CaseRow]]:
+    """Group the rows that differ only in their policy and in the keys that are a chart's axes."""
+    groups = defaultdict(list)
+    for row in rows:
+        rest = (f"{k}={shown_value(k, v)}" for k, v in row.setting.swept.items() if k not in keys)
+        groups[" ".join([row.setting.name, *rest])].append(row)
+    return groups
 
 
 def is_ordered(values: Sequence[str]) -> bool:
     """Whether a line from each value to the next would mean anything."""
-    amounts = [v for v in values if v not in ("forever", "never", "unlimited")]
+    amounts = [value for value in values if value not in ("forever", "never", "unlimited")]
     return all(split_unit(value.partition("/")[0].removesuffix("%")) for value in amounts)
 
 
 def curve_notes(values: Sequence[str]) -> Iterator[str]:
+    """Say which of the swept values the curves skip, and which the axis does not name."""
     if (stride := ceil(len(values) / _MOST_CURVE_POINTS)) > 1:
         yield f"One value in {stride} is drawn."
-    if (step := charts.named_every(values[::stride])) > 1:
+    if (step := charts.label_stride(values[::stride])) > 1:
         yield f"The axis has room to name one in {step} of them."
 
 
 def curves(
-    key: str, rows: Sequence[Row], measures: Sequence[str], pens: Mapping[str, Pen]
-) -> Iterator[Drawn]:
-    by_policy = {name: [row for row in rows if row.policy == name] for name in pens}
+    key: str, rows: Sequence[CaseRow], measures: Sequence[str], pens: Mapping[str, Pen]
+) -> Iterator[CaptionedChart]:
+    """Draw a chart of each measure against one swept key, with a line for each policy."""
     stride = ceil(len(rows) / len(pens) / _MOST_CURVE_POINTS)
-    values = [shown_value(key, row.point.swept[key]) for row in next(iter(by_policy.values()))]
+    by_policy = {name: [row for row in rows if row.policy == name][::stride] for name in pens}
+    values = [shown_value(key, row.setting.swept[key]) for row in by_policy[rows[0].policy]]
     for measure in measures:
         lines = {
-            name: [in_its_unit(measure, row.figures[measure]) for row in own[::stride]]
-            for name, own in by_policy.items()
+            name: [in_shown_unit(measure, row.figures[measure]) for row in series]
+            for name, series in by_policy.items()
         }
-        label = f"{wording.title(measure)} by {key}"
-        chart = charts.curves(key, values[::stride], lines, pens, label)
-        yield Drawn(caption(measure) + _never(lines, values[::stride]), chart)
+        chart = charts.curves(key, values, lines, pens, f"{wording.title(measure)} by {key}")
+        yield CaptionedChart(caption(measure) + _never_note(lines, values), chart)
 
 
-def _never(lines: Mapping[str, Sequence[charts.Mark]], values: Sequence[str]) -> str:
-    """A line has a gap there, and would otherwise look the best."""
-    found = []
+def _never_note(lines: Mapping[str, Sequence[charts.Mark]], values: Sequence[str]) -> str:
+    """A line has a gap where a time never came, and would otherwise look the best."""
+    parts = []
     for name, marks in lines.items():
-        own = [value for value, mark in zip(values, marks, strict=True) if mark[0] is None]
-        at = listed(own) if len(own) <= 4 else f"{len(own)} values, from {own[0]}"
-        found += [f"{name} at {at}"] if own else []
-    return f". \u25b2 is never: {'; '.join(found)}" if found else ""
+        gaps = [value for value, mark in zip(values, marks, strict=True) if mark[0] is None]
+        if len(gaps) > 4:
+            parts.append(f"{name} at {len(gaps)} values, from {gaps[0]}")
+        elif gaps:
+            parts.append(f"{name} at {listed(gaps)}")
+    return f". \u25b2 is never: {'; '.join(parts)}" if parts else ""
 
 
-def scales(rows: Sequence[Row], measures: Sequence[str]) -> dict[str, tuple[float, float]]:
-    """By measure, the least and the most that is not zero, so that panels share their shades."""
-    seen = {m: [value for row in rows if (value := row.figures[m].value)] for m in measures}
-    return {m: (min(own), max(own)) if own else (0, 0) for m, own in seen.items()}
+def shade_ranges(
+    rows: Sequence[CaseRow], measures: Sequence[str]
+) -> dict[str, tuple[float, float]]:
+    """Return each measure's least and greatest value above zero, so that panels share shades."""
+    ranges = {}
+    for measure in measures:
+        values = [value for row in rows if (value := row.figures[measure].value)]
+        ranges[measure] = min(values, default=0), max(values, default=0)
+    return ranges
 
 
 def heat_maps(
     axes: Mapping[str, Sequence[str]],
-    rows: Sequence[Row],
+    rows: Sequence[CaseRow],
     ranges: Mapping[str, tuple[float, float]],
 ) -> Iterator[HeatMap]:
-    """A wide map is cut into several, so that every number fits on a printed page."""
+    """Map each measure under each policy. A wide map is cut up, to fit on a printed page."""
     across, down = keys = list(islice(axes, 2))
-    for measure, ends in ranges.items():
-        marks = dict.fromkeys((0, ends[0], float(f"{sqrt(ends[0] * ends[1]):.2g}"), ends[1]))
-        marked = sorted(mark for mark in marks if not mark or ends[0] <= mark <= ends[1])
-        key = [Cell(wording.amount(measure, own), _shade(own, *ends), None) for own in marked]
-        cells: dict[str, dict[str, list[Cell]]] = defaultdict(lambda: defaultdict(list))
+    for measure, (least, most) in ranges.items():
+        grids: dict[str, dict[str, list[HeatCell]]] = defaultdict(lambda: defaultdict(list))
         for row in rows:
             figure = row.figures[measure]
-            cell = Cell(wording.estimate(measure, figure), _shade(figure.value, *ends), row.verdict)
-            cells[row.policy][shown_value(down, row.point.swept[down])].append(cell)
-        for policy, grid in cells.items():
+            shade = _shade(figure.value, least, most)
+            cell = HeatCell(wording.estimate(measure, figure), shade, row.verdict)
+            grids[row.policy][shown_value(down, row.setting.swept[down])].append(cell)
+        legend = _legend(measure, least, most)
+        for policy, grid in grids.items():
+            title = f"{wording.title(measure)} under {policy}"
             for start in range(0, len(axes[across]), _MAP_COLUMNS):
                 part = slice(start, start + _MAP_COLUMNS)
-                title = f"{wording.title(measure)} under {policy}"
-                yield HeatMap(
-                    title, keys, axes[across][part], {k: v[part] for k, v in grid.items()}, key
-                )
+                cells = {value: line[part] for value, line in grid.items()}
+                yield HeatMap(title, keys, axes[across][part], cells, legend)
+
+
+def _legend(measure: str, least: float, most: float) -> list[HeatCell]:
+    values = {0, least, most}
+    if least <= (middle := float(f"{sqrt(least * most):.2g}")) <= most:
+        values.add(middle)
+    return [HeatCell(wording.amount(measure, v), _shade(v, least, most)) for v in sorted(values)]
 
 
 def _shade(value: float | None, least: float, most: float) -> int:
-    """Only zero is blank. The scale is logarithmic, so that the rare stand out from none."""
+    """Only zero is blank. The scale is logarithmic, so that a rare harm stands out from none."""
     if value == 0:
         return 0
     if value is None or value == most:

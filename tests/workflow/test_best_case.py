@@ -24,7 +24,7 @@ from helpers import (
 )
 from receipt_gap.service import runs
 from receipt_gap_workflow.errors import InputError
-from receipt_gap_workflow.results.reduction import reduce_point
+from receipt_gap_workflow.results.reduction import reduce_setting
 from receipt_gap_workflow.stats.simulation import block_seeds, method_of, outcome_blocks
 from receipt_gap_workflow.stats.tally import TALLY
 from receipt_gap_workflow.study.stored import to_json
@@ -200,7 +200,7 @@ def test_sharding_changes_nothing():
     ]
     stored = reduce(add, (TALLY.read(TALLY.write(tally)) for tally in shards))
     whole = (tally for _, tally in outcome_blocks(point, sharded.seeds, method))
-    assert reduce_point(sharded, point, [stored], {}) == reduce_point(sharded, point, whole, {})
+    assert reduce_setting(sharded, point, [stored], {}) == reduce_setting(sharded, point, whole, {})
     assert stored.best_case.policies[0].histograms["duplicates"] == {0: 3}
 
 

@@ -8,13 +8,15 @@ from scipy import stats
 from helpers import compute, load, run_jobs, study, summaries
 from receipt_gap import ONCE, World, simulate
 from receipt_gap.published import kernel
+from receipt_gap_workflow import units
 from receipt_gap_workflow.present import wording
 from receipt_gap_workflow.present.overview import Figure
-from receipt_gap_workflow.stats import intervals as statistics
-from receipt_gap_workflow.stats import verdicts
-from receipt_gap_workflow.stats.service_estimator import figures_of
+from receipt_gap_workflow.stats import intervals, verdicts
+from receipt_gap_workflow.stats.estimator import describe, seed_share, with_signs
+from receipt_gap_workflow.stats.evaluation import evaluate
+from receipt_gap_workflow.stats.intervals import Evidence, histogram_of, zeros_and_ones
 from receipt_gap_workflow.stats.tally import tally
-from receipt_gap_workflow.stats.verdicts import Evidence
+from receipt_gap_workflow.study.measures import QUANTILES
 from receipt_gap_workflow.study.runs import Block
 from receipt_gap_workflow.study.study import Limit
 
@@ -28,39 +30,49 @@ RARE_AND_RUINOUS = TIMED % 1000 + (
 
 
 def described(values):
-    counts = Counter(values.tolist())
-    return statistics.describe(counts, -99, lambda: statistics.sure_interval(counts, -99, 99))
+    histogram = histogram_of(Counter(values.tolist()))
+    assert intervals.varies_enough(histogram)
+    return describe(histogram, intervals.student_interval(histogram))
 
 
 def in_blocks_of_seeds(text, blocks):
     """The same study's summary, on one block of seeds after another."""
-    found = study(text)
-    [point], size = found.settings, len(found.seeds)
-    for first in range(9001, 9001 + blocks * size, size):
-        own = replace(found, seeds=range(first, first + size))
-        [counted] = tally(compute(point, own.seeds, compiled=True), (), False).policies
-        yield figures_of(own, point, *point.policies, counted).summary()
+    asked = study(text)
+    [case], size = asked.cases, len(asked.seeds)
+    firsts = range(9001, 9001 + blocks * size, size)
+    return [evaluate(case, range(first, first + size), asked) for first in firsts]
+
+
+def coverage(estimates):
+    """The share of intervals that cover the mean of all the estimates."""
+    truth = np.mean([estimate.mean for estimate in estimates])
+    return np.mean([estimate.ci95[0] <= truth <= estimate.ci95[1] for estimate in estimates])
 
 
 def test_figures_equal_scipys_on_the_raw_values():
     values = np.random.default_rng(9001).integers(-5, 40, 501)
-    found = described(values) | statistics.signs(Counter(values.tolist()))
-    assert found["mean"] == values.mean() and (found["min"], found["max"]) == (-5, 39)
-    assert found["ci95"] == pytest.approx(
+    summary, *signs = with_signs(described(values), histogram_of(Counter(values.tolist())))
+    assert summary.mean == values.mean() and (summary.min, summary.max) == (-5, 39)
+    assert summary.ci95 == pytest.approx(
         stats.ttest_1samp(values, 0).confidence_interval(), rel=1e-6
     )
-    quantiles = np.percentile(values, statistics.QUANTILES, method="inverted_cdf")
-    assert list(found["quantiles"].values()) == quantiles.tolist()
-    assert [found[key] for key in ("wins", "ties", "losses")] == [
-        sum(np.sign(values) == s) for s in (1, 0, -1)
-    ]
+    quantiles = np.percentile(values, QUANTILES, method="inverted_cdf")
+    assert list(summary.quantiles) == quantiles.tolist()
+    assert signs == [sum(np.sign(values) == sign) for sign in (1, 0, -1)]
+
+
+def test_pooled_samples_are_never_taken_for_independent_ones():
+    """Intervals are cached by value, and these two differ only in being pooled."""
+    independent = Evidence(zeros_and_ones(0, 4000), 1)
+    assert independent.interval()[1] < 0.001
+    assert independent._replace(pooled=1000).interval()[1] > 0.6
 
 
 @pytest.mark.parametrize(
     ("count", "seeds"), [(0, 64), (5, 64), (64, 64), (3, 10**6), (10**8, 10**8)]
 )
 def test_shares_have_exact_intervals(count, seeds):
-    low, high = statistics.exact_interval(count, seeds)
+    low, high = intervals.exact_interval(count, seeds)
     assert (low, high) == pytest.approx(stats.binomtest(count, seeds).proportion_ci(), rel=1e-5)
     assert low < 1 and high > 0
 
@@ -69,8 +81,8 @@ def test_intervals_cover_the_binomial_answer_for_once():
     studies = kernel.outcomes(World(jobs=18), ONCE, range(10_000, 10_000 + 2000 * 64))[0].reshape(
         -1, 64
     )
-    means = [described(own)["ci95"] for own in studies]
-    shares = [statistics.describe_share(int(sum(own < 18)), 64)["ci95"] for own in studies]
+    means = [described(own).ci95 for own in studies]
+    shares = [seed_share(int(sum(own < 18)), 64).ci95 for own in studies]
     assert np.mean([low <= 18 * 0.8 <= high for low, high in means]) == pytest.approx(
         0.95, abs=0.015
     )
@@ -82,11 +94,9 @@ def test_intervals_over_independent_jobs_cover_the_truth():
         "defaults: {jobs: 400, rate: 15/s, receiver: {processing: {mean: 100ms}}}\n"
         "policies: [{name: p, attempts: 2, timeout: 500ms}]"
     )
-    found = list(in_blocks_of_seeds(text, 400))
-    for measure in ("duplicated_jobs_per_job", "attempts_per_job"):
-        truth = np.mean([own[measure]["mean"] for own in found])
-        covered = [low <= truth <= high for low, high in (own[measure]["ci95"] for own in found)]
-        assert 0.91 <= np.mean(covered) < 0.99
+    blocks = in_blocks_of_seeds(text, 400)
+    for measure in ("duplicated_jobs", "attempts"):
+        assert 0.91 <= coverage([block.jobs.per_job[measure] for block in blocks]) < 0.99
 
 
 TIPS_OVER = (
@@ -98,11 +108,10 @@ TIPS_OVER = (
 
 @pytest.mark.parametrize("seeds", [4, 30])
 def test_intervals_cover_the_truth_where_a_rare_seed_tips_into_a_storm(seeds):
-    found = list(in_blocks_of_seeds(TIMED % seeds + TIPS_OVER + "]", 600 // seeds))
-    for measure in ("duplicated_jobs_per_job", "attempts_per_job", "duplicates"):
-        truth = np.mean([own[measure]["mean"] for own in found])
-        covered = [low <= truth <= high for low, high in (own[measure]["ci95"] for own in found)]
-        assert np.mean(covered) >= 0.95
+    blocks = in_blocks_of_seeds(TIMED % seeds + TIPS_OVER + "]", 600 // seeds)
+    for measure in ("duplicated_jobs", "attempts"):
+        assert coverage([block.jobs.per_job[measure] for block in blocks]) >= 0.95
+    assert coverage([block.measures["duplicates"] for block in blocks]) >= 0.95
 
 
 def test_too_few_seeds_says_what_was_seen_and_how_many_would_do():
@@ -130,8 +139,8 @@ def test_none_seen_reads_as_a_bound_and_never_as_an_interval_of_no_width():
 
 
 def test_small_figures_do_not_read_as_none_or_all():
-    assert [wording.number(x) for x in (0.00002, 17.99996, 18)] == ["0.00002", "17.99996", "18"]
-    assert [wording.percent(x) for x in (0.999999, 1e-7, 0.5, 0.1)] == [
+    assert [units.number(x) for x in (0.00002, 17.99996, 18)] == ["0.00002", "17.99996", "18"]
+    assert [units.percent(x) for x in (0.999999, 1e-7, 0.5, 0.1)] == [
         "99.9999%",
         "0.00001%",
         "50%",
@@ -141,14 +150,14 @@ def test_small_figures_do_not_read_as_none_or_all():
 
 def test_huge_counts_lose_nothing():
     counts = Counter({10**14: 10**8, 10**14 + 2: 10**8})
-    assert statistics.describe(counts, 0, tuple)["mean"] == 10**14 + 1
+    assert describe(histogram_of(counts), None).mean == 10**14 + 1
 
 
 def test_a_rare_and_ruinous_world_is_allowed_for():
-    found = list(in_blocks_of_seeds(RARE_AND_RUINOUS, 40))
-    assert np.mean([own["duplicates"]["mean"] for own in found]) > 0.2
-    assert sum(own["duplicates"]["max"] == 0 for own in found) > 15
-    assert "meets" not in {limit["verdict"] for own in found for limit in own["require"]["limits"]}
+    blocks = in_blocks_of_seeds(RARE_AND_RUINOUS, 40)
+    assert np.mean([block.measures["duplicates"].mean for block in blocks]) > 0.2
+    assert sum(block.measures["duplicates"].max == 0 for block in blocks) > 15
+    assert "meets" not in {limit.verdict for block in blocks for limit in block.require.limits}
 
 
 @pytest.mark.parametrize("rare", [0.0002, 0.002, 0.02, 0.3])
@@ -156,7 +165,7 @@ def test_a_rare_and_ruinous_world_is_allowed_for():
 def test_meets_is_seldom_wrong_whatever_the_tail(rare, ceiling):
     limit = Limit("duplicates", "below", rare * ceiling + 0.3)  # the true mean
     blocks = np.random.default_rng(9001).multinomial(1000, [0.7 - rare, 0.3, rare], size=200)
-    counts = (dict(zip((0, 1, ceiling), block, strict=True)) for block in blocks.tolist())
+    counts = (tuple(zip((0, 1, ceiling), block, strict=True)) for block in blocks.tolist())
     found = [verdicts.verdict_of(*limit[1:], Evidence(own, ceiling).interval()) for own in counts]
     assert found.count("meets") <= 10 and found.count("fails") <= 10
 
@@ -173,19 +182,21 @@ def test_meets_is_seldom_wrong_whatever_the_tail(rare, ceiling):
     ],
 )
 def test_limits_are_judged_by_the_interval(hits, seeds, side, verdict):
-    evidence = Evidence({0: seeds - hits, 1: hits}, 1)
+    evidence = Evidence(zeros_and_ones(hits, seeds), 1)
     assert (
-        verdicts.judge(Limit("worlds_with_duplicate", side, 0.001), evidence, seeds)["verdict"]
+        verdicts.judge(Limit("worlds_with_duplicate", side, 0.001), evidence, seeds).verdict
         == verdict
     )
 
 
 def test_undecided_says_about_how_many_seeds_would_decide():
     def judged(seeds):
-        return verdicts.judge(Limit("duplicates", "below", 0.01), Evidence({0: seeds}, 50), seeds)
+        return verdicts.judge(
+            Limit("duplicates", "below", 0.01), Evidence(((0, seeds),), 50), seeds
+        )
 
-    needed = judged(100)["seeds_to_decide"]
-    assert (judged(needed)["verdict"], judged(needed * 4 // 5)["verdict"]) == ("meets", "undecided")
+    needed = judged(100).seeds_to_decide
+    assert (judged(needed).verdict, judged(needed * 4 // 5).verdict) == ("meets", "undecided")
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,56 @@
+"""The sentences that results files hold, which the terminal and the report repeat."""
+
+from collections.abc import Iterator
+
+from receipt_gap_workflow.sources import PUBLISHED_DIGEST
+from receipt_gap_workflow.stats.verdicts import Doubt
+from receipt_gap_workflow.study import layout
+from receipt_gap_workflow.study.study import Study
+from receipt_gap_workflow.text import Json, counted
+
+_DOUBTS = {
+    "assumed-key": "{}'s key is assumed; state its `key`",
+    "guessed-value": "{}",
+    "no-best-case": "this older folder kept only the worst case; "
+    "run the study from its latency file",
+    "unseen-times": "finer than the samples show; give their file a `max`",
+    "ends-too-soon": "the run ends too soon to tell; give more jobs",
+    "cases-disagree": "{}",
+}
+
+
+def doubt_text(doubt: Doubt) -> str:
+    """Say why a limit is undecided, and what the user can do about it."""
+    return _DOUBTS[doubt.kind].format(doubt.subject)
+
+
+def assumptions(study: Study) -> list[str]:
+    """Say what was read from files, and what the presets take for granted."""
+    readings = [f"Read {reading.summary}." for reading in study.readings]
+    return [*readings, *study.assumptions.values()]
+
+
+def omissions(study: Study) -> Iterator[str]:
+    """Say what the results folder leaves out."""
+    if not layout.lists_seeds(study):
+        yield "Per-seed lists are left out of the JSON and CSV; outcomes.parquet has every run."
+    if not study.trajectories:
+        yield "Trajectories and events are left out; `trajectories: [SEED, ...]` keeps some."
+
+
+def digest_verdict(runs: int, digest: str, pinned: str | None) -> str:
+    """Say whether the outcomes' digest is the published or the pinned one, or else what it is."""
+    if digest == PUBLISHED_DIGEST:
+        return f"{runs:,} of {runs:,} outcomes match the published ones."
+    if digest == pinned:
+        return f"{runs:,} of {runs:,} outcomes match expect_sha256."
+    return f"The digest of the {counted(runs, 'outcome')} is {digest}."
+
+
+def verdict_lines(verification: Json) -> list[str]:
+    """Say what the content of verification.json shows. The digest comes last."""
+    lines = [verification["checked"]]
+    if cases := verification["lab_cases"]:
+        lines.append(f"{cases} of {cases} Boundary Lab cases are as declared.")
+    digest, pinned = verification["outcomes_sha256"], verification["expect_sha256"]
+    return [*lines, digest_verdict(verification["runs"], digest, pinned)]
