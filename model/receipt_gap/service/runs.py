@@ -1,7 +1,8 @@
-"""Running a stack in a world, interpreted or compiled, and reading what was measured."""
+"""Running a policy in a world, interpreted or compiled, and reading what was measured."""
 
 from collections import Counter
-from dataclasses import astuple, fields, is_dataclass
+from dataclasses import astuple, fields
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,7 +43,7 @@ class RunStopped(Exception):
 
 
 class Watch(NamedTuple):
-    """What to keep of a single seed."""
+    """What to keep of a run of one seed, and when to end it early."""
 
     jobs: range = range(0)  # whose events are recorded
     lists_jobs: bool = False
@@ -54,15 +55,17 @@ UNWATCHED = Watch()
 
 
 class Measured(NamedTuple):
+    """Everything that was measured of one policy in one world, over some seeds."""
+
     totals: dict[str, Ints]  # the fields of Totals, by seed
-    jobs_by: dict[str, Counter[int]]  # for duplicates, attempts and suppressed
+    jobs_by: dict[str, Counter[int]]  # jobs by their duplicates, attempts and suppressed requests
     latencies: Counter[int]  # jobs by their latency, rounded up
     unanswered: int
     longest_latency: int
-    step_shift: int
+    step_shift: int  # a step of the timeline is 2^this ticks
     timeline: Ints  # a row for each field of TimelineStep
-    events: dict[str, Ints]  # the fields of Event, in order of time
-    jobs: dict[str, Ints]  # the fields of ListedJob
+    events: dict[str, Ints]  # the fields of Event, in order of time; empty if no job is watched
+    jobs: dict[str, Ints]  # the fields of ListedJob; empty unless jobs are listed
     effects: dict[str, dict[str, Ints]]  # by name: the fields of EffectTotals, by seed
     jobs_by_effect_duplicates: dict[str, Counter[int]]  # of those with any; the last bucket is open
     services: dict[str, dict[str, Ints]]  # by name: the fields of ServiceTotals, by seed
@@ -77,6 +80,11 @@ def run(
     steps: int = measurements.MAX_STEPS,
     watch: Watch = UNWATCHED,
 ) -> Measured:
+    """Run a policy on these seeds, with a timeline of up to `steps` steps.
+
+    The result is the same whether or not it is `compiled`. Raises RunStopped if a run passes one
+    of the model's limits.
+    """
     if not 1 <= steps <= measurements.MAX_STEPS:
         raise ValueError("too many steps for one call")
     if watch.lists_jobs and world.jobs > MAX_LISTED_JOBS:
@@ -92,39 +100,40 @@ def run(
     rules.watches_from, rules.watches_to = watch.jobs.start, watch.jobs.stop
     rules.lists_jobs = watch.lists_jobs
     rules.work_limit = most_run_sends(world) if compiled else _INTERPRETED_SENDS
-    if watch.stop_after_sends:
-        rules.work_limit = watch.stop_after_sends
+    rules.work_limit = watch.stop_after_sends or rules.work_limit
+    results: _CompiledResults | _InterpretedResults
     if compiled:
         from receipt_gap.service.engine import compiled as compiler  # numba is slow to load
 
-        ended = _Ended(compiler.run(sim))
+        results = _CompiledResults(compiler.run(sim))
     else:
         run_seeds(sim)
-        ended = _Ended(sim)
         if sim.state.stop_reason == state.TOO_MUCH_WORK and not watch.stop_after_sends:
             return run(world, stack, seeds, True, steps, watch)
-        assert sim.state.stop_reason or not _left_over(sim.state), _left_over(sim.state)
-    stop_reason = ended.part("state").number("stop_reason")
-    if stop_reason and not watch.stop_after_sends:
-        seed = seeds[ended.part("state").number("seed_index")]
-        raise RunStopped(f"in seed {seed}, {_cause(stop_reason, world)}")
-    return _measured(ended.part("measured"), world, seeds, steps, watch)
+        assert sim.state.stop_reason or not _still_in_use(sim.state), _still_in_use(sim.state)
+        results = _InterpretedResults(sim)
+    if results.stop_reason and not watch.stop_after_sends:
+        reason = _stop_message(results.stop_reason, world)
+        raise RunStopped(f"in seed {seeds[results.seed_index]}, {reason}")
+    return _measured(results, world, seeds, steps, watch)
 
 
-def _left_over(own: RunState) -> list[str]:
-    """What is still taken, once nothing more can happen."""
-    found = ["workers" for service in own.services.values() if service.busy or service.queued]  # type: ignore[attr-defined]
-    links = {"job": "call", "call": "parent", "request": "next", "record": "next"}
-    for name, link in links.items():
-        pool, rows = getattr(own, f"{name}_pool"), getattr(own, f"{name}s")
+def _still_in_use(ended: RunState) -> list[str]:
+    """Return the names of what a finished run has failed to free."""
+    services = ended.services.values()  # type: ignore[attr-defined]
+    in_use = ["workers" for service in services if service.busy or service.queued]
+    free_list_links = {"job": "call", "call": "parent", "request": "next", "record": "next"}
+    for name, link in free_list_links.items():
+        pool, rows = getattr(ended, f"{name}_pool"), getattr(ended, f"{name}s")
         row, free = pool.free, 0
         while row and free <= pool.used:
             row, free = getattr(rows[row], link), free + 1
-        found += [f"{name}s"] if free != pool.used else []
-    return found
+        if free != pool.used:
+            in_use.append(f"{name}s")
+    return in_use
 
 
-def _cause(stop_reason: int, world: ServiceWorld) -> str:
+def _stop_message(stop_reason: int, world: ServiceWorld) -> str:
     calm_it = "limit `queue` or the attempts, add workers, or use fewer jobs"
     slow_it = "give fewer attempts, or a wait between them"
     return {
@@ -145,100 +154,145 @@ def _cause(stop_reason: int, world: ServiceWorld) -> str:
     }[stop_reason]
 
 
-class _Ended:
-    """Reads a record of a finished Sim, whether it is an object or a NumPy record."""
+@cache
+def _field_names(record_type: Any) -> list[str]:
+    return [field.name for field in fields(record_type)]
 
-    def __init__(self, record: Any) -> None:
-        self._record = record
 
-    def _field(self, name: str) -> Any:
-        return getattr(self._record, name) if is_dataclass(self._record) else self._record[name]
+class _InterpretedResults:
+    """Reads the measurements of a Sim whose tables are dictionaries of the rows in use."""
 
-    def part(self, name: str) -> "_Ended":
-        return _Ended(self._field(name))
+    def __init__(self, sim: Sim) -> None:
+        self.stop_reason, self.seed_index = sim.state.stop_reason, sim.state.seed_index
+        self._measured = sim.measured
 
     def number(self, name: str) -> int:
-        return int(self._field(name))
+        """Return one field of the measurements."""
+        return int(getattr(self._measured, name))
 
-    def counts(self, name: str, count: int) -> Counter[int]:
-        table = self._field(name)
-        if isinstance(table, dict):
-            return Counter({row: table[row] for row in sorted(table) if table[row]})
-        seen = table[:count].nonzero()[0]
-        return Counter(dict(zip(seen.tolist(), table[seen].tolist(), strict=True)))
+    def counts(self, name: str, length: int) -> tuple[Ints, Ints]:
+        """Return the rows of a table of numbers that are not 0, and their values."""
+        table = getattr(self._measured, name)
+        rows = sorted(row for row in table if table[row])
+        return np.array(rows, np.int64), np.array([table[row] for row in rows], np.int64)
 
-    def columns(self, name: str, kind: type, count: int) -> dict[str, Ints]:
-        table, names = self._field(name), [field.name for field in fields(kind)]
-        if not isinstance(table, dict):
-            return {own: table[own][:count].astype(np.int64) for own in names}
-        values = np.zeros((count, len(names)), np.int64)
-        for row in table.keys() & range(count):
-            values[row] = astuple(table[row])
-        return dict(zip(names, values.T, strict=True))
+    def matrix(self, name: str, record_type: type, length: int) -> Ints:
+        """Return the start of a table of records, with a row for each field."""
+        table = getattr(self._measured, name)
+        values = np.zeros((len(_field_names(record_type)), length), np.int64)
+        for row in table.keys() & range(length):
+            values[:, row] = astuple(table[row])
+        return values
+
+
+class _CompiledResults:
+    """Reads the measurements of a Sim that is a NumPy record, in the same way."""
+
+    def __init__(self, sim: Any) -> None:
+        self.stop_reason = int(sim["state"]["stop_reason"])
+        self.seed_index = int(sim["state"]["seed_index"])
+        self._measured = sim["measured"]
+
+    def number(self, name: str) -> int:
+        """Return one field of the measurements."""
+        return int(self._measured[name])
+
+    def counts(self, name: str, length: int) -> tuple[Ints, Ints]:
+        """Return the rows of a table of numbers that are not 0, and their values."""
+        table = self._measured[name][:length]
+        rows = table.nonzero()[0]
+        return rows, table[rows]
+
+    def matrix(self, name: str, record_type: type, length: int) -> Ints:
+        """Return a copy of the start of a table of records, with a row for each field."""
+        table = self._measured[name][:length]
+        return np.array([table[field] for field in _field_names(record_type)], np.int64)
+
+
+def _counter(values: Ints, counts: Ints) -> Counter[int]:
+    return Counter(dict(zip(values.tolist(), counts.tolist(), strict=True)))
 
 
 def _measured(
-    ended: _Ended, world: ServiceWorld, seeds: range, steps: int, watch: Watch
+    results: _CompiledResults | _InterpretedResults,
+    world: ServiceWorld,
+    seeds: range,
+    steps: int,
+    watch: Watch,
 ) -> Measured:
-    most, longest = ended.number("most_in_a_job") + 1, ended.number("longest_latency")
-    buckets = ended.counts("latencies", latency_bucket(longest) + 1)
-    effects = graph_of(world).effects
-    by_effect = {name: Counter[int]() for name in effects}
-    for row, jobs in ended.counts(
-        "jobs_by_effect_duplicates", len(effects) * DUPLICATE_BUCKETS
-    ).items():
-        by_effect[effects[row // DUPLICATE_BUCKETS]][row % DUPLICATE_BUCKETS] = jobs
-    tops = bucket_tops(np.array(list(buckets), np.int64))
-    by_job = ("duplicates", "attempts", "suppressed")
+    def columns(table: str, record_type: type, length: int) -> dict[str, Ints]:
+        matrix = results.matrix(table, record_type, length)
+        return dict(zip(_field_names(record_type), matrix, strict=True))
+
+    def columns_by_name(
+        table: str, record_type: type, names: list[str]
+    ) -> dict[str, dict[str, Ints]]:
+        """Split a table that has, for each seed, a row for each of these names."""
+        matrix = results.matrix(table, record_type, len(seeds) * len(names))
+        return {
+            name: dict(zip(_field_names(record_type), matrix[:, place :: len(names)], strict=True))
+            for place, name in enumerate(names)
+        }
+
+    graph = graph_of(world)
+    most_in_a_job, longest = results.number("most_in_a_job"), results.number("longest_latency")
+    buckets, jobs_in_bucket = results.counts("latencies", latency_bucket(longest) + 1)
+    by_effect = {name: Counter[int]() for name in graph.effects}
+    duplicated = results.counts("jobs_by_effect_duplicates", len(by_effect) * DUPLICATE_BUCKETS)
+    for row, jobs in _counter(*duplicated).items():
+        effect, duplicates = divmod(row, DUPLICATE_BUCKETS)
+        by_effect[graph.effects[effect]][duplicates] = jobs
+    events = {}
+    if watch.jobs:
+        events = _in_order(columns("events", Event, results.number("event_count")), world)
+    cause_table = results.matrix("causes", CauseCount, len(by_effect) * causes.ROWS_PER_EFFECT)
     return Measured(
-        totals=ended.columns("totals", Totals, len(seeds)),
-        jobs_by={name: ended.counts(f"jobs_by_{name}", most) for name in by_job},
-        latencies=Counter(dict(zip(tops.tolist(), buckets.values(), strict=True))),
-        unanswered=ended.number("unanswered"),
+        totals=columns("totals", Totals, len(seeds)),
+        jobs_by={
+            name: _counter(*results.counts(f"jobs_by_{name}", most_in_a_job + 1))
+            for name in ("duplicates", "attempts", "suppressed")
+        },
+        latencies=_counter(bucket_tops(buckets), jobs_in_bucket),
+        unanswered=results.number("unanswered"),
         longest_latency=longest,
-        step_shift=ended.number("step_shift"),
-        timeline=np.stack(list(ended.columns("timeline", TimelineStep, steps).values())),
-        events=_in_order(ended.columns("events", Event, ended.number("event_count")), world),
-        jobs=ended.columns("listed", ListedJob, world.jobs if watch.lists_jobs else 0),
-        effects=_by_name(ended, "effects", EffectTotals, effects, len(seeds)),
+        step_shift=results.number("step_shift"),
+        timeline=results.matrix("timeline", TimelineStep, steps),
+        events=events,
+        jobs=columns("listed", ListedJob, world.jobs) if watch.lists_jobs else {},
+        effects=columns_by_name("effects", EffectTotals, graph.effects),
         jobs_by_effect_duplicates=by_effect,
-        services=_by_name(
-            ended, "services", ServiceTotals, list(graph_of(world).services), len(seeds)
-        ),
-        causes=_causes(ended, effects, seeds),
+        services=columns_by_name("services", ServiceTotals, list(graph.services)),
+        causes=_causes(cause_table, graph.effects, seeds),
     )
 
 
-def _by_name(
-    ended: _Ended, table: str, kind: type, names: list[str], seeds: int
-) -> dict[str, dict[str, Ints]]:
-    columns = ended.columns(table, kind, seeds * len(names))
-    return {
-        name: {field: own[place :: len(names)] for field, own in columns.items()}
-        for place, name in enumerate(names)
-    }
-
-
-def _causes(ended: _Ended, effects: list[str], seeds: range) -> dict[Why, Witnessed]:
-    columns, found = ended.columns("causes", CauseCount, len(effects) * causes.ROWS_PER_EFFECT), {}
-    shape = (len(effects), len(causes.HARMS), causes.MAX_FAULTS, causes.MAX_GAPS)
-    for row in columns["count"].nonzero()[0]:
-        effect, harm, fault, gap = np.unravel_index(row, shape)
-        name = "" if harm == causes.UNCONFIRMED else effects[effect]
-        why = Why(causes.HARMS[harm], name, list(causes.FAULTS)[fault], list(causes.GAPS)[gap])
-        count, column, job = (int(own[row]) for own in columns.values())
-        found[why] = Witnessed(count, seeds[column], job)
-    return found
+def _causes(table: Ints, effects: list[str], seeds: range) -> dict[Why, Witnessed]:
+    """Name the rows of the table of causes, which is laid out by effect, harm, fault and gap."""
+    faults, gaps, witnessed = list(causes.FAULTS), list(causes.GAPS), {}
+    for row in table[0].nonzero()[0].tolist():
+        rest, gap = divmod(row, causes.MAX_GAPS)
+        rest, fault = divmod(rest, causes.MAX_FAULTS)
+        effect, harm = divmod(rest, len(causes.HARMS))
+        effect_name = "" if harm == causes.UNCONFIRMED else effects[effect]
+        count, seed_index, job = table[:, row].tolist()
+        why = Why(causes.HARMS[harm], effect_name, faults[fault], gaps[gap])
+        witnessed[why] = Witnessed(count, seeds[seed_index], job)
+    return witnessed
 
 
 def _in_order(events: dict[str, Ints], world: ServiceWorld) -> dict[str, Ints]:
-    """Jobs that never meet were run one at a time, and an expiry is logged when it is noticed."""
+    """Add an event for each reset, and sort the events by time.
+
+    They are not logged in order: jobs that share no state are run one at a time, and an expiry is
+    logged when it is noticed.
+    """
     for place, service in enumerate(world.every_service):
         if service.reset_at and service.reset_at <= events["tick"].max(initial=0):
             reset = {"tick": service.reset_at, "type": RESET, "service": place}
             events = {
-                key: np.insert(own, 0, reset.get(key, NOTHING)) for key, own in events.items()
+                name: np.insert(column, 0, reset.get(name, NOTHING))
+                for name, column in events.items()
             }
     events["until"][events["until"] >= NEVER] = NOTHING
     order = events["tick"].argsort(kind="stable")
-    return {name: own[order] for name, own in events.items()}
+    return {name: column[order] for name, column in events.items()}

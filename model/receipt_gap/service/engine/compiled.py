@@ -6,8 +6,9 @@ makes the first compile several times quicker than its own records and dispatche
 
 import mmap
 import operator
+import struct
 from collections.abc import Callable, Iterator
-from dataclasses import fields, is_dataclass
+from dataclasses import Field, fields, is_dataclass
 from functools import cache
 from typing import Any, get_type_hints
 
@@ -41,41 +42,50 @@ _NUMBERS: dict[object, type] = {int: np.int64, Int32: np.int32, Int16: np.int16}
 _WORD, _CACHE_LINE, _MOST_PADDED = ir.IntType(64), 64, 512
 
 
-def _fields(kind: Any) -> tuple[Any, ...]:
-    return fields(kind)
-
-
 @cache
 def layout(kind: Any) -> np.dtype[Any]:
+    """Return how a number, or a record with all its tables, is laid out in memory."""
     if kind in _NUMBERS:
         return np.dtype(_NUMBERS[kind])
     columns: list[Any] = []
-    for field in _fields(kind):
+    for field in fields(kind):
         if "rows" in field.metadata:
             count, row = field.metadata["rows"]
             columns.append((field.name, layout(row), (count,)))
         else:
             columns.append((field.name, layout(field.type)))
-    tight = np.dtype(columns, align=True)
-    if is_dataclass(kind) and kind in _rows_in(Sim) and tight.itemsize <= _MOST_PADDED:
-        # A row is then found by a shift, which is quicker than a product.
-        columns.append(
-            ("_padding", np.int8, (-tight.itemsize % (1 << (tight.itemsize - 1).bit_length()),))
-        )
+    size = np.dtype(columns, align=True).itemsize
+    if kind in _row_kinds(Sim) and size <= _MOST_PADDED:
+        # A row whose size is a power of two is found by a shift, which is quicker than a product.
+        power_of_two = 1 << (size - 1).bit_length()
+        columns.append(("_padding", np.int8, (power_of_two - size,)))
     return np.dtype(columns, align=True)
 
 
+def _offset(kind: Any, name: str) -> int:
+    return int(layout(kind).fields[name][1])  # type: ignore[index]
+
+
 @cache
-def _rows_in(kind: Any) -> frozenset[Any]:
-    found: set[Any] = set()
-    for field in _fields(kind) if is_dataclass(kind) else ():
-        row = field.metadata.get("rows", (0, None))[1]
-        found |= {row, *_rows_in(row or field.type)}
-    return frozenset(found)
+def _row_kinds(kind: Any) -> frozenset[Any]:
+    """Return the kinds of row of all the tables in a record, however deeply they are nested."""
+    if kind in _NUMBERS:
+        return frozenset()
+    kinds: set[Any] = set()
+    for field in fields(kind):
+        if "rows" in field.metadata:
+            _, row = field.metadata["rows"]
+            kinds |= {row, *_row_kinds(row)}
+        else:
+            kinds |= _row_kinds(field.type)
+    return frozenset(kinds)
 
 
 class _Address(types.Type):  # type: ignore[misc]
-    """Of a record, or of a table's first row. Two places with different names never overlap."""
+    """numba's type for the address of a record, or of a table's first row.
+
+    Two addresses whose types have different names never overlap.
+    """
 
     def __init__(self, name: str, kind: Any, is_table: bool = False) -> None:
         self.kind, self.is_table = kind, is_table
@@ -94,15 +104,15 @@ def _type_of(kind: Any) -> Any:
 
 @cache
 def _member(record: _Address, name: str) -> tuple[Any, Any]:
-    """A field's declared kind, and its type."""
-    [field] = (own for own in _fields(record.kind) if own.name == name)
+    """Return a field's declared kind, or None for a table, and its numba type."""
+    field = record.kind.__dataclass_fields__[name]
     if "rows" in field.metadata:
         return None, _Address(f"{record.name}.{name}", field.metadata["rows"][1], is_table=True)
     return field.type, _type_of(field.type)
 
 
 def _tagged(builder: Any, access: Any, place: str) -> Any:
-    """Tells LLVM that a store elsewhere leaves this number as it is."""
+    """Tag a load or a store, so that LLVM knows that no store to another place affects it."""
     module = builder.module
     kind = module.add_metadata([place, module.add_metadata(["sim"]), _WORD(0)])
     access.set_metadata("tbaa", module.add_metadata([kind, kind, _WORD(0)]))
@@ -123,7 +133,7 @@ def _store(builder: Any, address: Any, kind: Any, place: str, value: Any) -> Non
 
 
 def _field_at(builder: Any, record: _Address, address: Any, name: str) -> tuple[Any, Any, str]:
-    offset = _WORD(layout(record.kind).fields[name][1])  # type: ignore[index]
+    offset = _WORD(_offset(record.kind, name))
     return (
         builder.gep(address, [offset], inbounds=True),
         _member(record, name)[0],
@@ -137,6 +147,7 @@ def _row_at(builder: Any, table: _Address, address: Any, index: Any) -> tuple[An
 
 
 def _is_left_out(context: Any, record: _Address, name: str) -> bool:
+    """Return whether this is the plain version of the code, and a field that it lacks."""
     is_plain = context.active_code_library.name == _enter_plain.__qualname__
     return is_plain and "zero_if_plain" in record.kind.__dataclass_fields__[name].metadata
 
@@ -146,6 +157,7 @@ class _Fields(AttributeTemplate):  # type: ignore[misc]
     key = _Address
 
     def generic_resolve(self, record: _Address, name: str) -> Any:
+        """Return the numba type of a record's field."""
         return _member(record, name)[1]
 
 
@@ -166,12 +178,15 @@ def _set_field(context: Any, builder: Any, signature: Any, values: Any, name: st
 def _define(
     function: Any, typed: Callable[[Any], Any], lowered: Callable[..., Any], first: Any
 ) -> None:
+    """Teach numba a function: `typed` gives its signature, and `lowered` emits its code."""
     template = {"generic": lambda _, given, __: typed(given)}
     infer_global(function)(type("Template", (AbstractTemplate,), template))
     lower_builtin(function, first, types.VarArg(types.Any))(lowered)
 
 
 def _define_tables() -> None:
+    """Teach numba to read and write the rows of a table."""
+
     def get_type(given: Any) -> Any:
         if isinstance(table := given[0], _Address):
             return _type_of(table.kind)(table, types.int64)
@@ -194,19 +209,28 @@ def _define_tables() -> None:
 
 
 def _define_function(function: Callable[..., Any], attributes: tuple[str, ...]) -> None:
+    """Teach numba a portable function, to be compiled into the library that first calls it."""
+
     @cache
     def signature() -> Any:
-        *takes, gives = map(_type_of, get_type_hints(function).values())
-        return gives(*takes)
+        *parameters, result = map(_type_of, get_type_hints(function).values())
+        return result(*parameters)
 
     @cache
     def built_in(library: Any) -> Any:
         flags = compiler.Flags()
         flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
         flags.error_model = "numpy"
-        own, context = signature(), cpu_target.target_context
+        typed, context = signature(), cpu_target.target_context
         built = compiler.compile_internal(
-            context.typing_context, context, library, function, own.args, own.return_type, flags, {}
+            context.typing_context,
+            context,
+            library,
+            function,
+            typed.args,
+            typed.return_type,
+            flags,
+            {},
         )
         for attribute in attributes:
             library.get_function(built.fndesc.mangled_name).add_function_attribute(attribute)
@@ -217,20 +241,22 @@ def _define_function(function: Callable[..., Any], attributes: tuple[str, ...]) 
                 )
         return built.fndesc
 
-    def call(context: Any, builder: Any, own: Any, values: Any) -> Any:
+    def call(context: Any, builder: Any, typed: Any, values: Any) -> Any:
         target = built_in(context.active_code_library)
-        return context.call_internal_no_propagate(builder, target, own, values)[1]  # none raises
+        # No portable function raises, so the status that comes with its result is dropped.
+        return context.call_internal_no_propagate(builder, target, typed, values)[1]
 
     _define(function, lambda _: signature(), call, types.Any)
 
 
 def _prefetch(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     number = ir.IntType(32)
-    takes = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
-    fetch = cgutils.get_or_insert_function(builder.module, takes, "llvm.prefetch.p0")
+    prototype = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
+    fetch = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
     size = layout(signature.args[0].kind).itemsize
+    hints = [number(1), number(3), number(1)]  # for writing, into the nearest cache, as data
     for offset in (*range(0, size, _CACHE_LINE), size - 1):
-        builder.call(fetch, [builder.gep(values[0], [_WORD(offset)]), *map(number, (1, 3, 1))])
+        builder.call(fetch, [builder.gep(values[0], [_WORD(offset)]), *hints])
     return context.get_dummy_value()
 
 
@@ -252,13 +278,18 @@ def _enter_plain(address: int) -> None:
 
 @cache
 def _entries() -> dict[bool, Callable[[int], None]]:
-    """By whether a study is plain. Each is compiled when it is first called."""
+    """Return the two entry points, by whether a study is plain. Each compiles at its first call."""
     _define_tables()
     _define(
         portable.wrap, lambda _: types.int64(types.int64), lambda *given: given[3][0], types.Any
     )
     nothing = types.none(types.boolean)
-    _define(portable.invariant, lambda _: nothing, lambda own, *_: own.get_dummy_value(), types.Any)
+    _define(
+        portable.invariant,
+        lambda _: nothing,
+        lambda context, *_: context.get_dummy_value(),
+        types.Any,
+    )
     _define(portable.prefetch, lambda given: types.none(*given), _prefetch, _Address)
     for function, attributes in portable.FUNCTIONS.items():
         _define_function(function, attributes)
@@ -266,29 +297,60 @@ def _entries() -> dict[bool, Callable[[int], None]]:
     return {False: compiled(_enter), True: compiled(_enter_plain)}
 
 
-def _copied(source: Any, target: Any) -> Iterator[bool]:
-    """Gives, for each number that is not 0, whether it is one of the zero_if_plain ones."""
-    for field in fields(source):
-        value = getattr(source, field.name)
-        if not value:
-            continue
-        if isinstance(value, int):
-            target[field.name] = value
-            yield "zero_if_plain" in field.metadata
-        elif is_dataclass(value):
-            yield from _copied(value, target[field.name])
-        elif is_dataclass(value[0]):
-            for row, place in zip(value, target[field.name], strict=False):
-                yield from _copied(row, place)
+def _leaves(kind: Any, path: str = "", start: int = 0) -> Iterator[tuple[str, int, Field[Any]]]:
+    """Yield the dotted path, offset and field of each number and table, through nested records."""
+    for field in fields(kind):
+        offset = start + _offset(kind, field.name)
+        if is_dataclass(field.type):
+            yield from _leaves(field.type, f"{path}{field.name}.", offset)
         else:
-            target[field.name][: len(value)] = value
+            yield path + field.name, offset, field
+
+
+class _Copier:
+    """Copies records of one kind into a block of memory. A sweep does this for every case."""
+
+    def __init__(self, kind: Any) -> None:
+        self._numbers, self._tables, paths = [], [], []
+        for path, offset, field in _leaves(kind):
+            paths.append(path)
+            if "rows" in field.metadata:
+                self._tables.append((len(paths) - 1, offset, field.metadata["rows"][1]))
+            else:
+                write = struct.Struct(layout(field.type).char).pack_into
+                is_rare = "zero_if_plain" in field.metadata
+                self._numbers.append((len(paths) - 1, offset, write, is_rare))
+        # With one path alone, attrgetter would give a value and not a tuple.
+        self._values_of = operator.attrgetter(*paths, "__class__")
+
+    def copy(self, record: Any, block: mmap.mmap, start: int) -> bool:
+        """Copy a record to this offset, and return whether its `zero_if_plain` fields are all 0."""
+        values, is_plain = self._values_of(record), True
+        for position, offset, write, is_rare in self._numbers:
+            if values[position]:
+                write(block, start + offset, values[position])
+                is_plain &= not is_rare
+        for position, offset, row_kind in self._tables:
+            if not (rows := values[position]):
+                continue
+            row_type = layout(row_kind)
+            if row_kind in _NUMBERS:
+                np.frombuffer(block, row_type, len(rows), start + offset)[:] = rows
+                continue
+            for index, row in enumerate(rows):
+                row_start = start + offset + index * row_type.itemsize
+                is_plain &= _copier(row_kind).copy(row, block, row_start)
+        return is_plain
+
+
+_copier = cache(_Copier)
 
 
 def run(sim: Sim) -> Any:
-    """Returns the Sim as it ends, as a NumPy record."""
+    """Run a copy of the Sim as machine code, and return that copy as a NumPy record."""
     # Fresh pages are zero, and cost nothing until they are touched.
-    pages = mmap.mmap(-1, layout(Sim).itemsize, flags=mmap.MAP_PRIVATE)
-    block = np.frombuffer(pages, layout(Sim))
-    is_plain = not any(list(_copied(sim, block[0])))
-    _entries()[is_plain](block.ctypes.data)
-    return block[0]
+    block = mmap.mmap(-1, layout(Sim).itemsize, flags=mmap.MAP_PRIVATE)
+    is_plain = _copier(Sim).copy(sim, block, 0)
+    records = np.frombuffer(block, layout(Sim))
+    _entries()[is_plain](records.ctypes.data)
+    return records[0]

@@ -1,4 +1,4 @@
-"""From a world and a stack to the whole numbers that a run reads."""
+"""Turning a world and a policy into the tables of integers that a run reads."""
 
 from array import array
 from bisect import bisect_right
@@ -62,35 +62,45 @@ ONE_STEP = Design(reserve="no")
 _MOST_LISTS = 8  # of timeouts; each is looked at whenever time passes
 _KINDS = {"work": WORK, "effect": EFFECT, "call": CALL, "outbox": OUTBOX, "commit": COMMIT}
 _KINDS |= {"checkpoint": CHECKPOINT, "repeat": WORK}
+_TABLE_SIZES = {
+    field.name: field.metadata["rows"][0] for field in fields(Rules) if "rows" in field.metadata
+}
 
 
 def _whole(ticks: Ticks | None) -> int:
+    """Round a time or a count, with NEVER for "no limit"."""
     whole = whole_ticks(ticks)
     return NEVER if whole is None else whole
 
 
-def _below(chance: Fraction | None) -> int:
-    return ceil((chance or 0) * ROLLS)
+def _threshold(chance: Fraction | int | None) -> int:
+    """Return the number that a roll is below with this chance."""
+    return ceil(chance * ROLLS) if chance else 0
 
 
 def _answer(word: str) -> int:
     return 1 + RETRIABLE.index(word)
 
 
-def _stretch(span: Span | None) -> SpanRules:
-    return (
-        SpanRules(span.start, span.end, nearest_tick(1000 * span.factor)) if span else SpanRules()
-    )
+def _span_rules(span: Span | None) -> SpanRules:
+    if not span:
+        return SpanRules()
+    return SpanRules(span.start, span.end, nearest_tick(1000 * span.factor))
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=256)
 def table_columns(times: Distribution | Fraction) -> tuple["array[int]", ...]:
-    """A guide, and each band's end, low and width. A lone number is the mean gap between jobs."""
-    own: list[Band] = bands(times) if isinstance(times, Distribution) else exponential_bands(times)
-    ends, _, widths = zip(*own, strict=True)
-    starts = range(0, ROLLS + 1, ROLLS >> GUIDE_BITS) if widths != (0,) else range(0)
-    guide = (min(bisect_right(ends, start), len(own) - 1) for start in starts)
-    return array("i", guide), array("q", chain.from_iterable(own))
+    """Return a distribution's guide, and the end, low and width of each of its bands.
+
+    A lone number stands for the mean gap between jobs. A constant has no guide.
+    """
+    rows: list[Band] = bands(times) if isinstance(times, Distribution) else exponential_bands(times)
+    ends, _, widths = zip(*rows, strict=True)
+    guide = array("i")
+    if widths != (0,):
+        starts = range(0, ROLLS + 1, ROLLS >> GUIDE_BITS)
+        guide.extend(min(bisect_right(ends, start), len(rows) - 1) for start in starts)
+    return guide, array("q", chain.from_iterable(rows))
 
 
 def _design(service: Service) -> DesignRules:
@@ -117,7 +127,7 @@ def _design(service: Service) -> DesignRules:
 
 
 class _Builder:
-    """Each method adds rows to the rules' tables."""
+    """Builds the rules of one policy in one world. Each method adds rows to their tables."""
 
     def __init__(self, world: ServiceWorld, stack: Stack) -> None:
         self.rules = rules = _world_rules(world, stack)
@@ -138,49 +148,48 @@ class _Builder:
         effects |= {graph.OUTBOX_ROW: OUTBOX_ROW, graph.PLACEHOLDER: PLACEHOLDER}
         rules.slot_effects = [effects[name] for name in self.graph.job_slots]
         rules.expected_effects = self.graph.expected_effects
-        rules.extra_slots, rules.extra_effects = (
-            len(rules.slot_effects) - 1,
-            len(self.graph.effects) - 1,
-        )
+        rules.extra_slots = len(rules.slot_effects) - 1
+        rules.extra_effects = len(self.graph.effects) - 1
         rules.extra_services = len(rules.services) - 1
         rules.max_open_jobs = min(MAX_CALLS, MAX_OPEN_SLOTS // len(rules.slot_effects))
         rules.requests_have_timers = any(
-            own.is_interruptible or own.has_steps or own.max_wait for own in rules.services
+            row.is_interruptible or row.has_steps or row.max_wait for row in rules.services
         )
         rules.listed_layers = min(len(rules.layers), _MOST_LISTS)
         rules.guard_count = len(self.guards)
 
     def table(self, times: Distribution | Fraction) -> int:
+        """Return the row of a distribution's table, which is added if it is new."""
         rules = self.rules
-        if times not in self._tables:
-            guide, own = table_columns(times)
-            self._tables[times] = len(rules.tables)
-            rules.tables.append(DrawTable(not guide, own[1], len(rules.bands) // 3, guide))
-            rules.bands += own
-        return self._tables[times]
+        row = self._tables.setdefault(times, len(rules.tables))
+        if row == len(rules.tables):
+            guide, columns = table_columns(times)
+            _, low, *_ = columns[:3]
+            rules.tables.append(DrawTable(not guide, low, len(rules.bands) // 3, guide))
+            rules.bands += columns
+        return row
 
     def link(self, link: graph.Link) -> None:
+        """Add a link, and the layers that call through it."""
         rules, stack = self.rules, link.stack
         sources = {"forwarded": FORWARDED, "per-operation": PER_JOB} if link.caller else {}
-        source, service = (
-            sources.get(stack.key, 0),
-            list(self.graph.services).index(link.callee.name),
-        )
+        source = sources.get(stack.key, 0)
+        service = list(self.graph.services).index(link.callee.name)
         depth = None if source else stack.key_depth
         rules.links.append(
             LinkRules(len(rules.layers), service, depth == len(stack.layers), source)
         )
         for place, layer in enumerate(stack.layers):
-            own = self.layer(layer)
-            own.link, own.makes_key = len(rules.links) - 1, place == depth
-            own.is_outermost, own.is_innermost = place == 0, place == len(stack.layers) - 1
-            if own.is_innermost:
-                _watch_workers(own, layer, link.callee)
-            rules.layers += [own] if layer.hedge is None else _fan_and_branch(own, layer.hedge)
+            row = self.layer(layer)
+            row.link, row.makes_key = len(rules.links) - 1, place == depth
+            row.is_outermost, row.is_innermost = place == 0, place == len(stack.layers) - 1
+            if row.is_innermost:
+                _watch_workers(row, layer, link.callee)
+            rules.layers += [row] if layer.hedge is None else _fan_and_branch(row, layer.hedge)
             self._layer_count += 1
 
     def waits(self, layer: Layer, after: str | None = None) -> tuple[int, int]:
-        """The first and the last of their rows."""
+        """Add a layer's waits between attempts, and return the first and the last of their rows."""
         rules, first_wait = self.rules, len(self.rules.shortest_waits)
         for low, high in layer.first_waits(layer.attempts, after):
             rules.shortest_waits.append(_whole(low))
@@ -188,12 +197,16 @@ class _Builder:
         return first_wait, len(rules.shortest_waits) - 1
 
     def layer(self, layer: Layer) -> LayerRules:
+        """Return a layer's rules, and add its waits and its guards."""
         first_wait, last_wait = self.waits(layer)
         retry_on = sum(1 << _answer(word) for word in set(layer.retry_on))
-        if retry_on >> UNAVAILABLE & 1:
-            retry_on |= 1 << REFUSED | layer.retries_broken << BROKEN
+        if retry_on & (1 << UNAVAILABLE):
+            retry_on |= 1 << REFUSED
+            if layer.retries_broken:
+                retry_on |= 1 << BROKEN
         is_guarded = shares_anything(layer)
-        own = LayerRules(
+        instances = layer.instances if is_guarded else 0
+        row = LayerRules(
             attempts=layer.attempts or NEVER,
             timeout=_whole(layer.timeout),
             deadline=_whole(layer.deadline),
@@ -210,27 +223,27 @@ class _Builder:
             is_guarded=is_guarded,
             guards_attempts=bool(layer.breaker or layer.throttling),
             honours_retry_after=layer.honours_retry_after,
-            extra_instances=(layer.instances - 1) * is_guarded,
+            extra_instances=max(instances - 1, 0),
             first_guards=len(self.guards),
             first_wait=first_wait,
             last_wait=last_wait,
         )
         if other := layer.backoff_after:
-            own.other_waits_after = _answer(other.answer)
-            own.first_other_wait, own.last_other_wait = self.waits(layer, other.answer)
-        self.guards += (guards_of(layer) for _ in range(layer.instances * is_guarded))
-        return own
+            row.other_waits_after = _answer(other.answer)
+            row.first_other_wait, row.last_other_wait = self.waits(layer, other.answer)
+        self.guards += (guards_of(layer) for _ in range(instances))
+        return row
 
     def service(self, service: Service) -> None:
-        callers = [
-            x for link in self._links if link.callee.name == service.name for x in link.stack.layers
-        ]
-        kills, stalls = service.kills, service.stalls
+        """Add a service, and the steps of its handler."""
+        links = (link for link in self._links if link.callee.name == service.name)
+        callers = [layer for link in links for layer in link.stack.layers]
+        kills, stalls, incident = service.kills, service.stalls, service.incident
         beats = any(layer.heartbeat for layer in callers)
-        own = ServiceRules(
-            request_lost_below=_below(service.request_loss),
-            ack_lost_below=_below(service.ack_loss),
-            unavailable_below=_below(service.unavailable),
+        row = ServiceRules(
+            request_lost_below=_threshold(service.request_loss),
+            ack_lost_below=_threshold(service.ack_loss),
+            unavailable_below=_threshold(service.unavailable),
             workers=_whole(service.workers),
             queue_limit=_whole(service.queue),
             delay=self.table(service.delay),
@@ -239,10 +252,10 @@ class _Builder:
             drops_abandoned=service.drop_abandoned,
             crashes_silently=service.crashes == "silent",
             error_answer=_answer(service.error_answer),
-            request_outage=_stretch(service.request_outage),
-            ack_outage=_stretch(service.ack_outage),
-            slowdown=_stretch(service.slowdown),
-            pause=_stretch(service.pause),
+            request_outage=_span_rules(service.request_outage),
+            ack_outage=_span_rules(service.ack_outage),
+            slowdown=_span_rules(service.slowdown),
+            pause=_span_rules(service.pause),
             design=_design(service),
             has_steps=bool(service.steps),
             is_interruptible=bool(kills or stalls or service.renew or service.cancels or beats),
@@ -251,68 +264,67 @@ class _Builder:
             is_lifo=service.order == "lifo",
             max_wait=whole_ticks(service.max_wait) or 0,
             has_rate_limit=bool(service.rate_limit),
-            incident=_stretch(incident := service.incident),
-            incident_refuses_below=_below(incident.unavailable if incident else None),
-            incident_throws_below=_below(incident.error if incident else None),
+            incident=_span_rules(incident),
+            incident_refuses_below=_threshold(incident.unavailable if incident else None),
+            incident_throws_below=_threshold(incident.error if incident else None),
         )
         if kills:
-            own.kill_gaps, own.grace = self._gaps(kills.every), _whole(kills.grace)
+            row.kill_gaps, row.grace = self._gaps(kills.every), _whole(kills.grace)
         if stalls:
-            own.stall_gaps, own.stall_lengths = self._gaps(stalls.every), self.table(stalls.length)
-        self.rules.services.append(own)
-        steps = list((self._steps if service.steps else self._short_form)(service, callers))
+            row.stall_gaps, row.stall_lengths = self._gaps(stalls.every), self.table(stalls.length)
+        self.rules.services.append(row)
+        if service.steps:
+            steps = list(self._steps(service, callers))
+        else:
+            steps = self._short_form(service, callers)
         if service.throws_early:
-            works = [own for own in self.graph.steps[service.name] if own.step.work]
-            first = salt(service.name, works[0].name) if works else steps[0].salt
-            step = next(own for own in steps if own.salt == first)
-            step.incident_applies = step.may_fail = True
+            works = [each.name for each in self.graph.steps[service.name] if each.step.work]
+            first_salt = salt(service.name, works[0]) if works else steps[0].salt
+            first_work = next(step for step in steps if step.salt == first_salt)
+            first_work.incident_applies = first_work.may_fail = True
         self.rules.steps += [*steps, StepRules(ANSWER)]
 
     def _gaps(self, mean: Ticks) -> int:
+        """Return one more than the row of a table of exponential gaps, since 0 stands for none."""
         return 1 + self.table(Distribution("exponential", (mean,)))
 
     def _work(self, work: Distribution, callers: list[Layer]) -> int:
-        for layer in callers if work.unseen is not None else ():
-            work = work.outlasting(whole_ticks(layer.timeout)).outlasting(
-                whole_ticks(layer.deadline)
-            )
+        """Return the table of a work time. One that was never measured outlasts every timeout."""
+        if work.unseen is not None:
+            for layer in callers:
+                work = work.outlasting(whole_ticks(layer.timeout))
+                work = work.outlasting(whole_ticks(layer.deadline))
         return self.table(work)
 
     def _short_form(self, service: Service, callers: list[Layer]) -> list[StepRules]:
-        """One roll picks among the four endings."""
-        early_error, error, crash, early_crash = map(_below, accumulate(service.endings))
+        """Return the steps of a handler that has one effect. One roll picks how it ends."""
+        chances = accumulate(chance or 0 for chance in service.endings)
+        early_error, error, crash, early_crash = map(_threshold, chances)
+        work = StepRules(WORK, self._work(service.work, callers))
         return [
-            _failing(
-                StepRules(WORK, self._work(service.work, callers)),
-                0,
-                early_error,
-                crash,
-                early_crash,
-            ),
+            _failing(work, 0, early_error, crash, early_crash),
             _failing(StepRules(EFFECT), early_error, error, error, crash),
             StepRules(COMMIT),
         ]
 
     def _steps(self, service: Service, callers: list[Layer]) -> Iterator[StepRules]:
-        placed, instant = self.graph.steps[service.name], self.table(INSTANT)
-        first_link = next((n for n, own in enumerate(self._links) if own.is_from(service)), 0)
-        if not placed[0].step.work:
+        """Yield the steps of a handler that lists them."""
+        unrolled, instant = self.graph.steps[service.name], self.table(INSTANT)
+        first_link = next((n for n, link in enumerate(self._links) if link.is_from(service)), 0)
+        if not unrolled[0].step.work:
             yield StepRules(WORK, instant)
-        for step, name, link, first_slot, end_slot in placed:
-            own = StepRules(_KINDS[step.action], instant, salt(service.name, name))
-            own.link, own.first_slot, own.end_slot = first_link + link, first_slot, end_slot
+        for step, name, link, first_slot, end_slot in unrolled:
+            row = StepRules(_KINDS[step.action], instant, salt(service.name, name))
+            row.link, row.first_slot, row.end_slot = first_link + link, first_slot, end_slot
             if step.work:
-                own.table = self._work(step.work, callers)
+                row.table = self._work(step.work, callers)
             if step.call:
-                yield own
-                own = StepRules(
-                    WORK, instant, own.salt, throws_if_call_failed=step.on_failure == "throw"
-                )
-            error, crash = (
-                _below(step.error),
-                _below((step.error or 0) + (step.crash or Fraction(0))),
-            )
-            yield _failing(own, 0, error, error, crash)
+                yield row
+                throws = step.on_failure == "throw"
+                row = StepRules(WORK, instant, row.salt, throws_if_call_failed=throws)
+            error = _threshold(step.error)
+            crash = _threshold((step.error or 0) + (step.crash or 0))
+            yield _failing(row, 0, error, error, crash)
             if step.checkpoint:
                 yield StepRules(WORK, instant)
         if not any(step.commit for step in service.steps):
@@ -320,23 +332,26 @@ class _Builder:
 
 
 def _watch_workers(row: LayerRules, layer: Layer, callee: Service) -> None:
-    """The rules that only an innermost layer has. Each stays 0 where it could change nothing."""
+    """Set the rules of an innermost layer. Each stays 0 where it could change nothing."""
     row.times_first_beat = bool(layer.heartbeat) and layer.times_first_beat
     row.stops_clock_in_queue = layer.timeout_from == "taken" and callee.workers is not None
     row.loses_crashed_jobs = layer.loses_crashed_jobs and callee.may_crash
-    row.retry_on &= ~(row.loses_crashed_jobs << BROKEN)
+    if row.loses_crashed_jobs:
+        row.retry_on &= ~(1 << BROKEN)
 
 
-def _fan_and_branch(own: LayerRules, hedge: Ticks) -> list[LayerRules]:
-    fan = replace(own, fans_out=1, timeout=_whole(hedge), is_innermost=0, guards_attempts=0)
+def _fan_and_branch(row: LayerRules, hedge: Ticks) -> list[LayerRules]:
+    """Return the two rows of a layer that hedges: one fans out, and one makes each attempt."""
+    fan = replace(row, fans_out=1, timeout=_whole(hedge), is_innermost=0, guards_attempts=0)
     fan.times_first_beat = 0
-    branch = replace(own, is_a_branch=1, attempts=1, deadline=NEVER, timeout_answer=TIMEOUT)
+    branch = replace(row, is_a_branch=1, attempts=1, deadline=NEVER, timeout_answer=TIMEOUT)
     return [fan, replace(branch, is_guarded=0, makes_key=0, is_outermost=0)]
 
 
 def _failing(
     step: StepRules, error_from: int, error_to: int, crash_from: int, crash_to: int
 ) -> StepRules:
+    """Give a step the ranges of rolls in which it throws, and in which it crashes."""
     step.error_from, step.error_to = error_from, error_to
     step.crash_from, step.crash_to = crash_from, crash_to
     step.may_fail = error_from < error_to or crash_from < crash_to or step.throws_if_call_failed
@@ -344,7 +359,7 @@ def _failing(
 
 
 def _world_rules(world: ServiceWorld, stack: Stack) -> Rules:
-    surge = _stretch(world.surge)
+    surge, disturbances = _span_rules(world.surge), world.disturbances
     surge.start, surge.end = max(surge.start, 1), max(surge.end, 1)  # no job is ready sooner
     return Rules(
         job_count=world.jobs,
@@ -354,8 +369,8 @@ def _world_rules(world: ServiceWorld, stack: Stack) -> Rules:
         horizon=_whole(world.horizon),
         affordable=NEVER if world.budget is None else world.budget // stack.cost,
         cost=stack.cost,
-        disturbance_starts=min((span.start for span in world.disturbances), default=0),
-        disturbance_ends=max((span.end for span in world.disturbances), default=0),
+        disturbance_starts=min((span.start for span in disturbances), default=0),
+        disturbance_ends=max((span.end for span in disturbances), default=0),
         surge_length=(surge.end - surge.start) * surge.thousandths // 1000,
         surge=surge,
         second=max(nearest_tick(world.ticks_a_second), 1),
@@ -363,13 +378,11 @@ def _world_rules(world: ServiceWorld, stack: Stack) -> Rules:
 
 
 def new_sim(world: ServiceWorld, stack: Stack) -> Sim:
+    """Return a Sim that is ready to run, or raise ValueError if the rules do not fit in one."""
     built = _Builder(world, stack)
-    for table in fields(Rules):
-        if (
-            "rows" in table.metadata
-            and len(getattr(built.rules, table.name)) > table.metadata["rows"][0]
-        ):
-            raise ValueError(f"it has too many different times or waits to hold ({table.name})")
+    for name, most_rows in _TABLE_SIZES.items():
+        if len(getattr(built.rules, name)) > most_rows:
+            raise ValueError(f"it has too many different times or waits to hold ({name})")
     if len(built.guards) > MAX_GUARDS:
         raise ValueError(f"its layers have more than the limit of {MAX_GUARDS:,} instances")
     limits = [rate_limit.state_of(service.rate_limit) for service in world.every_service]
