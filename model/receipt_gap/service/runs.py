@@ -27,7 +27,7 @@ from receipt_gap.service.engine.measurements import (
 )
 from receipt_gap.service.engine.portable import NEVER
 from receipt_gap.service.engine.setup import new_sim
-from receipt_gap.service.engine.state import RunState
+from receipt_gap.service.engine.state import RunState, Sim
 from receipt_gap.service.graph import graph_of
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld, most_run_sends
@@ -65,7 +65,7 @@ class Measured(NamedTuple):
     step_shift: int  # a step of the timeline is 2^this ticks
     timeline: Ints  # a row for each field of TimelineStep
     events: dict[str, Ints]  # the fields of Event, in order of time; empty if no job is watched
-    jobs: dict[str, Ints]  # the fields of ListedJob; empty unless jobs are listed
+    jobs: dict[str, Ints]  # the fields of ListedJob, with no rows unless jobs are listed
     effects: dict[str, dict[str, Ints]]  # by name: the fields of EffectTotals, by seed
     jobs_by_effect_duplicates: dict[str, Counter[int]]  # of those with any; the last bucket is open
     services: dict[str, dict[str, Ints]]  # by name: the fields of ServiceTotals, by seed
@@ -258,7 +258,7 @@ def _measured(
         step_shift=results.number("step_shift"),
         timeline=results.matrix("timeline", TimelineStep, steps),
         events=events,
-        jobs=columns("listed", ListedJob, world.jobs) if watch.lists_jobs else {},
+        jobs=columns("listed", ListedJob, world.jobs if watch.lists_jobs else 0),
         effects=columns_by_name("effects", EffectTotals, graph.effects),
         jobs_by_effect_duplicates=by_effect,
         services=columns_by_name("services", ServiceTotals, list(graph.services)),

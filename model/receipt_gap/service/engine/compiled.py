@@ -8,7 +8,7 @@ import mmap
 import operator
 import struct
 from collections.abc import Callable, Iterator
-from dataclasses import Field, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from functools import cache
 from typing import Any, get_type_hints
 
@@ -42,13 +42,17 @@ _NUMBERS: dict[object, type] = {int: np.int64, Int32: np.int32, Int16: np.int16}
 _WORD, _CACHE_LINE, _MOST_PADDED = ir.IntType(64), 64, 512
 
 
+def _fields(kind: Any) -> tuple[Any, ...]:
+    return fields(kind)
+
+
 @cache
 def layout(kind: Any) -> np.dtype[Any]:
     """Return how a number, or a record with all its tables, is laid out in memory."""
     if kind in _NUMBERS:
         return np.dtype(_NUMBERS[kind])
     columns: list[Any] = []
-    for field in fields(kind):
+    for field in _fields(kind):
         if "rows" in field.metadata:
             count, row = field.metadata["rows"]
             columns.append((field.name, layout(row), (count,)))
@@ -72,7 +76,7 @@ def _row_kinds(kind: Any) -> frozenset[Any]:
     if kind in _NUMBERS:
         return frozenset()
     kinds: set[Any] = set()
-    for field in fields(kind):
+    for field in _fields(kind):
         if "rows" in field.metadata:
             _, row = field.metadata["rows"]
             kinds |= {row, *_row_kinds(row)}
@@ -297,9 +301,9 @@ def _entries() -> dict[bool, Callable[[int], None]]:
     return {False: compiled(_enter), True: compiled(_enter_plain)}
 
 
-def _leaves(kind: Any, path: str = "", start: int = 0) -> Iterator[tuple[str, int, Field[Any]]]:
+def _leaves(kind: Any, path: str = "", start: int = 0) -> Iterator[tuple[str, int, Any]]:
     """Yield the dotted path, offset and field of each number and table, through nested records."""
-    for field in fields(kind):
+    for field in _fields(kind):
         offset = start + _offset(kind, field.name)
         if is_dataclass(field.type):
             yield from _leaves(field.type, f"{path}{field.name}.", offset)

@@ -69,11 +69,11 @@ def _total(counts: Counter[int]) -> int:
     return sum(value * times for value, times in counts.items())
 
 
-def cross_check(setting: ServiceSetting, block: Block) -> None:
-    """Fail unless short runs of the block's first seed measure the same in both engines."""
-    world, seed = setting.world, block.seeds[0]
+def cross_check(setting: ServiceSetting, seeds: range) -> None:
+    """Fail unless short runs of the first of these seeds measure the same in both engines."""
+    world, seed = setting.world, seeds[0]
     sends = sum(size.likely_sends for size in setting.sizes.values())
-    affordable = sends * len(block.seeds) // _INTERPRETER_SLOWDOWN
+    affordable = sends * len(seeds) // _INTERPRETER_SLOWDOWN
     affordable = min(max(affordable, _FEWEST_SENDS), _MOST_SENDS)
     jobs = max(world.jobs * affordable // sends, _FEWEST_JOBS)
     short_runs = {"its first jobs": first_jobs(world, jobs)}

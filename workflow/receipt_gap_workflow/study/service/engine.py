@@ -42,7 +42,7 @@ class ServiceEngine:
         """Compare the totals with the counts by job and, if asked to, with the interpreter."""
         checks.check_counts(self.setting, block)
         if cross_check:
-            checks.cross_check(self.setting, block)
+            checks.cross_check(self.setting, block.seeds)
 
     def inspect(self, policy_name: str, seed: int) -> Run:
         """Run one case on one seed, and list its jobs unless there are too many."""
