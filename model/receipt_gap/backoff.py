@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from math import ceil, floor
+from math import ceil
 
 from receipt_gap.fields import (
     REQUIRED,
@@ -31,9 +31,9 @@ MAX_ROWS = 10_000  # The longest table of waits.
 _FINEST = 2**256
 
 
-def nearest_tick(ticks: Fraction) -> int:
+def nearest_tick(ticks: Fraction | int) -> int:
     """Round to the nearest whole tick, with halves rounded up."""
-    return floor(ticks + Fraction(1, 2))
+    return (2 * ticks.numerator + ticks.denominator) // (2 * ticks.denominator)
 
 
 @dataclass(frozen=True)

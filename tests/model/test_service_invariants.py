@@ -96,7 +96,7 @@ def test_reusing_a_row_changes_nothing(monkeypatch):
 
     reusing = results()
     monkeypatch.setattr(pools, "_take", new_row)
-    monkeypatch.setattr(runs, "_left_over", lambda _: [])
+    monkeypatch.setattr(runs, "_still_in_use", lambda _: [])
     np.testing.assert_equal(reusing, results())
 
 

@@ -132,9 +132,9 @@ def test_a_run_and_its_audit_check_the_sample_and_say_so(cli, monkeypatch):
     monkeypatch.setattr("receipt_gap_workflow.study.descriptions.SAMPLE_SIZE", 3)
     ran = run_jobs(
         "name: wide\nseeds: 2000\ntrajectories: none\npolicies: [retry]\n"
-        "sweep: {jobs: [5, 900, 6, 7, 8, 9, 10]}"
+        "sweep: {jobs: [5, 5000, 6, 7, 8, 9, 10]}"
     )
-    assert [setting.swept["jobs"] for setting in interpreted] == [5, 900, 7, 10]
+    assert [setting.swept["jobs"] for setting in interpreted] == [5, 5000, 7, 10]
     assert not lockstep.suits(interpreted[1].world, *interpreted[1].policies)
     said = "3 evenly spaced settings, and in the first setting to use each combination of features"
     assert said in load(ran.out / "verification.json")["checked"]

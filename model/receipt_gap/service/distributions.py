@@ -124,7 +124,7 @@ class Distribution:
 
 def whole_ticks(ticks: Ticks | None) -> int | None:
     """Round a time to the nearest tick, and leave None as it is."""
-    return None if ticks is None else nearest_tick(Fraction(ticks))
+    return None if ticks is None else nearest_tick(ticks)
 
 
 def constant(ticks: Ticks) -> Distribution:

@@ -48,6 +48,8 @@ def _call_cost(world: ServiceWorld, stack: Stack, service: Service, request: _Co
     arrives = (1 - service.request_loss) * (1 - (service.unavailable or 0))
     fails = 1 - float(arrives * (1 - service.ack_loss)) * (1 - request.failure_chance)
     sends = 1.0
+    if not fails:
+        return _Cost(fails, sends)  # which spares a sweep the worst case of every setting
     if world.is_graph:
         world = replace(world, receiver=replace(world.receiver, steps=()))
     calls = WorstCase(world, stack).calls
