@@ -133,7 +133,8 @@ def _if_absent(field: Declared) -> str:
 
 def _rows(keys: Mapping[str, Declared], prefix: str = "") -> Iterator[str]:
     for key, field in keys.items():
-        yield f"| `{prefix}{key}` | {_form_in_words(field.kind)} | {field.about} | {_if_absent(field)} |"
+        cells = (f"`{prefix}{key}`", _form_in_words(field.kind), field.about, _if_absent(field))
+        yield f"| {' | '.join(cells)} |"
         kind = field.kind.stored if isinstance(field.kind, fields.Custom) else field.kind
         if prefix or not isinstance(kind, fields.Part) or kind.of in _SECTIONS.values():
             continue
