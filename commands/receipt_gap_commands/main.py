@@ -174,9 +174,7 @@ def _add_lab(commands: Any) -> None:
     )
     check = _command(actions, "check", "lab.check:check", "search every ordering against a design")
     check.epilog = "Exit codes: 0 holds, 1 violated, 3 inconclusive."
-    fix = _command(
-        actions, "fix", "lab.check:fix", "find the fewest changes that make a design safe"
-    )
+    fix = _command(actions, "fix", "lab.fix:fix", "find the fewest changes that make a design safe")
     for action in (check, fix):
         action.add_argument("design", nargs="?", help="one from `lab designs`, or from --file")
         action.add_argument("--study", metavar="FILE", help="or every handler of this study")

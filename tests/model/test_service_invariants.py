@@ -14,7 +14,7 @@ from graphs import drawn_graph
 from helpers import EXAMPLES, SMALL, compute, study
 from receipt_gap.lab import machine
 from receipt_gap.lab.designs import CHOICES, Design
-from receipt_gap.lab.requests import USUAL
+from receipt_gap.lab.scenario import USUAL
 from receipt_gap.service import runs
 from receipt_gap.service.distributions import Distribution
 from receipt_gap.service.engine import agenda, draws, pools, state
@@ -113,10 +113,14 @@ def disagreements_with_the_lab(world, stack, seed):
     lab = machine.Machine(design, [USUAL["first"]._replace(key=key) for key in keys])
     shared, phases = lab.empty, [machine.NEW] * len(keys)
 
+    # The lab takes a held request's next look in the same step, where a run has two events.
+    first_look = machine.Machine(replace(design, busy="refuse"), lab.requests)
+
     def step(kind, event):
         nonlocal shared
         action = machine.Action(kind, event.attempt, event.store)
-        shared, phases[event.attempt], result = lab.step(shared, phases[event.attempt], action)
+        rules = first_look if event.type == "held" else lab
+        shared, phases[event.attempt], result = rules.step(shared, phases[event.attempt], action)
         return result
 
     def lapse_or_expire_by(now):
@@ -141,7 +145,7 @@ def disagreements_with_the_lab(world, stack, seed):
         elif event.type in ("error", "crash"):
             step("fail" if event.type == "error" else "lose", event)
         elif event.type in ("ack", "ack-lost", "ack-ignored"):
-            assert phases[event.attempt] not in machine.RUNNING
+            assert not phases[event.attempt].is_running
         if event.type in ("completed", "delivered", "duplicate", "repeat-ignored"):
             later = [e.type for e in events if e.attempt == event.attempt]
             if not {"error", "crash"} & set(later):

@@ -81,7 +81,7 @@ def test_no_send_or_answer_in_a_backlog_is_later_than_its_worst_case():
     for number in range(120):
         world, stack = drawn_graph(number, 15, BackloggedDrawer)
         system = WorstSystem(world, stack, Faults())
-        worst = system.cases[system.links[0]]
+        worst = system.entry
         run = runs.run(world, stack, range(9001, 9002), True, watch=runs.Watch(range(15)))
         assert run.longest_latency <= worst.longest_job, number
         events = pd.DataFrame(run.events)

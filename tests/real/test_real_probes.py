@@ -13,8 +13,7 @@ from demo import HERE, running
 from designs import DESIGNS
 from helpers import write
 from receipt_gap.lab.designs import NAMED
-from receipt_gap.lab.search import search
-from receipt_gap.lab.threats import situation_of
+from receipt_gap.lab.search import search, situation_of
 from shops import only, problems
 
 pytestmark = pytest.mark.real

@@ -1,4 +1,4 @@
-"""receipt-gap lab check, fix and designs: search orderings against a design."""
+"""receipt-gap lab check and lab designs: search orderings against a design."""
 
 import json
 from argparse import Namespace
@@ -8,15 +8,26 @@ from typing import NamedTuple
 
 import yaml
 
-from receipt_gap.lab.designs import LOOKS_LIKE, NAMED, SWITCHES, Design
-from receipt_gap.lab.machine import FAULTS
-from receipt_gap.lab.properties import PROPERTIES
-from receipt_gap.lab.repairs import repair_words, smallest_fixes
-from receipt_gap.lab.requests import USUAL, Request, Step
-from receipt_gap.lab.scenario import play
-from receipt_gap.lab.search import MAX_STATES, Findings, Situation, search_all
-from receipt_gap.lab.threats import EVERYTHING, THREATS, search_each_threat, situations_of
+from receipt_gap.lab.designs import NAMED, SWITCHES, Design
+from receipt_gap.lab.explorer import MAX_STATES
+from receipt_gap.lab.machine import CHECKED_HARMS, Request
+from receipt_gap.lab.scenario import USUAL, ScenarioStep, play
+from receipt_gap.lab.search import (
+    EVERYTHING,
+    FAULTS,
+    THREATS,
+    Fault,
+    SearchResult,
+    Situation,
+    Threat,
+    Verdict,
+    Violation,
+    search_all,
+    search_each_threat,
+    situations_of,
+)
 from receipt_gap_commands.options import assignments, chosen
+from receipt_gap_workflow import lab_wording
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.files import write_atomically
 from receipt_gap_workflow.reading import document
@@ -27,27 +38,34 @@ from receipt_gap_workflow.results import lab as results
 from receipt_gap_workflow.text import Json, counted, json_text, listed, numbered, table
 
 MAX_SEARCHED_REQUESTS = 12
+_EXIT_CODES: dict[Verdict, int] = {"violated": 1, "inconclusive": 3, "holds": 0}
 _SAVED = "Counterexamples saved by `receipt-gap lab check`, which may replace this file."
 
 
-class Question(NamedTuple):
+class DesignQuestion(NamedTuple):
+    """The searches that decide the verdict on a design."""
+
     situations: list[Situation]
-    threats: list[str]  # those that count toward the verdict
+    threats: list[Threat]  # those that count toward the verdict
 
     @property
     def requests(self) -> list[Request]:
-        return list(dict.fromkeys(r for one in self.situations for r in one.requests))
+        """The requests of any of the searches."""
+        return list(dict.fromkeys(r for situation in self.situations for r in situation.requests))
 
     @property
-    def faults(self) -> list[str]:
-        return [fault for fault in FAULTS if any(fault in one.faults for one in self.situations)]
+    def faults(self) -> list[Fault]:
+        """The faults of any of the searches."""
+        return [fault for fault in FAULTS if any(fault in s.faults for s in self.situations)]
 
 
-def _load(file: Path | None) -> Lab:
+def load_file(file: Path | None) -> Lab:
+    """Load `--file`, or with none the usual requests."""
     return load_lab(file) if file else Lab(USUAL, {}, [])
 
 
-def _read_design(options: Namespace, lab: Lab) -> tuple[str, Design]:
+def read_design(options: Namespace, lab: Lab) -> tuple[str, Design]:
+    """Return what to call the chosen design, and that design with any `--set` applied."""
     if options.design is None or options.setting:
         raise InputError("give a design from `lab designs`, or --study with any --setting")
     name = Node(options.design, "design").choice(lab.designs, "design")
@@ -56,17 +74,18 @@ def _read_design(options: Namespace, lab: Lab) -> tuple[str, Design]:
     return f"{name}, changed" if options.set else name, design
 
 
-def _against(options: Namespace) -> Question:
+def read_threats(options: Namespace) -> DesignQuestion:
+    """Read `--against`, which is every threat by default."""
     if options.against is None:
-        return Question(situations_of(None), list(THREATS))
+        return DesignQuestion(situations_of(None), list(THREATS))
     threats = chosen(options.against, "--against", THREATS, "threat")
-    return Question(situations_of(threats), threats)
+    return DesignQuestion(situations_of(threats), threats)
 
 
-def _read_question(options: Namespace, lab: Lab) -> Question:
+def _read_question(options: Namespace, lab: Lab) -> DesignQuestion:
     usual = set(EVERYTHING.requests) <= set(lab.requests.values()) <= set(USUAL.values())
     if options.requests is None and options.faults is None and (usual or options.against):
-        return _against(options)
+        return read_threats(options)
     if options.against:
         raise InputError("--against picks its own requests and faults; give it, or those options")
     names = [r.name for r in EVERYTHING.requests] if usual else list(lab.requests)
@@ -78,28 +97,32 @@ def _read_question(options: Namespace, lab: Lab) -> Question:
     if options.faults is not None:
         texts = [] if options.faults in ("none", "") else [options.faults]
         faults = chosen(texts, "--faults", FAULTS, "fault")
-    return Question([Situation(tuple(lab.requests[name] for name in names), tuple(faults))], [])
+    return DesignQuestion(
+        [Situation(tuple(lab.requests[name] for name in names), tuple(faults))], []
+    )
 
 
 def check(options: Namespace) -> int:
+    """Search a design, or with `--study` every handler of a study, and print the verdict."""
     if options.study:
         from receipt_gap_commands.lab import study  # a design needs none of the service model
 
-        return study.check(options)
-    lab = _load(options.file)
-    (name, design), question = _read_design(options, lab), _read_question(options, lab)
+        return _EXIT_CODES[study.check(options)]
+    lab = load_file(options.file)
+    name, design = read_design(options, lab)
+    question = _read_question(options, lab)
     limit = Node(options.max_states or str(MAX_STATES), "--max-states").count(1, 20 * MAX_STATES)
     if options.save:
         _check_replaceable(options.save)
 
     threats = search_each_threat(design, limit)
-    found = search_all(design, question.situations, limit)
-    if options.save and found.violations:
-        _save(options.save, design, question.requests, found)
+    result = search_all(design, question.situations, limit)
+    if options.save and result.violations:
+        _save(options.save, design, question.requests, result)
     if options.json:
-        answer = results.search_json(design, question.requests, question.faults, found) | {
-            "states": found.states,
-            "vacuous": found.vacuous,
+        answer = results.search_json(design, question.requests, question.faults, result) | {
+            "states": result.states,
+            "vacuous": lab_wording.never_seen_words(result.never_seen),
             "against": question.threats,
             "threats": results.threats_json(threats),
         }
@@ -107,121 +130,97 @@ def check(options: Namespace) -> int:
     else:
         print(f"{name}: {_switches_text(design)}\n")
         print(_threats_table(threats, question.threats))
-        print(*_stories(design, question, threats, found), sep="\n")
-        print(*_verdict(question, found), sep="\n")
-        if options.save and found.violations:
+        print(*_counterexamples(design, question, threats, result), sep="\n")
+        print(*_verdict(question, result), sep="\n")
+        if options.save and result.violations:
             print(f"Saved to {options.save}")
         elif options.save:
             print("There is no counterexample to save.")
-    return 1 if found.violations else 3 if found.hit_limit else 0
+    if result.violations:
+        return _EXIT_CODES["violated"]
+    return _EXIT_CODES["inconclusive" if result.hit_limit else "holds"]
 
 
 def _switches_text(design: Design) -> str:
     return " ".join(f"{switch}={value}" for switch, value in design.switches().items())
 
 
-def _outcome(found: Findings) -> str:
-    return ", ".join(found.violations) or ("inconclusive" if found.hit_limit else "safe")
+def _outcome(result: SearchResult) -> str:
+    return ", ".join(result.violations) or ("inconclusive" if result.hit_limit else "safe")
 
 
-def _threats_table(threats: Mapping[str, Findings], judged: Sequence[str]) -> str:
+def _threats_table(threats: Mapping[Threat, SearchResult], judged: Sequence[str]) -> str:
     rows = []
-    for threat, found in threats.items():
-        notes = [] if found.violations else [f"vacuous: {why}" for why in found.vacuous]
+    for threat, result in threats.items():
+        never_seen = [] if result.violations else result.never_seen
+        notes = [f"vacuous: {why}" for why in lab_wording.never_seen_words(never_seen)]
         if threat not in judged:
             notes.append("not in the verdict")
         note = f" ({'; '.join(notes)})" if notes else ""
-        rows.append([threat, THREATS[threat].meaning, _outcome(found) + note])
+        rows.append([threat, lab_wording.THREAT_MEANINGS[threat], _outcome(result) + note])
     return table(["threat", "what happens", "result"], rows, text_columns=3)
 
 
-def _stories(
-    design: Design, question: Question, threats: Mapping[str, Findings], whole: Findings
+def _counterexamples(
+    design: Design,
+    question: DesignQuestion,
+    threats: Mapping[Threat, SearchResult],
+    whole: SearchResult,
 ) -> Iterator[str]:
-    """Each story once, under every threat that it is the shortest for."""
-    stories: dict[tuple[str, tuple[Step, ...]], list[str]] = {}
+    """Give each counterexample once, under every threat that it is the shortest for."""
+    counterexamples: dict[tuple[Violation, tuple[ScenarioStep, ...]], list[str]] = {}
     for threat in question.threats:
         for name, steps in threats[threat].violations.items():
-            stories.setdefault((name, tuple(steps)), []).append(threat)
-    told = {name for name, _ in stories}
-    stories |= {(n, tuple(steps)): [] for n, steps in whole.violations.items() if n not in told}
-    for (name, story), under in stories.items():
+            counterexamples.setdefault((name, tuple(steps)), []).append(threat)
+    told = {name for name, _ in counterexamples}
+    counterexamples |= {
+        (n, tuple(steps)): [] for n, steps in whole.violations.items() if n not in told
+    }
+    for (name, events), under in counterexamples.items():
         where = f" under {listed(under)}" if under else ""
         if question.threats and not under:
             where = " under threats together"
-        yield f"\n{name}{where}, in {counted(len(story), 'event')}:"
-        moments = play(design, question.requests, story).moments
-        yield from numbered(f"{moment.step}: {moment.words}" for moment in moments)
+        yield f"\n{name}{where}, in {counted(len(events), 'event')}:"
+        playback = play(design, question.requests, events)
+        narrated = zip(playback.moments, lab_wording.narration(playback), strict=True)
+        yield from numbered(f"{moment.step}: {words}" for moment, words in narrated)
 
 
-def _verdict(question: Question, found: Findings) -> Iterator[str]:
+def _verdict(question: DesignQuestion, result: SearchResult) -> Iterator[str]:
     yield f"\nRequests: {', '.join(request.name for request in question.requests)}."
     yield f"Faults: {', '.join(question.faults) or 'none'}."
-    for name in dict.fromkeys([*PROPERTIES, *found.violations]):
+    judged: list[Violation] = [*CHECKED_HARMS, *result.violations]
+    for name in dict.fromkeys(judged):
         yield {
             "violated": f"{name}: VIOLATED",
             "holds": f"{name}: holds within these requests and faults",
             "inconclusive": f"{name}: inconclusive, at the limit of states; raise --max-states",
-        }[found.verdict(name)]
-    if found.vacuous and not found.violations:
-        yield f"This pass is vacuous in part: {listed(found.vacuous)}."
-    yield f"Searched {counted(found.states, 'state')}. That shows what can happen, not odds."
-
-
-def fix(options: Namespace) -> int:
-    if options.study:
-        from receipt_gap_commands.lab import study  # a design needs none of the service model
-
-        return study.fix(options)
-    (name, design), question = _read_design(options, _load(options.file)), _against(options)
-    keep = chosen(options.keep, "--keep", SWITCHES, "switch")
-    repairs = smallest_fixes(design, question.situations, keep)
-    fixes: list[Json] = [
-        {"set": changes, "build": repair_words(changes), "gives_up": gives_up}
-        for changes, gives_up in repairs
-        if changes
-    ]
-    if options.json:
-        answer = {"safe": bool(repairs) and not fixes, "against": question.threats, "fixes": fixes}
-        print(json_text(answer), end="")
-        return 0 if repairs else 1
-
-    against = listed(question.threats) if options.against else "all eight threats"
-    if not repairs:
-        print(f"No change to the other switches makes {name} safe against {against}.")
-        return 1
-    if not fixes:
-        print(f"{name} needs no change: it violates nothing against {against}.")
-        return 0
-    print(
-        f"{name} needs {counted(len(repairs[0].changes), 'change')} to be safe against {against}."
-    )
-    for number, one in enumerate(fixes, start=1):
-        switches = ",".join(f"{switch}={value}" for switch, value in one["set"].items())
-        print(f"\n{'Fix' if number == 1 else 'Or fix'} {number}: --set {switches}")
-        print(*(f"  - {words}" for words in one["build"]), sep="\n")
-        print(f"  Gives up: {'; '.join(one['gives_up']) or 'nothing that the lab can see'}.")
-    print("\nEach was searched against those threats, alone and together, and violates nothing.")
-    print("--keep SWITCH looks for fixes that leave a switch as it is.")
-    return 0
+        }[result.verdict(name)]
+    if result.never_seen and not result.violations:
+        never_seen = lab_wording.never_seen_words(result.never_seen)
+        yield f"This pass is vacuous in part: {listed(never_seen)}."
+    yield f"Searched {counted(result.states, 'state')}. That shows what can happen, not odds."
 
 
 def designs(options: Namespace) -> int:
-    found = {name: search_each_threat(design) for name, design in NAMED.items()}
+    """Print each named design against each threat."""
+    searches = {name: search_each_threat(design) for name, design in NAMED.items()}
     if options.json:
         answer: Json = {
             name: {
-                "looks_like": LOOKS_LIKE[name],
+                "looks_like": lab_wording.LOOKS_LIKE[name],
                 "switches": NAMED[name].switches(),
                 "threats": results.threats_json(threats),
             }
-            for name, threats in found.items()
+            for name, threats in searches.items()
         }
         print(json_text(answer), end="")
         return 0
-    rows = [[name, *map(_outcome, threats.values())] for name, threats in found.items()]
+    rows = [[name, *map(_outcome, threats.values())] for name, threats in searches.items()]
     print(table(["design", *THREATS], rows, text_columns=1 + len(THREATS)), end="\n\n")
-    print(table(["design", "in a real system"], list(LOOKS_LIKE.items()), text_columns=2))
+    print(
+        table(["design", "in a real system"], list(lab_wording.LOOKS_LIKE.items()), text_columns=2)
+    )
     print("\nEach cell is one threat alone. `lab check DESIGN` also tries them together.")
     return 0
 
@@ -231,9 +230,9 @@ def _check_replaceable(path: Path) -> None:
         raise InputError(f"--save: {path} exists, and is not a saved search; name another file")
 
 
-def _save(path: Path, design: Design, requests: Sequence[Request], found: Findings) -> None:
+def _save(path: Path, design: Design, requests: Sequence[Request], result: SearchResult) -> None:
     scenarios = []
-    for name, steps in found.violations.items():
+    for name, steps in result.violations.items():
         playback = play(design, requests, steps)
         expect = {"checked": playback.counts | {"violates": playback.violations}}
         scenarios.append({"name": name, "events": list(map(str, steps)), "expect": expect})

@@ -12,6 +12,7 @@ from receipt_gap_workflow.text import Json, json_text, numbered, table
 
 
 def run(options: Namespace) -> int:
+    """Play the scenarios and print a table. The exit code is 1 if an expectation fails."""
     lab = load_lab(options.file)
     scenarios = {scenario.name: scenario for scenario in lab.scenarios}
     if not scenarios:

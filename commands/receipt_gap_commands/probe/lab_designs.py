@@ -8,17 +8,17 @@ from functools import cache
 from typing import NamedTuple
 
 from receipt_gap.lab.designs import NAMED, Design, changed
-from receipt_gap.lab.repairs import Repair, changes_of, repair_words, smallest_fixes
-from receipt_gap.lab.requests import USUAL
-from receipt_gap.lab.search import Situation, search
-from receipt_gap.lab.threats import situation_of
+from receipt_gap.lab.repairs import Repair, changes_of, smallest_fixes
+from receipt_gap.lab.scenario import USUAL
+from receipt_gap.lab.search import Fault, Situation, search, situation_of
 from receipt_gap_commands.probe.verdicts import CheckName, Violation
+from receipt_gap_workflow.lab_wording import repair_words
 
 # The violations of each check that held or was violated.
 Observations = Mapping[CheckName, Collection[Violation]]
 
 
-def _two_requests(second: str, *faults: str, overlap: bool = False) -> Situation:
+def _two_requests(second: str, *faults: Fault, overlap: bool = False) -> Situation:
     return Situation((USUAL["first"], USUAL[second]), faults, overlap=overlap)
 
 

@@ -1,21 +1,22 @@
-"""What `window` says of one policy in one setting, for either model."""
+"""What `window` says of one policy and a lone receiver, in either model."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from math import inf
 from typing import Any
 
+from receipt_gap.lab.machine import CheckedHarm
 from receipt_gap.model import Policy, World
 from receipt_gap.published import window as published
 from receipt_gap.published.schedule import Schedule
 from receipt_gap.service.distributions import Ticks
-from receipt_gap.service.graph import graph_of
 from receipt_gap.service.receivers import Receiver
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld
-from receipt_gap.service.worst import window as service
+from receipt_gap.service.worst.assessment import assess, retry_window
 from receipt_gap.service.worst.bounds import Bound
+from receipt_gap_workflow import lab_wording
 from receipt_gap_workflow.study.descriptions import policy_text
 from receipt_gap_workflow.study.phrases import time_range
 from receipt_gap_workflow.study.settings import ServiceSetting, Setting, Tick
@@ -36,62 +37,39 @@ _REASONS = {
     "error": "the handler can throw, and the design then lets a retry act again",
     "slow": "work can outlast its lease, and the design then lets two workers act",
 }
-_NEEDS = {
-    "key": "the `key` (--key) that your code keeps around {of}, which sends none itself",
-    "queue_wait": "the longest `queue_wait` (--queue-wait) in {of}'s queue",
-    "connect_timeout": "{of}'s `connect_timeout` (--connect-timeout)",
-    "attempts": "{of}'s `attempts` (--attempts), since its preset's number is only a guess",
-    "backoff": "{of}'s `backoff` (--backoff), since its preset's waits are only a guess",
-    "queue": "{of} a `max_wait`, or a limit on a FIFO `queue`, since a retry may wait any time",
-    "deadline": "{of}'s `deadline` (--deadline), which the config's missing listener decides",
-    "processing": "{of}'s `design` and `processing` (--design, --processing), or a `deadline`, "
-    "since a failure can come at any time while nothing ends an attempt",
-    "max": "a `max` for the file of {of}, since a request can be slower than every sample",
+_HARM_LEADS: dict[CheckedHarm, str] = {
+    "duplicate": "Twice",
+    "stuck": "Also, a job can be blocked for good",
+    "lost_work": "Also, a job can be confirmed and never done",
 }
-OTHER_HARMS = {
-    "stuck": "a job can be blocked for good",
-    "lost_work": "a job can be confirmed and never done",
-}
-
-
+DECIDING_HARMS: tuple[CheckedHarm, ...] = (
+    "duplicate",
+)  # the others are reported beside the verdict
 VERDICT_WORDS = {True: "SAFE", False: "UNSAFE", None: "UNKNOWN"}
 
 
 def worst_of(verdicts: Collection[bool | None]) -> bool | None:
-    return False if False in verdicts else None if None in verdicts else True
+    """Combine verdicts, where False is unsafe, None is unknown and True is safe."""
+    if False in verdicts:
+        return False
+    return None if None in verdicts else True
 
 
-def asked_for(needs: list[str]) -> str:
-    parts = (name.rpartition(".") for name in needs)
-    return "; and ".join(_NEEDS[key].format(of=of) for of, _, key in parts)
-
-
-def layers_that_lose_jobs(world: ServiceWorld, stack: Stack) -> list[str]:
-    """The names of those that lose a job when its worker dies, unless crashes are ruled out."""
-    names = (
-        link.stack.layers[-1].name
-        for link in graph_of(world).links(stack)
-        if link.stack.layers[-1].loses_crashed_jobs
-        and (link.callee.may_crash or link.callee.crash_before_effect is None)
-    )
-    return list(dict.fromkeys(names))
-
-
-def lost_job_lines(layer_names: list[str]) -> Iterator[str]:
-    """The warning for each layer that loses a job when its worker dies."""
-    for name in layer_names:
-        yield f"Also, a job can be lost: {name} may not deliver it again if its worker dies."
+def counterexample_lines(counterexamples: dict[CheckedHarm, list[str]]) -> Iterator[str]:
+    """Yield a line for each harm, with the steps that lead to it."""
+    for harm, steps in counterexamples.items():
+        yield f"{_HARM_LEADS[harm]}: {'; '.join(steps)}"
 
 
 @dataclass
 class Answer:
-    """Times are in ticks, and None is "no limit"."""
+    """The worst case of one policy in one setting. Times are in ticks, and None is no limit."""
 
     setting: str
     policy: str
     description: str
     tick: Tick
-    causes: list[str]
+    causes: Sequence[str]
     attempts: int | None
     max_safe_attempts: int | None
     span: Ticks | None
@@ -100,41 +78,50 @@ class Answer:
     retention: Ticks | None
     shortest_retention: Ticks | None  # None if none is enough
     leaves: list[tuple[int, Ticks | None, Ticks | None]]  # a send's number, earliest and latest
-    threats: list[str] = field(default_factory=list)
-    stories: dict[str, list[str]] = field(default_factory=dict)
+    threats: Sequence[str] = ()
+    counterexamples: dict[CheckedHarm, list[str]] = field(default_factory=dict)
     unknowns: list[str] = field(default_factory=list)
     needs: list[str] = field(default_factory=list)
     loses_jobs: list[str] = field(default_factory=list)
 
     @property
     def safe(self) -> bool | None:
+        """Whether no job can be duplicated, or None if that rests on an unknown."""
         return None if self.needs else not self.causes
 
     @property
     def verdict(self) -> str:
+        """The first line to print."""
         if self.needs:
-            return f"UNKNOWN: it is safe only at best. Give {asked_for(self.needs)}."
+            return f"UNKNOWN: it is safe only at best. Give {lab_wording.needs_words(self.needs)}."
         if self.causes:
             return f"UNSAFE: {'; and '.join(self.reasons)}."
         return "SAFE: no job can have two effects."
 
     def length(self, ticks: Ticks | None, otherwise: str = "unbounded") -> str:
+        """Return a time in words, or `otherwise` for no limit."""
         if ticks is None:
             return otherwise
         return time_text(ticks, self.tick) if self.tick else f"{ticks} ticks"
 
     @property
     def reasons(self) -> list[str]:
+        """The causes, in words."""
         return [
             _REASONS[cause].format(retention=self.length(self.retention)) for cause in self.causes
         ]
 
     def lines(self, in_full: bool) -> Iterator[str]:
+        """Yield the lines to print. `in_full` adds when each send leaves."""
         return _lines(self, in_full)
 
     def as_json(self) -> Json:
+        """Return this case as `--json` gives it."""
+
         def number(ticks: Ticks | None) -> float | None:
-            return None if ticks is None else float(ticks * self.tick) if self.tick else int(ticks)
+            if ticks is None:
+                return None
+            return float(ticks * self.tick) if self.tick else int(ticks)
 
         return ({"setting": self.setting} if self.setting else {}) | {
             "policy": self.policy,
@@ -143,7 +130,7 @@ class Answer:
             "reasons": self.reasons,
             "needs": self.needs,
             "threats": self.threats,
-            "violations": self.stories,
+            "violations": self.counterexamples,
             "loses_jobs": self.loses_jobs,
             "attempts": self.attempts,
             "most_sends": self.attempts,
@@ -162,6 +149,7 @@ class Answer:
 
 
 def answer_for(point: Setting, policy: Any, tick: Tick) -> Answer:
+    """Work out the worst case of a policy in a setting whose receiver has no steps."""
     if isinstance(point, ServiceSetting):
         return _service_answer(point.label, point.world, policy, tick)
     return _published_answer(point.label, point.world, policy, tick)
@@ -170,7 +158,7 @@ def answer_for(point: Setting, policy: Any, tick: Tick) -> Answer:
 def _leaves(
     sends: int | None, leaves: Callable[[int, bool], Ticks | None]
 ) -> list[tuple[int, Ticks | None, Ticks | None]]:
-    """The first sends, and the last."""
+    """Return the earliest and latest times of the first sends, and of the last."""
     shown = list(range(min(MAX_SENDS_LISTED if sends is None else sends, MAX_SENDS_LISTED)))
     if sends and sends > MAX_SENDS_LISTED:
         shown.append(sends - 1)
@@ -178,17 +166,18 @@ def _leaves(
 
 
 def finite(bound: Bound) -> Fraction | None:
+    """Return a bound, or None if it is infinite."""
     return None if bound == inf else Fraction(bound)
 
 
 def finite_count(bound: Bound) -> int | None:
+    """Return a bound on a count, or None if it is infinite."""
     return None if bound == inf else int(bound)
 
 
 def _service_answer(label: str, world: ServiceWorld, stack: Stack, tick: Tick) -> Answer:
-    (causes, threats, stories, worst), most, shortest, unknowns, needs = service.assess(
-        world, stack
-    )
+    assessment = assess(world, stack, deciding=DECIDING_HARMS)
+    worst, threats, causes, max_safe_sends, shortest_retention = retry_window(assessment)
     return Answer(
         setting=label,
         policy=stack.name,
@@ -196,41 +185,41 @@ def _service_answer(label: str, world: ServiceWorld, stack: Stack, tick: Tick) -
         tick=tick,
         causes=causes,
         attempts=finite_count(worst.sends),
-        max_safe_attempts=finite_count(most),
+        max_safe_attempts=finite_count(max_safe_sends),
         span=finite(worst.span),
         queueing=finite(worst.queueing),
         longest_job=finite(worst.longest_job),
         retention=world.retention,
-        shortest_retention=finite(shortest),
+        shortest_retention=finite(shortest_retention),
         leaves=_leaves(
             finite_count(worst.sends), lambda send, late: finite(worst.leaves(send, late))
         ),
         threats=threats,
-        unknowns=unknowns,
-        needs=needs,
-        loses_jobs=layers_that_lose_jobs(world, stack),
-        stories={name: list(map(str, steps)) for name, steps in stories.items()},
+        unknowns=assessment.unknowns,
+        needs=assessment.needs_of(assessment.findings[0].effect),
+        loses_jobs=assessment.versions[0].layers_that_lose_jobs(),
+        counterexamples=lab_wording.counterexample_words(assessment.findings),
     )
 
 
 def _published_answer(label: str, world: World, policy: Policy, tick: Tick) -> Answer:
-    found = published.assess(world, policy)
-    schedule = Schedule(world, replace(policy, attempts=found.attempts or MAX_SENDS_LISTED))
+    window = published.assess(world, policy)
+    schedule = Schedule(world, replace(policy, attempts=window.attempts or MAX_SENDS_LISTED))
     return Answer(
         setting=label,
         policy=policy.name,
         description=policy_text(policy, tick),
         tick=tick,
-        causes=found.causes,
-        attempts=found.attempts,
-        max_safe_attempts=found.max_safe_attempts,
-        span=found.span,
-        queueing=found.queueing,
+        causes=window.causes,
+        attempts=window.attempts,
+        max_safe_attempts=window.max_safe_attempts,
+        span=window.span,
+        queueing=window.queueing,
         longest_job=None,
         retention=world.retention or None,
-        shortest_retention=found.shortest_retention,
+        shortest_retention=window.shortest_retention,
         leaves=_leaves(
-            found.attempts, lambda n, late: schedule.latest(n) if late else schedule.earliest(n)
+            window.attempts, lambda n, late: schedule.latest(n) if late else schedule.earliest(n)
         ),
     )
 
@@ -240,13 +229,12 @@ def _lines(answer: Answer, in_full: bool) -> Iterator[str]:
     yield answer.verdict
     yield f"{name}: {answer.description}"
     if in_full:
-        rows = [
-            [
-                send,
-                "unbounded" if low is None or high is None else time_range(low, high, answer.tick),
-            ]
-            for send, low, high in answer.leaves
-        ]
+        rows = []
+        for send, earliest, latest in answer.leaves:
+            if earliest is None or latest is None:
+                rows.append([send, "unbounded"])
+            else:
+                rows.append([send, time_range(earliest, latest, answer.tick)])
         yield f"\n{table(['send', 'leaves at'], rows, text_columns=0)}\n"
 
     def count(sends: int | None) -> str:
@@ -267,13 +255,12 @@ def _lines(answer: Answer, in_full: bool) -> Iterator[str]:
         yield f"Those figures are at best, since this is not stated: {listed(answer.unknowns)}"
     if answer.threats:
         yield f"Threats that can happen here: {listed(answer.threats)}"
-    for harm, steps in answer.stories.items():
-        also = f"Also, {OTHER_HARMS[harm]}" if harm in OTHER_HARMS else f"The lab's shortest {harm}"
-        yield f"{also}: {', '.join(steps)}"
-    yield from lost_job_lines(answer.loses_jobs)
+    yield from counterexample_lines(answer.counterexamples)
+    yield from lab_wording.lost_job_lines(answer.loses_jobs)
 
 
 def assumptions(study: Study) -> Iterator[str]:
+    """Yield what every verdict on this study assumes."""
     yield "Any request or answer may be lost, and every wait may be its longest."
     yield "A key's life starts when its work is done, and repeats do not extend it."
     receivers = [p.services[0] if p.services else Receiver() for p in study.settings]

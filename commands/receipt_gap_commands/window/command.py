@@ -16,7 +16,7 @@ from receipt_gap_commands.window.answers import (
     assumptions,
     worst_of,
 )
-from receipt_gap_commands.window.effects import EffectsAnswer
+from receipt_gap_commands.window.graph_answers import GraphAnswer
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.reading.context import Context
 from receipt_gap_workflow.reading.document import Node
@@ -40,6 +40,7 @@ _SHOWN_IN_FULL = 4
 
 
 def window(options: Namespace) -> int:
+    """Print the worst case of each policy. The exit code is 0 if safe, 1 if not, 3 if unknown."""
     given = {
         k: Node(text, option_name(k))
         for k in WINDOW_OPTIONS
@@ -70,7 +71,7 @@ def window(options: Namespace) -> int:
     else:
         if len(answers) > 1:
             counts = ", ".join(
-                f"{seen[own]:,} {word.lower()}" for own, word in VERDICT_WORDS.items()
+                f"{seen[verdict]:,} {word.lower()}" for verdict, word in VERDICT_WORDS.items()
             )
             print(f"{VERDICT_WORDS[safe]}: of {len(answers):,} cases, {counts}.\n")
         for answer in answers:
@@ -79,9 +80,9 @@ def window(options: Namespace) -> int:
     return {True: 0, False: 1, None: 3}[safe]
 
 
-def _answer(point: Setting, policy: Any, study: Study) -> Answer | EffectsAnswer:
+def _answer(point: Setting, policy: Any, study: Study) -> Answer | GraphAnswer:
     if isinstance(point, ServiceSetting) and point.world.is_graph:
-        return EffectsAnswer(point, policy, study.tick)
+        return GraphAnswer(point, policy, study.tick)
     return answer_for(point, policy, study.tick)
 
 
@@ -101,10 +102,11 @@ def _backoff(node: Node) -> Node:
 
 
 def _read_options(given: dict[str, Node]) -> tuple[Study, list[str]]:
-    """The options as a study of one job, and what had to be assumed for want of them."""
+    """Return the options as a study of one job, and what had to be assumed for want of them."""
     at = Node("", "window")
     # With no key, nothing can expire. A config never makes one.
-    if given["key"].is_word("none") if "key" in given else "config" in given:
+    sends_no_key = given["key"].is_word("none") if "key" in given else "config" in given
+    if sends_no_key:
         given.setdefault("retention", at.holding("forever"))
     if "retention" not in given and "key" in given:
         raise InputError("give --retention: how long the receiver keeps a key, or `forever`")
@@ -132,14 +134,13 @@ def _read_options(given: dict[str, Node]) -> tuple[Study, list[str]]:
     # A config with no time limit is complete as it stands, so it is judged and not refused.
     if "config" not in policy.fields and (problem := limits.timeout_problem(point.cases[0])):
         raise InputError(re.sub(r"a `(\w+)`", r"--\1", problem))
-    found = Study("", tick, range(1), (point,), assumptions=context.assumptions)
-    return found, unsaid
+    return Study("", tick, range(1), (point,), assumptions=context.assumptions), unsaid
 
 
 def _receiver(
     given: dict[str, Node], retention: Node, at: Node, unsaid: list[str]
 ) -> dict[str, Node]:
-    """With a design, whatever the options leave unsaid is taken at its worst."""
+    """Return the receiver's keys. With a design, what is left unsaid is taken at its worst."""
     fields: dict[str, Node] = {
         key: given.pop(key) for key in ("design", "processing", "lease", "against") if key in given
     }
@@ -149,8 +150,9 @@ def _receiver(
     if against := fields.pop("against", None):
         texts = [] if against.is_word("none") else [against.text()]
         threats = chosen(texts, against.origin, _FAULTS, "threat")
-        ruled_out = (name for own, names in _FAULTS.items() if own not in threats for name in names)
-        fields |= {name: at.holding("0") for name in ruled_out}
+        for threat, chances in _FAULTS.items():
+            if threat not in threats:
+                fields |= {chance: at.holding("0") for chance in chances}
     if "lease" not in fields:
         unsaid.append("No --lease was given, so a claim that can lapse may do so at any time.")
     return {"lease": at.holding("1ms")} | fields
@@ -164,7 +166,7 @@ def _policy(given: dict[str, Node], at: Node) -> Named:
     if "backoff" in given:
         given["backoff"] = _backoff(given["backoff"])
     between = {key: given.pop(key) for key in ("wrapper_wait", "wrapper_backoff") if key in given}
-    if len(between) > ("wrapper" in given):
+    if len(between) > 1 or (between and "wrapper" not in given):
         raise InputError("give --wrapper, and one of --wrapper-wait and --wrapper-backoff")
     if "wrapper" in given:
         wrapper = {"attempts": given["wrapper"]}

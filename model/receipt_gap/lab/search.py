@@ -1,51 +1,82 @@
-"""Every ordering of some requests and faults against a design, as a model for the checker."""
+"""The search of every ordering of some named requests and faults, and the threats to search."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
-from receipt_gap.lab.checker import explore
 from receipt_gap.lab.designs import Design
-from receipt_gap.lab.machine import ACTED, ENDED, FAULTS, NEW, RUNNING, Action, Machine, Shared, put
-from receipt_gap.lab.properties import PROPERTIES, Property
-from receipt_gap.lab.requests import Request, Step
+from receipt_gap.lab.explorer import MAX_STATES, Numbering, explore
+from receipt_gap.lab.machine import (
+    CHECKED_HARMS,
+    ENDED,
+    NEW,
+    Action,
+    CheckedHarm,
+    Event,
+    Machine,
+    Progress,
+    Request,
+    Shared,
+    put,
+)
+from receipt_gap.lab.scenario import USUAL, ScenarioStep
 
-# Turning everyone away would satisfy the other properties, so it is a violation of its own.
-NO_PROGRESS = "no_progress"
-MAX_STATES = 500_000
+Fault = Literal["lose", "fail", "expire", "lapse"]
+FAULTS: tuple[Fault, ...] = get_args(Fault)
+_FAULT_OF: dict[Event, Fault] = {"forget": "expire", **{fault: fault for fault in FAULTS}}
+
+Threat = Literal["overlap", "crash", "error", "slow", "expiry", "new-key", "changed", "other"]
+THREATS: tuple[Threat, ...] = get_args(Threat)
+_ADDED_FAULT: dict[Threat, Fault] = {
+    "crash": "lose",
+    "error": "fail",
+    "slow": "lapse",
+    "expiry": "expire",
+}
+_ADDED_REQUEST: dict[Threat, str] = {"new-key": "new_key", "changed": "changed", "other": "other"}
+
+# Turning everyone away would avoid every harm, so `no_progress` is a violation too.
+Violation = Literal[CheckedHarm, "no_progress"]
+Verdict = Literal["holds", "violated", "inconclusive"]
+# A pass is vacuous unless an effect can happen, two requests can meet and each fault can strike.
+Witness = Literal["effect", "meeting", Fault]
 
 
 class Situation(NamedTuple):
+    """The requests that may arrive in a search, and the faults that may strike them."""
+
     requests: tuple[Request, ...]
-    faults: tuple[str, ...] = tuple(FAULTS)
+    faults: tuple[Fault, ...] = FAULTS
     overlap: bool = True  # whether a request may arrive while another is running
-    only_before_effect: tuple[str, ...] = ()  # of lose and fail
 
 
-class Findings(NamedTuple):
-    violations: dict[str, list[Step]]
-    vacuous: list[str]  # what never happened, so that a pass says less than it seems to
+# What a design faces when no threat is named: every fault, and a request of each kind.
+EVERYTHING = Situation(
+    tuple(USUAL[name] for name in ("first", "retry", "new_key", "changed", "other"))
+)
+
+
+class SearchResult(NamedTuple):
+    """A shortest counterexample for each violation, and how thorough the search was."""
+
+    violations: dict[Violation, list[ScenarioStep]]
+    never_seen: list[Witness]
     states: int
     hit_limit: bool
 
-    def verdict(self, name: str) -> str:
-        if name in self.violations:
+    def verdict(self, violation: Violation) -> Verdict:
+        """Return whether the design is free of this violation."""
+        if violation in self.violations:
             return "violated"
         return "inconclusive" if self.hit_limit else "holds"
 
 
-# Each request's phase and store, and the number that stands for what is shared.
-State = tuple[tuple[int, ...], tuple[int, ...], int]
+# The number of each request's progress, each request's store, and the number of what is shared.
+_State = tuple[tuple[int, ...], tuple[int, ...], int]
 
 
-class Move(NamedTuple):
-    action: Action
-    phase: int
-    shared: int
-
-
-class Orderings:
+class _Orderings:
     """The machine's moves that a situation allows.
 
     Most states differ only in how far other requests have got, so each move is worked out once.
@@ -53,160 +84,198 @@ class Orderings:
 
     def __init__(self, machine: Machine, situation: Situation) -> None:
         self._machine, self._situation = machine, situation
-        self._barred = {e for f in FAULTS if f not in situation.faults for e in FAULTS[f]}
-        self._shared: list[Shared] = []
-        self._number, self._moves = cache(self._new_number), cache(self._work_out_moves)
+        self._shared, self._progress = Numbering[Shared](), Numbering[Progress]()
+        self._new = self._progress.number(NEW)
+        self._idle = {self._new, self._progress.number(ENDED)}
+        self._moves, self._harms = cache(self._work_out_moves), cache(self._work_out_harms)
         count = len(machine.requests)
-        self.initial: State = (NEW,) * count, (0,) * count, self._number(machine.empty)
+        self.initial: _State = (
+            (self._new,) * count,
+            (0,) * count,
+            self._shared.number(machine.empty),
+        )
         # Copies of one request can trade places, so they need arrive in one order only.
-        contents = [request[1:] for request in machine.requests]
-        self._copy_before = [
+        contents = [request._replace(name="") for request in machine.requests]
+        self._previous_copy = [
             max((n for n in range(who) if contents[n] == contents[who]), default=None)
             for who in range(count)
         ]
 
-    def _new_number(self, shared: Shared) -> int:
-        self._shared.append(shared)
-        return len(self._shared) - 1
+    def successors(self, state: _State) -> list[tuple[Action, _State]]:
+        progress, stores, shared = state
+        may_arrive = self._situation.overlap or self._idle.issuperset(progress)
+        last_store = max(stores) + 1  # stores that nobody has reached are all alike
+        successors = []
+        for who, previous in enumerate(self._previous_copy):
+            if progress[who] == self._new:
+                waits_its_turn = previous is not None and progress[previous] == self._new
+                if waits_its_turn or not may_arrive:
+                    continue
+            for action, onward, after in self._moves(shared, progress[who], who, stores[who]):
+                if action.store <= last_store:
+                    reached = put(stores, who, action.store) if action.store else stores
+                    successors.append((action, (put(progress, who, onward), reached, after)))
+        return successors
 
-    def _work_out_moves(self, number: int, phase: int, who: int, store: int) -> list[Move]:
+    def _work_out_moves(
+        self, shared_number: int, progress_number: int, who: int, store: int
+    ) -> list[tuple[Action, int, int]]:
+        shared, progress = (
+            self._shared.values[shared_number],
+            self._progress.values[progress_number],
+        )
         # Any harm has been seen by now, and no rule asks how often it was done.
-        shared = self._shared[number]
-        once = tuple(min(count, 1) for count in shared.effects)
-        shared = shared._replace(effects=once, wrong_replays=0)
+        if shared.wrong_replays or max(shared.effects) > 1:
+            once = tuple(min(count, 1) for count in shared.effects)
+            shared = shared._replace(effects=once, wrong_replays=0)
         moves = []
-        for action in self._machine.actions(shared, phase, who, store):
-            if self._allows(action.event, phase):
-                moved = self._machine.step(shared, phase, action)
-                if moved.result != "nothing":
-                    moves.append(Move(action, moved.phase, self._number(moved.shared)))
+        for action in self._actions(shared, progress, who, store):
+            after, onward, result = self._machine.step(shared, progress, action)
+            if result != "nothing":
+                moves.append((action, self._progress.number(onward), self._shared.number(after)))
         return moves
 
-    def _allows(self, event: str, phase: int) -> bool:
-        if event == "lapse" and phase == ENDED:
-            return True  # once its owner has gone, a lapse is only time passing
-        if phase == ACTED and event in self._situation.only_before_effect:
-            return False
-        return event not in self._barred
+    def _actions(self, shared: Shared, progress: Progress, who: int, store: int) -> list[Action]:
+        machine = self._machine
+        if progress == NEW:
+            stores = range(machine.design.stores)
+            return [Action(event, who, store) for store in stores for event in ("claim", "read")]
+        faults: list[Event] = ["lose", "fail", "forget"]
+        record = machine.record_of(shared, who, store)
+        if record and record.owner == who:
+            faults += ["expire", "lapse"]
+        events = list(machine.next_steps(progress))
+        for event in faults:
+            # Once its owner has gone, a claim's lapse is only time passing.
+            is_only_time = event == "lapse" and progress == ENDED
+            if is_only_time or _FAULT_OF[event] in self._situation.faults:
+                events.append(event)
+        return [Action(event, who, store) for event in events]
 
-    def actions(self, state: State) -> list[Move]:
-        phases, stores, number = state
-        moves: list[Move] = []
-        for who, phase in enumerate(phases):
-            if phase != NEW or self._may_arrive(phases, who):
-                moves += self._moves(number, phase, who, stores[who])
-        if self._machine.design.stores == 1:
-            return moves
-        # Stores that nobody has reached are alike too.
-        return [move for move in moves if move.action.store <= max(stores) + 1]
+    def _work_out_harms(self, shared_number: int, is_quiet: bool) -> list[CheckedHarm]:
+        return self._machine.violations(self._shared.values[shared_number], is_quiet)
 
-    def _may_arrive(self, phases: tuple[int, ...], who: int) -> bool:
-        before = self._copy_before[who]
-        if before is not None and phases[before] == NEW:
-            return False
-        return self._situation.overlap or RUNNING.isdisjoint(phases)
+    def has_harm(self, harm: CheckedHarm, state: _State) -> bool:
+        return harm in self._harms(state[2], self._idle.issuperset(state[0]))
 
-    def next_state(self, state: State, move: Move) -> State:
-        (phases, stores, _), ((_, who, store), phase, number) = state, move
-        return put(phases, who, phase), put(stores, who, store) if store else stores, number
-
-    def properties(self) -> Mapping[str, Callable[[State], bool]]:
-        return {name: self._test(own) for name, own in PROPERTIES.items()} | self.witnesses()
-
-    def _test(self, sought: Property) -> Callable[[State], bool]:
-        @cache
-        def is_violated(number: int) -> bool:
-            return sought.is_violated(self._machine, self._shared[number])
-
-        if sought.only_when_quiet:
-            return lambda state: RUNNING.isdisjoint(state[0]) and is_violated(state[2])
-        return lambda state: is_violated(state[2])
-
-    def witnesses(self) -> dict[str, Callable[[State], bool]]:
-        """Things that should sometimes happen, under the words for their never happening."""
-        found: dict[str, Callable[[State], bool]] = {
-            "no effect ever happens": lambda state: any(self._shared[state[2]].effects),
-            "no request ever comes to another's record or operation": self._requests_meet,
+    def witnesses(self) -> dict[Witness, Callable[[_State], bool]]:
+        tests: dict[Witness, Callable[[_State], bool]] = {
+            "effect": lambda state: any(self._shared.values[state[2]].effects),
+            "meeting": self._requests_meet,
         }
         for fault in self._situation.faults:
-            found[f"the fault `{fault}` never applies"] = partial(self._strikes, FAULTS[fault])
-        return found
+            tests[fault] = partial(self._can_strike, fault)
+        return tests
 
-    def _requests_meet(self, state: State) -> bool:
-        machine, shared = self._machine, self._shared[state[2]]
-        waiting = (who for who, phase in enumerate(state[0]) if phase == NEW)
+    def _requests_meet(self, state: _State) -> bool:
+        machine, shared = self._machine, self._shared.values[state[2]]
+        waiting = (who for who, progress in enumerate(state[0]) if progress == self._new)
         return any(
-            machine.record_of(shared, n, 0) or machine.effects_of(shared, n) for n in waiting
+            machine.record_of(shared, who, 0) or machine.effects_of(shared, who) for who in waiting
         )
 
-    def _strikes(self, events: Collection[str], state: State) -> bool:
-        return not {move.action.event for move in self.actions(state)}.isdisjoint(events)
+    def _can_strike(self, fault: Fault, state: _State) -> bool:
+        progress, stores, shared = state
+        for who, store in enumerate(stores):
+            for action, _, _ in self._moves(shared, progress[who], who, store):
+                if _FAULT_OF.get(action.event) == fault:
+                    return True
+        return False
 
 
-def breaks(design: Design, situation: Situation, story: Iterable[Action]) -> bool:
-    """Whether a story ends in a violation, leaving out any of its events that cannot happen."""
-    orderings = Orderings(Machine(design, situation.requests), situation)
-    state = orderings.initial
-    for action in story:
-        for move in orderings.actions(state):
-            if move.action == action:
-                state = orderings.next_state(state, move)
-    tests = orderings.properties()
-    return any(tests[name](state) for name in PROPERTIES)
+def breaks(design: Design, situation: Situation, steps: Iterable[ScenarioStep]) -> bool:
+    """Return whether some steps end in a harm, leaving out any of them that cannot happen."""
+    orderings = _Orderings(Machine(design, situation.requests), situation)
+    names, state = [request.name for request in situation.requests], orderings.initial
+    for event, request, store in steps:
+        wanted = event, names.index(request), (store or 1) - 1
+        successors = (after for action, after in orderings.successors(state) if action == wanted)
+        state = next(successors, state)
+    return any(orderings.has_harm(harm, state) for harm in CHECKED_HARMS)
 
 
 def search(
-    design: Design,
-    situation: Situation,
-    max_states: int = MAX_STATES,
-    stop_at: Collection[str] = (),
-) -> Findings:
+    design: Design, situation: Situation, max_states: int = MAX_STATES, stops_at_harm: bool = False
+) -> SearchResult:
+    """Try every ordering that the situation allows."""
     # There is no use in more stores than requests to reach them.
     design = replace(design, stores=min(design.stores, len(situation.requests)))
     machine = Machine(design, situation.requests)
-    orderings = Orderings(machine, situation)
-    reached = explore(orderings, max_states, stop_at)
-    paths = {
-        n: [move.action for move in reached.paths[n]] for n in PROPERTIES if n in reached.paths
+    orderings = _Orderings(machine, situation)
+    witnesses = orderings.witnesses()
+    goals: dict[CheckedHarm | Witness, Callable[[_State], bool]] = {
+        harm: partial(orderings.has_harm, harm) for harm in CHECKED_HARMS
     }
-    paths |= _unserved(machine)
-    return Findings(
-        violations={name: [_step(machine, a) for a in path] for name, path in paths.items()},
-        vacuous=[] if reached.hit_limit else sorted(orderings.witnesses() - reached.paths.keys()),
-        states=reached.states,
-        hit_limit=reached.hit_limit,
-    )
+    goals.update(witnesses.items())
+    stop_at: Iterable[CheckedHarm | Witness] = CHECKED_HARMS if stops_at_harm else ()
+    paths, states, hit_limit = explore(orderings, goals, max_states, stop_at)
+    violations: dict[Violation, list[ScenarioStep]] = {
+        harm: _as_scenario(machine, paths[harm]) for harm in CHECKED_HARMS if harm in paths
+    }
+    if unserved := _unserved_request(machine):
+        violations["no_progress"] = _as_scenario(machine, unserved)
+    never_seen = [] if hit_limit else [witness for witness in witnesses if witness not in paths]
+    return SearchResult(violations, never_seen, states, hit_limit)
+
+
+def _as_scenario(machine: Machine, path: Iterable[Action]) -> list[ScenarioStep]:
+    steps = []
+    for event, who, store in path:
+        chooses_store = machine.design.stores > 1 and event in ("read", "claim")
+        name = machine.requests[who].name
+        steps.append(ScenarioStep(event, name, store + 1 if chooses_store else None))
+    return steps
+
+
+def _unserved_request(machine: Machine) -> list[Action] | None:
+    """Return the actions of a request that has no effect even when it comes alone."""
+    for who in range(len(machine.requests)):
+        path = [Action("claim", who, 0), Action("effect", who, 0), Action("complete", who, 0)]
+        shared, progress = machine.empty, NEW
+        for action in path:
+            shared, progress, _ = machine.step(shared, progress, action)
+        if not machine.effects_of(shared, who):
+            return path
+    return None
 
 
 def search_all(
     design: Design, situations: Sequence[Situation], max_states: int = MAX_STATES
-) -> Findings:
-    """One verdict for several searches. Each property keeps the first story found for it."""
-    each = [search(design, situation, max_states) for situation in situations]
-    violations: dict[str, list[Step]] = {}
-    for found in each:
-        violations |= {n: steps for n, steps in found.violations.items() if n not in violations}
-    return Findings(
+) -> SearchResult:
+    """Combine several searches. Each violation keeps the first counterexample found for it."""
+    results = [search(design, situation, max_states) for situation in situations]
+    violations: dict[Violation, list[ScenarioStep]] = {}
+    for result in results:
+        for violation, steps in result.violations.items():
+            violations.setdefault(violation, steps)
+    return SearchResult(
         violations=violations,
-        vacuous=each[0].vacuous,
-        states=sum(found.states for found in each),
-        hit_limit=any(found.hit_limit for found in each),
+        never_seen=results[0].never_seen,
+        states=sum(result.states for result in results),
+        hit_limit=any(result.hit_limit for result in results),
     )
 
 
-def _step(machine: Machine, action: Action) -> Step:
-    chooses_store = machine.design.stores > 1 and action.event in ("read", "claim")
-    name = machine.requests[action.who].name
-    return Step(action.event, name, action.store + 1 if chooses_store else None)
+def search_each_threat(design: Design, max_states: int = MAX_STATES) -> dict[Threat, SearchResult]:
+    """Search the design against each threat alone."""
+    return {threat: search(design, situation_of([threat]), max_states) for threat in THREATS}
 
 
-def _unserved(machine: Machine) -> dict[str, list[Action]]:
-    """A request that has no effect even when it comes alone, if there is one."""
-    for who in range(len(machine.requests)):
-        path = [Action(event, who, 0) for event in ("claim", "effect", "complete")]
-        shared, phase = machine.empty, NEW
-        for action in path:
-            shared, phase, _ = machine.step(shared, phase, action)
-        if not machine.effects_of(shared, who):
-            return {NO_PROGRESS: path}
-    return {}
+def situation_of(threats: Collection[str]) -> Situation:
+    """Return a request and two retries of it, with the fault or request that each threat adds."""
+    names = ["first", "retry", "third"]
+    names += [name for threat, name in _ADDED_REQUEST.items() if threat in threats]
+    faults = {fault for threat, fault in _ADDED_FAULT.items() if threat in threats}
+    return Situation(tuple(USUAL[name] for name in names), tuple(f for f in FAULTS if f in faults))
+
+
+def situations_of(threats: Collection[str] | None) -> list[Situation]:
+    """Return what must be searched to judge these threats (None is all), alone and together.
+
+    A search has every ordering of a smaller one, since no request has to arrive and no fault to
+    strike. All eight in one search would take long, so the third copy meets the others in turn.
+    """
+    if threats is not None:
+        return [situation_of(threats)]
+    with_each_request = [situation_of([threat]) for threat in _ADDED_REQUEST]
+    return [EVERYTHING, situation_of(_ADDED_FAULT), *with_each_request]

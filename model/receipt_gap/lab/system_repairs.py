@@ -5,67 +5,61 @@ from dataclasses import replace
 from itertools import combinations
 from typing import NamedTuple
 
-from receipt_gap.lab.designs import CHOICES, NAMED, Design, changed, what_to_build
-from receipt_gap.lab.systems import NEW, SAME, Act, Handler, Route, System, broken, judge
+from receipt_gap.lab.designs import CHOICES, NAMED, Design, changed
+from receipt_gap.lab.machine import CheckedHarm
+from receipt_gap.lab.repairs import Cost
+from receipt_gap.lab.systems import (
+    NEW_KEY,
+    NO_REPEATS,
+    SAME_KEY,
+    Act,
+    Handler,
+    Route,
+    System,
+    broken,
+    judge,
+)
 
 _MOST_CHANGES = 3  # for one effect and property
 _MOST_TRIED = 4000
 _MOST_FIXES = 6
 _SWITCHES = ("transaction", "identity", "reserve", "recovery", "fencing", "on_error", "busy")
-STORED_FOR_GOOD = "work that throws before its effect is never done, though it is retried"
+_COSTS: dict[tuple[str, str | int], Cost] = {
+    ("on_error", "store"): "error-is-final",
+    ("on_error", "keep"): "error-blocks-retries",
+    ("outbox", "yes"): "result-is-unheard",
+}
 
 
 class Change(NamedTuple):
+    """One change to the policy or to a service."""
+
     service: str  # empty for the policy
     what: str  # key, outbox, checkpoint, design, retention, or a switch
     value: str | int
     callee: str = ""
 
-    @property
-    def setting(self) -> str:
-        if self.what == "key":
-            place = f"{self.service}.steps.{self.callee}.via." if self.service else ""
-            return f"{place}key={self.value}"
-        if self.what in ("outbox", "checkpoint"):
-            return f"{self.service}.steps={self.what} {self.callee}".strip()
-        if self.what == "retention":
-            return f"{self.service}.retention={self.value}".removeprefix("receiver.")
-        part = "" if self.what == "design" else "design."
-        return f"{self.service}.{part}{self.what}={self.value}"
 
-    @property
-    def words(self) -> str:
-        if not self.service:
-            return "have the sender keep one key for the whole operation"
-        own = {
-            "key": f"forward its own key to {self.callee}"
-            if self.value == "forwarded"
-            else f"give {self.callee} a key made from the operation's ID",
-            "outbox": f"reach {self.callee} through an outbox, saved before the commit",
-            "checkpoint": "add a checkpoint after each effect and call",
-            "design": "keep a unique key in the effect's own transaction (unique-row)",
-            "retention": "keep keys for longer than any retry can take",
-        }
-        return f"in {self.service}, {own.get(self.what) or what_to_build(self.what, self.value)}"
+class SystemFix(NamedTuple):
+    """Some changes, and what they give up."""
 
-
-class Fix(NamedTuple):
     changes: tuple[Change, ...]
-    gives_up: list[str]
+    costs: list[Cost]
 
 
 def applied(system: System, changes: Collection[Change]) -> System:
+    """Return the system with the changes made."""
     entry, handlers = system.entry, dict(system.handlers)
     for change in changes:
         if change.service:
             handlers[change.service] = _changed(handlers[change.service], change)
         else:
             entry = _keyed(entry, str(change.value))
-    return System(entry, handlers)
+    return system._replace(entry=entry, handlers=handlers)
 
 
 def _keyed(route: Route, key: str) -> Route:
-    return replace(route, key=key, repeats=frozenset([SAME] if route.repeats else []))
+    return replace(route, key=key, repeats=SAME_KEY if route.repeats else NO_REPEATS)
 
 
 def _changed(handler: Handler, change: Change) -> Handler:
@@ -82,8 +76,11 @@ def _changed(handler: Handler, change: Change) -> Handler:
         commit = [act.kind for act in acts].index("commit")
         acts[commit:commit] = [_relayed(act) for act in calls]
     elif what == "checkpoint":
-        noted = ("effect", "call")
-        acts = [own for act in acts for own in (act, Act("checkpoint"))[: 1 + (act.kind in noted)]]
+        acts = []
+        for act in handler.acts:
+            acts.append(act)
+            if act.kind in ("effect", "call"):
+                acts.append(Act("checkpoint"))
     elif what == "design":
         return replace(handler, design=NAMED[str(value)])
     elif what == "retention":
@@ -96,9 +93,9 @@ def _changed(handler: Handler, change: Change) -> Handler:
 def _relayed(call: Act) -> Act:
     """A relay retries until it hears of a success."""
     assert call.route
-    repeat = SAME if call.route.key != "per-attempt" else NEW
-    route = replace(call.route, repeats=call.route.repeats | {repeat}, may_give_up=False)
-    return replace(call, kind="outbox", route=route, goes_on_if_failed=False)
+    repeat = NEW_KEY if call.route.key == "per-attempt" else SAME_KEY
+    route = replace(call.route, repeats=call.route.repeats | repeat, may_give_up=False)
+    return replace(call, kind="outbox", route=route, continues_if_failed=False)
 
 
 def _candidates(system: System, effect: str, keep: Collection[str]) -> Iterator[Change]:
@@ -142,43 +139,38 @@ def _is_workable(system: System) -> bool:
     return True
 
 
-def smallest_for(system: System, harm: tuple[str, str], keep: Collection[str] = ()) -> list[Fix]:
+def smallest_for(
+    system: System, harm: tuple[str, CheckedHarm], keep: Collection[str] = ()
+) -> list[SystemFix]:
     """For one effect and property, breaking nothing that was whole. Costless ones come first."""
-    before, found = broken(system) - {harm}, list[Fix]()
+    before, found = broken(system) - {harm}, list[SystemFix]()
     candidates, tried = [c for c in _candidates(system, harm[0], keep) if c.what not in keep], 0
     for size in range(1, _MOST_CHANGES + 1):
         for changes in combinations(dict.fromkeys(candidates), size):
             is_distinct = len({change._replace(value="") for change in changes}) == size
             if is_distinct and _is_workable(after := applied(system, changes)):
                 if broken(after) <= before:
-                    found.append(Fix(changes, _given_up(changes)))
+                    found.append(SystemFix(changes, _given_up(changes)))
                 if (tried := tried + 1) > _MOST_TRIED:
                     break
-        if any(not fix.gives_up for fix in found):
+        if any(not fix.costs for fix in found):
             break
-    return sorted(found, key=lambda fix: (bool(fix.gives_up), len(fix.changes)))
+    return sorted(found, key=lambda fix: (bool(fix.costs), len(fix.changes)))
 
 
-def _given_up(changes: Collection[Change]) -> list[str]:
-    costs = {
-        ("on_error", "store"): STORED_FOR_GOOD,
-        ("on_error", "keep"): "after an error, retries are blocked for as long as the claim stays",
-        (
-            "outbox",
-            "yes",
-        ): "the caller is answered before that call is made, and never hears its result",
-    }
-    return [costs[own] for change in changes if (own := (change.what, str(change.value))) in costs]
+def _given_up(changes: Collection[Change]) -> list[Cost]:
+    settings = ((change.what, change.value) for change in changes)
+    return [_COSTS[setting] for setting in settings if setting in _COSTS]
 
 
-def smallest_fixes(system: System, keep: Collection[str] = ()) -> list[Fix]:
+def smallest_fixes(system: System, keep: Collection[str] = ()) -> list[SystemFix]:
     """Each mends one harm after another with the fewest changes, and is then searched whole."""
 
-    def harms(own: System) -> list[tuple[str, str]]:
-        return [(found.effect, name) for found in judge(own) for name in found.stories]
+    def harms(own: System) -> list[tuple[str, CheckedHarm]]:
+        return [(found.effect, name) for found in judge(own) for name in found.counterexamples]
 
     if not harms(system):
-        return [Fix((), [])]
+        return [SystemFix((), [])]
     fixes = []
     for first in smallest_for(system, harms(system)[0], keep)[:_MOST_FIXES]:
         changes = first.changes
@@ -189,13 +181,13 @@ def smallest_fixes(system: System, keep: Collection[str] = ()) -> list[Fix]:
         if not left:
             fixes.append(_pruned(system, changes))
     distinct = {frozenset(fix.changes): fix for fix in fixes}.values()
-    return sorted(distinct, key=lambda fix: (bool(fix.gives_up), len(fix.changes)))
+    return sorted(distinct, key=lambda fix: (bool(fix.costs), len(fix.changes)))
 
 
-def _pruned(system: System, changes: tuple[Change, ...]) -> Fix:
+def _pruned(system: System, changes: tuple[Change, ...]) -> SystemFix:
     """A later change may have made an earlier one needless."""
     for change in changes:
         fewer = tuple(own for own in changes if own != change)
         if _is_workable(after := applied(system, fewer)) and not broken(after):
             changes = fewer
-    return Fix(changes, _given_up(changes))
+    return SystemFix(changes, _given_up(changes))

@@ -11,10 +11,9 @@ from math import inf
 from pathlib import Path
 
 from receipt_gap.lab.designs import CORE_SWITCHES, NAMED, core_designs
-from receipt_gap.lab.requests import Step
-from receipt_gap.lab.scenario import play
-from receipt_gap.lab.search import search
-from receipt_gap.lab.threats import EVERYTHING
+from receipt_gap.lab.machine import CheckedHarm
+from receipt_gap.lab.scenario import ScenarioStep, play
+from receipt_gap.lab.search import EVERYTHING, search
 from receipt_gap_workflow.audit.differences import json_differences, parse_json
 from receipt_gap_workflow.audit.findings import AuditFindings
 from receipt_gap_workflow.audit.recomputation import Recomputation
@@ -43,7 +42,7 @@ from receipt_gap_workflow.text import Json, write_csv, write_json
 
 _ADDED_SINCE = ("rules", "is_frozen", "readings", "assumptions")
 _DESIGNS = ("cache", "ledger", "lease", "reconcile", "fenced")
-_PROPERTIES = ("duplicate", "wrong_replay", "stuck")
+_PROPERTIES: tuple[CheckedHarm, ...] = ("duplicate", "wrong_replay", "stuck")
 _SITUATION = EVERYTHING._replace(faults=("lose", "expire", "lapse"))
 
 
@@ -197,7 +196,7 @@ def _lab_differences(path: Path, cases: list[Json]) -> Iterator[object]:
                 (f"design {name}",),
             )
             for prop, events in stored["violations"].items():
-                steps = [Step(*event.split()) for event in events]
+                steps = [ScenarioStep(*event.split()) for event in events]
                 if prop not in play(NAMED[name], _SITUATION.requests, steps).violations:
                     yield f"design {name}: its story for {prop} does not end in that"
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:

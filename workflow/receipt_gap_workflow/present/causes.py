@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from receipt_gap.lab.machine import CheckedHarm
 from receipt_gap.lab.system_repairs import smallest_for
 from receipt_gap.lab.systems import broken
 from receipt_gap.service.engine.causes import FAULTS, GAPS
@@ -11,6 +12,7 @@ from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld
 from receipt_gap.service.worst.graphs import Faults, WorstSystem
 from receipt_gap_workflow.harms import DUPLICATE, HARMS, Harm
+from receipt_gap_workflow.lab_wording import change_words, cost_words
 from receipt_gap_workflow.results.replay_commands import ReplayCommands
 from receipt_gap_workflow.stats.summary import CauseSummary
 from receipt_gap_workflow.study.settings import Case, ServiceCase
@@ -18,7 +20,7 @@ from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import listed
 
 _MAIN_SHARE, _MOST_PER_HARM = 0.1, 3
-_PROPERTY_OF_GAP = {"told-done": "lost_work", "blocked": "stuck"}
+_PROPERTY_OF_GAP: dict[str, CheckedHarm] = {"told-done": "lost_work", "blocked": "stuck"}
 _FIX_OF_GAP = {"lost-with-worker": "none in a design; it takes a queue that keeps a running job"}
 
 
@@ -56,21 +58,21 @@ def cause_words(cause: CauseSummary) -> str:
 
 
 @lru_cache(maxsize=256)
-def _fix_words(world: ServiceWorld, stack: Stack, effect: str, harm: str | None) -> str:
+def _fix_words(world: ServiceWorld, stack: Stack, effect: str, harm: CheckedHarm | None) -> str:
     system = WorstSystem(world, stack, Faults()).system
-    if (effect, harm) not in broken(system):
+    if not harm or (effect, harm) not in broken(system):
         return "none in a design; it takes more attempts, more time or fewer faults"
-    if not (fixes := smallest_for(system, (effect, str(harm)))):
+    if not (fixes := smallest_for(system, (effect, harm))):
         return "none of three changes or fewer; try `receipt-gap lab fix --study`"
-    costs = f" (but {listed(fixes[0].gives_up)})" if fixes[0].gives_up else ""
-    return "; and ".join(change.words for change in fixes[0].changes) + costs
+    costs = f" (but {listed(cost_words(fixes[0].costs))})" if fixes[0].costs else ""
+    return "; and ".join(map(change_words, fixes[0].changes)) + costs
 
 
 def explained(study: Study, case: Case, cause: CauseSummary) -> ExplainedCause:
     """Explain one cause. This searches for a fix, so use it only for causes that are shown."""
     assert isinstance(case, ServiceCase)  # the published model records no causes
     harm, (setting, stack) = HARMS[cause.harm], case
-    broken_property = harm.name if harm is DUPLICATE else _PROPERTY_OF_GAP.get(cause.gap)
+    broken_property = "duplicate" if harm is DUPLICATE else _PROPERTY_OF_GAP.get(cause.gap)
     fix = _FIX_OF_GAP.get(cause.gap) or _fix_words(
         setting.world, stack, cause.effect, broken_property
     )

@@ -3,13 +3,19 @@
 import re
 from decimal import Decimal
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from receipt_gap.lab.designs import MAX_STORES, NAMED, Design
-from receipt_gap.lab.machine import DECISIONS
-from receipt_gap.lab.properties import PROPERTIES
-from receipt_gap.lab.requests import USUAL, Request, Step
-from receipt_gap.lab.scenario import EVENTS, impossible_step
+from receipt_gap.lab.machine import CHECKED_HARMS, DECISIONS, Request
+from receipt_gap.lab.scenario import (
+    ARRIVALS,
+    ENDINGS,
+    EVENTS,
+    RECORD_EVENTS,
+    USUAL,
+    ScenarioEvent,
+    ScenarioStep,
+)
 from receipt_gap_workflow import sources
 from receipt_gap_workflow.reading import document
 from receipt_gap_workflow.reading.designs import read_design
@@ -25,7 +31,7 @@ Expectation = dict[str, str | int | list[str]]
 class Scenario(NamedTuple):
     name: str
     assumes: str
-    steps: list[Step]
+    steps: list[ScenarioStep]
     expect: dict[str, Expectation]  # by design
 
 
@@ -91,7 +97,41 @@ def _read_scenario(node: Node, lab: Lab) -> Scenario:
     return Scenario(fields["name"].label(), assumes, steps, expect)
 
 
-def _read_step(node: Node, lab: Lab) -> Step:
+def impossible_step(steps: list[ScenarioStep]) -> tuple[int, str] | None:
+    """Return the position of the first step that no design could follow, and why."""
+    last: dict[str, str] = {}
+    stores: dict[str, int] = {}
+    for position, (event, name, store) in enumerate(steps):
+        if event in RECORD_EVENTS:
+            continue
+        reached = stores.setdefault(name, store or 1)
+        if problem := _impossible_order(last.get(name), event, name):
+            return position, problem
+        if store not in (None, reached):
+            return position, f"{name} reached store {reached}, and cannot move to another"
+        last[name] = event
+    return None
+
+
+def _impossible_order(before: str | None, event: str, name: str) -> str | None:
+    if before == "read":
+        if event not in ("claim", "arrive"):
+            return f"{name} has only read so far; put 'claim {name}' before this"
+    elif event in ARRIVALS:
+        if before:
+            return f"{name} has already arrived; give the retry a request of its own"
+    elif not before:
+        return f"{name} has not arrived yet; put 'arrive {name}' before this"
+    elif before in ENDINGS:
+        return f"{name} already ended at '{before} {name}'; remove one of the two"
+    elif event == "effect" and before != "claim":
+        return f"{name} has already had its one effect; start with 'claim {name}'"
+    elif event == "complete" and before == "claim":
+        return f"{name} has had no effect yet; put 'effect {name}' before this"
+    return None
+
+
+def _read_step(node: Node, lab: Lab) -> ScenarioStep:
     # `- arrive: first` is how YAML tempts one to write `- arrive first`.
     if isinstance(node.value, dict) and len(node.value) == 1:
         [(event, request)] = node.value.items()
@@ -103,8 +143,8 @@ def _read_step(node: Node, lab: Lab) -> Step:
     if "@" in name and name not in lab.requests:
         name, _, number = name.rpartition("@")
         store = node.holding(number or "none").count(1, MAX_STORES)
-    return Step(
-        node.holding(words[0]).choice(EVENTS, "event"),
+    return ScenarioStep(
+        cast(ScenarioEvent, node.holding(words[0]).choice(EVENTS, "event")),
         node.holding(name).choice(lab.requests, "request"),
         store,
     )
@@ -116,8 +156,8 @@ def _read_expectation(node: Node) -> Expectation:
         if key == "decision":
             expectation[key] = value.choice(DECISIONS, "decision")
         elif key == "violates":
-            named = {item.choice(PROPERTIES, "property") for item in value.items()}
-            expectation[key] = [name for name in PROPERTIES if name in named]
+            named = {item.choice(CHECKED_HARMS, "property") for item in value.items()}
+            expectation[key] = [name for name in CHECKED_HARMS if name in named]
         else:
             expectation[key] = value.count(0, MAX_REQUESTS)
     return expectation

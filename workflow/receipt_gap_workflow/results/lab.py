@@ -7,11 +7,10 @@ from multiprocessing import get_context
 from pathlib import Path
 
 from receipt_gap.lab.designs import NAMED, Design, core_designs, name_of
-from receipt_gap.lab.properties import PROPERTIES
-from receipt_gap.lab.requests import Request, Step
-from receipt_gap.lab.scenario import play
-from receipt_gap.lab.search import Findings, search
-from receipt_gap.lab.threats import EVERYTHING, search_each_threat
+from receipt_gap.lab.machine import CHECKED_HARMS, Request
+from receipt_gap.lab.scenario import ScenarioStep, play
+from receipt_gap.lab.search import EVERYTHING, SearchResult, Threat, search, search_each_threat
+from receipt_gap_workflow.lab_wording import narration
 from receipt_gap_workflow.reading import document
 from receipt_gap_workflow.reading.scenarios import COUNTS, Lab, Scenario, read_lab
 from receipt_gap_workflow.sources import SCENARIOS
@@ -34,7 +33,7 @@ def run_case(lab: Lab, scenario: Scenario, design: str) -> Json:
         "actual": actual,
         "expected": expected,
         "as_expected": all(actual[key] == value for key, value in expected.items()),
-        "explanation": [moment.words for moment in playback.moments],
+        "explanation": narration(playback),
     }
 
 
@@ -53,29 +52,32 @@ def unmet_expectations(cases: Sequence[Json]) -> list[str]:
     ]
 
 
-def events_of(found: Findings) -> dict[str, list[str]]:
+def events_of(found: SearchResult) -> dict[str, list[str]]:
     return {name: [str(step) for step in steps] for name, steps in found.violations.items()}
 
 
-def threats_json(threats: Mapping[str, Findings]) -> Json:
+def threats_json(threats: Mapping[Threat, SearchResult]) -> Json:
     return {threat: events_of(found) for threat, found in threats.items()}
 
 
-def explanation(design: Design, requests: Sequence[Request], steps: Sequence[Step]) -> list[Json]:
+def explanation(
+    design: Design, requests: Sequence[Request], steps: Sequence[ScenarioStep]
+) -> list[Json]:
+    playback = play(design, requests, steps)
     return [
-        {"event": step.event, "request": step.request}
-        | ({"store": step.store} if step.store else {})
-        | {"result": result, "effects": effects, "words": words}
-        for step, result, effects, words in play(design, requests, steps).moments
+        {"event": moment.step.event, "request": moment.step.request}
+        | ({"store": moment.step.store} if moment.step.store else {})
+        | {"result": moment.result, "effects": sum(moment.after.effects), "words": words}
+        for moment, words in zip(playback.moments, narration(playback), strict=True)
     ]
 
 
 def search_json(
-    design: Design, requests: Sequence[Request], faults: Sequence[str], found: Findings
+    design: Design, requests: Sequence[Request], faults: Sequence[str], found: SearchResult
 ) -> Json:
     return {
         "violations": events_of(found),
-        "verdicts": {name: found.verdict(name) for name in (*PROPERTIES, *found.violations)},
+        "verdicts": {name: found.verdict(name) for name in (*CHECKED_HARMS, *found.violations)},
         "switches": design.switches(),
         "requests": [request.name for request in requests],
         "faults": list(faults),
@@ -128,6 +130,6 @@ def design_rows(designs: Sequence[Design]) -> list[Json]:
 
 def design_row(design: Design) -> Json:
     found = search(design, EVERYTHING)
-    lengths = {f"{n}_length": len(found.violations.get(n, ())) or None for n in PROPERTIES}
-    verdicts = {name: found.verdict(name) for name in PROPERTIES}
+    lengths = {f"{n}_length": len(found.violations.get(n, ())) or None for n in CHECKED_HARMS}
+    verdicts: Json = {name: found.verdict(name) for name in CHECKED_HARMS}
     return {**design.switches(), "name": name_of(design), **verdicts, **lengths}

@@ -7,13 +7,12 @@ from receipt_gap import model
 from receipt_gap.model import NEVER, Policy, World
 from receipt_gap.published.schedule import Schedule
 from receipt_gap.service.engine.measurements import MAX_JOB_SENDS
-from receipt_gap.service.graph import graph_of
 from receipt_gap.service.receivers import FIRST_SERVICE
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld, most_run_sends
+from receipt_gap.service.worst.assessment import duplicable
 from receipt_gap.service.worst.bounds import WorstCase
-from receipt_gap.service.worst.graphs import Faults, WorstSystem, duplicable
-from receipt_gap.service.worst.window import can_duplicate
+from receipt_gap.service.worst.graphs import Faults, WorstSystem
 from receipt_gap_workflow.study.measures import MEASURES
 from receipt_gap_workflow.study.settings import Case, ServiceCase
 
@@ -82,7 +81,7 @@ def most_duplicates(world: ServiceWorld, policy: Stack) -> dict[str, int]:
     """Return the most duplicates that one job can have, for each effect that can repeat."""
     if not world.is_graph:
         most = most_sends(world, policy)[FIRST_SERVICE] - 1
-        return {graph_of(world).effects[0]: most} if can_duplicate(world, policy) else {}
+        return dict.fromkeys(duplicable(world, policy), most)
     worst = _worst(world, policy)
     return {
         effect: int(min(worst.most_effects(effect), MAX_JOB_SENDS))

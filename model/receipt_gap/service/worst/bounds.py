@@ -1,4 +1,4 @@
-"""Arithmetic on a stack for the worst luck: how many sends, how late, and for how long."""
+"""Worst-case arithmetic for one retry stack: how many sends, how late, and for how long."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -17,38 +17,44 @@ Bound = Fraction | float  # a whole number or a fraction, or else infinity
 
 
 def limit(value: Ticks | None) -> Bound:
+    """Return a stated limit, or infinity if there is none."""
     return inf if value is None else value
 
 
 def times(count: Bound, length: Bound) -> Bound:
+    """Multiply two bounds, taking zero times infinity as zero."""
     return count * length if count and length else 0
 
 
 def longest(distribution: Distribution) -> Bound:
+    """Return the longest time that a distribution can give, in whole ticks."""
     return inf if distribution.longest is None else ceil(distribution.longest)
 
 
 def start_of(layer: Layer, attempt: Bound, attempt_length: Bound, latest: bool) -> Bound:
-    """When an attempt, counted from 0, starts if each before it took so long."""
-    waits = [wait[latest] for wait in layer.wait_table[: int(min(attempt, MAX_ROWS))]]
-    if latest and attempt > MAX_ROWS == len(waits):
+    """Return when an attempt, counted from 0, starts if each one before it took this long."""
+    rows = layer.wait_table[: int(min(attempt, MAX_ROWS))]
+    waits = [high if latest else low for low, high in rows]
+    if latest and attempt > MAX_ROWS and len(waits) == MAX_ROWS:
         return inf  # the waits are still growing where the table ends
     repeats = times(attempt - len(waits), waits[-1]) if waits else 0
     return times(attempt, attempt_length) + sum(waits) + repeats
 
 
 def waits_after_any_answer(layer: Layer) -> tuple[tuple[Ticks, Ticks], ...]:
-    """The range of each wait, whichever answer it follows."""
+    """Return the range of each wait, whichever answer it follows."""
     if not layer.backoff_after:
         return layer.wait_table
     tables = layer.wait_table, layer.first_waits(None, layer.backoff_after.answer)
-    rows = range(max(map(len, tables)))
-    ends = ([end for table in tables for end in table[min(row, len(table) - 1)]] for row in rows)
-    return tuple((min(both), max(both)) for both in ends)
+    waits = []
+    for row in range(max(map(len, tables))):
+        lows, highs = zip(*(table[min(row, len(table) - 1)] for table in tables), strict=True)
+        waits.append((min(lows), max(highs)))
+    return tuple(waits)
 
 
 def _with_every_wait(layer: Layer, world: ServiceWorld) -> Layer:
-    """A hedge does not wait, and a Retry-After may be longer or shorter than the backoff."""
+    """Widen a layer's waits, since a hedge does not wait and a Retry-After replaces the backoff."""
     if layer.backoff_after:
         waits = waits_after_any_answer(layer)
         layer = replace(layer, waits=waits, backoff_after=None, queue_wait=None)
@@ -60,7 +66,7 @@ def _with_every_wait(layer: Layer, world: ServiceWorld) -> Layer:
     return replace(layer, waits=waits, queue_wait=None)
 
 
-class Call(NamedTuple):
+class CallBounds(NamedTuple):
     """Bounds on one call of a layer, in ticks from its start."""
 
     attempts: Bound
@@ -73,15 +79,18 @@ class Call(NamedTuple):
 
 
 class WorstCase:
-    """Any message may be lost, and every wait and every piece of work may be its longest."""
+    """Bounds on one job's sends to a service whose handler is a single step.
+
+    Any message may be lost, and every wait and every piece of work may be its longest.
+    """
 
     def __init__(self, world: ServiceWorld, stack: Stack, attempts: Sequence[Bound] = ()) -> None:
         self.world, receiver = world, world.receiver
         self.layers = tuple(_with_every_wait(layer, world) for layer in stack.layers)
         attempts = attempts or [limit(layer.attempts) for layer in stack.layers]
         self._attempts = [
-            max(own, 2) if layer.delivers_twice else own
-            for own, layer in zip(attempts, stack.layers, strict=True)
+            max(count, 2) if layer.delivers_twice else count
+            for count, layer in zip(attempts, stack.layers, strict=True)
         ]
         self._affordable = inf if world.budget is None else world.budget // stack.cost
         self.longest_delay = longest(world.delay)
@@ -106,16 +115,17 @@ class WorstCase:
 
     @property
     def sends(self) -> Bound:
+        """The most sends for one job."""
         return min(prod(call.attempts for call in self.calls), self._affordable)
 
     @property
     def stay(self) -> Bound:
-        """From a send until the end of its work."""
+        """The longest time from a send until the end of its work."""
         return self.longest_delay + self.queueing + self.work
 
     @property
     def span(self) -> Bound:
-        """From the first of a job's requests being taken up, to the last."""
+        """The longest time from the first of a job's requests being taken up, to the last."""
         if self.sends < 2:
             return 0
         last_send = min(self.calls[0].last_send, limit(self.world.horizon) - 1)
@@ -123,7 +133,7 @@ class WorstCase:
 
     @property
     def may_lapse(self) -> bool:
-        """Whether a claim can, while its owner runs."""
+        """Whether a claim can lapse while its owner runs."""
         lease, renew = limit(self.world.receiver.lease), self.world.receiver.renew
         return lease <= self.work and not (renew and renew + self.freeze < lease)
 
@@ -146,23 +156,59 @@ class WorstCase:
 
     @property
     def longest_job(self) -> Bound:
+        """The longest that the sender can take over one job."""
         in_line = sum(layer.queue_wait or 0 for layer in self.layers)  # before a first attempt too
         return inf if self.calls[0].may_hang else self.calls[0].answers_by + in_line
 
+    @property
+    def may_end_badly(self) -> bool:
+        """Whether the handler can throw or die."""
+        receiver = self.world.receiver
+        return (
+            receiver.may_crash or receiver.cancels or receiver.throws_early or any(receiver.endings)
+        )
+
+    @property
+    def soonest_last_send(self) -> Bound:
+        """How soon the last send can leave, if the job makes all that it may."""
+        return inf if self.sends == inf else self.leaves(max(int(self.sends) - 1, 0), latest=False)
+
+    def layers_that_retry(self, after_effect: bool) -> list[int]:
+        """Return the depths of the layers that may retry once a handler has begun its work.
+
+        With `after_effect`, only those that may retry once the effect has happened.
+        """
+        receiver = self.world.receiver
+        answers = {"timeout"}  # those that can follow such work
+        throws_early = receiver.error_before_effect or receiver.throws_early
+        if receiver.error_after_effect or (throws_early and not after_effect):
+            answers.add(receiver.error_answer)
+        if receiver.crashes != "silent":
+            answers |= {"unavailable", "broken"}  # a connection can break after the effect
+        depths: list[int] = []
+        for depth, layer in reversed(list(enumerate(self.layers))):
+            # After an inner layer's retry, any answer may follow an effect.
+            retries = layer.retry_on if depths else answers.intersection(layer.retry_on)
+            resends = layer.delivers_twice or layer.retries_other_answers or layer.hedge is not None
+            if self.calls[depth].attempts > 1 and (retries or resends):
+                depths.append(depth)
+            answers.add(layer.timeout_answer)
+        return depths if self.sends > 1 else []
+
     def leaves(self, send: int, latest: bool) -> Bound:
-        """When a send, counted from 0, leaves if none before it is answered."""
+        """Return when a send, counted from 0, leaves if none before it is answered."""
         offset: Bound = 0
         for layer, call in zip(self.layers[::-1], self.calls[::-1], strict=True):
-            send, own = (0, send) if call.attempts == inf else divmod(send, int(call.attempts))
+            send, attempt = (0, send) if call.attempts == inf else divmod(send, int(call.attempts))
             length = call.longest_attempt if latest else call.shortest_failed_attempt
-            offset = min(offset + start_of(layer, own, length, latest), call.last_send)
+            offset = min(offset + start_of(layer, attempt, length, latest), call.last_send)
         return min(offset, limit(self.world.horizon) - 1)
 
-    def _bound_calls(self) -> list[Call]:
+    def _bound_calls(self) -> list[CallBounds]:
         receiver = self.world.receiver
         faults = (receiver.unavailable, receiver.error_before_effect, receiver.error_after_effect)
         breaks = receiver.may_crash and receiver.crashes != "silent"
-        says_no = (
+        can_refuse = (
             breaks
             or receiver.cancels
             or any(faults)
@@ -171,15 +217,15 @@ class WorstCase:
             or receiver.design is not None
         )
         round_trip = inf if self.holds else self.stay + self.longest_delay
-        fails_from = 2 * self.shortest_delay if says_no else inf
-        inner = Call(1, 0, 0, fails_from, round_trip, may_hang=True, last_send=0)
-        calls: list[Call] = []
+        fails_from = 2 * self.shortest_delay if can_refuse else inf
+        inner = CallBounds(1, 0, 0, fails_from, round_trip, may_hang=True, last_send=0)
+        calls: list[CallBounds] = []
         for depth in reversed(range(len(self.layers))):
             inner = self._bound_call(depth, inner)
             calls.insert(0, inner)
         return calls
 
-    def _bound_call(self, depth: int, inner: Call) -> Call:
+    def _bound_call(self, depth: int, inner: CallBounds) -> CallBounds:
         layer = self.layers[depth]
         connecting, deadline = layer.connect_timeout or 0, limit(layer.deadline)
         timeout = limit(layer.timeout)
@@ -211,7 +257,7 @@ class WorstCase:
         ends = last_start + slowest + connecting
         if attempts < self._attempts[depth]:  # it may wait for an attempt that comes too late
             ends = start_of(layer, attempts, slowest + connecting, latest=True)
-        if silent and timeout == inf > deadline:
+        if silent and timeout == inf and deadline < inf:
             ends = deadline
         if layer.accepts_late_acks:  # a success may still come after the last attempt's timeout
             ends = max(ends, last_start + connecting + inner.answers_by)
@@ -220,15 +266,15 @@ class WorstCase:
         sends_by = inf if layer.keeps_earlier_worst_case else deadline
         connected = min(last_start + connecting, sends_by)
         inner_layers, last_send = self.layers[depth + 1 :], connected + inner.last_send
-        stops_inner = all(not own.accepts_late_acks for own in self.layers[depth:-1])
-        if stops_inner and all(own.stops_when_abandoned for own in inner_layers):
+        stops_inner = not any(outer.accepts_late_acks for outer in self.layers[depth:-1])
+        if stops_inner and all(below.stops_when_abandoned for below in inner_layers):
             last_send = min(last_send, connected + timeout, sends_by)
         # Only a call that can end in no other way has to use up its attempts.
         retries_all = layer.retries_all_of(self.world.receiver.failures)
         persists = retries_all and not (shares_anything(layer) or layer.stops_when_abandoned)
         tries = attempts if persists else 1
         fails_from = start_of(layer, tries - 1, shortest, latest=False) + shortest
-        return Call(
+        return CallBounds(
             attempts=attempts,
             shortest_failed_attempt=shortest,
             longest_attempt=until_next + connecting,
@@ -259,6 +305,8 @@ class WorstCase:
 
 
 def _attempts_within(layer: Layer, attempt_length: Bound, ticks: Bound) -> Bound:
+    """Return the most attempts that can start within so many ticks."""
+
     def start(attempt: int) -> Bound:
         return start_of(layer, attempt, attempt_length, latest=False)
 

@@ -1,28 +1,27 @@
 """A study's services as a system for the lab, with the threats that their times make possible."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from functools import cached_property, lru_cache
-from math import ceil, inf
-from typing import Any, NamedTuple
+from functools import cached_property
+from math import inf
+from typing import Any, NamedTuple, cast
 
 from receipt_gap.fields import declarations, shares_anything
 from receipt_gap.lab.designs import Design
-from receipt_gap.lab.runs import Gap
-from receipt_gap.lab.systems import NEW, SAME, Act, Handler, Route, System, broken
-from receipt_gap.service.distributions import MAX_DRAW, Distribution
+from receipt_gap.lab.handlers import MOST_AT_ONCE
+from receipt_gap.lab.machine import Gap
+from receipt_gap.lab.systems import Act, ActKind, Handler, RepeatKey, Route, System, SystemThreat
 from receipt_gap.service.graph import Link, effect_of, graph_of
 from receipt_gap.service.receivers import FIRST_SERVICE, Hop, Receiver, Service, Step, every_step
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import MAX_JOBS, ServiceWorld
+from receipt_gap.service.worst import unstated
 from receipt_gap.service.worst.bounds import Bound, WorstCase, limit, longest, times
-from receipt_gap.service.worst.threats import layers_that_repeat_work
-from receipt_gap.service.worst.unstated import ANY_TIME, with_any_tail
 
-_SOME = Fraction(1, 100)
 _ROUNDS = 2  # of a batch: one item before another is all that can matter
+_RECORDS_AS_IT_ACTS = Design(transaction="record-and-effect")  # a lone receiver with no design
 
 
 class Faults(NamedTuple):
@@ -35,7 +34,7 @@ class Faults(NamedTuple):
     against: frozenset[str] | None = None  # exactly these threats, whatever the study says
 
     def allow(self, threat: str, *chances: Fraction | None) -> bool:
-        """The first chance that is stated decides."""
+        """Return whether a threat is allowed. The first of its chances that is stated decides."""
         if self.against is not None:
             return threat in self.against
         stated = [chance for chance in chances if chance is not None]
@@ -43,35 +42,110 @@ class Faults(NamedTuple):
 
 
 class Reach(NamedTuple):
-    """Bounds on the requests that one job, or one item, brings to a service."""
+    """Bounds on the requests that one job, or one item of a batch, brings to a service."""
 
     sends: Bound
     span: Bound  # from the first being taken up, to the last
     may_overlap: bool
 
 
+class _BoundedLink(NamedTuple):
+    link: Link
+    bounds: WorstCase
+
+
 class WorstSystem:
+    """The worst case of one policy in one world."""
+
     def __init__(
-        self, world: ServiceWorld, stack: Stack, faults: Faults, queues: bool = True
+        self,
+        world: ServiceWorld,
+        stack: Stack,
+        faults: Faults,
+        queues: bool = True,
+        attempts: Sequence[Bound] = (),
     ) -> None:
-        """With no `queues`, nothing waits for a worker of any service but the first."""
-        self.world, self.faults, self._queues = world, faults, queues
-        self.links = graph_of(world).links(stack)
-        self.cases: dict[Link, WorstCase] = {}
+        """Bound each link, from the last service to the first.
+
+        With no `queues`, nothing waits for a worker of any service but the first. `attempts`, if
+        given, replaces those of the policy's layers.
+        """
+        self.world, self.stack, self.faults, self._queues = world, stack, faults, queues
+        # Stored intervals rest on the worst case of the rules that their folder was made under.
+        self._is_earlier = stack.layers[0].keeps_earlier_worst_case
+        # A handler's steps are rounded one by one, so a graph's times get a tick to spare.
+        self._margin = 1 if world.is_graph else 0
+        self._into: dict[str, list[_BoundedLink]] = {s.name: [] for s in world.every_service}
+        self._out_of: dict[str, list[_BoundedLink]] = {s.name: [] for s in world.every_service}
+        self._graph = graph_of(world)
+        links = self._graph.links(stack)
         for service in reversed(world.every_service):
             work = self._time_of(service, service.steps) if service.steps else None
-            for link in self._links_to(service):
-                self.cases[link] = WorstCase(self._view(link, work), link.stack)
+            for link in links:
+                if link.callee.name == service.name:
+                    view = self._view(link, work)
+                    bounds = WorstCase(view, link.stack, () if link.caller else attempts)
+                    self._into[service.name].append(_BoundedLink(link, bounds))
+                    if link.caller:
+                        self._out_of[link.caller.name].append(_BoundedLink(link, bounds))
+        self.entry = self._into[FIRST_SERVICE][0].bounds  # of the policy's own sends
         self.reaches: dict[str, Reach] = {}
-        for service in world.every_service:
-            sends, spans, overlaps = zip(*map(self._reach, self._links_to(service)), strict=True)
-            self.reaches[service.name] = Reach(max(sends), max(spans), any(overlaps))
+        for name, bounded_links in self._into.items():
+            sends, spans, overlaps = zip(*map(self._reach, bounded_links), strict=True)
+            self.reaches[name] = Reach(max(sends), max(spans), any(overlaps))
 
-    def _links_to(self, service: Service) -> list[Link]:
-        return [link for link in self.links if link.callee.name == service.name]
+    @cached_property
+    def system(self) -> System:
+        """The system for the lab to judge."""
+        handlers = {service.name: self._handler(service) for service in self.world.every_service}
+        sends = self.entry.sends
+        is_clocked = self.faults.against is None and not (self._is_earlier and self.world.is_graph)
+        most_sends = int(sends) if is_clocked and sends <= MOST_AT_ONCE else None
+        return System(self._route(self._into[FIRST_SERVICE][0]), handlers, most_sends)
 
-    def _link_of(self, service: Service, step: Step) -> Link:
-        return next(own for own in self.links if own.is_from(service) and own.step == step)
+    @cached_property
+    def most_sends(self) -> dict[str, Bound]:
+        """The most sends to each service for one job, with every item of a batch."""
+        most: dict[str, Bound] = dict.fromkeys(self.reaches, 0)
+        most[FIRST_SERVICE] = self.entry.sends
+        for service in self.world.every_service:
+            steps = Counter(placed.step for placed in self._graph.steps[service.name])
+            for step, rounds in steps.items():
+                if step.callee:
+                    each = self._link_of(service, step).bounds.sends
+                    most[step.callee] += times(most[service.name], rounds * each)
+        return most
+
+    def most_effects(self, effect: str) -> Bound:
+        """Return the most times that one job can cause an effect."""
+        total: Bound = 0
+        for service in self.world.every_service:
+            effects = [placed.step.effect for placed in self._graph.steps[service.name]]
+            count = (effects or [effect_of(service)]).count(effect)
+            total += times(count, self.most_sends[service.name])
+        return total
+
+    def unknowns(self) -> list[str]:
+        """Return the keys that the study leaves unstated, and that these bounds take at best."""
+        keys = unstated.unknowns(self.world, self.stack)
+        for service in self.world.every_service:
+            has_times = service.design or service.processing or service.steps
+            is_open = self.faults.absent_may_happen and not has_times
+            if is_open and any(map(_depends_on_answer_time, self._into[service.name])):
+                keys.append(unstated.answer_time_key(service.name))
+        return keys
+
+    def layers_that_lose_jobs(self) -> list[str]:
+        """Return the names of the layers that lose a job if its worker dies, where one can die."""
+        names = []
+        for link in self._graph.links(self.stack):
+            innermost, acts = link.stack.layers[-1], self.system.handlers[link.callee.name].acts
+            if innermost.loses_crashed_jobs and any(act.then.dies for act in acts):
+                names.append(innermost.name)
+        return list(dict.fromkeys(names))
+
+    def _link_of(self, service: Service, step: Step) -> _BoundedLink:
+        return next(bounded for bounded in self._out_of[service.name] if bounded.link.step == step)
 
     def _time_of(self, service: Service, steps: Iterable[Step]) -> Bound:
         """Each step is rounded by itself. Even an instant call lets other requests in."""
@@ -80,182 +154,193 @@ class WorstSystem:
             if step.work:
                 total += longest(step.work) + bool(service.slowdown)
             elif step.call:
-                total += self.cases[self._link_of(service, step)].longest_job + 1
+                total += self._link_of(service, step).bounds.longest_job + 1
             total += times(step.repeat or 0, self._time_of(service, step.steps))
         return total
 
     def _view(self, link: Link, work: Bound | None) -> ServiceWorld:
-        """The link's service as a world by itself, whose handler is one step that may fail."""
-        service = link.callee
-        own: dict[str, Any] = {f.name: getattr(service, f.name) for f in declarations(Receiver)}
+        """Return the link's service as a world by itself, whose handler is one step."""
+        if not self.world.is_graph and self.faults == Faults():
+            return self.world
+        service, some = link.callee, unstated.SOME_CHANCE
+        fields: dict[str, Any] = {f.name: getattr(service, f.name) for f in declarations(Receiver)}
         if work is not None:
-            fits = work <= MAX_DRAW
-            processing = Distribution("uniform", (0, ceil(work))) if fits else ANY_TIME
-            own |= {"steps": (), "processing": processing}
-        elif service.design and not service.processing and self.faults.absent_may_happen:
-            own["processing"] = ANY_TIME
-        own |= {"error_before_effect": None, "crash_before_effect": None, "crash": _SOME}
-        late_error = service.steps or self.faults.allow("error", service.error_after_effect)
-        own |= {"error_after_effect": _SOME if late_error else None}
+            fields |= {"steps": (), "processing": unstated.up_to(work)}
+        if self.world.is_graph or self.faults.against is not None:
+            throws_late = service.steps or self.faults.allow("error", service.error_after_effect)
+            throws_early = self.faults.allow("error", service.error_before_effect)
+            fields |= {
+                "error_before_effect": some if throws_early and not self._is_earlier else 0,
+                "error_after_effect": some if throws_late else 0,
+                "crash_before_effect": 0,
+                "crash": some,
+            }
+        if link.caller and not self._queues:
+            fields["workers"] = None
+        receiver = Receiver(**fields)
+        if self.faults.absent_may_happen:
+            receiver = unstated.with_every_fault(receiver, link.stack)
         if not link.caller:
-            return replace(self.world, receiver=Receiver(**own), services=())
-        if not self._queues:
-            own["workers"] = None
+            return replace(self.world, receiver=receiver, services=())
         hop = {f.name: getattr(service, f.name) for f in declarations(Hop)}
         hop["ticks_a_second"] = self.world.ticks_a_second
-        return ServiceWorld(MAX_JOBS, receiver=Receiver(**own), **hop)
+        return ServiceWorld(MAX_JOBS, receiver=receiver, **hop)
 
-    def _reach(self, link: Link) -> Reach:
-        own = self.cases[link]
-        is_unbounded = link.caller and own.queueing and not link.callee.bounds_waiting
-        span = inf if is_unbounded else own.span
-        reach = Reach(own.sends, span, own.may_overlap or own.holds or bool(is_unbounded))
-        if not link.caller or (outer := self.reaches[link.caller.name]).sends < 2:
-            return reach
+    def _reach(self, bounded: _BoundedLink) -> Reach:
+        link, bounds = bounded
+        caller, callee = link.caller, link.callee
+        waits_any_time = bool(caller and bounds.queueing and not callee.bounds_waiting)
+        span = inf if waits_any_time else bounds.span
+        if not caller or (outer := self.reaches[caller.name]).sends < 2:
+            # Requests that are held behind the claim of a handler that fails are let go together.
+            are_let_go = bounds.holds and bounds.may_end_badly
+            return Reach(bounds.sends, span, bounds.may_overlap or are_let_go or waits_any_time)
         # Another run of the caller may make this call, at any moment of that run.
-        cases = [self.cases[one] for one in self._links_to(link.caller)]
-        work = max(case.work for case in cases)
-        if cases[0].holds:
-            work += times(outer.sends, work + (link.caller.lease or 0))
-            work = inf if link.caller.reset_at else work
-        return Reach(outer.sends * own.sends, outer.span + work + own.stay + span, True)
-
-    def threats(self, service: Service) -> frozenset[str]:
-        reach, cases = self.reaches[service.name], [self.cases[x] for x in self._links_to(service)]
-        overlap = reach.may_overlap and any(case.work > 0 for case in cases)
-        possible = {
-            "overlap": overlap,
-            "slow": overlap and any(case.may_lapse or service.lease is None for case in cases),
-            "expiry": service.retention is not None and service.retention <= reach.span + 1,
-            "reset": service.reset_at,
-            "failed-call": True,  # any message may be lost
-        }
-        if (against := self.faults.against) is not None:
-            by_the_clock = ("expiry", "reset") if self.faults.absent_may_happen else ()
-            possible = {
-                "overlap": True,
-                "slow": "slow" in against,
-                "expiry": "expiry" in against and service.retention is not None,
-                "failed-call": bool(against & {"crash", "error", "slow"}),
-            } | {threat: possible[threat] for threat in by_the_clock}
-        return frozenset(threat for threat, can_happen in possible.items() if can_happen)
+        into_caller = [bounded.bounds for bounded in self._into[caller.name]]
+        work = max(caller_bounds.work for caller_bounds in into_caller)
+        if into_caller[0].holds:
+            work += inf if caller.reset_at else times(outer.sends, work + (caller.lease or 0))
+        return Reach(outer.sends * bounds.sends, outer.span + work + bounds.stay + span, True)
 
     @cached_property
-    def most_sends(self) -> dict[str, Bound]:
-        """To each service, for one job, with every item of a batch."""
-        found: dict[str, Bound] = dict.fromkeys(self.reaches, 0)
-        found[FIRST_SERVICE] = self.cases[self.links[0]].sends
-        for service in self.world.every_service:
-            steps = Counter(placed.step for placed in graph_of(self.world).steps[service.name])
-            for step, rounds in steps.items():
-                if step.callee:
-                    each = self.cases[self._link_of(service, step)].sends
-                    found[step.callee] += times(found[service.name], rounds * each)
-        return found
-
-    def most_effects(self, effect: str) -> Bound:
-        graph, total = graph_of(self.world), list[Bound]()
-        for service in self.world.every_service:
-            own = [one.step.effect for one in graph.steps[service.name]] or [effect_of(service)]
-            total.append(times(own.count(effect), self.most_sends[service.name]))
-        return sum(total)
-
-    def _route(self, link: Link) -> Route:
-        depth, repeating = link.stack.key_depth or 0, layers_that_repeat_work(self.cases[link])
-        repeats = {NEW if layer < depth else SAME for layer in repeating}
-        if not link.caller and "new-key" in (self.faults.against or ()):
-            repeats.add(NEW)
-        is_outbox = link.step and link.step.outbox
-        gives_up = bool(is_outbox) and not self._persists(link) and self._has_faults(link)
-        return Route(link.callee.name, link.stack.key, frozenset(repeats), gives_up)
-
-    def _persists(self, link: Link) -> bool:
-        own = link.stack.layers[0]
-        ends = own.attempts or own.deadline or self.world.horizon or shares_anything(own)
-        return not ends and own.retries_all_of(link.callee.failures)
-
-    def _has_faults(self, link: Link) -> bool:
-        """Whether anything that the study states can make one of its attempts fail."""
-        service, case = link.callee, self.cases[link]
-        chances = (service.request_loss, service.ack_loss, service.unavailable, *service.endings)
-        in_steps = any(step.error or step.crash for step in every_step(service.steps))
-        refuses = (
-            service.queue is not None or service.cancels or service.max_wait or service.rate_limit
-        )
-        if any(chances) or in_steps or refuses or service.kills or service.disturbances:
-            return True
-        if case.may_overlap or any(x.deadline or shares_anything(x) for x in link.stack.layers):
-            return True
-        return any(self._has_faults(own) for own in self.links if own.is_from(service))
-
-    def _gap(
-        self, service: Service, error: Iterable[Any], crash: Iterable[Any], is_slow: bool
-    ) -> Gap:
-        """Only a step that takes time can be cut short by a shutdown or by cancelling."""
-        strikes = is_slow and self.faults.against is None
-        return Gap(
-            self.faults.allow("error", *error)
-            or (strikes and service.cancels)
-            or (strikes and service.throws_early),
-            self.faults.allow("crash", *crash) or (strikes and bool(service.kills)),
-        )
-
-    def _acts(self, service: Service, steps: Iterable[Step]) -> Iterator[Act]:
-        for step in steps:
-            for _ in range(min(step.repeat or 0, _ROUNDS)):
-                yield from self._acts(service, step.steps)
-            errors, crashes = (step.error, service.error_after_effect), (step.crash, service.crash)
-            is_slow = bool(step.work or step.call or service.pause)
-            yield Act(
-                kind="work" if step.repeat else step.action,
-                name=step.effect or step.callee or "",
-                then=self._gap(service, errors, crashes, is_slow),
-                route=self._route(self._link_of(service, step)) if step.callee else None,
-                goes_on_if_failed=step.on_failure == "continue",
+    def _soonest_last_send(self) -> dict[str, Bound]:
+        """For each service, how soon after a job's first request its retries can all be spent."""
+        soonest: dict[str, Bound] = {}
+        for name, bounded_links in self._into.items():
+            soonest[name] = min(
+                bounds.soonest_last_send + (soonest[link.caller.name] if link.caller else 0)
+                for link, bounds in bounded_links
             )
+        return soonest
 
     def _handler(self, service: Service) -> Handler:
+        acts, design = self._acts(service), service.design
+        if not design and not self.world.is_graph and self.stack.key != "none":
+            design = _RECORDS_AS_IT_ACTS
+        threats = self._threats(service, acts)
+        holds = design is not None and design.busy == "wait"
+        outlasts_span = limit(service.lease) > self.reaches[service.name].span + self._margin
+        lapses = holds or not outlasts_span or not service.lease or self.faults.against is not None
+        needs_lapse = design is not None and design.recovery != "none" and not holds
+        if needs_lapse and limit(service.lease) > self._soonest_last_send[service.name]:
+            threats.add("long-lease")
+        if design and self._is_earlier:
+            # A fence was dropped with a lease that cannot lapse, and a held request never went on.
+            fencing = design.fencing if lapses else "no"
+            design = replace(design, fencing=fencing, busy="refuse" if holds else design.busy)
+        has_steps, has_lease = bool(service.steps), bool(service.lease)
+        return Handler(service.name, design, acts, frozenset(threats), has_steps, has_lease, lapses)
+
+    def _threats(self, service: Service, acts: Sequence[Act]) -> set[SystemThreat]:
+        reach, against = self.reaches[service.name], self.faults.against
+        inbound = [bounded.bounds for bounded in self._into[service.name]]
+        overlap = reach.may_overlap and any(bounds.work > 0 for bounds in inbound)
+        expires = service.retention is not None
+        possible: dict[SystemThreat, bool] = {
+            "overlap": overlap,
+            "crash": any(act.then.dies for act in acts),
+            "error": any(act.then.throws for act in acts),
+            "slow": overlap and any(bounds.may_lapse for bounds in inbound),
+            "expiry": expires and limit(service.retention) <= reach.span + self._margin,
+            "reset": bool(service.reset_at),
+            "failed-call": True,  # any message may be lost
+        }
+        if against is not None:
+            possible["overlap"] = True
+            possible["slow"] = "slow" in against
+            possible["failed-call"] = bool(against & {"crash", "error", "slow"})
+            if not self.faults.absent_may_happen:
+                possible["expiry"] = expires and "expiry" in against
+                possible["reset"] = False
+        return {threat for threat, can_happen in possible.items() if can_happen}
+
+    def _acts(self, service: Service) -> tuple[Act, ...]:
+        """Every handler starts with work, if only an instant of it, and commits somewhere."""
         errors, crashes = [service.error_before_effect], [service.crash_before_effect]
+        late_errors, late_crashes = [service.error_after_effect], [service.crash]
         if service.steps:
-            errors, crashes = [*errors, service.error_after_effect], [*crashes, service.crash]
-            acts = [
-                Act(
-                    "work",
-                    then=self._gap(
-                        service, errors, crashes, bool(service.pause or service.incident)
-                    ),
-                )
-            ]
-            acts += self._acts(service, service.steps)
+            takes_time = bool(service.pause or service.incident)
+            gap = self._gap(service, errors + late_errors, crashes + late_crashes, takes_time)
+            acts = [Act("work", then=gap), *self._acts_of(service, service.steps)]
         else:
-            late = self._gap(service, [service.error_after_effect], [service.crash], False)
-            acts = [Act("work", then=self._gap(service, errors, crashes, True))]
-            acts.append(Act("effect", effect_of(service), late))
+            early_gap = self._gap(service, errors, crashes, takes_time=True)
+            late_gap = self._gap(service, late_errors, late_crashes, takes_time=False)
+            acts = [Act("work", then=early_gap), Act("effect", effect_of(service), late_gap)]
         if not any(act.kind == "commit" for act in acts):
             acts.append(Act("commit"))
-        design = service.design
-        if not design and not self.world.is_graph and self.links[0].stack.key != "none":
-            design = Design(transaction="record-and-effect")  # it records and acts in one step
-        reach, holds = self.reaches[service.name], design and design.busy == "wait"
-        if (
-            design
-            and self.faults.against is None
-            and limit(service.lease) > reach.span + 1
-            and not holds
-        ):
-            design = replace(design, recovery="none", fencing="no")  # no retry sees a claim lapse
-        return Handler(
-            service.name, design, tuple(acts), self.threats(service), bool(service.steps)
-        )
+        return tuple(acts)
 
-    @cached_property
-    def system(self) -> System:
-        handlers = {own.name: self._handler(own) for own in self.world.every_service}
-        return System(self._route(self.links[0]), handlers)
+    def _acts_of(self, service: Service, steps: Iterable[Step]) -> Iterator[Act]:
+        for step in steps:
+            for _ in range(min(step.repeat or 0, _ROUNDS)):
+                yield from self._acts_of(service, step.steps)
+            errors, crashes = (step.error, service.error_after_effect), (step.crash, service.crash)
+            takes_time = bool(step.work or step.call or service.pause)
+            yield Act(
+                kind="work" if step.repeat else cast(ActKind, step.action),
+                name=step.effect or step.callee or "",
+                then=self._gap(service, errors, crashes, takes_time),
+                route=self._route(self._link_of(service, step)) if step.callee else None,
+                continues_if_failed=step.on_failure == "continue",
+            )
+
+    def _gap(
+        self,
+        service: Service,
+        errors: Iterable[Fraction | None],
+        crashes: Iterable[Fraction | None],
+        takes_time: bool,
+    ) -> Gap:
+        """Only a step that takes time can be cut short by a shutdown or by cancelling."""
+        throws, dies = self.faults.allow("error", *errors), self.faults.allow("crash", *crashes)
+        if takes_time and self.faults.against is None:
+            return Gap(
+                throws or service.cancels or service.throws_early, dies or bool(service.kills)
+            )
+        return Gap(throws, dies)
+
+    def _route(self, bounded: _BoundedLink) -> Route:
+        link, bounds = bounded
+
+        def keys_sent_by(layers: list[int]) -> set[RepeatKey]:
+            return {"new" if depth < (link.stack.key_depth or 0) else "same" for depth in layers}
+
+        repeats = keys_sent_by(bounds.layers_that_retry(after_effect=True))
+        early_repeats = keys_sent_by(bounds.layers_that_retry(after_effect=False))
+        if not link.caller and "new-key" in (self.faults.against or ()):
+            repeats.add("new")
+        is_outbox = bool(link.step and link.step.outbox)
+        gives_up = is_outbox and not self._persists(link) and self._has_stated_faults(bounded)
+        key, callee = link.stack.key, link.callee.name
+        return Route(callee, key, frozenset(repeats), frozenset(early_repeats), gives_up)
+
+    def _persists(self, link: Link) -> bool:
+        """Whether the link's call goes on until it succeeds."""
+        outermost = link.stack.layers[0]
+        has_limit = outermost.attempts or outermost.deadline or self.world.horizon
+        can_stop = has_limit or shares_anything(outermost)
+        return not can_stop and outermost.retries_all_of(link.callee.failures)
+
+    def _has_stated_faults(self, bounded: _BoundedLink) -> bool:
+        """Whether anything that the study states can make one of the link's attempts fail."""
+        service, layers = bounded.link.callee, bounded.link.stack.layers
+        return any(
+            (
+                any((service.request_loss, service.ack_loss, service.unavailable)),
+                any(service.endings),
+                any(step.error or step.crash for step in every_step(service.steps)),
+                service.queue is not None or service.max_wait or service.rate_limit,
+                service.cancels or service.kills or service.disturbances,
+                bounded.bounds.may_overlap,
+                any(layer.deadline or shares_anything(layer) for layer in layers),
+            )
+        ) or any(map(self._has_stated_faults, self._out_of[service.name]))
 
 
-@lru_cache(maxsize=256)
-def duplicable(world: ServiceWorld, stack: Stack) -> Collection[str]:
-    """The effects that a run could repeat, which has only the faults that are stated."""
-    harms = broken(WorstSystem(*with_any_tail(world, stack), Faults()).system)
-    return {effect for effect, harm in harms if harm == "duplicate"}
+def _depends_on_answer_time(bounded: _BoundedLink) -> bool:
+    """Whether the link's bounds grow if its service can answer later than any layer waits."""
+    link, bounds = bounded
+    slow_receiver = replace(bounds.world.receiver, processing=unstated.ANY_TIME)
+    slowest = WorstCase(replace(bounds.world, receiver=slow_receiver), link.stack)
+    delays_caller = link.caller is not None and slowest.longest_job > bounds.longest_job
+    return slowest.span > bounds.span or delays_caller

@@ -1,20 +1,23 @@
 """What a study leaves unsaid, and how a worst case fills it in."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from fractions import Fraction
 from math import ceil
-from typing import Any
+from typing import Any, TypeVar
 
 from receipt_gap.backoff import MAX_ROWS
 from receipt_gap.model import MAX_TICKS
-from receipt_gap.service.distributions import MAX_DRAW, Distribution
-from receipt_gap.service.receivers import FIRST_SERVICE, RECEIVER_CHANCES, Service, Step
+from receipt_gap.service.distributions import MAX_DRAW, Distribution, whole_ticks
+from receipt_gap.service.receivers import FIRST_SERVICE, RECEIVER_CHANCES, Receiver, Step
 from receipt_gap.service.senders import Layer, Stack
 from receipt_gap.service.spec import ServiceWorld, every_layer
+from receipt_gap.service.worst.bounds import Bound, waits_after_any_answer
+
+R = TypeVar("R", bound=Receiver)
 
 ANY_TIME = Distribution("exponential", (1,))  # its tail has no end
-ANSWER_TIME = f"{FIRST_SERVICE}.processing"
+SOME_CHANCE = Fraction(1, 100)  # a worst case asks only whether a chance is above zero
 _ANY_WAIT = ((0, MAX_TICKS),)
 # For each key that a layer may leave unstated, its fields at worst. `crashed_jobs` is not here,
 # because a worst case always allows for both of its values.
@@ -28,88 +31,142 @@ _AT_WORST: dict[str, dict[str, Any]] = {
 }
 
 
-def with_every_fault(world: ServiceWorld, stack: Stack) -> ServiceWorld:
-    """A fault that is absent may happen, and a design's work may take any time.
+def up_to(longest: Bound) -> Distribution:
+    """Return a distribution of every time from zero to `longest`."""
+    return Distribution("uniform", (0, ceil(longest))) if longest <= MAX_DRAW else ANY_TIME
 
-    With no design and no `processing`, an answer may come as late as any layer waits for one.
+
+def with_every_fault(receiver: Receiver, stack: Stack) -> Receiver:
+    """Give a chance to each fault that a service without steps leaves out, and fill in its times.
+
+    A design's work may take any time. With no design, an answer may come at once, or as late as any
+    layer of the stack waits for one.
     """
-    receiver = world.receiver
-    possible = min((1 - sum(receiver.endings)) / len(RECEIVER_CHANCES), Fraction(1, 100))
-    absent = {name: possible for name in RECEIVER_CHANCES if getattr(receiver, name) is None}
-    receiver = replace(receiver, **absent)  # type: ignore[arg-type]
-    if receiver.design and not receiver.processing:
-        receiver = replace(receiver, processing=ANY_TIME)
-    elif not receiver.processing:
-        limits = [time for layer in stack.layers for time in (layer.timeout, layer.deadline)]
-        latest = ceil(max(filter(None, limits), default=0))
-        times = Distribution("uniform", (0, latest)) if latest <= MAX_DRAW else ANY_TIME
-        receiver = replace(receiver, processing=times)
-    return replace(world, receiver=receiver)
+    chance = min((1 - sum(receiver.endings)) / len(RECEIVER_CHANCES), SOME_CHANCE)
+    filled: dict[str, Any] = {
+        name: chance for name in RECEIVER_CHANCES if getattr(receiver, name) is None
+    }
+    if not receiver.processing:
+        waits = [time or 0 for layer in stack.layers for time in (layer.timeout, layer.deadline)]
+        filled["processing"] = ANY_TIME if receiver.design else up_to(max(waits))
+    return replace(receiver, **filled)
 
 
-def _tails(service: Service) -> list[str]:
-    """The keys whose files of samples have no `max`."""
-    times = {"processing": service.times, "delay": [service.delay]}
-    prefix = "" if service.name == FIRST_SERVICE else f"{service.name}."
-    return [f"{prefix}{key}.max" for key, own in times.items() if any(x.unseen for x in own)]
+def answer_time_key(service: str) -> str:
+    """Return the unknown that stands for how late a service with no stated times can answer."""
+    return f"{service}.processing"
+
+
+def _max_key(service: str, times: str) -> str:
+    return f"{times}.max" if service == FIRST_SERVICE else f"{service}.{times}.max"
+
+
+def open_tails(world: ServiceWorld) -> list[str]:
+    """Return the key of each `max` that a file of samples lacks."""
+    keys = []
+    for service in world.every_service:
+        if any(times.unseen for times in service.times):
+            keys.append(_max_key(service.name, "processing"))
+        if service.delay.unseen:
+            keys.append(_max_key(service.name, "delay"))
+    return keys
 
 
 def unknowns(world: ServiceWorld, stack: Stack) -> list[str]:
-    """What only the user can know, each as the key that would state it."""
-    layers = every_layer(world, stack)
-    of_layers = (f"{x.name}.{key}" for x in layers for key in x.unstated if key in _AT_WORST)
-    return list(
-        dict.fromkeys([*of_layers, *(n for own in world.every_service for n in _tails(own))])
-    )
-
-
-def _layer_at_worst(layer: Layer, names: Collection[str]) -> Layer:
-    changes: dict[str, Any] = {}
-    for key in layer.unstated:
-        changes |= _AT_WORST[key] if f"{layer.name}.{key}" in names else {}
-    if "attempts" in changes and len(layer.wait_table) == MAX_ROWS:
-        changes["waits"] = _ANY_WAIT  # they still grow where their table ends
-    return replace(layer, **changes)
+    """Return what only the user can know, each as the key that would state it."""
+    keys = []
+    for layer in every_layer(world, stack):
+        keys += [f"{layer.name}.{key}" for key in layer.unstated if key in _AT_WORST]
+    return list(dict.fromkeys([*keys, *open_tails(world)]))
 
 
 def at_worst(
-    world: ServiceWorld, stack: Stack, names: Collection[str]
+    world: ServiceWorld, stack: Stack, keys: Collection[str]
 ) -> tuple[ServiceWorld, Stack]:
-    def of_stack(own: Stack) -> Stack:
-        return replace(own, layers=tuple(_layer_at_worst(x, names) for x in own.layers))
-
-    def of_times(own: Distribution | None, key: str) -> Any:
-        return ANY_TIME if own and own.unseen and f"{key}.max" in names else own
-
-    def of_steps(steps: tuple[Step, ...], key: str) -> tuple[Step, ...]:
-        return tuple(
-            replace(
-                x,
-                work=of_times(x.work, key),
-                via=x.via and of_stack(x.via),
-                steps=of_steps(x.steps, key),
-            )
-            for x in steps
-        )
-
-    def of_handler(own: Any, prefix: str) -> Any:
-        key = f"{prefix}processing"
-        return replace(
-            own, processing=of_times(own.processing, key), steps=of_steps(own.steps, key)
-        )
-
-    if not names:
+    """Return the world and the stack with each of these unknowns at its worst."""
+    if not keys:
         return world, stack
-    services = tuple(
-        replace(of_handler(own, f"{own.name}."), delay=of_times(own.delay, f"{own.name}.delay"))
-        for own in world.services
+
+    def worst_layer(layer: Layer) -> Layer:
+        changes: dict[str, Any] = {}
+        for key in layer.unstated:
+            if f"{layer.name}.{key}" in keys:
+                changes |= _AT_WORST[key]
+        if "attempts" in changes and len(layer.wait_table) == MAX_ROWS:
+            changes["waits"] = _ANY_WAIT  # they still grow where their table ends
+        return replace(layer, **changes) if changes else layer
+
+    def worst_times(times: Distribution, key: str) -> Distribution:
+        return ANY_TIME if times.unseen and key in keys else times
+
+    def worst_handler(handler: R, name: str) -> R:
+        def worst_step(step: Step) -> Step:
+            work = step.work and worst_times(step.work, key)
+            return replace(step, work=work, via=step.via and _with_layers(step.via, worst_layer))
+
+        key = _max_key(name, "processing")
+        processing = handler.processing and worst_times(handler.processing, key)
+        if answer_time_key(name) in keys:
+            processing = ANY_TIME
+        return replace(handler, processing=processing, steps=_with_steps(handler.steps, worst_step))
+
+    services = []
+    for service in world.services:
+        delay = worst_times(service.delay, _max_key(service.name, "delay"))
+        services.append(replace(worst_handler(service, service.name), delay=delay))
+    world = replace(
+        world,
+        receiver=worst_handler(world.receiver, FIRST_SERVICE),
+        delay=worst_times(world.delay, _max_key(FIRST_SERVICE, "delay")),
+        services=tuple(services),
     )
-    receiver = of_handler(world.receiver, "")
-    if ANSWER_TIME in names:
-        receiver = replace(receiver, processing=ANY_TIME)
-    first = {"receiver": receiver, "delay": of_times(world.delay, "delay")}
-    return replace(world, services=services, **first), of_stack(stack)
+    return world, _with_layers(stack, worst_layer)
 
 
-def with_any_tail(world: ServiceWorld, stack: Stack) -> tuple[ServiceWorld, Stack]:
-    return at_worst(world, stack, [name for own in world.every_service for name in _tails(own)])
+def rounded(world: ServiceWorld, stack: Stack) -> tuple[ServiceWorld, Stack]:
+    """Return the world and the stack with their times in whole ticks, as a run has them."""
+
+    def rounded_step(step: Step) -> Step:
+        return replace(step, via=_with_layers(step.via, _rounded_layer)) if step.via else step
+
+    def rounded_handler(handler: R) -> R:
+        steps = _with_steps(handler.steps, rounded_step)
+        return _changed(handler, lease=whole_ticks(handler.lease), steps=steps)
+
+    services = tuple(
+        _changed(rounded_handler(service), retention=whole_ticks(service.retention))
+        for service in world.services
+    )
+    receiver, retention = rounded_handler(world.receiver), whole_ticks(world.retention)
+    world = _changed(world, receiver=receiver, retention=retention, services=services)
+    return world, _with_layers(stack, _rounded_layer)
+
+
+def _rounded_layer(layer: Layer) -> Layer:
+    times = {key: whole_ticks(getattr(layer, key)) for key in ("timeout", "deadline", "hedge")}
+    waits = waits_after_any_answer(layer)
+    whole_waits = tuple((whole_ticks(low) or 0, whole_ticks(high) or 0) for low, high in waits)
+    if whole_waits == waits:
+        return _changed(layer, **times)
+    return _changed(layer, waits=whole_waits, backoff_after=None, queue_wait=None, **times)
+
+
+_Part = TypeVar("_Part", bound=Layer | Stack | Receiver | ServiceWorld)
+
+
+def _changed(part: _Part, **fields: object) -> _Part:
+    """Like `replace`, but spare the cost of checking a copy if no field changes."""
+    if all(getattr(part, name) == value for name, value in fields.items()):
+        return part
+    return replace(part, **fields)  # type: ignore[arg-type]
+
+
+def _with_layers(stack: Stack, change: Callable[[Layer], Layer]) -> Stack:
+    return _changed(stack, layers=tuple(map(change, stack.layers)))
+
+
+def _with_steps(steps: tuple[Step, ...], change: Callable[[Step], Step]) -> tuple[Step, ...]:
+    return tuple(
+        replace(step, steps=_with_steps(step.steps, change)) if step.steps else change(step)
+        for step in steps
+    )

@@ -7,11 +7,12 @@ from typing import Any
 
 from receipt_gap import fields
 from receipt_gap.fields import Kind, declarations
-from receipt_gap.lab.designs import LOOKS_LIKE, NAMED, Design, what_to_build
+from receipt_gap.lab.designs import NAMED, Design
 from receipt_gap.service.distributions import Distribution, Ticks
 from receipt_gap.service.receivers import Receiver, Service, Span, Step
 from receipt_gap.service.senders import Layer, Stack
 from receipt_gap.service.spec import ServiceWorld
+from receipt_gap_workflow.lab_wording import LOOKS_LIKE, what_to_build
 from receipt_gap_workflow.study.phrases import (
     attempts_text,
     common_parameters,

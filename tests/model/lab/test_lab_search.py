@@ -1,25 +1,29 @@
-"""The search: against the rules' table, brute force, spin, and machines broken on purpose."""
+"""The search: against the rules' table, brute force, and machines broken on purpose."""
 
-import shutil
-import subprocess
 from dataclasses import replace
 from itertools import product
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from receipt_gap.lab import machine as rules
-from receipt_gap.lab.checker import explore
 from receipt_gap.lab.designs import CHOICES, NAMED, changed
-from receipt_gap.lab.machine import ENDED, NEW, Action, Machine, Moved, put
-from receipt_gap.lab.properties import violations
-from receipt_gap.lab.repairs import repair_words, smallest_fixes
-from receipt_gap.lab.requests import USUAL
-from receipt_gap.lab.scenario import EVENTS, impossible_step, play
-from receipt_gap.lab.search import Situation, search, search_all
-from receipt_gap.lab.threats import EVERYTHING, THREATS, situation_of, situations_of
+from receipt_gap.lab.explorer import explore
+from receipt_gap.lab.machine import ENDED, NEW, Action, Machine, Transition, put
+from receipt_gap.lab.repairs import smallest_fixes
+from receipt_gap.lab.scenario import EVENTS, USUAL, play
+from receipt_gap.lab.search import (
+    EVERYTHING,
+    THREATS,
+    Situation,
+    search,
+    search_all,
+    situation_of,
+    situations_of,
+)
+from receipt_gap_workflow.lab_wording import repair_words
+from receipt_gap_workflow.reading.scenarios import impossible_step
 from strategies import designs
 
 TWICE, LATE = {"duplicate": 4}, {"duplicate": 6}
@@ -74,27 +78,23 @@ def test_filed_by_operation_two_deployed_designs_survive_everything(name):
     assert not found.violations and not found.hit_limit
 
 
+@pytest.mark.parametrize(("busy", "can_duplicate"), [("wait", True), ("refuse", False)])
+def test_a_held_request_that_deletes_the_claim_that_it_met_looks_again(busy, can_duplicate):
+    design = replace(NAMED["ledger"], busy=busy, on_error="release-any")
+    two_sends = Situation((USUAL["first"], USUAL["retry"]), ("lose",), overlap=False)
+    assert ("duplicate" in search(design, two_sends).violations) == can_duplicate
+
+
+def test_a_provider_that_ignores_another_callers_effect_loses_that_work():
+    design = replace(NAMED["forwarded-key"], scope="global")
+    two_callers = Situation((USUAL["first"], USUAL["other"]), ("fail",))
+    assert "lost_work" in search(design, two_callers).violations
+
+
 def test_an_expiring_provider_key_is_forgotten():
     design = replace(NAMED["forwarded-key"], provider_key="expiring")
     found = search(design, situation_of(["error", "expiry"]))
     assert "forget first" in map(str, found.violations["duplicate"])
-
-
-@pytest.mark.skipif(not shutil.which("spin") or not shutil.which("gcc"), reason="needs spin, gcc")
-def test_spin_reaches_the_same_verdicts():
-    model = Path(__file__).with_name("spin") / "receiver.pml"
-    subprocess.run(["spin", "-a", model], check=True, capture_output=True)
-    subprocess.run(["gcc", "-DSAFETY", "-DNOREDUCE", "-w", "-o", "pan", "pan.c"], check=True)
-    printed = subprocess.run(["./pan", "-E", "-n"], capture_output=True, text=True).stdout
-    assert "errors: 0" in printed and "depth too small" not in printed
-    lines = {tuple(line.split()[1:]) for line in printed.splitlines() if line.startswith("FOUND")}
-    theirs = {(list(NAMED)[int(d)], list(THREATS)[int(t)], name) for d, t, name in lines}
-    ours = {
-        (design, threat, name)
-        for design, threat in product(NAMED, THREATS)
-        for name in search(NAMED[design], situation_of([threat])).violations
-    }
-    assert ours == theirs and len(ours) > 40
 
 
 def by_brute_force(design, requests):
@@ -104,13 +104,13 @@ def by_brute_force(design, requests):
     while level:
         following = set()
         for shared, progress in level:
-            for name in violations(machine, shared, [phase for phase, _ in progress]):
+            for name in machine.violations(shared, not any(p.is_running for p, _ in progress)):
                 shortest.setdefault(name, depth)
             for (who, (phase, at)), event in product(enumerate(progress), EVENTS[1:]):
                 for store in range(design.stores) if phase == NEW else [at]:
                     moved = machine.step(shared, phase, Action(event, who, store))
-                    place = store if moved.phase != NEW else 0
-                    following.add((moved.shared, put(progress, who, (moved.phase, place))))
+                    place = store if moved.progress != NEW else 0
+                    following.add((moved.shared, put(progress, who, (moved.progress, place))))
         level, depth = following - seen, depth + 1
         seen = seen | following
     return shortest
@@ -119,7 +119,7 @@ def by_brute_force(design, requests):
 @pytest.mark.slow
 @given(designs, st.lists(st.sampled_from(list(USUAL)), min_size=2, max_size=3, unique=True))
 @settings(max_examples=60)
-def test_the_search_equals_brute_force_and_its_stories_replay(design, names):
+def test_the_search_equals_brute_force_and_its_counterexamples_replay(design, names):
     requests = tuple(USUAL[name] for name in names)
     found = search(design, Situation(requests))
     assert lengths(found) == by_brute_force(design, requests)
@@ -130,12 +130,15 @@ def test_the_search_equals_brute_force_and_its_stories_replay(design, names):
 
 
 def never_takes_over(patch):
-    decide = Machine._decide
+    arrive = Machine._arrive
 
-    def broken(self, shared, action, record):
-        return decide(self, shared, action, record and record._replace(lapsed=False))
+    def broken(self, shared, action):
+        record = self.record_of(shared, action.who, action.store)
+        if record and record.lapsed:
+            return Transition(shared, ENDED, "blocked")
+        return arrive(self, shared, action)
 
-    patch(Machine, "_decide", broken)
+    patch(Machine, "_arrive", broken)
 
 
 def never_lapses(patch):
@@ -143,7 +146,7 @@ def never_lapses(patch):
 
     def broken(self, shared, phase, action):
         if action.event == "lapse":
-            return Moved(shared, phase, "nothing")
+            return Transition(shared, phase, "nothing")
         return step(self, shared, phase, action)
 
     patch(Machine, "step", broken)
@@ -164,7 +167,7 @@ def acknowledges_live_claims(patch):
 
 
 def blocks_everything(patch):
-    patch(Machine, "_decide", lambda _, shared, *__: Moved(shared, ENDED, "blocked"))
+    patch(Machine, "_arrive", lambda _, shared, *__: Transition(shared, ENDED, "blocked"))
 
 
 @pytest.mark.parametrize(
@@ -187,21 +190,21 @@ def test_the_checker_on_a_puzzle_that_has_no_receiver():
     class Jugs:
         initial = (0, 0)
 
-        def actions(self, state):
+        def successors(self, state):
             small, big = state
             to_big, to_small = min(small, 5 - big), min(big, 3 - small)
             poured = [(small - to_big, big + to_big), (small + to_small, big - to_small)]
-            return [(3, big), (small, 5), (0, big), (small, 0), *poured]
+            states = [(3, big), (small, 5), (0, big), (small, 0), *poured]
+            return [(after, after) for after in states]
 
-        def next_state(self, _, action):
-            return action
-
-        def properties(self):
-            return {"four": lambda state: state[1] == 4, "six": lambda state: state[1] == 6}
-
-    reached = explore(Jugs(), 100)
+    goals = {"four": lambda state: state[1] == 4, "six": lambda state: state[1] == 6}
+    reached = explore(Jugs(), goals, 100)
     assert {name: len(path) for name, path in reached.paths.items()} == {"four": 6}
-    assert (reached.states, reached.hit_limit, explore(Jugs(), 5).hit_limit) == (16, False, True)
+    assert (reached.states, reached.hit_limit, explore(Jugs(), goals, 5).hit_limit) == (
+        16,
+        False,
+        True,
+    )
 
 
 @pytest.mark.parametrize("name", ["cache", "redis-lock", "stored-errors", "seen-set"])

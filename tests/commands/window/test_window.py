@@ -12,7 +12,7 @@ from receipt_gap import Outage, Policy, World, history
 from receipt_gap.published import kernel
 from receipt_gap.published.window import assess
 from receipt_gap.service import runs
-from receipt_gap.service.worst import window as service_window
+from receipt_gap.service.worst import assessment
 from strategies import extended_worlds, heartbeats, policies, services, stacks
 
 TEMPORAL = ["window", "--client", "temporal", "--timeout", "30s", "--retention", "sqs-fifo"]
@@ -168,14 +168,14 @@ def test_no_run_of_the_service_model_passes_its_window(world, stack, at_the_edge
             replace(stack, layers=(outermost, *stack.layers[1:])),
             replace(world, reset_at=None),
         )
-        shortest = service_window.assess(world, stack).shortest_retention
+        shortest = assessment.retry_window(assessment.assess(world, stack)).shortest_retention
         world = replace(world, retention=None if shortest == inf else shortest)
-    judgement = service_window.assess(world, stack).judgement
+    window = assessment.retry_window(assessment.assess(world, stack))
     for own in (world, replace(world, ack_loss=Fraction(4, 5))):
         run = runs.run(own, stack, range(9001, 9041), compiled=True, steps=1)
-        assert judgement.causes or not run.totals["duplicates"].any()
-        assert max(run.jobs_by["attempts"]) <= judgement.worst.sends
-        assert run.longest_latency <= judgement.worst.longest_job
+        assert window.causes or not run.totals["duplicates"].any()
+        assert max(run.jobs_by["attempts"]) <= window.bounds.sends
+        assert run.longest_latency <= window.bounds.longest_job
 
 
 @pytest.mark.parametrize(
@@ -328,6 +328,14 @@ def test_with_no_design_a_failure_may_come_at_once_or_at_the_last_moment(
     done = cli("window", *options.split(), "--key", "per-operation", "--json")
     answer = json.loads(done.out)
     assert (done.code, answer["most_sends"], answer["span"]) == (code, sends, span)
+
+
+def test_a_lone_receivers_counterexample_is_in_plain_words(cli):
+    options = "--timeout 1s --attempts 2 --key per-operation --retention 1h --design ledger"
+    assert (
+        "Also, a job can be blocked for good: at receiver, request 1 is admitted; "
+        "at receiver, request 1 dies"
+    ) in cli("window", *options.split()).out
 
 
 def test_a_study_file(cli):

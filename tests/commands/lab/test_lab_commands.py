@@ -6,8 +6,8 @@ import pytest
 
 from helpers import EXAMPLES, ROOT, write
 from receipt_gap.lab.designs import NAMED
-from receipt_gap.lab.requests import USUAL
-from receipt_gap.lab.threats import THREATS
+from receipt_gap.lab.scenario import USUAL
+from receipt_gap.lab.search import THREATS
 from receipt_gap_workflow.reading.scenarios import load_lab
 
 CASES = {

@@ -1,0 +1,215 @@
+"""What can happen to each effect of a study, and what a safe verdict would rest on."""
+
+from bisect import bisect_left
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from math import inf, prod
+from typing import Literal, NamedTuple
+
+from receipt_gap.lab.handlers import HANDLER_HARMS
+from receipt_gap.lab.machine import CheckedHarm
+from receipt_gap.lab.search import THREATS, Threat
+from receipt_gap.lab.systems import (
+    Finding,
+    System,
+    SystemThreat,
+    broken,
+    harms_in,
+    judge,
+    restricted_to,
+)
+from receipt_gap.service.receivers import FIRST_SERVICE
+from receipt_gap.service.senders import Stack
+from receipt_gap.service.spec import ServiceWorld
+from receipt_gap.service.worst import unstated
+from receipt_gap.service.worst.bounds import Bound, WorstCase, limit
+from receipt_gap.service.worst.graphs import Faults, WorstSystem
+
+STATED_FAULTS = Faults()  # all that a run can meet
+ANY_FAULT = Faults(absent_may_happen=True)  # any that is not stated as 0
+
+Cause = Literal[
+    Threat,
+    "no-key",
+    "key-changes",
+    "outlives-key",
+    "may-queue",
+    "receiver-resets",
+    "separate-stores",
+]
+
+
+class Assessment(NamedTuple):
+    """The worst case of one policy in one world, with each unknown at its best."""
+
+    versions: list[
+        WorstSystem
+    ]  # with the times as written, and as a run rounds them if that differs
+    findings: list[Finding]  # of either version
+    unknowns: list[str]
+    # For each effect and harm that only unknowns make possible, the keys that would state them.
+    needs: dict[tuple[str, CheckedHarm], list[str]]
+
+    def is_free_of(self, effect: str, harm: CheckedHarm) -> bool | None:
+        """Return whether an effect is safe from a harm, or None if that rests on an unknown."""
+        if (effect, harm) in self.needs:
+            return None
+        return (effect, harm) not in harms_in(self.findings)
+
+    def needs_of(self, effect: str) -> list[str]:
+        """Return the keys that must be stated before an effect can be called safe."""
+        needed = {key for (name, _), keys in self.needs.items() if name == effect for key in keys}
+        return [key for key in self.unknowns if key in needed]
+
+
+def assess(
+    world: ServiceWorld,
+    stack: Stack,
+    faults: Faults = ANY_FAULT,
+    deciding: Collection[CheckedHarm] = HANDLER_HARMS,
+) -> Assessment:
+    """Find every harm that is possible, and the `deciding` harms that unknowns could add."""
+    queued = [service for service in world.every_service[1:] if service.workers]
+    queue_keys = [f"{service.name}.queue" for service in queued]
+    # A queue that has a limit is bounded by it, and so is no unknown. With no clock, none is.
+    has_queues = faults.against is not None or all(service.bounds_waiting for service in queued)
+    versions = _versions(world, stack, faults, has_queues)
+    findings = judge(versions[0].system)
+    for version in versions[1:]:
+        if version.system != versions[0].system:
+            known = harms_in(findings)
+            findings += [f for f in judge(version.system) if not harms_in([f]) <= known]
+    possible = harms_in(findings)
+
+    def added_by(keys: list[str]) -> set[tuple[str, CheckedHarm]]:
+        queues = has_queues or any(key in queue_keys for key in keys)
+        harms = set[tuple[str, CheckedHarm]]()
+        for version in _versions(*unstated.at_worst(world, stack, keys), faults, queues):
+            harms |= broken(version.system)
+        return {(effect, harm) for effect, harm in harms - possible if harm in deciding}
+
+    unknowns = versions[0].unknowns() + ([] if has_queues else queue_keys)
+    is_settled = all((f.effect, harm) in possible for f in findings for harm in deciding)
+    needs = {}
+    if unknowns and not is_settled and (doubtful := added_by(unknowns)):
+        alone = {key: added_by([key]) if len(unknowns) > 1 else doubtful for key in unknowns}
+        for harm in sorted(doubtful):
+            needs[harm] = [key for key in unknowns if harm in alone[key]] or unknowns
+    return Assessment(versions, findings, unknowns, needs)
+
+
+def _versions(world: ServiceWorld, stack: Stack, faults: Faults, queues: bool) -> list[WorstSystem]:
+    as_written, as_run = (world, stack), unstated.rounded(world, stack)
+    versions = [as_written] if as_run == as_written else [as_written, as_run]
+    return [WorstSystem(*version, faults, queues) for version in versions]
+
+
+@lru_cache(maxsize=256)
+def duplicable(world: ServiceWorld, stack: Stack) -> frozenset[str]:
+    """Return the effects that a run could repeat, or could with slower work than was sampled."""
+    world, stack = unstated.at_worst(world, stack, unstated.open_tails(world))
+    if not (world.is_graph and stack.layers[0].keeps_earlier_worst_case):
+        world, stack = unstated.rounded(world, stack)
+    harms = broken(WorstSystem(world, stack, STATED_FAULTS).system)
+    return frozenset(effect for effect, harm in harms if harm == "duplicate")
+
+
+class RetryWindow(NamedTuple):
+    """Why a lone receiver can duplicate a job, and how many sends and how long a key are safe."""
+
+    bounds: WorstCase
+    threats: list[Threat]  # those that can happen here
+    causes: list[Cause]
+    max_safe_sends: Bound
+    shortest_retention: Bound
+
+
+def retry_window(assessment: Assessment) -> RetryWindow:
+    """Explain the assessment of a world with one service, and find the limits of its safety."""
+    versions = assessment.versions
+    worst = max(versions, key=lambda version: (_duplicates(version.system), version.entry.span))
+    all_but_expiry: set[SystemThreat] = {"reset", *(t for t in THREATS if t != "expiry")}
+    keeps_keys = [restricted_to(version.system, all_but_expiry) for version in versions]
+    longest_span = max(version.entry.span for version in versions)
+    threats = _threats(worst)
+    return RetryWindow(
+        bounds=worst.entry,
+        threats=threats,
+        causes=_causes(worst, threats),
+        max_safe_sends=min(map(_most_safe_sends, versions)),
+        shortest_retention=inf if any(map(_duplicates, keeps_keys)) else longest_span + 1,
+    )
+
+
+def _duplicates(system: System) -> bool:
+    return any(harm == "duplicate" for _, harm in broken(system))
+
+
+def _threats(worst: WorstSystem) -> list[Threat]:
+    entry = worst.system.entry
+    if not entry.repeats or entry.key == "none":
+        return []
+    possible = set(worst.system.handlers[FIRST_SERVICE].threats)
+    if not worst.world.receiver.design:
+        possible &= {"expiry"}  # nothing can come between the key and the effect
+    if "new" in entry.repeats:
+        possible.add("new-key")
+    return [threat for threat in THREATS if threat in possible]
+
+
+def _causes(worst: WorstSystem, threats: list[Threat]) -> list[Cause]:
+    """Return the threats that give a duplicate alone or, failing that, all of them together."""
+
+    def duplicates_under(*allowed: SystemThreat) -> bool:
+        return _duplicates(restricted_to(worst.system, allowed))
+
+    if not _duplicates(worst.system):
+        return []
+    if worst.stack.key == "none":
+        return ["no-key"]
+    causes: list[Cause] = []
+    if duplicates_under():
+        causes.append("separate-stores")
+    elif duplicates_under(*threats):
+        alone = [threat for threat in threats if duplicates_under(threat)]
+        if not alone and "slow" in threats and duplicates_under("overlap", "slow"):
+            alone = ["slow"]
+        names: dict[Threat, Cause] = {
+            "new-key": "key-changes",
+            "expiry": "may-queue" if _outlives_key_only_in_queue(worst.entry) else "outlives-key",
+        }
+        causes += [names.get(threat, threat) for threat in alone or threats]
+    if duplicates_under("reset") and worst.world.reset_at:
+        causes.append("receiver-resets")
+    return causes
+
+
+def _outlives_key_only_in_queue(bounds: WorstCase) -> bool:
+    if not bounds.queueing:
+        return False
+    world = replace(bounds.world, receiver=replace(bounds.world.receiver, workers=None))
+    attempts = [call.attempts for call in bounds.calls]
+    return limit(world.retention) > WorstCase(world, Stack("", bounds.layers), attempts).span
+
+
+def _most_safe_sends(worst: WorstSystem) -> Bound:
+    """Vary the outermost layer's attempts or, if even one is too many, those of the next layer."""
+    # The entry's world has every fault filled in already.
+    world, stack = worst.entry.world, worst.stack
+    stated = [limit(layer.attempts) for layer in stack.layers]
+
+    def is_unsafe(depth: int, count: Bound) -> bool:
+        attempts: Sequence[Bound] = [*[1] * depth, count, *stated[depth + 1 :]]
+        return _duplicates(WorstSystem(world, stack, STATED_FAULTS, attempts=attempts).system)
+
+    depth = next((depth for depth in range(len(stated)) if not is_unsafe(depth, 1)), None)
+    if depth is None:
+        return 0  # a layer delivers twice by itself
+    if not is_unsafe(depth, inf):
+        return inf
+    enough = 8
+    while enough < 2**60 and not is_unsafe(depth, enough):
+        enough *= 8
+    most = bisect_left(range(1, enough + 1), True, key=lambda count: is_unsafe(depth, count))
+    return most * prod(stated[depth + 1 :])

@@ -1,0 +1,212 @@
+"""`lab check --study` and `lab fix --study`, beside what `window` says of the same studies."""
+
+import json
+
+import pytest
+
+from graphs import CarefulDrawer, drawn_graph
+from helpers import EXAMPLES, ROOT, SMALL, write
+from receipt_gap.lab.system_repairs import applied, smallest_fixes
+from receipt_gap.lab.systems import broken
+from receipt_gap.service.worst.graphs import WorstSystem
+from receipt_gap_commands.lab.study import USUAL_FAULTS
+
+
+def test_every_fix_leaves_nothing_broken():
+    mended = 0
+    for number in range(12):
+        system = WorstSystem(*drawn_graph(number, 1, CarefulDrawer), USUAL_FAULTS).system
+        for fix in smallest_fixes(system) if len(system.handlers) == 1 else ():
+            assert not broken(applied(system, fix.changes))
+            mended += bool(fix.changes)
+    assert mended
+
+
+def cases(done):
+    return {own["setting"]: own for own in json.loads(done.out)["cases"]}
+
+
+def violations(case):
+    return {own["effect"]: sorted(own["violations"]) for own in case["effects"]}
+
+
+def test_the_lab_finds_the_event_that_is_lost_after_a_commit(cli):
+    done = cli("lab", "check", "--study", EXAMPLES / "outbox.yaml", "--json")
+    found = cases(done)
+    assert done.code == 1 and found["outbox"]["verdict"] == "holds"
+    assert violations(found["publish-after-commit"]) == {"order": [], "event": ["lost_work"]}
+    assert cli("lab", "check", "--study", EXAMPLES / "outbox.yaml", "--setting", "outbox").code == 0
+    done = cli("lab", "fix", "--study", EXAMPLES / "outbox.yaml")
+    assert (
+        done.code == 0 and "through an outbox" in done.out and "outbox, client needs no" in done.out
+    )
+
+
+def test_each_effect_is_judged_under_the_key_that_reaches_it(cli):
+    found = cases(
+        cli("lab", "check", "--study", EXAMPLES / "orders.yaml", "--against=error", "--json")
+    )
+    assert "duplicate" in violations(found["today"])["charge"]
+    assert violations(found["key-forwarded"])["charge"] == []
+    done = cli("window", EXAMPLES / "orders.yaml", "--json")
+    verdicts = [[e["safe"] for e in own["effects"]] for own in json.loads(done.out)["stacks"]]
+    assert (done.code, verdicts) == (1, [[False, False, False], [True, False, False]])
+
+
+def chain(key="per-operation", provider="", policy="attempts: 3"):
+    return write(
+        f"{SMALL}tick: 1ms\ndefaults:\n  jobs: 1\n  retention: 1h\n  receiver:\n"
+        "    steps: [{call: bank, via: {attempts: 2, timeout: 1s, key: forwarded}}]\n"
+        "  services:\n    bank: {processing: 1s, design: {like: unique-row, identity: key}, "
+        f"{provider}}}\n"
+        f"policies: [{{name: p, {policy}, timeout: 10s, {key and f'key: {key}'}}}]"
+    )
+
+
+@pytest.mark.parametrize(
+    ("study", "window", "lab"),
+    [
+        ({}, 0, 0),
+        ({"key": "none"}, 1, 1),  # there is nothing to forward
+        ({"key": "per-attempt"}, 1, 1),
+        ({"provider": "retention: 15s"}, 1, 1),  # only the outer retries outlive it
+        ({"provider": "retention: 1h"}, 0, 0),
+        ({"provider": "retention: 1h, workers: 2"}, 3, 1),
+        ({"provider": "reset_at: 5s"}, 1, 1),
+        ({"key": "", "policy": "preset: tenacity, attempts: 3"}, 3, 3),
+    ],
+)
+def test_a_forwarded_key_is_only_as_good_as_its_source_and_its_keeper(cli, study, window, lab):
+    assert cli("window", chain(**study)).code == window
+    assert cli("lab", "check", "--study", chain(**study)).code == lab
+
+
+def test_against_picks_the_threats_and_bad_options_are_named(cli):
+    file = chain(provider="retention: 1h")
+    assert cli("lab", "check", "--study", file, "--against", "expiry").code == 1
+    assert cli("lab", "check", "--study", file, "--against", "new-key").code == 1
+    assert "retention=forever" in cli("lab", "fix", "--study", file, "--against", "expiry").out
+    for words, cause in (
+        (["ledger", "--study", file], "leave out a design"),
+        (["--study", file, "--setting", "nope"], "no setting"),
+        ([], "give a design"),
+    ):
+        done = cli("lab", "check", *words)
+        assert done.code == 2 and cause in done.err
+
+
+def study(defaults, policy):
+    return write(f"{SMALL}tick: 1ms\ndefaults: {{jobs: 1, {defaults}}}\npolicies: [{{{policy}}}]")
+
+
+def harms_by_window(cli, file):
+    [answer] = json.loads(cli("window", file, "--json").out)["stacks"]
+    return sorted(answer.get("effects", [answer])[0]["violations"])
+
+
+def harms_by_the_lab(cli, file):
+    [case] = json.loads(cli("lab", "check", "--study", file, "--json").out)["cases"]
+    return sorted(case["effects"][0]["violations"])
+
+
+each_handler = pytest.mark.parametrize(
+    "handler", ["processing: 10ms", "steps: [{work: 10ms}, {effect: order}]"]
+)
+
+
+@each_handler
+@pytest.mark.parametrize(
+    ("lease", "backoff", "harms"),
+    [
+        ("1h", "none", ["stuck"]),
+        ("1.5s", "none", ["stuck"]),  # a timeout would outlast it, but a refusal comes at once
+        ("1.5s", "{base: 1s}", []),
+    ],
+)
+def test_a_lease_that_outlasts_every_retry_leaves_a_job_stuck(cli, handler, lease, backoff, harms):
+    file = study(
+        f"receiver: {{design: fenced, lease: {lease}, {handler}}}",
+        f"name: p, attempts: 3, timeout: 1s, backoff: {backoff}, key: per-operation",
+    )
+    assert harms_by_window(cli, file) == harms_by_the_lab(cli, file) == harms
+
+
+def test_a_retry_of_an_error_before_the_effect_can_be_told_that_it_is_done(cli):
+    file = study(
+        "retention: 1h, receiver: {design: seen-set, processing: 1ms, error_after_effect: 0}",
+        "name: p, attempts: 2, timeout: 1s, retry_on: error, key: per-operation",
+    )
+    assert harms_by_window(cli, file) == ["lost_work"]
+
+
+@each_handler
+@pytest.mark.parametrize(("busy", "can_duplicate"), [("wait", True), ("refuse", False)])
+def test_two_sends_duplicate_only_if_the_one_that_deletes_a_claim_is_held(
+    cli, handler, busy, can_duplicate
+):
+    design = f"{{like: ledger, on_error: release-any, busy: {busy}}}"
+    file = study(
+        f"receiver: {{design: {design}, {handler}, error_after_effect: 0}}",
+        "name: p, attempts: 2, timeout: 1s, key: per-operation",
+    )
+    assert ("duplicate" in harms_by_window(cli, file)) == can_duplicate
+
+
+def called(via, service):
+    return (
+        f"receiver: {{steps: [{{call: bank, via: {{{via}}}}}]}}, services: {{bank: {{{service}}}}}"
+    )
+
+
+@pytest.mark.parametrize(
+    ("service", "sends"),
+    [("", 6), ("unavailable: 0, error_before_effect: 0, error_after_effect: 0", 2)],
+)
+def test_a_called_service_with_no_design_may_fail_at_once(cli, service, sends):
+    via = "attempts: 6, timeout: 3s, deadline: 5s"
+    file = study(called(via, f"crashes: silent, {service}"), "name: p, attempts: 1, timeout: 9s")
+    [answer] = json.loads(cli("window", file, "--json").out)["stacks"]
+    assert answer["services"]["bank"]["most_sends"] == sends
+
+
+def test_a_called_service_with_no_design_may_fail_at_the_last_moment(cli):
+    file = study(called("attempts: 2, deadline: 15s", ""), "name: p, attempts: 1, timeout: 20s")
+    [answer] = json.loads(cli("window", file, "--json").out)["stacks"]
+    assert answer["services"]["bank"]["span"] == 15
+
+
+def test_a_called_layer_that_retries_other_answers_can_duplicate(cli):
+    config = ROOT / "tests/configs/files/envoy-status-520.yaml"
+    file = study(
+        called(f"preset: envoy, config: {config}", "processing: 1ms, error_after_effect: 0"),
+        "name: p, attempts: 1, timeout: 1h",
+    )
+    assert harms_by_window(cli, file) == harms_by_the_lab(cli, file) == ["duplicate"]
+
+
+EXPIRING = "retention: 1h, receiver: {design: {like: unique-row, expires: yes}, HANDLER}"
+
+
+@each_handler
+@pytest.mark.parametrize(
+    ("policy", "unknown"),
+    [
+        ("preset: sidekiq, attempts: 2, timeout: 5s, key: per-operation", "sidekiq.queue_wait"),
+        ("preset: tenacity, attempts: 2, timeout: 5s", "tenacity.key"),
+        ("preset: nginx, key: per-operation", "nginx.attempts"),
+        ("preset: grpc, attempts: 2, timeout: 1s, key: per-operation", "grpc.backoff"),
+        ("preset: haproxy, timeout: 1s, key: per-operation", "haproxy.connect_timeout"),
+    ],
+)
+def test_what_window_cannot_know_keeps_the_lab_from_passing(cli, handler, policy, unknown):
+    file = study(EXPIRING.replace("HANDLER", handler), policy)
+    done = cli("lab", "check", "--study", file, "--json")
+    [case] = json.loads(done.out)["cases"]
+    assert (cli("window", file).code, done.code, case["needs"]) == (3, 3, [unknown])
+    assert case["effects"][0]["inconclusive"] == ["duplicate"]
+    assert f"`{unknown.partition('.')[2]}`" in cli("lab", "check", "--study", file).out
+
+
+def test_the_lab_warns_of_a_job_that_is_lost_with_its_worker(cli):
+    file = study("receiver: {steps: [{effect: row}]}", "preset: sidekiq")
+    assert "a job can be lost: sidekiq" in cli("lab", "check", "--study", file).out

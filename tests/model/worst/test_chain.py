@@ -1,0 +1,128 @@
+"""A run, `window` and `lab check --study` must agree, on generated graphs and for every harm.
+
+Whatever a run shows, `window` says is possible. Whatever `window` says is possible, the lab
+reports. What is UNKNOWN to `window` never holds in the lab.
+"""
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+from fractions import Fraction
+from random import Random
+
+import pytest
+
+from graphs import BackloggedDrawer, CarefulDrawer, Drawer, drawn_graph
+from receipt_gap.lab.systems import harms_in
+from receipt_gap.service import runs
+from receipt_gap.service.receivers import RECEIVER_CHANCES
+from receipt_gap.service.worst.assessment import assess, duplicable
+from receipt_gap_commands.lab.study import USUAL_FAULTS
+from receipt_gap_workflow.study import ceilings
+from receipt_gap_workflow.study.service.events import job_events
+
+GUESSES = ("key", "attempts", "backoff", "queue_wait", "connect_timeout", "deadline")
+FAULT_EVENTS = ("crash", "error", "killed", "cancelled")
+
+
+def drawn_case(number, jobs, drawer):
+    """A graph or a lone receiver. Half of them leave faults, times and layers' keys unstated."""
+    world, stack = drawn_graph(number, jobs, drawer if number % 4 else Drawer)
+    dice = Random(f"unstated {number}")
+    if dice.random() < 0.5:
+        return world, stack
+
+    def vaguer(service):
+        if service.steps:
+            return service
+        chances = {name: dice.choice([None, 0, Fraction(1, 6)]) for name in RECEIVER_CHANCES}
+        return replace(service, **chances, processing=dice.choice([None, service.processing]))
+
+    layers = [replace(x, unstated=(dice.choice(GUESSES),)) for x in stack.layers]
+    services = tuple(map(vaguer, world.services))
+    world = replace(world, receiver=vaguer(world.receiver), services=services)
+    return world, replace(stack, layers=tuple(layers))
+
+
+def has_stuck_job(world, stack, events):
+    """Whether a failed request's claim blocked two retries for good, or every retry of its job."""
+    most_sends = ceilings.most_sends(world, stack)["receiver"]
+    designs = {service.name: service.design for service in world.every_service}
+    by_handler = defaultdict(list)
+    for event in events:
+        if event.layer is None and event.job is not None:
+            by_handler[event.job, event.service].append(event)
+    for (_, service), seen in by_handler.items():
+        types = [event.type for event in seen]
+        fault = next((n for n, kind in enumerate(types) if kind in FAULT_EVENTS), None)
+        if fault is None or types.count("claimed") != 1:
+            continue
+        blocked = types[fault:].count("in-progress")
+        if {"released", "rolled-back", "completed"} & set(types):
+            continue
+        if designs[service].recovery == "none" and blocked:
+            return True
+        if service == "receiver" and blocked and blocked == most_sends - 1:
+            return True
+    return False
+
+
+def harms_in_a_run(world, stack, seeds, compiled):
+    """Each effect and harm. The effect is None where the run does not say which it was."""
+    run = runs.run(world, stack, seeds, compiled, steps=1)
+    for name, most in ceilings.most_sends(world, stack).items():
+        assert run.services[name]["sends"].max() <= most * world.jobs
+    harms = {(name, "duplicate") for name, e in run.effects.items() if e["duplicates"].any()}
+    harms |= {(why.effect, "lost_work") for why in run.causes if why.gap == "told-done"}
+    if run.totals["lost"].any():
+        harms.add((None, "lost_work"))
+    if any(why.gap == "lost-with-worker" for why in run.causes):
+        harms.add((None, "lost_job"))
+    watched = runs.run(world, stack, seeds[:1], compiled, watch=runs.Watch(range(world.jobs)))
+    if has_stuck_job(world, stack, job_events(watched.events, world)):
+        harms.add((None, "stuck"))
+    return harms
+
+
+def reported(assessment):
+    harms = harms_in(assessment.findings)
+    if assessment.versions[0].layers_that_lose_jobs():
+        harms.add((None, "lost_job"))
+    return harms | {(None, harm) for _, harm in harms}
+
+
+def hold_the_chain(numbers, drawer=CarefulDrawer, jobs=25, seeds=20, compiled=True):
+    seen = Counter()
+    for number in numbers:
+        world, stack = drawn_case(number, jobs, drawer)
+        in_run = harms_in_a_run(world, stack, range(9001, 9001 + seeds), compiled)
+        window, lab = assess(world, stack), assess(world, stack, USUAL_FAULTS)
+        # A run has a queue's real wait, which `window` may leave as an unknown.
+        assert in_run <= reported(window) | window.needs.keys() | {
+            (None, harm) for _, harm in window.needs
+        }, number
+        assert reported(window) <= reported(lab), number
+        assert window.needs.keys() <= reported(lab) | lab.needs.keys(), number
+        repeated = {effect for effect, harm in in_run if harm == "duplicate"}
+        assert repeated <= duplicable(world, stack), number
+
+        seen["graph" if world.is_graph else "lone receiver"] += 1
+        seen["unknown"] += bool(window.needs)
+        for harm in ("duplicate", "lost_work", "stuck", "lost_job"):
+            seen[f"{harm} in a run"] += any(harm == name for _, name in in_run)
+            seen[f"{harm} ruled out"] += (None, harm) not in reported(lab)
+    # The chain would hold trivially if no run showed a harm, or if the lab reported every harm.
+    assert min(seen.values()) > len(numbers) // 100, seen
+
+
+def test_the_chain_holds():
+    hold_the_chain(range(100), jobs=10, seeds=1, compiled=False)
+
+
+@pytest.mark.slow
+def test_the_chain_holds_in_many_more_graphs():
+    hold_the_chain(range(3000))
+
+
+@pytest.mark.slow
+def test_the_chain_holds_where_requests_wait_for_a_worker():
+    hold_the_chain(range(300), BackloggedDrawer)
