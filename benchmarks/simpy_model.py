@@ -11,12 +11,14 @@ Process = Generator[simpy.Event, None, None]
 
 
 def simulate(world: World, policy: Policy) -> Outcome:
-    """For the four frozen policies, with a receiver that never forgets a key."""
+    """Run one of the four frozen policies, with a receiver that never forgets a key."""
     seed, delay, timeout = world.seed, world.delay, world.timeout
     horizon, budget = world.horizon, world.budget
     assert isinstance(delay, int) and horizon and timeout and budget is not None
     env = simpy.Environment()
-    sends, last_sent, effects = ([0] * world.jobs for _ in range(3))
+    sends = [0] * world.jobs
+    last_sent = [0] * world.jobs
+    effects = [0] * world.jobs
     confirmed: set[int] = set()
     arrivals = 0
 
