@@ -10,6 +10,7 @@ from receipt_gap_workflow.units import size_text
 
 
 def write_starter(starter: Path, file: Path, command: str) -> int:
+    """Copy a starter file to a new file, and say which command to run on it."""
     try:
         with file.open("x", encoding="utf-8") as written:
             written.write(starter.read_text(encoding="utf-8"))
@@ -20,10 +21,12 @@ def write_starter(starter: Path, file: Path, command: str) -> int:
 
 
 def init(options: Namespace) -> int:
+    """Write a study for the user to edit."""
     return write_starter(Path(__file__).with_name("starter.yaml"), options.file, "run")
 
 
 def verify(options: Namespace) -> int:
+    """Audit a results folder or a results.json, and return the audit's exit code."""
     from receipt_gap_workflow.audit.folder import audit_folder
     from receipt_gap_workflow.audit.published import audit_published
 
@@ -35,6 +38,7 @@ def verify(options: Namespace) -> int:
 
 
 def clean(options: Namespace) -> int:
+    """Clear cached work, and say how much that freed."""
     freed = receipts.clean(everything=options.all)
     print(f"Cleared {size_text(freed)} of cached work." if freed else "Nothing to clear.")
     return 0

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from time import time
-from typing import IO, Any
+from typing import IO
 
 from receipt_gap_workflow import progress, sources
 from receipt_gap_workflow.errors import InputError
@@ -23,16 +23,15 @@ from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.results import notes
 from receipt_gap_workflow.study import layout, workload
 from receipt_gap_workflow.study.study import Study
-from receipt_gap_workflow.text import counted
+from receipt_gap_workflow.text import Json, counted
 from receipt_gap_workflow.units import size_text
 
 
 def run(options: Namespace) -> int:
-    cores = (
-        options.cores
-        if options.cores == "all"
-        else str(Node(options.cores, "--cores").count(1, 100_000))
-    )
+    """Run a study, and return the exit code."""
+    cores = options.cores
+    if cores != "all":
+        cores = str(Node(cores, "--cores").count(1, 100_000))
     for word in options.after_dashes:
         if word.startswith(("--config", "-C")):
             raise InputError(f"{word} would replace the study; give the file, --out or --setting")
@@ -42,7 +41,7 @@ def run(options: Namespace) -> int:
         raise InputError(
             "--check judges a whole study's limits; give some under `require`, and no --setting"
         )
-    print(_size(plan.study), flush=True)
+    print(_size_line(plan.study), flush=True)
     if options.dry_run:
         remarks = (*notes.assumptions(plan.study), *notes.omissions(plan.study))
         print(*remarks, f"Results go to {plan.out}", sep="\n")
@@ -59,14 +58,16 @@ def run(options: Namespace) -> int:
     return _check(plan) if options.check else 0
 
 
-def _size(study: Study) -> str:
-    engine = "compiled (the first such run takes up to half a minute more)"
+def _size_line(study: Study) -> str:
+    engine = "interpreted"
+    if workload.is_compiled(study):
+        engine = "compiled (the first such run takes up to half a minute more)"
     return (
         f"{study.name}: {counted(study.runs, 'run')} ({counted(len(study.settings), 'setting')} x "
         f"{counted(len(study.seeds), 'seed')} x "
         f"{counted(len(study.policy_names), 'policy', 'policies')}), "
         f"about {size_text(workload.disk_bytes(study))} of disk, "
-        f"{engine if workload.is_compiled(study) else 'interpreted'}."
+        f"{engine}."
     )
 
 
@@ -81,16 +82,9 @@ def _run_snakemake(plan: Plan, options: Namespace, cores: str) -> int:
     config = [f"study={plan.file.path}", f"out={plan.out}"]
     if plan.is_recheck:
         config.append(f"setting={options.setting}")
-    words = [
-        "--config",
-        *config,
-        "--no-hooks",
-        "--snakefile",
-        str(sources.SNAKEFILE),
-        "--cores",
-        cores,
-    ]
-    began, counter, code = time() - 1, _Steps(), 0
+    arguments = ["--config", *config, "--no-hooks", "--snakefile", str(sources.SNAKEFILE)]
+    arguments += ["--cores", cores, *map(_shipped_profile, options.after_dashes)]
+    began, counter, code = time() - 1, _StepCounter(), 0
     snakemake.logging.logger.addFilter(counter)
     with tempfile.TemporaryFile() as log:
         with (
@@ -98,7 +92,7 @@ def _run_snakemake(plan: Plan, options: Namespace, cores: str) -> int:
             nullcontext() if options.verbose else progress.shown("Running", sys.stdout),
         ):
             try:
-                snakemake.cli.main([*words, *map(_shipped_profile, options.after_dashes)])
+                snakemake.cli.main(arguments)
             except SystemExit as stop:
                 code = int(stop.code or 0)
         _cancel_timers()
@@ -107,8 +101,9 @@ def _run_snakemake(plan: Plan, options: Namespace, cores: str) -> int:
         # Options such as --dry-run or --summary are given for what Snakemake then prints.
         if code or (options.after_dashes and not counter.steps):
             sys.stderr.write(log.read().decode(errors="replace"))
-    for error in launch.job_errors(plan, began) if code == 1 else ():
-        print(error, file=sys.stderr)
+    if code == 1:
+        for error in launch.job_errors(plan, began):
+            print(error, file=sys.stderr)
     if not (code or counter.steps or options.after_dashes):
         print("Nothing has changed since these results were verified.")
     return code
@@ -121,12 +116,13 @@ def _cancel_timers() -> None:
             thread.cancel()
 
 
-class _Steps(logging.Filter):
-    """Passes on Snakemake's count of steps."""
+class _StepCounter(logging.Filter):
+    """A filter that passes every record, and reports Snakemake's count of steps as progress."""
 
     steps = 0
 
     def filter(self, record: logging.LogRecord) -> bool:
+        """Report the record if it is a count of steps."""
         if getattr(record, "event", None) == "progress":
             self.steps, total = vars(record)["done"], vars(record)["total"]
             progress.report(self.steps, total, f"{self.steps} of {total} steps done")
@@ -135,6 +131,7 @@ class _Steps(logging.Filter):
 
 @contextmanager
 def _errors_into(log: IO[bytes]) -> Iterator[None]:
+    """Send standard error, that of child processes too, to the log."""
     terminal = os.dup(2)
     os.dup2(log.fileno(), 2)
     try:
@@ -145,16 +142,17 @@ def _errors_into(log: IO[bytes]) -> Iterator[None]:
 
 
 def _shipped_profile(word: str) -> str:
-    """`--profile profiles/slurm` works outside a checkout too."""
+    """Make `--profile profiles/slurm` work outside a checkout too."""
     shipped = word.startswith("profiles/") and not Path(word).exists()
     return str(sources.ROOT / word) if shipped else word
 
 
-def _verification(plan: Plan) -> Any:
-    return json.loads((plan.out / layout.VERIFICATION).read_bytes())
+def _verification(plan: Plan) -> Json:
+    return dict(json.loads((plan.out / layout.VERIFICATION).read_bytes()))
 
 
 def _check(plan: Plan) -> int:
+    """Print whether every case meets its limits, and return the exit code."""
     if not launch.is_current(plan):
         raise InputError("--check: the study has not been run, so there is nothing to judge")
     verdicts = _verification(plan)["requirements"]

@@ -1,4 +1,4 @@
-"""receipt-gap world: one world, under each policy."""
+"""receipt-gap world: one seed of one setting, under each policy."""
 
 import json
 from argparse import Namespace
@@ -80,6 +80,7 @@ def _check_size(case: Case, options: Namespace) -> None:
 
 
 def _chosen_study(options: Namespace) -> tuple[Study, int]:
+    """Return the study that the options name or describe, and the seed to run."""
     texts = {key: getattr(options, key) for key in WORLD_OPTIONS}
     given = {key: _option_node(key, text) for key, text in texts.items() if text is not None}
     if not (options.study or options.setting):

@@ -77,7 +77,7 @@ def test_compiled_code_that_ignores_a_late_disturbance_is_caught(
 def test_the_pause_of_the_retry_storm_is_checked(monkeypatch):
     text = (EXAMPLES / "retry-storm.yaml").read_text().replace("seeds: 100", "seeds: 1")
     ignore_in_compiled_code(monkeypatch, "pause")
-    with pytest.raises(Failure, match="setting plain, seed 1, policy three, .* the interpreter"):
+    with pytest.raises(Failure, match=r"setting plain, seed 1, policy three, .* the interpreter"):
         run_jobs(text)
 
 
@@ -109,7 +109,7 @@ def test_the_sample_of_a_large_sweep_has_each_combination_of_features():
         "name: wide\ntick: 1ms\nseeds: 1\npolicies: [{name: mine, attempts: 2}]\n"
         "defaults: {jobs: 5, rate: 1/s, receiver: {processing: 1s, workers: 2}}\n"
         "settings: {a: , lifo: {receiver.order: lifo}, b: }\n"
-        "sweep: {timeout: {from: 2ms, to: 100ms, step: 1ms}, receiver.queue: [5, 6, 0, 7, 8, 9, 10]}"
+        "sweep: {timeout: {from: 2ms, to: 100ms, step: 1ms}, receiver.queue: [5, 6, 0, 7, 8, 9]}"
     )
     sample = cross_checked(sweep)
     firsts = {

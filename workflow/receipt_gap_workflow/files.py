@@ -1,4 +1,4 @@
-"""Writing and locking in ways that survive being killed."""
+"""Writing and locking files in ways that survive being killed."""
 
 import os
 import shutil
@@ -13,7 +13,7 @@ from receipt_gap_workflow.errors import InputError
 
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """A failed write says only that the disk is full, and not which."""
+    """Put this path into any OSError that names no file, as that of a full disk does not."""
     try:
         yield
     except OSError as error:
@@ -24,7 +24,7 @@ def naming(path: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A file to write, which then takes the path's place in one step."""
+    """Yield a temporary file to write, which then takes the path's place in one step."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{token_hex(8)}.partial")
     try:
@@ -36,11 +36,13 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    """Write a file so that a reader finds either the old content or all of the new."""
     with replacing(path) as partial:
         partial.write_bytes(content)
 
 
 def remove(path: Path) -> None:
+    """Remove a file, a link or a whole folder, if it is there."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path, ignore_errors=True)
     else:
@@ -48,23 +50,28 @@ def remove(path: Path) -> None:
 
 
 def files_under(path: Path) -> list[Path]:
-    """The file itself, or every file in a folder."""
+    """Return the file itself, or every file in a folder, in order of path."""
     return [file for file in (path, *sorted(path.rglob("*"))) if file.is_file()]
 
 
 def hash_file(path: Path) -> str:
+    """Return the SHA-256 of a file's bytes."""
     with path.open("rb") as file:
         return file_digest(file, "sha256").hexdigest()
 
 
 def flush_to_disk(path: Path) -> None:
+    """Wait until the file's content would survive a loss of power."""
     with naming(path), path.open("rb+") as file:
         os.fsync(file.fileno())
 
 
 @contextmanager
 def locked(folder: Path, refusal: str | None = None, shared: bool = False) -> Iterator[None]:
-    """The system lets go if this process is killed. With no refusal to give, wait."""
+    """Hold a lock on a folder, which the system releases if this process is killed.
+
+    If another process has the lock, raise InputError with `refusal`, or wait if there is none.
+    """
     import fcntl  # Windows has none, and is told so by the command before it gets here
 
     folder.mkdir(parents=True, exist_ok=True)

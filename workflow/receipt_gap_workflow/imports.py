@@ -12,7 +12,7 @@ _COMMENT = re.compile(r"#.*")
 
 
 def modules_in(*packages: Path) -> dict[str, Path]:
-    """The source file of each module in these top-level packages, by the module's full name."""
+    """Return the source file of each module in these top-level packages, by its full name."""
     modules = {}
     for package in packages:
         for path in package.rglob("*.py"):
@@ -22,7 +22,7 @@ def modules_in(*packages: Path) -> dict[str, Path]:
 
 
 def imported_files(roots: Iterable[str], modules: dict[str, Path]) -> list[Path]:
-    """The files of the root modules and of all that they can import, in order of module name.
+    """Return the files of the root modules and of all that they can import, by module name.
 
     Imports inside functions or under TYPE_CHECKING count, and so does the `__init__.py` of each
     package on the way. A call to `import_module` is not seen, so the module that it loads must be a
@@ -43,7 +43,7 @@ def imported_files(roots: Iterable[str], modules: dict[str, Path]) -> list[Path]
 
 
 def imported_names(source: str, package: str) -> Iterator[str]:
-    """Each name that may be a module which the source imports.
+    """Yield each name that may be a module which the source imports.
 
     `from a import b` gives both `a` and `a.b`. Relative imports are resolved against `package`.
     """

@@ -7,19 +7,21 @@ from typing import TextIO
 
 _SECONDS_BETWEEN_LINES = 3
 
-_listeners: list[Callable[[int, int, str], None]] = []
+_Listener = Callable[[int, int, str], None]
+_listeners: list[_Listener] = []
 
 
 def report(done: int, total: int, line: str = "") -> None:
-    """The line is for a log. With none, only a bar shows it."""
-    for listener in _listeners[-1:]:
-        listener(done, total, line)
+    """Report progress to the display, if one is shown. A log gets `line`, and a bar the counts."""
+    if _listeners:
+        _listeners[-1](done, total, line)
 
 
 @contextmanager
 def shown(label: str, stream: TextIO) -> Iterator[None]:
-    """Until there is a count, as during the first compile, the bar pulses and its clock runs."""
-    with (_bar if stream.isatty() else _lines)(label, stream) as listener:
+    """Show progress on the stream. Until there is a count, a bar only pulses and keeps time."""
+    display = _bar(label, stream) if stream.isatty() else _lines(stream)
+    with display as listener:
         _listeners.append(listener)
         try:
             yield
@@ -28,21 +30,21 @@ def shown(label: str, stream: TextIO) -> Iterator[None]:
 
 
 @contextmanager
-def _lines(_: str, stream: TextIO) -> Iterator[Callable[[int, int, str], None]]:
-    spoke = monotonic()
+def _lines(stream: TextIO) -> Iterator[_Listener]:
+    last_printed = monotonic()
 
-    def speak(done: int, total: int, line: str) -> None:
-        nonlocal spoke
-        if line and monotonic() - spoke > _SECONDS_BETWEEN_LINES:
-            spoke = monotonic()
+    def print_line(done: int, total: int, line: str) -> None:
+        nonlocal last_printed
+        if line and monotonic() - last_printed > _SECONDS_BETWEEN_LINES:
+            last_printed = monotonic()
             with suppress(BrokenPipeError):  # as under `| head`, which is no reason to stop work
                 print(line, file=stream, flush=True)
 
-    yield speak
+    yield print_line
 
 
 @contextmanager
-def _bar(label: str, stream: TextIO) -> Iterator[Callable[[int, int, str], None]]:
+def _bar(label: str, stream: TextIO) -> Iterator[_Listener]:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
 

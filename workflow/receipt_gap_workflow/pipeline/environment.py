@@ -12,7 +12,7 @@ from receipt_gap_workflow.pipeline import results_folder, workspace
 
 @contextmanager
 def substitute_variables() -> Iterator[dict[str, str]]:
-    """Yields the environment variables that a run needs, which are usually none.
+    """Yield the environment variables that a run needs, which are usually none.
 
     Snakemake cannot start without its cache. The substitute is in the working folder, which a
     cluster's nodes share. It is private and lasts for one run, since it holds code that is run.

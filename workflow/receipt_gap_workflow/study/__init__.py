@@ -1,1 +1,1 @@
-"""A study: its file, its stored form, its limits, and the two models that can run it."""
+"""A study: its file, its stored form, its limits, and the two engines that can run it."""

@@ -38,8 +38,9 @@ def limitable_in(settings: Sequence[Setting]) -> list[str]:
 def read_limits(node: Node, settings: Sequence[Setting], seeds: int) -> tuple[Limit, ...]:
     """Read `require`, for a study that has these settings and so many seeds."""
     known = limitable_in(settings)
+    needing_a_tick = set(limitable(SERVICE.values(FORMAT_VERSION))) - set(known)
     for key, bounds in node.entries().items():
-        if _ALIASES.get(key, key) in set(limitable(SERVICE.values(FORMAT_VERSION))) - set(known):
+        if _ALIASES.get(key, key) in needing_a_tick:
             bounds.fail("is measured only in a study with `tick`; add one, such as `tick: 1ms`")
     limits, jobs = [], max(setting.world.jobs for setting in settings)
     is_calm = not any(setting.disturbances for setting in settings)
@@ -51,13 +52,12 @@ def read_limits(node: Node, settings: Sequence[Setting], seeds: int) -> tuple[Li
                 "can never fail, since there is no surge, slowdown, pause or outage to recover "
                 "from; add one, or limit `confirmed_per_job`"
             )
+        figure = measure.rpartition(".")[2]  # without the name of any effect
         for side, bound in bounds.fields(("below", "above")).items():
-            value = _read_bound(
-                measure.rpartition(".")[2], bound, names_its_unit=measure in node.entries()
-            )
+            value = _read_bound(figure, bound, names_its_unit=measure in node.entries())
             if side == "below" and not value:
                 bound.fail("no number of seeds can show that; give a small limit such as 0.001")
-            if value > (most := _most(measure.rpartition(".")[2], jobs, seeds)):
+            if value > (most := _largest_value(figure, jobs, seeds)):
                 hint = f"; did you mean {bound.text()}%?" if most == 1 and value <= 100 else ""
                 outcome = "fail" if side == "below" else "be met"
                 bound.fail(f"can never {outcome}, since the figure is at most {most:,}{hint}")
@@ -65,7 +65,7 @@ def read_limits(node: Node, settings: Sequence[Setting], seeds: int) -> tuple[Li
     return tuple(limits)
 
 
-def _most(measure: str, jobs: int, seeds: int) -> float:
+def _largest_value(measure: str, jobs: int, seeds: int) -> float:
     if measure.startswith(WORLD_SHARES):
         return seeds if measure.endswith("_count") else 1
     if not measure.startswith(COUNTS_OF_JOBS):
@@ -82,7 +82,7 @@ def _read_bound(measure: str, bound: Node, names_its_unit: bool) -> float:
             "limits a count or a time; for a share use a name that ends in _per_job, "
             f"or {' or '.join(SHARES)}"
         )
-    has_unit = (parts := split_unit(bound.text())) and parts[1]
-    if measure.endswith("_seconds") and (has_unit or not names_its_unit):
+    _, unit = split_unit(bound.text()) or (None, None)
+    if measure.endswith("_seconds") and (unit or not names_its_unit):
         return float(read_seconds(bound))
     return float(bound.number(0, 10**15))

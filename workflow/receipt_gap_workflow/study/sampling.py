@@ -41,7 +41,7 @@ def _kernels(setting: Setting) -> tuple[bool, ...]:
 class _Features:
     """Numbers the combinations of features that worlds, policies and their parts use.
 
-    Two parts have the same features if they differ only in the size of numbers above 1.
+    Two parts have the same features if they differ only in numbers other than 0 and 1.
     """
 
     def __init__(self) -> None:

@@ -29,7 +29,12 @@ KEYS = {
     key: key_only(key, Custom(Text(), written), about, absent=absent)
     for key, written, about, absent in (
         ("name", "text", "the study's name, and its folder's", "required"),
-        ("seeds", "`{first, count}`, or a count from seed 1", "each picks the luck", "required"),
+        (
+            "seeds",
+            "`{first, count}`, or a count from seed 1",
+            "each fixes every random draw",
+            "required",
+        ),
         ("tick", "a duration", "the clock's step", "the published model"),
         ("defaults", "keys", "parameters for all settings", "with no `tick`, the frozen defaults"),
         ("settings", "names, each with keys", "the parameters that each changes", "one, `default`"),
@@ -125,6 +130,7 @@ def _interpret(root: Node, path: Path, to_run: bool, rounds: bool = True) -> Stu
 
 
 def _context(tick: Node, path: Path) -> Context:
+    """Start reading. A results folder's copy of a study takes its latencies from study.json."""
     context, record = Context(read_tick(tick), path.parent), path.with_name(layout.STUDY)
     if path.name in layout.STUDY_FILES and is_stored(record):
         earlier = read_stored(record)
@@ -161,9 +167,9 @@ def _check_setting(
 
 def _read_seeds(node: Node) -> range:
     last = RANGES["seed"][1]
-    fields = node.fields(("first", "count"), ["count"]) if isinstance(node.value, dict) else {}
     if isinstance(node.value, list):
         node.fail("seeds are consecutive; write {first: 1, count: 64}")
+    fields = node.fields(("first", "count"), ["count"]) if isinstance(node.value, dict) else {}
     first = fields["first"].count(0, last) if "first" in fields else 1
     count = fields.get("count", node).count(1, last + 1)
     if first + count - 1 > last:
@@ -172,6 +178,7 @@ def _read_seeds(node: Node) -> range:
 
 
 def _refuse_timed(node: Node, allowed: Collection[str], timed_keys: Collection[str]) -> None:
+    """Refuse a key that only the service model has, in a study of the published model."""
     for key, value in node.entries().items():
         if key in timed_keys and key not in allowed:
             value.fail("needs real time; add `tick: 1ms` to the study")
@@ -245,6 +252,7 @@ def _read_digest(node: Node) -> str:
 
 
 def _read_trajectories(node: Node | None, study: Study) -> tuple[range, ...]:
+    """Read the seeds to keep. If none are given, keep all of them in a small study."""
     if node is None:
         whole = replace(study, trajectories=(study.seeds,))
         if not layout.lists_seeds(study) or workload.total_history_values(whole) > _SMALL_HISTORY:

@@ -1,1 +1,1 @@
-"""Studies with no `tick`."""
+"""Reading, storing, describing and running studies of the published model, which have no `tick`."""

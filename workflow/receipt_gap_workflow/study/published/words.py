@@ -15,21 +15,25 @@ from receipt_gap_workflow.units import time_text
 
 
 def parameters(world: World, tick: Tick) -> dict[str, str]:
-    """Those that apply."""
+    """Put into words each parameter that applies to the world."""
     delays = world.delays
-    median = f" (median {time_text(delays.travel(2**31 - 1), tick)})"
-    words = common_parameters(world, tick) | {
-        "reset_at": world.reset_at and time_text(world.reset_at, tick),
-        "request_outage": world.request_outage and time_range(*world.request_outage, tick),
-        "ack_outage": world.ack_outage and time_range(*world.ack_outage, tick),
-        "delay": time_range(min(delays.lows), max(delays.highs), tick)
-        + (median if isinstance(world.delay, Delays) else ""),
-        "timeout": world.timeout and time_text(world.timeout, tick),
-    }
+    delay = time_range(min(delays.lows), max(delays.highs), tick)
+    if isinstance(world.delay, Delays):
+        delay += f" (median {time_text(delays.travel(2**31 - 1), tick)})"
+    words = common_parameters(world, tick)
+    if world.reset_at:
+        words["reset_at"] = time_text(world.reset_at, tick)
+    for name in ("request_outage", "ack_outage"):
+        if outage := getattr(world, name):
+            words[name] = time_range(outage.start, outage.end, tick)
+    words["delay"] = delay
+    if world.timeout:
+        words["timeout"] = time_text(world.timeout, tick)
     return {name: str(text) for name, text in words.items() if text}
 
 
 def policy_text(policy: Policy, tick: Tick) -> str:
+    """Describe a policy's attempts, waits, key and cost."""
     parts = [attempts_text(policy.attempts)]
     if policy.loop > 1:
         parts[0] += f", as a wrapper's calls of {policy.loop}"

@@ -22,6 +22,7 @@ _WORDS: dict[str, dict[str, int | None]] = {
 
 
 def read_world(nodes: Mapping[str, Node]) -> World:
+    """Read a world. A parameter that is not given has the frozen study's default."""
     return World(**{name: _read_parameter(name, node) for name, node in nodes.items()})
 
 
@@ -48,11 +49,12 @@ def _read_parameter(name: str, node: Node) -> Any:
 
 
 def _read_bands(node: Node) -> Delays:
-    """In the published model, every delay between two percentiles is equally likely."""
+    """Read percentiles as bands of delays, in each of which every delay is equally likely."""
     marks = read_marks(node, lambda value: read_ticks(value, None, *RANGES["delay"]))
     if marks[-1][0] != 1:
         node.fail("the slowest messages have to land some time; add `max`")
-    ends, lows, highs, low = [], [], [], 1
+    ends, lows, highs = [], [], []
+    low = 1
     for share, ticks in marks:
         high = int(ticks)
         if share:

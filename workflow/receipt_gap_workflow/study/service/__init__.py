@@ -1,1 +1,1 @@
-"""Studies with a `tick`."""
+"""Reading, storing, describing and running studies of the service model, which have a `tick`."""

@@ -32,7 +32,7 @@ _FEWEST_SENDS, _MOST_SENDS = 200, 3000  # that a short run is sized for, over al
 _STOP_AFTER_SENDS = 30_000  # which bounds the cost of a storm that the estimate did not foresee
 _FEWEST_JOBS = 10  # in a short run, and in each period between two of its moments
 _TIMELINE_STEPS = 20
-_MOMENT_FIELDS = ("reset_at", "horizon")  # the times of day that are not the ends of a Span
+_MOMENT_FIELDS = ("reset_at", "horizon")  # the fixed times that are not the ends of a Span
 
 
 def check_counts(setting: ServiceSetting, block: Block) -> None:

@@ -7,7 +7,7 @@ from receipt_gap_workflow.study.ceilings import service_ceilings
 
 
 def guess_behind(world: ServiceWorld, policy: Stack, figure: str, most_sends: int) -> str | None:
-    """The guess on which meeting a limit on this figure would rest, in words, if there is one.
+    """Describe any guess on which meeting a limit on this figure would rest.
 
     `most_sends` is the most that any one job of the run sent to the first service.
     """
@@ -36,5 +36,10 @@ def _caps_interval(world: ServiceWorld, policy: Stack, layer_name: str, figure: 
     """An interval allows for the most that one job could do, which its attempts may limit."""
     guessed = service_ceilings(world, policy)
     unlimited = service_ceilings(*unstated.at_worst(world, policy, [f"{layer_name}.attempts"]))
-    capped = (m for a, b in zip(guessed, unlimited, strict=True) for m in a if a[m] != b[m])
+    capped = [
+        measure
+        for with_guess, without in zip(guessed, unlimited, strict=True)
+        for measure in with_guess
+        if with_guess[measure] != without[measure]
+    ]
     return figure.rpartition(".")[2].startswith(tuple(capped))

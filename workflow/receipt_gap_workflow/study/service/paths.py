@@ -12,66 +12,82 @@ from receipt_gap_workflow.study.service.stacks import LAYER_KEYS, POLICY_KEYS
 
 Nodes = Mapping[str, Node]
 
-_RIVALS = (("rate", "job_interval"), ("jobs", "duration"))
-_OF_THE_WORLD = list(sweepable(keys_of(ServiceWorld)))
-_OF_A_STEP = [*sweepable(keys_of(Step)), *(f"via.{key}" for key in sweepable(POLICY_KEYS))]
+# A setting that gives one of these keys drops the default of its alternative.
+_REPLACES = {"rate": "job_interval", "job_interval": "rate", "jobs": "duration", "duration": "jobs"}
+_WORLD_PATHS = list(sweepable(keys_of(ServiceWorld)))
+_STEP_PATHS = [*sweepable(keys_of(Step)), *(f"via.{key}" for key in sweepable(POLICY_KEYS))]
 
 
 def _entries(nodes: Nodes, key: str) -> dict[str, Node]:
-    return {} if key not in nodes or nodes[key].is_word("none") else nodes[key].entries()
+    return nodes[key].entries() if _is_given(nodes, key) else {}
+
+
+def _is_given(nodes: Nodes, key: str) -> bool:
+    return key in nodes and not nodes[key].is_word("none")
 
 
 def world_paths(nodes: Nodes) -> Iterator[str]:
-    yield from _OF_THE_WORLD
-    handlers = [("receiver", Receiver, _entries(nodes, "receiver"))]
-    handlers += [(n, Service, own.entries()) for n, own in _entries(nodes, "services").items()]
-    for name, kind, own in handlers:
-        yield from (f"{name}.{key}" for key in (*sweepable(keys_of(kind)), *_within("steps", own)))
+    """Yield every path that names a key of the world that these nodes describe."""
+    yield from _WORLD_PATHS
+    yield from _handler_paths("receiver", Receiver, _entries(nodes, "receiver"))
+    for name, service in _entries(nodes, "services").items():
+        yield from _handler_paths(name, Service, service.entries())
 
 
-def _within(key: str, nodes: Nodes) -> Iterator[str]:
+def _handler_paths(name: str, declared_by: type, nodes: Nodes) -> Iterator[str]:
+    for path in (*sweepable(keys_of(declared_by)), *_item_paths("steps", nodes)):
+        yield f"{name}.{path}"
+
+
+def _item_paths(key: str, nodes: Nodes) -> Iterator[str]:
+    """Yield the paths into each item of a list, where `key` is "steps" or "layers"."""
     items = nodes[key].items() if key in nodes else []
     for item, names in zip(items, item_names(key, items), strict=True):
-        own = spelt_out(key, item)
-        via = spelt_out("via", own["via"]) if "via" in own else {}
-        inner = [*_within("steps", own), *(f"via.{path}" for path in _within("layers", via))]
-        paths = [*_OF_A_STEP, *inner] if key == "steps" else list(sweepable(LAYER_KEYS))
+        if key == "steps":
+            step = spelt_out(key, item)
+            via = spelt_out("via", step["via"]) if "via" in step else {}
+            via_paths = [f"via.{path}" for path in _item_paths("layers", via)]
+            paths = [*_STEP_PATHS, *_item_paths("steps", step), *via_paths]
+        else:
+            paths = list(sweepable(LAYER_KEYS))
         yield from (f"{key}.{name}.{path}" for name in sorted(names) for path in paths)
 
 
 def is_of_the_world(nodes: Nodes, path: str) -> bool:
+    """Return whether the path leads into the world, and not into a policy."""
     first, _, rest = path.partition(".")
     is_service = first == "receiver" or first in _entries(nodes, "services")
-    return path in _OF_THE_WORLD or (is_service and rest.partition(".")[0] in keys_of(Service))
+    return path in _WORLD_PATHS or (is_service and rest.partition(".")[0] in keys_of(Service))
 
 
 def changed(nodes: Nodes, path: str, value: Node) -> dict[str, Node]:
+    """Return the world's nodes with a new value at this path."""
     keys = path.split(".")
     if keys[0] in _entries(nodes, "services"):
         keys.insert(0, "services")
     return merged(nodes, {keys[0]: overlay(nodes, keys, value)[keys[0]]})
 
 
-def merged(defaults: Nodes, own: Nodes) -> dict[str, Node]:
-    """A setting lists what it changes, so each service keeps the keys that it does not give."""
-    both = {**defaults, **{key: node for key, node in own.items() if "." not in key}}
-    if _entries(defaults, "receiver") and "receiver" in own and not own["receiver"].is_word("none"):
-        both["receiver"] = _over(defaults["receiver"], own["receiver"])
-    if "services" in own and not own["services"].is_word("none"):
+def merged(defaults: Nodes, changes: Nodes) -> dict[str, Node]:
+    """Lay a setting's changes over the defaults. A service keeps each key that is not changed."""
+    nodes = {**defaults, **{key: node for key, node in changes.items() if "." not in key}}
+    if _entries(defaults, "receiver") and _is_given(changes, "receiver"):
+        nodes["receiver"] = _merged_node(defaults["receiver"], changes["receiver"])
+    if _is_given(changes, "services"):
         services = dict(_entries(defaults, "services"))
-        for name, node in own["services"].entries().items():
-            services[name] = _over(services[name], node) if name in services else node
-        both["services"] = own["services"].holding(services)
-    for key, rival in (*_RIVALS, *(pair[::-1] for pair in _RIVALS)):
-        if key in own and rival not in own:
-            both.pop(rival, None)
-    for path, node in own.items():
+        for name, node in changes["services"].entries().items():
+            services[name] = _merged_node(services[name], node) if name in services else node
+        nodes["services"] = changes["services"].holding(services)
+    for key, replaced in _REPLACES.items():
+        if key in changes and replaced not in changes:
+            nodes.pop(replaced, None)
+    for path, node in changes.items():
         if "." in path:
-            if path not in (known := list(world_paths(both))):
+            if path not in (known := list(world_paths(nodes))):
                 node.fail(f"unknown key; {suggest(path, known)}")
-            both = changed(both, path, node)
-    return both
+            nodes = changed(nodes, path, node)
+    return nodes
 
 
-def _over(below: Node, above: Node) -> Node:
-    return above.holding(below.entries() | above.entries())
+def _merged_node(default: Node, changes: Node) -> Node:
+    return changes.holding(default.entries() | changes.entries())

@@ -19,6 +19,7 @@ from receipt_gap_workflow.study.service import stacks
 
 
 def read_receiver(node: Node, retention: Node | None, context: Context) -> Receiver:
+    """Read the first service. Its `retention` is written beside it, and not inside it."""
     for key in ("retention", "reset_at", "delay", "timeout"):
         if key in node.entries():
             node.entries()[key].fail("stands beside `receiver`, not inside it; move it out")
@@ -27,25 +28,27 @@ def read_receiver(node: Node, retention: Node | None, context: Context) -> Recei
 
 @reads("services")
 def _read_services(node: Node, context: Context, _: Any) -> tuple[Service, ...]:
-    found, entries = [], {} if node.is_word("none") else node.entries()
+    entries = {} if node.is_word("none") else node.entries()
     if len(entries) >= MAX_SERVICES:
         node.fail(f"with the receiver, there are more than the limit of {MAX_SERVICES} services")
-    for name, own in entries.items():
-        if "." in own.holding(name).name() or name in keys_of(ServiceWorld):
-            own.fail("a service's name must have no dot, and not be a setting's key; rename it")
-        values = _handler_values(Service, own, own.entries().get("retention"), context)
-        found.append(own.build(Service, name=name, **values))
-    return tuple(found)
+    services = []
+    for name, entry in entries.items():
+        if "." in entry.holding(name).name() or name in keys_of(ServiceWorld):
+            entry.fail("a service's name must have no dot, and not be a setting's key; rename it")
+        values = _handler_values(Service, entry, entry.entries().get("retention"), context)
+        services.append(entry.build(Service, name=name, **values))
+    return tuple(services)
 
 
 def _handler_values(
     of: type, node: Node, retention: Node | None, context: Context
 ) -> dict[str, Any]:
+    """Read the fields of a Receiver or a Service, and refuse any that would do nothing."""
     fields = node.fields(keys_of(of))
     values = read_fields(of, fields, context)
     if retention and retention.is_word(*KEY_WINDOWS) and "design" not in values:
         implied = KEY_WINDOWS[retention.text()].design
-        values["design"] = implied and NAMED[implied]
+        values["design"] = NAMED[implied] if implied else None
     design = values.get("design")
     if design and design.expires == "yes" and not retention:
         fields["design"].fail("lets records expire, so give a `retention`, such as 24h or forever")
@@ -64,8 +67,10 @@ def _handler_values(
 def _read_steps(node: Node, context: Context, _: Any) -> tuple[Step, ...]:
     if node.is_word("none"):
         return ()
+    if not node.items():
+        node.fail("is empty; list a step, or remove it")
     steps = []
-    for item in node.items() or node.fail("is empty; list a step, or remove it"):
+    for item in node.items():
         if isinstance(item.value, str):
             item.choice(("commit", "checkpoint"), "step")
         fields = item.holding(spelt_out("steps", item)).fields(keys_of(Step))
@@ -76,19 +81,19 @@ def _read_steps(node: Node, context: Context, _: Any) -> tuple[Step, ...]:
     return tuple(steps)
 
 
-def _written(via: Node) -> tuple[Named, list[Named]]:
+def _written_via(via: Node) -> tuple[Named, list[Named]]:
     name, fields = named_fields(via, stacks.VIA_KEYS, unnamed="call")
     return Named(name, fields, via), stacks.written_layers(name, fields, via)
 
 
 @reads("via")
 def _read_via(node: Node, context: Context, _: Any) -> Stack:
-    (name, fields, _), layers = _written(node)
+    (name, fields, _), layers = _written_via(node)
     return stacks.read_stack(name, fields, layers, stacks.Surroundings(is_via=True), context)
 
 
 def _step_nodes(fields: Mapping[str, Node]) -> Iterator[Node]:
-    """In the order of `every_step`."""
+    """Yield the node of each step, in the order of `every_step`."""
     if "steps" in fields and not fields["steps"].is_word("none"):
         for item in fields["steps"].items():
             yield item
@@ -96,8 +101,12 @@ def _step_nodes(fields: Mapping[str, Node]) -> Iterator[Node]:
 
 
 def check_calls(nodes: Mapping[str, Node], receiver: Receiver, others: Sequence[Service]) -> None:
-    """Every service is checked, called or not, since another setting may call it."""
-    services: dict[str, Receiver] = {FIRST_SERVICE: receiver, **{own.name: own for own in others}}
+    """Refuse a loop of calls, a call of no service, and an unstated key for one that needs it.
+
+    Every service is checked, called or not, since another setting may call it.
+    """
+    services: dict[str, Receiver] = {FIRST_SERVICE: receiver}
+    services |= {service.name: service for service in others}
     written = {FIRST_SERVICE: nodes["receiver"]} | (nodes["services"].entries() if others else {})
     checked: set[str] = set()
 
@@ -109,7 +118,7 @@ def check_calls(nodes: Mapping[str, Node], receiver: Receiver, others: Sequence[
             if callee in path:
                 at.fail(f"the calls form a loop: {' calls '.join((*path, callee))}")
             if callee not in services:
-                names = [own.name for own in others]
+                names = [service.name for service in others]
                 hint = suggest(callee, names) if names else "name it under `services`"
                 at.fail(f"unknown service {callee!r}; {hint}")
             if services[callee].design and not _has_stated_key(step, at):
@@ -126,6 +135,9 @@ def check_calls(nodes: Mapping[str, Node], receiver: Receiver, others: Sequence[
 
 
 def _has_stated_key(step: Step, at: Node) -> bool:
-    via = at.entries().get("via")
-    is_stated = via and any("key" in layer.fields for layer in _written(via)[1])
-    return bool(is_stated or (step.via and step.via.key != "none"))
+    if step.via and step.via.key != "none":
+        return True
+    if "via" not in at.entries():
+        return False
+    _, layers = _written_via(at.entries()["via"])
+    return any("key" in layer.fields for layer in layers)

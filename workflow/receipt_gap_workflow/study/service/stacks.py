@@ -22,13 +22,15 @@ from receipt_gap_workflow.reading.values import read_field, read_fields, reads
 from receipt_gap_workflow.study.service.words import layer_text
 from receipt_gap_workflow.units import duration_text
 
-LAYER_KEYS = {key: own for key, own in keys_of(Layer).items() if key != "name"}
-POLICY_KEYS = LAYER_KEYS | {key: own for key, own in keys_of(Stack).items() if key != "name"}
+LAYER_KEYS = {key: field for key, field in keys_of(Layer).items() if key != "name"}
+POLICY_KEYS = LAYER_KEYS | {key: field for key, field in keys_of(Stack).items() if key != "name"}
 VIA_KEYS = [key for key in POLICY_KEYS if key != "cost"]
 _LONGEST_BETWEEN_BEATS = 60  # seconds, where an SDK holds them back
 
 
 class Surroundings(NamedTuple):
+    """What the reading of a stack depends on, outside the stack itself."""
+
     timeout: Node | None = None  # the setting's, for the innermost layer
     keeps_keys: bool = False  # whether a retention or a design was given
     is_via: bool = False
@@ -36,8 +38,9 @@ class Surroundings(NamedTuple):
 
 
 def written_layers(name: str, fields: Mapping[str, Node], at: Node) -> list[Named]:
+    """Return a policy's layers as they are written. A policy with no `layers` is one layer."""
     if "layers" not in fields:
-        return [Named(name, {k: v for k, v in fields.items() if k in LAYER_KEYS}, at)]
+        return [Named(name, {key: fields[key] for key in fields if key in LAYER_KEYS}, at)]
     for key in set(LAYER_KEYS) & fields.keys():
         fields[key].fail("belongs to a layer; move it into one of `layers`")
     items = fields["layers"].items()
@@ -45,10 +48,10 @@ def written_layers(name: str, fields: Mapping[str, Node], at: Node) -> list[Name
         fields["layers"].fail(f"must list from 1 to {MAX_LAYERS} layers")
     layers: list[Named] = []
     for number, item in enumerate(items, start=1):
-        own_name, own = named_fields(item, LAYER_KEYS, unnamed=f"layer{number}")
-        if any(layer.name == own_name for layer in layers):
-            item.fail(f"the name {own_name!r} is repeated; give each layer its own")
-        layers.append(Named(own_name, own, item))
+        layer_name, nodes = named_fields(item, LAYER_KEYS, unnamed=f"layer{number}")
+        if any(layer.name == layer_name for layer in layers):
+            item.fail(f"the name {layer_name!r} is repeated; give each layer its own")
+        layers.append(Named(layer_name, nodes, item))
     return layers
 
 
@@ -56,34 +59,37 @@ def read_stack(
     name: str,
     fields: Mapping[str, Node],
     written: list[Named],
-    around: Surroundings,
+    surroundings: Surroundings,
     context: Context,
 ) -> Stack:
+    """Read a policy or a `via`, from its own nodes and its written layers."""
     written = [_with_key_removed(layer, context) for layer in written]
-    if around.is_dynamodb:
+    if surroundings.is_dynamodb:
         written = list(map(_with_dynamodb_defaults, written))
-    timeouts = [*[None] * (len(written) - 1), around.timeout]
-    layers = [_read_layer(own, t, context) for own, t in zip(written, timeouts, strict=True)]
-    for layer, own in zip(layers, written, strict=True):
-        if layer.key == "forwarded" and not around.is_via:
-            own.fields["key"].fail(
+    layers = [_read_layer(outer, None, context) for outer in written[:-1]]
+    layers.append(_read_layer(written[-1], surroundings.timeout, context))
+    for layer, source in zip(layers, written, strict=True):
+        if layer.key == "forwarded" and not surroundings.is_via:
+            source.fields["key"].fail(
                 "only a handler's `via` has a key to forward; a layer that states none passes on "
                 "the one that it is given"
             )
-    _settle_keys(layers, written, around.keeps_keys, context)
-    for layer, own in zip(layers[:-1], written, strict=False):
+    _settle_keys(layers, written, surroundings.keeps_keys, context)
+    for layer, source in zip(layers[:-1], written, strict=False):
         if layer.heartbeat:
-            own.fields.get("heartbeat", own.at).fail(
+            source.fields.get("heartbeat", source.at).fail(
                 f"{layer.name} has a heartbeat, and only the innermost layer hears a worker's beats"
             )
-        if "retry_on" in own.fields and {*KINDS_OF_UNAVAILABLE} & {*layer.retry_on}:
-            own.fields["retry_on"].fail(
+        if "retry_on" in source.fields and set(KINDS_OF_UNAVAILABLE) & set(layer.retry_on):
+            source.fields["retry_on"].fail(
                 "only the innermost layer can tell that no work was done, or that a connection "
                 "broke; write `unavailable`"
             )
     layers[:-1] = map(_as_an_outer_layer, layers[:-1])
     given = {
-        k: read_field(POLICY_KEYS[k], fields[k], context) for k in {"wrapper", "cost"} & {*fields}
+        key: read_field(POLICY_KEYS[key], fields[key], context)
+        for key in ("wrapper", "cost")
+        if key in fields
     }
     if wrapper := given.pop("wrapper", None):
         if layers[0].attempts is None and not layers[0].deadline:
@@ -115,20 +121,20 @@ def _with_dynamodb_defaults(layer: Named) -> Named:
 
 
 def _as_an_outer_layer(layer: Layer) -> Layer:
-    """The layer inside it is always reached, and passes a broken connection on as `unavailable`."""
-    words = {"unavailable" if own == "broken" else own for own in layer.retry_on}
-    return replace(layer, retry_on=tuple(own for own in FAILURES if own in words))
+    """An outer layer sees a broken connection as the `unavailable` of the layer inside it."""
+    words = {"unavailable" if word == "broken" else word for word in layer.retry_on}
+    return replace(layer, retry_on=tuple(word for word in FAILURES if word in words))
 
 
 def _settle_keys(
     layers: list[Layer], written: list[Named], keeps_keys: bool, context: Context
 ) -> None:
-    """Leaves a key only on the layer whose key reaches the receiver.
+    """Leave a key only on the layer whose key reaches the receiver.
 
     The innermost layer that states one decides. A preset makes its own only if it is given none,
     and is never taken to send one that its library does not.
     """
-    stated = [depth for depth, own in enumerate(written) if "key" in own.fields]
+    stated = [depth for depth, source in enumerate(written) if "key" in source.fields]
     start = max(stated, default=0)
     for depth, layer in enumerate(layers[:start]):
         if layer.key != "none" and layer.key != layers[start].key:
@@ -160,7 +166,9 @@ def _settle_keys(
 
 
 def _read_layer(written: Named, setting_timeout: Node | None, context: Context) -> Layer:
-    (name, fields, at), tick = written, context.tick
+    """Read one layer: its preset, then any config file, and then its own keys."""
+    name, fields, at = written
+    tick = context.tick
     layer, preset = Layer(name), None
     chosen = fields["preset"].choice([*PRESETS, *POLICIES], "preset") if "preset" in fields else ""
     if chosen in POLICIES:
@@ -209,11 +217,13 @@ def _config_note(config: ConfigLayer, layer: Layer, tick: Fraction) -> str:
 def _changed(
     layer: Layer, preset: Preset | None, fields: Mapping[str, Node], at: Node, context: Context
 ) -> Layer:
+    """Return the layer with the keys in `fields` laid over it."""
     name, tick = layer.name, context.tick
     if "waits" in fields and "backoff" in fields:
         fields["waits"].fail("takes the place of `backoff`; give one of them")
 
-    changes = read_fields(Layer, {k: v for k, v in fields.items() if k != "preset"}, context, layer)
+    overrides = {key: node for key, node in fields.items() if key != "preset"}
+    changes = read_fields(Layer, overrides, context, layer)
     if "waits" in fields or "backoff" in fields:
         changes.setdefault("waits", ())
         changes.setdefault("backoff", Backoff())
@@ -222,7 +232,7 @@ def _changed(
     if "late_acks" not in fields and changes.get("hears_failures") is False:
         changes["accepts_late_acks"] = True  # a queue takes a message off whenever it is told to
     if preset:
-        changes = changes | _knock_on(preset, fields, changes, tick)
+        changes = changes | _implied_changes(preset, fields, changes, tick)
         stated = {"backoff" if key == "waits" else key for key in fields}
         changes["unstated"] = tuple(key for key in layer.unstated if key not in stated)
     if "retry_on" in fields:
@@ -236,10 +246,10 @@ def _changed(
     return layer
 
 
-def _knock_on(
+def _implied_changes(
     preset: Preset, fields: Mapping[str, Node], changes: dict[str, Any], tick: Fraction
 ) -> dict[str, Any]:
-    """What else a library changes when one of its settings is changed."""
+    """Return what else a library changes when one of its settings is changed."""
     more: dict[str, Any] = {}
     if preset.timeout_sets_connecting and "timeout" in changes and "connect_timeout" not in changes:
         more["connect_timeout"] = changes["timeout"]

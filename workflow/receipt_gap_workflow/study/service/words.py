@@ -26,6 +26,7 @@ from receipt_gap_workflow.units import number, percent, time_text
 
 
 def value_text(kind: Kind, value: Any, tick: Tick) -> str:
+    """Put the value of a declared field into words."""
     match kind:
         case fields.Custom(stored):
             return value_text(stored, value, tick)
@@ -54,31 +55,38 @@ def _part_text(value: Any, tick: Tick) -> str:
     if isinstance(value, Span) and not hasattr(value, "SAYS"):
         factor = "" if value.factor == 1 else f"x{float(value.factor):g} from "
         return factor + time_range(value.start, value.end, tick)
-    own = ((field, getattr(value, field.name)) for field in declarations(value.__class__))
-    words = {f.name: value_text(f.kind, item, tick) for f, item in own if item is not None}
+    words = {
+        field.name: value_text(field.kind, item, tick)
+        for field in declarations(value.__class__)
+        if (item := getattr(value, field.name)) is not None
+    }
     return str(value.SAYS.format(**words))
 
 
 def _step_text(step: Step, tick: Tick) -> str:
     given = differences(step, Step, tick, but=("via",))
-    done, batch = given.pop(step.action), given.pop("steps", "")
-    words = step.action if step.commit or step.checkpoint else f"{step.action} {done}"
-    within = f" [{stack_text(step.via, tick) if step.via else batch}]" if step.via or batch else ""
-    return ", ".join([words + within, *(f"{key} {text}" for key, text in given.items())])
+    target, batch = given.pop(step.action), given.pop("steps", "")
+    words = step.action if step.commit or step.checkpoint else f"{step.action} {target}"
+    if step.via:
+        words += f" [{stack_text(step.via, tick)}]"
+    elif batch:
+        words += f" [{batch}]"
+    return ", ".join([words, *(f"{key} {text}" for key, text in given.items())])
 
 
 def differences(value: Any, of: type, tick: Tick, but: Collection[str] = ()) -> dict[str, str]:
-    """By key, the fields that do not have their default."""
-    return {
-        own.key: value_text(own.kind, getattr(value, own.name), tick)
-        for own in declarations(of)
-        if own.key not in but and getattr(value, own.name) not in (own.default, None)
-        if own.says or not own.is_internal
-    }
+    """Put into words, by key, each field that does not have its default and is not in `but`."""
+    texts = {}
+    for field in declarations(of):
+        item = getattr(value, field.name)
+        is_shown = field.key not in but and (field.says or not field.is_internal)
+        if is_shown and item not in (field.default, None):
+            texts[field.key] = value_text(field.kind, item, tick)
+    return texts
 
 
 def parameters(world: ServiceWorld, tick: Tick) -> dict[str, str]:
-    """Those that apply."""
+    """Put into words each parameter that applies to the world."""
     words = common_parameters(world, tick)
     words |= differences(world, ServiceWorld, tick, but=(*words, "rate", "receiver", "services"))
     if world.arrives_at_random and tick:
@@ -87,12 +95,13 @@ def parameters(world: ServiceWorld, tick: Tick) -> dict[str, str]:
     words["delay"] = distribution_text(world.delay, tick)
     words |= receiver_words(world.receiver, tick)
     for service in world.every_service[1:]:
-        own = _handler_words(service, Service, tick)
-        words |= {f"{service.name}.{key}": text for key, text in own.items()}
+        texts = _handler_words(service, Service, tick)
+        words |= {f"{service.name}.{key}": text for key, text in texts.items()}
     return {name: str(text) for name, text in words.items() if text}
 
 
 def receiver_words(receiver: Receiver, tick: Tick) -> dict[str, str]:
+    """Put the first service's parameters into words."""
     if receiver.is_one_instant:
         return {"receiver": "records a key and acts in one instant"}
     words = {} if receiver.steps else {"processing": distribution_text(receiver.work, tick)}
@@ -100,39 +109,46 @@ def receiver_words(receiver: Receiver, tick: Tick) -> dict[str, str]:
     return words | _handler_words(receiver, Receiver, tick)
 
 
-def _handler_words(own: Receiver, of: type, tick: Tick) -> dict[str, str]:
-    """Each step stands alone, so that a setting can say which one it changes."""
-    steps = {f"step {n}": _step_text(step, tick) for n, step in enumerate(own.steps, start=1)}
-    return differences(own, of, tick, ["steps", *["crashes"] * (not own.may_crash)]) | steps
+def _handler_words(handler: Receiver, of: type, tick: Tick) -> dict[str, str]:
+    """Each step has an entry of its own, so that a setting can say which one it changes."""
+    left_out = ["steps"] if handler.may_crash else ["steps", "crashes"]
+    texts = differences(handler, of, tick, but=left_out)
+    for position, step in enumerate(handler.steps, start=1):
+        texts[f"step {position}"] = _step_text(step, tick)
+    return texts
 
 
-def _nearest(design: Design) -> tuple[str, list[tuple[str, str | int]]]:
-    """The nearest named design, and the switches in which this one differs."""
+def _nearest(design: Design) -> tuple[str, dict[str, str | int]]:
+    """Return the nearest named design, and the switches in which this one differs from it."""
 
-    def changes(name: str) -> list[tuple[str, str | int]]:
-        return [
-            own for own in design.switches().items() if own not in NAMED[name].switches().items()
-        ]
+    def changes_from(name: str) -> dict[str, str | int]:
+        named = NAMED[name].switches().items()
+        return dict(switch for switch in design.switches().items() if switch not in named)
 
-    return min(((name, changes(name)) for name in NAMED), key=lambda own: len(own[1]))
+    name = min(NAMED, key=lambda name: len(changes_from(name)))
+    return name, changes_from(name)
 
 
 def design_text(design: Design) -> str:
+    """Name a design by the nearest named one, and the switches that differ."""
     name, changes = _nearest(design)
-    return " with ".join(filter(None, (name, ", ".join(f"{k}={value}" for k, value in changes))))
+    switches = ", ".join(f"{switch}={value}" for switch, value in changes.items())
+    return f"{name} with {switches}" if changes else name
 
 
 def design_words(design: Design) -> str:
-    """What it is in a real system."""
+    """Describe what a design is in a real system."""
     name, changes = _nearest(design)
     built = [
-        what_to_build(*own) if own[0] != "stores" else f"keep {own[1]} stores" for own in changes
+        f"keep {value} stores" if switch == "stores" else what_to_build(switch, value)
+        for switch, value in changes.items()
     ]
     return LOOKS_LIKE[name] + (f" It is changed to {listed(built)}." if built else "")
 
 
 @lru_cache(maxsize=256)
 def distribution_text(distribution: Distribution, tick: Tick) -> str:
+    """Describe a distribution by its range, its mean or a few percentiles."""
     ticks = distribution.ticks
     if distribution.kind == "uniform":
         return time_range(ticks[0], ticks[1], tick)
@@ -144,24 +160,30 @@ def distribution_text(distribution: Distribution, tick: Tick) -> str:
         marks = [(share, distribution.quantile(float(share))) for share in shares]
     names: dict[Ticks, str] = {0: "min", 1: "max"}
     return ", ".join(
-        f"{names.get(share) or f'p{100 * float(share):g}'} {time_text(own, tick)}"
-        for share, own in marks
+        f"{names.get(share) or f'p{100 * float(share):g}'} {time_text(value, tick)}"
+        for share, value in marks
     )
 
 
 @lru_cache(maxsize=4096)
 def policy_text(policy: Stack, tick: Tick) -> str:
+    """Describe a policy's layers, and its cost if that is not 1."""
     cost = f"; {policy.cost:,} credits a send" if policy.cost > 1 else ""
     return stack_text(policy, tick) + cost
 
 
 def stack_text(stack: Stack, tick: Tick) -> str:
+    """Describe a stack's layers, from the outermost in."""
     if len(stack.layers) == 1:
         return layer_text(stack.layers[0], tick)
-    return ", which calls ".join(f"{own.name} ({layer_text(own, tick)})" for own in stack.layers)
+    return ", which calls ".join(
+        f"{layer.name} ({layer_text(layer, tick)})" for layer in stack.layers
+    )
 
 
 def layer_text(layer: Layer, tick: Tick) -> str:
+    """Describe a layer's attempts, timeout, waits and key, and all else that it changes."""
+
     def waits_after(answer: str | None) -> str:
         retries = listed_retries(layer.attempts)
         table = layer.first_waits(len(retries) + 1, answer)
@@ -177,11 +199,14 @@ def layer_text(layer: Layer, tick: Tick) -> str:
     }
     if (other := layer.backoff_after) and layer.attempts != 1:
         always["backoff_after"] = f"when {other.answer}, {waits_after(other.answer)}"
-    for key in {"key", "attempts"} & {*layer.unstated}:
+    for key in {"key", "attempts"} & set(layer.unstated):
         always[key] += ", which was not stated"
-    given, parts = differences(layer, Layer, tick, but=(*always, "name", "waits")), []
-    for own in declarations(Layer):
-        has_own_words = isinstance(own.kind, fields.Part)
-        says = own.says or ("{}" if has_own_words else f"{own.key} {{}}")
-        parts.append(says.format(given[own.key]) if own.key in given else always.get(own.key))
-    return "; ".join(filter(None, parts))
+    given = differences(layer, Layer, tick, but=(*always, "name", "waits"))
+    parts = []
+    for field in declarations(Layer):
+        if field.key in given:
+            usual_form = "{}" if isinstance(field.kind, fields.Part) else f"{field.key} {{}}"
+            parts.append((field.says or usual_form).format(given[field.key]))
+        elif always.get(field.key):
+            parts.append(always[field.key])
+    return "; ".join(parts)

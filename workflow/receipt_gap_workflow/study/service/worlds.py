@@ -20,13 +20,14 @@ from receipt_gap_workflow.study.service import services
 
 
 def has_receiver(nodes: Mapping[str, Node]) -> bool:
+    """Return whether a setting describes its receiver, and does not take the instant one."""
     return "receiver" in nodes and not nodes["receiver"].is_word("none")
 
 
 def read_world(nodes: Mapping[str, Node], context: Context, at: Node) -> ServiceWorld:
-    """`at` is where to report a parameter that is missing. `timeout` is the policies' to read."""
-    own = {key: node for key, node in nodes.items() if key not in ("receiver", "rate")}
-    values = read_fields(ServiceWorld, own, context)
+    """Read a setting's world. A parameter that is missing is reported at `at`."""
+    plain = {key: node for key, node in nodes.items() if key not in ("receiver", "rate")}
+    values = read_fields(ServiceWorld, plain, context)
     if "rate" in nodes:
         if "job_interval" in nodes:
             nodes["rate"].fail("jobs come at a `rate` or at a `job_interval`; give one")
@@ -34,15 +35,16 @@ def read_world(nodes: Mapping[str, Node], context: Context, at: Node) -> Service
         values |= {"job_interval": interval, "arrives_at_random": True}
     if "duration" in nodes:
         values["jobs"] = _jobs_within(nodes, values, context)
-    needed = ["jobs"] if has_receiver(nodes) else ["jobs", "delay"]
-    for name in [*needed, "job_interval"] if values.get("jobs", 1) > 1 else needed:
+    needed = {"jobs": "duration"}  # each with the key that may stand in for it
+    if not has_receiver(nodes):
+        needed["delay"] = "receiver"
+    if values.get("jobs", 1) > 1:
+        needed["job_interval"] = "rate"
+    for name, alternative in needed.items():
         if name not in values:
-            other = {
-                "jobs": ", or a `duration`",
-                "job_interval": ", or a `rate`",
-                "delay": ", or a `receiver`",
-            }.get(name, "")
-            at.fail(f"a study with `tick` has no default for `{name}`; give it{other}")
+            at.fail(
+                f"a study with `tick` has no default for `{name}`; give it, or a `{alternative}`"
+            )
     if has_receiver(nodes):
         values["receiver"] = services.read_receiver(
             nodes["receiver"], nodes.get("retention"), context
@@ -57,6 +59,7 @@ def read_world(nodes: Mapping[str, Node], context: Context, at: Node) -> Service
 
 
 def _jobs_within(nodes: Mapping[str, Node], values: dict[str, Any], context: Context) -> int:
+    """Return how many jobs arrive within the `duration`, counting those of any surge."""
     node, surge = nodes["duration"], values.get("surge")
     if "jobs" in nodes:
         node.fail("takes the place of `jobs`; give one of them")
@@ -65,7 +68,9 @@ def _jobs_within(nodes: Mapping[str, Node], values: dict[str, Any], context: Con
     ticks = exact_ticks(node, context.tick, 1)
     if surge:
         ticks += (surge.factor - 1) * (min(surge.end, ticks) - min(surge.start, ticks))
-    return int(ticks // values["job_interval"]) or node.fail("is too short for one job to arrive")
+    if ticks < values["job_interval"]:
+        node.fail("is too short for one job to arrive")
+    return int(ticks // values["job_interval"])
 
 
 @reads("rate")
@@ -80,7 +85,9 @@ def _read_design(node: Node, *_: Any) -> Design:
 
 @reads("reset_at")
 def _read_reset(node: Node, context: Context, _: Any) -> int | None:
-    return None if node.is_word(*NO_LIMIT) else read_ticks(node, context.tick) or None
+    if node.is_word(*NO_LIMIT):
+        return None
+    return read_ticks(node, context.tick) or None
 
 
 @reads("retention")
@@ -93,6 +100,7 @@ def _read_retention(node: Node, context: Context, _: Any) -> Ticks | None:
         if window.assumes:
             context.assumptions[text] = f"{text}: {window.assumes}"
         return exact_ticks(node.holding(f"{window.seconds}s"), context.tick)
-    if (parts := split_unit(text)) and parts[1] and not parts[0]:
+    amount, unit = split_unit(text) or (None, None)
+    if unit and not amount:
         node.fail(f"{text} could mean two things; write `forever`, or give the policy `key: none`")
     return exact_ticks(node, context.tick) or None
