@@ -2,7 +2,6 @@
 
 import csv
 from collections.abc import Iterator
-from itertools import product
 from pathlib import Path
 
 from receipt_gap_workflow.errors import InputError, suggest
@@ -19,84 +18,103 @@ from receipt_gap_workflow.text import inert_cell
 
 
 def _candidates(wanted: str) -> Iterator[Study]:
-    """A name is looked for in this folder, and among the results published from it."""
-    path, name = Path(wanted), normalised(wanted)
+    """Yield the study in the file or folder `wanted`, and then each that has it as its name."""
+    path = Path(wanted)
     if path.is_file():
         yield read_stored(path) if path.suffix == ".json" and is_stored(path) else read_stacks(path)
     elif is_stored(path / layout.STUDY):
         yield read_stored(path / layout.STUDY)
-    yield from (study for _, study in _folders_of(name))
+    yield from (study for _, study in _folders_of(normalised(wanted)))
 
 
 def _folders_of(name: str) -> Iterator[tuple[Path, Study]]:
-    published = [Path(own.out) for own in receipts.every_receipt() if own.study == name]
+    """Look for results of that name in this folder, and wherever a run from it has published."""
+    published = [Path(receipt.out) for receipt in receipts.every_receipt() if receipt.study == name]
     for folder in (Path(), *published, Path("results", "studies", name), Path("results")):
-        if (
-            is_stored(record := folder / layout.STUDY)
-            and (study := read_stored(record)).name == name
-        ):
-            yield folder, study
+        if is_stored(folder / layout.STUDY):
+            study = read_stored(folder / layout.STUDY)
+            if study.name == name:
+                yield folder, study
 
 
 def stored_cases(wanted: str, study: Study) -> list[JudgedCase]:
-    """Each one's verdict, if this very study has been run and its results can be found."""
-
-    def question(own: Study) -> object:
-        return own.seeds, own.require, [world_hash(own, point) for point in own.settings]
-
+    """Return each case's verdict, if this very study has been run and its results are found."""
     if not study.require:
         return []
-    asked = question(study)
-    alike = ((folder, own) for folder, own in _folders_of(study.name) if question(own) == asked)
-    found = (Path(wanted), study) if is_stored(Path(wanted, layout.STUDY)) else next(alike, None)
-    verdicts = _verdicts(*found) if found else []
-    cases = product(study.settings, study.policy_names)
-    return [JudgedCase(*own, verdict) for own, verdict in zip(cases, verdicts, strict=False)]
+    if is_stored(Path(wanted, layout.STUDY)):
+        return _judged_cases(study, Path(wanted), study)
+    for folder, stored in _folders_of(study.name):
+        if _question(stored) == _question(study):
+            return _judged_cases(study, folder, stored)
+    return []
 
 
-def _verdicts(folder: Path, study: Study) -> list[str]:
-    """By point and policy, or none unless all are there. A spreadsheet may have sorted the rows."""
+def _question(study: Study) -> object:
+    """Return all that a study's verdicts depend on."""
+    return study.seeds, study.require, [world_hash(study, setting) for setting in study.settings]
+
+
+def _judged_cases(study: Study, folder: Path, stored: Study) -> list[JudgedCase]:
+    """Read the verdicts of `stored`, whose settings may have other names, for `study`.
+
+    The list is empty unless all are there. A spreadsheet may have sorted the rows.
+    """
     if not (folder / layout.RESULTS_CSV).exists():
         return []
     with (folder / layout.RESULTS_CSV).open(encoding="utf-8-sig", errors="replace") as file:
-        rows = {(r.get("point"), r.get("policy")): r.get("require") for r in csv.DictReader(file)}
-    names = product((point.label for point in study.settings), study.policy_names)
-    found = [rows.get((inert_cell(point), inert_cell(policy))) or "" for point, policy in names]
-    return found if set(found) <= set(VERDICTS) else []
+        rows = {
+            (row.get("point"), row.get("policy")): row.get("require")
+            for row in csv.DictReader(file)
+        }
+    judged = []
+    for case, as_stored in zip(study.cases, stored.cases, strict=True):
+        verdict = rows.get((inert_cell(as_stored.setting.label), inert_cell(as_stored.policy.name)))
+        if verdict not in VERDICTS:
+            return []
+        judged.append(JudgedCase(case.setting, case.policy.name, verdict))
+    return judged
+
+
+def _has_world(study: Study, label: str | None, pinned: str) -> bool:
+    label = normalised(label or study.settings[0].label)
+    named = (setting for setting in study.settings if setting.label == label)
+    return any(world_hash(study, setting) == pinned for setting in named)
 
 
 def find_study(wanted: str, setting: str | None = None, pinned: str | None = None) -> Study:
-    """With `pinned`, only a study whose setting is the very world that a replay command named."""
-    found = []
+    """Return the one study that `wanted` means: a file, a results folder or a study's name.
+
+    With `pinned`, the study's setting must have that world hash, which a replay command gives.
+    """
+    is_a_path = Path(wanted).is_file() or is_stored(Path(wanted, layout.STUDY))
+    studies = []
     for study in _candidates(wanted):
-        label = normalised(setting or study.settings[0].label)
-        if pinned is not None:
-            if any(p.label == label and world_hash(study, p) == pinned for p in study.settings):
-                return study
-        elif Path(wanted).is_file() or is_stored(Path(wanted, layout.STUDY)):
+        is_surely_meant = is_a_path if pinned is None else _has_world(study, setting, pinned)
+        if is_surely_meant:
             return study
-        if study not in found:
-            found.append(study)
-    if found and pinned:
+        if study not in studies:
+            studies.append(study)
+    if studies and pinned:
         raise InputError(
             f"--world-hash: {wanted!r} here is not the study that this command came from; "
             "give that study's results folder as --study"
         )
-    if len(found) > 1:
+    if len(studies) > 1:
         raise InputError(
-            f"--study: {len(found)} different studies are called {wanted!r}; give a results folder"
+            f"--study: {len(studies)} different studies are called {wanted!r}; give a results folder"
         )
-    if not found:
+    if not studies:
         raise InputError(
             f"--study: no file, results folder or study run from here is called {wanted!r}; "
             "give the study's file or its results folder"
         )
-    return found[0]
+    return studies[0]
 
 
-def one_setting(study: Study, setting: str | None) -> Setting:
-    points = study.select(normalised(setting)) if setting else study.settings
-    if len(points) > 1:
-        labels = suggest("", (point.label for point in points))
-        raise InputError(f"--setting: choose one of {len(points):,}; {labels}")
-    return points[0]
+def one_setting(study: Study, name: str | None) -> Setting:
+    """Return the setting that has this name or label, or the study's only one."""
+    settings = study.select(normalised(name)) if name else study.settings
+    if len(settings) > 1:
+        labels = suggest("", (setting.label for setting in settings))
+        raise InputError(f"--setting: choose one of {len(settings):,}; {labels}")
+    return settings[0]

@@ -33,15 +33,18 @@ _NULLABLE = {
 _SETTINGS_PER_PIECE = 200
 
 
-def outcome_rows(block: Block) -> pa.Table:
-    """Return a block's bare rows, in order of seed and then policy."""
-    policies, seeds = len(block.values), block.seeds
+def outcome_rows(*blocks: Block) -> pa.Table:
+    """Return the bare rows of blocks of the same seeds, in order of block, seed and policy."""
+    seeds, names, by_policy, _ = blocks[0]
+    if len(blocks) > 1:
+        by_policy = np.concatenate([block.values for block in blocks], axis=2)
+    seed_column = np.arange(seeds.start, seeds.stop, dtype=np.int64).repeat(len(by_policy))
     columns = {
-        "seed": np.arange(seeds.start, seeds.stop, dtype=np.int64).repeat(policies),
-        "policy": _policy_positions(policies, len(seeds)),
+        "seed": np.tile(seed_column, len(blocks)),
+        "policy": _policy_positions(len(by_policy), len(seeds) * len(blocks)),
     }
-    for index, name in enumerate(block.names):
-        values = _interleaved(block.values[:, index])
+    for index, name in enumerate(names):
+        values = _interleaved(by_policy[:, index])
         columns[name] = values if name in MEASURES else pa.array(values, mask=values < 0)
     return pa.table(columns)
 
@@ -109,28 +112,48 @@ def timeline_rows(
 
 def labelled(how: Labelling, table: str, setting: Setting, rows: pa.Table) -> pa.Table:
     """Label one setting's bare outcomes, trajectories or events."""
+    return labelled_together(how, table, [setting], rows)
+
+
+def labelled_together(
+    how: Labelling, table: str, settings: Sequence[Setting], rows: pa.Table
+) -> pa.Table:
+    """Label bare rows of which each of these settings, in turn, has an equal share."""
     count, policy = len(rows), rows["policy"].combine_chunks()
     if policy.type != pa.int32():
         policy = pa.array(policy.to_numpy().astype(np.int32))
+    setting_of_row = np.arange(len(settings), dtype=np.int32).repeat(count // len(settings))
+
+    def by_setting(values: Sequence[object], kind: pa.DataType) -> pa.Array:
+        if len(set(values)) == 1:
+            return _repeated(values[0], kind, count)
+        column = pa.array(values, kind)
+        return (column.dictionary_encode() if kind == pa.string() else column).take(setting_of_row)
+
     columns = {
-        "setting": _repeated(setting.name, pa.string(), count),
+        "setting": by_setting([setting.name for setting in settings], pa.string()),
         "seed": rows["seed"],
         "policy": pa.DictionaryArray.from_arrays(policy, how.policy_names, safe=False),
         **{name: rows[name] for name in rows.column_names if name not in ("seed", "policy")},
     }
     if table == "outcomes":
-        for name, value in _parameters(how, setting).items():
-            columns[name] = _repeated(value, pa.float64() if name in CHANCES else pa.int64(), count)
-        if len(set(timeouts := [case.timeout for case in setting.cases])) > 1:
-            columns["timeout"] = pa.array(timeouts, pa.int64()).take(policy)
+        parameters = [_parameters(how, setting) for setting in settings]
+        for name in parameters[0]:
+            column_type = pa.float64() if name in CHANCES else pa.int64()
+            columns[name] = by_setting([values[name] for values in parameters], column_type)
+        timeouts = [case.timeout for setting in settings for case in setting.cases]
+        if len(set(timeouts)) > 1:
+            case_of_row = setting_of_row * len(how.policy_names) + policy.to_numpy()
+            columns["timeout"] = pa.array(timeouts, pa.int64()).take(case_of_row)
         for key, kind in how.swept_kinds.items():
             if (name := swept_column(key)) not in columns:
                 convert, column_type = _TYPES[kind]
-                columns[name] = _repeated(convert(setting.swept[key]), column_type, count)
+                values = [convert(setting.swept[key]) for setting in settings]
+                columns[name] = by_setting(values, column_type)
     if how.format_version > 1:
         seconds = float(how.tick) if how.tick else None
         columns["tick_seconds"] = _repeated(seconds, pa.float64(), count)
-    columns["point"] = _repeated(setting.label, pa.string(), count)
+    columns["point"] = by_setting([setting.label for setting in settings], pa.string())
     return _table(columns)
 
 

@@ -6,8 +6,8 @@ from fractions import Fraction
 from receipt_gap.measures import DECLARED
 from receipt_gap_workflow import harms
 
-MEASURES = tuple(name for name, own in DECLARED.items() if own.counts != "recovery")
-COUNTS_OF_JOBS = tuple(name for name, own in DECLARED.items() if own.counts == "jobs")
+MEASURES = tuple(name for name, measure in DECLARED.items() if measure.counts != "recovery")
+COUNTS_OF_JOBS = tuple(name for name, measure in DECLARED.items() if measure.counts == "jobs")
 ORIGINAL_MEASURES = MEASURES[:5]  # those that the original experiment published
 ORIGINAL_NAMES = {"request_loss": "requestLoss", "ack_loss": "ackLoss", "reset_at": "resetAt"}
 # Shares of worlds, and the measure that must be above zero for a world to count.
@@ -32,15 +32,20 @@ OF_AN_EFFECT = {
 TIMELINE_COUNTS = ("ready", "sends", "confirmed", "duplicates", "queue")
 
 QUANTILES = (5, 25, 50, 75, 95, 99)  # of a measure, over the seeds
-SEED_QUANTILES = {f"{m}_p{q}": (m, Fraction(q, 100)) for m in MEASURES for q in QUANTILES}
+SEED_QUANTILES = {
+    f"{measure}_p{percent}": (measure, Fraction(percent, 100))
+    for measure in MEASURES
+    for percent in QUANTILES
+}
 
 
 def measures_in(names: Sequence[str]) -> list[str]:
+    """Return those of these names that are measures, in their declared order."""
     return [name for name in MEASURES if name in names]
 
 
 def as_seen(values: Sequence[str]) -> list[str]:
-    """Columns of results.csv that describe these very seeds, and so are judged as they stand."""
+    """Return the columns of results.csv that describe these very seeds, and get no interval."""
     measures, has_clock = measures_in(values), "recovery" in values
     shares = WORLD_SHARES if has_clock else SHARES
     per_job = [f"{measure}_per_job" for measure in measures if has_clock]
@@ -53,13 +58,13 @@ def as_seen(values: Sequence[str]) -> list[str]:
 
 
 def limitable(values: Sequence[str]) -> list[str]:
-    """What `require` may name, where a run counts these values."""
+    """Return the figures that `require` may name, where a run counts these values."""
     timed = (*PER_JOB, *PER_MILLION, NOT_RECOVERED, *LATENCIES, *RECOVERIES)
     quantiles = (name for name, (measure, _) in SEED_QUANTILES.items() if measure in values)
-    own = timed if "recovery" in values else ()
-    return [*SHARES, *measures_in(values), *own, *quantiles, *as_seen(values)]
+    of_the_model = timed if "recovery" in values else ()
+    return [*SHARES, *measures_in(values), *of_the_model, *quantiles, *as_seen(values)]
 
 
 def named_values(names: Sequence[str], row: Sequence[int]) -> dict[str, int | None]:
-    """A time that never came is negative in a run's row."""
+    """Name a run's values. A time that never came is negative in the row, and None here."""
     return {name: value if value >= 0 else None for name, value in zip(names, row, strict=True)}
