@@ -82,7 +82,7 @@ def _has_world(study: Study, label: str | None, pinned: str) -> bool:
 
 
 def find_study(wanted: str, setting: str | None = None, pinned: str | None = None) -> Study:
-    """Return the one study that `wanted` means: a file, a results folder or a study's name.
+    """Return the study that `wanted` means: a file, a results folder or a study's name.
 
     With `pinned`, the study's setting must have that world hash, which a replay command gives.
     """
@@ -101,7 +101,8 @@ def find_study(wanted: str, setting: str | None = None, pinned: str | None = Non
         )
     if len(studies) > 1:
         raise InputError(
-            f"--study: {len(studies)} different studies are called {wanted!r}; give a results folder"
+            f"--study: {len(studies)} different studies are called {wanted!r}; "
+            "give a results folder"
         )
     if not studies:
         raise InputError(

@@ -1,5 +1,6 @@
 """The `reduce` rule adds up the tallies of some settings, and works out their figures."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
@@ -26,7 +27,7 @@ def run(plan_file: Path, part: int, records: list[Path], reduced: Path) -> None:
             entries = shards.read_record(pack, path).slices
             for piece, entry in zip(pack.slices, entries, strict=True):
                 if piece.position in plan.parts[part]:
-                    yield piece.position, entry
+                    yield piece.position, json.loads(entry)
 
     histories = defaultdict[int, dict[str, list[TableHash]]](lambda: defaultdict(list))
     for position, hashes_by_table in recorded("histories"):

@@ -15,7 +15,6 @@ from receipt_gap_workflow.stats.tally import TALLY, Tally
 from receipt_gap_workflow.study.runs import Block
 from receipt_gap_workflow.study.settings import Setting
 from receipt_gap_workflow.study.study import Labelling
-from receipt_gap_workflow.text import Json
 
 _MOST_ROWS_AT_ONCE = 2**17
 _FEW_ROWS = 2**14  # building a table of fewer costs more for its columns than for its rows
@@ -26,7 +25,7 @@ def run(pack_file: Path, outcomes: Path, tally: Path) -> None:
     # Once glibc has freed a block this large, it reuses smaller ones without new page faults.
     np.empty(30 * 2**20, np.uint8)
     pack = shards.load_pack(pack_file)
-    tallies: list[Json] = []
+    tallies: list[bytes] = []
 
     def blocks() -> Iterator[tuple[Setting, Block]]:
         """Simulate each slice, and note its tally."""
@@ -35,7 +34,7 @@ def run(pack_file: Path, outcomes: Path, tally: Path) -> None:
             for block, counted in outcome_blocks(setting, seeds, pack.method, is_cross_checked):
                 total = total + counted if total else counted
                 yield setting, block._replace(measured=[])  # which frees all but the outcomes
-            tallies.append(TALLY.write(total))
+            tallies.append(shards.slice_entry(TALLY.write(total)))
 
     parquet.write(outcomes, _labelled_rows(pack.labelling, blocks()))
     shards.write_record(pack, tally, [outcomes], tallies)

@@ -13,7 +13,7 @@ from receipt_gap_workflow.text import Json
 def run(pack_file: Path, trajectories: Path, events: Path, hashes: Path) -> None:
     """Write the two tables, and then the record of each seed's hashes that seals them."""
     pack = shards.load_pack(pack_file)
-    hashes_by_slice: list[Json] = []
+    hashes_by_slice: list[bytes] = []
     with parquet.writer(trajectories) as add_frames, parquet.writer(events) as add_events:
         writers = {"trajectories": add_frames, "events": add_events}
         for _, setting, seeds, _ in pack.slices:
@@ -22,5 +22,5 @@ def run(pack_file: Path, trajectories: Path, events: Path, hashes: Path) -> None
                 for table, rows in histories(setting, seed).items():
                     hashes_by_table[table].append(history_hash(rows))
                     writers[table](labelled(pack.labelling, table, setting, rows))
-            hashes_by_slice.append(hashes_by_table)
+            hashes_by_slice.append(shards.slice_entry(hashes_by_table))
     shards.write_record(pack, hashes, [trajectories, events], hashes_by_slice)

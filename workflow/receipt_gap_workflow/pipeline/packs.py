@@ -18,7 +18,7 @@ from receipt_gap_workflow.study.stored import parameter_hashes
 from receipt_gap_workflow.study.study import Study
 
 _OUTCOME_PACK_SECONDS, _HISTORY_PACK_SECONDS = 6.0, 2.0
-_SLICE_SECONDS = 0.001  # to set up a slice's runs and count them, however few they are
+_SLICE_SECONDS = 0.0007  # to set up a slice's runs and count them, however few they are
 _MOST_PACKS = 1000
 _FEW_SETTINGS = 16  # an interpreted study with no more than this has a job for each setting
 

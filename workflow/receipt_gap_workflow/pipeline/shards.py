@@ -75,7 +75,7 @@ class ShardRecord(NamedTuple):
     setting_labels: list[str]
     policy_names: list[str]
     file_hashes: dict[str, str]
-    slices: list[Json]  # for each slice, its tally or its tables' hashes
+    slices: list[bytes]  # for each slice, its tally or its tables' hashes, as one line of JSON
 
 
 def load_pack(path: Path) -> Pack:
@@ -85,7 +85,12 @@ def load_pack(path: Path) -> Pack:
     return pack
 
 
-def write_record(pack: Pack, path: Path, tables: list[Path], slices: list[Json]) -> None:
+def slice_entry(value: Json) -> bytes:
+    """Encode what a record holds of one slice."""
+    return json.dumps(value, separators=(",", ":"), check_circular=False).encode()
+
+
+def write_record(pack: Pack, path: Path, tables: list[Path], slices: list[bytes]) -> None:
     """Seal a shard whose tables are complete, unless the source changed while they were made."""
     require_unedited(pack.code, shard_code_hash())
     record = ShardRecord(
@@ -95,8 +100,8 @@ def write_record(pack: Pack, path: Path, tables: list[Path], slices: list[Json])
         file_hashes={table.stem: hash_file(table) for table in tables},
         slices=slices,
     )
-    # The slices have a line of their own, since most readers need not parse them.
-    content = f"{json.dumps(record[:-1])},\n{json.dumps(slices)}]".encode()
+    # The file is a JSON list, with an item on each line so that a reader parses only what it needs.
+    content = b",\n".join([json.dumps(record[:-1]).encode(), *slices]) + b"]"
     write_atomically(path, _seal(pack, content) + b"\n" + content)
 
 
@@ -104,27 +109,27 @@ def _seal(pack: Pack, content: bytes) -> bytes:
     return f'["{sha256(pack.name.encode() + content).hexdigest()}",'.encode()
 
 
-def _intact_record(pack: Pack, path: Path, with_slices: bool = False) -> ShardRecord | None:
+def _intact_record(pack: Pack, path: Path) -> ShardRecord | None:
     """Return the record, or None if it is missing, damaged or another pack's."""
     if not path.is_file():
         return None
     seal, _, content = path.read_bytes().partition(b"\n")
     if seal != _seal(pack, content):
         return None
-    heading, slices = content.removesuffix(b"]").split(b",\n")
-    return ShardRecord._make([*json.loads(heading), json.loads(slices) if with_slices else []])
+    heading, *slices = content.removesuffix(b"]").split(b",\n")
+    return ShardRecord._make([*json.loads(heading), slices])
 
 
-def read_record(pack: Pack, path: Path, with_slices: bool = True) -> ShardRecord:
+def read_record(pack: Pack, path: Path) -> ShardRecord:
     """Return a shard's record, or fail if it is damaged."""
-    if record := _intact_record(pack, path, with_slices):
+    if record := _intact_record(pack, path):
         return record
     raise damaged(path)
 
 
 def record_beside(pack: Pack, table: Path) -> ShardRecord:
-    """Return the record of the shard that has this table, without its slices."""
-    return read_record(pack, table.with_name(_RECORD_NAMES[pack.kind]), with_slices=False)
+    """Return the record of the shard that has this table."""
+    return read_record(pack, table.with_name(_RECORD_NAMES[pack.kind]))
 
 
 def damaged(path: Path) -> Failure:
