@@ -13,7 +13,6 @@ from receipt_gap_workflow.audit.text_files import compare_file
 from receipt_gap_workflow.errors import Failure, InputError
 from receipt_gap_workflow.files import files_under
 from receipt_gap_workflow.results import notes
-from receipt_gap_workflow.sources import source_hashes
 from receipt_gap_workflow.study import layout, limits
 from receipt_gap_workflow.study.stored import read_stored
 from receipt_gap_workflow.study.study import Study
@@ -105,7 +104,7 @@ def _absent_names(folder: Path, study: Study, findings: AuditFindings) -> list[s
 
 def _recorded_sources(folder: Path, study: Study, findings: AuditFindings) -> dict[str, str]:
     """Return the source hashes in verification.json, and report any that are not this source's."""
-    current = recorded = source_hashes(study.model.has_clock, with_lab=bool(study.scenarios))
+    current = recorded = study.source_hashes
     # A damaged verification.json is reported when it is compared.
     with suppress(OSError, ValueError, LookupError, TypeError):
         stored = json.loads((folder / layout.VERIFICATION).read_bytes())["source_sha256"]

@@ -19,7 +19,7 @@ def run(
     plan = Plan.load(plan_file)
     folder = summaries[0].parent
     settings = (setting.summary for setting in read_reduced(reduced))
-    documents.write_summaries(plan.study, settings, plan.sources["model"], folder)
+    documents.write_summaries(plan.study, settings, plan.study.source_hashes["model"], folder)
     for path in tables:
         _write_table(plan, reduced, outcomes, path)
 

@@ -34,7 +34,7 @@ def run(
     running = documents.RunningTotals(study)
     overview = overview_of(study, running.counting(read_reduced(reduced)))
     totals = running.finish(lambda: _line_digest(plan, outcomes))
-    verification = documents.verification(study, totals, lab_cases, plan.sources, plan.copy)
+    verification = documents.verification(study, totals, lab_cases, study.source_hashes, plan.copy)
     write_json(record, verification)
     write_atomically(page, render(overview, verification, lab_results).encode())
     write_json(words, _closing_words(plan, overview, verification))

@@ -10,4 +10,4 @@ def run(plan_file: Path, results: Path) -> None:
     """Write `results`, which is a boundary/results.json, and the CSV file beside it."""
     plan = Plan.load(plan_file)
     assert plan.study.scenarios
-    write_lab(plan.study.scenarios, plan.sources["lab"], results.parents[1])
+    write_lab(plan.study.scenarios, plan.study.source_hashes["lab"], results.parents[1])

@@ -16,7 +16,7 @@ from receipt_gap_workflow.files import write_atomically
 from receipt_gap_workflow.pipeline import workspace
 from receipt_gap_workflow.pipeline.packs import packs_of
 from receipt_gap_workflow.pipeline.shards import Pack
-from receipt_gap_workflow.sources import code_hash, hash_text, require_unedited, source_hashes
+from receipt_gap_workflow.sources import code_hash, hash_text, require_unedited
 from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.stored import to_json
 from receipt_gap_workflow.study.study import Study, StudyFile
@@ -73,11 +73,6 @@ class Plan:
     def copy(self) -> StudyCopy:
         """The name and the hash of the study file's copy."""
         return StudyCopy(layout.copy_name(self.file.path), hash_text(self.file.content))
-
-    @property
-    def sources(self) -> dict[str, str]:
-        """The source hashes that verification.json records."""
-        return source_hashes(self.study.model.has_clock, with_lab=bool(self.study.scenarios))
 
     @property
     def names(self) -> list[str]:

@@ -50,8 +50,7 @@ def is_large(study: Study) -> bool:
 
 def tables_of(study: Study) -> list[str]:
     """Return the keys in TABLES of the tables that the study has."""
-    timeline = ["timeline"] if study.model.has_clock else []
-    return ["outcomes", *timeline, *(HISTORIES if study.trajectories else ())]
+    return [*study.model.tables, *(HISTORIES if study.trajectories else ())]
 
 
 def is_in_parts(study: Study, table: str) -> bool:

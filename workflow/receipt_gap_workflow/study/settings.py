@@ -40,6 +40,8 @@ class Model(NamedTuple):
     has_clock: bool  # whether it runs in real time, and counts job by job
     worth_compiling: int  # below so many sends, the interpreter is done before numba has loaded
     most_to_inspect: int  # sends of one run, for a page to look inside it
+    tables: tuple[str, ...]  # the Parquet tables that every study has
+    bytes_per_case: int  # on disk, apart from its runs, as measured on the examples
     headline: tuple[str, ...]  # the figures that a table leads with
     harms: tuple[str, ...]
     swept_figures: tuple[str, ...]
@@ -57,6 +59,8 @@ PUBLISHED = Model(
     has_clock=False,
     worth_compiling=200_000,
     most_to_inspect=2 * 10**6,
+    tables=("outcomes",),
+    bytes_per_case=6000,
     headline=("delivered", "duplicates", "confirmed", "credits", *SHARES),
     harms=("duplicates", "missed"),
     swept_figures=("duplicates", "missed", "credits", *SHARES),
@@ -66,6 +70,8 @@ SERVICE = Model(
     has_clock=True,
     worth_compiling=60_000,
     most_to_inspect=2 * 10**8,
+    tables=("outcomes", "timeline"),
+    bytes_per_case=12_000,
     headline=(*_HARM_RATES, "attempts_per_job", "latency_p50_seconds", "latency_p99_seconds"),
     harms=_HARM_RATES,
     swept_figures=(*_HARM_RATES, "attempts_per_job", "latency_p99_seconds"),

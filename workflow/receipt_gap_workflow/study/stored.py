@@ -164,7 +164,7 @@ def _check_fits_together(study: Study) -> None:
             raise ValueError("its seeds are out of range")
     for setting in study.settings:
         if [policy.name for policy in setting.policies] != names or list(setting.swept) != keys:
-            raise ValueError("its points differ in their policies or their swept keys")
+            raise ValueError("its settings differ in their policies or their swept keys")
     pairs_exist = all(len(pair) == 2 and len(set(pair) & set(names)) == 2 for pair in study.compare)
     if not names or not pairs_exist:
         raise ValueError("it lacks a policy that it needs")

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from receipt_gap_workflow import sources
 from receipt_gap_workflow.errors import InputError, suggest
 from receipt_gap_workflow.readings import Reading
 from receipt_gap_workflow.study.settings import Case, Model, Setting
@@ -100,6 +101,11 @@ class Study:
     def runs(self) -> int:
         """The number of runs, each of which is one case on one seed."""
         return len(self.settings) * len(self.seeds) * len(self.policy_names)
+
+    @property
+    def source_hashes(self) -> dict[str, str]:
+        """Hashes of today's source for its model, and for the lab if it has the lab's cases."""
+        return sources.source_hashes(self.model.has_clock, with_lab=bool(self.scenarios))
 
     def select(self, name: str) -> tuple[Setting, ...]:
         """Return all the settings that have this name, or the one that has it as its label."""

@@ -44,7 +44,6 @@ def history_seconds_per_seed(setting: Setting) -> float:
 
 def disk_bytes(study: Study) -> int:
     """Estimate the size of the results and the cache together, as measured on the examples."""
-    bytes_per_case = 12_000 if study.model.has_clock else 6000
-    summaries = bytes_per_case * len(study.settings) * len(study.policy_names)
+    summaries = study.model.bytes_per_case * len(study.settings) * len(study.policy_names)
     listed = 500 * min(study.runs, MAX_LISTED_RUNS)
     return 12 * study.runs + total_history_values(study) // 2 + summaries + listed + 600_000
