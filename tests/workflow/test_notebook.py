@@ -1,9 +1,11 @@
+import doctest
+
 import numpy as np
 import pytest
 
 from helpers import ROOT, SERVICE, run_jobs
 from receipt_gap import KEYED, World, simulate
-from receipt_gap_workflow import load_results, run_study
+from receipt_gap_workflow import load_results, notebook, run_study
 from receipt_gap_workflow.errors import InputError
 
 
@@ -16,6 +18,15 @@ def test_a_study_from_a_dict():
     assert (len(results.outcomes), len(results.summary), len(results.comparisons)) == (24, 8, 2)
     assert set(results.summary.setting) == set(results.events.setting) == {"no"}
     assert load_results(results.folder).outcomes.equals(results.outcomes)
+
+
+@pytest.mark.slow
+def test_the_examples_in_the_docstrings_run():
+    runner = doctest.DocTestRunner()
+    for function in (run_study, load_results):  # the second opens what the first wrote
+        [examples] = doctest.DocTestFinder().find(function, globs=vars(notebook).copy())
+        failed, attempted = runner.run(examples)
+        assert attempted and not failed
 
 
 def test_a_bad_dict_raises_with_the_cause():

@@ -57,7 +57,7 @@ class Estimator:
         self.by_seed = {
             name: histogram_of(tally.histograms[name]) for name in measures_in(study.values)
         }
-        self.run_ceilings, self.job_ceilings = ceilings(case)
+        self.ceilings = ceilings(case, has_duplicated=max(tally.histograms["duplicates"]) > 0)
 
     def summary(self) -> CaseSummary:
         """Estimate every figure, and judge the study's limits."""
@@ -86,7 +86,7 @@ class Estimator:
         if measure == "credits":
             sends = self.evidence("attempts")
             return Evidence(sends.histogram, sends.ceiling, sends.scale * self.policy.cost)
-        return Evidence(self.by_seed[measure], self.run_ceilings[measure])
+        return Evidence(self.by_seed[measure], self.ceilings.run[measure])
 
     def seeds_with(self, share: str) -> int:
         """Count the seeds that belong to a share such as `worlds_with_duplicate`."""
@@ -159,15 +159,30 @@ def paired_difference(
     measure: str, differences: Histogram, first: Estimator, second: Estimator
 ) -> PairedDifference:
     """Summarise the first policy's measure minus the second's, from each seed's difference."""
-    floor, ceiling = -second.run_ceilings[measure], first.run_ceilings[measure]
+    by_jobs = None
+    if first.samples_jobs and second.samples_jobs:
+        by_jobs = first.evidence(measure), second.evidence(measure)
+    floor, ceiling = -second.ceilings.run[measure], first.ceilings.run[measure]
     may_collapse = first.may_collapse or second.may_collapse
+    return _summarise_difference(differences, floor, ceiling, may_collapse, by_jobs)
+
+
+@lru_cache(maxsize=CACHE_SIZE)
+def _summarise_difference(
+    differences: Histogram,
+    floor: int,
+    ceiling: int,
+    may_collapse: bool,
+    by_jobs: tuple[Evidence, Evidence] | None,
+) -> PairedDifference:
+    """`by_jobs` is each policy's evidence if jobs are independent, which gives narrower bounds."""
     ci95 = None
-    if first.seeds > 1:
+    if intervals.size_of(differences) > 1:
         if intervals.varies_enough(differences) and not may_collapse:
             low, high = intervals.student_interval(differences)
-        elif first.samples_jobs and second.samples_jobs:
-            first_low, first_high = mean_interval(first.evidence(measure), may_collapse)
-            second_low, second_high = mean_interval(second.evidence(measure), may_collapse)
+        elif by_jobs:
+            first_low, first_high = mean_interval(by_jobs[0], may_collapse)
+            second_low, second_high = mean_interval(by_jobs[1], may_collapse)
             low, high = first_low - second_high, first_high - second_low
         else:
             low, high = intervals.distribution_free_interval(differences, floor, ceiling)

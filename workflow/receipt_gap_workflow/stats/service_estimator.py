@@ -37,7 +37,7 @@ from receipt_gap_workflow.stats.summary import (
 )
 from receipt_gap_workflow.stats.tally import PARTS_PER_WORKER, PolicyTally
 from receipt_gap_workflow.stats.verdicts import Doubt, LimitVerdict, Verdict
-from receipt_gap_workflow.study import ceilings, layout
+from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.measures import (
     COUNTS_OF_JOBS,
     LATENCIES,
@@ -69,17 +69,18 @@ class ServiceEstimator(Estimator):
         self.may_collapse = not self.samples_jobs
         self._unseen_share = self._share_of_jobs_with_unseen_times()
         self._lacks_best_case = lacks_best_case(study, case.setting)
-        self._most_duplicates = ceilings.most_duplicates(self.world, self.stack)
+        self._most_duplicates = self.ceilings.duplicates_by_effect
 
     def _share_of_jobs_with_unseen_times(self) -> float:
         """Bound the share of jobs that meet a request slower than any in a latency file."""
         draws_per_run = 0.0
+        steps_by_service = graph_of(self.world).steps
         for service in self.world.every_service:
-            steps = graph_of(self.world).steps[service.name]
+            steps = steps_by_service[service.name]
             work = [placed.step.work for placed in steps if placed.step.work] or [service.work]
             per_send = sum(times.unseen or 0 for times in (*work, service.delay, service.delay))
-            sends = histogram_of(self._by_job.services[service.name]["sends"])
-            draws_per_run += float(per_send) * mean_of(sends)
+            sends = total_of(self._by_job.services[service.name]["sends"].items())
+            draws_per_run += float(per_send) * (sends / self.seeds)
         return min(draws_per_run / self.world.jobs, 1)
 
     def _unseen_share_in(self, figure: str) -> float:
@@ -100,7 +101,7 @@ class ServiceEstimator(Estimator):
             by_job = zeros_and_ones(total_of(self.by_seed[measure]), self._all_jobs)
         else:
             return super().evidence(measure)
-        return Evidence(by_job, self.job_ceilings[measure], self.world.jobs)
+        return Evidence(by_job, self.ceilings.job[measure], self.world.jobs)
 
     def _effect_evidence(self, effect: str, measure: str) -> Evidence:
         by_seed = histogram_of(self._by_job.effects[effect][measure])
@@ -216,7 +217,7 @@ class ServiceEstimator(Estimator):
         return Estimate(twelve_figures(mean), rounded((low, high)))
 
     def _services(self) -> dict[str, ServiceSummary]:
-        most_sends = ceilings.most_sends(self.world, self.stack)
+        most_sends = self.ceilings.sends_by_service
         return {
             service.name: self._service(service, most_sends[service.name])
             for service in self.world.every_service

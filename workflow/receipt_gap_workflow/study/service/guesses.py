@@ -38,7 +38,7 @@ def _caps_interval(world: ServiceWorld, policy: Stack, layer_name: str, figure: 
     unlimited = service_ceilings(*unstated.at_worst(world, policy, [f"{layer_name}.attempts"]))
     capped = [
         measure
-        for with_guess, without in zip(guessed, unlimited, strict=True)
+        for with_guess, without in ((guessed.run, unlimited.run), (guessed.job, unlimited.job))
         for measure in with_guess
         if with_guess[measure] != without[measure]
     ]
