@@ -1,4 +1,4 @@
-"""The lab's results: its cases, its searches, and the table of all designs."""
+"""The files in boundary/: the lab's scenarios, its searches, and the table of all designs."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,6 +20,7 @@ from receipt_gap_workflow.text import Json, write_csv, write_json
 
 
 def run_case(lab: Lab, scenario: Scenario, design: str) -> Json:
+    """Play one scenario against one design, and compare what happens with what it expects."""
     playback = play(lab.designs[design], list(lab.requests.values()), scenario.steps)
     decision = next(reversed(playback.decisions.values()), None)
     actual = {"decision": decision, **playback.counts, "violates": playback.violations}
@@ -38,11 +39,15 @@ def run_case(lab: Lab, scenario: Scenario, design: str) -> Json:
 
 
 def declared_cases(scenarios: Json) -> list[Json]:
+    """Play each scenario in a parsed scenarios.json against each design that it names."""
     lab = read_lab(document.from_json(json.dumps(scenarios), SCENARIOS.name))
-    return [run_case(lab, one, design) for one in lab.scenarios for design in one.expect]
+    return [
+        run_case(lab, scenario, design) for scenario in lab.scenarios for design in scenario.expect
+    ]
 
 
 def unmet_expectations(cases: Sequence[Json]) -> list[str]:
+    """Describe each way in which a played case differs from what its scenario declares."""
     return [
         f"{case['scenario']} against {case['design']}: {key} is {case['actual'][key]}, "
         f"but {value} is declared"
@@ -52,42 +57,47 @@ def unmet_expectations(cases: Sequence[Json]) -> list[str]:
     ]
 
 
-def events_of(found: SearchResult) -> dict[str, list[str]]:
-    return {name: [str(step) for step in steps] for name, steps in found.violations.items()}
+def _counterexamples(result: SearchResult) -> dict[str, list[str]]:
+    return {name: [str(step) for step in steps] for name, steps in result.violations.items()}
 
 
 def threats_json(threats: Mapping[Threat, SearchResult]) -> Json:
-    return {threat: events_of(found) for threat, found in threats.items()}
+    """Return the events of the counterexamples that each threat allows, by harm."""
+    return {threat: _counterexamples(result) for threat, result in threats.items()}
 
 
-def explanation(
+def _explanation(
     design: Design, requests: Sequence[Request], steps: Sequence[ScenarioStep]
 ) -> list[Json]:
     playback = play(design, requests, steps)
-    return [
-        {"event": moment.step.event, "request": moment.step.request}
-        | ({"store": moment.step.store} if moment.step.store else {})
-        | {"result": moment.result, "effects": sum(moment.after.effects), "words": words}
-        for moment, words in zip(playback.moments, narration(playback), strict=True)
-    ]
+    entries = []
+    for moment, words in zip(playback.moments, narration(playback), strict=True):
+        entry: Json = {"event": moment.step.event, "request": moment.step.request}
+        if moment.step.store:
+            entry["store"] = moment.step.store
+        effects = sum(moment.after.effects)
+        entries.append(entry | {"result": moment.result, "effects": effects, "words": words})
+    return entries
 
 
 def search_json(
-    design: Design, requests: Sequence[Request], faults: Sequence[str], found: SearchResult
+    design: Design, requests: Sequence[Request], faults: Sequence[str], result: SearchResult
 ) -> Json:
+    """Return one design's search, with its verdicts and its narrated counterexamples."""
     return {
-        "violations": events_of(found),
-        "verdicts": {name: found.verdict(name) for name in (*CHECKED_HARMS, *found.violations)},
+        "violations": _counterexamples(result),
+        "verdicts": {name: result.verdict(name) for name in (*CHECKED_HARMS, *result.violations)},
         "switches": design.switches(),
         "requests": [request.name for request in requests],
         "faults": list(faults),
         "explanations": {
-            name: explanation(design, requests, steps) for name, steps in found.violations.items()
+            name: _explanation(design, requests, steps) for name, steps in result.violations.items()
         },
     }
 
 
 def lab_results(scenarios: Json) -> Json:
+    """Play the declared cases, and search each named design."""
     searches = [
         {"design": name}
         | search_json(design, EVERYTHING.requests, EVERYTHING.faults, search(design, EVERYTHING))
@@ -100,6 +110,7 @@ def lab_results(scenarios: Json) -> Json:
 def write_lab(
     scenarios: Json, lab_sha256: str, folder: Path, version: int = FORMAT_VERSION
 ) -> Json:
+    """Write boundary/results.json and results.csv, and return the content of the former."""
     results: Json = {
         "format_version": version,
         "labSha256": lab_sha256,
@@ -111,6 +122,7 @@ def write_lab(
 
 
 def case_rows(cases: Sequence[Json]) -> Iterator[Json]:
+    """Yield the rows of boundary/results.csv."""
     for case in cases:
         counts = {key: case["actual"][key] for key in ("decision", *COUNTS)}
         names = {"scenario": case["scenario"], "design": case["design"]}
@@ -118,18 +130,20 @@ def case_rows(cases: Sequence[Json]) -> Iterator[Json]:
 
 
 def design_space() -> list[Design]:
+    """List the designs of designs.csv, which are the core ones and the named ones."""
     return list(dict.fromkeys([*core_designs(), *NAMED.values()]))
 
 
 def design_rows(designs: Sequence[Design]) -> list[Json]:
-    """On every core, since this is most of the frozen study's audit."""
+    """Search the designs on every core, since this is most of the frozen study's audit."""
     # A forked worker needs no imports, and runs none of the caller's script again.
     with ProcessPoolExecutor(mp_context=get_context("fork")) as workers:
         return list(workers.map(design_row, designs))
 
 
 def design_row(design: Design) -> Json:
-    found = search(design, EVERYTHING)
-    lengths = {f"{n}_length": len(found.violations.get(n, ())) or None for n in CHECKED_HARMS}
-    verdicts: Json = {name: found.verdict(name) for name in CHECKED_HARMS}
+    """Search one design under every fault, and return its row of designs.csv."""
+    result = search(design, EVERYTHING)
+    lengths = {f"{n}_length": len(result.violations.get(n, ())) or None for n in CHECKED_HARMS}
+    verdicts: Json = {name: result.verdict(name) for name in CHECKED_HARMS}
     return {**design.switches(), "name": name_of(design), **verdicts, **lengths}
