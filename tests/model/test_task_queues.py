@@ -10,6 +10,7 @@ from helpers import SMALL, run_jobs, study, summaries
 from receipt_gap.service import runs
 from receipt_gap.service.engine.kinds import TYPES
 from receipt_gap.service.worst.graphs import Faults, WorstSystem
+from receipt_gap_workflow.errors import InputError
 
 BACKLOG = "jobs: 20, job_interval: 0s, receiver: {workers: 1, processing: 5s}"
 TAKEN = "attempts: 2, timeout: 10s, timeout_from: taken"
@@ -135,8 +136,16 @@ def test_a_handler_hears_of_a_lost_job_even_if_crashes_are_silent():
             "missed_per_million: {below: 50000}",
         ),
         ("processing: 1s", "kafka-consumer", "", "missed_per_million: {below: 50000}"),
+        ("unavailable: 20%", "sqs-consumer", "attempts: 10", "missed_per_million: {below: 50000}"),
     ],
-    ids=["it is reached", "it caps the interval", "a crash", "all is stated", "it plays no part"],
+    ids=[
+        "it is reached",
+        "it caps the interval",
+        "a crash",
+        "all is stated",
+        "it plays no part",
+        "it may be lower",
+    ],
 )
 def test_no_limit_is_met_by_a_presets_guess(receiver, policy, stated, limit):
     world = f"jobs: 100, job_interval: 1s, receiver: {{{receiver}}}"
@@ -145,3 +154,21 @@ def test_no_limit_is_met_by_a_presets_guess(receiver, policy, stated, limit):
     guessed, known = (summary["require"] for summary in both)
     assert (guessed["verdict"], known["verdict"]) == ("undecided" if stated else "meets", "meets")
     assert not stated or f"`{stated.partition(':')[0]}`" in guessed["because"]
+
+
+def test_no_limit_fails_because_a_guessed_number_of_attempts_ran_out():
+    world = "jobs: 100, job_interval: 1s, delay: 1ms, request_outage: {from: 0s, to: 1h}"
+    policies = "kafka-consumer", "{name: stated, preset: kafka-consumer, attempts: 10}"
+    [both] = summaries(text_of(world, *policies) + "require: {missed_per_million: {below: 1000}}")
+    assert [summary["require"]["verdict"] for summary in both] == ["undecided", "fails"]
+
+
+def test_crashed_jobs_is_refused_where_it_would_do_nothing():
+    layers = "[{preset: sidekiq, crashed_jobs: lost}, {attempts: 2, timeout: 1s}]"
+    with pytest.raises(InputError, match="only to the innermost layer"):
+        summaries(text_of("jobs: 1, delay: 1ms", f"{{name: p, layers: {layers}}}"))
+
+
+def test_a_request_is_held_no_longer_than_the_jobs_other_requests_work(cli):
+    options = "--client sidekiq --key per-operation --retention 24h --attempts 5 --queue-wait 1min"
+    assert cli("window", *options.split(), "--design", "unique-row", "--processing", "5s").code == 0

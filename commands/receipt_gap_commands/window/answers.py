@@ -252,7 +252,8 @@ def _lines(answer: Answer, in_full: bool) -> Iterator[str]:
     shortest = answer.length(answer.shortest_retention, "none is enough")
     yield f"Shortest retention that is safe: {shortest}"
     if answer.unknowns:
-        yield f"Those figures are at best, since this is not stated: {listed(answer.unknowns)}"
+        unstated = f"Those figures are at best, since this is not stated: {listed(answer.unknowns)}"
+        yield f"{unstated}. It is safe at worst too." if answer.safe else unstated
     if answer.threats:
         yield f"Threats that can happen here: {listed(answer.threats)}"
     yield from counterexample_lines(answer.counterexamples)

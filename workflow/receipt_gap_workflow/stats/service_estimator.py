@@ -257,10 +257,13 @@ class ServiceEstimator(Estimator):
             return Doubt("no-best-case")
         if self.study.format_version >= 4 and self._rests_on_unseen_times(judged):
             return Doubt("unseen-times")
-        if judged.verdict != "fails":
-            measure, most_sends = judged.limit.measure, max(self._by_job.jobs_by["attempts"])
-            if guess := guesses.guess_behind(self.world, self.stack, measure, most_sends):
-                return Doubt("guessed-value", guess)
+        measure, most_sends = judged.limit.measure, max(self._by_job.jobs_by["attempts"])
+        if judged.verdict == "fails":
+            guess = guesses.guess_behind_failure(self.stack, measure, most_sends)
+        else:
+            guess = guesses.guess_behind(self.world, self.stack, measure, most_sends)
+        if guess:
+            return Doubt("guessed-value", guess)
         if judged.is_as_seen:
             return None
         if self._ends_too_soon(judged):

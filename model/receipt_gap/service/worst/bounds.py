@@ -82,10 +82,18 @@ class WorstCase:
     """Bounds on one job's sends to a service whose handler is a single step.
 
     Any message may be lost, and every wait and every piece of work may be its longest.
+    `is_only_sender` is false for a handler's call, since another run of it may send the same key.
     """
 
-    def __init__(self, world: ServiceWorld, stack: Stack, attempts: Sequence[Bound] = ()) -> None:
+    def __init__(
+        self,
+        world: ServiceWorld,
+        stack: Stack,
+        attempts: Sequence[Bound] = (),
+        is_only_sender: bool = True,
+    ) -> None:
         self.world, receiver = world, world.receiver
+        self._is_only_sender = is_only_sender
         self.layers = tuple(_with_every_wait(layer, world) for layer in stack.layers)
         attempts = attempts or [limit(layer.attempts) for layer in stack.layers]
         self._attempts = [
@@ -204,6 +212,17 @@ class WorstCase:
             offset = min(offset + start_of(layer, attempt, length, latest), call.last_send)
         return min(offset, limit(self.world.horizon) - 1)
 
+    def _longest_hold(self) -> Bound:
+        """Return how long a request can be held behind the claims of the job's other requests."""
+        design = self.world.receiver.design
+        if not design or not self.holds:
+            return 0
+        # Only a claim in a transaction is sure to end with its worker.
+        is_bounded = design.transaction != "none" and self._is_only_sender
+        if not is_bounded or self.layers[0].keeps_earlier_worst_case:
+            return inf
+        return times(prod(self._attempts) - 1, self.work + self.queueing)
+
     def _bound_calls(self) -> list[CallBounds]:
         receiver = self.world.receiver
         faults = (receiver.unavailable, receiver.error_before_effect, receiver.error_after_effect)
@@ -216,7 +235,7 @@ class WorstCase:
             or any((receiver.max_wait, receiver.rate_limit, receiver.incident))
             or receiver.design is not None
         )
-        round_trip = inf if self.holds else self.stay + self.longest_delay
+        round_trip = self.stay + self._longest_hold() + self.longest_delay
         fails_from = 2 * self.shortest_delay if can_refuse else inf
         inner = CallBounds(1, 0, 0, fails_from, round_trip, may_hang=True, last_send=0)
         calls: list[CallBounds] = []

@@ -84,7 +84,9 @@ class WorstSystem:
             for link in links:
                 if link.callee.name == service.name:
                     view = self._view(link, work)
-                    bounds = WorstCase(view, link.stack, () if link.caller else attempts)
+                    bounds = WorstCase(
+                        view, link.stack, () if link.caller else attempts, not link.caller
+                    )
                     self._into[service.name].append(_BoundedLink(link, bounds))
                     if link.caller:
                         self._out_of[link.caller.name].append(_BoundedLink(link, bounds))

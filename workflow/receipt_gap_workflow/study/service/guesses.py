@@ -5,6 +5,19 @@ from receipt_gap.service.spec import ServiceWorld, every_layer
 from receipt_gap.service.worst import unstated
 from receipt_gap_workflow.study.ceilings import service_ceilings
 
+# More attempts can only raise these figures, and fewer can only lower them.
+_COSTS_OF_RETRYING = ("duplicate", "attempts", "credits", "suppressed")
+_NEVER_GIVE_UP = ("celery-redis", "kafka-consumer")  # so the real limit cannot be below the guess
+
+
+def guess_behind_failure(policy: Stack, figure: str, most_sends: int) -> str | None:
+    """Describe any guess at which jobs gave up, and so failed a limit on this figure."""
+    for layer in policy.layers:
+        is_reached = "attempts" in layer.unstated and most_sends >= (layer.attempts or 0)
+        if is_reached and not _is_a_cost_of_retrying(figure):
+            return _rests_on(layer.name, "attempts")
+    return None
+
 
 def guess_behind(world: ServiceWorld, policy: Stack, figure: str, most_sends: int) -> str | None:
     """Describe any guess on which meeting a limit on this figure would rest.
@@ -16,8 +29,10 @@ def guess_behind(world: ServiceWorld, policy: Stack, figure: str, most_sends: in
     for place, layer in enumerate(every_layer(world, policy)):
         # Sends do not show the attempts of a handler's call, or those that a breaker refuses.
         is_unseen = place >= len(policy.layers) or has_breaker
+        needs_its_retries = most_sends > 1 and not _is_a_cost_of_retrying(figure)
         if "attempts" in layer.unstated and (
             is_unseen
+            or (needs_its_retries and layer.preset not in _NEVER_GIVE_UP)
             or most_sends >= (layer.attempts or 0)
             or _caps_interval(world, policy, layer.name, figure)
         ):
@@ -28,8 +43,16 @@ def guess_behind(world: ServiceWorld, policy: Stack, figure: str, most_sends: in
             key = "crashed_jobs"
         else:
             continue
-        return f"it rests on a guess at {layer.name}'s `{key}`; state that"
+        return _rests_on(layer.name, key)
     return None
+
+
+def _rests_on(layer_name: str, key: str) -> str:
+    return f"it rests on a guess at {layer_name}'s `{key}`; state that"
+
+
+def _is_a_cost_of_retrying(figure: str) -> bool:
+    return figure.rpartition(".")[2].startswith(_COSTS_OF_RETRYING)
 
 
 def _caps_interval(world: ServiceWorld, policy: Stack, layer_name: str, figure: str) -> bool:

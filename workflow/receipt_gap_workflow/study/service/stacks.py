@@ -78,7 +78,14 @@ def read_stack(
     for layer, source in zip(layers[:-1], written, strict=False):
         if layer.heartbeat:
             source.fields.get("heartbeat", source.at).fail(
-                f"{layer.name} has a heartbeat, and only the innermost layer hears a worker's beats"
+                f"{layer.name} has a heartbeat, and only the innermost layer hears a worker's "
+                "beats; set `heartbeat: none` and give a `timeout`, or make the worker the "
+                "receiver, with the inner layers as the `via` of its `call`"
+            )
+        if "crashed_jobs" in source.fields:
+            source.fields["crashed_jobs"].fail(
+                "applies only to the innermost layer, whose worker is the receiver; to crash this "
+                "layer's worker, make that the receiver, with the inner layers as its `via`"
             )
         if "retry_on" in source.fields and set(KINDS_OF_UNAVAILABLE) & set(layer.retry_on):
             source.fields["retry_on"].fail(
