@@ -157,7 +157,7 @@ def test_no_limit_is_met_by_a_presets_guess(receiver, policy, stated, limit):
 
 
 def test_no_limit_fails_because_a_guessed_number_of_attempts_ran_out():
-    world = "jobs: 100, job_interval: 1s, delay: 1ms, request_outage: {from: 0s, to: 1h}"
+    world = "jobs: 100, job_interval: 1s, delay: 1s, request_outage: {from: 0s, to: 1h}"
     policies = "kafka-consumer", "{name: stated, preset: kafka-consumer, attempts: 10}"
     [both] = summaries(text_of(world, *policies) + "require: {missed_per_million: {below: 1000}}")
     assert [summary["require"]["verdict"] for summary in both] == ["undecided", "fails"]
@@ -166,7 +166,7 @@ def test_no_limit_fails_because_a_guessed_number_of_attempts_ran_out():
 def test_crashed_jobs_is_refused_where_it_would_do_nothing():
     layers = "[{preset: sidekiq, crashed_jobs: lost}, {attempts: 2, timeout: 1s}]"
     with pytest.raises(InputError, match="only to the innermost layer"):
-        summaries(text_of("jobs: 1, delay: 1ms", f"{{name: p, layers: {layers}}}"))
+        summaries(text_of("jobs: 1, delay: 1s", f"{{name: p, layers: {layers}}}"))
 
 
 def test_a_request_is_held_no_longer_than_the_jobs_other_requests_work(cli):

@@ -1,4 +1,4 @@
-"""What one run of the service model shows of its services, effects, causes and time."""
+"""The parts of the replay that break one run down by service, effect, cause and time."""
 
 from receipt_gap.service.receivers import Service
 from receipt_gap.service.runs import Measured
@@ -20,24 +20,26 @@ _HARMS = {harm.jobs: f"{harm.adjective} job" for harm in EFFECT_HARMS}
 
 
 def _load(service: Service, run: Measured, jobs: int) -> Load:
-    own = {name: int(column[0]) for name, column in run.services[service.name].items()}
-    whole = (service.workers or 0) * max(own["ticks"], 1)
-    busy, wasted = (own[name] / whole if whole else None for name in ("busy", "wasted"))
-    return Load(own["sends"] / jobs, busy, wasted, own["longest_queue"])
+    totals = {name: int(column[0]) for name, column in run.services[service.name].items()}
+    worker_ticks = (service.workers or 0) * max(totals["ticks"], 1)
+    busy, wasted = (
+        totals[name] / worker_ticks if worker_ticks else None for name in ("busy", "wasted")
+    )
+    return Load(totals["sends"] / jobs, busy, wasted, totals["longest_queue"])
 
 
 def over_time(
     world: ServiceWorld, runs: list[Run], chosen: int, name: str, tick: Tick, sender_only: bool
 ) -> Json:
-    """All policies share their scales."""
+    """Return the charts over time for the run at index `chosen`, on scales that all runs share."""
     assert tick
-    measured = (run.measured for run in runs if run.measured)
-    steps = (Timeline(own.step_shift, own.timeline).sums() for own in measured)
-    every = [timeline.series_of(own, 1, world, tick) for own in steps]
+    measurements = [run.measured for run in runs if run.measured]
+    timelines = [Timeline(each.step_shift, each.timeline).sums() for each in measurements]
+    series = [timeline.series_of(sums, 1, world, tick) for sums in timelines]
     recovery = f"Recovery: {wording.recovery_of_a_run(runs[chosen].totals, tick)}."
     return {
         "name": "Over time",
-        "list": timeline.timeline_charts(every[chosen], every, name, sender_only),
+        "list": timeline.timeline_charts(series[chosen], series, name, sender_only),
         "pens": timeline.shown_pens(sender_only),
         "is_disturbed": bool(world.disturbances),
         "recovery": recovery if world.disturbances and not sender_only else "",
@@ -45,14 +47,15 @@ def over_time(
 
 
 def inside(world: ServiceWorld, stack: Stack, run: Measured) -> Json:
-    loads = {own.name: _load(own, run, world.jobs) for own in world.every_service}
+    """Return the drawing of the services, and the tables of a run's effects and causes."""
+    loads = {service.name: _load(service, run, world.jobs) for service in world.every_service}
     effects = {
-        effect: {name: int(column[0]) for name, column in own.items()}
-        for effect, own in run.effects.items()
+        effect: {name: int(column[0]) for name, column in totals.items()}
+        for effect, totals in run.effects.items()
     }
     harms = {
-        effect: [counted(own[name], words) for name, words in _HARMS.items() if own[name]]
-        for effect, own in effects.items()
+        effect: [counted(totals[name], words) for name, words in _HARMS.items() if totals[name]]
+        for effect, totals in effects.items()
     }
     causes = [
         cause._asdict() | {"harm": HARMS[cause.harm].plural, "words": cause_words(cause)}

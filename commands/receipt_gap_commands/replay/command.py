@@ -5,7 +5,7 @@ import socket
 import threading
 import webbrowser
 from argparse import Namespace
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlunsplit
 
 from werkzeug.serving import make_server
 
@@ -21,13 +21,14 @@ HOST = "127.0.0.1"
 
 
 def play(options: Namespace) -> int:
+    """Serve the replay until it is interrupted, and open it in a browser."""
     study, cases = None, list[JudgedCase]()
     if options.study:
         study = find_study(options.study, options.setting, options.world_hash)
         cases = stored_cases(options.study, study)
     elif options.setting or options.world_hash:
         raise InputError("--setting and --world-hash belong to a --study; give that too")
-    opened = _opened(options, study)
+    suffix = _address_suffix(options, study)
     port = Node(options.port, "--port")
     try:
         listener = socket.create_server((HOST, port.count(0, 65535)))
@@ -35,7 +36,7 @@ def play(options: Namespace) -> int:
         port.fail(f"{error.strerror}; choose another, or leave it out for any free port")
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     server = make_server(HOST, 0, create_app(study, cases), threaded=True, fd=listener.fileno())
-    address = f"http://{HOST}:{listener.getsockname()[1]}/{opened}"
+    address = f"http://{HOST}:{listener.getsockname()[1]}/{suffix}"
     print(f"The replay is at {address} (Ctrl-C stops it)", flush=True)
     if not options.no_browser:
         # A text browser does not return until it has been served.
@@ -44,21 +45,23 @@ def play(options: Namespace) -> int:
     return 0
 
 
-def _opened(options: Namespace, study: Study | None) -> str:
-    """The end of the address. On the frozen page, the query holds the world alone."""
-    query, view, jobs = dict[str, object](), dict[str, object](), World.jobs
-    if study:
-        point = (
-            study.select(normalised(options.setting))[0] if options.setting else study.settings[0]
-        )
-        query, jobs = {"setting": point.label} if options.setting else {}, point.world.jobs
+def _address_suffix(options: Namespace, study: Study | None) -> str:
+    """Return the query and fragment that open the page at what the options name."""
+    world: dict[str, object] = {}
+    view: dict[str, object] = {}
+    jobs = study.settings[0].world.jobs if study else World.jobs
+    if study and options.setting:
+        setting = study.select(normalised(options.setting))[0]
+        world["setting"], jobs = setting.label, setting.world.jobs
     if options.seed:
-        query["seed"] = Node(options.seed, "--seed").count(*RANGES["seed"])
+        world["seed"] = Node(options.seed, "--seed").count(*RANGES["seed"])
     if options.policy:
         names = study.policy_names if study else list(POLICIES)
         view["policy"] = Node(options.policy, "--policy").choice(names, "policy")
     if options.job:
         view["job"] = Node(options.job, "--job").count(0, jobs - 1)
-    search = urlencode(query | view if study else query)
-    anchor = ("job" if "job" in view else "") if study else urlencode(view)
-    return (f"?{search}" if search else "") + (f"#{anchor}" if anchor else "")
+    if study:
+        query, fragment = urlencode(world | view), "job" if "job" in view else ""
+    else:  # The frozen page's query holds the world alone, as the original's links do.
+        query, fragment = urlencode(world), urlencode(view)
+    return urlunsplit(("", "", "", query, fragment))

@@ -23,6 +23,8 @@ MAX_TICKS = 240
 
 
 class Control(NamedTuple):
+    """One field of the page's form."""
+
     name: str  # as in the original's links
     label: str
     meaning: str
@@ -31,7 +33,7 @@ class Control(NamedTuple):
 
 
 CONTROLS = (
-    Control("seed", "Seed", "Picks the luck; all policies share it.", *RANGES["seed"]),
+    Control("seed", "Seed", "Fixes every random draw; all policies share it.", *RANGES["seed"]),
     Control("budget", "Credits", "The most that each policy may spend.", *RANGES["budget"]),
     Control("requestLoss", "Request loss", "Chance, 0 to 1, that a request is lost.", 0, 1),
     Control("ackLoss", "Receipt loss", "Chance, 0 to 1, that its receipt is lost.", 0, 1),
@@ -60,7 +62,7 @@ _LABELS = {
 
 
 def read_link(query: Mapping[str, list[str]]) -> World:
-    """An error starts with the label of its control, so that the page can put it there."""
+    """Read a world from a link's query. An error starts with the label of the control at fault."""
     known, nodes = {control.name: control for control in CONTROLS}, {}
     for name, values in query.items():
         if name not in known:
@@ -82,6 +84,7 @@ def read_link(query: Mapping[str, list[str]]) -> World:
 
 
 def add_pages(app: Flask) -> None:
+    """Add the page, and the endpoints from which it fetches runs and diagrams."""
     defaults = {"seed": World.seed, **controls(World(), every=True)}
     settings = {
         p.name: controls(p.world, every=False)

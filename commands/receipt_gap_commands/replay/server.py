@@ -13,6 +13,7 @@ from receipt_gap_workflow.study.study import Study
 
 
 def create_app(study: Study | None = None, cases: Sequence[JudgedCase] = ()) -> Flask:
+    """Return the replay of a study, or with None of the published model's playground."""
     app = Flask(__name__)
     app.config["TRUSTED_HOSTS"] = ["127.0.0.1", "localhost"]
     app.jinja_loader = FileSystemLoader([Path(app.root_path, "templates"), TEMPLATES])

@@ -35,8 +35,10 @@ JOBS_A_PAGE = 25
 _KNOWN_TO_SENDER = ("confirmed", "credits", "attempts")
 
 
-class Choice(NamedTuple):
-    point: int
+class Selection(NamedTuple):
+    """What an address asks to see. The setting and the policy are indexes into the study."""
+
+    setting: int
     policy: int
     seed: int
     job: int | None
@@ -45,20 +47,22 @@ class Choice(NamedTuple):
 
 
 class StudyReplay:
+    """Runs a study's cases on request, and keeps the most recent runs."""
+
     def __init__(self, study: Study) -> None:
-        self.study, self.labels = study, [point.label for point in study.settings]
+        self.study, self.labels = study, [setting.label for setting in study.settings]
         self.run = lru_cache(maxsize=limits.MAX_POLICIES)(self._run)
 
-    def _run(self, point: int, policy: int, seed: int) -> Run:
-        own, model = self.study.settings[point], self.study.model
-        chosen = own.policies[policy]
-        problem = limits.run_problem(own.case(chosen.name))
-        if problem or own.case(chosen.name).size.sends > model.most_to_inspect:
+    def _run(self, setting_index: int, policy_index: int, seed: int) -> Run:
+        setting = self.study.settings[setting_index]
+        case = setting.cases[policy_index]
+        problem = limits.run_problem(case)
+        if problem or case.size.sends > self.study.model.most_to_inspect:
             raise InputError(problem or "This world takes too long to run for a page.")
-        return engine_for(own).inspect(chosen.name, seed)
+        return engine_for(setting).inspect(self.study.policy_names[policy_index], seed)
 
-    def read(self, query: Mapping[str, str]) -> tuple[Choice, dict[str, str]]:
-        """The choice, and what is wrong with any field."""
+    def read(self, query: Mapping[str, str]) -> tuple[Selection, dict[str, str]]:
+        """Return what a query selects, and a message for each of its fields that is wrong."""
         problems = {}
 
         def field(name: str, default: Any, read: Any) -> Any:
@@ -69,68 +73,76 @@ class StudyReplay:
                 return default
 
         names = self.study.policy_names
-        point = field(
+        setting = field(
             "setting", 0, lambda node: self.labels.index(node.choice(self.labels, "setting"))
         )
-        last_job = self.study.settings[point].world.jobs - 1
-        choice = Choice(
-            point=point,
+        last_job = self.study.settings[setting].world.jobs - 1
+        selection = Selection(
+            setting=setting,
             policy=field("policy", 0, lambda node: names.index(node.choice(names, "policy"))),
             seed=field("seed", self.study.seeds[0], lambda node: node.count(*RANGES["seed"])),
             job=field("job", None, lambda node: node.count(0, last_job)),
             page=field("page", 1, lambda node: node.count(1, last_job // JOBS_A_PAGE + 1)),
             sender_only="sender" in query,
         )
-        return choice, problems
+        return selection, problems
 
-    def link(self, choice: Choice, **changes: Any) -> str:
-        own = choice._replace(**changes)
+    def link(self, selection: Selection, **changes: Any) -> str:
+        """Return the query string for a selection with some of its fields changed."""
+        target = selection._replace(**changes)
         query = {
-            "setting": self.labels[own.point],
-            "seed": own.seed,
-            "policy": self.study.policy_names[own.policy],
+            "setting": self.labels[target.setting],
+            "seed": target.seed,
+            "policy": self.study.policy_names[target.policy],
         }
         extra = {
-            "job": own.job,
-            "page": own.page if own.page > 1 else None,
-            "sender": own.sender_only or None,
+            "job": target.job,
+            "page": target.page if target.page > 1 else None,
+            "sender": target.sender_only or None,
         }
         return "?" + urlencode(
             query | {key: int(value) for key, value in extra.items() if value is not None}
         )
 
-    def view(self, choice: Choice) -> Json:
-        study, point = self.study, self.study.settings[choice.point]
-        runs = [self.run(choice.point, n, choice.seed) for n in range(len(point.policies))]
-        run, shown = (
-            runs[choice.policy],
-            _KNOWN_TO_SENDER if choice.sender_only else measures_in(study.values),
-        )
+    def view(self, selection: Selection) -> Json:
+        """Return all that the page shows for a selection."""
+        study, setting = self.study, self.study.settings[selection.setting]
+        runs = [
+            self.run(selection.setting, n, selection.seed) for n in range(len(setting.policies))
+        ]
+        run = runs[selection.policy]
+        shown = _KNOWN_TO_SENDER if selection.sender_only else measures_in(study.values)
         # The sender cannot rank jobs by their effects, but it knows which were never confirmed.
         order = (
             run.jobs["confirmed"].argsort(kind="stable")
-            if choice.sender_only
+            if selection.sender_only
             else run.worst_first()
         )
-        listed = order[(choice.page - 1) * JOBS_A_PAGE :][:JOBS_A_PAGE].tolist()
-        job = choice.job if choice.job is not None else next(iter(listed), 0)
-        stack = point.policies[choice.policy]
+        listed = order[(selection.page - 1) * JOBS_A_PAGE :][:JOBS_A_PAGE].tolist()
+        job = selection.job if selection.job is not None else next(iter(listed), 0)
+        stack = setting.policies[selection.policy]
         more: Json = {"over_time": None, "system": None}
-        if run.measured and isinstance(point, ServiceSetting):
+        if run.measured and isinstance(setting, ServiceSetting):
             more["over_time"] = breakdown.over_time(
-                point.world, runs, choice.policy, stack.name, study.tick, choice.sender_only
+                setting.world, runs, selection.policy, stack.name, study.tick, selection.sender_only
             )
-            if not choice.sender_only:
-                more |= breakdown.inside(point.world, point.policies[choice.policy], run.measured)
+            if not selection.sender_only:
+                more |= breakdown.inside(
+                    setting.world, setting.policies[selection.policy], run.measured
+                )
         return more | {
-            "world": parameter_texts(point, study.tick),
+            "world": parameter_texts(setting, study.tick),
             "policy": policy_text(stack, study.tick),
-            "totals": {measure: [own.totals[measure] for own in runs] for measure in shown},
+            "totals": {measure: [each.totals[measure] for each in runs] for measure in shown},
             "jobs": [self._job_row(run.jobs, number) for number in listed],
             "pages": ceil(len(order) / JOBS_A_PAGE),
             "job": job,
             "diagram": job_diagram(
-                point.cases[choice.policy], choice.seed, job, study.tick, choice.sender_only
+                setting.cases[selection.policy],
+                selection.seed,
+                job,
+                study.tick,
+                selection.sender_only,
             ),
         }
 
@@ -144,34 +156,36 @@ class StudyReplay:
 
 
 def add_pages(app: Flask, study: Study, cases: Sequence[JudgedCase]) -> None:
-    replay, found = StudyReplay(study), list(edges(study, cases))
+    """Add the page, and the download of a run as JSON. `cases` are the study's stored verdicts."""
+    replay, sweep_edges = StudyReplay(study), list(edges(study, cases))
 
     @app.get("/")
     def page() -> str:
-        (choice, problems), view = replay.read(request.args), None
+        selection, problems = replay.read(request.args)
+        view = None
         try:
-            view = None if problems else replay.view(choice)
+            view = None if problems else replay.view(selection)
         except InputError as error:
             problems["setting"] = str(error)
         return render_template(
             "study.html",
             study=study,
-            settings={point.label: shown_label(point) for point in study.settings},
+            settings={setting.label: shown_label(setting) for setting in study.settings},
             typed=request.args,
-            choice=choice,
+            choice=selection,
             problems=problems,
             view=view,
-            link=lambda **changes: replay.link(choice, **changes),
+            link=lambda **changes: replay.link(selection, **changes),
             notes=notes.assumptions(study),
-            edges=found,
+            edges=sweep_edges,
             limits=list(map(wording.limit, study.require)),
         )
 
     @app.get("/run")
     def download() -> Response:
-        choice, problems = replay.read(request.args)
-        point, job = study.settings[choice.point], choice.job or 0
+        selection, problems = replay.read(request.args)
+        setting, job = study.settings[selection.setting], selection.job or 0
         if problems:
             return Response("There is no such run.", status=404, mimetype="text/plain")
-        runs = runs_json(point, choice.seed, job)
+        runs = runs_json(setting, selection.seed, job)
         return Response(json.dumps(runs) + "\n", mimetype="application/json")
