@@ -9,10 +9,10 @@ from collections import Counter
 from fractions import Fraction
 from itertools import accumulate, compress
 from math import ceil
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 from receipt_gap_workflow.text import counted
 from receipt_gap_workflow.units import duration_text
@@ -183,10 +183,12 @@ def _samples_piled_before_a_drop(counts: Counter[int]) -> Counter[int]:
     This finds a timeout that fires a little late, or that a few requests did not have. The spike
     must be eight times as dense as the samples just below it.
     """
+    import numpy as np  # a study with no file of latencies starts faster without it
+
     values = np.array(sorted(counts), dtype=float)
     running_totals = np.cumsum([0, *(counts[value] for value in sorted(counts))])
 
-    def between(low: float, high: float) -> NDArray[np.int64]:
+    def between(low: float, high: float) -> "NDArray[np.int64]":
         """For each value, count the samples from `low` times it to just under `high` times it."""
         starts, ends = values.searchsorted(low * values), values.searchsorted(high * values)
         return np.asarray(running_totals[ends] - running_totals[starts])
@@ -214,6 +216,8 @@ def _share_piled_at_the_top(table: Percentiles) -> Fraction:
     if not below:
         return Fraction(0)
     first_share = table.marks[len(below)][0]
+    import numpy as np
+
     shares, times = np.array(table.marks, dtype=float).T
     band = np.interp([0.85 * times[-1], 0.95 * times[-1]], times, shares)
     is_a_pile = 1 - first_share > band[1] - band[0] and (1 - first_share) * table.samples >= 2

@@ -1,12 +1,15 @@
 """The sentences that results files hold, which the terminal and the report repeat."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from receipt_gap_workflow.sources import PUBLISHED_DIGEST
-from receipt_gap_workflow.stats.verdicts import Doubt
 from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import Json, counted
+
+if TYPE_CHECKING:  # it loads numpy, which `window` has no use for
+    from receipt_gap_workflow.stats.verdicts import Doubt
 
 _DOUBTS = {
     "assumed-key": "{}'s key is assumed; state its `key`",
@@ -19,7 +22,7 @@ _DOUBTS = {
 }
 
 
-def doubt_text(doubt: Doubt) -> str:
+def doubt_text(doubt: "Doubt") -> str:
     """Say why a limit is undecided, and what the user can do about it."""
     return _DOUBTS[doubt.kind].format(doubt.subject)
 
