@@ -53,7 +53,7 @@ _WHAT_TO_BUILD = {
     },
     "expires": {"yes": "let finished records expire", "no": "keep finished records for good"},
     "recovery": {
-        "none": "never hand a claim on",
+        "none": "do not let a retry take over an unfinished claim",
         "takeover": "give each claim a lease, and let a retry take over a lapsed one",
         "reconcile": "when a claim's lease lapses, look for its effect before taking over",
     },

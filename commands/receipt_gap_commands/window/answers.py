@@ -42,9 +42,8 @@ _HARM_LEADS: dict[CheckedHarm, str] = {
     "stuck": "Also, a job can be blocked for good",
     "lost_work": "Also, a job can be confirmed and never done",
 }
-DECIDING_HARMS: tuple[CheckedHarm, ...] = (
-    "duplicate",
-)  # the others are reported beside the verdict
+# The harms that decide the verdict. The others are reported beside it.
+DECIDING_HARMS: tuple[CheckedHarm, ...] = ("duplicate",)
 VERDICT_WORDS = {True: "SAFE", False: "UNSAFE", None: "UNKNOWN"}
 
 

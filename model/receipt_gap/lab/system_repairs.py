@@ -99,20 +99,18 @@ def _relayed(call: Act) -> Act:
 
 
 def _candidates(system: System, effect: str, keep: Collection[str]) -> Iterator[Change]:
-    """On the ways to that effect, with those that are least to build first."""
-    paths = [found.path for found in judge(system) if found.effect == effect]
+    """Yield the changes on the ways to an effect, with those that are least to build first."""
+    paths = [finding.path for finding in judge(system) if finding.effect == effect]
     on_the_way = dict.fromkeys(name for path in paths for name in reversed(path))
     if system.entry.key != "per-operation":
         yield Change("", "key", "per-operation")
-    for handler in (system.handlers[name] for name in on_the_way):
-        for act in dict.fromkeys(own for own in handler.acts if own.route):
-            assert act.route
-            keys = ("forwarded", "per-operation") if act.name in on_the_way else ()
-            yield from (
-                Change(handler.name, "key", k, act.name) for k in keys if k != act.route.key
-            )
+    for name in on_the_way:
+        for act in system.handlers[name].acts:
+            if act.route and act.name in on_the_way:
+                keys = (key for key in ("forwarded", "per-operation") if key != act.route.key)
+                yield from (Change(name, "key", key, act.name) for key in keys)
             if act.kind == "call":
-                yield Change(handler.name, "outbox", "yes", act.name)
+                yield Change(name, "outbox", "yes", act.name)
     for name in on_the_way:
         handler, design = system.handlers[name], system.handlers[name].design
         if not design:
@@ -122,7 +120,7 @@ def _candidates(system: System, effect: str, keep: Collection[str]) -> Iterator[
             yield Change(name, "retention", "forever")
         if handler.has_steps:
             yield Change(name, "checkpoint", "yes")
-        options: dict[str, tuple[str | int, ...]] = {own: CHOICES[own] for own in _SWITCHES}
+        options: dict[str, tuple[str | int, ...]] = {name: CHOICES[name] for name in _SWITCHES}
         options |= {"stores": (1,), "provider_key": () if handler.has_steps else ("lasting",)}
         for switch, values in options.items():
             others = (v for v in values if v != getattr(design, switch) and switch not in keep)
@@ -142,20 +140,20 @@ def _is_workable(system: System) -> bool:
 def smallest_for(
     system: System, harm: tuple[str, CheckedHarm], keep: Collection[str] = ()
 ) -> list[SystemFix]:
-    """For one effect and property, breaking nothing that was whole. Costless ones come first."""
-    before, found = broken(system) - {harm}, list[SystemFix]()
+    """Return the smallest fixes of one harm that add no other. Those with no cost come first."""
+    before, fixes = broken(system) - {harm}, list[SystemFix]()
     candidates, tried = [c for c in _candidates(system, harm[0], keep) if c.what not in keep], 0
     for size in range(1, _MOST_CHANGES + 1):
         for changes in combinations(dict.fromkeys(candidates), size):
             is_distinct = len({change._replace(value="") for change in changes}) == size
             if is_distinct and _is_workable(after := applied(system, changes)):
                 if broken(after) <= before:
-                    found.append(SystemFix(changes, _given_up(changes)))
+                    fixes.append(SystemFix(changes, _given_up(changes)))
                 if (tried := tried + 1) > _MOST_TRIED:
                     break
-        if any(not fix.costs for fix in found):
+        if any(not fix.costs for fix in fixes):
             break
-    return sorted(found, key=lambda fix: (bool(fix.costs), len(fix.changes)))
+    return sorted(fixes, key=lambda fix: (bool(fix.costs), len(fix.changes)))
 
 
 def _given_up(changes: Collection[Change]) -> list[Cost]:
@@ -164,18 +162,18 @@ def _given_up(changes: Collection[Change]) -> list[Cost]:
 
 
 def smallest_fixes(system: System, keep: Collection[str] = ()) -> list[SystemFix]:
-    """Each mends one harm after another with the fewest changes, and is then searched whole."""
+    """Return fixes that each mend one harm after another, until no harm is left."""
 
-    def harms(own: System) -> list[tuple[str, CheckedHarm]]:
-        return [(found.effect, name) for found in judge(own) for name in found.counterexamples]
+    def harms(of: System) -> list[tuple[str, CheckedHarm]]:
+        return [(f.effect, harm) for f in judge(of) for harm in f.counterexamples]
 
     if not harms(system):
         return [SystemFix((), [])]
     fixes = []
     for first in smallest_for(system, harms(system)[0], keep)[:_MOST_FIXES]:
         changes = first.changes
-        while (left := harms(own := applied(system, changes))) and (
-            more := smallest_for(own, left[0], keep)
+        while (left := harms(mended := applied(system, changes))) and (
+            more := smallest_for(mended, left[0], keep)
         ):
             changes += more[0].changes
         if not left:
@@ -187,7 +185,7 @@ def smallest_fixes(system: System, keep: Collection[str] = ()) -> list[SystemFix
 def _pruned(system: System, changes: tuple[Change, ...]) -> SystemFix:
     """A later change may have made an earlier one needless."""
     for change in changes:
-        fewer = tuple(own for own in changes if own != change)
+        fewer = tuple(other for other in changes if other != change)
         if _is_workable(after := applied(system, fewer)) and not broken(after):
             changes = fewer
     return SystemFix(changes, _given_up(changes))

@@ -207,6 +207,40 @@ def test_what_window_cannot_know_keeps_the_lab_from_passing(cli, handler, policy
     assert f"`{unknown.partition('.')[2]}`" in cli("lab", "check", "--study", file).out
 
 
+ROUTE = """
+virtual_hosts:
+  - domains: ["*"]
+    routes:
+      - match: {prefix: /}
+        route: {cluster: api, timeout: 0s, retry_policy: {retry_on: 5xx, num_retries: 1}}
+"""
+
+
+@pytest.mark.parametrize(
+    ("receiver", "policy", "unknown"),
+    [
+        ("", "preset: istio, attempts: 2", "receiver.processing"),
+        (
+            "receiver: {design: unique-row}",
+            "preset: envoy, config: routes.yaml, connect_timeout: 1s",
+            "envoy.deadline",
+        ),
+        (
+            "receiver: {design: {like: unique-row, busy: refuse}, processing: {file: times.csv}}",
+            "name: p, attempts: 2, deadline: 2h",
+            "processing.max",
+        ),
+    ],
+)
+def test_nor_does_the_lab_pass_on_a_time_that_is_not_known(cli, receiver, policy, unknown):
+    write(ROUTE, "routes.yaml")
+    write("latency_ms\n40\n900\n", "times.csv")
+    file = study(f"delay: 1ms, retention: 1h, {receiver}", f"{policy}, key: per-operation")
+    done = cli("lab", "check", "--study", file, "--json")
+    assert (cli("window", file).code, done.code) == (3, 3), done.err
+    assert json.loads(done.out)["cases"][0]["needs"] == [unknown]
+
+
 def test_the_lab_warns_of_a_job_that_is_lost_with_its_worker(cli):
     file = study("receiver: {steps: [{effect: row}]}", "preset: sidekiq")
     assert "a job can be lost: sidekiq" in cli("lab", "check", "--study", file).out

@@ -43,9 +43,8 @@ Cause = Literal[
 class Assessment(NamedTuple):
     """The worst case of one policy in one world, with each unknown at its best."""
 
-    versions: list[
-        WorstSystem
-    ]  # with the times as written, and as a run rounds them if that differs
+    # With the times as written and, if that differs, as a run rounds them.
+    versions: list[WorstSystem]
     findings: list[Finding]  # of either version
     unknowns: list[str]
     # For each effect and harm that only unknowns make possible, the keys that would state them.
@@ -72,7 +71,7 @@ def assess(
     """Find every harm that is possible, and the `deciding` harms that unknowns could add."""
     queued = [service for service in world.every_service[1:] if service.workers]
     queue_keys = [f"{service.name}.queue" for service in queued]
-    # A queue that has a limit is bounded by it, and so is no unknown. With no clock, none is.
+    # A queue with no limit is an unknown. A search against named threats takes it at its worst.
     has_queues = faults.against is not None or all(service.bounds_waiting for service in queued)
     versions = _versions(world, stack, faults, has_queues)
     findings = judge(versions[0].system)
@@ -94,8 +93,8 @@ def assess(
     needs = {}
     if unknowns and not is_settled and (doubtful := added_by(unknowns)):
         alone = {key: added_by([key]) if len(unknowns) > 1 else doubtful for key in unknowns}
-        for harm in sorted(doubtful):
-            needs[harm] = [key for key in unknowns if harm in alone[key]] or unknowns
+        for doubt in sorted(doubtful):
+            needs[doubt] = [key for key in unknowns if doubt in alone[key]] or unknowns
     return Assessment(versions, findings, unknowns, needs)
 
 
