@@ -12,6 +12,7 @@ from random import Random
 import pytest
 
 from graphs import BackloggedDrawer, CarefulDrawer, Drawer, drawn_graph
+from receipt_gap.lab.designs import NAMED
 from receipt_gap.lab.systems import harms_in
 from receipt_gap.service import runs
 from receipt_gap.service.receivers import RECEIVER_CHANCES
@@ -27,6 +28,9 @@ FAULT_EVENTS = ("crash", "error", "killed", "cancelled")
 def drawn_case(number, jobs, drawer):
     """A graph or a lone receiver. Half of them leave faults, times and layers' keys unstated."""
     world, stack = drawn_graph(number, jobs, drawer if number % 4 else Drawer)
+    if number % 5 == 1:  # a lease that outlasts every retry is otherwise rare
+        fenced = replace(world.receiver, design=NAMED["fenced"], lease=10**4 * drawer.unit)
+        world = replace(world, receiver=fenced)
     dice = Random(f"unstated {number}")
     if dice.random() < 0.5:
         return world, stack
