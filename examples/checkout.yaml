@@ -1,4 +1,4 @@
-# How many double charges a million, how many payments end unknown, and what is the p99?
+# How many double charges per million, how many payments end unknown, and what is the p99?
 # A queue, a client and a gateway stand in front of an API that sometimes fails after committing.
 name: checkout
 tick: 1ms

@@ -118,7 +118,7 @@ def test_nothing_meets_a_limit_because_slow_work_is_cancelled():
     assert judged["duplicated_jobs_per_job"]["mean"] < 0.002
     assert judged["best_case"]["require"]["verdict"] == "fails"
     assert judged["require"]["verdict"] == "undecided"
-    assert "p: at least 0 duplicated jobs a million" in ran.said
+    assert "p: at least 0 duplicated jobs per million" in ran.said
 
 
 def test_more_seeds_are_advised_if_both_cases_lean_the_same_way():

@@ -52,9 +52,9 @@ def test_it_opens_with_a_picture_and_what_was_found(page):
     found = page.inner_text("#found")
     assert "had not recovered by their last job, for ten (plain)" in found
     assert f"ten (plain): {table.duplicated_jobs_per_million.max():,.0f} duplicated jobs" in found
-    assert f"{table.missed_per_million.max():,.0f} missed jobs a million, because" in found
+    assert f"{table.missed_per_million.max():,.0f} missed jobs per million, because" in found
     assert "a seed is one sample" in page.inner_text("header")
-    drawn = [figure for _, figure in chart_data(page, "duplicated jobs a million")]
+    drawn = [figure for _, figure in chart_data(page, "duplicated jobs per million")]
     columns = [f"duplicated_jobs_per_job{end}" for end in ("", "_ci_low", "_ci_high")]
     assert [end for figure in drawn for end in figure] == pytest.approx(
         1e6 * table[columns].to_numpy().ravel(), rel=1e-5
@@ -149,7 +149,7 @@ def test_every_category_of_a_sweep_is_named(page):
         "unique-row-outside-call",
     ]
     opened(page, f"{SERVICE}sweep: {{receiver.design: [{', '.join(designs)}]}}")
-    chart = page.locator("#sweep ~ section").get_by_role("img", name="sends a job").text_content()
+    chart = page.locator("#sweep ~ section").get_by_role("img", name="sends per job").text_content()
     assert all(f"{design}:" in chart for design in designs)
 
 

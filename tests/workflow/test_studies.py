@@ -98,7 +98,7 @@ def test_a_service_study_speaks_of_jobs_and_seconds():
     timeline, events = (pd.read_parquet(ran.out / name) for name in ("timeline.parquet", "events"))
     assert timeline.sends.sum() == outcomes.attempts.mean() == sum(events.type == "send") / 4
     assert set(outcomes.tick_seconds) == set(events.tick_seconds) == {0.001}
-    assert "a million" in ran.said and "p99" in ran.said
+    assert "per million" in ran.said and "p99" in ran.said
 
 
 def test_no_worst_world_is_named_when_nothing_went_wrong():

@@ -176,7 +176,7 @@ def test_a_called_service_with_no_design_may_fail_at_the_last_moment(cli):
 
 
 def test_a_called_layer_that_retries_other_answers_can_duplicate(cli):
-    config = ROOT / "tests/configs/files/envoy-status-520.yaml"
+    config = ROOT / "tests/workflow/configs/files/envoy-status-520.yaml"
     file = study(
         called(f"preset: envoy, config: {config}", "processing: 1ms, error_after_effect: 0"),
         "name: p, attempts: 1, timeout: 1h",

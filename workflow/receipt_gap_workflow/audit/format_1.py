@@ -198,6 +198,6 @@ def _lab_differences(path: Path, cases: list[Json]) -> Iterator[object]:
             for prop, events in stored["violations"].items():
                 steps = [ScenarioStep(*event.split()) for event in events]
                 if prop not in play(NAMED[name], _SITUATION.requests, steps).violations:
-                    yield f"design {name}: its story for {prop} does not end in that"
+                    yield f"design {name}: its counterexample for {prop} does not end in that"
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         yield f"cannot be read: {error}"

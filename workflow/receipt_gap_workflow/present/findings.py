@@ -143,7 +143,7 @@ class StudyFindings:
             which = "any case" if is_every_case else self._names(self._unharmed, "or")
             words = f"No {kinds} job was seen for {which}{self._where}"
             if most := max(row.figures[h].high or 0 for row in self._unharmed for h in harms):
-                unit = "a million" if self._overview.has_services else "a world"
+                unit = "per million" if self._overview.has_services else "per world"
                 amount = wording.amount(harms[0], most)
                 words += f"; each 95% interval ends at or below {amount} {unit}"
             return f"{words}."

@@ -59,7 +59,7 @@ def read_lab(root: Node) -> Lab:
     for node in top.get("scenarios", root.holding([])).items():
         scenario = _read_scenario(node, lab)
         if any(other.name == scenario.name for other in lab.scenarios):
-            node.fail(f"the name {scenario.name!r} is repeated; give each scenario its own")
+            node.fail(f"the name {scenario.name!r} is repeated; give each scenario its entry")
         lab.scenarios.append(scenario)
     return lab
 
@@ -69,9 +69,9 @@ def _read_requests(node: Node) -> dict[str, Request]:
         node.fail(f"must name from 1 to {MAX_REQUESTS} requests")
     written: dict[str, dict[str, Node]] = {}
     requests = {}
-    for name, own in node.entries().items():
-        required = () if "like" in own.entries() else _REQUEST_FIELDS
-        fields = own.fields(("like", *_REQUEST_FIELDS), required)
+    for name, entry in node.entries().items():
+        required = () if "like" in entry.entries() else _REQUEST_FIELDS
+        fields = entry.fields(("like", *_REQUEST_FIELDS), required)
         if like := fields.pop("like", None):
             fields = written[like.choice(written, "earlier request")] | fields
         written[name] = fields
@@ -79,7 +79,7 @@ def _read_requests(node: Node) -> dict[str, Request]:
         if not re.fullmatch(NUMBER, amount):
             fields["amount"].fail(f"{amount!r} is not an amount; write one such as 10 or 10.50")
         texts = {key: value.label() for key, value in fields.items() if key != "amount"}
-        requests[name] = Request(own.holding(name).label(), amount=Decimal(amount), **texts)
+        requests[name] = Request(entry.holding(name).label(), amount=Decimal(amount), **texts)
     return requests
 
 
@@ -90,8 +90,8 @@ def _read_scenario(node: Node, lab: Lab) -> Scenario:
     if impossible := impossible_step(steps):
         events[impossible[0]].fail(f"impossible order: {impossible[1]}")
     expect = {
-        own.holding(design).choice(lab.designs, "design"): _read_expectation(own)
-        for design, own in fields.get("expect", node.holding({})).entries().items()
+        entry.holding(design).choice(lab.designs, "design"): _read_expectation(entry)
+        for design, entry in fields.get("expect", node.holding({})).entries().items()
     }
     assumes = fields["assumes"].text() if "assumes" in fields else ""
     return Scenario(fields["name"].label(), assumes, steps, expect)
@@ -119,7 +119,7 @@ def _impossible_order(before: str | None, event: str, name: str) -> str | None:
             return f"{name} has only read so far; put 'claim {name}' before this"
     elif event in ARRIVALS:
         if before:
-            return f"{name} has already arrived; give the retry a request of its own"
+            return f"{name} has already arrived; give the retry a request of its entry"
     elif not before:
         return f"{name} has not arrived yet; put 'arrive {name}' before this"
     elif before in ENDINGS:

@@ -66,11 +66,11 @@ def seeds_problem(setting: Setting, seeds: range) -> str | None:
     """Refuse what the published model's 32-bit random draws would repeat, or could not draw."""
     if isinstance(setting, ServiceSetting):
         return None
-    world, use_tick = setting.world, "give the study a `tick`, whose model has 64-bit luck"
+    world, use_tick = setting.world, "give the study a `tick`, whose model has 64-bit random draws"
     if world.jobs * len(seeds) > HASH_RANGE:
         return (
             f"{world.jobs:,} jobs x {len(seeds):,} seeds is past the 2^32 that the published "
-            f"model's luck can bear; use fewer, or {use_tick}"
+            f"model's random draws can bear; use fewer, or {use_tick}"
         )
     for name in CHANCES:
         chance = getattr(world, name)

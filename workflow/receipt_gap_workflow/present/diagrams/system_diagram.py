@@ -30,7 +30,7 @@ class _Box(NamedTuple):
 
 def _box(service: Service, load: Load, harms: Harms) -> _Box:
     design = f", {design_text(service.design)}" if service.design else ""
-    facts = [f"sends a job: {number(load.sends_per_job)}"]
+    facts = [f"sends per job: {number(load.sends_per_job)}"]
     if service.workers:
         facts.append(f"{counted(service.workers, 'worker')}, load {wording.load(load)}")
         if load.longest_queue:

@@ -82,4 +82,4 @@ def test_a_recovery_is_not_the_last_word_on_a_run_that_did_harm():
     policy = "{name: p, attempts: 5, timeout: 1s}"
     lines = run_jobs(f"{SMALL}tick: 1ms\ndefaults: {world}\npolicies: [{policy}]").said.splitlines()
     assert lines[:2] == lines[-2:] and "Every world recovered" in lines[0]
-    assert "duplicated jobs a million" in lines[-1]
+    assert "duplicated jobs per million" in lines[-1]
