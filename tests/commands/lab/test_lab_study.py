@@ -131,6 +131,14 @@ def test_a_lease_that_outlasts_every_retry_leaves_a_job_stuck(cli, handler, leas
     assert harms_by_window(cli, file) == harms_by_the_lab(cli, file) == harms
 
 
+def test_retries_that_catch_up_in_a_queue_can_all_meet_one_lease(cli):
+    file = study(
+        "receiver: {design: fenced, lease: 1.5s, processing: 5s, workers: 1}",
+        "name: p, attempts: 3, timeout: 1s, backoff: {base: 1s}, key: per-operation",
+    )
+    assert harms_by_window(cli, file) == harms_by_the_lab(cli, file) == ["stuck"]
+
+
 def test_a_retry_of_an_error_before_the_effect_can_be_told_that_it_is_done(cli):
     file = study(
         "retention: 1h, receiver: {design: seen-set, processing: 1ms, error_after_effect: 0}",

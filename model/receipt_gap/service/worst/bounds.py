@@ -177,9 +177,14 @@ class WorstCase:
         )
 
     @property
-    def soonest_last_send(self) -> Bound:
-        """How soon the last send can leave, if the job makes all that it may."""
-        return inf if self.sends == inf else self.leaves(max(int(self.sends) - 1, 0), latest=False)
+    def shortest_span(self) -> Bound:
+        """The least time from the first request being taken up to the last, if all are sent."""
+        if self.sends == inf:
+            return inf
+        last_send = self.leaves(max(int(self.sends) - 1, 0), latest=False)
+        # The first request may be held up in the network or the queue while the last is not.
+        held_up = self.queueing + self.longest_delay - floor(self.world.delay.shortest)
+        return last_send - held_up if last_send > held_up else 0
 
     def layers_that_retry(self, after_effect: bool) -> list[int]:
         """Return the depths of the layers that may retry once a handler has begun its work.

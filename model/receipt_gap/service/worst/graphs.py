@@ -205,12 +205,12 @@ class WorstSystem:
         return Reach(outer.sends * bounds.sends, outer.span + work + bounds.stay + span, True)
 
     @cached_property
-    def _soonest_last_send(self) -> dict[str, Bound]:
+    def _shortest_spans(self) -> dict[str, Bound]:
         """For each service, how soon after a job's first request its retries can all be spent."""
         soonest: dict[str, Bound] = {}
         for name, bounded_links in self._into.items():
             soonest[name] = min(
-                bounds.soonest_last_send + (soonest[link.caller.name] if link.caller else 0)
+                bounds.shortest_span + (soonest[link.caller.name] if link.caller else 0)
                 for link, bounds in bounded_links
             )
         return soonest
@@ -224,7 +224,7 @@ class WorstSystem:
         outlasts_span = limit(service.lease) > self.reaches[service.name].span + self._margin
         lapses = holds or not outlasts_span or not service.lease or self.faults.against is not None
         needs_lapse = design is not None and design.recovery != "none" and not holds
-        if needs_lapse and limit(service.lease) > self._soonest_last_send[service.name]:
+        if needs_lapse and limit(service.lease) > self._shortest_spans[service.name]:
             threats.add("long-lease")
         if design and self._is_earlier:
             # A fence was dropped with a lease that cannot lapse, and a held request never went on.
