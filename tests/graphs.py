@@ -206,6 +206,24 @@ class BackloggedDrawer(CarefulDrawer):
         return replace(super().layer(key, is_innermost), deadline=None, hedge=None)
 
 
+class CalmDrawer(Drawer):
+    """Has rare faults, long timeouts and nothing shared, so most harmed jobs meet one fault."""
+
+    def chance(self):
+        return super().chance() / 8
+
+    def layer(self, key, is_innermost):
+        shared = dict.fromkeys(("quota", "retry_budget", "throttling", "breaker"))
+        patient = {"timeout": self.time(300, 3000), "deadline": None, "heartbeat": None}
+        return replace(super().layer(key, is_innermost), **shared, **patient, hedge=None)
+
+    def service(self, name, callees):
+        limits = ("workers", "queue", "max_wait", "rate_limit", "reset_at", "kills", "stalls")
+        spans = ("incident", "request_outage", "ack_outage")
+        calm = dict.fromkeys((*limits, *spans))
+        return replace(super().service(name, callees), **calm, drop_abandoned=False)
+
+
 def drawn_graph(seed, jobs=12, drawer=Drawer):
     """Return the world and the policy that a seed gives."""
     draw = drawer(seed)

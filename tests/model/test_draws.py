@@ -4,10 +4,8 @@ from dataclasses import fields
 
 import pytest
 
-from receipt_gap.service.engine import agenda, causes, draws, kinds
-from receipt_gap.service.engine.measurements import Measurements
+from receipt_gap.service.engine import agenda, draws, kinds
 from receipt_gap.service.engine.state import RunState
-from receipt_gap.service.graph import MAX_EFFECTS
 
 # The first draws, those on each side of every power of two, and the last.
 NUMBERS = sorted({*range(40), *(2**n - d for n in range(44) for d in (0, 1)), draws.MAX_DRAWS - 1})
@@ -69,5 +67,4 @@ def test_the_limit_on_scheduled_events_is_the_last_count_below_the_bit_for_calls
 
 def test_the_other_packed_keys_have_room():
     assert max(row_count(RunState, "requests"), row_count(RunState, "calls")) <= agenda.CALLS
-    assert row_count(Measurements, "causes") >= MAX_EFFECTS * causes.ROWS_PER_EFFECT
     assert len(kinds.ANSWERS) <= 31  # a layer's retry_on has a bit for each, in a signed 32

@@ -86,6 +86,16 @@ def test_generated_studies_give_the_same_events_under_their_stored_rules(
     assert found == load(PINNED / folder / "digests.json")
 
 
+def test_the_causes_of_format_3_load_and_are_listed_as_not_checked(cli):
+    shutil.copytree(PINNED / "format-3/results", "results")
+    stored = pd.read_csv("results/causes.csv")
+    assert list(load_results().causes["count"]) == list(stored["count"])
+    done = cli("verify")
+    assert done.code == 3 and "causes (since corrected)" in done.out
+    replace_in("results/effects.csv", "charge", "other")
+    assert cli("verify").code == 1
+
+
 def test_corrected_figures_are_listed_as_not_checked_and_the_rest_still_are(cli):
     shutil.copytree(PINNED / "format-2-outage/results", "results")
     done = cli("verify")

@@ -1,6 +1,6 @@
 """The harms that retries can do to a job. Summaries, files and text all follow this one table."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 
 class Harm(NamedTuple):
@@ -11,9 +11,7 @@ class Harm(NamedTuple):
     jobs: str  # the measure that counts the jobs that suffered it
     adjective: str  # describes such a job
     plural: str  # names its occurrences
-    # Whether the fault that causes it comes before or after an effect. It is None for a harm
-    # that leaves every effect right.
-    fault_comes: Literal["before", "after"] | None
+    harms_an_effect: bool  # false for a harm that leaves every effect right
 
     @property
     def rate(self) -> str:
@@ -21,13 +19,13 @@ class Harm(NamedTuple):
         return f"{self.jobs}_per_job"
 
 
-DUPLICATE = Harm("duplicate", "duplicates", "duplicated_jobs", "duplicated", "duplicates", "after")
-MISSED = Harm("missed", "missed", "missed", "missed", "missed jobs", "before")
+DUPLICATE = Harm("duplicate", "duplicates", "duplicated_jobs", "duplicated", "duplicates", True)
+MISSED = Harm("missed", "missed", "missed", "missed", "missed jobs", True)
 UNCONFIRMED = Harm(
-    "unconfirmed", "unconfirmed", "unconfirmed", "unconfirmed", "unconfirmed jobs", None
+    "unconfirmed", "unconfirmed", "unconfirmed", "unconfirmed", "unconfirmed jobs", False
 )
 
 # The worst comes first. Runs are ranked, and causes listed, in this order.
 HARMS = {harm.name: harm for harm in (DUPLICATE, MISSED, UNCONFIRMED)}
-EFFECT_HARMS = tuple(harm for harm in HARMS.values() if harm.fault_comes)
+EFFECT_HARMS = tuple(harm for harm in HARMS.values() if harm.harms_an_effect)
 HARM_OF_FIGURE = {name: harm for harm in HARMS.values() for name in (harm.measure, harm.rate)}

@@ -21,6 +21,15 @@ MAX_CALLS = 64  # Counted as they are written.
 # Two kinds of slot hold no effect. An outbox row has one so that a design that reconciles can see
 # the row. A call that causes no effect has one so that its records are told apart from others.
 OUTBOX_ROW, PLACEHOLDER = "/saved", "/place"
+# The two steps of a service that has `processing` and one effect, as a cause names them.
+BEFORE_EFFECT, AFTER_EFFECT = "processing", "effect"
+
+
+class Place(NamedTuple):
+    """Where a fault can strike: a service, or one of its steps as it is written."""
+
+    service: str
+    step: str = ""  # such as "3 (effect order)", or "2.1 (work)" inside a batch
 
 
 class UnrolledStep(NamedTuple):
@@ -31,6 +40,7 @@ class UnrolledStep(NamedTuple):
     link: int  # for a call, its index among the service's calls
     first_slot: int  # counted from its handler's first slot
     end_slot: int
+    place: int  # its index in the graph's `places`, which the items of a batch share
 
 
 class Link(NamedTuple):
@@ -55,6 +65,7 @@ class Graph:
     """The unrolled steps and the slots of each service, by the service's name.
 
     `effects` has the distinct names of a job's effects, and `expected_effects` counts its effects.
+    `places` starts with the services, in their order.
     """
 
     def __init__(self, world: ServiceWorld) -> None:
@@ -64,9 +75,14 @@ class Graph:
         if sum(len(service.calls) for service in world.every_service) > MAX_CALLS:
             raise ValueError(f"its services have more than the limit of {MAX_CALLS} calls")
         self._steps_left = MAX_STEPS
+        self._place_indexes = {Place(name): index for index, name in enumerate(self.services)}
         for service in reversed(world.every_service):
+            if not service.steps:
+                self._place(service, BEFORE_EFFECT)
+                self._place(service, AFTER_EFFECT)
             self.slots[service.name] = [] if service.steps else [effect_of(service)]
-            self.steps[service.name] = list(self._unroll(service, service.steps, "", 0))
+            self.steps[service.name] = list(self._unroll(service, service.steps, "", 0, ""))
+        self.places = list(self._place_indexes)
         self.job_slots = self.slots[FIRST_SERVICE]
         expected = [name for name in self.job_slots if name not in (OUTBOX_ROW, PLACEHOLDER)]
         self.effects = list(dict.fromkeys(expected))
@@ -76,19 +92,24 @@ class Graph:
         if len(self.effects) > MAX_EFFECTS:
             raise ValueError(f"it names more than the limit of {MAX_EFFECTS:,} effects")
 
+    def _place(self, service: Service, step: str) -> int:
+        """Return the index of a place, which is added if it is new."""
+        return self._place_indexes.setdefault(Place(service.name, step), len(self._place_indexes))
+
     def _unroll(
-        self, service: Service, steps: Iterable[Step], prefix: str, first_link: int
+        self, service: Service, steps: Iterable[Step], prefix: str, first_link: int, batch: str
     ) -> Iterator[UnrolledStep]:
         """Yield a service's steps in the order in which they run, and append their slots."""
         slots, link = self.slots[service.name], first_link
         seen = Counter[str]()
-        for step in steps:
+        for number, step in enumerate(steps, start=1):
             label = step.effect or step.callee or ""
             kind = f"{'call' if step.callee else step.action} {label}"
             seen[kind] += 1
             name, first = f"{prefix}{kind.strip()} {seen[kind]}", len(slots)
             for item in range(step.repeat or 0):
-                yield from self._unroll(service, step.steps, f"{name} item {item + 1} ", link)
+                item_name = f"{name} item {item + 1} "
+                yield from self._unroll(service, step.steps, item_name, link, f"{batch}{number}.")
             if step.effect:
                 slots.append(step.effect)
             if step.outbox:
@@ -100,7 +121,9 @@ class Graph:
                 raise ValueError(
                     f"a job has more than the limit of {MAX_SLOTS:,} effects or {MAX_STEPS:,} steps"
                 )
-            yield UnrolledStep(step, name, link, first, len(slots))
+            action = f"{step.action} {label}".strip()
+            place = self._place(service, f"{batch}{number} ({action})")
+            yield UnrolledStep(step, name, link, first, len(slots), place)
             link += _calls_in(step)
 
     def links(self, stack: Stack) -> list[Link]:

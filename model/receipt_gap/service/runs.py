@@ -28,7 +28,7 @@ from receipt_gap.service.engine.measurements import (
 from receipt_gap.service.engine.portable import NEVER
 from receipt_gap.service.engine.setup import new_sim
 from receipt_gap.service.engine.state import RunState, Sim
-from receipt_gap.service.graph import graph_of
+from receipt_gap.service.graph import Graph, graph_of
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld, most_run_sends
 
@@ -123,6 +123,7 @@ def _still_in_use(ended: RunState) -> list[str]:
     services = ended.services.values()  # type: ignore[attr-defined]
     in_use = ["workers" for service in services if service.busy or service.queued]
     free_list_links = {"job": "call", "call": "parent", "request": "next", "record": "next"}
+    free_list_links["past_cause"] = "next"
     for name, link in free_list_links.items():
         pool, rows = getattr(ended, f"{name}_pool"), getattr(ended, f"{name}s")
         row, free = pool.free, 0
@@ -150,6 +151,8 @@ def _stop_message(stop_reason: int, world: ServiceWorld) -> str:
         state.NEVER_ANSWERED: "a handler's call was never answered; give its `via` a `timeout`",
         state.TOO_MUCH_SCHEDULED: "the run scheduled more than the limit of "
         f"{agenda.MAX_SCHEDULED:,} messages and timers; use fewer jobs, and more seeds",
+        state.TOO_MANY_CAUSES: "its harms had more than the limit of "
+        f"{measurements.MAX_CAUSES:,} different causes; use fewer effects or steps",
         state.TOO_LATE: "an attempt fell due after 2^60 ticks; give a `horizon`",
     }[stop_reason]
 
@@ -186,7 +189,7 @@ class _InterpretedResults:
 
 
 class _CompiledResults:
-    """Reads the measurements of a Sim that is a NumPy record, in the same way."""
+    """Reads the measurements of a Sim whose parts are NumPy records, in the same way."""
 
     def __init__(self, sim: Any) -> None:
         self.stop_reason = int(sim["state"]["stop_reason"])
@@ -245,7 +248,7 @@ def _measured(
     events = {}
     if watch.jobs:
         events = _in_order(columns("events", Event, results.number("event_count")), world)
-    cause_table = results.matrix("causes", CauseCount, len(by_effect) * causes.ROWS_PER_EFFECT)
+    cause_table = results.matrix("causes", CauseCount, 1 + results.number("cause_count"))
     return Measured(
         totals=columns("totals", Totals, len(seeds)),
         jobs_by={
@@ -262,22 +265,16 @@ def _measured(
         effects=columns_by_name("effects", EffectTotals, graph.effects),
         jobs_by_effect_duplicates=by_effect,
         services=columns_by_name("services", ServiceTotals, list(graph.services)),
-        causes=_causes(cause_table, graph.effects, seeds),
+        causes=_causes(cause_table, graph, seeds),
     )
 
 
-def _causes(table: Ints, effects: list[str], seeds: range) -> dict[Why, Witnessed]:
-    """Name the rows of the table of causes, which is laid out by effect, harm, fault and gap."""
-    faults, gaps, witnessed = list(causes.FAULTS), list(causes.GAPS), {}
-    for row in table[0].nonzero()[0].tolist():
-        rest, gap = divmod(row, causes.MAX_GAPS)
-        rest, fault = divmod(rest, causes.MAX_FAULTS)
-        effect, harm = divmod(rest, len(causes.HARMS))
-        effect_name = "" if harm == causes.UNCONFIRMED else effects[effect]
-        count, seed_index, job = table[:, row].tolist()
-        why = Why(causes.HARMS[harm], effect_name, faults[fault], gaps[gap])
-        witnessed[why] = Witnessed(count, seeds[seed_index], job)
-    return witnessed
+def _causes(table: Ints, graph: Graph, seeds: range) -> dict[Why, Witnessed]:
+    """Name the rows of the table of causes, whose first row is not used."""
+    return {
+        causes.named(key, graph): Witnessed(count, seeds[seed_index], job)
+        for key, count, _, seed_index, job in sorted(table.T[1:].tolist())
+    }
 
 
 def _in_order(events: dict[str, Ints], world: ServiceWorld) -> dict[str, Ints]:

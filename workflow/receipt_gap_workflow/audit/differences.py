@@ -27,7 +27,7 @@ class Difference(NamedTuple):
 
     def counts_in(self, edition: Edition) -> bool:
         """Whether this is a fault in a folder of that edition."""
-        if self.stored == _ABSENT:
+        if self.stored == _ABSENT and not self.field.endswith("]"):
             # A figure that is not checked still has to be there, though its parts may differ.
             parent, _, name = self.field.rpartition(".")
             return not (edition.may_lack(name) or edition.is_unchecked(parent))
@@ -76,7 +76,8 @@ def json_differences(
         for index, items in enumerate(zip_longest(stored, expected, fillvalue=MISSING)):
             stored_item, expected_item = items
             record = stored_item if expected_item is MISSING else expected_item
-            if isinstance(record, dict) and (names := identity(record)):
+            # A cause is named by its position, so that its field says that it is a cause.
+            if isinstance(record, dict) and field != "causes" and (names := identity(record)):
                 yield from json_differences(stored_item, expected_item, (*place, *names))
             else:
                 yield from json_differences(stored_item, expected_item, place, f"{field}[{index}]")

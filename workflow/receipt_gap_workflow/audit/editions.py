@@ -24,6 +24,8 @@ _CORRECTED = {
     "the hashes that cover recoveries": ("valuesSha256", "tables.outcomes.values_sha256"),
 }
 _CORRECTED_BY_SEED = {"intervals over seeds": ("ci95", "ci_low", "ci_high")}
+# Format 3 blamed a job's first fault, so its causes differ in number as well as in name.
+_CORRECTED_SINCE_FORMAT_3: dict[str, tuple[str, ...]] = {"causes": ("causes",)}
 
 
 def _is_among(path: str, names: tuple[str, ...]) -> bool:
@@ -58,4 +60,7 @@ def edition_of(study: Study) -> Edition:
         cases = (case for case in study.cases if isinstance(case, ServiceCase))
         samples_jobs = all(jobs_are_independent(case.setting.world, case.policy) for case in cases)
         corrected = _CORRECTED if samples_jobs else _CORRECTED | _CORRECTED_BY_SEED
+    has_causes = isinstance(next(iter(study.cases)), ServiceCase)
+    if study.format_version == 3 and has_causes:
+        corrected = corrected | _CORRECTED_SINCE_FORMAT_3
     return Edition(tuple(added), corrected)

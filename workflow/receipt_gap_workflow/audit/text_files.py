@@ -32,6 +32,8 @@ def compare_file(
         if filecmp.cmp(folder / name, expected_file, shallow=False):
             return
         stored, expected = (path.read_text("utf-8-sig") for path in (folder / name, expected_file))
+        if name.endswith(".csv") and edition.is_unchecked(name):
+            return
         if name.endswith(".csv"):
             findings.add(name, csv_differences(stored, expected, edition))
         elif name.endswith(".json"):

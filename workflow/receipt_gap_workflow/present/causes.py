@@ -1,5 +1,6 @@
 """Why jobs were harmed, in words, and what the lab would change to prevent it."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from receipt_gap.lab.machine import CheckedHarm
 from receipt_gap.lab.system_repairs import smallest_for
 from receipt_gap.lab.systems import broken
 from receipt_gap.service.engine.causes import FAULTS, GAPS
+from receipt_gap.service.graph import AFTER_EFFECT, BEFORE_EFFECT
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld
 from receipt_gap.service.worst.graphs import Faults, WorstSystem
@@ -19,42 +21,98 @@ from receipt_gap_workflow.study.settings import Case, ServiceCase
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import listed
 
-_MAIN_SHARE, _MOST_PER_HARM = 0.1, 3
+_MAIN_SHARE, _MOST_PER_HARM, _MOST_EFFECTS_NAMED = 0.1, 3, 3
+_AFTER_SHORT_STEP = {"": "", BEFORE_EFFECT: " before its effect", AFTER_EFFECT: " after its effect"}
 _PROPERTY_OF_GAP: dict[str, CheckedHarm] = {"told-done": "lost_work", "blocked": "stuck"}
-_FIX_OF_GAP = {"lost-with-worker": "none in a design; it takes a queue that keeps a running job"}
+_FIX_OF_GAP = {
+    "lost-with-worker": "none in a design; it takes a queue that keeps a running job",
+    "not-retried": "none in a design; no retry follows unless `{answer}` is in `retry_on`",
+}
+
+
+class SharedCause(NamedTuple):
+    """One fault at one place, with all that it did of one harm, to any effect."""
+
+    harm: Harm
+    rows: tuple[CauseSummary, ...]  # the commonest first
+    shares: dict[str, float]  # of this harm, for each effect that suffered it from any cause
+
+    @property
+    def share_words(self) -> str:
+        """Its share of the harm, such as "90%", or "90% (charge), 40% (email)" if they differ."""
+        percents = {effect: f"{share:.0%}" for effect, share in self.shares.items()}
+        if len(set(percents.values())) == 1:
+            return next(iter(percents.values()))
+        effects_by_percent = defaultdict(list)
+        for effect in dict.fromkeys(row.effect for row in self.rows):
+            effects_by_percent[percents[effect]].append(effect)
+        return ", ".join(
+            f"{percent} ({_some_of(effects)})" for percent, effects in effects_by_percent.items()
+        )
 
 
 class ExplainedCause(NamedTuple):
     """A cause in words, with a fix and the commands that show a job that it harmed."""
 
     harm: Harm
-    share: float
+    share: str
     words: str
     fix: str
     in_terminal: str
     in_browser: str
 
 
-def main_causes(causes: Sequence[CauseSummary]) -> list[CauseSummary]:
-    """Pick each harm's commonest cause, and the next two if they have a large share.
+def _some_of(effects: Sequence[str]) -> str:
+    rest = len(effects) - _MOST_EFFECTS_NAMED
+    return listed([*effects[:_MOST_EFFECTS_NAMED], *([f"{rest} more"] if rest > 0 else [])])
+
+
+def _shared_causes(harm: Harm, causes: Sequence[CauseSummary]) -> list[SharedCause]:
+    """Group one harm's rows by their fault and its place, with the commonest group first.
+
+    A group has one gap for each effect, so that its words are true of all that it counts.
+    """
+    groups: defaultdict[tuple[str, str, str, int], list[CauseSummary]] = defaultdict(list)
+    gaps_seen = Counter[tuple[str, str, str, str]]()
+    for cause in causes:
+        origin = (cause.fault, cause.service, cause.step)
+        groups[*origin, gaps_seen[*origin, cause.effect]].append(cause)
+        gaps_seen[*origin, cause.effect] += 1
+    no_share = dict.fromkeys((cause.effect for cause in causes), 0.0)
+    return [
+        SharedCause(harm, tuple(rows), no_share | {row.effect: row.share for row in rows})
+        for rows in sorted(groups.values(), key=lambda rows: -rows[0].times)
+    ]
+
+
+def main_causes(causes: Sequence[CauseSummary]) -> list[SharedCause]:
+    """Pick each harm's commonest cause, and the next two that have a large share of some effect.
 
     A harm that leaves every effect right is included only if there is no other.
     """
-    candidates = [cause for cause in causes if HARMS[cause.harm].fault_comes] or causes
+    candidates = [cause for cause in causes if HARMS[cause.harm].harms_an_effect] or causes
     main = []
-    for harm in HARMS:
-        commonest = [cause for cause in candidates if cause.harm == harm][:_MOST_PER_HARM]
-        main += commonest[:1] + [cause for cause in commonest[1:] if cause.share >= _MAIN_SHARE]
+    for harm in HARMS.values():
+        shared = _shared_causes(harm, [cause for cause in candidates if cause.harm == harm.name])
+        large = [cause for cause in shared[1:] if max(cause.shares.values()) >= _MAIN_SHARE]
+        main += (shared[:1] + large)[:_MOST_PER_HARM]
     return main
 
 
-def cause_words(cause: CauseSummary) -> str:
-    """Say what went wrong, and why the design let it do harm."""
-    fault, timing = FAULTS[cause.fault], HARMS[cause.harm].fault_comes
-    when = f" {timing} the {cause.effect}" if timing else ""
-    words = f"{fault.format(after=when)}, and {GAPS[cause.gap]}"
-    needs_no_name = "{after}" in fault or cause.effect in ("", "effect")
-    return words if needs_no_name else f"{words} ({cause.effect})"
+def cause_words(*rows: CauseSummary) -> str:
+    """Say what went wrong and where, and why that did harm. The rows share a fault and a place."""
+    first = rows[0]
+    after = _AFTER_SHORT_STEP.get(first.step, f" after step {first.step}")
+    during = "" if first.step in _AFTER_SHORT_STEP else f" in step {first.step}"
+    fault = FAULTS[first.fault].format(service=first.service, after=after, during=during)
+    effects_by_gap = defaultdict(list)
+    for row in rows:
+        effects_by_gap[GAPS[row.gap].format(answer=row.answer)].append(row.effect)
+    gaps = (
+        gap if effects in ([""], ["effect"]) else f"{gap} ({_some_of(effects)})"
+        for gap, effects in effects_by_gap.items()
+    )
+    return f"{fault}, and {'; '.join(gaps)}"
 
 
 @lru_cache(maxsize=256)
@@ -68,18 +126,26 @@ def _fix_words(world: ServiceWorld, stack: Stack, effect: str, harm: CheckedHarm
     return "; and ".join(map(change_words, fixes[0].changes)) + costs
 
 
-def explained(study: Study, case: Case, cause: CauseSummary) -> ExplainedCause:
+def explained(study: Study, case: Case, shared: SharedCause) -> ExplainedCause:
     """Explain one cause. This searches for a fix, so use it only for causes that are shown."""
     assert isinstance(case, ServiceCase)  # the published model records no causes
-    harm, (setting, stack) = HARMS[cause.harm], case
-    broken_property = "duplicate" if harm is DUPLICATE else _PROPERTY_OF_GAP.get(cause.gap)
-    fix = _FIX_OF_GAP.get(cause.gap) or _fix_words(
-        setting.world, stack, cause.effect, broken_property
+    harm, (setting, stack), cause = shared.harm, case, shared.rows[0]
+    fixes = defaultdict(list)
+    for row in shared.rows[:_MOST_EFFECTS_NAMED]:
+        broken_property = harm.name if harm is DUPLICATE else _PROPERTY_OF_GAP.get(row.gap)
+        words = _FIX_OF_GAP.get(row.gap) or _fix_words(
+            setting.world, stack, row.effect, broken_property
+        )
+        fixes[words.format(answer=row.answer) if row.answer else words].append(row.effect)
+    fix = "; ".join(
+        f"{words} (for {listed(effects)})" if len(fixes) > 1 else words
+        for words, effects in fixes.items()
     )
     commands = ReplayCommands(study, setting)
     in_terminal = f"{commands.in_terminal(stack.name, cause.seed)} --job {cause.job}"
     in_browser = commands.in_browser(stack.name, cause.seed, cause.job)
-    return ExplainedCause(harm, cause.share, cause_words(cause), fix, in_terminal, in_browser)
+    words = cause_words(*shared.rows)
+    return ExplainedCause(harm, shared.share_words, words, fix, in_terminal, in_browser)
 
 
 def hidden_key_notes(study: Study) -> list[str]:

@@ -172,27 +172,28 @@ class StudyFindings:
             causes, amount = self._causes(row, harm), _amount(row, harm)
             if position:  # it starts a sentence, and may start with "at most"
                 amount = _capitalised(amount)
-            if len(causes) == 1 and causes[0][0] > 0.995:
+            if len(causes) == 1 and causes[0][0] == "100%":
                 yield f"{amount}, because {causes[0][1]}."
                 continue
             yield f"{amount}."
             for share, words in causes:
-                yield f"In {share:.0%} of {HARM_OF_FIGURE[harm].plural}, {words}."
+                yield f"In {share} of {HARM_OF_FIGURE[harm].plural}, {words}."
 
-    def _causes(self, row: CaseRow, figure: str) -> list[tuple[float, str]]:
+    def _causes(self, row: CaseRow, figure: str) -> list[tuple[str, str]]:
         """Return the share and the words of each main cause of the harm that a figure counts."""
         harm = HARM_OF_FIGURE[figure]
         if self._overview.has_services:
-            return [(c.share, cause_words(c)) for c in row.causes if c.harm == harm.name]
+            causes = (cause for cause in row.causes if cause.harm is harm)
+            return [(c.share_words, cause_words(*c.rows).replace("`", "")) for c in causes]
         # The published model has only these ways to do harm.
         if harm is MISSED:
-            return [(1, "no send got through before its attempts, credits or time ran out")]
+            return [("100%", "no send got through before its attempts, credits or time ran out")]
         policy = row.case.policy
         assert isinstance(policy, Policy)
         gap = (
             "its key had gone or changed" if policy.keyed else "no key was there to stop the repeat"
         )
-        return [(1, f"a receipt was lost or late, and {gap}")]
+        return [("100%", f"a receipt was lost or late, and {gap}")]
 
 
 def _receiver_design(setting: Setting) -> Design | None:

@@ -11,14 +11,13 @@ from math import inf, isclose
 from typing import Literal, NamedTuple
 
 from receipt_gap_workflow.harms import EFFECT_HARMS, HARMS
-from receipt_gap_workflow.present.causes import main_causes
+from receipt_gap_workflow.present.causes import SharedCause, main_causes
 from receipt_gap_workflow.present.edges import JudgedCase, edges
 from receipt_gap_workflow.results.reduction import Reduced
 from receipt_gap_workflow.stats.figures import differences_by_seed, limited_figure
 from receipt_gap_workflow.stats.intervals import Interval
 from receipt_gap_workflow.stats.summary import (
     CaseSummary,
-    CauseSummary,
     Comparison,
     MeasureSummary,
     RecoverySummary,
@@ -100,7 +99,7 @@ class CaseRow:
     limits: list[ShownLimit]
     worst: WorstRun | None
     sample: Literal["job", "seed"] | None = None
-    causes: list[CauseSummary] = field(default_factory=list)  # the main ones of each harm
+    causes: list[SharedCause] = field(default_factory=list)  # the main ones of each harm
     loads: dict[str, Load] = field(default_factory=dict)  # by service
     # In a large study, only the first rows have these.
     effects: dict[str, dict[str, Figure]] = field(default_factory=dict)  # by name and by rate

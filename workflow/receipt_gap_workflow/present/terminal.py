@@ -118,7 +118,7 @@ def _causes_lines(overview: Overview) -> Iterator[str]:
         for harm, of_harm in groupby(causes, key=attrgetter("harm")):
             yield f"Why {row_name(overview, row)} has {harm.plural}:"
             for cause in of_harm:
-                yield f"  {cause.share:.0%}: {cause.words}"
+                yield f"  {cause.share}: {cause.words}"
                 yield f"    See one: {cause.in_terminal}"
                 yield f"    The lab's smallest fix: {cause.fix}"
     yield "causes.csv has every cause."

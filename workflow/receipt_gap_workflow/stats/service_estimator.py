@@ -331,13 +331,14 @@ def _rate_per_job(
 
 def summarise_causes(causes: Mapping[Why, Witnessed], jobs: int) -> tuple[CauseSummary, ...]:
     """List the causes in the order of their harms, and then with the commonest first."""
-    totals = Counter[str]()
+    totals = Counter[tuple[str, str]]()
     for why, seen in causes.items():
-        totals[why.harm] += seen.times
+        totals[why.harm, why.effect] += seen.times
     harm_order = list(HARMS)
     summaries = []
     for why in sorted(causes, key=lambda w: (harm_order.index(w.harm), -causes[w].times, w)):
         times, seed, job = causes[why]
-        per_million, share = tidy(times * 10**6 / jobs), tidy(times / totals[why.harm])
+        per_million = tidy(times * 10**6 / jobs)
+        share = tidy(times / totals[why.harm, why.effect])
         summaries.append(CauseSummary(*why, times, per_million, share, seed, job))
     return tuple(summaries)

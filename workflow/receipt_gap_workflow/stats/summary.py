@@ -70,10 +70,13 @@ class CauseSummary(NamedTuple):
     harm: str  # a key of harms.HARMS
     effect: str
     fault: str
+    service: str  # where the fault struck
+    step: str
     gap: str
+    answer: str  # the one that was not in `retry_on`, if that is the gap
     times: int
     per_million: float  # of all jobs
-    share: float  # of this harm's occurrences
+    share: float  # of this harm's occurrences to this effect
     seed: int  # this seed and job show it
     job: int
 

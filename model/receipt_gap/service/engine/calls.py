@@ -3,7 +3,7 @@
 A sender knows only what it hears, so nothing here decides by an effect, a record or a queue.
 """
 
-from receipt_gap.service.engine import agenda, causes, draws, kinds, recovery
+from receipt_gap.service.engine import agenda, blame, causes, draws, kinds, recovery
 from receipt_gap.service.engine.agenda import CALLS
 from receipt_gap.service.engine.counting import slot_of, timeline_step
 from receipt_gap.service.engine.event_log import log_call, log_request
@@ -43,10 +43,9 @@ def start_job(sim: Sim, number: int) -> None:
     job, call = state.jobs[job_row], state.calls[row]
     job.number, job.ready, job.call, job.latency = number, state.now, row, NEVER
     job.sends = job.keys = job.effects = job.suppressed = job.admissions = job.retried = 0
-    job.first_fault = job.risky_fault = causes.NO_FAULT
-    job.obstacle = causes.GAVE_UP
-    for slot in range(1 + sim.rules.extra_slots):
-        slot_of(sim, job_row, slot).count = 0
+    for index in range(1 + sim.rules.extra_slots):
+        slot = slot_of(sim, job_row, index)
+        slot.count = slot.call = slot.cause = slot.cause_layer = 0
     call.job, call.parent, call.key, call.key_owner = job_row, 0, NOTHING, 0
     state.call_extras[row].first_slot = 0
     _open_link(sim, row, 0, draws.mix(state.root_seed, number))
@@ -57,7 +56,7 @@ def start_job(sim: Sim, number: int) -> None:
     if may_send(sim, 0):
         _attempt(sim, row)
     else:
-        causes.note_fault_before_work(job, causes.UNSENT)
+        call.state, call.cause = WAITING, blame.at_callee(sim, call, causes.UNSENT)
     release_call(sim, row)
 
 
@@ -71,10 +70,10 @@ def start_call(sim: Sim, request_row: int, step: StepRules) -> None:
     call.job, call.parent, call.key, call.key_owner = request.job, request.call, NOTHING, 0
     # An outbox step's first slot is its own row, and the callee's slots follow that.
     state.call_extras[row].first_slot = handler.first_slot + step.first_slot + (step.kind == OUTBOX)
+    state.call_extras[row].end_slot = handler.first_slot + step.end_slot
+    call.parent_attempt = request.attempt
     parent.references += 1
     job = state.jobs[request.job]
-    if job.risky_call == row:
-        job.risky_call = 0  # That call was freed, and this one only reuses its row.
     if link.key_source == PER_JOB:
         call.key, call.key_owner = 0, job.call
     elif link.key_source == FORWARDED and request.key != NOTHING:
@@ -149,8 +148,8 @@ def lose_job(sim: Sim, request_row: int) -> None:
     No message crosses the network, so the failure can be neither late nor lost.
     """
     request = sim.state.requests[request_row]
-    if _is_open(sim.state.calls[request.call], request.attempt):
-        sim.state.jobs[request.job].obstacle = causes.LOST_WITH_WORKER
+    cause = sim.state.calls[request.call].cause
+    blame.note(sim, request, causes.with_gap(cause, causes.LOST_WITH_WORKER))
     request.answer = BROKEN
     agenda.post(sim.state, request_row, ANSWERED, sim.state.now)
 
@@ -161,6 +160,7 @@ def _open(sim: Sim, row: int, layer_row: int) -> None:
     call, layer = sim.state.calls[row], sim.rules.layers[layer_row]
     call.layer, call.deadline = layer_row, sim.state.now + layer.deadline
     call.attempts = call.succeeded = call.references = call.records = 0
+    call.cause = call.previous_cause = 0
     if layer.makes_key:
         job = sim.state.jobs[call.job]
         call.key, call.key_owner = job.keys, row
@@ -193,7 +193,7 @@ def _reject_if_breaker_open(sim: Sim, row: int) -> bool:
     if refusal != NOTHING:
         call.state = REJECTED
         sim.state.work += 1
-        causes.note_fault_before_work(sim.state.jobs[call.job], causes.BREAKER)
+        call.cause = blame.at_callee(sim, call, causes.BREAKER)
         log_call(sim, refusal, call, NOTHING, NOTHING)
         _set_timer(sim, row, sim.state.now)
     return refusal != NOTHING
@@ -250,8 +250,9 @@ def _attempt(sim: Sim, row: int) -> None:
     while True:
         call = state.calls[row]
         layer = sim.rules.layers[call.layer]
+        blame.begin_attempt(sim, call)
         call.attempts += 1
-        call.state, call.did_no_work = WAITING, 0
+        call.state = WAITING
         if layer.guards_attempts and _reject_if_breaker_open(sim, row):
             return
         state.call_extras[row].attempt_ends = ends = state.now + layer.timeout
@@ -265,7 +266,7 @@ def _attempt(sim: Sim, row: int) -> None:
         if not layer.is_a_branch:
             log_call(sim, kinds.CALL, call, NOTHING, NOTHING)
         state.call_extras[row].open_branches += layer.fans_out
-        inner_row = new_call(state)
+        call.inner = inner_row = new_call(state)
         inner = state.calls[inner_row]
         inner.job, inner.parent, inner.parent_attempt = call.job, row, call.attempts
         inner.origin, inner.key, inner.key_owner = call.origin, call.key, call.key_owner
@@ -288,8 +289,9 @@ def on_timer(sim: Sim, row: int) -> None:
     call = sim.state.calls[row]
     agenda.cancel_timer(sim.state, call.timer)  # Its reference is released at the end.
     layer = sim.rules.layers[call.layer]
-    if call.state == WAITING and not call.did_no_work and not layer.fans_out:
-        causes.note_risky_fault(sim.state.jobs[call.job], causes.TIMEOUT, call.origin)
+    if call.state == WAITING:
+        is_hedge = layer.fans_out != 0 and sim.state.now < call.deadline
+        blame.on_time_up(sim, row, causes.HEDGE if is_hedge else causes.TIMEOUT)
     if sim.state.now >= call.deadline:
         log_call(sim, kinds.DEADLINE, call, TIMEOUT, NOTHING)
         call.deadline = sim.state.now - 1  # So an answer later in this tick is too late.
@@ -319,7 +321,6 @@ def _fan_out(sim: Sim, row: int) -> None:
         may_attempt = not layer.is_guarded or _guards_allow_retry(sim, row, NOTHING)
         if may_attempt:
             log_call(sim, kinds.HEDGE, call, NOTHING, NOTHING)
-            causes.note_risky_fault(sim.state.jobs[call.job], causes.HEDGE, call.origin)
             sim.state.jobs[call.job].retried = 1
     if may_attempt:
         _attempt_again(sim, row)
@@ -480,6 +481,8 @@ def _end(sim: Sim, row: int, answer: int) -> None:
     while True:
         call = state.calls[row]
         layer = sim.rules.layers[call.layer]
+        if answer != SUCCESS:
+            blame.on_failed_call(sim, row, answer)
         call.state = ENDED
         if layer.guards_attempts:
             _report_attempt(sim, row, answer)
@@ -505,8 +508,6 @@ def _end(sim: Sim, row: int, answer: int) -> None:
             return
     job = state.jobs[call.job]
     if layer.link:  # A handler made this call. Link 0 is the job's own.
-        if answer == SUCCESS and job.risky_call == row:
-            job.risky_fault = causes.NO_FAULT  # The call's own retries have dealt with the fault.
         waiter, state.call_extras[row].waiter = state.call_extras[row].waiter, 0
         if waiter:
             state.requests[waiter].answer, state.handlers[waiter].child = answer, 0

@@ -1,11 +1,16 @@
-"""The attribution of each harm to a fault and a gap.
+"""The faults and gaps that a harm can be blamed on, and the count of each cause.
 
-The fault is what went wrong first, such as a lost answer. The gap is why the design did not contain
-the fault, such as an expired key.
+The fault is what went wrong, such as a lost answer. The gap is why the design did not contain the
+fault, such as an expired key. A cause is both, with the place where the fault struck, packed into
+one integer. It is 0 if nothing has gone wrong. blame.py decides which cause a harm has.
 """
 
+from receipt_gap.service.engine.kinds import ANSWERS
+from receipt_gap.service.engine.measurements import CAUSE_BUCKETS, MAX_CAUSES, Why
 from receipt_gap.service.engine.portable import portable
-from receipt_gap.service.engine.state import Job, Sim
+from receipt_gap.service.engine.state import TOO_MANY_CAUSES, Job, Sim
+from receipt_gap.service.graph import MAX_STEPS, Graph
+from receipt_gap.service.spec import MAX_SERVICES
 
 HARMS = ("duplicate", "missed", "unconfirmed")
 DUPLICATE, MISSED, UNCONFIRMED = range(3)
@@ -21,19 +26,23 @@ def _declare(table: dict[str, str], name: str, words: str) -> int:
 
 
 NO_FAULT = _declare(FAULTS, "none", "nothing failed")
-TIMEOUT = _declare(FAULTS, "timeout", "an attempt timed out")
-ERROR = _declare(FAULTS, "error", "the handler threw{after}")
-CRASH = _declare(FAULTS, "crash", "the worker died{after}")
-KILL = _declare(FAULTS, "kill", "the worker was shut down{after}")
-STALL = _declare(FAULTS, "stall", "the worker froze")
-LOST_ANSWER = _declare(FAULTS, "lost-answer", "an answer was lost")
-LOST_REQUEST = _declare(FAULTS, "lost-request", "a request was lost")
-REFUSED = _declare(FAULTS, "refused", "a request was refused")
-THROTTLED = _declare(FAULTS, "throttled", "a request was throttled")
-BREAKER = _declare(FAULTS, "breaker", "the breaker was open")
-HEDGE = _declare(FAULTS, "hedge", "an answer was slow enough to set off a hedge")
+TIMEOUT = _declare(FAULTS, "timeout", "an attempt timed out waiting for {service}{during}")
+HEDGE = _declare(FAULTS, "hedge", "{service} was slow enough{during} to set off a hedge")
+STALL = _declare(FAULTS, "stall", "a worker of {service} froze{during}")
+LOST_ANSWER = _declare(FAULTS, "lost-answer", "an answer from {service} was lost")
+# The faults from ERROR to BREAKER end or prevent work, and those from LOST_REQUEST prevent it.
+ERROR = _declare(FAULTS, "error", "{service} threw{after}")
+CRASH = _declare(FAULTS, "crash", "a worker of {service} died{after}")
+KILL = _declare(FAULTS, "kill", "a worker of {service} was shut down{during}")
+FENCED = _declare(FAULTS, "fenced", "a worker of {service} lost its claim, and was fenced")
+LOST_REQUEST = _declare(FAULTS, "lost-request", "a request to {service} was lost")
+REFUSED = _declare(FAULTS, "refused", "{service} refused a request")
+THROTTLED = _declare(FAULTS, "throttled", "{service} throttled a request")
+BREAKER = _declare(FAULTS, "breaker", "the breaker in front of {service} was open")
 UNSENT = _declare(FAULTS, "unsent", "the horizon or the budget stopped it from being sent")
 
+# This is first, so that it is a cause's gap until another is known.
+GAVE_UP = _declare(GAPS, "gave-up", "the sender gave up")
 NO_KEY = _declare(GAPS, "no-key", "no key was there to stop the repeat")
 NEW_KEY = _declare(GAPS, "new-key", "the repeat came under a new key")
 NO_CLAIM = _declare(GAPS, "no-claim", "the key is recorded only once the work is done")
@@ -43,39 +52,97 @@ LAPSED = _declare(GAPS, "lapsed", "its claim lapsed and was taken over")
 EXPIRED = _declare(GAPS, "expired", "its key had expired")
 RESET = _declare(GAPS, "reset", "the keys had been reset")
 OTHER_STORE = _declare(GAPS, "other-store", "the repeat reached another store")
-GAVE_UP = _declare(GAPS, "gave-up", "the sender gave up")
+NOT_RETRIED = _declare(
+    GAPS, "not-retried", "the sender stopped because `{answer}` is not in its `retry_on`"
+)
 BLOCKED = _declare(GAPS, "blocked", "retries met a claim until the sender gave up")
 STORED_ERROR = _declare(GAPS, "stored-error", "the error was stored and replayed")
 TOLD_DONE = _declare(GAPS, "told-done", "the sender was told that it was done")
 LOST_WITH_WORKER = _declare(GAPS, "lost-with-worker", "the job was lost with its worker")
 
-MAX_FAULTS = MAX_GAPS = 16
-ROWS_PER_EFFECT = len(HARMS) * MAX_FAULTS * MAX_GAPS
-assert len(FAULTS) <= MAX_FAULTS and len(GAPS) <= MAX_GAPS
+# From its lowest bits, a cause holds the gap, the answer that was not retried, the fault and the
+# place. A key of the table of causes has the harm and the effect above those.
+_ANSWER_SHIFT, _FAULT_SHIFT, _PLACE_SHIFT, _HARM_SHIFT, _EFFECT_SHIFT = 4, 7, 11, 31, 33
+_GAP_MASK, _GAP_AND_ANSWER_MASK = (1 << _ANSWER_SHIFT) - 1, (1 << _FAULT_SHIFT) - 1
+assert len(GAPS) <= 1 << _ANSWER_SHIFT and len(ANSWERS) <= 1 << (_FAULT_SHIFT - _ANSWER_SHIFT)
+assert len(FAULTS) <= 1 << (_PLACE_SHIFT - _FAULT_SHIFT)
+assert 3 * MAX_SERVICES + MAX_STEPS <= 1 << (_HARM_SHIFT - _PLACE_SHIFT)
 
 
 @portable
-def note_fault_before_work(job: Job, fault: int) -> None:
-    """Record the job's first fault, as the cause to fall back on."""
-    if not job.first_fault:
-        job.first_fault = fault
+def _bits(packed: int, low: int, high: int) -> int:
+    return (packed & ((1 << high) - 1)) >> low
 
 
 @portable
-def note_risky_fault(job: Job, fault: int, origin: int) -> None:
-    """Record a fault that may have followed an effect, on the link whose origin call is given."""
-    if not job.first_fault:
-        job.first_fault = fault
-    if not job.risky_fault:
-        job.risky_fault, job.risky_call = fault, origin
+def cause_at(fault: int, place: int) -> int:
+    """Return the cause for a fault at one of the graph's places."""
+    return place << _PLACE_SHIFT | fault << _FAULT_SHIFT
 
 
 @portable
-def count(sim: Sim, job: Job, harm: int, effect: int, gap: int) -> None:
+def fault_of(cause: int) -> int:
+    """Return a cause's fault."""
+    return _bits(cause, _FAULT_SHIFT, _PLACE_SHIFT)
+
+
+@portable
+def gap_of(cause: int) -> int:
+    """Return a cause's gap."""
+    return cause & _GAP_MASK
+
+
+@portable
+def with_gap(cause: int, gap: int) -> int:
+    """Return the same fault and place, with another gap."""
+    return cause & ~_GAP_AND_ANSWER_MASK | gap
+
+
+@portable
+def with_gap_of(cause: int, other: int) -> int:
+    """Return the fault and place of one cause, with the gap of another."""
+    return with_gap(cause, other & _GAP_AND_ANSWER_MASK)
+
+
+@portable
+def not_retried(cause: int, answer: int) -> int:
+    """Return the same fault and place, for a sender whose `retry_on` lacks this answer."""
+    return with_gap(cause, NOT_RETRIED) | answer << _ANSWER_SHIFT
+
+
+@portable
+def count(sim: Sim, job: Job, harm: int, effect: int, cause: int) -> None:
     """Count a harm under its cause, and keep the first seed and job that show that cause."""
-    fault = job.risky_fault if job.risky_fault and job.effects else job.first_fault
-    row = effect * ROWS_PER_EFFECT + (harm * MAX_FAULTS + fault) * MAX_GAPS + gap
-    cause = sim.measured.causes[row]
-    if not cause.count or (cause.seed_index == sim.state.seed_index and job.number < cause.job):
-        cause.seed_index, cause.job = sim.state.seed_index, job.number
-    cause.count += 1
+    measured = sim.measured
+    key = effect << _EFFECT_SHIFT | harm << _HARM_SHIFT | cause
+    bucket = key % CAUSE_BUCKETS
+    row = measured.cause_buckets[bucket]
+    while row and measured.causes[row].key != key:
+        row = measured.causes[row].next
+    if not row:
+        if measured.cause_count == MAX_CAUSES:
+            sim.state.stop_reason = TOO_MANY_CAUSES
+            return
+        measured.cause_count += 1
+        row = measured.cause_count
+        measured.causes[row].key, measured.causes[row].next = key, measured.cause_buckets[bucket]
+        measured.cause_buckets[bucket] = row
+    seen = measured.causes[row]
+    if not seen.count or (seen.seed_index == sim.state.seed_index and job.number < seen.job):
+        seen.seed_index, seen.job = sim.state.seed_index, job.number
+    seen.count += 1
+
+
+def named(key: int, graph: Graph) -> Why:
+    """Return the names for a key of the table of causes."""
+    harm, gap = _bits(key, _HARM_SHIFT, _EFFECT_SHIFT), gap_of(key)
+    service, step = graph.places[_bits(key, _PLACE_SHIFT, _HARM_SHIFT)]
+    return Why(
+        harm=HARMS[harm],
+        effect="" if harm == UNCONFIRMED else graph.effects[key >> _EFFECT_SHIFT],
+        fault=list(FAULTS)[fault_of(key)],
+        service=service,
+        step=step,
+        gap=list(GAPS)[gap],
+        answer=ANSWERS[_bits(key, _ANSWER_SHIFT, _FAULT_SHIFT)] if gap == NOT_RETRIED else "",
+    )

@@ -35,10 +35,10 @@ from numba.extending import (
 from receipt_gap.jit import compile_cached
 from receipt_gap.service.engine import portable
 from receipt_gap.service.engine.loop import run_seeds
-from receipt_gap.service.engine.portable import Int16, Int32
+from receipt_gap.service.engine.portable import Int8, Int16, Int32
 from receipt_gap.service.engine.state import Sim
 
-_NUMBERS: dict[object, type] = {int: np.int64, Int32: np.int32, Int16: np.int16}
+_NUMBERS: dict[object, type] = {int: np.int64, Int32: np.int32, Int16: np.int16, Int8: np.int8}
 _WORD, _CACHE_LINE, _MOST_PADDED = ir.IntType(64), 64, 512
 
 
@@ -66,7 +66,19 @@ def layout(kind: Any) -> np.dtype[Any]:
     return np.dtype(columns, align=True)
 
 
+@cache
+def _sim_layout() -> tuple[dict[str, int], int]:
+    """Return the offset of each part of a Sim, and its size, which is too large for one dtype."""
+    offsets, size = {}, 0
+    for field in _fields(Sim):
+        offsets[field.name] = size
+        size += layout(field.type).itemsize
+    return offsets, size
+
+
 def _offset(kind: Any, name: str) -> int:
+    if kind is Sim:
+        return _sim_layout()[0][name]
     return int(layout(kind).fields[name][1])  # type: ignore[index]
 
 
@@ -351,10 +363,13 @@ _copier = cache(_Copier)
 
 
 def run(sim: Sim) -> Any:
-    """Run a copy of the Sim as machine code, and return that copy as a NumPy record."""
+    """Run a copy of the Sim as machine code, and return its parts by name, as NumPy records."""
+    offsets, size = _sim_layout()
     # Fresh pages are zero, and cost nothing until they are touched.
-    block = mmap.mmap(-1, layout(Sim).itemsize, flags=mmap.MAP_PRIVATE)
+    block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
     is_plain = _copier(Sim).copy(sim, block, 0)
-    records = np.frombuffer(block, layout(Sim))
-    _entries()[is_plain](records.ctypes.data)
-    return records[0]
+    _entries()[is_plain](np.frombuffer(block, np.uint8).ctypes.data)
+    return {
+        field.name: np.frombuffer(block, layout(field.type), 1, offsets[field.name])[0]
+        for field in _fields(Sim)
+    }

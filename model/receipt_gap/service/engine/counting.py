@@ -5,7 +5,6 @@ from numpy.typing import NDArray
 
 from receipt_gap.measures import Totals
 from receipt_gap.service.engine import causes, recovery
-from receipt_gap.service.engine.kinds import NOTHING
 from receipt_gap.service.engine.measurements import DUPLICATE_BUCKETS, ServiceTotals, TimelineStep
 from receipt_gap.service.engine.portable import NEVER, portable, portable_rare
 from receipt_gap.service.engine.state import SECONDS_KEPT, EffectSlot, Sim
@@ -135,15 +134,17 @@ def _count_harm(sim: Sim, row: int, duplicates: int, missing: int) -> None:
     seed_totals.lost += missing > 0 and is_confirmed
     seed_totals.unconfirmed += not missing and not is_confirmed
 
-    first_missing = NOTHING
     for index in range(1 + rules.extra_slots):
         effect, count = rules.slot_effects[index], slot_of(sim, row, index).count
         if effect >= 0 and count:
             state.effect_duplicates[effect] += count - 1
-        elif effect >= 0:
+        elif effect >= 0 and not state.effect_is_missing[effect]:
             state.effect_is_missing[effect] = 1
-            if first_missing == NOTHING:
-                first_missing = effect
+            cause = slot_of(sim, row, index).cause
+            was_not_retried = causes.gap_of(cause) == causes.NOT_RETRIED
+            if is_confirmed and not (was_not_retried and slot_of(sim, row, index).cause_layer):
+                cause = causes.with_gap(cause, causes.TOLD_DONE)
+            causes.count(sim, job, causes.MISSED, effect, cause)
     for effect in range(1 + rules.extra_effects):
         effect_totals = sim.measured.effects[state.seed_index * (1 + rules.extra_effects) + effect]
         repeats = state.effect_duplicates[effect]
@@ -154,8 +155,5 @@ def _count_harm(sim: Sim, row: int, duplicates: int, missing: int) -> None:
         sim.measured.jobs_by_effect_duplicates[bucket] += repeats > 0
         state.effect_duplicates[effect] = state.effect_is_missing[effect] = 0
 
-    if missing:
-        gap = causes.TOLD_DONE if is_confirmed else job.obstacle
-        causes.count(sim, job, causes.MISSED, first_missing, gap)
-    elif not is_confirmed:
-        causes.count(sim, job, causes.UNCONFIRMED, 0, job.obstacle)
+    if not missing and not is_confirmed:
+        causes.count(sim, job, causes.UNCONFIRMED, 0, state.calls[job.call].cause)

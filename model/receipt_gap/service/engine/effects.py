@@ -1,6 +1,6 @@
 """Counting effects as they happen, and what a design that reconciles can see of them."""
 
-from receipt_gap.service.engine import causes, kinds
+from receipt_gap.service.engine import blame, causes, kinds
 from receipt_gap.service.engine.counting import slot_of, timeline_step
 from receipt_gap.service.engine.event_log import log_effect
 from receipt_gap.service.engine.measurements import MAX_JOB_SENDS
@@ -34,11 +34,13 @@ def cause(sim: Sim, row: int, step: StepRules) -> None:
     effect = sim.rules.slot_effects[sim.state.handlers[row].first_slot + step.first_slot]
     job.effects += 1
     if slot.count == 1:
+        blame.on_first_effect(slot, request)
         log_effect(sim, kinds.FIRST_EFFECT, row, effect)
     else:
         # Of the two handlers, blame the gap that admitted the later one.
         gap = slot.gap if slot.admission > request.admission else request.gap
-        causes.count(sim, job, causes.DUPLICATE, effect, gap)
+        fault = blame.cause_of_duplicate(sim, slot, request)
+        causes.count(sim, job, causes.DUPLICATE, effect, causes.with_gap(fault, gap))
         timeline_step(sim).duplicates += 1
         log_effect(sim, kinds.DUPLICATE, row, effect)
         if job.effects > MAX_JOB_SENDS:

@@ -5,12 +5,21 @@ that has waited always resumes from a step of work or a call.
 """
 
 from receipt_gap.service.distributions import FRACTION_BITS
-from receipt_gap.service.engine import calls, causes, draws, effects, interruptions, kinds, records
+from receipt_gap.service.engine import (
+    blame,
+    calls,
+    causes,
+    draws,
+    effects,
+    interruptions,
+    kinds,
+    records,
+)
 from receipt_gap.service.engine.agenda import post
 from receipt_gap.service.engine.counting import service_totals
 from receipt_gap.service.engine.event_log import log_request
 from receipt_gap.service.engine.kinds import BROKEN, IN_PROGRESS, NOTHING, SUCCESS
-from receipt_gap.service.engine.network import happens_to, is_within, note_fault, reply
+from receipt_gap.service.engine.network import happens_to, is_within, reply
 from receipt_gap.service.engine.pools import free_request
 from receipt_gap.service.engine.portable import NEVER, portable, portable_large, portable_rare
 from receipt_gap.service.engine.rules import (
@@ -96,7 +105,7 @@ def on_timer(sim: Sim, row: int) -> bool:
     if fate == interruptions.IS_KILLED:
         _die(sim, row, kinds.KILLED, causes.KILL)
     elif fate == interruptions.IS_CANCELLED:
-        _throw(sim, row, kinds.CANCELLED)
+        _throw(sim, row, kinds.CANCELLED, blame.reason_for_giving_up(sim, sim.state.requests[row]))
     return fate == interruptions.STEP_IS_DONE
 
 
@@ -123,6 +132,7 @@ def advance(sim: Sim, row: int) -> None:
                 return
         elif design.fences and not handler.has_committed and not records.owns_claim(sim, row):
             log_request(sim, kinds.FENCED, row, IN_PROGRESS, NOTHING)
+            blame.on_fenced(sim, request)
             _end(sim, row, IN_PROGRESS)
             return
         elif service.has_steps and step.kind == CALL:
@@ -189,14 +199,12 @@ def _end_if_failed(sim: Sim, row: int, step: StepRules) -> bool:
     """Draw whether the handler throws or dies after this step. If so, end it and return True."""
     request = sim.state.requests[row]
     rolled = draws.roll(request.link_seed ^ step.salt, request.number, draws.FAULT)
-    call_failed = step.throws_if_call_failed != 0 and request.answer != SUCCESS
-    if (
-        call_failed
-        or (step.incident_applies and _incident_strikes(sim, request))
-        or step.error_from <= rolled < step.error_to
-    ):
-        note_fault(sim, request, causes.ERROR)
-        _throw(sim, row, kinds.FAILED)
+    if step.throws_if_call_failed and request.answer != SUCCESS:
+        _throw(sim, row, kinds.FAILED, sim.state.handlers[row].call_cause)
+        return True
+    is_in_incident = step.incident_applies != 0 and _incident_strikes(sim, request)
+    if is_in_incident or step.error_from <= rolled < step.error_to:
+        _throw(sim, row, kinds.FAILED, blame.in_step(sim, request, causes.ERROR))
         return True
     if step.crash_from <= rolled < step.crash_to:
         _die(sim, row, kinds.CRASHED, causes.CRASH)
@@ -213,7 +221,8 @@ def _incident_strikes(sim: Sim, request: Request) -> bool:
 
 
 @portable_rare
-def _throw(sim: Sim, row: int, kind: int) -> None:
+def _throw(sim: Sim, row: int, kind: int, cause: int) -> None:
+    blame.on_failed_handler(sim, row, cause)
     answer = sim.rules.services[sim.state.requests[row].service].error_answer
     log_request(sim, kind, row, answer, NOTHING)
     if not sim.state.handlers[row].has_committed:
@@ -224,7 +233,7 @@ def _throw(sim: Sim, row: int, kind: int) -> None:
 @portable_rare
 def _die(sim: Sim, row: int, kind: int, fault: int) -> None:
     request = sim.state.requests[row]
-    note_fault(sim, request, fault)
+    blame.on_failed_handler(sim, row, blame.in_step(sim, request, fault))
     log_request(sim, kind, row, NOTHING, NOTHING)
     records.after_crash(sim, row)
     _free_worker(sim, row)

@@ -4,10 +4,10 @@ Such a handler has one timer, which is set for the earliest of these or for the 
 """
 
 from receipt_gap.service.distributions import FRACTION_BITS
-from receipt_gap.service.engine import agenda, calls, causes, draws, kinds, records
+from receipt_gap.service.engine import agenda, blame, calls, causes, draws, kinds, records
 from receipt_gap.service.engine.event_log import log_request
 from receipt_gap.service.engine.kinds import NOTHING
-from receipt_gap.service.engine.network import is_within, note_fault
+from receipt_gap.service.engine.network import is_within
 from receipt_gap.service.engine.portable import NEVER, portable, portable_large
 from receipt_gap.service.engine.state import Handler, Sim
 
@@ -123,6 +123,17 @@ def cancel_abandoned(sim: Sim, job: int) -> None:
         row = sim.state.handlers[row].next_cancellable
 
 
+@portable
+def _stall_may_matter(sim: Sim, row: int, until: int) -> bool:
+    """Return whether a stall that starts now could be what makes its attempt time out."""
+    request, handler = sim.state.requests[row], sim.state.handlers[row]
+    call = sim.state.calls[request.call]
+    if handler.child:  # The call goes on meanwhile, so only a stall that outlasts the timer counts.
+        return call.timer.position != 0 and until >= call.timer.at
+    has_heartbeat = sim.rules.layers[call.layer].beats_every != 0
+    return has_heartbeat or handler.step_ends <= sim.state.call_extras[request.call].attempt_ends
+
+
 @portable_large
 def on_timer(sim: Sim, row: int) -> int:
     """Do whatever is due, and return the handler's fate. Work that ends in this tick is done."""
@@ -154,8 +165,9 @@ def on_timer(sim: Sim, row: int) -> int:
         until = now + max(_draw(sim, row, service.stall_lengths, draws.STALL_LENGTH), 1)
         handler.stalls += 1
         handler.stalls_at = now + _draw(sim, row, service.stall_gaps - 1, draws.STALL_GAP)
+        if _stall_may_matter(sim, row, until):
+            blame.note(sim, request, blame.in_step(sim, request, causes.STALL))
         _freeze(sim, handler, until)
-        note_fault(sim, request, causes.STALL)
         log_request(sim, kinds.FROZEN, row, NOTHING, until)
     _set_timer(sim, row)
     return KEEPS_WAITING

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from receipt_gap.measures import Totals
-from receipt_gap.service.engine.portable import Int32, rows
+from receipt_gap.service.engine.portable import Int32, Row, rows
 from receipt_gap.service.graph import MAX_EFFECTS, graph_of
 from receipt_gap.service.spec import ServiceWorld
 
@@ -16,6 +16,8 @@ MAX_STEPS = 1000
 LATENCY_BUCKETS = 2**15
 MAX_PARTS = 2**19  # Rows for seeds times effects, or for seeds times services.
 DUPLICATE_BUCKETS = 256
+MAX_CAUSES = 2**20
+CAUSE_BUCKETS = 1021  # A prime, so that every part of a key counts, and one page of memory.
 
 
 def most_seeds(world: ServiceWorld) -> int:
@@ -89,9 +91,11 @@ class ServiceTotals:
 
 @dataclass(slots=True)
 class CauseCount:
-    """How often one cause was seen, and its first example."""
+    """How often one cause was seen, and its first example. It is a row of a hash table."""
 
+    key: int = 0
     count: int = 0
+    next: Row = 0  # the next row in its bucket
     seed_index: Int32 = 0
     job: Int32 = 0
 
@@ -102,7 +106,10 @@ class Why(NamedTuple):
     harm: str
     effect: str  # empty for an unconfirmed job, which had all of its effects
     fault: str
+    service: str  # where the fault struck
+    step: str  # empty if it struck outside the handler's steps
     gap: str
+    answer: str  # the one that was not in `retry_on`, if that is the gap
 
 
 class Witnessed(NamedTuple):
@@ -122,6 +129,7 @@ class Measurements:
     unanswered: int = 0  # jobs that were never confirmed
     longest_latency: int = 0
     event_count: int = 0
+    cause_count: int = 0
     timeline: list[TimelineStep] = rows(MAX_STEPS, TimelineStep)
     latencies: list[int] = rows(LATENCY_BUCKETS)
     totals: list[Totals] = rows(MAX_SEEDS, Totals)
@@ -131,6 +139,7 @@ class Measurements:
     effects: list[EffectTotals] = rows(MAX_PARTS, EffectTotals)  # by seed, and then by effect
     services: list[ServiceTotals] = rows(MAX_PARTS, ServiceTotals)
     jobs_by_effect_duplicates: list[int] = rows(MAX_EFFECTS * DUPLICATE_BUCKETS)
-    causes: list[CauseCount] = rows(MAX_EFFECTS * 1024, CauseCount)
+    cause_buckets: list[int] = rows(CAUSE_BUCKETS, Row)
+    causes: list[CauseCount] = rows(1 + MAX_CAUSES, CauseCount)  # from row 1
     events: list[Event] = rows(MAX_EVENTS, Event)
     listed: list[ListedJob] = rows(MAX_LISTED_JOBS, ListedJob)

@@ -1,11 +1,11 @@
 """The network between a link's innermost layer and its service, which delays and loses messages."""
 
 from receipt_gap.service.distributions import FRACTION_BITS
-from receipt_gap.service.engine import causes, draws, kinds
+from receipt_gap.service.engine import blame, causes, draws, kinds
 from receipt_gap.service.engine.agenda import post
 from receipt_gap.service.engine.counting import count_send, timeline_step, totals
 from receipt_gap.service.engine.event_log import log_request
-from receipt_gap.service.engine.kinds import NOTHING, REFUSED, THROTTLED
+from receipt_gap.service.engine.kinds import NOTHING, SUCCESS
 from receipt_gap.service.engine.measurements import MAX_JOB_SENDS
 from receipt_gap.service.engine.pools import free_request, new_request
 from receipt_gap.service.engine.portable import portable, portable_rare
@@ -45,19 +45,17 @@ def send(sim: Sim, call_row: int) -> None:
     request.attempt, request.number = call.attempts, origin.sends
     request.link_seed = origin.link_seed
     request.key = job.sends if link.keys_each_send else call.key
-    request.record = request.store = 0
+    request.record = request.store = request.admission = 0
     handler.other_sends = job.sends - origin.sends
     handler.first_slot = state.call_extras[call.origin].first_slot
     if service.design.stores > 1:
         rolled = draws.roll(request.link_seed, request.number, draws.STORE)
         request.store = draws.pick(rolled, service.design.stores)
+    call.inner = row
     call.references += 1
     origin.sends += 1
     job.sends += 1
     state.work += 1
-    if not job.open_sends and not job.effects:
-        job.risky_fault = causes.NO_FAULT  # Whatever went wrong has left nothing to repeat.
-    job.open_sends += 1
     count_send(sim, link.service)
     if not link_row:
         totals(sim).attempts += 1
@@ -99,24 +97,7 @@ def _lose(sim: Sim, row: int, kind: int, answer: int) -> None:
     request = sim.state.requests[row]
     log_request(sim, kind, row, answer, NOTHING)
     if kind == kinds.REQUEST_LOST:
-        note_no_work(sim, request, causes.LOST_REQUEST)
-    elif answer != REFUSED and answer != THROTTLED:
-        note_fault(sim, request, causes.LOST_ANSWER)
+        blame.note_at_service(sim, request, causes.LOST_REQUEST)
+    elif answer == SUCCESS:  # An attempt whose failure is lost has a cause already.
+        blame.note_at_service(sim, request, causes.LOST_ANSWER)
     free_request(sim, row)
-
-
-@portable
-def note_no_work(sim: Sim, request: Request, fault: int) -> None:
-    """Record a fault that kept a request from any work, so that its timeout is not blamed."""
-    causes.note_fault_before_work(sim.state.jobs[request.job], fault)
-    call = sim.state.calls[request.call]
-    if call.attempts == request.attempt:
-        call.did_no_work = 1
-
-
-@portable
-def note_fault(sim: Sim, request: Request, fault: int) -> None:
-    """Record a fault of a request that may already have caused an effect."""
-    causes.note_risky_fault(
-        sim.state.jobs[request.job], fault, sim.state.calls[request.call].origin
-    )

@@ -3,6 +3,7 @@
 Freed rows are reused, so a run's memory grows with what is open at once, and not with its jobs.
 """
 
+from receipt_gap.service.engine import blame
 from receipt_gap.service.engine.counting import settle
 from receipt_gap.service.engine.portable import invariant, portable, prefetch
 from receipt_gap.service.engine.state import (
@@ -67,7 +68,6 @@ def free_request(sim: Sim, row: int) -> None:
     state = sim.state
     request = state.requests[row]
     invariant(not state.handlers[row].timer.position)
-    state.jobs[request.job].open_sends -= 1
     request.next, state.request_pool.free = state.request_pool.free, row
     release_call(sim, request.call)
 
@@ -98,6 +98,7 @@ def _free_call(sim: Sim, row: int) -> None:
             state.records[freed].next, state.record_pool.free = state.record_pool.free, freed
         if state.call_extras[row].waiter:
             state.stop_reason = NEVER_ANSWERED
+        blame.on_freed_call(sim, row)
         parent = call.parent
         call.parent, state.call_pool.free = state.call_pool.free, row
         if not parent:
@@ -117,3 +118,4 @@ def reset(state: RunState) -> None:
     state.call_pool.used = state.call_pool.free = 0
     state.request_pool.used = state.request_pool.free = 0
     state.record_pool.used = state.record_pool.free = 0
+    state.past_cause_pool.used = state.past_cause_pool.free = 0

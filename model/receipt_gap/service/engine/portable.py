@@ -15,6 +15,7 @@ F = TypeVar("F", bound=Callable[..., object])
 
 Int32 = Annotated[int, "fits in 32 bits"]
 Int16 = Annotated[int, "fits in 16 bits"]
+Int8 = Annotated[int, "fits in 8 bits"]
 Row = Int32  # An index into a table. In a pool, row 0 stands for "none".
 
 NEVER = 2**61  # This is later than any tick, and small enough to add to in 64 bits.

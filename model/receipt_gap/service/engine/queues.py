@@ -1,11 +1,11 @@
 """Admission to a service: refusals, the rate limit, the queue and the workers."""
 
-from receipt_gap.service.engine import agenda, causes, draws, handlers, kinds, records
+from receipt_gap.service.engine import agenda, blame, causes, draws, handlers, kinds, records
 from receipt_gap.service.engine.calls import is_given_up, restart_clock, stop_clock
 from receipt_gap.service.engine.counting import service_totals, slot_of, timeline_step
 from receipt_gap.service.engine.event_log import log_request
 from receipt_gap.service.engine.kinds import NOTHING, REFUSED, THROTTLED
-from receipt_gap.service.engine.network import happens_to, is_within, note_no_work, reply
+from receipt_gap.service.engine.network import happens_to, is_within, reply
 from receipt_gap.service.engine.pools import free_request
 from receipt_gap.service.engine.portable import (
     invariant,
@@ -70,7 +70,7 @@ def _get_worker(sim: Sim, row: int, stage: int) -> bool:
 @portable_rare
 def _refuse(sim: Sim, row: int, kind: int) -> None:
     log_request(sim, kind, row, REFUSED, NOTHING)
-    note_no_work(sim, sim.state.requests[row], causes.REFUSED)
+    blame.note_at_service(sim, sim.state.requests[row], causes.REFUSED)
     reply(sim, row, REFUSED)
 
 
@@ -83,7 +83,7 @@ def _throttle_if_limited(sim: Sim, row: int) -> bool:
         # Retry-After is rounded up to whole seconds.
         sim.state.handlers[row].retry_after = (wait + second - 1) // second * second
         log_request(sim, kinds.RATE_LIMITED, row, THROTTLED, NOTHING)
-        note_no_work(sim, request, causes.THROTTLED)
+        blame.note_at_service(sim, request, causes.THROTTLED)
         reply(sim, row, THROTTLED)
     return wait != 0
 

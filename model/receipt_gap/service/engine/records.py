@@ -4,7 +4,7 @@ These are the lab's designs, with a clock. Each function takes the row of a requ
 that request's record. A request whose key no other request can carry has no record.
 """
 
-from receipt_gap.service.engine import agenda, causes, effects, kinds
+from receipt_gap.service.engine import agenda, blame, causes, effects, kinds
 from receipt_gap.service.engine.event_log import log_earlier, log_request, send_number
 from receipt_gap.service.engine.kinds import IN_PROGRESS, NOTHING, SUCCESS
 from receipt_gap.service.engine.network import reply
@@ -60,7 +60,7 @@ def _find_or_add(sim: Sim, row: int, owner_row: int, store: int) -> int:
         record_row = record.next
     record_row = new_record(state)
     record = state.records[record_row]
-    record.state, record.gap, record.checkpoint = ABSENT, gap, 0
+    record.state, record.gap, record.checkpoint, record.cause = ABSENT, gap, 0, 0
     record.service, record.store, record.first_slot = service, store, first_slot
     record.next, key_owner.records = key_owner.records, record_row
     return record_row
@@ -132,12 +132,12 @@ def _turn_away_by_record(sim: Sim, row: int) -> bool:
     if record.state == COMPLETED:
         kind, answer = kinds.REPLAYED, record.answer
         if answer != SUCCESS:
-            job.obstacle = causes.STORED_ERROR
+            blame.on_turned_away(sim, sim.state.requests[row], causes.STORED_ERROR)
     elif design.acknowledges:
         kind, answer = kinds.ACKNOWLEDGED, SUCCESS
     else:
         kind, answer = kinds.BLOCKED, IN_PROGRESS
-        job.obstacle = causes.BLOCKED
+        blame.on_turned_away(sim, sim.state.requests[row], causes.BLOCKED)
         if design.holds:
             _hold(sim, row)
             return True
@@ -214,7 +214,7 @@ def claim(sim: Sim, row: int, owner_ends: int) -> None:
     if record.state == CLAIMED:
         log_earlier(sim, kinds.LAPSED, row, record.owner, record.until)
     record.state, record.owner, record.owner_ends = CLAIMED, send_number(sim, row), owner_ends
-    record.written, record.until = sim.state.now, sim.state.now + design.lease
+    record.written, record.until, record.cause = sim.state.now, sim.state.now + design.lease, 0
     log_request(sim, kinds.CLAIM, row, NOTHING, record.until)
 
 

@@ -120,6 +120,7 @@ class StepRules:
     crash_from: int = 0
     crash_to: int = 0
     may_fail: Int32 = 0
+    place: Int32 = 0  # its index in the graph's `places`, or 0 if the study has no such step
     throws_if_call_failed: Int32 = zero_if_plain()
     incident_applies: Int32 = zero_if_plain()
     link: Row = zero_if_plain()

@@ -300,10 +300,11 @@ class _Builder:
         """Return the steps of a handler that has one effect. One roll picks how it ends."""
         chances = accumulate(chance or 0 for chance in service.endings)
         early_error, error, crash, early_crash = map(_threshold, chances)
-        work = StepRules(WORK, self._work(service.work, callers))
+        place = self.graph.places.index(graph.Place(service.name, graph.BEFORE_EFFECT))
+        work = StepRules(WORK, self._work(service.work, callers), place=place)
         return [
             _failing(work, 0, early_error, crash, early_crash),
-            _failing(StepRules(EFFECT), early_error, error, error, crash),
+            _failing(StepRules(EFFECT, place=place + 1), early_error, error, error, crash),
             StepRules(COMMIT),
         ]
 
@@ -313,15 +314,15 @@ class _Builder:
         first_link = next((n for n, link in enumerate(self._links) if link.is_from(service)), 0)
         if not unrolled[0].step.work:
             yield StepRules(WORK, instant)
-        for step, name, link, first_slot, end_slot in unrolled:
-            row = StepRules(_KINDS[step.action], instant, salt(service.name, name))
+        for step, name, link, first_slot, end_slot, place in unrolled:
+            row = StepRules(_KINDS[step.action], instant, salt(service.name, name), place=place)
             row.link, row.first_slot, row.end_slot = first_link + link, first_slot, end_slot
             if step.work:
                 row.table = self._work(step.work, callers)
             if step.call:
                 yield row
                 throws = step.on_failure == "throw"
-                row = StepRules(WORK, instant, row.salt, throws_if_call_failed=throws)
+                row = StepRules(WORK, instant, row.salt, throws_if_call_failed=throws, place=place)
             error = _threshold(step.error)
             crash = _threshold((step.error or 0) + (step.crash or 0))
             yield _failing(row, 0, error, error, crash)

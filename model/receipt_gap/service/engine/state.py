@@ -7,7 +7,7 @@ of these is a row of a pooled table, and they refer to each other by row. Times 
 from dataclasses import dataclass
 
 from receipt_gap.service.engine.measurements import Measurements
-from receipt_gap.service.engine.portable import Int16, Int32, Row, part, rows, zero_if_plain
+from receipt_gap.service.engine.portable import Int8, Int16, Int32, Row, part, rows, zero_if_plain
 from receipt_gap.service.engine.rules import MAX_ALL_LAYERS, MAX_GUARDS, Rules
 from receipt_gap.service.graph import MAX_EFFECTS, MAX_SLOTS
 from receipt_gap.service.mechanisms import rate_limit
@@ -17,6 +17,7 @@ from receipt_gap.service.spec import MAX_JOBS, MAX_SERVICES
 LAST_TICK = 2**60
 MAX_CALLS = 1_000_000
 MAX_REQUESTS = 2_000_000
+MAX_PAST_CAUSES = 1_000_000
 JOBS_PER_BLOCK = 100
 MAX_OPEN_SLOTS = 2**24
 SECONDS_KEPT = 2**11
@@ -42,7 +43,7 @@ ABSENT, CLAIMED, COMPLETED = range(3)
 
 # The reasons for stopping a run early.
 TOO_MANY_CALLS, TOO_MANY_REQUESTS, TOO_MANY_JOB_SENDS, TOO_MUCH_WORK = range(1, 5)
-TOO_MANY_EVENTS, TOO_LATE, NEVER_ANSWERED, TOO_MUCH_SCHEDULED = range(5, 9)
+TOO_MANY_EVENTS, TOO_LATE, NEVER_ANSWERED, TOO_MUCH_SCHEDULED, TOO_MANY_CAUSES = range(5, 10)
 
 
 @dataclass(slots=True)
@@ -73,16 +74,11 @@ class Job:
     number: Int32 = 0
     call: Row = 0  # its outermost call; in a free row, the next free row
     sends: Int32 = 0  # on all links
-    open_sends: Int32 = 0  # the sends whose requests have not ended
     keys: Int32 = 0  # how many idempotency keys its layers have made
     effects: Int32 = 0
     suppressed: Int32 = 0
     admissions: Int32 = 0  # how many times a handler has started for it
-    risky_call: Row = zero_if_plain()  # the origin of the call that met `risky_fault`
     cancellable: Row = zero_if_plain()  # heads the list of its requests that can be cancelled
-    first_fault: Int16 = 0
-    risky_fault: Int16 = 0  # the first fault that may have followed an effect; see causes.py
-    obstacle: Int16 = 0  # the gap to blame if it ends missed or unconfirmed
     retried: Int16 = 0
 
 
@@ -102,6 +98,21 @@ class EffectSlot:
     first_happened: Int32 = 0  # the job's count of admissions at that time
     admission: Int32 = 0  # which admission last caused it
     gap: Int32 = 0  # why that request was admitted
+    # The latest attempt to cause it. Once that call is freed, this is the attempt outside it.
+    call: Row = 0
+    attempt: Int32 = 0
+    cause: Int32 = 0  # why it has not happened; see blame.py
+    # If no caller retries that failure, the outermost layer whose failures can still be the cause.
+    cause_layer: Row = 0
+
+
+@dataclass(slots=True)
+class PastCause:
+    """Why some consecutive attempts of a call failed. A call lists these with the latest first."""
+
+    cause: Int32 = 0
+    last_attempt: Int32 = 0
+    next: Row = 0
 
 
 @dataclass(slots=True)
@@ -114,8 +125,8 @@ class Call:
     timer: Timer = part(Timer)
     deadline: int = 0
     key: int = 0
+    attempt_began: int = 0
     job: Row = 0
-    layer: Row = 0
     parent: Row = 0  # the call whose attempt or request made it; in a free row, the next free row
     parent_attempt: Int32 = 0
     attempts: Int32 = 0
@@ -123,10 +134,14 @@ class Call:
     key_owner: Row = 0  # the call that made its key
     records: Row = 0  # heads the list of records for the key that this call made
     origin: Row = 0
+    inner: Row = 0  # the call or the request of its latest attempt, which may have been freed
+    cause: Int32 = 0  # why its latest attempt is failing, or 0; see blame.py
+    previous_cause: Int32 = 0  # why the attempt before that failed
+    past_causes: Row = 0  # heads the list of causes of earlier attempts, where they differ
+    layer: Int16 = 0
     state: Int16 = 0
     last_answer: Int16 = 0
     succeeded: Int16 = 0
-    did_no_work: Int16 = 0  # whether its open attempt was lost or refused
     # Only an origin uses the remaining fields.
     link_seed: int = 0
     sends: Int32 = 0
@@ -143,7 +158,8 @@ class CallExtras:
     clock_stopped_at: int = zero_if_plain()  # 0 unless its open attempt waits for a worker
     retry_after: int = zero_if_plain()  # the wait that its last `throttled` answer asked for
     open_branches: Int32 = zero_if_plain()  # the hedged attempts that have not ended
-    first_slot: Int32 = zero_if_plain()
+    first_slot: Int16 = zero_if_plain()
+    end_slot: Int16 = zero_if_plain()
     waiter: Row = zero_if_plain()  # the request whose handler waits for it
     is_orphan: Int16 = zero_if_plain()  # whether that handler ended without its answer
 
@@ -162,7 +178,7 @@ class Request:
     step: Row = 0
     record: Row = 0  # its key's record, or 0 if it has none
     next: Row = 0  # the next row of whichever queue, list or pool it is in
-    admission: Int32 = 0  # its handler's number among its job's admissions
+    admission: Int32 = 0  # its handler's number among its job's admissions, or 0 before it starts
     service: Int16 = zero_if_plain()
     stage: Int16 = 0
     answer: Int16 = 0
@@ -178,9 +194,10 @@ class Handler:
     other_sends: Int32 = zero_if_plain()  # its job's earlier sends on other links
     first_slot: Int32 = zero_if_plain()
     unsaved_from: Int32 = zero_if_plain()  # the offset of its open transaction's first step
-    has_committed: Int32 = zero_if_plain()
-    skips_done_steps: Int32 = zero_if_plain()  # set if it took over a claim under `reconcile`
+    has_committed: Int16 = zero_if_plain()
+    skips_done_steps: Int16 = zero_if_plain()  # set if it took over a claim under `reconcile`
     child: Row = zero_if_plain()  # the call that it waits for
+    call_cause: Int32 = zero_if_plain()  # why its last call to fail did so
     next_cancellable: Row = zero_if_plain()
     ahead: Row = zero_if_plain()  # the request before it in the queue
     retry_after: int = zero_if_plain()
@@ -203,14 +220,15 @@ class KeyRecord:
     checkpoint_written: int = zero_if_plain()
     owner: Int32 = 0  # the number of the send that wrote it
     next: Row = 0  # the key owner's next record; in a free row, the next free row
+    cause: Int32 = 0  # why a handler that held it threw or died, or 0
     first_slot: Int32 = zero_if_plain()
     checkpoint: Row = zero_if_plain()  # the offset of the step at which a later handler starts
     parked: Row = zero_if_plain()  # heads the list of parked requests, newest first
     service: Int16 = zero_if_plain()
     store: Int16 = 0
-    state: Int16 = 0
-    answer: Int16 = 0
-    gap: Int16 = 0  # why it is absent
+    state: Int8 = 0
+    answer: Int8 = 0
+    gap: Int8 = 0  # why it is absent
 
 
 @dataclass(slots=True)
@@ -300,6 +318,7 @@ class RunState:
     call_pool: Pool = part(Pool)
     request_pool: Pool = part(Pool)
     record_pool: Pool = part(Pool)
+    past_cause_pool: Pool = part(Pool)
     services: list[ServiceState] = rows(MAX_SERVICES, ServiceState)
     timeouts: list[RowList] = rows(MAX_ALL_LAYERS, RowList)  # each layer's timers, in order of time
     guards: list[Guards] = rows(MAX_GUARDS, Guards)
@@ -317,6 +336,7 @@ class RunState:
     requests: list[Request] = rows(MAX_REQUESTS + _SPARE, Request)
     handlers: list[Handler] = rows(MAX_REQUESTS + _SPARE, Handler)
     records: list[KeyRecord] = rows(MAX_REQUESTS + MAX_CALLS + _SPARE, KeyRecord)
+    past_causes: list[PastCause] = rows(1 + MAX_PAST_CAUSES, PastCause)
     timers: list[HeapEntry] = rows(MAX_REQUESTS + MAX_CALLS + _SPARE, HeapEntry)
     messages: list[HeapEntry] = rows(MAX_REQUESTS + _SPARE, HeapEntry)
     recovery: Recovery = part(Recovery)

@@ -46,6 +46,9 @@ def check_counts(setting: ServiceSetting, block: Block) -> None:
         for why, seen in measured.causes.items():
             caused[CAUSED[why.harm]] += seen.times
         effects = measured.effects.values()
+        # A job has a cause for each effect that it lacks, and counts as missed only once.
+        totals["missed effects"] = sum(int(effect["missed"].sum()) for effect in effects)
+        caused["missed effects"] = caused.pop("missed")
         expected = [
             *((measure, _total(counts)) for measure, counts in measured.jobs_by.items()),
             ("attempts", sends),

@@ -1,0 +1,192 @@
+"""Rerunning a seed on the interpreted engine, with one kind of fault kept from one job."""
+
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from unittest.mock import patch
+
+from receipt_gap.service import runs
+from receipt_gap.service.engine import (
+    agenda,
+    calls,
+    handlers,
+    interruptions,
+    kinds,
+    network,
+    queues,
+    records,
+)
+from receipt_gap.service.engine.portable import NEVER
+from receipt_gap.service.engine.rules import SpanRules
+from receipt_gap.service.engine.state import RESUME, WAITING
+from receipt_gap.service.graph import graph_of
+from receipt_gap.service.spec import jobs_share_state
+
+# For each fault: the function that draws it, the modules that call that, and the rules that rule
+# it out. These rules belong to a service, and the next ones to a step.
+_OF_A_SERVICE = {
+    "lost-request": ("send", [calls], {"request_lost_below": 0, "request_outage": SpanRules()}),
+    "lost-answer": (
+        "reply",
+        [handlers, queues, records],
+        {"ack_lost_below": 0, "ack_outage": SpanRules()},
+    ),
+    "refused": (
+        "_get_worker",
+        [queues],
+        {"unavailable_below": 0, "incident_refuses_below": 0, "queue_limit": NEVER},
+    ),
+    "throttled": ("_get_worker", [queues], {"has_rate_limit": 0}),
+    "kill": ("begin", [interruptions], {"kill_gaps": 0}),
+    "stall": ("begin", [interruptions], {"stall_gaps": 0}),
+}
+_OF_A_STEP = {"error": {"error_to": 0, "incident_applies": 0}, "crash": {"crash_to": 0}}
+SUPPRESSIBLE = {*_OF_A_SERVICE, *_OF_A_STEP, "timeout", "hedge", "breaker"}
+
+
+@contextmanager
+def _changed(rules, values):
+    before = {name: getattr(rules, name) for name in values}
+    for name, value in values.items():
+        setattr(rules, name, value)
+    yield
+    for name, value in before.items():
+        setattr(rules, name, value)
+
+
+class _Suppression:
+    """The patches that keep the fault that a cause names from one job, at the place it names."""
+
+    def __init__(self, world, why, job):
+        self.graph, self.why, self.job = graph_of(world), why, job
+
+    def is_at_service(self, service):
+        return list(self.graph.services)[service] == self.why.service
+
+    def is_at_step(self, step):
+        return self.graph.places[step.place] == (self.why.service, self.why.step)
+
+    def is_for_job(self, sim, call_or_request):
+        return sim.state.jobs[call_or_request.job].number == self.job
+
+    def service_of(self, sim, call):
+        return sim.rules.links[sim.rules.layers[call.layer].link].service
+
+    def applies_to(self, sim, call):
+        return self.is_for_job(sim, call) and self.is_at_service(self.service_of(sim, call))
+
+    def patches(self):
+        fault = self.why.fault
+        if fault in _OF_A_STEP:
+            yield self.step_patch(_OF_A_STEP[fault])
+        elif fault in _OF_A_SERVICE:
+            yield from self.service_patches(*_OF_A_SERVICE[fault])
+        elif fault == "breaker":
+            yield self.breaker_patch()
+        else:
+            yield self.patience_patch()
+        if fault == "refused":
+            yield self.shedding_patch()
+
+    def step_patch(self, values):
+        original = handlers._end_if_failed
+
+        def end_if_failed(sim, row, step):
+            applies = self.is_for_job(sim, sim.state.requests[row]) and self.is_at_step(step)
+            with _changed(step, values if applies else {}):
+                return original(sim, row, step)
+
+        return patch.object(handlers, "_end_if_failed", end_if_failed)
+
+    def service_patches(self, name, modules, values):
+        original = getattr(modules[0], name)
+
+        def without_fault(sim, row, *more):
+            call = sim.state.calls[
+                row if original is network.send else sim.state.requests[row].call
+            ]
+            rules = sim.rules.services[self.service_of(sim, call)]
+            with _changed(rules, values if self.applies_to(sim, call) else {}):
+                return original(sim, row, *more)
+
+        return (patch.object(module, name, without_fault) for module in modules)
+
+    def shedding_patch(self):
+        """Serve a request that has waited too long, on a worker of its own, instead of refusing."""
+        original = queues._refuse
+
+        def refuse(sim, row, kind):
+            request = sim.state.requests[row]
+            if not self.applies_to(sim, sim.state.calls[request.call]):
+                return original(sim, row, kind)
+            sim.rules.services[request.service].workers += 1
+            return agenda.post(sim.state, row, RESUME, sim.state.now)
+
+        return patch.object(queues, "_refuse", refuse)
+
+    def breaker_patch(self):
+        original = calls._reject_if_breaker_open
+
+        def reject(sim, row):
+            return not self.applies_to(sim, sim.state.calls[row]) and original(sim, row)
+
+        return patch.object(calls, "_reject_if_breaker_open", reject)
+
+    def patience_patch(self):
+        """Put off a timeout or a hedge for as long as the service has a request of that attempt."""
+        original = calls.on_timer
+
+        def on_timer(sim, row):
+            call = sim.state.calls[row]
+            if call.state == WAITING and self.is_for_job(sim, call) and self.awaits(sim, row):
+                later, extras = (
+                    sim.state.now + sim.rules.second // 4 + 1,
+                    sim.state.call_extras[row],
+                )
+                call.deadline = max(call.deadline, later)
+                extras.attempt_ends = max(extras.attempt_ends, later)
+                calls._cancel_timer(sim, call)
+                calls._set_timer(sim, row, later)
+            else:
+                original(sim, row)
+
+        return patch.object(calls, "on_timer", on_timer)
+
+    def awaits(self, sim, row):
+        state = sim.state
+        in_use, free = set(range(1, state.request_pool.used + 1)), state.request_pool.free
+        while free:
+            in_use.remove(free)
+            free = state.requests[free].next
+        for request in (state.requests[each] for each in in_use):
+            outer, attempt = request.call, request.attempt
+            while outer and outer != row:
+                outer, attempt = state.calls[outer].parent, state.calls[outer].parent_attempt
+            is_of_open_attempt = outer and attempt == state.calls[row].attempts
+            if is_of_open_attempt and self.is_at_service(request.service):
+                return True
+        return False
+
+
+def harm_done(world, stack, seed, job, why):
+    """Return how often a job suffers the harm that a cause names."""
+    if not jobs_share_state(world, stack):
+        world = replace(world, jobs=job + 1)  # The later jobs would only take time.
+    watch = runs.Watch(range(job, job + 1), lists_jobs=True)
+    run = runs.run(world, stack, range(seed, seed + 1), compiled=False, watch=watch)
+    if why.harm == "unconfirmed":
+        return 1 - run.jobs["confirmed"][job]
+    graph = graph_of(world)
+    types = run.events["type"][run.events["effect"] == graph.effects.index(why.effect)]
+    if why.harm == "duplicate":
+        return (types == kinds.DUPLICATE).sum()
+    return graph.job_slots.count(why.effect) - (types == kinds.FIRST_EFFECT).sum()
+
+
+def suppressing_helps(world, stack, why, seen):
+    """Return whether the job that a cause cites suffers less of its harm without its fault."""
+    before = harm_done(world, stack, seen.seed, seen.job, why)
+    assert before > 0
+    with ExitStack() as patches:
+        for each in _Suppression(world, why, seen.job).patches():
+            patches.enter_context(each)
+        return harm_done(world, stack, seen.seed, seen.job, why) < before
