@@ -12,9 +12,9 @@ from receipt_gap_workflow.present import wording
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.results import notes
 from receipt_gap_workflow.study import limits
-from receipt_gap_workflow.study.descriptions import parameter_texts
+from receipt_gap_workflow.study.analyses import analysis_of, parameter_texts
 from receipt_gap_workflow.study.engines import engine_for
-from receipt_gap_workflow.study.event_logs import event_lines, runs_json
+from receipt_gap_workflow.study.event_logs import event_log_of
 from receipt_gap_workflow.study.measures import measures_in
 from receipt_gap_workflow.study.published.worlds import read_world
 from receipt_gap_workflow.study.runs import Run
@@ -42,22 +42,22 @@ def world(options: Namespace) -> int:
     for case in setting.cases:
         _check_size(case, options)
     if options.json:
-        print(json.dumps(runs_json(setting, seed, job)))
+        print(json.dumps(event_log_of(setting).as_json(seed, job)))
         return 0
 
     parameters = parameter_texts(setting, study.tick)
     print(f"seed {seed}: {', '.join(f'{name} {text}' for name, text in parameters.items())}\n")
     shows_events = options.events or job is not None
     if shows_events:
-        for case in setting.cases:
-            print(*event_lines(case, seed, job, study.tick), "", sep="\n")
+        for policy in setting.policies:
+            print(*event_log_of(setting).lines(policy.name, seed, job, study.tick), "", sep="\n")
     runs = {
         policy.name: engine_for(setting).inspect(policy.name, seed) for policy in setting.policies
     }
     print(_totals_table(study, setting, runs))
-    if study.model.has_clock and not shows_events:
+    if not shows_events:
         for name, run in runs.items():
-            if numbers := run.harmed_jobs()[:_HARMED_JOBS_NAMED]:
+            if run.measured and (numbers := run.harmed_jobs()[:_HARMED_JOBS_NAMED]):
                 print(
                     f"Under {name}, see the worst jobs with --job: {', '.join(map(str, numbers))}"
                 )
@@ -72,8 +72,10 @@ def _check_size(case: Case, options: Namespace) -> None:
         raise InputError(problem)
     if options.job is not None:
         return
-    keeps_every_event = options.json or (options.events and case.setting.model.has_clock)
-    if keeps_every_event and (problem := limits.history_problem(case)):
+    keeps_every_event = options.json or (
+        options.events and case.setting.model.lists_events_from_history
+    )
+    if keeps_every_event and (problem := analysis_of(case).history_problem()):
         raise InputError(f"{problem}, or see one job with --job")
     if options.events and case.size.sends > MAX_LISTED_SENDS:
         raise InputError(f"--events: a run would pass the limit of {MAX_LISTED_SENDS:,} sends")

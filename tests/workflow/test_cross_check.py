@@ -129,7 +129,7 @@ def test_a_run_and_its_audit_check_the_sample_and_say_so(cli, monkeypatch):
 
     monkeypatch.setattr(PublishedEngine, "run", run)
     monkeypatch.setattr("receipt_gap_workflow.study.sampling.SAMPLE_SIZE", 3)
-    monkeypatch.setattr("receipt_gap_workflow.study.descriptions.SAMPLE_SIZE", 3)
+    monkeypatch.setattr("receipt_gap_workflow.study.analyses.SAMPLE_SIZE", 3)
     ran = run_jobs(
         "name: wide\nseeds: 2000\ntrajectories: none\npolicies: [retry]\n"
         "sweep: {jobs: [5, 5000, 6, 7, 8, 9, 10]}"

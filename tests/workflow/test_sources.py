@@ -64,30 +64,30 @@ def modules_of(package):
 
 
 @pytest.mark.parametrize(
-    ("has_clock", "name", "modules"),
+    ("files", "modules"),
     [
-        (False, "kernel", ["receipt_gap.published.kernel"]),
-        (False, "lab", modules_of("lab")),
-        (True, "model", modules_of("service")),
+        (sources.published_files()["kernel"], ["receipt_gap.published.kernel"]),
+        (sources.package_files("lab"), modules_of("lab")),
+        (sources.service_files()["model"], modules_of("service")),
     ],
     ids=["kernel", "lab", "service"],
 )
-def test_a_hash_covers_exactly_what_python_loads(has_clock, name, modules):
+def test_a_hash_covers_exactly_what_python_loads(files, modules):
     done = finish(start(sys.executable, "-c", f"import {', '.join(modules)}{PRINT_LOADED}"))
     loaded = {Path(line).resolve() for line in done.out.splitlines()}
-    assert set(sources.source_files(has_clock, with_lab=True)[name]) == loaded, done.err
+    assert set(files) == loaded, done.err
 
 
 def test_the_published_model_needs_no_file_but_its_own():
-    [path] = sources.source_files(has_clock=False, with_lab=False)["model"]
+    [path] = sources.published_files()["model"]
     packages = {name.partition(".")[0] for name in parsed_imports(path.read_text(), "receipt_gap")}
     assert path.name == "model.py" and packages <= sys.stdlib_module_names
 
 
 def test_an_edit_changes_only_the_hashes_that_cover_it(tmp_path, monkeypatch):
     def hashes():
-        return sources.source_hashes(False, True) | {
-            "service": sources.source_hashes(True, False)["model"]
+        return sources.source_hashes(sources.published_files(), with_lab=True) | {
+            "service": sources.source_hashes(sources.service_files())["model"]
         }
 
     before = hashes()
@@ -153,7 +153,7 @@ def test_a_shards_key_covers_all_that_its_job_loads():
 
 def test_a_shards_key_leaves_out_reading_wording_and_drawing():
     folders = {"reading", "configs", "latency", "present", "audit"}
-    modules = {"words", "phrases", "descriptions", "limits", "study_file", "presets", "verdicts"}
+    modules = {"words", "phrases", "analysis", "limits", "study_file", "presets", "verdicts"}
     for path in sources.shard_files():
         assert path.parent.name not in folders and path.stem not in modules, path
 

@@ -34,29 +34,30 @@ def hash_json(value: object) -> str:
     return sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def source_files(has_clock: bool, with_lab: bool) -> dict[str, list[Path]]:
-    """Return the files that each of a study's source hashes covers."""
+def package_files(package: str) -> list[Path]:
+    """Return the files of one of the model's packages, and all that they import."""
     modules = modules_in(MODEL)
-
-    def package_and_its_imports(package: str) -> list[Path]:
-        roots = (name for name, path in modules.items() if path.is_relative_to(MODEL / package))
-        return imported_files(roots, modules)
-
-    if has_clock:
-        files = {"model": package_and_its_imports("service")}
-    else:
-        files = {
-            "model": [MODEL / "model.py"],  # which imports only the standard library
-            "kernel": imported_files(["receipt_gap.published.kernel"], modules),
-        }
-    if with_lab:
-        files["lab"] = package_and_its_imports("lab")
-    return files
+    roots = (name for name, path in modules.items() if path.is_relative_to(MODEL / package))
+    return imported_files(roots, modules)
 
 
-def source_hashes(has_clock: bool, with_lab: bool) -> dict[str, str]:
+def published_files() -> dict[str, list[Path]]:
+    """Return the files that each of the published model's source hashes covers."""
+    return {
+        "model": [MODEL / "model.py"],  # which imports only the standard library
+        "kernel": imported_files(["receipt_gap.published.kernel"], modules_in(MODEL)),
+    }
+
+
+def service_files() -> dict[str, list[Path]]:
+    """Return the files that the service model's source hash covers."""
+    return {"model": package_files("service")}
+
+
+def source_hashes(files: dict[str, list[Path]], with_lab: bool = False) -> dict[str, str]:
     """Hash the source that a study's outcomes come from. This is provenance, and not proof."""
-    files = source_files(has_clock, with_lab)
+    if with_lab:
+        files = files | {"lab": package_files("lab")}
     return {name: hash_source(*paths) for name, paths in files.items()}
 
 

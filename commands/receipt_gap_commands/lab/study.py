@@ -55,7 +55,7 @@ def read_question(options: Namespace) -> StudyQuestion:
             given = "a design" if key == "design" else option_name(key)
             raise InputError(f"--study has its own designs and requests; leave out {given}")
     study = find_study(options.study, options.setting)
-    if not study.model.has_clock:
+    if not study.settings[0].services:
         raise InputError("--study: a study with no `tick` has no handlers; give a design instead")
     cases = []
     for setting in study.select(normalised(options.setting)) if options.setting else study.settings:

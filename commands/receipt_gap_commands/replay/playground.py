@@ -12,7 +12,7 @@ from receipt_gap_workflow.present.diagrams.message_diagram import message_diagra
 from receipt_gap_workflow.present.diagrams.palette import pens
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.sources import FROZEN_STUDY
-from receipt_gap_workflow.study.event_logs import published_world_json
+from receipt_gap_workflow.study.published.events import published_world_json
 from receipt_gap_workflow.study.published.storing import controls
 from receipt_gap_workflow.study.published.worlds import ALIASES, read_world
 from receipt_gap_workflow.study.study_file import read_stacks
@@ -87,9 +87,9 @@ def add_pages(app: Flask) -> None:
     """Add the page, and the endpoints from which it fetches runs and diagrams."""
     defaults = {"seed": World.seed, **controls(World(), every=True)}
     settings = {
-        p.name: controls(p.world, every=False)
-        for p in read_stacks(FROZEN_STUDY).settings
-        if isinstance(p.world, World)
+        setting.name: controls(setting.world, every=False)
+        for setting in read_stacks(FROZEN_STUDY).settings
+        if isinstance(setting.world, World)
     }
 
     @app.get("/")

@@ -20,9 +20,9 @@ from receipt_gap_workflow.present.edges import JudgedCase, edges
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.results import notes
 from receipt_gap_workflow.study import limits
-from receipt_gap_workflow.study.descriptions import parameter_texts, policy_text
+from receipt_gap_workflow.study.analyses import analysis_of, parameter_texts
 from receipt_gap_workflow.study.engines import engine_for
-from receipt_gap_workflow.study.event_logs import runs_json
+from receipt_gap_workflow.study.event_logs import event_log_of
 from receipt_gap_workflow.study.measures import measures_in
 from receipt_gap_workflow.study.phrases import shown_label
 from receipt_gap_workflow.study.runs import Run
@@ -132,7 +132,7 @@ class StudyReplay:
                 )
         return more | {
             "world": parameter_texts(setting, study.tick),
-            "policy": policy_text(stack, study.tick),
+            "policy": analysis_of(setting.cases[selection.policy]).policy_text(study.tick),
             "totals": {measure: [each.totals[measure] for each in runs] for measure in shown},
             "jobs": [self._job_row(run.jobs, number) for number in listed],
             "pages": ceil(len(order) / JOBS_A_PAGE),
@@ -187,5 +187,5 @@ def add_pages(app: Flask, study: Study, cases: Sequence[JudgedCase]) -> None:
         setting, job = study.settings[selection.setting], selection.job or 0
         if problems:
             return Response("There is no such run.", status=404, mimetype="text/plain")
-        runs = runs_json(setting, selection.seed, job)
+        runs = event_log_of(setting).as_json(selection.seed, job)
         return Response(json.dumps(runs) + "\n", mimetype="application/json")

@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from math import inf
-from typing import Any
 
 from receipt_gap.lab.machine import CheckedHarm
 from receipt_gap.model import Policy, World
@@ -17,9 +16,10 @@ from receipt_gap.service.spec import ServiceWorld
 from receipt_gap.service.worst.assessment import assess, retry_window
 from receipt_gap.service.worst.bounds import Bound
 from receipt_gap_workflow import lab_wording
-from receipt_gap_workflow.study.descriptions import policy_text
 from receipt_gap_workflow.study.phrases import time_range
-from receipt_gap_workflow.study.settings import ServiceSetting, Setting, Tick
+from receipt_gap_workflow.study.published import words as published_words
+from receipt_gap_workflow.study.service import words as service_words
+from receipt_gap_workflow.study.settings import Case, ServiceCase, Tick
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import Json, listed, table
 from receipt_gap_workflow.units import time_text
@@ -147,11 +147,11 @@ class Answer:
         }
 
 
-def answer_for(point: Setting, policy: Any, tick: Tick) -> Answer:
+def answer_for(case: Case, tick: Tick) -> Answer:
     """Work out the worst case of a policy in a setting whose receiver has no steps."""
-    if isinstance(point, ServiceSetting):
-        return _service_answer(point.label, point.world, policy, tick)
-    return _published_answer(point.label, point.world, policy, tick)
+    if isinstance(case, ServiceCase):
+        return _service_answer(case.setting.label, case.setting.world, case.policy, tick)
+    return _published_answer(case.setting.label, case.setting.world, case.policy, tick)
 
 
 def _leaves(
@@ -180,7 +180,7 @@ def _service_answer(label: str, world: ServiceWorld, stack: Stack, tick: Tick) -
     return Answer(
         setting=label,
         policy=stack.name,
-        description=policy_text(stack, tick),
+        description=service_words.policy_text(stack, tick),
         tick=tick,
         causes=causes,
         attempts=finite_count(worst.sends),
@@ -207,7 +207,7 @@ def _published_answer(label: str, world: World, policy: Policy, tick: Tick) -> A
     return Answer(
         setting=label,
         policy=policy.name,
-        description=policy_text(policy, tick),
+        description=published_words.policy_text(policy, tick),
         tick=tick,
         causes=window.causes,
         attempts=window.attempts,
@@ -263,10 +263,10 @@ def assumptions(study: Study) -> Iterator[str]:
     """Yield what every verdict on this study assumes."""
     yield "Any request or answer may be lost, and every wait may be its longest."
     yield "A key's life starts when its work is done, and repeats do not extend it."
-    receivers = [p.services[0] if p.services else Receiver() for p in study.settings]
+    receivers = [next(iter(setting.services), Receiver()) for setting in study.settings]
     if not all(receiver.design or receiver.steps for receiver in receivers):
         yield "With no design given, the receiver records a key and causes its effect in one step."
-    if study.model.has_clock:
+    if study.settings[0].services:
         yield "Any error or crash may happen, unless it is stated as 0 (or left out of --against)."
         yield "A connection does not break while its request is still being worked on."
     if any(

@@ -4,7 +4,6 @@ import re
 from argparse import Namespace
 from collections import Counter
 from fractions import Fraction
-from typing import Any
 
 from receipt_gap.presets import KEY_WINDOWS
 from receipt_gap_commands.main import WINDOW_OPTIONS, option_name
@@ -25,7 +24,7 @@ from receipt_gap_workflow.reading.policies import Named
 from receipt_gap_workflow.results import notes
 from receipt_gap_workflow.study import limits
 from receipt_gap_workflow.study.service.reading import ServiceReader
-from receipt_gap_workflow.study.settings import ServiceSetting, Setting
+from receipt_gap_workflow.study.settings import Case, ServiceCase
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.study.study_file import read_stacks
 from receipt_gap_workflow.text import json_text
@@ -55,9 +54,7 @@ def window(options: Namespace) -> int:
         study, unsaid = read_stacks(options.study, exactly=True), list[str]()
     else:
         study, unsaid = _read_options(given)
-    answers = [
-        _answer(point, policy, study) for point in study.settings for policy in point.policies
-    ]
+    answers = [_answer(case, study) for case in study.cases]
     assumes = [*assumptions(study), *unsaid, *notes.assumptions(study)]
     if options.wrapper and not (options.wrapper_wait or options.wrapper_backoff):
         assumes.append(_wrapper_wait(study))
@@ -80,14 +77,14 @@ def window(options: Namespace) -> int:
     return {True: 0, False: 1, None: 3}[safe]
 
 
-def _answer(point: Setting, policy: Any, study: Study) -> Answer | GraphAnswer:
-    if isinstance(point, ServiceSetting) and point.world.is_graph:
-        return GraphAnswer(point, policy, study.tick)
-    return answer_for(point, policy, study.tick)
+def _answer(case: Case, study: Study) -> Answer | GraphAnswer:
+    if isinstance(case, ServiceCase) and case.setting.world.is_graph:
+        return GraphAnswer(case.setting, case.policy, study.tick)
+    return answer_for(case, study.tick)
 
 
 def _wrapper_wait(study: Study) -> str:
-    answer = answer_for(study.settings[0], study.settings[0].policies[0], study.tick)
+    answer = answer_for(next(study.cases), study.tick)
     words = "The wrapper does not wait between its calls; if yours does, give --wrapper-wait."
     if answer.safe and answer.retention and answer.span is not None and study.tick:
         spare = duration_text((answer.retention - answer.span) * study.tick)
@@ -126,15 +123,15 @@ def _read_options(given: dict[str, Node]) -> tuple[Study, list[str]]:
         world["receiver"] = at.holding(receiver)
     policy = _policy(given, at)
     try:
-        point = ServiceReader(context, tick=None).read_setting(Named("", world, at), [policy], [])
+        setting = ServiceReader(context, tick=None).read_setting(Named("", world, at), [policy], [])
     except InputError as error:
         raise InputError(
             str(error).replace("`key: ", "`--key ").replace("`design: ", "`--design ")
         ) from None
     # A config with no time limit is complete as it stands, so it is judged and not refused.
-    if "config" not in policy.fields and (problem := limits.timeout_problem(point.cases[0])):
+    if "config" not in policy.fields and (problem := limits.timeout_problem(setting.cases[0])):
         raise InputError(re.sub(r"a `(\w+)`", r"--\1", problem))
-    return Study("", tick, range(1), (point,), assumptions=context.assumptions), unsaid
+    return Study("", tick, range(1), (setting,), assumptions=context.assumptions), unsaid
 
 
 def _receiver(

@@ -14,7 +14,7 @@ from receipt_gap_commands.window.answers import (
     worst_of,
 )
 from receipt_gap_workflow import lab_wording
-from receipt_gap_workflow.study.descriptions import policy_text
+from receipt_gap_workflow.study.service.words import policy_text
 from receipt_gap_workflow.study.settings import ServiceSetting, Tick
 from receipt_gap_workflow.text import Json, listed
 from receipt_gap_workflow.units import time_text

@@ -18,7 +18,7 @@ from receipt_gap.service import runs
 from receipt_gap.service.receivers import RECEIVER_CHANCES
 from receipt_gap.service.worst.assessment import assess, duplicable
 from receipt_gap_commands.lab.study import USUAL_FAULTS
-from receipt_gap_workflow.study import ceilings
+from receipt_gap_workflow.study.service import ceilings
 from receipt_gap_workflow.study.service.events import job_events
 
 GUESSES = ("key", "attempts", "backoff", "queue_wait", "connect_timeout", "deadline")

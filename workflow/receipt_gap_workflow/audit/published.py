@@ -10,7 +10,7 @@ from receipt_gap_workflow.audit.recomputation import Recomputation
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.reading.document import read_bytes
 from receipt_gap_workflow.results import batches, documents, notes
-from receipt_gap_workflow.sources import FROZEN_STUDY, source_hashes
+from receipt_gap_workflow.sources import FROZEN_STUDY, published_files, source_hashes
 from receipt_gap_workflow.study.measures import ORIGINAL_MEASURES
 from receipt_gap_workflow.study.study import FORMAT_VERSION
 from receipt_gap_workflow.study.study_file import read_study
@@ -42,7 +42,7 @@ def audit_published(path: Path) -> AuditFindings:
     if stored.get("format_version") in range(1, FORMAT_VERSION):
         study = replace(study, format_version=stored["format_version"])
     recomputation = Recomputation(study, {}, hashes_lines=True)
-    expected = documents.results_head(study, source_hashes(False, False)["model"])
+    expected = documents.results_head(study, source_hashes(published_files())["model"])
     expected["batches"] = []
     for setting in study.settings:
         if study.format_version == 1:

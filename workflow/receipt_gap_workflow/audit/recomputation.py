@@ -10,7 +10,7 @@ from receipt_gap_workflow.results import tables
 from receipt_gap_workflow.results.hashes import LineDigest
 from receipt_gap_workflow.stats.simulation import method_of, outcome_blocks
 from receipt_gap_workflow.stats.tally import Tally, TimelineSums
-from receipt_gap_workflow.study.descriptions import how_computed
+from receipt_gap_workflow.study.analyses import how_computed
 from receipt_gap_workflow.study.engines import engine_for, histories
 from receipt_gap_workflow.study.runs import Block, require_equal
 from receipt_gap_workflow.study.sampling import cross_checked
@@ -26,7 +26,7 @@ class Recomputation:
         self._study, self._stored, self._method = study, stored, method_of(study)
         self._hashes_lines, self.line_digest = hashes_lines, LineDigest()
         # The published model's kernel is a second implementation, so it checks model.py's runs.
-        self._twice = not self._method.compiled and not study.model.has_clock
+        self._twice = not self._method.compiled and study.model.has_second_implementation
         self._cross_checked = cross_checked(study) if self._method.compiled else set()
         self._done = 0
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from receipt_gap.lab.designs import Design
-from receipt_gap.model import Policy
-from receipt_gap_workflow.harms import HARM_OF_FIGURE, MISSED
+from receipt_gap_workflow.harms import HARM_OF_FIGURE
 from receipt_gap_workflow.present import wording
 from receipt_gap_workflow.present.causes import cause_words
 from receipt_gap_workflow.present.overview import MEDIAN_RECOVERY, CaseRow, Overview
 from receipt_gap_workflow.present.premises import premises
+from receipt_gap_workflow.study.analyses import analysis_of
 from receipt_gap_workflow.study.measures import NOT_RECOVERED
 from receipt_gap_workflow.study.phrases import case_words
 from receipt_gap_workflow.study.service.words import design_words
@@ -143,7 +143,7 @@ class StudyFindings:
             which = "any case" if is_every_case else self._names(self._unharmed, "or")
             words = f"No {kinds} job was seen for {which}{self._where}"
             if most := max(row.figures[h].high or 0 for row in self._unharmed for h in harms):
-                unit = "per million" if self._overview.has_services else "per world"
+                unit = self._overview.study.model.harm_unit
                 amount = wording.amount(harms[0], most)
                 words += f"; each 95% interval ends at or below {amount} {unit}"
             return f"{words}."
@@ -182,18 +182,10 @@ class StudyFindings:
     def _causes(self, row: CaseRow, figure: str) -> list[tuple[str, str]]:
         """Return the share and the words of each main cause of the harm that a figure counts."""
         harm = HARM_OF_FIGURE[figure]
-        if self._overview.has_services:
-            causes = (cause for cause in row.causes if cause.harm is harm)
-            return [(c.share_words, cause_words(*c.rows).replace("`", "")) for c in causes]
-        # The published model has only these ways to do harm.
-        if harm is MISSED:
-            return [("100%", "no send got through before its attempts, credits or time ran out")]
-        policy = row.case.policy
-        assert isinstance(policy, Policy)
-        gap = (
-            "its key had gone or changed" if policy.keyed else "no key was there to stop the repeat"
-        )
-        return [("100%", f"a receipt was lost or late, and {gap}")]
+        if words := analysis_of(row.case).only_cause(harm):
+            return [("100%", words)]
+        causes = (cause for cause in row.causes if cause.harm is harm)
+        return [(c.share_words, cause_words(*c.rows).replace("`", "")) for c in causes]
 
 
 def _receiver_design(setting: Setting) -> Design | None:

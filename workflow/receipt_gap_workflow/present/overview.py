@@ -136,11 +136,6 @@ class Overview:
     timelines: dict[CaseRow, TimelineSums] = field(default_factory=dict)  # of the worst rows
 
     @cached_property
-    def has_services(self) -> bool:
-        """Whether the study runs the service model, which follows each job in real time."""
-        return bool(self.study.settings[0].services)
-
-    @cached_property
     def has_recovery(self) -> bool:
         """Whether any setting has a disturbance to recover from."""
         return any(setting.disturbances for setting in self.study.settings)
@@ -148,7 +143,7 @@ class Overview:
     @cached_property
     def has_credits(self) -> bool:
         """Whether credits are worth showing. With no cost or budget, they only repeat the sends."""
-        return not self.has_services or any(
+        return "credits" in self.study.model.headline or any(
             setting.world.budget is not None or any(policy.cost > 1 for policy in setting.policies)
             for setting in self.study.settings
         )
@@ -157,7 +152,7 @@ class Overview:
     def columns(self) -> list[str]:
         """The figures that a table of results has."""
         usual = list(self.study.model.headline)
-        if self.has_services and self.has_credits:
+        if self.has_credits and "credits" not in usual:
             usual.append("credits")
         if not self.has_recovery:
             return usual

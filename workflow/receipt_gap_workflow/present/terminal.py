@@ -16,7 +16,7 @@ from receipt_gap_workflow.present.overview import (
 )
 from receipt_gap_workflow.results import notes
 from receipt_gap_workflow.results.replay_commands import ReplayCommands
-from receipt_gap_workflow.study.measures import SHARES
+from receipt_gap_workflow.study.measures import PER_JOB, SHARES
 from receipt_gap_workflow.study.phrases import short_label
 from receipt_gap_workflow.text import counted, table
 
@@ -72,7 +72,7 @@ def figures_text(overview: Overview) -> str:
         cells.append([*names, *(_figure_cell(measure, row) for measure in columns), *loads])
 
     seeds = counted(len(study.seeds), "seed")
-    if overview.has_services:
+    if any(column in PER_JOB for column in overview.columns):
         headers = [fill(header, 16 if "million" in header else 10) for header in headers]
         title = f"{study.name}: {seeds}, with 95% intervals"
     else:

@@ -15,7 +15,7 @@ from receipt_gap_workflow.stats.summary import SettingSummary
 from receipt_gap_workflow.stats.tally import TableHash
 from receipt_gap_workflow.stats.verdicts import Verdict
 from receipt_gap_workflow.study import layout
-from receipt_gap_workflow.study.descriptions import how_computed
+from receipt_gap_workflow.study.analyses import how_computed
 from receipt_gap_workflow.study.stored import to_json
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import Json, Streamed, csv_file, write_json

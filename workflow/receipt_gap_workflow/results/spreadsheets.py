@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from receipt_gap.service.senders import Stack
 from receipt_gap_workflow.harms import HARMS
 from receipt_gap_workflow.results.batches import CAUSE_KEYS
 from receipt_gap_workflow.stats import figures
@@ -70,10 +69,8 @@ class SettingRows:
         return {f"best_case_{name}": named[name] for name in _BEST_CASE_COLUMNS}
 
     def _assumptions(self, policy: str) -> str:
-        stack = self._setting.case(policy).policy
-        assert isinstance(stack, Stack)
-        presets = dict.fromkeys(layer.preset for layer in stack.layers)
-        return " ".join(self._study.assumptions.get(name or "", "") for name in presets).strip()
+        presets = self._setting.case(policy).presets
+        return " ".join(self._study.assumptions.get(name, "") for name in presets).strip()
 
     def _comparisons(self) -> Iterator[Json]:
         for policy, minus, differences in self._summary.comparisons:

@@ -27,7 +27,7 @@ from receipt_gap_workflow.stats.summary import (
 )
 from receipt_gap_workflow.stats.tally import PolicyTally
 from receipt_gap_workflow.stats.verdicts import LimitVerdict
-from receipt_gap_workflow.study.ceilings import ceilings
+from receipt_gap_workflow.study.analyses import analysis_of
 from receipt_gap_workflow.study.measures import (
     QUANTILES,
     SEED_QUANTILES,
@@ -57,7 +57,8 @@ class Estimator:
         self.by_seed = {
             name: histogram_of(tally.histograms[name]) for name in measures_in(study.values)
         }
-        self.ceilings = ceilings(case, has_duplicated=max(tally.histograms["duplicates"]) > 0)
+        has_duplicated = max(tally.histograms["duplicates"]) > 0
+        self.ceilings = analysis_of(case).ceilings(has_duplicated)
 
     def summary(self) -> CaseSummary:
         """Estimate every figure, and judge the study's limits."""

@@ -54,8 +54,7 @@ def evaluate(case: Case, seeds: range, study: Study | None = None) -> CaseSummar
     if problem := limits.seeds_problem(setting, seeds) or limits.run_problem(setting.cases[0]):
         raise InputError(problem)
     if study is None:
-        tick = 1 / case.setting.world.ticks_a_second if isinstance(case, ServiceCase) else None
-        study = Study("", tick, seeds, (setting,))
+        study = Study("", setting.tick, seeds, (setting,))
     study = replace(study, seeds=seeds, settings=(setting,), compare=())
     method = Method(compiled=True, values=study.values, pairs=(), lists_runs=False, steps=1)
     tallies = (tally for _, tally in outcome_blocks(setting, seeds, method, cross_check=False))

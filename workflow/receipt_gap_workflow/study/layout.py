@@ -81,7 +81,7 @@ def summaries_of(study: Study) -> list[str]:
         names.append(COMPARISONS_CSV)
     if study.compare and lists_seeds(study):
         names.append(PAIRED_CSV)
-    if study.model.has_clock and study.format_version >= BREAKDOWNS_SINCE:
+    if study.settings[0].services and study.format_version >= BREAKDOWNS_SINCE:
         names += BREAKDOWNS.values()
     return names
 

@@ -46,14 +46,17 @@ def measures_in(names: Sequence[str]) -> list[str]:
 
 def as_seen(values: Sequence[str]) -> list[str]:
     """Return the columns of results.csv that describe these very seeds, and get no interval."""
-    measures, has_clock = measures_in(values), "recovery" in values
-    shares = WORLD_SHARES if has_clock else SHARES
-    per_job = [f"{measure}_per_job" for measure in measures if has_clock]
+    measures = measures_in(values)
+    estimated, shares, timed = [*measures, *SHARES], [*SHARES], []
+    if "recovery" in values:
+        shares = [*WORLD_SHARES]
+        estimated += [NOT_RECOVERED, *(f"{measure}_per_job" for measure in measures)]
+        timed = ["latency_max_seconds", "jobs_unanswered", *UNRECOVERED]
     return [
         *(f"{measure}_{end}" for measure in measures for end in ("min", "max")),
         *(f"{share}_count" for share in shares),
-        *(f"{name}_ci_{end}" for name in (*measures, *shares, *per_job) for end in ("low", "high")),
-        *(("latency_max_seconds", "jobs_unanswered", *UNRECOVERED) if has_clock else ()),
+        *(f"{name}_ci_{end}" for name in estimated for end in ("low", "high")),
+        *timed,
     ]
 
 

@@ -5,7 +5,6 @@ from dataclasses import fields, is_dataclass
 from enum import Enum
 
 from receipt_gap.service.distributions import Distribution
-from receipt_gap_workflow.study.settings import PublishedSetting, Setting
 from receipt_gap_workflow.study.study import Study
 
 SAMPLE_SIZE = 100  # settings, besides those that are needed to cover every code path
@@ -24,18 +23,9 @@ def cross_checked(study: Study) -> set[str]:
     first_by_path: dict[Hashable, str] = {}
     features = _Features()
     for setting in settings:
-        path = features.of(setting.world), features.of(setting.policies), _kernels(setting)
+        path = features.of(setting.world), features.of(setting.policies), setting.kernels
         first_by_path.setdefault(path, setting.label)
     return {settings[position].label for position in positions} | set(first_by_path.values())
-
-
-def _kernels(setting: Setting) -> tuple[bool, ...]:
-    """The published model has two kernels, and chooses between them by the size of its numbers."""
-    if not isinstance(setting, PublishedSetting):
-        return ()
-    from receipt_gap.published import lockstep  # numba is slow to load
-
-    return tuple(lockstep.suits(setting.world, policy) for policy in setting.policies)
 
 
 class _Features:

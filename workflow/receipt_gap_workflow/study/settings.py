@@ -4,10 +4,12 @@ A *setting* is a set of parameters, swept values included. A *case* is one polic
 They only describe runs: `engines.py` does the running.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 from math import ceil
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 from receipt_gap import model, service
@@ -21,6 +23,7 @@ from receipt_gap.service.graph import graph_of
 from receipt_gap.service.receivers import Service, Span
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld
+from receipt_gap_workflow import sources
 from receipt_gap_workflow.study.measures import HARMS, SHARES
 from receipt_gap_workflow.text import Json
 
@@ -37,7 +40,11 @@ class Model(NamedTuple):
     """The constants in which the published model and the service model differ."""
 
     rules: tuple[str, ...]  # the name of each version of its rules, with the present one last
-    has_clock: bool  # whether it runs in real time, and counts job by job
+    source_files: Callable[[], dict[str, list[Path]]]  # that each of its source hashes covers
+    counts: tuple[tuple[str, int], ...]  # what a run counts, and the first format that has each
+    has_second_implementation: bool  # whether its compiled code is written apart from the rest
+    lists_events_from_history: bool  # if so, the limit on a history holds for a listing too
+    harm_unit: str
     worth_compiling: int  # below so many sends, the interpreter is done before numba has loaded
     most_to_inspect: int  # sends of one run, for a page to look inside it
     tables: tuple[str, ...]  # the Parquet tables that every study has
@@ -48,15 +55,17 @@ class Model(NamedTuple):
 
     def values(self, version: int) -> tuple[str, ...]:
         """Return the names of what a run counts, in results of that format."""
-        if not self.has_clock:
-            return model.Outcome._fields
-        return tuple(name for name, measure in DECLARED.items() if measure.since <= version)
+        return tuple(name for name, since in self.counts if since <= version)
 
 
 _HARM_RATES = tuple(f"{harm}_per_job" for harm in HARMS)
 PUBLISHED = Model(
     rules=(model.RULES,),
-    has_clock=False,
+    source_files=sources.published_files,
+    counts=tuple((name, 1) for name in model.Outcome._fields),
+    has_second_implementation=True,
+    lists_events_from_history=False,
+    harm_unit="per world",
     worth_compiling=200_000,
     most_to_inspect=2 * 10**6,
     tables=("outcomes",),
@@ -67,7 +76,11 @@ PUBLISHED = Model(
 )
 SERVICE = Model(
     rules=(*service.EARLIER_RULES, service.RULES),
-    has_clock=True,
+    source_files=sources.service_files,
+    counts=tuple((name, measure.since) for name, measure in DECLARED.items()),
+    has_second_implementation=False,
+    lists_events_from_history=True,
+    harm_unit="per million",
     worth_compiling=60_000,
     most_to_inspect=2 * 10**8,
     tables=("outcomes", "timeline"),
@@ -96,6 +109,11 @@ class PublishedCase(NamedTuple):
     policy: Policy
 
     @property
+    def presets(self) -> tuple[str, ...]:
+        """The presets that the policy keeps a record of, which in this model is none."""
+        return ()
+
+    @property
     def timeout(self) -> int | None:
         """The ticks for which a send waits for its answer."""
         return self.policy.timeout or self.setting.world.timeout
@@ -111,6 +129,11 @@ class ServiceCase(NamedTuple):
 
     setting: "ServiceSetting"
     policy: Stack
+
+    @property
+    def presets(self) -> tuple[str, ...]:
+        """The presets of the policy's layers, each named once."""
+        return tuple(dict.fromkeys(layer.preset for layer in self.policy.layers if layer.preset))
 
     @property
     def timeout(self) -> int | None:
@@ -148,6 +171,14 @@ class PublishedSetting(_NamedSetting):
     disturbances: ClassVar[tuple[Span, ...]] = ()
     distributions: ClassVar[tuple[Distribution, ...]] = ()
     best_case: ClassVar[None] = None
+    tick: ClassVar[None] = None  # only its study can give a tick a length
+
+    @property
+    def kernels(self) -> tuple[bool, ...]:
+        """Which of the two kernels runs each policy. That depends on the size of its numbers."""
+        from receipt_gap.published import lockstep  # numba is slow to load
+
+        return tuple(lockstep.suits(self.world, policy) for policy in self.policies)
 
     @property
     def cases(self) -> list[PublishedCase]:
@@ -193,6 +224,12 @@ class ServiceSetting(_NamedSetting):
     policies: tuple[Stack, ...]
 
     model: ClassVar[Model] = SERVICE
+    kernels: ClassVar[tuple[bool, ...]] = ()  # there is no choice of kernel
+
+    @property
+    def tick(self) -> Fraction:
+        """The length of a tick in seconds."""
+        return 1 / self.world.ticks_a_second
 
     @property
     def cases(self) -> list[ServiceCase]:

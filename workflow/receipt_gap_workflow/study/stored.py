@@ -53,6 +53,7 @@ class _Storage(NamedTuple):
     distribution: Callable[[int], Codec]
     world: Callable[[Codec, int], Codec]  # given the codec of its distributions
     policy: Callable[[Codec, int], Codec]
+    needs_tick: bool
 
 
 _STORAGE = {
@@ -61,9 +62,14 @@ _STORAGE = {
         lambda _: published.DELAYS,
         lambda distributions, _: published.world_codec(distributions),
         lambda _, __: published.POLICY,
+        needs_tick=False,
     ),
     SERVICE: _Storage(
-        ServiceSetting, service.distribution_codec, service.world_codec, service.policy_codec
+        ServiceSetting,
+        service.distribution_codec,
+        service.world_codec,
+        service.policy_codec,
+        needs_tick=True,
     ),
 }
 
@@ -172,7 +178,7 @@ def _check_fits_together(study: Study) -> None:
         raise ValueError("two of its policies have the same name")
     if not {limit.measure for limit in study.require} <= set(limitable_in(study.settings)):
         raise ValueError("it limits an unknown measure")
-    if (study.model.has_clock and not study.tick) or (study.tick is not None and study.tick <= 0):
+    if _STORAGE[study.model].needs_tick if study.tick is None else study.tick <= 0:
         raise ValueError("its tick has no length")
 
 

@@ -105,7 +105,7 @@ class Study:
     @property
     def source_hashes(self) -> dict[str, str]:
         """Hashes of today's source for its model, and for the lab if it has the lab's cases."""
-        return sources.source_hashes(self.model.has_clock, with_lab=bool(self.scenarios))
+        return sources.source_hashes(self.model.source_files(), with_lab=bool(self.scenarios))
 
     def select(self, name: str) -> tuple[Setting, ...]:
         """Return all the settings that have this name, or the one that has it as its label."""

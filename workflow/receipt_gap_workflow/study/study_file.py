@@ -17,6 +17,7 @@ from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import read_tick
 from receipt_gap_workflow.reading.policies import Named, named_fields
 from receipt_gap_workflow.study import layout, limits, workload
+from receipt_gap_workflow.study.analyses import analysis_of
 from receipt_gap_workflow.study.published.reading import PublishedReader
 from receipt_gap_workflow.study.published.worlds import ALIASES
 from receipt_gap_workflow.study.requirements import read_limits
@@ -257,7 +258,8 @@ def _read_trajectories(node: Node | None, study: Study) -> tuple[range, ...]:
         whole = replace(study, trajectories=(study.seeds,))
         if not layout.lists_seeds(study) or workload.total_history_values(whole) > _SMALL_HISTORY:
             return ()
-        if any(map(limits.may_outgrow_events, study.cases)) or limits.study_problem(whole):
+        may_outgrow = any(analysis_of(case).may_outgrow_events() for case in study.cases)
+        if may_outgrow or limits.study_problem(whole):
             return ()
         return whole.trajectories
     if isinstance(node.value, dict):

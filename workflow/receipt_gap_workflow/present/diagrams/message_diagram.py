@@ -14,7 +14,7 @@ from receipt_gap_workflow.present.diagrams.svg import (
     tag,
     text,
 )
-from receipt_gap_workflow.study.event_logs import published_job_events
+from receipt_gap_workflow.study.published.events import published_job_events
 from receipt_gap_workflow.text import Json, counted
 from receipt_gap_workflow.units import time_text
 

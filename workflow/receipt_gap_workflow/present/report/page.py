@@ -306,7 +306,7 @@ def render(overview: Overview, verification: Json, lab: Json | None) -> str:
         renderer=code_hash(),
         library=charts.LIBRARY,
         parts=report.parts,
-        has_services=overview.has_services,
+        services=study.settings[0].services,
         findings=StudyFindings(overview),
         verification=verification,
         verdict_lines=notes.verdict_lines(verification),

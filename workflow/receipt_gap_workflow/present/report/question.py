@@ -2,13 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from functools import cache, partial
 from itertools import groupby
 from operator import attrgetter
 
-from receipt_gap_workflow.study.descriptions import parameter_texts, policy_text
+from receipt_gap_workflow.study.analyses import analysis_of, parameter_texts
 from receipt_gap_workflow.study.service.words import design_text, design_words
-from receipt_gap_workflow.study.settings import Setting
+from receipt_gap_workflow.study.settings import Case, Setting
 from receipt_gap_workflow.study.study import Study
 
 Facts = dict[str, str]  # the words for each parameter of a world, or for each policy
@@ -21,7 +20,7 @@ class StudyQuestion:
         self._settings, self._tick = study.settings, study.tick
         # The settings of a sweep mostly share their worlds or their policies.
         self._described_worlds: dict[object, Facts] = {}
-        self._policy_text = cache(partial(policy_text, tick=study.tick))
+        self._described_policies: dict[object, str] = {}
         self.world = self._shared(map(self._world_facts, self._settings))
         self.policies = self._shared(map(self._policy_facts, self._settings))
 
@@ -32,7 +31,13 @@ class StudyQuestion:
         return facts
 
     def _policy_facts(self, setting: Setting) -> Facts:
-        return {policy.name: self._policy_text(policy) for policy in setting.policies}
+        return {case.policy.name: self._policy_text(case) for case in setting.cases}
+
+    def _policy_text(self, case: Case) -> str:
+        text = self._described_policies.get(case.policy)
+        if text is None:
+            text = self._described_policies[case.policy] = analysis_of(case).policy_text(self._tick)
+        return text
 
     def _shared(self, by_setting: Iterable[Facts]) -> Facts:
         """Keep the facts that more than half of the settings have."""

@@ -1,16 +1,20 @@
 """The service model's events as typed records, and each in words."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
+from receipt_gap.service import RULES
 from receipt_gap.service.engine.kinds import EVENTS, NOTHING
 from receipt_gap.service.receivers import FIRST_SERVICE
 from receipt_gap.service.runs import Ints, Measured, Watch
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld, every_layer
-from receipt_gap_workflow.study.service.engine import ServiceEngine, event_names
-from receipt_gap_workflow.study.settings import ServiceCase
+from receipt_gap_workflow.study.service import storing
+from receipt_gap_workflow.study.service.engine import ServiceEngine, event_names, totals_of_one_seed
+from receipt_gap_workflow.study.settings import ServiceCase, ServiceSetting, Tick
+from receipt_gap_workflow.study.study import FORMAT_VERSION
+from receipt_gap_workflow.text import Json
 from receipt_gap_workflow.units import time_text
 
 _WORDS = {kind.name: kind.words for kind in EVENTS}
@@ -96,3 +100,34 @@ class Narrator:
             to=f" to {event.service}" if is_inner else "",
             effect=event.effect,
         )
+
+
+class ServiceEventLog(NamedTuple):
+    """The `EventLog` of a setting of the service model."""
+
+    setting: ServiceSetting
+
+    def lines(self, policy_name: str, seed: int, job: int | None, tick: Tick) -> Iterator[str]:
+        """Yield a heading, and then a line for each event."""
+        case = self.setting.case(policy_name)
+        yield case.policy.name if job is None else f"{case.policy.name}, job {job}"
+        narrator = Narrator(case.setting.world, case.policy, tick)
+        for event in events_of(case, seed, job):
+            whose = f"job {event.job}: " if job is None and event.job is not None else ""
+            words = narrator.words(event)
+            yield f"  {time_text(event.tick, tick):>10}  {event.type:<14} {whose}{words}"
+
+    def as_json(self, seed: int, job: int | None) -> Json:
+        """Return each policy's layers, totals and events."""
+        return {"rules": RULES, "runs": [_run_json(case, seed, job) for case in self.setting.cases]}
+
+
+def _run_json(case: ServiceCase, seed: int, job: int | None) -> Json:
+    world, measured = case.setting.world, watched_run(case, seed, job)
+    return {
+        "policy": case.policy.name,
+        "layers": [layer.name for layer in every_layer(world, case.policy)],
+        "config": {"seed": seed} | storing.controls(world, FORMAT_VERSION),
+        "summary": totals_of_one_seed(measured),
+        "events": [event._asdict() for event in job_events(measured.events, world)],
+    }

@@ -3,7 +3,7 @@
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld, every_layer
 from receipt_gap.service.worst import unstated
-from receipt_gap_workflow.study.ceilings import service_ceilings
+from receipt_gap_workflow.study.service.ceilings import service_ceilings
 
 # More attempts can only raise these figures, and fewer can only lower them.
 _COSTS_OF_RETRYING = ("duplicate", "attempts", "credits", "suppressed")

@@ -1,11 +1,8 @@
-"""The most that each measure could be. An interval needs that to allow for what was not seen."""
+"""The most that each measure could be, in the service model."""
 
 from functools import lru_cache
-from typing import NamedTuple
 
-from receipt_gap import model
-from receipt_gap.model import NEVER, Policy, World
-from receipt_gap.published.schedule import Schedule
+from receipt_gap.model import NEVER
 from receipt_gap.service.engine.measurements import MAX_JOB_SENDS
 from receipt_gap.service.graph import graph_of
 from receipt_gap.service.receivers import FIRST_SERVICE
@@ -14,45 +11,7 @@ from receipt_gap.service.spec import ServiceWorld, most_run_sends
 from receipt_gap.service.worst.assessment import duplicable
 from receipt_gap.service.worst.bounds import WorstCase
 from receipt_gap.service.worst.graphs import Faults, WorstSystem
-from receipt_gap_workflow.study.measures import MEASURES
-from receipt_gap_workflow.study.settings import Case, ServiceCase
-
-
-class Ceilings(NamedTuple):
-    """The largest value of each measure in one run, and in one job if the model counts by job."""
-
-    run: dict[str, int]
-    job: dict[str, int]
-    sends_by_service: dict[str, int]  # for one job
-    duplicates_by_effect: dict[str, int]  # for one job, of each effect that can repeat
-
-
-def ceilings(case: Case, has_duplicated: bool = False) -> Ceilings:
-    """Return the ceilings of a case of either model.
-
-    `has_duplicated` says that a run of it has had a duplicate, which saves asking whether one can.
-    """
-    if isinstance(case, ServiceCase):
-        return service_ceilings(case.setting.world, case.policy, has_duplicated)
-    return _published_ceilings(case.setting.world, case.policy)
-
-
-def _by_measure(jobs: int, sends: int, cost: int, can_repeat: bool) -> dict[str, int]:
-    """Every ceiling is at least 1, so an interval allows for one of what cannot happen."""
-    most = {"attempts": sends, "credits": sends * cost, "suppressed": sends - 1}
-    if can_repeat:
-        most["duplicates"] = sends - 1
-    else:
-        most["duplicates"] = most["duplicated_jobs"] = 1
-    return {measure: max(most.get(measure, jobs), 1) for measure in MEASURES}
-
-
-def _published_ceilings(world: World, policy: Policy) -> Ceilings:
-    attempts = Schedule(world, policy).attempts
-    sends = min(attempts * world.jobs, model.most_sends(world, policy), world.horizon or NEVER)
-    forgets = world.retention or world.reset_at
-    can_repeat = attempts > 1 and bool(forgets or not policy.keyed or policy.sends_per_key)
-    return Ceilings(_by_measure(world.jobs, sends, policy.cost, can_repeat), {}, {}, {})
+from receipt_gap_workflow.study.analysis import Ceilings, by_measure
 
 
 def service_ceilings(world: ServiceWorld, policy: Stack, has_duplicated: bool = False) -> Ceilings:
@@ -62,8 +21,8 @@ def service_ceilings(world: ServiceWorld, policy: Stack, has_duplicated: bool = 
     repeats = _most_duplicates(world, policy, job_sends, has_duplicated)
     affordable = NEVER if world.budget is None else world.budget // policy.cost
     run_sends = min(max(job_sends, 1) * world.jobs, affordable, most_run_sends(world))
-    run = _by_measure(world.jobs, run_sends, policy.cost, bool(repeats))
-    job = _by_measure(1, job_sends, policy.cost, bool(repeats))
+    run = by_measure(world.jobs, run_sends, policy.cost, bool(repeats))
+    job = by_measure(1, job_sends, policy.cost, bool(repeats))
     if world.is_graph:
         for measure, counts in (("suppressed", by_service), ("duplicates", repeats)):
             if total := sum(counts.values()):

@@ -1,0 +1,113 @@
+"""The ceilings, limits and description of a case of the service model."""
+
+from receipt_gap.presets import PRESETS
+from receipt_gap.service.engine.measurements import MAX_EVENTS, MAX_JOB_SENDS
+from receipt_gap.service.graph import Link, graph_of
+from receipt_gap.service.spec import ServiceWorld, most_run_sends
+from receipt_gap_workflow.harms import Harm
+from receipt_gap_workflow.study.analysis import Analysis, Ceilings, EndlessWait, sends_problem
+from receipt_gap_workflow.study.service import words
+from receipt_gap_workflow.study.service.ceilings import most_sends, service_ceilings
+from receipt_gap_workflow.study.settings import ServiceCase, Tick
+
+
+class ServiceAnalysis(Analysis):
+    """The `Analysis` of a case of the service model."""
+
+    def __init__(self, case: ServiceCase) -> None:
+        self._case, self._world, self._policy = case, case.setting.world, case.policy
+
+    def ceilings(self, has_duplicated: bool) -> Ceilings:
+        return service_ceilings(self._world, self._policy, has_duplicated)
+
+    def seeds_problem(self, seeds: range) -> None:
+        """Refuse nothing, since this model's random draws have 64 bits."""
+
+    def size_problem(self) -> str | None:
+        name, sends = self._policy.name, self._case.size.sends
+        if sends > MAX_JOB_SENDS * self._world.jobs:
+            return (
+                f"{name} would pass the limit of {MAX_JOB_SENDS:,} sends for one job; "
+                "give fewer attempts, or a wait between them"
+            )
+        return sends_problem(name, sends, most_run_sends(self._world))
+
+    def history_problem(self) -> str | None:
+        if self._case.size.events > MAX_EVENTS:
+            return f"one run's events would pass the limit of {MAX_EVENTS:,}; use fewer jobs"
+        return None
+
+    def may_outgrow_events(self) -> bool:
+        world, size = self._world, self._case.size
+        if world.receiver.is_one_instant:
+            return False
+        sends = world.jobs * sum(most_sends(world, self._policy).values())
+        return sends * (size.events // size.sends) > MAX_EVENTS
+
+    def endless_wait(self) -> EndlessWait | None:
+        for link in graph_of(self._world).links(self._policy):
+            if _would_hang(self._world, link):
+                preset = PRESETS.get(link.stack.layers[-1].preset or "")
+                key = "deadline" if preset and preset.has_only_a_deadline else "timeout"
+                return EndlessWait(_sender_of(link), key)
+        return None
+
+    def endless_retrier(self) -> str | None:
+        """An outbox's relay may go on until it succeeds, within the limit on one job's sends."""
+        for link in graph_of(self._world).links(self._policy):
+            layers = link.stack.layers
+            is_unlimited = any(not layer.attempts and not layer.deadline for layer in layers)
+            needs_a_limit = link.step.call if link.step else self._world.budget is None
+            if is_unlimited and needs_a_limit:
+                return _sender_of(link)
+        return None
+
+    def only_cause(self, harm: Harm) -> None:
+        """Name none, since this model's runs record their causes."""
+
+    def parameter_texts(self, tick: Tick) -> dict[str, str]:
+        return words.parameters(self._world, tick)
+
+    def policy_text(self, tick: Tick) -> str:
+        return words.policy_text(self._policy, tick)
+
+    def how_computed(self, is_compiled: bool, sample: str, version: int) -> str:
+        if not is_compiled:
+            return "The service model ran interpreted. No second implementation checked these runs."
+        counted = (
+            "The service model ran compiled. In every setting and policy its totals equal its "
+            "counts by job"
+        )
+        if version < 4:
+            return f"{counted}, and the same source, interpreted, agreed on one seed's first jobs."
+        return (
+            f"{counted}. The same source, interpreted, agreed on one seed's first jobs, and on a "
+            f"short run with any disturbances brought forward, for {sample}."
+        )
+
+
+def _sender_of(link: Link) -> str:
+    return f"{link.caller.name}'s call of {link.callee.name}" if link.caller else link.stack.name
+
+
+def _would_hang(world: ServiceWorld, link: Link) -> bool:
+    layers, innermost, callee = link.stack.layers, link.stack.layers[-1], link.callee
+    for layer in layers:
+        if not layer.hears_failures and not layer.timeout and layer.attempts != 1:
+            return True
+    # A sender may be left waiting, but a handler would hold its worker for good.
+    holds_a_worker = link.step and link.step.call
+    is_harmless = not holds_a_worker and all(layer.attempts == 1 for layer in layers)
+    hedges = not link.caller and innermost.hedge is not None
+    if any(layer.timeout or layer.deadline for layer in layers) or is_harmless or hedges:
+        return False
+    if not innermost.hears_failures and link.caller:
+        return True
+    is_silent = callee.crashes == "silent" or not innermost.hears_crashes
+    dies_unheard = callee.may_crash and is_silent and not innermost.loses_crashed_jobs
+    losses = (callee.request_loss, callee.request_outage, callee.ack_loss, callee.ack_outage)
+    if not innermost.heartbeat and (any(losses) or dies_unheard):
+        return True
+    # With no receiver, silence is the only failure, so retries without a timeout mean nothing.
+    is_meant = any(layer.preset and PRESETS[layer.preset].has_no_timeout for layer in layers)
+    return world.receiver.is_one_instant and not is_meant
