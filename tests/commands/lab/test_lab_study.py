@@ -5,7 +5,7 @@ import json
 import pytest
 
 from graphs import CarefulDrawer, drawn_graph
-from helpers import EXAMPLES, ROOT, SMALL, write
+from helpers import EXAMPLES, ROOT, SMALL, summaries, write
 from receipt_gap.lab.system_repairs import applied, smallest_fixes
 from receipt_gap.lab.systems import broken
 from receipt_gap.service.worst.graphs import WorstSystem
@@ -71,7 +71,7 @@ def chain(key="per-operation", provider="", policy="attempts: 3"):
         ({"key": "per-attempt"}, 1, 1),
         ({"provider": "retention: 15s"}, 1, 1),  # only the outer retries outlive it
         ({"provider": "retention: 1h"}, 0, 0),
-        ({"provider": "retention: 1h, workers: 2"}, 3, 1),
+        ({"provider": "retention: 1h, workers: 2"}, 3, 3),
         ({"provider": "reset_at: 5s"}, 1, 1),
         ({"key": "", "policy": "preset: tenacity, attempts: 3"}, 3, 3),
     ],
@@ -252,3 +252,38 @@ def test_nor_does_the_lab_pass_on_a_time_that_is_not_known(cli, receiver, policy
 def test_the_lab_warns_of_a_job_that_is_lost_with_its_worker(cli):
     file = study("receiver: {steps: [{effect: row}]}", "preset: sidekiq")
     assert "a job can be lost: sidekiq" in cli("lab", "check", "--study", file).out
+
+
+HELD_PAST_A_CHECKPOINT = """
+name: held
+tick: 10ms
+seeds: {first: 9001, count: 1}
+defaults:
+  jobs: 200
+  rate: 1/s
+  retention: RETENTION
+  receiver: {design: unique-row, steps: [{effect: row}, checkpoint, {work: 1s, error: 50%}]}
+policies: [{name: c, attempts: 3, timeout: 500ms, key: per-operation}]
+"""
+
+
+@pytest.mark.parametrize(("retention", "duplicates"), [("2s", True), ("1h", False)])
+def test_a_held_request_can_outlast_a_checkpoint(cli, retention, duplicates):
+    text = HELD_PAST_A_CHECKPOINT.replace("RETENTION", retention)
+    [[summary]] = summaries(text)
+    assert (summary["duplicates"]["mean"] > 0) == duplicates
+    assert cli("window", write(text)).code == duplicates
+    assert cli("lab", "check", "--study", "study.yaml").code == duplicates
+
+
+def test_a_called_services_unbounded_queue_is_asked_for(cli):
+    write(
+        "name: queued\ntick: 10ms\nseeds: 1\ndefaults:\n  jobs: 40\n  rate: 1/s\n"
+        "  receiver:\n    design: unique-row\n"
+        "    steps: [{call: b, via: {attempts: 2, timeout: 1s, key: forwarded}}]\n"
+        "  services: {b: {design: unique-row, retention: 1h, processing: 100ms, workers: 1}}\n"
+        "policies: [{name: p, attempts: 3, timeout: 2s, key: per-operation}]"
+    )
+    for command in (["window"], ["lab", "check", "--study"]):
+        done = cli(*command, "study.yaml")
+        assert done.code == 3 and "`max_wait`" in done.out

@@ -72,7 +72,8 @@ def assess(
     queued = [service for service in world.every_service[1:] if service.workers]
     queue_keys = [f"{service.name}.queue" for service in queued]
     # A queue with no limit is an unknown. A search against named threats takes it at its worst.
-    has_queues = faults.against is not None or all(service.bounds_waiting for service in queued)
+    has_queues = faults.against is not None and not faults.absent_may_happen
+    has_queues = has_queues or all(service.bounds_waiting for service in queued)
     versions = _versions(world, stack, faults, has_queues)
     findings = judge(versions[0].system)
     for version in versions[1:]:

@@ -201,7 +201,7 @@ class WorstSystem:
         into_caller = [bounded.bounds for bounded in self._into[caller.name]]
         work = max(caller_bounds.work for caller_bounds in into_caller)
         if into_caller[0].holds:
-            work += inf if caller.reset_at else times(outer.sends, work + (caller.lease or 0))
+            work += _longest_hold(caller, outer.sends, into_caller)
         return Reach(outer.sends * bounds.sends, outer.span + work + bounds.stay + span, True)
 
     @cached_property
@@ -238,12 +238,18 @@ class WorstSystem:
         inbound = [bounded.bounds for bounded in self._into[service.name]]
         overlap = reach.may_overlap and any(bounds.work > 0 for bounds in inbound)
         expires = service.retention is not None
+        last_admission = reach.span
+        has_checkpoint = any(act.kind == "checkpoint" for act in acts)
+        if has_checkpoint and inbound[0].holds and not self._is_earlier:
+            # A held request may be admitted long after it came, when the checkpoint has expired.
+            queueing = times(reach.sends, max(bounds.queueing for bounds in inbound))
+            last_admission += _longest_hold(service, reach.sends, inbound) + queueing
         possible: dict[SystemThreat, bool] = {
             "overlap": overlap,
             "crash": any(act.then.dies for act in acts),
             "error": any(act.then.throws for act in acts),
             "slow": overlap and any(bounds.may_lapse for bounds in inbound),
-            "expiry": expires and limit(service.retention) <= reach.span + self._margin,
+            "expiry": expires and limit(service.retention) <= last_admission + self._margin,
             "reset": bool(service.reset_at),
             "failed-call": True,  # any message may be lost
         }
@@ -346,3 +352,10 @@ def _depends_on_answer_time(bounded: _BoundedLink) -> bool:
     slowest = WorstCase(replace(bounds.world, receiver=slow_receiver), link.stack)
     delays_caller = link.caller is not None and slowest.longest_job > bounds.longest_job
     return slowest.span > bounds.span or delays_caller
+
+
+def _longest_hold(service: Service, sends: Bound, inbound: Sequence[WorstCase]) -> Bound:
+    """Return how long a request can wait, before it is admitted, behind the job's other sends."""
+    if service.reset_at:
+        return inf
+    return times(sends, max(bounds.work for bounds in inbound) + (service.lease or 0))
