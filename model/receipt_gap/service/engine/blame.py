@@ -260,8 +260,8 @@ def on_failed_handler(sim: Sim, row: int, cause: int) -> None:
         if not slot.count and call.layer >= slot.cause_layer:
             keeps_gap = has_sender_stopped and slot.cause != 0
             slot.cause = causes.with_gap_of(cause, slot.cause) if keeps_gap else cause
-            if handler.has_committed and request.record:  # Every retry is replayed as a success.
-                slot.cause, slot.cause_layer = with_gap(cause, causes.TOLD_DONE), call.layer + 1
+            if handler.has_committed and request.record:  # A retry would only be replayed.
+                slot.cause, slot.cause_layer = with_gap(cause, causes.COMMITTED), call.layer + 1
 
 
 @portable_rare

@@ -57,6 +57,7 @@ NOT_RETRIED = _declare(
 )
 BLOCKED = _declare(GAPS, "blocked", "retries met a claim until the sender gave up")
 STORED_ERROR = _declare(GAPS, "stored-error", "the error was stored and replayed")
+COMMITTED = _declare(GAPS, "committed", "its handler had committed before it got that far")
 TOLD_DONE = _declare(GAPS, "told-done", "the sender was told that it was done")
 LOST_WITH_WORKER = _declare(GAPS, "lost-with-worker", "the job was lost with its worker")
 
