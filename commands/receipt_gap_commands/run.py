@@ -4,6 +4,7 @@ import gc
 import json
 import logging
 import os
+import signal
 import sys
 import tempfile
 import threading
@@ -86,7 +87,7 @@ def _run_snakemake(plan: Plan, options: Namespace, cores: str) -> int:
     arguments += ["--cores", cores, *map(_shipped_profile, options.after_dashes)]
     began, counter, code = time() - 1, _StepCounter(), 0
     snakemake.logging.logger.addFilter(counter)
-    with tempfile.TemporaryFile() as log:
+    with tempfile.TemporaryFile() as log, _noting_interrupts() as interrupted:
         with (
             nullcontext() if options.verbose else _errors_into(log),
             nullcontext() if options.verbose else progress.shown("Running", sys.stdout),
@@ -97,6 +98,11 @@ def _run_snakemake(plan: Plan, options: Namespace, cores: str) -> int:
                 code = int(stop.code or 0)
         _cancel_timers()
         gc.freeze()  # or Python sweeps them all once more as it exits
+        if code and interrupted.is_set():
+            print(
+                "Interrupted. The same command goes on from the finished shards.", file=sys.stderr
+            )
+            return 128 + signal.SIGINT
         log.seek(0)
         # Options such as --dry-run or --summary are given for what Snakemake then prints.
         if code or (options.after_dashes and not counter.steps):
@@ -107,6 +113,24 @@ def _run_snakemake(plan: Plan, options: Namespace, cores: str) -> int:
     if not (code or counter.steps or options.after_dashes):
         print("Nothing has changed since these results were verified.")
     return code
+
+
+@contextmanager
+def _noting_interrupts() -> Iterator[threading.Event]:
+    """Yield an event that Ctrl-C sets. Snakemake catches it, and reports only that jobs failed."""
+    interrupted = threading.Event()
+
+    def note(*_: object) -> None:
+        interrupted.set()
+        raise KeyboardInterrupt
+
+    previous = signal.signal(signal.SIGINT, note)
+    if previous == signal.SIG_IGN:  # as for a job in the background
+        signal.signal(signal.SIGINT, previous)
+    try:
+        yield interrupted
+    finally:
+        signal.signal(signal.SIGINT, previous)
 
 
 def _cancel_timers() -> None:

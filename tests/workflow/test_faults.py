@@ -75,6 +75,13 @@ def test_the_same_command_finishes_an_interrupted_run(cli, how, when):
     assert cli("verify", OUT).code == 0 and not any(OUT.glob(".*"))
 
 
+def test_ctrl_c_is_reported_as_an_interruption_and_not_as_a_failure():
+    process = paused_at(SHARD, receipt_gap("run", write(STUDY), "--cores", 2))
+    os.killpg(process.pid, signal.SIGINT)
+    done = resumed(process)
+    assert done.code == 130 and "Interrupted" in done.err and "Error in rule" not in done.err
+
+
 def test_jobs_that_outlive_a_killed_snakemake_do_no_harm(cli):
     process = receipt_gap("run", write(STUDY))
     wait_for(".receipt-gap/logs/*.verify.log", process)
