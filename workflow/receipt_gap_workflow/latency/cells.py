@@ -62,6 +62,8 @@ def counted_nanoseconds(
             counts[nanoseconds_of(cell, unit, decimal)] += times
         except ValueError as error:
             raise Unreadable(f"line {lines[cell]}: {cell!r:.60} {error}") from None
+    if all(counts.values()):  # Only a column of counts can give a 0, and copying is much quicker.
+        return Counter(counts)
     return Counter({nanoseconds: count for nanoseconds, count in counts.items() if count})
 
 

@@ -118,7 +118,8 @@ def _bound_samples(samples: Samples, maximum: Fraction | None, timeout: Fraction
     cut_off = samples.cut_off or Counter()
     if not samples.bucket_bottoms:  # In a histogram, a pile means nothing.
         cut_off = cut_off or _samples_piled_at_the_top(samples.counts)
-        cut_off = cut_off | _samples_piled_before_a_drop(samples.counts - cut_off)
+        rest = samples.counts - cut_off if cut_off else samples.counts
+        cut_off = cut_off | _samples_piled_before_a_drop(rest)
     if timeout is not None:
         late = {ns: count for ns, count in samples.counts.items() if ns >= timeout / NANOSECOND}
         cut_off = cut_off | Counter(late)
@@ -185,8 +186,10 @@ def _samples_piled_before_a_drop(counts: Counter[int]) -> Counter[int]:
     """
     import numpy as np  # a study with no file of latencies starts faster without it
 
-    values = np.array(sorted(counts), dtype=float)
-    running_totals = np.cumsum([0, *(counts[value] for value in sorted(counts))])
+    values = np.fromiter(counts, dtype=float)
+    order = values.argsort()
+    values = values[order]
+    running_totals = np.append(0, np.fromiter(counts.values(), dtype=np.int64)[order].cumsum())
 
     def between(low: float, high: float) -> "NDArray[np.int64]":
         """For each value, count the samples from `low` times it to just under `high` times it."""
