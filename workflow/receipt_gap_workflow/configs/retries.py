@@ -43,6 +43,7 @@ _CONDITIONS = (*_ANSWERS_BY_CONDITION, *_OTHER_CONDITIONS, "retriable-status-cod
 
 
 def split_conditions(text: str) -> list[str]:
+    """Split a `retry_on` into its words, as Envoy and Istio both do."""
     return [word.strip() for word in text.split(",") if word.strip()]
 
 

@@ -19,6 +19,8 @@ _NOT_NORMALISED = re.compile(r"//|/\.\.?(/|$)|\\|%(2f|5c|2e)", re.IGNORECASE)
 
 
 class Fit(Enum):
+    """Whether a request passes a test, which its path alone may not decide."""
+
     NO = 0
     MAYBE = 1
     YES = 2

@@ -22,6 +22,8 @@ class RetryLimit(NamedTuple):
 
 
 class Upstream(NamedTuple):
+    """The limits that one cluster or destination puts on a request."""
+
     connect_timeout: Fraction
     retry_limit: RetryLimit | None
     breaker: dict[str, str] | None = None  # as a study file would write it

@@ -29,6 +29,8 @@ Expectation = dict[str, str | int | list[str]]
 
 
 class Scenario(NamedTuple):
+    """An ordering of events, and what each design is expected to do under it."""
+
     name: str
     assumes: str
     steps: list[ScenarioStep]
@@ -36,6 +38,8 @@ class Scenario(NamedTuple):
 
 
 class Lab(NamedTuple):
+    """A lab file's requests, its own designs and its scenarios."""
+
     requests: dict[str, Request]
     own_designs: dict[str, Design]
     scenarios: list[Scenario]
@@ -46,10 +50,12 @@ class Lab(NamedTuple):
 
 
 def load_lab(path: Path | None) -> Lab:
+    """Read a lab file, or with None the eight published scenarios."""
     return read_lab(document.load(path or sources.SCENARIOS))
 
 
 def read_lab(root: Node) -> Lab:
+    """Read the parsed content of a lab file."""
     top = root.fields(("about", "requests", "designs", "scenarios"))
     requests = _read_requests(top["requests"]) if "requests" in top else USUAL
     designs: dict[str, Design] = {}

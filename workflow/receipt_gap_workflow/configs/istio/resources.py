@@ -18,6 +18,8 @@ _ROUTE_FIELDS = ("route", "retries", "match", "timeout")
 
 
 class Resource(NamedTuple):
+    """One Kubernetes resource. `document` is all of it, with its metadata."""
+
     kind: str
     name: str
     namespace: str
