@@ -36,14 +36,15 @@ _REASONS = {
     "crash": "a worker can die after its effect, and the design then lets a retry act again",
     "error": "the handler can throw, and the design then lets a retry act again",
     "slow": "work can outlast its lease, and the design then lets two workers act",
+    "lost-work": "a retry can be told that the work is done, though it never is",
 }
 _HARM_LEADS: dict[CheckedHarm, str] = {
     "duplicate": "Twice",
     "stuck": "Also, a job can be blocked for good",
-    "lost_work": "Also, a job can be confirmed and never done",
+    "lost_work": "Confirmed and never done",
 }
 # The harms that decide the verdict. The others are reported beside it.
-DECIDING_HARMS: tuple[CheckedHarm, ...] = ("duplicate",)
+DECIDING_HARMS: tuple[CheckedHarm, ...] = ("duplicate", "lost_work")
 VERDICT_WORDS = {True: "SAFE", False: "UNSAFE", None: "UNKNOWN"}
 
 
@@ -85,7 +86,7 @@ class Answer:
 
     @property
     def safe(self) -> bool | None:
-        """Whether no job can be duplicated, or None if that rests on an unknown."""
+        """Whether no job can be duplicated or silently lost. None rests on an unknown."""
         return None if self.needs else not self.causes
 
     @property
@@ -95,7 +96,7 @@ class Answer:
             return f"UNKNOWN: it is safe only at best. Give {lab_wording.needs_words(self.needs)}."
         if self.causes:
             return f"UNSAFE: {'; and '.join(self.reasons)}."
-        return "SAFE: no job can have two effects."
+        return "SAFE: no job can have two effects, or be confirmed with none."
 
     def length(self, ticks: Ticks | None, otherwise: str = "unbounded") -> str:
         """Return a time in words, or `otherwise` for no limit."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from receipt_gap.lab.systems import Finding
+from receipt_gap.lab.systems import Finding, harms_in
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.worst.assessment import assess
 from receipt_gap_commands.window.answers import (
@@ -36,11 +36,19 @@ class GraphAnswer:
             effect: worst_of([assessment.is_free_of(effect, harm) for harm in DECIDING_HARMS])
             for effect in self._findings
         }
+        self._possible = harms_in(assessment.findings)
         self._needs = {effect: assessment.needs_of(effect) for effect in self._findings}
         self.safe = worst_of(self._verdicts.values())
 
     def _keys(self, effect: str) -> list[str]:
         return list(dict.fromkeys(map(lab_wording.key_words, self._findings[effect])))
+
+    def _what_can_go_wrong(self) -> str:
+        phrases = []
+        for harm, verb in (("duplicate", "repeat"), ("lost_work", "be confirmed without")):
+            if effects := [name for name in self._findings if (name, harm) in self._possible]:
+                phrases.append(f"{verb} {listed(effects)}")
+        return ", or ".join(phrases)
 
     def as_json(self) -> Json:
         """Return this case as `--json` gives it."""
@@ -73,8 +81,8 @@ class GraphAnswer:
         """Yield the lines to print. `in_full` adds the bounds for each service."""
         worst = listed([effect for effect, safe in self._verdicts.items() if safe is self.safe])
         yield {
-            True: "SAFE: no job can have any effect twice.",
-            False: f"UNSAFE: a job can repeat {worst}.",
+            True: "SAFE: no job can have any effect twice, or be confirmed without one.",
+            False: f"UNSAFE: a job can {self._what_can_go_wrong()}.",
             None: f"UNKNOWN: it is safe only at best for {worst}.",
         }[self.safe]
         described = policy_text(self._stack, self._tick)

@@ -400,3 +400,28 @@ def test_when_one_jobs_retries_can_outlive_the_key_some_world_shows_it(policy, d
     world = replace(silent, retention=span)
     assert not assess(world, policy).safe
     assert has_duplicate(world, policy, 5000)
+
+
+@pytest.mark.parametrize(
+    ("receiver", "verdict"),
+    [
+        (
+            "design: seen-set, processing: 200ms",
+            "UNSAFE: a retry can be told that the work is done",
+        ),
+        ("design: unique-row, processing: 200ms", "SAFE"),
+        (
+            "design: unique-row, steps: [{effect: order}, commit, {effect: email}]",
+            "UNSAFE: a job can be confirmed without email.",
+        ),
+        ("design: unique-row, steps: [{effect: order}, {effect: email}, commit]", "SAFE"),
+    ],
+)
+def test_work_that_is_confirmed_and_never_done_is_unsafe(cli, receiver, verdict):
+    write(
+        f"name: t\ntick: 1ms\nseeds: 1\n"
+        f"defaults: {{jobs: 1, retention: 24h, receiver: {{{receiver}}}}}\n"
+        "policies: [{name: c, attempts: 3, timeout: 5s, key: per-operation}]"
+    )
+    done = cli("window", "study.yaml")
+    assert done.out.startswith(verdict) and done.code == (verdict != "SAFE")

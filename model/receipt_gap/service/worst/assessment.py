@@ -37,6 +37,7 @@ Cause = Literal[
     "may-queue",
     "receiver-resets",
     "separate-stores",
+    "lost-work",
 ]
 
 
@@ -116,7 +117,7 @@ def duplicable(world: ServiceWorld, stack: Stack) -> frozenset[str]:
 
 
 class RetryWindow(NamedTuple):
-    """Why a lone receiver can duplicate a job, and how many sends and how long a key are safe."""
+    """Why a lone receiver can duplicate or lose a job, and what sends and retention are safe."""
 
     bounds: WorstCase
     threats: list[Threat]  # those that can happen here
@@ -133,12 +134,21 @@ def retry_window(assessment: Assessment) -> RetryWindow:
     keeps_keys = [restricted_to(version.system, all_but_expiry) for version in versions]
     longest_span = max(version.entry.span for version in versions)
     threats = _threats(worst)
-    return RetryWindow(
+    window = RetryWindow(
         bounds=worst.entry,
         threats=threats,
         causes=_causes(worst, threats),
         max_safe_sends=min(map(_most_safe_sends, versions)),
         shortest_retention=inf if any(map(_duplicates, keeps_keys)) else longest_span + 1,
+    )
+    if not any(harm == "lost_work" for _, harm in harms_in(assessment.findings)):
+        return window
+    # One repeat is enough to be told that unfinished work is done, however long keys are kept.
+    sends_twice_unasked = any(layer.delivers_twice for layer in worst.entry.layers)
+    return window._replace(
+        causes=[*window.causes, "lost-work"],
+        max_safe_sends=min(window.max_safe_sends, 0 if sends_twice_unasked else 1),
+        shortest_retention=inf,
     )
 
 
