@@ -11,8 +11,8 @@ from receipt_gap_workflow.reading.context import Context
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import exact_ticks, read_seconds
 from receipt_gap_workflow.reading.values import reads
+from receipt_gap_workflow.readings import Reading
 from receipt_gap_workflow.sources import hash_json
-from receipt_gap_workflow.study.study import Reading
 
 _FILE_KEYS = (
     "csv",

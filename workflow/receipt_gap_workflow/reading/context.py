@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
 
-from receipt_gap_workflow.study.study import Reading
+from receipt_gap_workflow.readings import Reading
 from receipt_gap_workflow.text import Json
 
 

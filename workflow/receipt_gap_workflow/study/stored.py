@@ -23,6 +23,7 @@ from receipt_gap_workflow.codec import (
     remembering,
 )
 from receipt_gap_workflow.errors import InputError
+from receipt_gap_workflow.readings import Reading
 from receipt_gap_workflow.sources import hash_json
 from receipt_gap_workflow.study.published import storing as published
 from receipt_gap_workflow.study.requirements import limitable_in
@@ -35,7 +36,7 @@ from receipt_gap_workflow.study.settings import (
     ServiceSetting,
     Setting,
 )
-from receipt_gap_workflow.study.study import FORMAT_VERSION, Limit, Reading, Study
+from receipt_gap_workflow.study.study import FORMAT_VERSION, Limit, Study
 from receipt_gap_workflow.text import Json
 
 _SEEDS = Codec(

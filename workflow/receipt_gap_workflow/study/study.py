@@ -7,9 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from receipt_gap.service.distributions import Distribution
 from receipt_gap_workflow import sources
 from receipt_gap_workflow.errors import InputError, suggest
+from receipt_gap_workflow.readings import Reading
 from receipt_gap_workflow.study.settings import Case, Model, Setting
 from receipt_gap_workflow.text import Json
 
@@ -23,15 +23,6 @@ class StudyFile(NamedTuple):
 
     path: Path
     content: bytes
-
-
-class Reading(NamedTuple):
-    """The distribution that was taken from a file of latencies."""
-
-    request: str  # a hash of the study's own words for it
-    summary: str
-    distribution: Distribution
-    gap: str = ""  # if it has a best case: what the file cannot show, and what to do about that
 
 
 class Limit(NamedTuple):
