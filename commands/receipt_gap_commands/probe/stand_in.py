@@ -127,13 +127,14 @@ def listening(
         server = make_server(
             host, 0, application, threaded=True, request_handler=_QuietHandler, fd=listener.fileno()
         )
-        Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        serving = Thread(target=server.serve_forever, args=[0.01], daemon=True)
+        serving.start()
         try:
             url_host = f"[{host}]" if is_ipv6 else host
             yield f"http://{url_host}:{listener.getsockname()[1]}"
         finally:
             server.shutdown()
-            server.server_close()
+            serving.join()  # That thread closes the socket, and the next run may need its port.
 
 
 def _response(reply: Reply) -> Response:

@@ -72,6 +72,7 @@ def test_a_fixed_port_a_key_in_the_body_and_the_printed_policy(probe_client):
     port = free_port()
     options = ("--port", port, "--key-path", "meta.token", "--junit", "c.xml")
     done = probe_client(f"http://127.0.0.1:{port}/ 1 2 none", *options)
+    assert "policies:" in done.out, done
     [layer] = layers_of(done.out[done.out.index("policies:") :].rpartition("A probe")[0])
     assert (done.code, layer.attempts, layer.key) == (0, 2, "per-call")
     assert ElementTree.parse("c.xml").find("testsuite").get("tests") == "6"
