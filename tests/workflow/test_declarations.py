@@ -57,7 +57,7 @@ def later_release(tmp_path):
         (
             model / "lab/designs.py",
             "    stores: int",
-            f'    audited: str = _switch("no", "new", {{"no": "a", "yes": "b"}}, since={later})\n',
+            f'    audited: str = declared(Choice(("no", "yes")), "no", "new", since={later})\n',
         ),
     ):
         replace_in(path, before, added + before)
