@@ -40,7 +40,7 @@ def test_the_schema_takes_every_example_and_refuses_a_slip():
 
 @pytest.fixture
 def later_release(tmp_path):
-    """receipt-gap, with one more field, measure and switch, each added in one place."""
+    """receipt-gap, with one more field, measure and switch, and words for the switch."""
     source, later = copy_checkout(tmp_path / "source"), FORMAT_VERSION + 1
     model = source / "model/receipt_gap"
     for path, before, added in (
@@ -58,6 +58,11 @@ def later_release(tmp_path):
             model / "lab/designs.py",
             "    stores: int",
             f'    audited: str = declared(Choice(("no", "yes")), "no", "new", since={later})\n',
+        ),
+        (
+            source / "workflow/receipt_gap_workflow/lab_wording.py",
+            '    "identity": {',
+            '    "audited": {"no": "keep no audit log", "yes": "keep an audit log"},\n',
         ),
     ):
         replace_in(path, before, added + before)
