@@ -52,6 +52,14 @@ class Message:
     def has_any(self, *field_names: str) -> bool:
         return any(name in self for name in field_names)
 
+    def has_other_than(self, *field_names: str) -> bool:
+        """Return whether it has any field besides these."""
+        return not self._fields.keys() <= set(map(canonical, field_names))
+
+    def empty(self) -> "Message":
+        """Return a message with no fields, which stands for one that the file lacks."""
+        return Message(self.node.holding({}))
+
     def is_under(self, *field_names: str) -> bool:
         """Return whether its parent holds it in one of these fields."""
         return self.key in map(canonical, field_names)

@@ -48,8 +48,7 @@ def read_clusters(action: Message, layout: Layout, runtime: Runtime, reading: Re
             upstreams.append(Upstream(ISTIO_CONNECT_TIMEOUT, None))
         else:
             reading.notes.append(f"{absent}, so it has Envoy's defaults.")
-            empty = Message(action.node.holding({}))
-            upstreams.append(_read_cluster(empty, name, priority, runtime, reading))
+            upstreams.append(_read_cluster(action.empty(), name, priority, runtime, reading))
     set_upstream(upstreams, reading)
 
 
@@ -106,7 +105,7 @@ def _leads_back(address: Message, layout: Layout) -> bool:
 def _read_cluster(
     cluster: Message, name: str, priority: str, runtime: Runtime, reading: Reading
 ) -> Upstream:
-    thresholds = Message(cluster.node.holding({}))
+    thresholds = cluster.empty()
     for candidate in cluster.child("circuit_breakers").children("thresholds"):
         if _priority_of(candidate) == priority:
             thresholds = candidate

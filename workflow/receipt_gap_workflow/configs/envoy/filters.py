@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from receipt_gap_workflow.configs import headers
 from receipt_gap_workflow.configs.envoy import fields
-from receipt_gap_workflow.configs.messages import Message, names, walk
+from receipt_gap_workflow.configs.messages import Message, canonical, names, walk
 from receipt_gap_workflow.configs.reading import Reading
 
 # A filter's kind is the last part of its package, as in envoy.extensions.filters.http.cors.
@@ -102,10 +102,10 @@ def _check_filter(name: str, config: Message, at: Message, reading: Reading) -> 
         _check_fault(name, config, reading)
     elif kind == "header_mutation":
         _check_header_mutation(config, reading)
-    elif kind and names(kind) <= _ONLY_REFUSE:
+    elif canonical(kind) in _ONLY_REFUSE:
         reading.limits.append(name or kind)
         _check_limiters_headers(config, reading)
-    elif not (kind and names(kind) <= _HARMLESS):
+    elif canonical(kind) not in _HARMLESS:
         danger = "is a filter that may change, delay or repeat the request"
         reading.cannot_model(name or kind, at.node, danger, kind)
 

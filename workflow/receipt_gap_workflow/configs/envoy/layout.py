@@ -49,7 +49,7 @@ class Layout:
                 routes += self._routes_of(host, table, len(routes))
         if not self._tables:
             for host in self._bare_hosts():
-                routes += self._routes_of(host, Message(host.node.holding({})), len(routes))
+                routes += self._routes_of(host, host.empty(), len(routes))
         return routes
 
     def managers_without_routes(self) -> list[Message]:
@@ -116,7 +116,7 @@ class Layout:
 
 def listener_parts(manager: Message) -> tuple[Message, Message]:
     """Return the filter chain and the listener around a connection manager, or empty messages."""
-    chain = listener = Message(manager.node.holding({}))
+    chain = listener = manager.empty()
     for ancestor in manager.ancestors():
         if "filters" in ancestor:
             chain = ancestor
@@ -169,8 +169,7 @@ def _port_of(manager: Message) -> str:
 
 def _match_of(match: Message) -> Match:
     ignores_case = not match.flag("case_sensitive", default=True)
-    path_fields = names(f"{' '.join(_PATH_TESTS)} safe_regex case_sensitive")
-    is_conditional = any(not names(name) <= path_fields for name, _ in match.fields())
+    is_conditional = match.has_other_than(*_PATH_TESTS, "safe_regex", "case_sensitive")
     if "safe_regex" in match:
         return Match("regex", match.child("safe_regex").text("regex"), False, is_conditional)
     for name, kind in _PATH_TESTS.items():

@@ -53,7 +53,7 @@ def read_destination(
     for rule in chosen:
         reading.account_for(rule.spec, _DESTINATION_RULE)
 
-    no_policy = Message(destination.node.holding({}))
+    no_policy = destination.empty()
     port = destination.child("port").text("number")
     subsets = [
         subset

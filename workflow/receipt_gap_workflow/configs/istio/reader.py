@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from fractions import Fraction
 
 from receipt_gap_workflow.configs import headers, retries
 from receipt_gap_workflow.configs.istio.destinations import read_destination
@@ -133,7 +132,7 @@ def _read_retries(route: HttpRoute, resources: Resources, reading: Reading) -> N
         reading.keys["attempts"] = "1"
     # The receiving sidecar turns a broken connection into a 503 or UNAVAILABLE.
     reading.retries_broken = True
-    base: Fraction = reading.seconds(policy, "backoff", retries.DEFAULT_BASE_INTERVAL)
+    base = reading.seconds(policy, "backoff", retries.DEFAULT_BASE_INTERVAL)
     retries.set_backoff(base, 10 * base, reading)
 
 

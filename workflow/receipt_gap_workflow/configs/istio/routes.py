@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from receipt_gap_workflow.configs.istio.resources import Resource, short_names
-from receipt_gap_workflow.configs.messages import Message, names
+from receipt_gap_workflow.configs.messages import Message
 from receipt_gap_workflow.configs.routes import Match, MatchKind, Route, VirtualHost
 
 _URI_TESTS: tuple[MatchKind, ...] = ("exact", "prefix", "regex")
@@ -85,8 +85,7 @@ def _matches(route: Message) -> list[Match]:
     matches = []
     for match in route.children("match") or [route.child("match")]:
         uri = match.child("uri")
-        path_fields = names("uri name ignore_uri_case stat_prefix")
-        is_conditional = any(not names(name) <= path_fields for name, _ in match.fields())
+        is_conditional = match.has_other_than("uri", "name", "ignore_uri_case", "stat_prefix")
         kind = next((kind for kind in _URI_TESTS if kind in uri), None)
         if kind:
             matches.append(
