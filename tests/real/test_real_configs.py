@@ -11,7 +11,6 @@ from http.client import HTTPConnection, HTTPException
 from typing import NamedTuple
 
 import pytest
-from envoy._envoy import get_envoy_path
 
 import envoy_configs
 from envoy_configs import KEY_HEADER, STATUSES
@@ -93,8 +92,7 @@ def running(start_server):
 
             def command(admin_port):
                 config = write(json.dumps(envoy_configs.bootstrap(drawn, admin_port)), "all.json")
-                options = ("--concurrency", 1, "--disable-hot-restart", "--log-level", "critical")
-                return get_envoy_path(), "--config-path", config, *options
+                return envoy_configs.envoy_command(config)
 
             with start_server(command, avoiding=ports) as admin:
                 while b"LIVE" not in admin_page(admin, "/ready"):
