@@ -47,8 +47,8 @@ def test_a_row_for_each_threat_comes_first(cli):
     assert [line.split()[0] for line in lines[4:12]] == list(THREATS)
     assert lines[4].endswith("safe") and lines[5].endswith("duplicate")
     threats = json.loads(cli("lab", "check", "redis-lock", "--json").out)["threats"]
-    story = ["claim first", "effect first", "fail first", "claim retry", "effect retry"]
-    assert (threats["overlap"], threats["error"]) == ({}, {"duplicate": story})
+    counterexample = ["claim first", "effect first", "fail first", "claim retry", "effect retry"]
+    assert (threats["overlap"], threats["error"]) == ({}, {"duplicate": counterexample})
 
 
 def test_fixes_say_what_to_build_and_each_passes_the_check(cli):

@@ -80,18 +80,18 @@ def test_refusing_a_finished_key_is_a_fault_unless_the_file_says_so(probe):
 
 def test_a_violation_shows_its_requests_counts_and_fix(probe):
     done = probe(Shop("releases"), only("error", "crash"), "--junit", "out/probe.xml")
-    story = (
+    account = (
         "POST, made to fail -> 500",
         "POST -> 201",
         "count effects -> 2",
         "store an error as the result",
     )
     assert all(
-        words in done.out for words in (*story, "needs a `restart`", "never prove its absence")
+        words in done.out for words in (*account, "needs a `restart`", "never prove its absence")
     )
     suite = ElementTree.parse("out/probe.xml").find("testsuite")
     assert [suite.get(count) for count in ("tests", "failures", "skipped")] == ["10", "1", "9"]
-    assert story[0] in suite.find("testcase[@name='error']/failure").text
+    assert account[0] in suite.find("testcase[@name='error']/failure").text
 
 
 @pytest.mark.slow

@@ -261,7 +261,7 @@ class ServiceEstimator(Estimator):
         if judged.verdict == "fails":
             guess = guesses.guess_behind_failure(self.stack, measure, most_sends)
         else:
-            guess = guesses.guess_behind(self.world, self.stack, measure, most_sends)
+            guess = guesses.guess_behind_pass(self.world, self.stack, measure, most_sends)
         if guess:
             return Doubt("guessed-value", guess)
         if judged.is_as_seen:

@@ -201,7 +201,7 @@ class WorstSystem:
         into_caller = [bounded.bounds for bounded in self._into[caller.name]]
         work = max(caller_bounds.work for caller_bounds in into_caller)
         if into_caller[0].holds:
-            work += _longest_hold(caller, outer.sends, into_caller)
+            work += _longest_wait_for_admission(caller, outer.sends, into_caller)
         return Reach(outer.sends * bounds.sends, outer.span + work + bounds.stay + span, True)
 
     @cached_property
@@ -243,7 +243,7 @@ class WorstSystem:
         if has_checkpoint and inbound[0].holds and not self._is_earlier:
             # A held request may be admitted long after it came, when the checkpoint has expired.
             queueing = times(reach.sends, max(bounds.queueing for bounds in inbound))
-            last_admission += _longest_hold(service, reach.sends, inbound) + queueing
+            last_admission += _longest_wait_for_admission(service, reach.sends, inbound) + queueing
         possible: dict[SystemThreat, bool] = {
             "overlap": overlap,
             "crash": any(act.then.dies for act in acts),
@@ -354,7 +354,9 @@ def _depends_on_answer_time(bounded: _BoundedLink) -> bool:
     return slowest.span > bounds.span or delays_caller
 
 
-def _longest_hold(service: Service, sends: Bound, inbound: Sequence[WorstCase]) -> Bound:
+def _longest_wait_for_admission(
+    service: Service, sends: Bound, inbound: Sequence[WorstCase]
+) -> Bound:
     """Return how long a request can wait, before it is admitted, behind the job's other sends."""
     if service.reset_at:
         return inf

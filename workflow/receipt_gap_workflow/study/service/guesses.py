@@ -5,13 +5,14 @@ from receipt_gap.service.spec import ServiceWorld, every_layer
 from receipt_gap.service.worst import unstated
 from receipt_gap_workflow.study.service.ceilings import service_ceilings
 
-# More attempts can only raise these figures, and fewer can only lower them.
+# More attempts can only raise the figures whose names start with these.
 _COSTS_OF_RETRYING = ("duplicate", "attempts", "credits", "suppressed")
-_NEVER_GIVE_UP = ("celery-redis", "kafka-consumer")  # so the real limit cannot be below the guess
+# These programs redeliver without limit, so their real attempts cannot be fewer than the guess.
+_NEVER_GIVE_UP = ("celery-redis", "kafka-consumer")
 
 
 def guess_behind_failure(policy: Stack, figure: str, most_sends: int) -> str | None:
-    """Describe any guess at which jobs gave up, and so failed a limit on this figure."""
+    """Return a reason to doubt a failed limit if jobs used up a guessed number of attempts."""
     for layer in policy.layers:
         is_reached = "attempts" in layer.unstated and most_sends >= (layer.attempts or 0)
         if is_reached and not _is_a_cost_of_retrying(figure):
@@ -19,8 +20,10 @@ def guess_behind_failure(policy: Stack, figure: str, most_sends: int) -> str | N
     return None
 
 
-def guess_behind(world: ServiceWorld, policy: Stack, figure: str, most_sends: int) -> str | None:
-    """Describe any guess on which meeting a limit on this figure would rest.
+def guess_behind_pass(
+    world: ServiceWorld, policy: Stack, figure: str, most_sends: int
+) -> str | None:
+    """Return a reason to doubt a limit that is not failed, if that rests on a guess.
 
     `most_sends` is the most that any one job of the run sent to the first service.
     """
@@ -28,16 +31,16 @@ def guess_behind(world: ServiceWorld, policy: Stack, figure: str, most_sends: in
     may_crash = any(service.may_crash for service in world.every_service)
     for place, layer in enumerate(every_layer(world, policy)):
         # Sends do not show the attempts of a handler's call, or those that a breaker refuses.
-        is_unseen = place >= len(policy.layers) or has_breaker
+        attempts_are_unseen = place >= len(policy.layers) or has_breaker
         needs_its_retries = most_sends > 1 and not _is_a_cost_of_retrying(figure)
         if "attempts" in layer.unstated and (
-            is_unseen
+            attempts_are_unseen
             or (needs_its_retries and layer.preset not in _NEVER_GIVE_UP)
             or most_sends >= (layer.attempts or 0)
             or _caps_interval(world, policy, layer.name, figure)
         ):
             key = "attempts"
-        elif "backoff" in layer.unstated and (is_unseen or most_sends > 1):
+        elif "backoff" in layer.unstated and (attempts_are_unseen or most_sends > 1):
             key = "backoff"
         elif "crashed_jobs" in layer.unstated and may_crash:
             key = "crashed_jobs"
