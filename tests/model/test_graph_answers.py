@@ -164,7 +164,6 @@ def test_a_study_of_services_is_explained_replayed_loaded_and_audited(cli):
         "100%: receiver threw after step 3 (effect order), and the repeat came under a new key "
         "(charge); its claim was released (order)"
     ) in ran.said
-    assert "smallest fix: in receiver, forward its own key to stripe" in ran.said
     shown = cli(*shlex.split(re.search("See one: receipt-gap (.*)", ran.said)[1]))
     assert "duplicate charge" in shown.out and "send 2 to stripe" in shown.out
 

@@ -1,33 +1,20 @@
-"""Why jobs were harmed, in words, and what the lab would change to prevent it."""
+"""Why jobs were harmed, in words."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
-from receipt_gap.lab.machine import CheckedHarm
-from receipt_gap.lab.system_repairs import smallest_for
-from receipt_gap.lab.systems import broken
 from receipt_gap.service.engine.causes import FAULTS, GAPS
 from receipt_gap.service.graph import AFTER_EFFECT, BEFORE_EFFECT
-from receipt_gap.service.senders import Stack
-from receipt_gap.service.spec import ServiceWorld
-from receipt_gap.service.worst.graphs import Faults, WorstSystem
-from receipt_gap_workflow.harms import DUPLICATE, HARMS, Harm
-from receipt_gap_workflow.lab_wording import change_words, cost_words
+from receipt_gap_workflow.harms import HARMS, Harm
 from receipt_gap_workflow.results.replay_commands import ReplayCommands
 from receipt_gap_workflow.stats.summary import CauseSummary
-from receipt_gap_workflow.study.settings import Case, ServiceCase
+from receipt_gap_workflow.study.settings import Case
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import listed
 
 _MAIN_SHARE, _MOST_PER_HARM, _MOST_EFFECTS_NAMED = 0.1, 3, 3
 _AFTER_SHORT_STEP = {"": "", BEFORE_EFFECT: " before its effect", AFTER_EFFECT: " after its effect"}
-_PROPERTY_OF_GAP: dict[str, CheckedHarm] = {"told-done": "lost_work", "blocked": "stuck"}
-_FIX_OF_GAP = {
-    "lost-with-worker": "none in a design; it takes a queue that keeps a running job",
-    "not-retried": "none in a design; no retry follows unless `{answer}` is in `retry_on`",
-}
 
 
 class SharedCause(NamedTuple):
@@ -52,12 +39,11 @@ class SharedCause(NamedTuple):
 
 
 class ExplainedCause(NamedTuple):
-    """A cause in words, with a fix and the commands that show a job that it harmed."""
+    """A cause in words, with the commands that show a job that it harmed."""
 
     harm: Harm
     share: str
     words: str
-    fix: str
     in_terminal: str
     in_browser: str
 
@@ -115,37 +101,14 @@ def cause_words(*rows: CauseSummary) -> str:
     return f"{fault}, and {'; '.join(gaps)}"
 
 
-@lru_cache(maxsize=256)
-def _fix_words(world: ServiceWorld, stack: Stack, effect: str, harm: CheckedHarm | None) -> str:
-    system = WorstSystem(world, stack, Faults()).system
-    if not harm or (effect, harm) not in broken(system):
-        return "none in a design; it takes more attempts, more time or fewer faults"
-    if not (fixes := smallest_for(system, (effect, harm))):
-        return "none of three changes or fewer; try `receipt-gap lab fix --study`"
-    costs = f" (but {listed(cost_words(fixes[0].costs))})" if fixes[0].costs else ""
-    return "; and ".join(map(change_words, fixes[0].changes)) + costs
-
-
 def explained(study: Study, case: Case, shared: SharedCause) -> ExplainedCause:
-    """Explain one cause. This searches for a fix, so use it only for causes that are shown."""
-    assert isinstance(case, ServiceCase)  # the published model records no causes
+    """Put one cause into words, and cite a job that it harmed."""
     harm, (setting, stack), cause = shared.harm, case, shared.rows[0]
-    fixes = defaultdict(list)
-    for row in shared.rows[:_MOST_EFFECTS_NAMED]:
-        broken_property = harm.name if harm is DUPLICATE else _PROPERTY_OF_GAP.get(row.gap)
-        words = _FIX_OF_GAP.get(row.gap) or _fix_words(
-            setting.world, stack, row.effect, broken_property
-        )
-        fixes[words.format(answer=row.answer) if row.answer else words].append(row.effect)
-    fix = "; ".join(
-        f"{words} (for {listed(effects)})" if len(fixes) > 1 else words
-        for words, effects in fixes.items()
-    )
     commands = ReplayCommands(study, setting)
     in_terminal = f"{commands.in_terminal(stack.name, cause.seed)} --job {cause.job}"
     in_browser = commands.in_browser(stack.name, cause.seed, cause.job)
     words = cause_words(*shared.rows)
-    return ExplainedCause(harm, shared.share_words, words, fix, in_terminal, in_browser)
+    return ExplainedCause(harm, shared.share_words, words, in_terminal, in_browser)
 
 
 def hidden_key_notes(study: Study) -> list[str]:

@@ -120,7 +120,6 @@ def _causes_lines(overview: Overview) -> Iterator[str]:
             for cause in of_harm:
                 yield f"  {cause.share}: {cause.words}"
                 yield f"    See one: {cause.in_terminal}"
-                yield f"    The lab's smallest fix: {cause.fix}"
     yield "causes.csv has every cause."
 
 
