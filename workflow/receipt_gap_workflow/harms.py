@@ -21,6 +21,7 @@ class Harm(NamedTuple):
 
 DUPLICATE = Harm("duplicate", "duplicates", "duplicated_jobs", "duplicated", "duplicates", True)
 MISSED = Harm("missed", "missed", "missed", "missed", "missed jobs", True)
+STALE = Harm("stale", "stale_writes", "stale_jobs", "stale", "stale writes", True)
 UNCONFIRMED = Harm(
     "unconfirmed", "unconfirmed", "unconfirmed", "unconfirmed", "unconfirmed jobs", False
 )

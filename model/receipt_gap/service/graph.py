@@ -33,7 +33,7 @@ class Place(NamedTuple):
 
 
 class UnrolledStep(NamedTuple):
-    """One execution of a step. A batch appears after its last item, to apply its chances."""
+    """One execution of a step. A batch or `parallel` comes after its steps, for its chances."""
 
     step: Step
     name: str  # seeds its draws, and stays the same when other kinds of step are added or removed
@@ -110,6 +110,7 @@ class Graph:
             for item in range(step.repeat or 0):
                 item_name = f"{name} item {item + 1} "
                 yield from self._unroll(service, step.steps, item_name, link, f"{batch}{number}.")
+            yield from self._unroll(service, step.parallel, f"{name} ", link, f"{batch}{number}.")
             if step.effect:
                 slots.append(step.effect)
             if step.outbox:
@@ -137,7 +138,7 @@ class Graph:
 
 
 def _calls_in(step: Step) -> int:
-    return bool(step.callee) + sum(map(_calls_in, step.steps))
+    return bool(step.callee) + sum(map(_calls_in, step.steps or step.parallel))
 
 
 @lru_cache(maxsize=256)

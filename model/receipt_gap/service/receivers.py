@@ -31,15 +31,13 @@ from receipt_gap.fields import (
 from receipt_gap.lab.designs import SWITCHES, Design
 from receipt_gap.service.distributions import INSTANT, MAX_DRAW, Distribution, Ticks
 from receipt_gap.service.mechanisms.rate_limit import RateLimit
-from receipt_gap.service.senders import FAILURES, TIME_LIMIT, Stack
+from receipt_gap.service.senders import FAILURES, TIME_LIMIT, TIMES, Stack
 
 # The ways in which the work of a service without `steps` can end badly.
 ENDINGS = ("error_before_effect", "error_after_effect", "crash", "crash_before_effect")
 RECEIVER_CHANCES = ("unavailable", *ENDINGS)
 FIRST_SERVICE = "receiver"
 MAX_REPEATS = 10_000
-_PERCENTILES = ("mean", "min", "p50", "p90", "p95", "p99", "max")
-TIMES = Custom(Times(), "a [distribution](latency.md)", parts=_PERCENTILES)
 
 
 @dataclass(frozen=True)
@@ -120,7 +118,9 @@ class Stalls(Checked):
     SAYS = "every {every} on average, for {length}"
 
 
-StepAction = Literal["work", "effect", "call", "outbox", "commit", "checkpoint", "repeat"]
+StepAction = Literal[
+    "work", "effect", "call", "outbox", "commit", "checkpoint", "repeat", "parallel"
+]
 ACTIONS: tuple[StepAction, ...] = get_args(StepAction)
 
 
@@ -134,6 +134,13 @@ class Step(Checked):
         None,
         "writes to the service's own store. Under `transaction: record-and-effect` it counts only "
         "at the commit",
+    )
+    overwrites: str = declared(
+        Choice(("no", "yes", "if-newer")),
+        "no",
+        "whether the `effect` sets a value of the job's entity. A repeat is then no duplicate, but "
+        "a write after a newer job's is stale. `if-newer` skips such a write",
+        since=4,
     )
     call: str | None = declared(
         Text(), None, "calls that service and waits, holding its worker. It is never rolled back"
@@ -149,6 +156,13 @@ class Step(Checked):
         "the layers of a `call` or an `outbox`. To a service with a design, it must have a `key`",
         absent="one attempt",
     )
+    undo: Stack | None = declared(
+        Custom(Part(Stack), "a policy"),
+        None,
+        "if the handler throws after it has started this `call`, it first asks the service, "
+        "through these layers, to reverse the effect",
+        since=4,
+    )
     on_failure: str = declared(
         Choice(("throw", "continue")), "throw", "what the handler does if its `call` fails"
     )
@@ -159,12 +173,21 @@ class Step(Checked):
         absent="after the last step",
     )
     checkpoint: bool = declared(
-        Flag(), False, "commits the effects so far. A later run under this record starts here"
+        Flag(),
+        False,
+        "commits the effects so far. A later run under this record starts here, or with no "
+        "`design`, any later run of the job",
     )
     repeat: int | None = declared(
         Count(1, MAX_REPEATS), None, "a batch. Each round has effects and keys of its own"
     )
     steps: tuple["Step", ...] = declared(Custom(Many(Itself()), "a list"), (), "what it repeats")
+    parallel: tuple["Step", ...] = declared(
+        Custom(Many(Itself()), "a list of calls"),
+        (),
+        "starts them together, and waits until all have ended. It then throws if one has failed",
+        since=4,
+    )
     error: Fraction | None = _fault("the chance that the handler throws once this step is done")
     crash: Fraction | None = _fault("the chance that it dies then")
 
@@ -182,6 +205,21 @@ class Step(Checked):
             )
         if (self.error or 0) + (self.crash or 0) > 1:
             raise ValueError("its error and its crash add up to more than 100%")
+        if self.overwrites != "no" and not self.effect:
+            raise ValueError("`overwrites` belongs to an `effect`")
+        if self.undo and not self.call:
+            raise ValueError("`undo` belongs to a `call`")
+        if any(stack.is_ordered for stack in self.stacks):
+            raise ValueError("only the outermost layer of the study's policy can be `ordered`")
+        if any(not step.call or step.error or step.crash for step in self.parallel):
+            raise ValueError(
+                "`parallel` lists only calls; put an `error` or a `crash` beside `parallel` itself"
+            )
+
+    @property
+    def stacks(self) -> list[Stack]:
+        """The layers of this step's call, and then those of its undo, where it has them."""
+        return [stack for stack in (self.via, self.undo) if stack]
 
     @property
     def action(self) -> StepAction:
@@ -195,8 +233,8 @@ class Step(Checked):
 
     def problem_under(self, design: Design | None) -> str | None:
         """Return why this step cannot be used with a design, or None if it can."""
-        if (self.commit or self.checkpoint) and not design:
-            return f"`{self.action}` writes to a record, so the service needs a `design`"
+        if self.commit and not design:
+            return "`commit` writes to a record, so the service needs a `design`"
         if self.checkpoint and design and design.reserve == "no":
             return "`checkpoint` notes its place in a claim, and this design makes none"
         if design and design.provider_key != "none":
@@ -205,10 +243,10 @@ class Step(Checked):
 
 
 def every_step(steps: Iterable[Step]) -> Iterator[Step]:
-    """Yield the steps as they are written, including once each step inside a batch."""
+    """Yield the steps as they are written, and once each step inside a batch or `parallel`."""
     for step in steps:
         yield step
-        yield from every_step(step.steps)
+        yield from every_step(step.steps or step.parallel)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -243,6 +281,11 @@ class Receiver(Checked):
     error_after_effect: Fraction | None = _fault("the chance of an error after the effect")
     crash: Fraction | None = _fault("the chance of dying after the effect, with no clean-up")
     crash_before_effect: Fraction | None = _fault("the chance of dying just before it", since=3)
+    connection_breaks: Fraction | None = _fault(
+        "the chance that the connection breaks at a random moment of the work, which goes on. The "
+        "sender hears `unavailable`",
+        since=4,
+    )
     crashes: str = declared(
         Choice(("heard", "silent")),
         "heard",
@@ -344,6 +387,23 @@ class Receiver(Checked):
         """Whether a worker can die in a run."""
         in_steps = any(step.crash for step in every_step(self.steps))
         return bool(self.crash or self.crash_before_effect or self.kills or in_steps)
+
+    @property
+    def overwrites(self) -> bool:
+        """Whether any of its effects sets a value of the job's entity."""
+        return any(step.overwrites != "no" for step in every_step(self.steps))
+
+    @property
+    def why_irreversible(self) -> str | None:
+        """Why a call of this service cannot have an `undo`, or None if it can."""
+        steps = list(every_step(self.steps))
+        if any(step.callee for step in steps):
+            return "calls other services, and an undo reverses only a service's own effects"
+        if self.overwrites:
+            return "overwrites a value, and an undo cannot bring the old one back"
+        if steps and not any(step.effect for step in steps):
+            return "has no effect to reverse"
+        return None
 
     @property
     def is_one_instant(self) -> bool:

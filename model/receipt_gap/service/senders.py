@@ -1,11 +1,13 @@
 """The sending side of a study: a stack of retrying layers. Times are in ticks, as in spec.py."""
 
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property, lru_cache
 from itertools import islice
 
 from receipt_gap.backoff import ATTEMPTS, BACKOFF, KEYS, MAX_ROWS, Backoff, Wrapper, check_length
 from receipt_gap.fields import (
+    CHANCE,
     REQUIRED,
     Checked,
     Choice,
@@ -16,13 +18,14 @@ from receipt_gap.fields import (
     Many,
     Part,
     Text,
+    Times,
     check_range,
     declared,
     key_only,
     optional_part,
 )
 from receipt_gap.model import MAX_TICKS
-from receipt_gap.service.distributions import Ticks
+from receipt_gap.service.distributions import Distribution, Ticks
 from receipt_gap.service.mechanisms.breaker import Breaker
 from receipt_gap.service.mechanisms.budget import RetryBudget
 from receipt_gap.service.mechanisms.quota import Quota
@@ -35,6 +38,8 @@ RETRIABLE = (*FAILURES, *KINDS_OF_UNAVAILABLE)
 MAX_LAYERS = 8
 
 TIME_LIMIT = Duration(1, none=("none",))
+_PERCENTILES = ("mean", "min", "p50", "p90", "p95", "p99", "max")
+TIMES = Custom(Times(), "a [distribution](latency.md)", parts=_PERCENTILES)
 
 WaitTable = tuple[tuple[Ticks, Ticks], ...]  # The shortest and longest wait before each retry.
 
@@ -55,6 +60,16 @@ class BackoffAfter(Checked):
 
     answer: str = declared(Choice(RETRIABLE), REQUIRED, "the answer")
     backoff: Backoff = declared(BACKOFF, REQUIRED, "the waits after it")
+
+
+@dataclass(frozen=True)
+class SecondCall(Checked):
+    """A second, independent call that a layer sometimes starts, as a double click does."""
+
+    chance: Fraction = declared(CHANCE, REQUIRED, "the chance that a call has a second one")
+    after: Distribution = declared(TIMES, REQUIRED, "how long after the first it starts")
+
+    SAYS = "{chance} of calls are made again, after {after}"
 
 
 @dataclass(frozen=True)
@@ -142,11 +157,28 @@ class Layer(Checked):
         says="stops when abandoned",
     )
     delivers_twice: bool = declared(
-        Flag(),
+        Custom(Flag(), "`yes`, `no`, or `{chance, after}`", parts=("chance", "after")),
         False,
-        "whether it can deliver again by itself, as standard SQS can. Only `window` uses it",
+        "with that `chance`, it starts a second, independent call for the same job, `after` a "
+        "distribution of time. `yes` means at an unknown rate, and only `window` uses that",
         says="may deliver twice by itself",
         since=3,
+    )
+    second_call: SecondCall | None = declared(
+        Part(SecondCall),
+        None,
+        "the rate of `delivers_twice`, if that is known",
+        is_internal=True,
+        says="{}",
+        since=4,
+    )
+    ordered: bool = declared(
+        Flag(),
+        False,
+        "whether a job waits until the earlier jobs of its entity have ended, as in a partition or "
+        "a FIFO group. It belongs to a policy's outermost layer",
+        says="runs one job of an entity at a time",
+        since=4,
     )
     quota: Quota | None = declared(
         Part(Quota, none=("none",)), None, "a bucket of tokens that all jobs' retries draw on"
@@ -201,11 +233,12 @@ class Layer(Checked):
         since=4,
     )
     key: str = declared(
-        Choice((*KEYS, "forwarded")),
+        Choice((*KEYS, "forwarded", "per-entity")),
         "none",
         "how long one idempotency key lasts. The innermost layer that states one decides, and a "
         "preset makes its own only if it is given none. In a `via`, `forwarded` derives it from "
-        "the handler's own, and `per-call` is new for each run of the handler",
+        "the handler's own, and `per-call` is new for each run of the handler. With `per-entity`, "
+        "all jobs of an entity carry the same key",
         absent="passes on what it is given",
     )
     heartbeat: Heartbeat | None = optional_part(
@@ -336,6 +369,13 @@ class Stack(Checked):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_range("the number of layers", len(self.layers), 1, MAX_LAYERS)
+        if any(layer.ordered for layer in self.layers[1:]):
+            raise ValueError("only the outermost layer can be `ordered`")
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether only one job of an entity is open at a time."""
+        return self.layers[0].ordered
 
     @property
     def key_depth(self) -> int | None:

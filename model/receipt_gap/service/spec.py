@@ -30,6 +30,7 @@ from receipt_gap.service.senders import TIME_LIMIT, Layer, Stack
 
 MAX_SERVICES = 32
 MAX_JOBS = 10**9
+MAX_ENTITIES = 10**9
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,12 @@ class ServiceWorld(Hop):
         absent="none",
     )
     surge: ScaledSpan | None = optional_span("jobs arrive so many times as fast", ScaledSpan)
+    entities: int | None = declared(
+        Count(1, MAX_ENTITIES, none=("none",)),
+        None,
+        "each job updates one of so many entities, chosen at random. A later job is a newer update",
+        since=4,
+    )
     horizon: int | None = declared(
         Duration(1, is_whole=True, none=NO_LIMIT), None, "the last moment for a send"
     )
@@ -137,9 +144,18 @@ def every_layer(world: ServiceWorld, stack: Stack) -> list[Layer]:
     return [layer for caller in stacks for layer in caller.layers]
 
 
+def uses_entities(world: ServiceWorld, stack: Stack) -> bool:
+    """Return whether it matters which entity a job updates."""
+    return bool(world.entities) and (
+        any(service.overwrites for service in world.every_service)
+        or any(layer.ordered or layer.key == "per-entity" for layer in every_layer(world, stack))
+    )
+
+
 def jobs_share_state(world: ServiceWorld, stack: Stack) -> bool:
     """Return whether one job can change what happens to another, as through a queue."""
-    return any(map(shares_anything, (world, *world.every_service, *every_layer(world, stack))))
+    parts = (world, *world.every_service, *every_layer(world, stack))
+    return any(map(shares_anything, parts)) or uses_entities(world, stack)
 
 
 def jobs_are_independent(world: ServiceWorld, stack: Stack) -> bool:

@@ -36,6 +36,7 @@ def names_a_file(node: Node) -> bool:
 
 @reads("processing")
 @reads("work")
+@reads("after")
 @reads("for")
 def read_processing(node: Node, context: Context, _: object = None) -> Distribution:
     """Read a distribution of work times. A lone duration is a constant."""

@@ -10,7 +10,7 @@ from receipt_gap_workflow.units import SECONDS_IN, decimal_text
 
 MAX_SETTINGS = 10_000
 _RANGE = ("from", "to", "step")
-_KEY_OF_A_BARE_WORD = {"design": "like", "via": "preset", "layers": "preset"}
+_KEY_OF_A_BARE_WORD = {"design": "like", "via": "preset", "undo": "preset", "layers": "preset"}
 _NAMING_KEYS = ("effect", "call", "outbox", "name", "preset")
 
 Swept = int | float | str
@@ -79,7 +79,7 @@ def item_names(key: str, items: Sequence[Node]) -> list[set[str]]:
     for number, item in enumerate(items, start=1):
         fields = spelt_out(key, item)
         named = {fields[name].text() for name in _NAMING_KEYS if name in fields}
-        kinds = {"commit", "checkpoint", "repeat"} & fields.keys()
+        kinds = {"commit", "checkpoint", "repeat", "parallel"} & fields.keys()
         names.append({str(number)} | named | kinds)
     return names
 
@@ -87,7 +87,7 @@ def item_names(key: str, items: Sequence[Node]) -> list[set[str]]:
 def overlay(fields: Mapping[str, Node], path: Sequence[str], value: Node) -> dict[str, Node]:
     """Return `fields` with the part at `path` replaced by `value`."""
     key, inner = path[0], fields.get(path[0])
-    if path[2:] and key in ("steps", "layers"):
+    if path[2:] and key in ("steps", "parallel", "layers"):
         items = inner.items() if inner else []
         names = item_names(key, items)
         if not any(path[1] in names_of_item for names_of_item in names):

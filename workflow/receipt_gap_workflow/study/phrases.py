@@ -11,6 +11,7 @@ from receipt_gap_workflow.units import percent, time_text
 
 MOST_WAITS = 8
 _CHANCES = {"request_loss", "ack_loss", "error", "share", "failures", *RECEIVER_CHANCES}
+_CHANCES |= {"chance", "connection_breaks"}
 
 
 def shown_value(key: str, value: object) -> str:

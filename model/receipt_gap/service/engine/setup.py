@@ -53,9 +53,9 @@ from receipt_gap.service.engine.state import MAX_CALLS, MAX_OPEN_SLOTS, RunState
 from receipt_gap.service.graph import graph_of
 from receipt_gap.service.mechanisms import rate_limit
 from receipt_gap.service.mechanisms.guards import Guards, guards_of
-from receipt_gap.service.receivers import FIRST_SERVICE, Service, Span
+from receipt_gap.service.receivers import FIRST_SERVICE, Service, Span, every_step
 from receipt_gap.service.senders import RETRIABLE, Layer, Stack
-from receipt_gap.service.spec import ServiceWorld, jobs_share_state
+from receipt_gap.service.spec import ServiceWorld, every_layer, jobs_share_state
 
 # With no design given, work takes no time, so there is never a claim to meet.
 ONE_STEP = Design(reserve="no")
@@ -380,6 +380,22 @@ def _world_rules(world: ServiceWorld, stack: Stack) -> Rules:
 
 def new_sim(world: ServiceWorld, stack: Stack) -> Sim:
     """Return a Sim that is ready to run, or raise ValueError if the rules do not fit in one."""
+    steps = [step for service in world.every_service for step in every_step(service.steps)]
+    if (
+        world.entities
+        or any(layer.second_call for layer in every_layer(world, stack))
+        or any(step.parallel or step.undo for step in steps)
+        or any(service.connection_breaks for service in world.every_service)
+        or any(
+            step.checkpoint and not service.design
+            for service in world.every_service
+            for step in every_step(service.steps)
+        )
+    ):
+        raise ValueError(
+            "a run cannot yet simulate entities, a second call, `parallel`, `undo`, "
+            "`connection_breaks` or a checkpoint with no design"
+        )
     built = _Builder(world, stack)
     for name, most_rows in _TABLE_SIZES.items():
         if len(getattr(built.rules, name)) > most_rows:

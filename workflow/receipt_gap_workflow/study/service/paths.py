@@ -15,7 +15,8 @@ Nodes = Mapping[str, Node]
 # A setting that gives one of these keys drops the default of its alternative.
 _REPLACES = {"rate": "job_interval", "job_interval": "rate", "jobs": "duration", "duration": "jobs"}
 _WORLD_PATHS = list(sweepable(keys_of(ServiceWorld)))
-_STEP_PATHS = [*sweepable(keys_of(Step)), *(f"via.{key}" for key in sweepable(POLICY_KEYS))]
+_STEP_PATHS = list(sweepable(keys_of(Step)))
+_STACK_PATHS = list(sweepable(POLICY_KEYS))
 
 
 def _entries(nodes: Nodes, key: str) -> dict[str, Node]:
@@ -40,17 +41,19 @@ def _handler_paths(name: str, declared_by: type, nodes: Nodes) -> Iterator[str]:
 
 
 def _item_paths(key: str, nodes: Nodes) -> Iterator[str]:
-    """Yield the paths into each item of a list, where `key` is "steps" or "layers"."""
+    """Yield the paths into each item of a list, where `key` is "steps", "parallel" or "layers"."""
     items = nodes[key].items() if key in nodes else []
     for item, names in zip(items, item_names(key, items), strict=True):
-        if key == "steps":
-            step = spelt_out(key, item)
-            via = spelt_out("via", step["via"]) if "via" in step else {}
-            via_paths = [f"via.{path}" for path in _item_paths("layers", via)]
-            paths = [*_STEP_PATHS, *_item_paths("steps", step), *via_paths]
-        else:
-            paths = list(sweepable(LAYER_KEYS))
+        paths = list(sweepable(LAYER_KEYS) if key == "layers" else _step_paths(item))
         yield from (f"{key}.{name}.{path}" for name in sorted(names) for path in paths)
+
+
+def _step_paths(item: Node) -> Iterator[str]:
+    step = spelt_out("steps", item)
+    yield from (*_STEP_PATHS, *_item_paths("steps", step), *_item_paths("parallel", step))
+    for key in ("via", "undo"):
+        stack = spelt_out(key, step[key]) if key in step else {}
+        yield from (f"{key}.{path}" for path in (*_STACK_PATHS, *_item_paths("layers", stack)))
 
 
 def is_of_the_world(nodes: Nodes, path: str) -> bool:

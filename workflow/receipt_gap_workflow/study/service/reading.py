@@ -55,6 +55,7 @@ class ServiceReader:
             timeout=next(swept_timeouts, nodes.get("timeout")),
             keeps_keys="retention" in nodes or bool(world.receiver.design),
             is_dynamodb="retention" in nodes and nodes["retention"].is_word("dynamodb"),
+            has_entities=bool(world.entities),
         )
         built = []
         for policy in policies:

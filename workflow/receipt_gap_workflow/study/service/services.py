@@ -64,6 +64,7 @@ def _handler_values(
 
 
 @reads("steps")
+@reads("parallel")
 def _read_steps(node: Node, context: Context, _: Any) -> tuple[Step, ...]:
     if node.is_word("none"):
         return ()
@@ -81,8 +82,8 @@ def _read_steps(node: Node, context: Context, _: Any) -> tuple[Step, ...]:
     return tuple(steps)
 
 
-def _written_via(via: Node) -> tuple[Named, list[Named]]:
-    name, fields = named_fields(via, stacks.VIA_KEYS, unnamed="call")
+def _written_via(via: Node, unnamed: str = "call") -> tuple[Named, list[Named]]:
+    name, fields = named_fields(via, stacks.VIA_KEYS, unnamed=unnamed)
     return Named(name, fields, via), stacks.written_layers(name, fields, via)
 
 
@@ -92,16 +93,35 @@ def _read_via(node: Node, context: Context, _: Any) -> Stack:
     return stacks.read_stack(name, fields, layers, stacks.Surroundings(is_via=True), context)
 
 
+@reads("undo")
+def _read_undo(node: Node, context: Context, _: Any) -> Stack | None:
+    if node.is_word("none"):
+        return None
+    (name, fields, _), layers = _written_via(node, unnamed="undo")
+    for layer in layers:
+        if "key" in layer.fields and not layer.fields["key"].is_word("none"):
+            layer.fields["key"].fail(
+                "an undo carries no key, since it reverses an effect only if one stands; remove it"
+            )
+    keyless = [
+        layer._replace(fields={**layer.fields, "key": layer.at.holding("none")}) for layer in layers
+    ]
+    return stacks.read_stack(name, fields, keyless, stacks.Surroundings(is_via=True), context)
+
+
 def _step_nodes(fields: Mapping[str, Node]) -> Iterator[Node]:
     """Yield the node of each step, in the order of `every_step`."""
-    if "steps" in fields and not fields["steps"].is_word("none"):
-        for item in fields["steps"].items():
-            yield item
-            yield from _step_nodes(spelt_out("steps", item))
+    for key in ("steps", "parallel"):
+        if key in fields and not fields[key].is_word("none"):
+            for item in fields[key].items():
+                yield item
+                yield from _step_nodes(spelt_out("steps", item))
 
 
-def check_calls(nodes: Mapping[str, Node], receiver: Receiver, others: Sequence[Service]) -> None:
-    """Refuse a loop of calls, a call of no service, and an unstated key for one that needs it.
+def check_steps(
+    nodes: Mapping[str, Node], receiver: Receiver, others: Sequence[Service], has_entities: bool
+) -> None:
+    """Refuse a step that does not fit the rest of the world, such as a call of no service.
 
     Every service is checked, called or not, since another setting may call it.
     """
@@ -113,6 +133,10 @@ def check_calls(nodes: Mapping[str, Node], receiver: Receiver, others: Sequence[
     def visit(path: tuple[str, ...]) -> None:
         steps, places = every_step(services[path[-1]].steps), written[path[-1]].entries()
         for step, at in zip(steps, _step_nodes(places), strict=True):
+            if step.overwrites != "no" and not has_entities:
+                at.entries()["overwrites"].fail(stacks.NEEDS_ENTITIES)
+            if step.via and step.via.key == "per-entity" and not has_entities:
+                at.entries()["via"].fail(f"`key: per-entity` {stacks.NEEDS_ENTITIES}")
             if not (callee := step.callee):
                 continue
             if callee in path:
@@ -126,6 +150,8 @@ def check_calls(nodes: Mapping[str, Node], receiver: Receiver, others: Sequence[
                     f"{callee} has a design, so say which key reaches it, as in `via: {{attempts: "
                     "1, key: forwarded}`; it may be forwarded, per-operation, per-call or none"
                 )
+            if step.undo and (problem := services[callee].why_irreversible):
+                at.entries()["undo"].fail(f"{callee} {problem}")
             if callee not in checked:
                 visit((*path, callee))
         checked.add(path[-1])

@@ -11,20 +11,28 @@ from receipt_gap.fields import keys_of
 from receipt_gap.model import POLICIES
 from receipt_gap.presets import PRESETS, Preset, in_ticks
 from receipt_gap.service.distributions import Ticks
-from receipt_gap.service.senders import FAILURES, KINDS_OF_UNAVAILABLE, MAX_LAYERS, Layer, Stack
+from receipt_gap.service.senders import (
+    FAILURES,
+    KINDS_OF_UNAVAILABLE,
+    MAX_LAYERS,
+    Layer,
+    SecondCall,
+    Stack,
+)
 from receipt_gap_workflow.configs.layers import read_config
 from receipt_gap_workflow.configs.reading import ConfigLayer
 from receipt_gap_workflow.reading.context import Context
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import exact_ticks
 from receipt_gap_workflow.reading.policies import Named, named_fields
-from receipt_gap_workflow.reading.values import read_field, read_fields, reads
+from receipt_gap_workflow.reading.values import read_field, read_fields, read_part, reads
 from receipt_gap_workflow.study.service.words import layer_text
 from receipt_gap_workflow.units import duration_text
 
 LAYER_KEYS = {key: field for key, field in keys_of(Layer).items() if key != "name"}
 POLICY_KEYS = LAYER_KEYS | {key: field for key, field in keys_of(Stack).items() if key != "name"}
 VIA_KEYS = [key for key in POLICY_KEYS if key != "cost"]
+NEEDS_ENTITIES = "needs entities; say how many the jobs update, as in `entities: 1000`"
 _LONGEST_BETWEEN_BEATS = 60  # seconds, where an SDK holds them back
 
 
@@ -35,6 +43,7 @@ class Surroundings(NamedTuple):
     keeps_keys: bool = False  # whether a retention or a design was given
     is_via: bool = False
     is_dynamodb: bool = False  # whether the retention names it
+    has_entities: bool = False
 
 
 def written_layers(name: str, fields: Mapping[str, Node], at: Node) -> list[Named]:
@@ -74,6 +83,13 @@ def read_stack(
                 "only a handler's `via` has a key to forward; a layer that states none passes on "
                 "the one that it is given"
             )
+        if layer.ordered and (surroundings.is_via or source is not written[0]):
+            source.fields["ordered"].fail("belongs to the outermost layer of the study's policy")
+        if not (surroundings.has_entities or surroundings.is_via):
+            if layer.ordered:
+                source.fields["ordered"].fail(NEEDS_ENTITIES)
+            if layer.key == "per-entity":
+                source.fields["key"].fail(f"per-entity {NEEDS_ENTITIES}")
     _settle_keys(layers, written, surroundings.keeps_keys, context)
     for layer, source in zip(layers[:-1], written, strict=False):
         if layer.heartbeat:
@@ -104,6 +120,7 @@ def read_stack(
                 "a client with no attempt limit never returns to its wrapper; give attempts"
             )
         outer = {"backoff": wrapper.backoff, "accepts_late_acks": layers[0].accepts_late_acks}
+        outer["ordered"], layers[0] = layers[0].ordered, replace(layers[0], ordered=False)
         layers.insert(0, written[0].at.build(Layer, "wrapper", None, wrapper.attempts, **outer))
     return written[0].at.build(Stack, name, tuple(layers), **given)
 
@@ -236,6 +253,10 @@ def _changed(
         changes.setdefault("backoff", Backoff())
         if not changes["backoff"].base:  # listed waits, or no waits, hold after every answer
             changes["backoff_after"] = None
+    if "delivers_twice" in changes:
+        twice = changes["delivers_twice"]
+        changes["delivers_twice"] = bool(twice)
+        changes["second_call"] = twice if isinstance(twice, SecondCall) else None
     if "late_acks" not in fields and changes.get("hears_failures") is False:
         changes["accepts_late_acks"] = True  # a queue takes a message off whenever it is told to
     if preset:
@@ -275,6 +296,14 @@ def _implied_changes(
         cap = times * backoff.base if times else max(backoff.cap, backoff.base)
         more["backoff"] = replace(backoff, cap=cap)
     return more
+
+
+@reads("delivers_twice")
+def _read_delivers_twice(node: Node, context: Context, _: Any) -> SecondCall | bool:
+    if isinstance(node.value, str):
+        return node.flag()
+    second_call: SecondCall = read_part(SecondCall, node, context)
+    return second_call if second_call.chance else False
 
 
 @reads("waits")

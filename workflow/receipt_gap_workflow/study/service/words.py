@@ -64,13 +64,17 @@ def _part_text(value: Any, tick: Tick) -> str:
 
 
 def _step_text(step: Step, tick: Tick) -> str:
-    given = differences(step, Step, tick, but=("via",))
+    given = differences(step, Step, tick, but=("via", "undo"))
     target, batch = given.pop(step.action), given.pop("steps", "")
     words = step.action if step.commit or step.checkpoint else f"{step.action} {target}"
     if step.via:
         words += f" [{stack_text(step.via, tick)}]"
     elif batch:
         words += f" [{batch}]"
+    elif step.parallel:
+        words = f"parallel [{target}]"
+    if step.undo:
+        given["undo"] = f"[{stack_text(step.undo, tick)}]"
     return ", ".join([words, *(f"{key} {text}" for key, text in given.items())])
 
 
@@ -202,6 +206,8 @@ def layer_text(layer: Layer, tick: Tick) -> str:
     for key in {"key", "attempts"} & set(layer.unstated):
         always[key] += ", which was not stated"
     given = differences(layer, Layer, tick, but=(*always, "name", "waits"))
+    if layer.second_call:
+        del given["delivers_twice"]
     parts = []
     for field in declarations(Layer):
         if field.key in given:

@@ -49,7 +49,8 @@ def read_world(nodes: Mapping[str, Node], context: Context, at: Node) -> Service
         values["receiver"] = services.read_receiver(
             nodes["receiver"], nodes.get("retention"), context
         )
-        services.check_calls(nodes, values["receiver"], values.get("services", ()))
+        others, has_entities = values.get("services", ()), bool(values.get("entities"))
+        services.check_steps(nodes, values["receiver"], others, has_entities)
     world = at.build(ServiceWorld, ticks_a_second=1 / context.tick, **values)
     if world.services and not world.receiver.steps:
         nodes["services"].fail("nothing calls these; give the `receiver` steps with a `call`")
