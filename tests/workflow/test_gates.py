@@ -199,3 +199,11 @@ def test_a_slowly_growing_backoff_keeps_its_numbers_small():
     [stack] = study(text("jobs: 1, delay: 1ms", policy)).settings[0].policies
     low, _ = stack.layers[0].wait_table[-1]
     assert low.denominator.bit_length() < 300 and low == pytest.approx(1000 * 1.001**9999)
+
+
+def test_the_latency_of_confirmed_jobs_is_given_where_too_many_fail_for_a_quantile_of_all():
+    figures = summary(
+        "jobs: 999, rate: 9/s, receiver: {processing: 2s, unavailable: 60%}", "attempts: 1"
+    )
+    assert figures["latency_p50_seconds"] is None
+    assert figures["confirmed_latency_p50_seconds"] == figures["confirmed_latency_p99_seconds"] == 2

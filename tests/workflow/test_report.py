@@ -64,7 +64,7 @@ def test_it_opens_with_a_picture_and_what_was_found(page):
     assert storm["last_arrival"] == pytest.approx(300, rel=0.03) and storm["end"] < 350
     assert {chart_data(page, "The queue", n)["top"] for n in range(6)} == {storm["top"]}
     assert "Median recovery: never" in page.locator(".recovery").first.inner_text()
-    assert "p99 latency" in page.get_by_role("region", name="Results").inner_text()
+    assert "p99 latency if confirmed" in page.get_by_role("region", name="Results").inner_text()
 
 
 def test_it_speaks_of_no_queue_and_no_shared_luck_where_there_is_none(page):

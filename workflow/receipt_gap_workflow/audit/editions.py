@@ -14,7 +14,8 @@ from receipt_gap_workflow.study.study import Study
 
 # By the format that first had them. A field or a measure is derived only from its own `since` on.
 _ADDED: dict[int, tuple[str, ...]] = {
-    3: ("watched", "draining", "worlds_still_draining", "worlds_with_no_later_job", "seeds_needed")
+    3: ("watched", "draining", "worlds_still_draining", "worlds_with_no_later_job", "seeds_needed"),
+    4: ("confirmed_latency",),
 }
 # Figures of the rules service-1 whose definitions have been corrected, under their words.
 _CORRECTED = {

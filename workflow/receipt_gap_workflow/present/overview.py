@@ -27,7 +27,12 @@ from receipt_gap_workflow.stats.summary import (
 )
 from receipt_gap_workflow.stats.tally import TimelineSums
 from receipt_gap_workflow.stats.verdicts import CaseVerdict, LimitVerdict, Verdict
-from receipt_gap_workflow.study.measures import LATENCIES, NOT_RECOVERED, PER_JOB, RECOVERIES
+from receipt_gap_workflow.study.measures import (
+    CONFIRMED_LATENCIES,
+    NOT_RECOVERED,
+    PER_JOB,
+    RECOVERIES,
+)
 from receipt_gap_workflow.study.settings import Case, Setting
 from receipt_gap_workflow.study.study import Study
 
@@ -36,7 +41,7 @@ COMPARED_MEASURES = ("delivered", "duplicates", "credits")
 EFFECT_RATES = tuple(harm.rate for harm in EFFECT_HARMS)
 MEDIAN_RECOVERY = "recovery_p50_seconds"
 _RECOVERY_COLUMNS = ("confirmed_per_job", MEDIAN_RECOVERY, NOT_RECOVERED)
-_REPLACED_BY_RECOVERY = ("unconfirmed_per_job", "latency_p50_seconds")
+_REPLACED_BY_RECOVERY = ("unconfirmed_per_job", "confirmed_latency_p50_seconds")
 _FEW_EFFECTS = 4
 _MOST_PAIRS, _MOST_DETAILED_ROWS, _MOST_TIMELINES = 2000, 200, 8
 _NEGLIGIBLE_DIFFERENCE = 0.02  # between a worst and a best case, as a share of the figure
@@ -274,8 +279,8 @@ def _figure(case: CaseSummary, name: str, jobs_per_run: int) -> Figure:
         mean, (low, high) = case.jobs.per_job[PER_JOB[name]]
         too_few = _too_few_seeds(case.measures[PER_JOB[name]], jobs_per_run)
         return Figure(mean, low, high, too_few=too_few)
-    if name in LATENCIES:
-        return Figure(case.jobs.latency.quantiles[name])
+    if name in CONFIRMED_LATENCIES:
+        return Figure(case.jobs.latency.of_confirmed[name])
     recovery = case.jobs.recovery
     if name == NOT_RECOVERED:
         return Figure(recovery.not_recovered.share, *recovery.not_recovered.ci95)

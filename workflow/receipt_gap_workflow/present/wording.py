@@ -17,6 +17,7 @@ from receipt_gap_workflow.results.notes import doubt_text
 from receipt_gap_workflow.stats.summary import WorstRun
 from receipt_gap_workflow.stats.verdicts import CaseVerdict, LimitVerdict, Verdict
 from receipt_gap_workflow.study.measures import (
+    CONFIRMED_LATENCIES,
     LATENCIES,
     MEASURES,
     NOT_RECOVERED,
@@ -41,6 +42,10 @@ _TITLES = {
     "attempts_per_job": "sends per job",
     "confirmed_per_job": "confirmed",
     **{name: f"p{100 * float(share):g} latency" for name, share in LATENCIES.items()},
+    **{
+        name: f"p{100 * float(share):g} latency if confirmed"
+        for name, share in CONFIRMED_LATENCIES.items()
+    },
     **{name: f"p{100 * float(share):g} recovery" for name, share in RECOVERIES.items()},
 }
 
@@ -59,10 +64,10 @@ def _per_million(share: float) -> str:
 def amount(measure: str, value: float | None) -> str:
     """Write one number, in the unit that the measure's title speaks of."""
     if value is None:
-        return "never"
+        return "none confirmed" if measure in CONFIRMED_LATENCIES else "never"
     if measure in SHOWN_AS_PERCENT:
         return percent(value)
-    if measure in LATENCIES or measure in RECOVERIES:
+    if measure in LATENCIES | CONFIRMED_LATENCIES | RECOVERIES:
         return rough_duration(value)
     return _per_million(value) if measure in SHOWN_PER_MILLION else number(value)
 
@@ -146,7 +151,7 @@ def limited(rule: Limit) -> str:
     effect, _, name = rule.measure.rpartition(".")
     if name in SHOWN_PER_MILLION or (name in _TITLES and name not in PER_JOB):
         return title(name)
-    words = name.replace("_per_", " a ").replace("_", " ")
+    words = name.replace("_", " ")
     if effect:
         return f"{words} ({effect})"
     return f"mean {words}" if name in MEASURES else words
@@ -154,6 +159,8 @@ def limited(rule: Limit) -> str:
 
 def _limited_amount(rule: Limit, value: float | None) -> str:
     """Write a value of a limit's figure, in the unit that `limited` speaks of."""
+    if value is None and rule.measure in LATENCIES:
+        return f"over {percent(float(1 - LATENCIES[rule.measure]))} unconfirmed"
     if value is None:
         return "never"
     if rule.measure.endswith("_per_million"):

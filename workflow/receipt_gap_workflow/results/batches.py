@@ -111,6 +111,7 @@ def _job_figures(jobs: JobSummary) -> Json:
         "sample": jobs.sample,
         **{f"{name}_per_job": _estimate_line(rate) for name, rate in jobs.per_job.items()},
         **jobs.latency.quantiles,
+        **jobs.latency.of_confirmed,
         **jobs.recovery.quantiles,
         "latency_max_seconds": jobs.latency.longest,
         "jobs_unanswered": jobs.latency.jobs_unanswered,

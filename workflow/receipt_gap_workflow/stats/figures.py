@@ -75,6 +75,7 @@ def job_figures(jobs: JobSummary) -> Figures:
     }
     figures["attempts_per_job"] = jobs.per_job["attempts"].mean
     figures |= jobs.latency.quantiles
+    figures |= jobs.latency.of_confirmed
     figures["latency_max_seconds"] = jobs.latency.longest
     figures["jobs_unanswered"] = jobs.latency.jobs_unanswered
     figures |= jobs.recovery.quantiles

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from fractions import Fraction
 from functools import lru_cache
 
 from receipt_gap.service.engine.measurements import DUPLICATE_BUCKETS, Why, Witnessed
@@ -39,6 +40,7 @@ from receipt_gap_workflow.stats.tally import PARTS_PER_WORKER, PolicyTally
 from receipt_gap_workflow.stats.verdicts import Doubt, LimitVerdict, Verdict
 from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.measures import (
+    CONFIRMED_LATENCIES,
     COUNTS_OF_JOBS,
     LATENCIES,
     NOT_RECOVERED,
@@ -178,12 +180,18 @@ class ServiceEstimator(Estimator):
         return tidy(ticks * self._tick.numerator / self._tick.denominator)
 
     def _latency(self) -> LatencySummary:
-        longest, unanswered = self._by_job.longest_latency, self._by_job.unanswered
-        quantiles = intervals.quantiles(self._by_job.latencies, LATENCIES.values(), unanswered)
-        # Latencies are tallied in buckets and rounded up, which may take one past the longest.
-        seconds = [None if at is None else self._seconds(min(at, longest)) for at in quantiles]
+        latencies, longest = self._by_job.latencies, self._by_job.longest_latency
+        unanswered = self._by_job.unanswered
+
+        def quantiles(shares: Mapping[str, Fraction], endless: int) -> dict[str, float | None]:
+            ticks = intervals.quantiles(latencies, shares.values(), endless)
+            # Latencies are tallied in buckets and rounded up, which may take one past the longest.
+            seconds = [None if at is None else self._seconds(min(at, longest)) for at in ticks]
+            return dict(zip(shares, seconds, strict=True))
+
         return LatencySummary(
-            quantiles=dict(zip(LATENCIES, seconds, strict=True)),
+            quantiles=quantiles(LATENCIES, unanswered),
+            of_confirmed=quantiles(CONFIRMED_LATENCIES, 0),
             longest=None if unanswered else self._seconds(longest),
             jobs_unanswered=unanswered,
         )

@@ -40,6 +40,7 @@ class LatencySummary(NamedTuple):
     """The seconds from a job being ready to its confirmation. None stands for never."""
 
     quantiles: dict[str, float | None]  # by the names in measures.LATENCIES
+    of_confirmed: dict[str, float | None]  # by the names in measures.CONFIRMED_LATENCIES
     longest: float | None
     jobs_unanswered: int
 

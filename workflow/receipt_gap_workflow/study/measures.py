@@ -22,6 +22,10 @@ WORLD_SHARES = (*SHARES, NOT_RECOVERED)
 LATENCIES = {
     f"latency_p{name}_seconds": Fraction(f"0.{name}") for name in ("50", "90", "95", "99", "999")
 }
+# The same quantiles, of only the jobs that were confirmed.
+CONFIRMED_LATENCIES = {
+    f"confirmed_{name}": LATENCIES[name] for name in ("latency_p50_seconds", "latency_p99_seconds")
+}
 RECOVERIES = {f"recovery_p{name}_seconds": Fraction(f"0.{name}") for name in ("50", "95")}
 PER_MILLION = {f"{measure}_per_million": measure for measure in MEASURES}
 UNRECOVERED = ("worlds_still_draining", "worlds_with_no_later_job", "watched_seconds")

@@ -24,7 +24,7 @@ from receipt_gap.service.receivers import Service, Span
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld
 from receipt_gap_workflow import sources
-from receipt_gap_workflow.study.measures import HARMS, SHARES
+from receipt_gap_workflow.study.measures import CONFIRMED_LATENCIES, HARMS, SHARES
 from receipt_gap_workflow.text import Json
 
 Tick = Fraction | None  # the clock's step in seconds, if the study has one
@@ -85,9 +85,9 @@ SERVICE = Model(
     most_to_inspect=2 * 10**8,
     tables=("outcomes", "timeline"),
     bytes_per_case=12_000,
-    headline=(*_HARM_RATES, "attempts_per_job", "latency_p50_seconds", "latency_p99_seconds"),
+    headline=(*_HARM_RATES, "attempts_per_job", *CONFIRMED_LATENCIES),
     harms=_HARM_RATES,
-    swept_figures=(*_HARM_RATES, "attempts_per_job", "latency_p99_seconds"),
+    swept_figures=(*_HARM_RATES, "attempts_per_job", "confirmed_latency_p99_seconds"),
 )
 
 
