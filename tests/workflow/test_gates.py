@@ -5,6 +5,7 @@ import pytest
 
 from helpers import run_jobs, study, summaries
 from receipt_gap_workflow.errors import InputError
+from receipt_gap_workflow.study.measures import CONFIRMED_LATENCIES
 
 SERVICE = "rate: 240/s, receiver: {processing: {mean: 100ms}, workers: 40}"
 OUTAGE = "request_outage: {from: 5s, to: 25s}"
@@ -164,6 +165,10 @@ def test_every_figure_in_results_csv_can_be_limited():
     parts = ("jobs: 9, rate: 1/s, delay: 1ms, ack_outage: {from: 1s, to: 2s}", "attempts: 1")
     names = pd.read_csv(run_jobs(text(*parts)).out / "results.csv").select_dtypes("number")
     names = names.drop(columns=["worst_seed", "seeds_needed", "assumes"], errors="ignore")
+    for name in CONFIRMED_LATENCIES:
+        names.pop(name)
+        with pytest.raises(InputError, match="by failing its slow jobs"):
+            verdicts(*parts, f"{name}: {{below: 0.5}}")
     assert len(names.columns) > 140
     for name in names:
         assert len(verdicts(*parts, f"{name}: {{below: 0.5}}")) == 1

@@ -6,6 +6,7 @@ from math import inf
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import read_seconds, split_unit
 from receipt_gap_workflow.study.measures import (
+    CONFIRMED_LATENCIES,
     COUNTS_OF_JOBS,
     LATENCIES,
     MEASURES,
@@ -42,6 +43,11 @@ def read_limits(node: Node, settings: Sequence[Setting], seeds: int) -> tuple[Li
     for key, bounds in node.entries().items():
         if _ALIASES.get(key, key) in needing_a_tick:
             bounds.fail("is measured only in a study with `tick`; add one, such as `tick: 1ms`")
+        if key in CONFIRMED_LATENCIES:
+            bounds.fail(
+                "cannot be limited, since a system could meet the limit by failing its slow jobs; "
+                f"limit `{key.removeprefix('confirmed_')}`, which counts every job"
+            )
     limits, jobs = [], max(setting.world.jobs for setting in settings)
     is_calm = not any(setting.disturbances for setting in settings)
     for measure, bounds in node.fields(known, aliases=_ALIASES).items():
