@@ -88,6 +88,8 @@ _WHAT_TO_BUILD = {
     },
 }
 _NEEDS = {
+    "unchecked": "a study with no entities, second call, `parallel`, `undo`, `connection_breaks` "
+    "or checkpoint without a design, which the checker cannot judge yet",
     "key": "the `key` (--key) that your code keeps around {of}, which sends none itself",
     "queue_wait": "the longest `queue_wait` (--queue-wait) in {of}'s queue",
     "connect_timeout": "{of}'s `connect_timeout` (--connect-timeout)",

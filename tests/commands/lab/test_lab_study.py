@@ -287,3 +287,17 @@ def test_a_called_services_unbounded_queue_is_asked_for(cli):
     for command in (["window"], ["lab", "check", "--study"]):
         done = cli(*command, "study.yaml")
         assert done.code == 3 and "`max_wait`" in done.out
+
+
+@pytest.mark.parametrize(
+    "defaults",
+    [
+        "entities: 9, receiver: {steps: [{effect: row, overwrites: yes}]}",
+        "receiver: {steps: [{parallel: [{call: a}, {call: b}]}]}, services: {a: {}, b: {}}",
+        "receiver: {steps: [{call: a, undo: {attempts: 1, timeout: 1s}}]}, services: {a: {}}",
+        "receiver: {processing: 1s, connection_breaks: 1%}",
+    ],
+)
+def test_what_the_checker_cannot_judge_is_never_safe(cli, defaults):
+    file = study(defaults, "name: p, attempts: 1, timeout: 5s")
+    assert (cli("window", file).code, cli("lab", "check", "--study", file).code) == (3, 3)

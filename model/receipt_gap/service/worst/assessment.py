@@ -19,9 +19,10 @@ from receipt_gap.lab.systems import (
     judge,
     restricted_to,
 )
-from receipt_gap.service.receivers import FIRST_SERVICE
+from receipt_gap.service.graph import graph_of
+from receipt_gap.service.receivers import FIRST_SERVICE, every_step
 from receipt_gap.service.senders import Stack
-from receipt_gap.service.spec import ServiceWorld
+from receipt_gap.service.spec import ServiceWorld, every_layer, uses_entities
 from receipt_gap.service.worst import unstated
 from receipt_gap.service.worst.bounds import Bound, WorstCase, limit
 from receipt_gap.service.worst.graphs import Faults, WorstSystem
@@ -76,6 +77,11 @@ def assess(
     has_queues = faults.against is not None and not faults.absent_may_happen
     has_queues = has_queues or all(service.bounds_waiting for service in queued)
     versions = _versions(world, stack, faults, has_queues)
+    if _uses_unchecked_features(world, stack):
+        effects, keys = graph_of(world).effects, ["study.unchecked"]
+        unjudged = [Finding(effect, (FIRST_SERVICE,), stack.key, True, {}) for effect in effects]
+        doubts = {(effect, harm): keys for effect in effects for harm in deciding}
+        return Assessment(versions, unjudged, keys, doubts)
     findings = judge(versions[0].system)
     for version in versions[1:]:
         if version.system != versions[0].system:
@@ -98,6 +104,19 @@ def assess(
         for doubt in sorted(doubtful):
             needs[doubt] = [key for key in unknowns if doubt in alone[key]] or unknowns
     return Assessment(versions, findings, unknowns, needs)
+
+
+def _uses_unchecked_features(world: ServiceWorld, stack: Stack) -> bool:
+    return (
+        uses_entities(world, stack)
+        or any(layer.second_call for layer in every_layer(world, stack))
+        or any(service.connection_breaks for service in world.every_service)
+        or any(
+            step.parallel or step.undo or (step.checkpoint and not service.design)
+            for service in world.every_service
+            for step in every_step(service.steps)
+        )
+    )
 
 
 def _versions(world: ServiceWorld, stack: Stack, faults: Faults, queues: bool) -> list[WorstSystem]:
