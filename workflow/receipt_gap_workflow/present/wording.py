@@ -55,7 +55,8 @@ def title(measure: str) -> str:
     return _TITLES.get(measure, measure)
 
 
-def _per_million(share: float) -> str:
+def per_million(share: float) -> str:
+    """Write a share as a count per million, to three figures or more."""
     count = share * 1e6
     return f"{count:,.0f}" if count >= 100 else number(float(f"{count:.3g}"))
 
@@ -69,7 +70,7 @@ def amount(measure: str, value: float | None) -> str:
         return percent(value)
     if measure in LATENCIES | CONFIRMED_LATENCIES | RECOVERIES:
         return rough_duration(value)
-    return _per_million(value) if measure in SHOWN_PER_MILLION else number(value)
+    return per_million(value) if measure in SHOWN_PER_MILLION else number(value)
 
 
 def _is_unseen(measure: str, figure: Figure) -> bool:
@@ -164,7 +165,7 @@ def _limited_amount(rule: Limit, value: float | None) -> str:
     if value is None:
         return "never"
     if rule.measure.endswith("_per_million"):
-        return _per_million(value / 1e6)
+        return per_million(value / 1e6)
     if rule.measure in PER_JOB and rule.measure not in SHOWN_PER_MILLION:
         return number(value)
     return amount(rule.measure, value)

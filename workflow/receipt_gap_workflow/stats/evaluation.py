@@ -1,5 +1,6 @@
 """From tallies to typed summaries, and `evaluate`, which also does the simulating."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import reduce
 from operator import add
@@ -18,6 +19,7 @@ from receipt_gap_workflow.stats.simulation import Method, outcome_blocks
 from receipt_gap_workflow.stats.summary import CaseSummary, Comparison, SettingSummary
 from receipt_gap_workflow.stats.tally import Tally
 from receipt_gap_workflow.study import limits
+from receipt_gap_workflow.study.runs import Block
 from receipt_gap_workflow.study.settings import Case, ServiceCase, Setting
 from receipt_gap_workflow.study.study import Study
 
@@ -47,6 +49,13 @@ def evaluate(case: Case, seeds: range, study: Study | None = None) -> CaseSummar
         >>> summaries = [evaluate(case, range(9001, 9003)) for case in study.cases]
         >>> missed = [summary.jobs.per_job["missed"].mean for summary in summaries]
     """
+    study = study_of_one_case(case, seeds, study)
+    tallies = (tally for _, tally in blocks_of_one_case(study))
+    return summarise_setting(study, study.settings[0], reduce(add, tallies)).cases[0]
+
+
+def study_of_one_case(case: Case, seeds: range, study: Study | None = None) -> Study:
+    """Return the study that has this case alone, on these seeds, unless a run would refuse it."""
     last_seed = RANGES["seed"][1]
     if not seeds or seeds.step != 1 or seeds[0] < 0 or seeds[-1] > last_seed:
         raise InputError(f"seeds must be consecutive numbers from 0 to {last_seed:,}, not {seeds}")
@@ -55,18 +64,21 @@ def evaluate(case: Case, seeds: range, study: Study | None = None) -> CaseSummar
         raise InputError(problem)
     if study is None:
         study = Study("", setting.tick, seeds, (setting,))
-    study = replace(study, seeds=seeds, settings=(setting,), compare=())
+    return replace(study, seeds=seeds, settings=(setting,), compare=())
+
+
+def blocks_of_one_case(study: Study) -> Iterator[tuple[Block, Tally]]:
+    """Simulate a study of one case in this process, and yield each block with its tally."""
     method = Method(compiled=True, values=study.values, pairs=(), lists_runs=False, steps=1)
-    tallies = (tally for _, tally in outcome_blocks(setting, seeds, method, cross_check=False))
-    return summarise_setting(study, setting, reduce(add, tallies)).cases[0]
+    return outcome_blocks(study.settings[0], study.seeds, method, cross_check=False)
 
 
 def summarise_setting(study: Study, setting: Setting, tally: Tally) -> SettingSummary:
     """Summarise each policy and each compared pair, from the tally of all the study's seeds."""
-    estimators = _estimators(study, setting, tally)
+    estimators = estimators_of(study, setting, tally)
     comparisons = _comparisons(study, tally, estimators)
     if tally.best_case and (fastest := setting.best_case):
-        best = _estimators(study, fastest, tally.best_case)
+        best = estimators_of(study, fastest, tally.best_case)
         left_open = what_files_leave_open(study, setting)
         cases = [summary_of_both(*both, left_open) for both in zip(estimators, best, strict=True)]
         best_comparisons = _comparisons(study, tally.best_case, best)
@@ -76,7 +88,8 @@ def summarise_setting(study: Study, setting: Setting, tally: Tally) -> SettingSu
     return SettingSummary(tuple(cases), tuple(comparisons), tally.runs, tally.values_sha256)
 
 
-def _estimators(study: Study, setting: Setting, tally: Tally) -> list[Estimator]:
+def estimators_of(study: Study, setting: Setting, tally: Tally) -> list[Estimator]:
+    """Return an estimator for each of the setting's policies."""
     estimators: list[Estimator] = []
     for position, counts in enumerate(tally.policies):
         case = setting.cases[position]

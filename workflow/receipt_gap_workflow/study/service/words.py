@@ -122,7 +122,7 @@ def _handler_words(handler: Receiver, of: type, tick: Tick) -> dict[str, str]:
     return texts
 
 
-def _nearest(design: Design) -> tuple[str, dict[str, str | int]]:
+def nearest_design(design: Design) -> tuple[str, dict[str, str | int]]:
     """Return the nearest named design, and the switches in which this one differs from it."""
 
     def changes_from(name: str) -> dict[str, str | int]:
@@ -135,14 +135,14 @@ def _nearest(design: Design) -> tuple[str, dict[str, str | int]]:
 
 def design_text(design: Design) -> str:
     """Name a design by the nearest named one, and the switches that differ."""
-    name, changes = _nearest(design)
+    name, changes = nearest_design(design)
     switches = ", ".join(f"{switch}={value}" for switch, value in changes.items())
     return f"{name} with {switches}" if changes else name
 
 
 def design_words(design: Design) -> str:
     """Describe what a design is in a real system."""
-    name, changes = _nearest(design)
+    name, changes = nearest_design(design)
     built = [
         f"keep {value} stores" if switch == "stores" else what_to_build(switch, value)
         for switch, value in changes.items()

@@ -1,0 +1,98 @@
+"""The differences between two cases, in words such as "4,417 -> 30,550 per million, worse"."""
+
+from collections.abc import Iterator
+
+from receipt_gap_workflow.harms import HARM_OF_FIGURE, HARMS
+from receipt_gap_workflow.present import wording
+from receipt_gap_workflow.stats.before_after import CaseChange, Figure, FigureChange, LimitChange
+from receipt_gap_workflow.study.changed_inputs import InputChange
+from receipt_gap_workflow.units import number
+
+_HARM_OF_JOBS = {harm.jobs: harm for harm in HARMS.values()}
+
+
+def input_text(change: InputChange) -> str:
+    """Write a changed input as "path: old -> new"."""
+    return f"{change.path}: {change.old} -> {change.new}"
+
+
+def figure_name(figure: Figure) -> str:
+    """Name a figure, such as "duplicated jobs (charge)" or "sends to stripe"."""
+    if figure.kind == "latency":
+        return wording.title(figure.measure)
+    if figure.kind == "load":
+        return f"sends to {figure.of}" if figure.of else "sends"
+    harm = _HARM_OF_JOBS.get(figure.measure)
+    name = f"{harm.adjective} jobs" if harm else HARM_OF_FIGURE[figure.measure].plural
+    return f"{name} ({figure.of})" if figure.of else name
+
+
+def _amount(figure: Figure, value: float | None) -> str:
+    if figure.kind == "latency" or value is None:
+        return wording.amount(figure.measure, value)
+    return wording.per_million(value / 1e6) if figure.kind == "harm" else number(round(value, 4))
+
+
+def figure_text(change: FigureChange) -> str:
+    """Write a figure's two values, its unit and its trend."""
+    before, after = (_amount(change.figure, value) for value in (change.before, change.after))
+    values = before if change.trend == "unchanged" else f"{before} -> {after}"
+    unit = {"harm": " per million", "load": " per job", "latency": ""}[change.figure.kind]
+    return f"{values}{unit}, {change.trend}"
+
+
+def shown_figures(change: CaseChange) -> list[FigureChange]:
+    """Choose the figures worth showing: not a harm that neither side had, and nothing twice.
+
+    A harm is shown for each effect that has it, and for whole jobs unless that says the same. The
+    count of a harm's occurrences is shown only if it moved when the jobs that suffered it did not.
+    """
+    figures = [each.figure for each in change.figures]
+    has_several_effects = len({f.of for f in figures if f.kind == "harm" and f.of}) > 1
+    trends = {(each.figure.measure, each.trend) for each in change.figures}
+
+    def is_shown(each: FigureChange) -> bool:
+        figure = each.figure
+        if figure.kind != "harm":
+            return True
+        if not (each.before or each.after):
+            return False
+        if figure.measure not in _HARM_OF_JOBS:
+            has_moved_alone = (HARM_OF_FIGURE[figure.measure].jobs, each.trend) not in trends
+            if each.trend not in ("worse", "better") or not has_moved_alone:
+                return False
+        is_said_by_another = any(
+            other.figure.measure == figure.measure
+            and bool(other.figure.of) != bool(figure.of)
+            and other._replace(figure=figure) == each
+            for other in change.figures
+        )
+        return not is_said_by_another or bool(figure.of) == has_several_effects
+
+    kinds = ("harm", "latency", "load")
+    shown = filter(is_shown, change.figures)
+    return sorted(shown, key=lambda each: kinds.index(each.figure.kind))
+
+
+def limit_text(change: LimitChange) -> str:
+    """Say what has become of a limit."""
+    before, after = change.before.verdict, change.after.verdict
+    if after == "meets":
+        heading = "now met"
+    else:
+        heading = "no longer met" if before == "meets" else "still not met"
+    caveat = "" if change.is_sure or not change.is_worse else ", which may be noise"
+    return f"{heading}: {wording.limit(change.after.limit)} ({before} -> {after}{caveat})"
+
+
+def findings(change: CaseChange) -> Iterator[str]:
+    """Yield a sentence for each change in what is possible, and in the verdict on a limit."""
+    yield from map(limit_text, change.limits)
+
+
+def case_lines(change: CaseChange) -> list[str]:
+    """Write all that differs between two cases, with the figures in a column."""
+    shown = shown_figures(change)
+    width = max(len(figure_name(each.figure)) for each in shown)
+    figures = [f"{figure_name(each.figure):{width}}  {figure_text(each)}" for each in shown]
+    return [*findings(change), *figures]
