@@ -101,6 +101,11 @@ class Ran(NamedTuple):
     def out(self):
         return self.plan.out
 
+    @property
+    def said_in_full(self):
+        """What --verbose would print, with its lines joined."""
+        return " ".join(launch.closing_words(self.plan, is_verbose=True).split())
+
     def summary(self, policy=0, point=0):
         return load(self.out / "results.json")["batches"][point]["summary"][policy]
 

@@ -101,7 +101,7 @@ def _add_studies(commands: Any) -> None:
     run.add_argument("--setting", metavar="NAME", help="recompute it, and compare with the record")
     run.add_argument("--dry-run", action="store_true", help="say how many runs and how much disk")
     run.add_argument("--check", action="store_true", help="exit with 1 unless all meet `require`")
-    run.add_argument("--verbose", action="store_true", help="show Snakemake's log, and digests")
+    run.add_argument("--verbose", action="store_true", help="show more cases, the log and digests")
     init = _command(commands, "init", "folders:init", "write a commented study file to start from")
     init.add_argument("file", nargs="?", type=Path, default=Path("study.yaml"))
     schema = _command(commands, "schema", "schema:schema", "print a JSON Schema of study files")

@@ -52,7 +52,7 @@ def run(options: Namespace) -> int:
         os.environ.update(variables)
         if code := _run_snakemake(plan, options, cores):
             return code
-    if words := launch.closing_words(plan):
+    if words := launch.closing_words(plan, options.verbose):
         if options.verbose and not plan.is_recheck:
             print(*notes.verdict_lines(_verification(plan)), sep="\n")
         print(f"\n{words}")
@@ -62,7 +62,7 @@ def run(options: Namespace) -> int:
 def _size_line(study: Study) -> str:
     engine = "interpreted"
     if workload.is_compiled(study):
-        engine = "compiled (the first such run takes up to half a minute more)"
+        engine = "compiled"
     return (
         f"{study.name}: {counted(study.runs, 'run')} ({counted(len(study.settings), 'setting')} x "
         f"{counted(len(study.seeds), 'seed')} x "

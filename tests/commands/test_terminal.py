@@ -11,9 +11,12 @@ from pathlib import Path
 
 import pytest
 
-from helpers import SERVICE, SMALL, finish, run_jobs, start, write
+from helpers import ROOT, SERVICE, SMALL, finish, run_jobs, start, write
 from receipt_gap_workflow import progress
 
+STUDY_EXAMPLES = [
+    path for path in sorted((ROOT / "examples").glob("*.yaml")) if "seeds:" in path.read_text()
+]
 # A small study can end before its first line of progress is due.
 WITH_EVERY_LINE = """
 from receipt_gap_commands.main import main
@@ -37,10 +40,48 @@ def on_a_terminal(*words):
     return shown.decode()
 
 
-def test_the_answer_comes_first_and_last_with_no_digest():
-    lines = run_jobs(SERVICE + "require: {missed_per_job: {below: 50%}}").said.splitlines()
-    assert lines[0] == lines[-1] == "Of 1 case, 1 meets the limits."
-    assert not any("digest" in line or "interpreted" in line for line in lines)
+def test_the_verdict_comes_first_and_once_with_no_digest():
+    said = run_jobs(SERVICE + "require: {missed_per_job: {below: 50%}}").said
+    assert said.startswith("small: MEETS (1 of 1 limit), in 80 jobs.") and said.count("MEETS") == 1
+    assert not any(word in said for word in ("digest", "interpreted", "Find a fix"))
+
+
+def assert_fits_one_screen(said):
+    lines = said.splitlines()
+    assert len(lines) <= 34, said  # which leaves room for the study's size and its progress
+    assert all(len(line) <= 100 or "receipt-gap " in line for line in lines), said
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", STUDY_EXAMPLES, ids=lambda path: path.stem)
+def test_every_example_fits_one_screen(path):
+    few_seeds = re.sub(r"(?m)^seeds: .*", "seeds: {first: 9001, count: 2}", path.read_text())
+    assert_fits_one_screen(run_jobs(few_seeds).said)
+
+
+def test_a_sweep_with_long_names_and_many_effects_fits_and_leads_with_each_policys_edge():
+    steps = ", ".join(f"{{effect: {'long-' * 5}{n}, error: 2%}}" for n in range(8))
+    policies = [f"{{name: {'policy-' * 4}{n}, attempts: {n}, timeout: 1s}}" for n in (1, 2, 3)]
+    said = run_jobs(
+        f"{SMALL}tick: 1ms\ndefaults: {{jobs: 20, rate: 1/s, receiver: {{steps: [{steps}]}}}}\n"
+        f"policies: [{', '.join(policies)}]\n"
+        "sweep: {ack_loss: [0%, 50%, 99%], request_loss: [0%, 1%], delay: [1ms, 2ms]}\n"
+        "require: {confirmed_per_job: {above: 30%}, latency_p99: {below: 1min}}"
+    ).said
+    assert_fits_one_screen(said)
+    edges = [line for line in said.splitlines() if line.startswith("  policy-")]
+    assert [line.split(",")[0][-1] for line in edges[:3]] == ["1", "2", "3"]
+    assert said.index("by ack_loss") < said.index("per million")
+
+
+def test_the_fix_command_names_the_failing_case_and_follows_a_study_that_has_moved():
+    text = (
+        f"{SMALL}tick: 1ms\ndefaults: {{jobs: 200, rate: 9/s, delay: 1ms, ack_loss: 30%}}\n"
+        "policies: [{name: once, attempts: 1, timeout: 1s}, {name: p, attempts: 3, timeout: 1s}]\n"
+        "require: {duplicated_jobs_per_job: {below: 5%}}"
+    )
+    assert "Find a fix: receipt-gap fix study.yaml --policy p\n" in run_jobs(text).said
+    assert "receipt-gap fix 'new name.yaml' --policy p" in run_jobs(text, name="new name.yaml").said
 
 
 @pytest.mark.slow
@@ -52,13 +93,13 @@ def test_a_terminal_gets_a_bar_and_verbose_gets_the_digest():
     assert shown.rindex("Working") < shown.index("seed 9001")
 
 
-def test_a_log_gets_a_line_only_every_few_seconds(monkeypatch):
+def test_a_log_gets_a_line_ever_less_often(monkeypatch):
     log, now = io.StringIO(), 0
     monkeypatch.setattr(progress, "monotonic", lambda: now)
     with progress.shown("Running", log):
-        for now in range(1, 10):
-            progress.report(now, 9, f"second {now}")
-    assert log.getvalue() == "second 4\nsecond 8\n"
+        for now in range(1, 60):
+            progress.report(now, 60, f"second {now}")
+    assert log.getvalue() == "second 6\nsecond 17\nsecond 38\n"
 
 
 @pytest.mark.slow
@@ -77,9 +118,9 @@ def test_a_reader_that_leaves_does_not_stop_the_run():
     assert Path("results/studies/small/verification.json").exists()
 
 
-def test_a_recovery_is_not_the_last_word_on_a_run_that_did_harm():
+def test_a_recovery_is_not_the_whole_answer_of_a_run_that_did_harm():
     world = "{jobs: 300, rate: 10/s, delay: 1ms, ack_outage: {from: 1s, to: 3s}}"
     policy = "{name: p, attempts: 5, timeout: 1s}"
-    lines = run_jobs(f"{SMALL}tick: 1ms\ndefaults: {world}\npolicies: [{policy}]").said.splitlines()
-    assert lines[:2] == lines[-2:] and "Every world recovered" in lines[0]
-    assert "duplicated jobs per million" in lines[-1]
+    said = run_jobs(f"{SMALL}tick: 1ms\ndefaults: {world}\npolicies: [{policy}]").said
+    answer = " ".join(said.partition("\n\n")[0].split())
+    assert "Every world recovered" in answer and "duplicated jobs per million" in answer

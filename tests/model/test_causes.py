@@ -124,10 +124,10 @@ def test_an_unconfirmed_job_is_blamed_on_the_answer_that_it_did_not_get():
 
 
 def test_a_run_says_which_answer_was_not_retried():
-    said = run_jobs(text(LOST_OR_THROWN, ONLY_ERRORS)).said
+    said = run_jobs(text(LOST_OR_THROWN, ONLY_ERRORS)).said_in_full
     assert (
-        "100%: a request to receiver was lost, and the sender stopped because `timeout` is not in "
-        "its `retry_on`"
+        "100% of missed jobs: a request to receiver was lost, and the sender stopped because "
+        "`timeout` is not in its `retry_on`"
     ) in said
     assert "more attempts" not in said
 
@@ -137,7 +137,7 @@ def test_each_effect_has_its_own_shares():
     ran = run_jobs(text(f"{JOBS}, receiver: {{steps: {steps}}}", "attempts: 40, timeout: 1s"))
     shares = {(row["effect"], row["fault"]): row["share"] for row in ran.summary()["causes"]}
     assert shares["b", "crash"] == 1 == pytest.approx(shares["a", "error"] + shares["a", "crash"])
-    assert f"{shares['a', 'crash']:.0%} (a), 100% (b): a worker of receiver died" in ran.said
+    assert f"{shares['a', 'crash']:.0%} (a), 100% (b) of duplicates: a worker of" in ran.said
 
 
 def share_that_hold(graphs, drawer, jobs):

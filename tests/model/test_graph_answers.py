@@ -161,9 +161,9 @@ ORDERS = (
 def test_a_study_of_services_is_explained_replayed_loaded_and_audited(cli):
     ran = run_jobs(ORDERS)
     assert (
-        "100%: receiver threw after step 3 (effect order), and the repeat came under a new key "
-        "(charge); its claim was released (order)"
-    ) in ran.said
+        "100% of duplicates: receiver threw after step 3 (effect order), and the repeat came under "
+        "a new key (charge); its claim was released (order)"
+    ) in ran.said_in_full
     shown = cli(*shlex.split(re.search("See one: receipt-gap (.*)", ran.said)[1]))
     assert "duplicate charge" in shown.out and "send 2 to stripe" in shown.out
 

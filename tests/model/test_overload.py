@@ -93,7 +93,7 @@ def test_lifo_serves_the_newest_and_a_longest_wait_refuses_the_rest():
 
 
 def edge_of(text):
-    return [line for line in run_jobs(text).said.splitlines() if ", by " in line]
+    return [line.strip() for line in run_jobs(text).said.splitlines() if ", by " in line]
 
 
 def test_nine_sends_a_job_recover_only_below_a_ninth_of_the_load():
@@ -144,17 +144,15 @@ def test_an_edge_that_changes_twice():
         "receiver: {processing: 1s}}\npolicies: [{name: p, attempts: 9}]\n"
         "sweep: {timeout: [500ms, 2s, 1min]}\nrequire: {latency_p90_seconds: {below: 30s}}"
     )
-    words = "changes more than once: fails up to 500ms, meets at 2s, fails from 1min"
+    words = "fails up to 500ms, meets at 2s, fails from 1min"
     assert words in ran.said and words in (ran.out / "report.html").read_text()
 
 
-def test_the_table_fits_the_question():
+def test_the_figures_fit_the_question():
     world = f"duration: 1min, rate: 20/s, {STALL}"
     said = run_jobs(text(world, "attempts: 1, timeout: 1s")).said
-    heading = next(line for line in said.splitlines() if line.startswith("policy")).split()
-    assert heading[:3] == ["policy", "confirmed", "p50"] and heading[-1] == "receiver"
-    assert "credits" not in said
-    assert "credits" in run_jobs(text(world, "attempts: 1, timeout: 1s, cost: 3")).said
+    assert "Workers busy: receiver" in said and "recovery" in said and "Credits" not in said
+    assert "Credits" in run_jobs(text(world, "attempts: 1, timeout: 1s, cost: 3")).said
 
 
 @pytest.mark.parametrize(

@@ -107,8 +107,8 @@ def test_a_collapse_that_needs_the_worst_case_is_undecided():
     ran = run_jobs(written.replace("count: 1", "count: 8"))
     assert ran.summary()["best_case"]["require"]["verdict"] == "meets"
     assert ran.summary()["require"]["because"].startswith("log.csv")
-    assert "With latencies at their slowest, some worlds had not recovered" in ran.said
-    assert "at worst never" in ran.said and "at least" in ran.said and "at most 9" in ran.said
+    said = ran.said_in_full
+    assert "at worst never" in said and "Confirmed at least" in said and "at most 80" in said
 
 
 def test_nothing_meets_a_limit_because_slow_work_is_cancelled():
@@ -118,7 +118,7 @@ def test_nothing_meets_a_limit_because_slow_work_is_cancelled():
     assert judged["duplicated_jobs_per_job"]["mean"] < 0.002
     assert judged["best_case"]["require"]["verdict"] == "fails"
     assert judged["require"]["verdict"] == "undecided"
-    assert "p: at least 0 duplicated jobs per million" in ran.said
+    assert "duplicate at least 0" in ran.said_in_full
 
 
 def test_more_seeds_are_advised_if_both_cases_lean_the_same_way():
@@ -214,10 +214,14 @@ def test_every_output_says_what_is_only_a_bound(cli):
     assert best[0] == pytest.approx(worst[0], rel=0.02) and worst[1] > 80_000 and best[1] == 0
     assert table.duplicated_jobs_per_job_ci_low[1] == 0
     assert pd.read_csv("first/effects.csv").duplicated_jobs_per_million_ci_low[1] == 0
-    for shown in (ran.said, Path("first/report.html").read_text()):
+    for shown in (ran.said_in_full, Path("first/report.html").read_text()):
         assert f"at most {worst[1]:,.0f}" in shown and "measure again with a longer" in shown
         assert "fails up to 200ms, is undecided from 3s" in shown
-    [failing] = (line for line in ran.said.splitlines() if line.startswith("fails"))
+    [failing] = (
+        line
+        for line in ran.said.splitlines()
+        if "per million" not in line and ": FAILS" in line and "below" in line
+    )
     assert "at most" not in failing
 
     Path("log.csv").unlink()

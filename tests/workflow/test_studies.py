@@ -144,7 +144,7 @@ def test_a_large_study_uses_the_kernel_and_says_what_it_leaves_out():
     small = run_jobs(LARGE.replace("7000", "2"))
     assert (small.out / "paired.csv").exists() and (small.out / "events").exists()
     ran = run_jobs(LARGE)
-    assert "Per-seed lists are" in ran.said and "Trajectories and" in ran.said
+    assert "Per-seed lists are" in ran.said_in_full and "Trajectories and" in ran.said_in_full
     assert "The kernel" in load(ran.out / "verification.json")["checked"]
     assert not (ran.out / "paired.csv").exists() and not (ran.out / "events").exists()
     assert "runs" not in load(ran.out / "results.json")["batches"][0]

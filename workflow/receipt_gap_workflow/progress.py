@@ -5,7 +5,8 @@ from contextlib import contextmanager, suppress
 from time import monotonic
 from typing import TextIO
 
-_SECONDS_BETWEEN_LINES = 3
+# Each wait is twice the last up to the longest, so that a log of a long run stays short.
+_SECONDS_BETWEEN_LINES, _MOST_SECONDS_BETWEEN_LINES = 5, 300
 
 _Listener = Callable[[int, int, str], None]
 _listeners: list[_Listener] = []
@@ -31,12 +32,12 @@ def shown(label: str, stream: TextIO) -> Iterator[None]:
 
 @contextmanager
 def _lines(stream: TextIO) -> Iterator[_Listener]:
-    last_printed = monotonic()
+    last_printed, wait = monotonic(), _SECONDS_BETWEEN_LINES
 
     def print_line(done: int, total: int, line: str) -> None:
-        nonlocal last_printed
-        if line and monotonic() - last_printed > _SECONDS_BETWEEN_LINES:
-            last_printed = monotonic()
+        nonlocal last_printed, wait
+        if line and monotonic() - last_printed > wait:
+            last_printed, wait = monotonic(), min(2 * wait, _MOST_SECONDS_BETWEEN_LINES)
             with suppress(BrokenPipeError):  # as under `| head`, which is no reason to stop work
                 print(line, file=stream, flush=True)
 

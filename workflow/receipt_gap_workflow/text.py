@@ -7,22 +7,43 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
+from textwrap import fill
 from typing import Any, NamedTuple
 
 from receipt_gap_workflow.files import replacing, write_atomically
 
 Json = dict[str, Any]
 
+SCREEN_COLUMNS = 100
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False).encode
 
 
-def table(headers: Sequence[str], rows: Sequence[Sequence[object]], text_columns: int = 1) -> str:
+def table(
+    headers: Sequence[str],
+    rows: Sequence[Sequence[object]],
+    text_columns: int = 1,
+    has_rule: bool = True,
+) -> str:
     """Lay out a table for the terminal. The first `text_columns` are aligned to the left."""
     from tabulate import tabulate  # slow to load, and most jobs print no table
 
     align = ["left"] * text_columns + ["right"] * (len(headers) - text_columns)
-    return tabulate(rows, headers, disable_numparse=True, colalign=align if rows else None)
+    style = "simple" if has_rule else "plain"
+    return tabulate(rows, headers, style, disable_numparse=True, colalign=align if rows else None)
+
+
+def wrapped(words: str, indent: str = "", most_lines: int | None = None) -> str:
+    """Wrap a paragraph to the screen. Its later lines are indented further than its first."""
+    return fill(
+        words,
+        SCREEN_COLUMNS,
+        initial_indent=indent,
+        subsequent_indent=f"{indent}  ",
+        break_on_hyphens=False,
+        max_lines=most_lines,
+        placeholder=" ...",
+    )
 
 
 def counted(count: int, one: str, many: str = "") -> str:

@@ -51,7 +51,7 @@ def run(
             plan=plan.name,
             packs=[pack.name for pack in plan.packs],
             file_hashes=receipts.hash_files(stage, plan.names, part_hashes),
-            closing_words=json.loads(words.read_bytes()),
+            closing_words=receipts.ClosingWords(**json.loads(words.read_bytes())),
         )
         require_unedited(plan.code, code_hash())
         results_folder.check_free(plan)

@@ -44,12 +44,22 @@ def recheck_path(plan: Plan) -> Path:
     return workspace.notes_on(plan.out) / f"recheck-{workspace.name_for(labels)}.txt"
 
 
-def closing_words(plan: Plan) -> str | None:
+def closing_words(plan: Plan, is_verbose: bool = False) -> str | None:
     """Return what the latest run printed at its end, if that was a run of this plan."""
     if plan.is_recheck:
         return recheck_path(plan).read_text("utf-8") if recheck_path(plan).exists() else None
     receipt = receipts.receipt_for(plan.out)
-    return receipt.closing_words if receipt and receipt.plan == plan.name else None
+    if not receipt or receipt.plan != plan.name:
+        return None
+    words = receipt.closing_words
+    lines = [words.verbose_results if is_verbose else words.results]
+    if words.fix_options is not None:
+        path = plan.file.path.absolute()
+        if path.is_relative_to(Path.cwd()):
+            path = path.relative_to(Path.cwd())
+        command = ["receipt-gap", "fix", str(path), *words.fix_options]
+        lines.append(f"Find a fix: {shlex.join(command)}")
+    return "\n".join([*lines, words.last_lines])
 
 
 def job_errors(plan: Plan, since: float) -> list[str]:

@@ -6,11 +6,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from receipt_gap_workflow.codec import TEXT, many, mapping, record
+from receipt_gap_workflow.codec import TEXT, many, mapping, optional, record
 from receipt_gap_workflow.files import files_under, hash_file, locked, remove, write_atomically
 from receipt_gap_workflow.pipeline import workspace
 
 _NAME = "receipt.json"
+
+
+class ClosingWords(NamedTuple):
+    """What a run prints when it ends, and prints again if nothing has changed."""
+
+    results: str
+    verbose_results: str
+    fix_options: list[str] | None  # kept apart from their command, since a study file may move
+    last_lines: str
 
 
 class Receipt(NamedTuple):
@@ -22,12 +31,17 @@ class Receipt(NamedTuple):
     plan: str
     packs: list[str]
     file_hashes: dict[str, str]
-    closing_words: str
+    closing_words: ClosingWords
 
 
 _RECEIPT = record(
     Receipt,
-    **dict.fromkeys(("study", "study_file", "out", "plan", "closing_words"), TEXT),
+    **dict.fromkeys(("study", "study_file", "out", "plan"), TEXT),
+    closing_words=record(
+        ClosingWords,
+        **dict.fromkeys(("results", "verbose_results", "last_lines"), TEXT),
+        fix_options=optional(many(TEXT, list)),
+    ),
     packs=many(TEXT, list),
     file_hashes=mapping(TEXT),
 )

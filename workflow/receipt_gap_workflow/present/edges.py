@@ -83,6 +83,4 @@ def _describe(key: str, cases: Sequence[JudgedCase]) -> str:
         else:
             where = f"at {values[0]}"
         parts.append(f"is undecided {where}" if verdict == "undecided" else f"{verdict} {where}")
-    decided = list(groupby(verdict for verdict, _ in stretches if verdict != "undecided"))
-    warning = "changes more than once: " if len(decided) > 2 else ""
-    return warning + ", ".join(parts)
+    return ", ".join(parts)

@@ -11,6 +11,7 @@ from receipt_gap_workflow.present import wording
 from receipt_gap_workflow.present.causes import cause_words
 from receipt_gap_workflow.present.overview import MEDIAN_RECOVERY, CaseRow, Overview
 from receipt_gap_workflow.present.premises import premises
+from receipt_gap_workflow.stats.verdicts import VERDICTS
 from receipt_gap_workflow.study.analyses import analysis_of
 from receipt_gap_workflow.study.measures import NOT_RECOVERED
 from receipt_gap_workflow.study.phrases import case_words
@@ -50,15 +51,19 @@ class StudyFindings:
         self._varies_design = len(set(map(_receiver_design, overview.study.settings))) > 1
 
     def answer(self) -> list[str]:
-        """Give the verdicts, or the recovery and the harms if the study has no limits."""
-        if not self._overview.study.require:
+        """Give the verdict, or the recovery and the harms if the study has no limits."""
+        study, groups = self._overview.study, self._overview.by_verdict
+        if not study.require:
             return [*self._recovery_sentences(), self._harm_sentence()]
-        groups = self._overview.by_verdict
-        counts = wording.verdict_counts({verdict: len(rows) for verdict, rows in groups.items()})
-        words = f"Of {counted(len(self._rows), 'case')}, {counts}."
-        if groups["meets"] and len(self._rows) > 1:
-            words += f" Cheapest first: {self._names(groups['meets'])}."
-        return [words]
+        verdict = next(verdict for verdict in VERDICTS if groups[verdict])
+        mark = wording.MARKS[verdict].upper()
+        if len(self._rows) > 1:
+            counts = wording.verdict_counts({name: len(rows) for name, rows in groups.items()})
+            return [f"{mark}. Of {len(self._rows):,} cases, {counts}."]
+        [row] = self._rows
+        alike = sum(shown.judged.verdict == verdict for shown in row.limits)
+        jobs = counted(row.setting.world.jobs * len(study.seeds), "job")
+        return [f"{mark} ({alike} of {counted(len(row.limits), 'limit')}), in {jobs}."]
 
     def sentences(self) -> list[str]:
         """Give the answer, and whatever it does not say of recovery and harm."""

@@ -6,7 +6,7 @@ A large sweep's full summaries would not fit in memory, so the overview keeps a 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from heapq import nlargest
+from heapq import nlargest, nsmallest
 from math import inf, isclose
 from typing import Literal, NamedTuple
 
@@ -26,7 +26,7 @@ from receipt_gap_workflow.stats.summary import (
     WorstRun,
 )
 from receipt_gap_workflow.stats.tally import TimelineSums
-from receipt_gap_workflow.stats.verdicts import CaseVerdict, LimitVerdict, Verdict
+from receipt_gap_workflow.stats.verdicts import VERDICTS, CaseVerdict, LimitVerdict, Verdict
 from receipt_gap_workflow.study.measures import (
     CONFIRMED_LATENCIES,
     NOT_RECOVERED,
@@ -200,6 +200,34 @@ class Overview:
         chosen = set(nlargest(count, self.harmed_rows, key=self.badness))
         return [row for row in self.harmed_rows if row in chosen]
 
+    def urgency(self, row: CaseRow) -> tuple[int, list[float]]:
+        """Return a sort key that is highest for the most harmed of the cases that fail."""
+        return (-VERDICTS.index(row.verdict) if row.verdict else 0), self.badness(row)
+
+    def most_urgent(self, count: int) -> list[CaseRow]:
+        """Return the rows that most need attention. A tie goes to the earlier row."""
+        return nlargest(count, self.rows, key=self.urgency)
+
+    def best_and_worst(self, count: int) -> list[CaseRow]:
+        """Take each policy's best and worst rows in turn, and return them in the study's order."""
+        policies, turns = len(self.study.policy_names), {}
+        for first in range(policies):
+            ranked = sorted(self.rows[first::policies], key=self.urgency)
+            for rank, row in enumerate(ranked):
+                turns[row] = min(2 * rank, 2 * (len(ranked) - rank) - 1)
+        chosen = set(nsmallest(count, turns, key=turns.__getitem__))
+        return [row for row in self.rows if row in chosen]
+
+    def causes_to_act_on(self, row: CaseRow) -> list[SharedCause]:
+        """Return a row's main causes, first those of any harm that does not meet its limit."""
+        unmet = [each.judged.limit.measure for each in row.limits if each.judged.verdict != "meets"]
+
+        def is_limited(cause: SharedCause) -> bool:
+            names = (cause.harm.measure, cause.harm.jobs)
+            return any(measure.rpartition(".")[2].startswith(names) for measure in unmet)
+
+        return sorted(row.causes, key=is_limited, reverse=True)
+
     @cached_property
     def harmed_rows(self) -> list[CaseRow]:
         """The rows in which any harm was seen."""
@@ -217,9 +245,9 @@ class Overview:
 
     @cached_property
     def by_verdict(self) -> dict[Verdict, list[CaseRow]]:
-        """The rows that have each verdict, with the cheapest first."""
+        """The rows that have each verdict."""
         groups: dict[Verdict, list[CaseRow]] = {"meets": [], "undecided": [], "fails": []}
-        for row in sorted(self.rows, key=lambda row: row.figures["credits"].value or 0):
+        for row in self.rows:
             if row.require:
                 groups[row.require.verdict].append(row)
         return groups
@@ -228,7 +256,10 @@ class Overview:
 def overview_of(study: Study, reduced: Iterable[Reduced]) -> Overview:
     """Read each of a study's settings once, and keep what will be shown."""
     overview = Overview(study)
-    names = list(dict.fromkeys([*HEADLINE_MEASURES, *study.model.harms, *overview.columns]))
+    names = [*HEADLINE_MEASURES, *study.model.headline, *study.model.harms, *overview.columns]
+    if study.tick:
+        names.append("confirmed_per_job")
+    names = list(dict.fromkeys(names))
     badness_of_kept: dict[CaseRow, tuple[list[float], int]] = {}
     for setting, (summary, _, timelines) in zip(study.settings, reduced, strict=True):
         is_detailed = len(overview.rows) < _MOST_DETAILED_ROWS

@@ -1,161 +1,240 @@
-"""The text that a run prints when it ends."""
+"""The text that a run prints when it ends: its verdict, and what the user needs in order to act."""
 
-from collections.abc import Iterator
-from itertools import groupby, islice
-from operator import attrgetter
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from textwrap import fill
+from typing import NamedTuple
 
 from receipt_gap_workflow.present import wording
+from receipt_gap_workflow.present.case_account import CaseAccount, HarmLine
 from receipt_gap_workflow.present.causes import explained, hidden_key_notes
 from receipt_gap_workflow.present.findings import StudyFindings, row_name
-from receipt_gap_workflow.present.overview import (
-    EFFECT_RATES,
-    HEADLINE_MEASURES,
-    CaseRow,
-    Overview,
-)
+from receipt_gap_workflow.present.overview import HEADLINE_MEASURES, CaseRow, Overview
+from receipt_gap_workflow.present.premises import premises
 from receipt_gap_workflow.results import notes
 from receipt_gap_workflow.results.replay_commands import ReplayCommands
-from receipt_gap_workflow.study.measures import PER_JOB, SHARES
 from receipt_gap_workflow.study.phrases import short_label
-from receipt_gap_workflow.text import counted, table
+from receipt_gap_workflow.text import SCREEN_COLUMNS, counted, table, wrapped
 
-_MOST_PAIRS, _MOST_ROWS, _MOST_EXPLAINED = 10, 64, 4
-_MOST_JUDGED_IN_FULL, _MOST_PER_VERDICT = 24, 6
-_VERDICT_WIDTH = 70
-_VERDICT_MARKS = {"meets": "", "fails": " (fails)", "undecided": " (undecided)"}
-
-
-def results_text(overview: Overview) -> str:
-    """Write a study's results, with its answer first. The frozen study's answer is its table."""
-    study = overview.study
-    parts = [] if study.is_frozen else ["\n".join(_answer_lines(overview))]
-    parts.append(figures_text(overview))
-    if any(len(row.effects) > 1 for row in overview.rows):
-        parts.append(_effects_text(overview))
-    if any(row.causes for row in overview.rows):
-        parts.append("\n".join(_causes_lines(overview)))
-    if study.require:
-        parts.append(_requirements_text(overview))
-    remarks = [
-        *hidden_key_notes(study),
-        *wording.sample_notes(overview),
-        *notes.assumptions(study),
-        *notes.omissions(study),
-        wording.SCOPE,
-    ]
-    return "\n\n".join([*parts, "\n".join(remarks), "\n".join(_replay_lines(overview))])
+# A screen has 40 lines. The rest are for the study's size, its progress and the closing lines.
+_MOST_LINES = 32
+_NAME_COLUMNS, _HEADER_COLUMNS, _CELL_COLUMNS = 34, 11, 20
 
 
-def _answer_lines(overview: Overview) -> Iterator[str]:
-    findings = StudyFindings(overview)
-    yield from findings.sentences()
-    yield from (f"  {item.name}: {item.words}" for item in findings.harmed())
-    yield from (f"  {item.name} {item.words}" for item in findings.assumed())
-    yield from (f"{name}: {words}" for name, words in overview.edges[:_MOST_ROWS])
-    if rest := len(overview.edges[_MOST_ROWS:]):
-        yield f"... and {counted(rest, 'more edge')}; results.csv has every verdict."
+class _Room(NamedTuple):
+    """The most that the text may have of each of its parts."""
+
+    cases_in_full: int
+    table_rows: int
+    edges: int  # and as many comparisons, and reasons for undecided cases
+    harms: int  # for each case in full, as are the next two
+    limits: int
+    causes: int
+    paragraph_lines: int
+    has_notes: bool
+
+
+_VERBOSE = _Room(64, 64, 64, 1000, 1000, 1000, 1000, True)
+# The first of these with which the text fits on the screen is used.
+_ROOMS = (
+    _Room(3, 3, 6, 20, 8, 3, 6, True),
+    _Room(3, 3, 6, 20, 8, 2, 4, False),
+    _Room(1, 12, 6, 12, 6, 2, 4, True),
+    _Room(1, 12, 6, 12, 6, 2, 3, False),
+    _Room(1, 8, 6, 8, 4, 1, 3, False),
+    _Room(1, 6, 6, 6, 3, 1, 2, False),
+    _Room(1, 4, 6, 4, 3, 1, 2, False),
+    _Room(1, 2, 6, 3, 2, 1, 2, False),
+    _Room(1, 0, 6, 3, 2, 1, 2, False),
+    _Room(1, 0, 3, 2, 2, 1, 2, False),
+    _Room(1, 0, 1, 1, 1, 1, 1, False),
+)
+
+
+def results_text(overview: Overview, is_verbose: bool = False) -> str:
+    """Write a study's results, on one screen unless `is_verbose`."""
+    if overview.study.is_frozen:
+        replays = "\n".join(_replay_lines(overview, overview.worst() or overview.rows[0]))
+        return "\n\n".join([figures_text(overview), wording.SCOPE, replays])
+    for room in [_VERBOSE] if is_verbose else _ROOMS:
+        text = _Screen(overview, room).text()
+        if text.count("\n") < _MOST_LINES:
+            break
+    return text
 
 
 def figures_text(overview: Overview) -> str:
-    """Write the table of each case's figures, and then the paired differences."""
-    study, rows, pairs, columns = overview.study, overview.rows, overview.pairs, overview.columns
-    if study.is_frozen:  # only its default setting is shown
-        rows, pairs, columns = rows[: len(study.policy_names)], pairs[:1], list(HEADLINE_MEASURES)
-    has_settings, loaded = rows[0].setting is not rows[-1].setting, overview.loaded_services
-    name_headers = ["setting", "policy"] if has_settings else ["policy"]
-    headers = [*name_headers, *map(wording.title, columns), *(f"{name} load" for name in loaded)]
-    cells = []
-    for row in rows[:_MOST_ROWS]:
-        names = [short_label(study, row.setting), row.policy] if has_settings else [row.policy]
-        loads = [wording.load(row.loads.get(name)).replace(" (", "\n(") for name in loaded]
-        cells.append([*names, *(_figure_cell(measure, row) for measure in columns), *loads])
+    """Write the first setting's table of means, and then its paired differences."""
+    study = overview.study
+    rows, pairs = overview.rows[: len(study.policy_names)], len(study.compare)
+    columns = HEADLINE_MEASURES if study.is_frozen else overview.columns
+    title = f"{rows[0].setting.label}: means over {counted(len(study.seeds), 'seed')}"
+    figures = _cases_table(overview, rows, columns)
+    return "\n".join([title, figures, *_pair_lines(overview, 1 if study.is_frozen else pairs)])
 
-    seeds = counted(len(study.seeds), "seed")
-    if any(column in PER_JOB for column in overview.columns):
-        headers = [fill(header, 16 if "million" in header else 10) for header in headers]
-        title = f"{study.name}: {seeds}, with 95% intervals"
+
+class _Screen:
+    """Writes a study's results within the room that it is given."""
+
+    def __init__(self, overview: Overview, room: _Room) -> None:
+        self._overview, self._study, self._room = overview, overview.study, room
+        fits = len(overview.rows) <= room.cases_in_full
+        self._in_full = overview.rows if fits else overview.most_urgent(room.cases_in_full)
+
+    def text(self) -> str:
+        """Return the verdict, a table of the cases, some cases in full, and the notes."""
+        paragraphs = [
+            list(self._answer()),
+            list(self._table()),
+            *(list(self._case(row)) for row in self._in_full),
+            list(self._notes()),
+        ]
+        return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
+
+    def _wrapped(self, words: str, indent: str = "") -> str:
+        return wrapped(words, indent, self._room.paragraph_lines)
+
+    def _answer(self) -> Iterator[str]:
+        answer = " ".join(StudyFindings(self._overview).answer())
+        yield self._wrapped(f"{self._study.name}: {answer}")
+        edges = self._overview.edges
+        for name, words in edges[: self._room.edges]:
+            yield self._wrapped(f"{name}: {words}", "  ")
+        if rest := len(edges[self._room.edges :]):
+            yield f"  ... and {rest:,} more such lines, in the report."
+        undecided = defaultdict[str, list[CaseRow]](list)
+        for row in self._overview.by_verdict["undecided"]:
+            if row.require and row not in self._in_full:
+                undecided[wording.to_decide(row.require)].append(row)
+        for reason, rows in list(undecided.items())[: self._room.edges // 2]:
+            others = f" and {len(rows) - 1:,} more" if len(rows) > 1 else ""
+            yield self._wrapped(f"Undecided, {self._name(rows[0])}{others}: {reason}.")
+
+    def _table(self) -> Iterator[str]:
+        overview = self._overview
+        if len(self._in_full) < len(overview.rows) and self._room.table_rows:
+            rows = overview.best_and_worst(self._room.table_rows)
+            yield _cases_table(overview, rows, overview.columns)
+            if len(rows) < len(overview.rows):
+                yield f"These are the best and worst of {len(overview.rows):,} cases."
+        if len(overview.pairs) <= self._room.edges:
+            yield from map(self._wrapped, _pair_lines(overview, len(overview.pairs)))
+
+    def _name(self, row: CaseRow) -> str:
+        return row_name(self._overview, row)
+
+    def _case(self, row: CaseRow) -> Iterator[str]:
+        account, room = CaseAccount(self._overview, row), self._room
+        if len(self._overview.rows) > 1:
+            mark = f": {wording.MARKS[row.verdict]}" if row.verdict else ""
+            which = " (the worst of the cases)" if len(self._in_full) == 1 else ""
+            yield self._wrapped(f"{self._name(row)}{mark}{which}")
+        yield from self._harms(account.harms)
+        limits = account.other_limits()
+        yield from (self._wrapped(f"Limit: {words}", "  ") for words in limits[: room.limits])
+        if rest := len(limits[room.limits :]):
+            yield f"  ... and {counted(rest, 'more limit')}, in the report."
+        yield self._wrapped(account.performance(), "  ")
+        if row.require and row.verdict == "undecided":
+            yield self._wrapped(f"Undecided: {wording.to_decide(row.require)}.", "  ")
+        is_good = row.verdict == "meets" if row.verdict else not self._overview.harms_of(row)
+        if is_good and (clauses := premises(row.case, self._study.tick)):
+            yield self._wrapped(f"This assumes that {'; '.join(clauses)}.", "  ")
+        for shared in self._overview.causes_to_act_on(row)[: room.causes]:
+            cause = explained(self._study, row.case, shared)
+            what = f"{cause.share} of {cause.harm.plural}"
+            yield self._wrapped(f"Cause of {what}: {cause.words}.", "  ")
+            yield f"    See one: {cause.in_terminal}"
+
+    def _harms(self, lines: list[HarmLine]) -> Iterator[str]:
+        def urgency(line: HarmLine) -> tuple[bool, bool, bool]:
+            return line.verdict in ("fails", "undecided"), line.was_seen, bool(line.limit)
+
+        kept = sorted(lines, key=urgency, reverse=True)[: self._room.harms]
+        unit = self._study.model.harm_unit
+        headers = ["effect", "harm", f"{unit} (95% interval)", "possible?", "limit"]
+        cells = [
+            [line.effect, line.harm, line.rate, line.possible, line.limit]
+            for line in lines
+            if line in kept
+        ]
+        used = [at for at in range(len(headers)) if any(row[at] for row in cells)]
+        rows = [[headers[at] for at in used], *([row[at] for at in used] for row in cells)]
+        yield _plain_table(rows)
+        if rest := len(lines) - len(kept):
+            yield f"  ... and {rest:,} more, in the report."
+
+    def _notes(self) -> Iterator[str]:
+        overview = self._overview
+        yield from map(self._wrapped, wording.sample_notes(overview))
+        assumptions = [*hidden_key_notes(self._study), *notes.assumptions(self._study)]
+        if self._room.has_notes:
+            yield from map(wrapped, assumptions)
+        elif assumptions:
+            yield "Presets, designs or files bring more assumptions, which --verbose lists."
+        if self._room is _VERBOSE:
+            yield from notes.omissions(self._study)
+        yield wording.SCOPE
+        [row] = overview.most_urgent(1)
+        yield from _replay_lines(overview, row, has_job=bool(row.causes))
+
+
+def _plain_table(rows: Sequence[Sequence[str]]) -> str:
+    """Indent a table that has no rule, and fold its widest cells until it fits on the screen."""
+    for width in (60, 36, 28, 22, 16):
+        cells = [[fill(cell, width) for cell in row] for row in rows]
+        lines = table(cells[0], cells[1:], len(cells[0]), has_rule=False).splitlines()
+        if max(map(len, lines)) + 2 <= SCREEN_COLUMNS:
+            break
+    return "\n".join(f"  {line}".rstrip() for line in lines)
+
+
+def _cases_table(overview: Overview, rows: Sequence[CaseRow], measures: Sequence[str]) -> str:
+    """Tabulate these cases: the figures that have limits, and then as many others as fit."""
+    study = overview.study
+    if study.is_frozen or len(study.settings) == 1:
+        columns = {"policy": [row.policy for row in rows]}
     else:
-        title = f"{study.name if has_settings else rows[0].setting.label}: means over {seeds}"
-    lines = [title, table(headers, cells, text_columns=len(name_headers))]
-    if rest := len(rows) - len(cells):
-        lines.append(f"... and {counted(rest, 'more row')}, in results.csv")
-    if len(pairs) <= _MOST_PAIRS:
-        for pair in pairs:
-            where = f"{pair.setting.label}, " if has_settings else ""
-            differences = (
-                f"{measure} {wording.in_full(measure, pair.figures[measure])}"
-                for measure in ("delivered", "duplicates")
-            )
-            lines.append(f"{where}{pair.title}: {', '.join(differences)}")
-    return "\n".join(lines)
+        names = (row_name(overview, row) for row in rows)
+        columns = {"case": [fill(name, _NAME_COLUMNS, break_on_hyphens=False) for name in names]}
+    if study.require:
+        columns["verdict"] = [wording.MARKS[row.verdict] for row in rows if row.verdict]
+    text_columns = len(columns)
+    for position, rule in enumerate(study.require):
+        columns[wording.limited(rule)] = [wording.judged_figure(r.limits[position]) for r in rows]
+    for measure in measures:
+        figures = [wording.estimate(measure, row.figures[measure]) for row in rows]
+        columns.setdefault(wording.title(measure), figures)
 
-
-def _figure_cell(measure: str, row: CaseRow) -> str:
-    figure = row.figures[measure]
-    if measure in wording.SHOWN_PER_MILLION:
-        within = wording.interval(measure, figure).replace("; ", "\n")
-        return f"{wording.estimate(measure, figure)}\n{within}"
-    if measure in SHARES:
-        return wording.in_full(measure, figure)
-    return wording.estimate(measure, figure)
-
-
-def _effects_text(overview: Overview) -> str:
-    effects = ((row, effect) for row in overview.rows for effect in row.effects)
-    cells = []
-    for row, effect in islice(effects, _MOST_ROWS):
-        rates = [wording.in_full(name, rate) for name, rate in row.effects[effect].items()]
-        cells.append([short_label(overview.study, row.setting), row.policy, effect, *rates])
-    headers = ["setting", "policy", "effect", *map(wording.title, EFFECT_RATES)]
-    rest = "\neffects.csv has the rest." if next(effects, None) else ""
-    return table(headers, cells, text_columns=3) + rest
-
-
-def _causes_lines(overview: Overview) -> Iterator[str]:
-    for row in overview.most_harmed(_MOST_EXPLAINED):
-        causes = (explained(overview.study, row.case, cause) for cause in row.causes)
-        for harm, of_harm in groupby(causes, key=attrgetter("harm")):
-            yield f"Why {row_name(overview, row)} has {harm.plural}:"
-            for cause in of_harm:
-                yield f"  {cause.share}: {cause.words}"
-                yield f"    See one: {cause.in_terminal}"
-    yield "causes.csv has every cause."
-
-
-def _requirements_text(overview: Overview) -> str:
-    study, cost = overview.study, overview.cost
-    most = _MOST_ROWS if len(overview.rows) <= _MOST_JUDGED_IN_FULL else _MOST_PER_VERDICT
-    rows = [row for group in overview.by_verdict.values() for row in group[:most]]
-    cells = []
-    for row in rows:
-        names = [_verdict_cell(row), short_label(study, row.setting), row.policy]
-        limits = [wording.judged_figure(s) + _VERDICT_MARKS[s.judged.verdict] for s in row.limits]
-        cells.append([*names, *limits, wording.estimate(cost, row.figures[cost])])
-    titles = [*map(wording.limited, study.require), wording.title(cost)]
-    headers = ["verdict", "setting", "policy", *(fill(title, 16) for title in titles)]
-    lines = [
-        f"Required: {'; '.join(map(wording.limit, study.require))}",
-        table(headers, cells, text_columns=3),
+    headers = [fill(title, _HEADER_COLUMNS, break_long_words=False) for title in columns]
+    cells = [
+        [name, *(fill(cell, _CELL_COLUMNS) for cell in rest)]
+        for name, *rest in zip(*columns.values(), strict=True)
     ]
-    if rest := len(overview.rows) - len(rows):
-        lines.append(f"... and {counted(rest, 'more case')}, in results.csv")
-    return "\n".join(lines)
+    for count in range(len(headers), text_columns - 1, -1):
+        text = table(headers[:count], [line[:count] for line in cells], text_columns)
+        if max(map(len, text.splitlines())) <= SCREEN_COLUMNS:
+            break
+    return text
 
 
-def _verdict_cell(row: CaseRow) -> str:
-    assert row.require
-    if row.require.verdict != "undecided":
-        return row.require.verdict
-    words = f"undecided: {wording.to_decide(row.require)}"
-    return fill(words, _VERDICT_WIDTH, break_on_hyphens=False)
+def _pair_lines(overview: Overview, count: int) -> Iterator[str]:
+    study = overview.study
+    for pair in overview.pairs[:count]:
+        has_settings = len(study.settings) > 1 and not study.is_frozen
+        where = f"{short_label(study, pair.setting)}, " if has_settings else ""
+        differences = (
+            f"{measure} {wording.in_full(measure, pair.figures[measure])}"
+            for measure in ("delivered", "duplicates")
+        )
+        yield f"{where}{pair.title}: {', '.join(differences)}"
 
 
-def _replay_lines(overview: Overview) -> Iterator[str]:
-    """Setting to the worst run or, if no job was harmed, to the first."""
-    row = overview.worst() or overview.rows[0]
-    commands, seed = ReplayCommands(overview.study, row.setting), overview.study.seeds[0]
-    if row.worst:
-        seed, harms = row.worst.seed, wording.harms_text(row.worst)
+def _replay_lines(overview: Overview, row: CaseRow, has_job: bool = False) -> Iterator[str]:
+    """Give the commands that show a case's worst run, or its first if no job was harmed."""
+    commands = ReplayCommands(overview.study, row.setting)
+    seed = row.worst.seed if row.worst else overview.study.seeds[0]
+    if row.worst and not has_job:
+        harms = wording.harms_text(row.worst)
         yield f"Worst world, with {harms}: {commands.in_terminal(row.policy, seed)}"
     yield f"In the browser: {commands.in_browser(row.policy, seed)}"

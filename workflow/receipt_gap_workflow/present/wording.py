@@ -31,6 +31,7 @@ from receipt_gap_workflow.text import counted, listed
 from receipt_gap_workflow.units import number, percent, rough_duration, time_text
 
 SCOPE = "Figures and intervals describe this model's randomness, not any real system."
+MARKS: dict[Verdict, str] = {"meets": "meets", "fails": "FAILS", "undecided": "UNDECIDED"}
 # The figures that are shown in another unit than the one that they are stored in.
 SHOWN_PER_MILLION = tuple(harm.rate for harm in HARMS.values())
 SHOWN_AS_PERCENT = (*WORLD_SHARES, "confirmed_per_job")

@@ -51,8 +51,13 @@ class ReplayCommands:
         return options
 
 
-def _command(name: str, options: dict[str, str]) -> str:
-    words = ["receipt-gap", name]
+def option_words(options: dict[str, str]) -> list[str]:
+    """Write options as a command's words. A value that starts with a dash is joined to its name."""
+    words = []
     for option, value in options.items():
         words += [f"--{option}={value}"] if value.startswith("-") else [f"--{option}", value]
-    return shlex.join(words)
+    return words
+
+
+def _command(name: str, options: dict[str, str]) -> str:
+    return shlex.join(["receipt-gap", name, *option_words(options)])
