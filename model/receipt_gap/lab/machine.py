@@ -209,7 +209,9 @@ class Machine:
         if event in ("expire", "lapse", "forget", "reset"):
             transition = self._pass_time(shared, progress, action)
         elif event in ("lose", "fail"):
-            if phase in ("working", "calling"):
+            # A handler that waits for a call can throw only if that call can fail.
+            can_end_call = event == "lose" or "fails" in self.outline.call_endings
+            if phase == "working" or (phase == "calling" and can_end_call):
                 gap = self.outline.gaps[progress.position]
                 if gap.dies if event == "lose" else gap.throws:
                     transition = self._end_badly(shared, progress, action)

@@ -36,6 +36,7 @@ from receipt_gap.service.senders import FAILURES, TIME_LIMIT, TIMES, Stack
 # The ways in which the work of a service without `steps` can end badly.
 ENDINGS = ("error_before_effect", "error_after_effect", "crash", "crash_before_effect")
 RECEIVER_CHANCES = ("unavailable", *ENDINGS)
+LOSSES = ("request_loss", "ack_loss")
 FIRST_SERVICE = "receiver"
 MAX_REPEATS = 10_000
 
@@ -429,6 +430,13 @@ class Hop(Checked):
 
     request_loss: Fraction = declared(CHANCE, Fraction(0), "the chance that a request is lost")
     ack_loss: Fraction = declared(CHANCE, Fraction(0), "the chance that its answer is lost")
+    zero_losses: tuple[str, ...] = declared(
+        Many(Choice(LOSSES)),
+        (),
+        "which of those two the study states as 0, and does not merely leave out",
+        is_internal=True,
+        since=4,
+    )
     delay: Distribution = declared(
         Custom(Times(), TIMES.written),
         INSTANT,

@@ -6,7 +6,7 @@ from typing import Any
 from receipt_gap.fields import keys_of
 from receipt_gap.lab.designs import NAMED
 from receipt_gap.presets import KEY_WINDOWS
-from receipt_gap.service.receivers import FIRST_SERVICE, Receiver, Service, Step, every_step
+from receipt_gap.service.receivers import FIRST_SERVICE, LOSSES, Receiver, Service, Step, every_step
 from receipt_gap.service.senders import Layer, Stack
 from receipt_gap.service.spec import MAX_SERVICES, ServiceWorld
 from receipt_gap_workflow.errors import suggest
@@ -36,8 +36,13 @@ def _read_services(node: Node, context: Context, _: Any) -> tuple[Service, ...]:
         if "." in entry.holding(name).name() or name in keys_of(ServiceWorld):
             entry.fail("a service's name must have no dot, and not be a setting's key; rename it")
         values = _handler_values(Service, entry, entry.entries().get("retention"), context)
-        services.append(entry.build(Service, name=name, **values))
+        services.append(entry.build(Service, name=name, zero_losses=zero_losses(values), **values))
     return tuple(services)
+
+
+def zero_losses(values: Mapping[str, Any]) -> tuple[str, ...]:
+    """Return the losses that are stated as 0, among the values that were read for a hop."""
+    return tuple(name for name in LOSSES if values.get(name) == 0)
 
 
 def _handler_values(

@@ -51,6 +51,7 @@ def read_world(nodes: Mapping[str, Node], context: Context, at: Node) -> Service
         )
         others, has_entities = values.get("services", ()), bool(values.get("entities"))
         services.check_steps(nodes, values["receiver"], others, has_entities)
+    values["zero_losses"] = services.zero_losses(values)
     world = at.build(ServiceWorld, ticks_a_second=1 / context.tick, **values)
     if world.services and not world.receiver.steps:
         nodes["services"].fail("nothing calls these; give the `receiver` steps with a `call`")

@@ -1,0 +1,258 @@
+"""Changed copies of a case, for asking what a harm depends on.
+
+There are two kinds of change. One gives a chance to a fault that has none. The other takes away
+something that the study assumes, such as a transaction or a key.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from enum import Enum
+from fractions import Fraction
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+from receipt_gap.fields import CHANCE, declarations, values_of
+from receipt_gap.lab.designs import NAMED, changed
+from receipt_gap.lab.machine import CheckedHarm
+from receipt_gap.lab.systems import broken
+from receipt_gap.service.graph import graph_of
+from receipt_gap.service.receivers import (
+    ENDINGS,
+    FIRST_SERVICE,
+    LOSSES,
+    Hop,
+    Receiver,
+    Service,
+    Step,
+    every_step,
+)
+from receipt_gap.service.senders import Layer, Stack
+from receipt_gap.service.spec import ServiceWorld
+from receipt_gap.service.worst import unstated
+from receipt_gap.service.worst.assessment import STATED_FAULTS
+from receipt_gap.service.worst.failures import Failures
+from receipt_gap.service.worst.graphs import WorstSystem
+
+_CHANCES = [field.name for field in declarations(Service) if field.kind == CHANCE]
+# In a service with steps, these keys can only be 0, and stand for each step that states no chance.
+_OF_EACH_STEP = {"error_after_effect": "error", "crash": "crash"}
+_TINY_CHANCE = Fraction(1, 10**18)  # the chances of a service must not add up to more than 1
+# The values of switches that ask something of a real system, each with a value that does not.
+_WEAKER_SWITCHES = {
+    ("fencing", "yes"): "no",
+    ("recovery", "reconcile"): "takeover",
+    ("provider_key", "lasting"): "none",
+    ("transaction", "record-and-effect"): "record",
+    ("identity", "operation"): "key",
+}
+
+
+class Fault(NamedTuple):
+    """A fault that a study can give a chance, by its service and its key there."""
+
+    service: str
+    name: str
+
+    @property
+    def key(self) -> str:
+        """The key that states its chance in a study's `defaults`, or in a setting."""
+        is_of_the_world = self.service == FIRST_SERVICE and self.name in LOSSES
+        return self.name if is_of_the_world else f"{self.service}.{self.name}"
+
+
+class AssumptionKind(Enum):
+    """What a study can assume of a service."""
+
+    NO_FAULT = "no-fault"  # the fault that is named has a chance of 0
+    NO_REDELIVERY = "no-redelivery"  # only the stated layers send a request to it again
+    WORK_TIME = "work-time"  # its work never takes longer than the study says
+    DESIGN = "design"  # it really has the value of the switch that is named
+    ONE_STEP = "one-step"  # it has no design, so it records a key and acts in one step
+    RETENTION = "retention"  # it keeps keys for as long as the study says
+    KEY = "key"  # its callers send keys as the study says
+
+
+class Assumption(NamedTuple):
+    """Something that a study says of one service, and that a real system must live up to."""
+
+    kind: AssumptionKind
+    service: str = FIRST_SERVICE
+    name: str = ""  # of the fault or the switch
+
+
+class Variant:
+    """One policy in one world, in which only the faults that have a chance can strike."""
+
+    def __init__(self, world: ServiceWorld, stack: Stack) -> None:
+        self.world, self.stack = world, stack
+
+    @cached_property
+    def failures(self) -> Failures:
+        """The failures that its attempts can meet."""
+        return Failures(*self._as_run)
+
+    def checker_finds(self, effect: str, harm: CheckedHarm) -> bool:
+        """Return whether the checker has a counterexample that needs only those failures."""
+        return (effect, harm) in self._checked_harms
+
+    @cached_property
+    def _as_run(self) -> tuple[ServiceWorld, Stack]:
+        return unstated.rounded(self.world, self.stack)
+
+    @cached_property
+    def _checked_harms(self) -> set[tuple[str, CheckedHarm]]:
+        return broken(self.failures.narrow(WorstSystem(*self._as_run, STATED_FAULTS).system))
+
+    def absent_faults(self, stated_as_zero: bool) -> list[Fault]:
+        """List the faults that have no chance: those stated as 0, or else those left unstated."""
+        absent = []
+        for service in self.world.every_service:
+            for name in _CHANCES:
+                chances = _chances_of(service, name)
+                if (0 if stated_as_zero else None) in chances:
+                    absent.append(Fault(service.name, name))
+        return absent
+
+    def with_faults(self, *faults: Fault, stated_as_zero: bool = False) -> "Variant":
+        """Give these faults a chance wherever they are unstated, or else wherever they are 0."""
+        absent = 0 if stated_as_zero else None
+
+        def with_chances(service: Service) -> Service:
+            for name in (fault.name for fault in faults if fault.service == service.name):
+                service = _with_chance(service, name, absent)
+            return service
+
+        return self._with_services(with_chances)
+
+    def with_layers(self, change: Callable[[Layer], Layer], callee: str | None = None) -> "Variant":
+        """Change each layer that calls this service, or every layer if none is named."""
+
+        def changed_stack(stack: Stack, called: str | None) -> Stack:
+            if callee not in (None, called):
+                return stack
+            return replace(stack, layers=tuple(map(change, stack.layers)))
+
+        def changed_step(step: Step) -> Step:
+            return replace(step, via=changed_stack(step.via, step.callee)) if step.via else step
+
+        world = self._with_services(
+            partial(_with_steps, change=changed_step, in_parallel=True)
+        ).world
+        return Variant(world, changed_stack(self.stack, FIRST_SERVICE))
+
+    def unknowns(self) -> list[str]:
+        """List the keys of the times and settings that the study leaves out, and a run guesses."""
+        keys = unstated.unknowns(self.world, self.stack)
+        if self.world.receiver.is_one_instant:
+            return keys
+        untimed = (s.name for s in self.world.every_service if not (s.steps or s.processing))
+        return [*keys, *map(unstated.answer_time_key, untimed)]
+
+    def at_worst(self, *unknowns: str) -> "Variant":
+        """Take these unknowns at their worst."""
+        return Variant(*unstated.at_worst(self.world, self.stack, unknowns))
+
+    def assumptions(self) -> Iterator[Assumption]:
+        """Yield what the study assumes, starting with what a real system is least sure to do."""
+        for fault in self.absent_faults(stated_as_zero=True):
+            yield Assumption(AssumptionKind.NO_FAULT, *fault)
+        links = graph_of(self.world).links(self.stack)
+        keyed = {link.callee.name for link in links if link.stack.key != "none"}
+        for service in self.world.every_service:
+            yield Assumption(AssumptionKind.NO_REDELIVERY, service.name)
+            yield Assumption(AssumptionKind.WORK_TIME, service.name)
+        for service in self.world.every_service:
+            if service.name not in keyed:
+                continue
+            for switch, value in _WEAKER_SWITCHES:
+                if service.design and getattr(service.design, switch) == value:
+                    yield Assumption(AssumptionKind.DESIGN, service.name, switch)
+            if not service.design and not self.world.is_graph:
+                yield Assumption(AssumptionKind.ONE_STEP)
+            yield Assumption(AssumptionKind.RETENTION, service.name)
+            yield Assumption(AssumptionKind.KEY, service.name)
+
+    def without(self, assumption: Assumption) -> "Variant":
+        """Return the case as it would be if an assumption were false."""
+        kind, name, subject = assumption
+        if kind is AssumptionKind.NO_FAULT:
+            return self.with_faults(Fault(name, subject), stated_as_zero=True)
+        if kind is AssumptionKind.NO_REDELIVERY:
+            return self.with_layers(lambda layer: replace(layer, delivers_twice=True), name)
+        if kind is AssumptionKind.KEY:
+            return self.with_layers(lambda layer: replace(layer, key="none"), name)
+        return self._with_services(
+            lambda service: _weakened(service, assumption) if service.name == name else service
+        )
+
+    def _with_services(self, change: Callable[[Service], Service]) -> "Variant":
+        first, *others = map(change, self.world.every_service)
+        receiver = Receiver(**values_of(first, Receiver))
+        hop = values_of(first, Hop)
+        world = replace(self.world, receiver=receiver, services=tuple(others), **hop)
+        return Variant(world, self.stack)
+
+
+def _chances_of(service: Service, name: str) -> list[Fraction | None]:
+    """Return a fault's chance at each place in a service, with None where it is unstated."""
+    chance = getattr(service, name)
+    if name in LOSSES:
+        return [chance if chance or name in service.zero_losses else None]
+    if not service.steps or name not in ENDINGS:
+        return [chance]
+    if name not in _OF_EACH_STEP:
+        return []
+    of_steps = (getattr(step, _OF_EACH_STEP[name]) for step in every_step(service.steps))
+    return [chance if of_step is None else of_step for of_step in of_steps]
+
+
+def _with_chance(service: Service, name: str, absent: int | None) -> Service:
+    def with_chance(part: Any, key: str) -> Any:
+        try:
+            return replace(part, **{key: _TINY_CHANCE})
+        except ValueError:  # its other faults are certain, and leave no room for this one
+            return part
+
+    def changed_step(step: Step) -> Step:
+        key = _OF_EACH_STEP[name]
+        chance = getattr(service, name) if getattr(step, key) is None else getattr(step, key)
+        return with_chance(step, key) if chance == absent else step
+
+    if service.steps and name in _OF_EACH_STEP:
+        return _with_steps(service, changed_step)
+    changed_service: Service = with_chance(service, name)
+    return changed_service
+
+
+def _with_steps(
+    service: Service, change: Callable[[Step], Step], in_parallel: bool = False
+) -> Service:
+    """Change each step. The calls inside `parallel` take no chances, so they are optional."""
+
+    def changed_step(step: Step) -> Step:
+        if step.steps:
+            step = replace(step, steps=tuple(map(changed_step, step.steps)))
+        if step.parallel and in_parallel:
+            step = replace(step, parallel=tuple(map(change, step.parallel)))
+        return change(step)
+
+    return replace(service, steps=tuple(map(changed_step, service.steps)))
+
+
+def _weakened(service: Service, assumption: Assumption) -> Service:
+    def slow(step: Step) -> Step:
+        return replace(step, work=unstated.ANY_TIME) if step.work else step
+
+    match assumption.kind:
+        case AssumptionKind.WORK_TIME if service.steps:
+            return _with_steps(service, slow)
+        case AssumptionKind.WORK_TIME:
+            return replace(service, processing=unstated.ANY_TIME)
+        case AssumptionKind.ONE_STEP:
+            return replace(service, design=NAMED["cache"])
+        case AssumptionKind.RETENTION:
+            return replace(service, reset_at=1)
+    assert service.design
+    switch = assumption.name
+    weaker = _WEAKER_SWITCHES[switch, getattr(service.design, switch)]
+    return replace(service, design=changed(service.design, {switch: weaker}))

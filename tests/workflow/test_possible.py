@@ -1,0 +1,203 @@
+"""Whether a harm can happen at all: known answers, and agreement with what runs do."""
+
+from dataclasses import replace
+from random import Random
+
+import pytest
+
+from graphs import CalmDrawer, CarefulDrawer, Drawer, drawn_graph
+from helpers import study
+from receipt_gap.fields import CHANCE, declarations, values_of
+from receipt_gap.model import simulate
+from receipt_gap.service import runs
+from receipt_gap.service.receivers import ENDINGS, LOSSES, Hop, Receiver, Service
+from receipt_gap_workflow.study.possible import (
+    LOST,
+    NOT_CONFIRMED,
+    WHOLE_JOB,
+    Possible,
+    checked_case,
+    possibilities,
+)
+
+NO_FAULTS = "{processing: 20ms, error_after_effect: 0, crash: 0, connection_breaks: 0}"
+AFTER_THE_EFFECT = {"receiver.error_after_effect", "receiver.crash", "receiver.connection_breaks"}
+
+
+def answers(receiver, policy="key: none", more=""):
+    text = f"""
+name: s
+tick: 1ms
+seeds: 1
+defaults: {{jobs: 10, rate: 1/s, receiver: {receiver}, {more}}}
+policies: [{{name: c, attempts: 3, timeout: 1s, {policy}}}]
+"""
+    return possibilities(next(study(text).cases))
+
+
+def assumed(possibility):
+    assert possibility.possible is Possible.NO
+    return [f"{kind.value} {name}".strip() for kind, _, name in possibility.assumptions]
+
+
+@pytest.mark.parametrize(
+    ("receiver", "more", "keys"),
+    [
+        ("{processing: 20ms}", "", {*AFTER_THE_EFFECT, "ack_loss"}),
+        (NO_FAULTS, "request_loss: 5%", {"ack_loss"}),
+        (
+            "{processing: 20ms, unavailable: 5%, error_before_effect: 5%, crash_before_effect: 5%}",
+            "ack_loss: 0",
+            AFTER_THE_EFFECT,
+        ),
+        (
+            "{steps: [{work: 20ms, error: 5%}, {effect: effect}], crash: 0}",
+            "ack_loss: 0",
+            AFTER_THE_EFFECT - {"receiver.crash"},
+        ),
+    ],
+)
+def test_a_fault_before_the_effect_gives_a_duplicate_no_chance(receiver, more, keys):
+    duplicate = answers(receiver, more=more)["effect", "duplicate"]
+    assert (duplicate.possible, set(duplicate.keys)) == (Possible.IF_UNSTATED, keys)
+
+
+@pytest.mark.parametrize(
+    ("receiver", "more"),
+    [
+        ("{processing: 20ms}", "ack_loss: 1%"),
+        ("{processing: 20ms, crash: 1%}", ""),
+        ("{processing: {p50: 20ms, max: 2s}}", ""),
+        ("{processing: 20ms, workers: 1}", ""),
+        ("{steps: [{repeat: 2, steps: [{work: 1ms, error: 1%}, {effect: effect}]}]}", ""),
+    ],
+)
+def test_a_stated_fault_or_a_slow_answer_makes_a_duplicate_possible(receiver, more):
+    assert answers(receiver, more=more)["effect", "duplicate"].possible is Possible.YES
+
+
+def test_a_failure_that_the_handler_ignores_harms_only_the_call_that_failed():
+    found = answers(
+        "{steps: [{effect: charge}, {call: mailer, on_failure: continue}]}",
+        more="services: {mailer: {processing: 5ms, effect: email, unavailable: 1%}}",
+    )
+    assert {key for key, answer in found.items() if answer.possible is Possible.YES} == {
+        ("email", "missed")
+    }
+
+
+def test_a_protected_retry_does_not_stand_in_for_the_faults_of_an_unprotected_one():
+    duplicate = answers(
+        "{design: unique-row, steps: [{call: bank, via: {attempts: 2, timeout: 100ms}}], "
+        "crash: 0, error_after_effect: 0}",
+        "key: per-operation",
+        "ack_loss: 1%, services: {bank: {processing: 5ms, connection_breaks: 0}}",
+    )["bank", "duplicate"]
+    assert duplicate.possible is Possible.IF_UNSTATED
+    assert set(duplicate.keys) == {"bank.ack_loss", "bank.crash", "bank.error_after_effect"}
+
+
+def test_stated_zeros_rule_a_harm_out_and_become_its_assumptions():
+    duplicate = answers(NO_FAULTS, more="ack_loss: 0, request_loss: 0")["effect", "duplicate"]
+    assert assumed(duplicate) == [
+        *("no-fault ack_loss", "no-fault error_after_effect", "no-fault crash"),
+        *("no-fault connection_breaks", "no-redelivery", "work-time"),
+    ]
+
+
+def test_a_sound_design_does_not_rest_on_the_faults_that_are_stated_as_zero():
+    receiver = "{design: unique-row, processing: 20ms, crash: 0}"
+    duplicate = answers(receiver, "key: per-operation", "ack_loss: 0")["effect", "duplicate"]
+    assert assumed(duplicate) == ["design transaction", "retention", "key"]
+
+
+def test_a_time_that_is_left_out_makes_the_answer_unknown():
+    receiver = "{design: cache, crash: 0, connection_breaks: 0, error_after_effect: 0}"
+    duplicate = answers(receiver, "key: per-operation", "retention: 1h")["effect", "duplicate"]
+    assert (duplicate.possible, duplicate.keys) == (Possible.UNKNOWN, ("receiver.processing",))
+
+
+def test_delivering_twice_at_no_stated_rate_is_an_unstated_fault():
+    duplicate = answers(NO_FAULTS, "delivers_twice: yes", "ack_loss: 0")["effect", "duplicate"]
+    assert (duplicate.possible, duplicate.keys) == (Possible.IF_UNSTATED, ("c.delivers_twice",))
+
+
+def test_the_published_model_has_what_is_possible_and_nothing_else():
+    text = """
+name: s
+seeds: 1
+defaults: {jobs: 4, delay: 3, horizon: unlimited, budget: unlimited}
+sweep: {ack_loss: [0, 0.5], request_loss: [0, 0.5], timeout: [2, 40], retention: [forever, 2]}
+policies:
+  - {name: once, attempts: 1}
+  - {name: bare, attempts: 3}
+  - {name: keyed, attempts: 3, key: per-operation}
+"""
+    for case in study(text).cases:
+        worlds = (replace(case.setting.world, seed=seed) for seed in range(100, 120))
+        outcomes = [simulate(world, case.policy) for world in worlds]
+        for harm, measure in (("duplicate", "duplicates"), ("missed", "missed")):
+            is_seen = any(getattr(outcome, measure) for outcome in outcomes)
+            possible = possibilities(case)["effect", harm].possible
+            assert possible is (Possible.YES if is_seen else Possible.NO), (case, harm)
+
+
+def test_the_failures_are_followed_for_every_chance_that_a_service_can_state():
+    """A new fault needs its rule in worst/failures.py, or it would be taken to do no harm."""
+    chances = {field.name for field in declarations(Service) if field.kind == CHANCE}
+    assert chances == {*LOSSES, *ENDINGS, "unavailable", "connection_breaks"}
+
+
+def with_few_faults(world, seed):
+    """Leave most faults unstated, so that a harm in a run has only a few that could explain it."""
+    draw = Random(seed)
+    optional = (*ENDINGS, "unavailable", "kills", "stalls", "incident", "rate_limit", "pause")
+
+    def left_out(names, value=None):
+        return {name: value for name in names if draw.random() < 0.9}
+
+    def thinned(steps):
+        return tuple(
+            replace(step, steps=thinned(step.steps), **left_out(("error", "crash")))
+            for step in steps
+        )
+
+    first, *others = (
+        replace(
+            service,
+            steps=thinned(service.steps),
+            **left_out((*optional, "request_outage", "ack_outage")),
+            **left_out(LOSSES, 0),
+        )
+        for service in world.every_service
+    )
+    receiver = Receiver(**values_of(first, Receiver))
+    return replace(world, receiver=receiver, services=tuple(others), **values_of(first, Hop))
+
+
+def outcomes_seen(world, stack):
+    run = runs.run(world, stack, range(100, 104), compiled=False)
+    seen = {(WHOLE_JOB, "unconfirmed")} if run.totals["unconfirmed"].any() else set()
+    if run.unanswered:
+        seen.add((WHOLE_JOB, NOT_CONFIRMED))
+    for effect, totals in run.effects.items():
+        for harm, measure in (("duplicate", "duplicates"), ("missed", "missed")):
+            if totals[measure].any():
+                seen.add((effect, harm))
+    return seen, run
+
+
+@pytest.mark.parametrize("drawer", [Drawer, CarefulDrawer, CalmDrawer])
+@pytest.mark.parametrize(
+    "seeds", [range(8), pytest.param(range(8, 120), marks=pytest.mark.slow)], ids=str
+)
+def test_whatever_a_run_does_is_possible_with_its_stated_faults(drawer, seeds):
+    for seed in seeds:
+        world, stack = drawn_graph(seed, drawer=drawer)
+        world = with_few_faults(world, seed)
+        seen, run = outcomes_seen(world, stack)
+        answer = checked_case(world, stack).possibility
+        for outcome in seen:
+            assert answer(*outcome).possible is Possible.YES, (seed, outcome)
+        if run.totals["lost"].any():
+            assert any(answer(e, LOST).possible is Possible.YES for e in run.effects), seed

@@ -1,0 +1,259 @@
+"""Whether each harm can happen to each effect of a case at all, and what the answer rests on.
+
+A run says how often a harm happened. If it saw none, that may be luck, a safe design, or only that
+the study gives no chance to the faults that cause it. `possibilities(case)` tells these apart.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from enum import Enum
+from functools import cached_property, lru_cache, partial
+from typing import NamedTuple, TypeVar
+
+from receipt_gap.lab.handlers import HANDLER_HARMS
+from receipt_gap.model import Policy, World, timeout_of
+from receipt_gap.published import window
+from receipt_gap.service.graph import graph_of
+from receipt_gap.service.senders import Layer, Stack
+from receipt_gap.service.spec import ServiceWorld, every_layer
+from receipt_gap.service.worst.assessment import _uses_unchecked_features
+from receipt_gap.service.worst.variants import Assumption, AssumptionKind, Fault, Variant
+from receipt_gap_workflow.harms import DUPLICATE, HARMS, MISSED, UNCONFIRMED
+from receipt_gap_workflow.study.settings import Case, ServiceCase
+
+T = TypeVar("T")
+
+WHOLE_JOB = ""  # stands for the effect, in a harm that leaves every effect right
+PUBLISHED_EFFECT = "effect"  # the one effect of a job in the published model
+# Two outcomes that a study can limit, besides the harms.
+NOT_CONFIRMED = "not_confirmed"  # of the whole job, whatever became of its effects
+LOST = "lost"  # an effect is missed, and its job is confirmed all the same
+
+
+class Possible(Enum):
+    """Whether a harm can happen."""
+
+    YES = "yes"  # with the faults that the study gives a chance, however rarely
+    IF_UNSTATED = "if-unstated"  # only through faults that the study leaves unstated
+    UNKNOWN = "unknown"  # it depends on a time or a setting that the study leaves out
+    NO = "no"  # under its assumptions, whatever the unstated faults and unknowns are
+
+
+class Possibility:
+    """What the checker says of one harm to one effect.
+
+    `keys` and `assumptions` take several more searches, so each is worked out when first read.
+    """
+
+    def __init__(
+        self,
+        possible: Possible,
+        find_keys: Callable[[], Sequence[str]] = tuple,
+        find_assumptions: Callable[[], Sequence[Assumption]] = tuple,
+    ) -> None:
+        self.possible = possible
+        self._find_keys, self._find_assumptions = find_keys, find_assumptions
+
+    @cached_property
+    def keys(self) -> tuple[str, ...]:
+        """For IF_UNSTATED or UNKNOWN, the keys to state, such as `ack_loss` or `mailer.crash`."""
+        return tuple(self._find_keys())
+
+    @cached_property
+    def assumptions(self) -> tuple[Assumption, ...]:
+        """For NO, assumptions that are enough to rule the harm out, and none that can be spared."""
+        return tuple(self._find_assumptions())
+
+
+class EffectHarm(NamedTuple):
+    """A harm, by its name in `harms.HARMS`, and the effect that suffers it."""
+
+    effect: str  # WHOLE_JOB for a harm that leaves every effect right
+    harm: str
+
+
+def possibilities(case: Case) -> dict[EffectHarm, Possibility]:
+    """Return whether each harm can happen to each effect of a case, in the order of the harms.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from receipt_gap_workflow.study.study_file import read_study
+        >>> case = next(read_study(Path("examples/outbox.yaml")).cases)
+        >>> answers = possibilities(case)
+        >>> answers["event", "missed"].possible, answers["order", "duplicate"].possible
+        (<Possible.YES: 'yes'>, <Possible.NO: 'no'>)
+    """
+    if not isinstance(case, ServiceCase):
+        return _of_published(case.setting.world, case.policy)
+    checked = checked_case(case.setting.world, case.policy)
+    return {
+        EffectHarm(effect, harm.name): checked.possibility(effect, harm.name)
+        for harm in HARMS.values()
+        for effect in (case.setting.effects if harm.harms_an_effect else [WHOLE_JOB])
+    }
+
+
+class CheckedCase:
+    """A case of the service model, with the variants of it that its answers share."""
+
+    def __init__(self, world: ServiceWorld, stack: Stack) -> None:
+        self._written = Variant(world, stack)
+        # A layer with `delivers_twice: yes` never does so in a run, so that is an unstated fault.
+        self._redelivering = list(
+            dict.fromkeys(layer.name for layer in every_layer(world, stack) if _is_unrated(layer))
+        )
+        self._as_run = self._redelivered_by() if self._redelivering else self._written
+        self._answers: dict[tuple[str, str], Possibility] = {}
+        self._with_one_fault: dict[Fault | str, Variant] = {}
+
+    def possibility(self, effect: str, outcome: str) -> Possibility:
+        """Return whether an effect can suffer a harm, LOST or NOT_CONFIRMED."""
+        if (effect, outcome) not in self._answers:
+            self._answers[effect, outcome] = self._answer(effect, outcome)
+        return self._answers[effect, outcome]
+
+    def redeliveries_that_repeat(self, effect: str) -> list[str]:
+        """Return the key of each `delivers_twice: yes` that can add to an effect's duplicates."""
+        if not self._redelivering or not _can_happen(effect, DUPLICATE.name, self._written):
+            return []
+        graph, stack = graph_of(self._written.world), self._written.stack
+        leading = (link for link in graph.links(stack) if effect in graph.slots[link.callee.name])
+        layers = (layer for link in leading for layer in link.stack.layers)
+        return list(dict.fromkeys(_key_of(layer.name) for layer in layers if _is_unrated(layer)))
+
+    def _answer(self, effect: str, outcome: str) -> Possibility:
+        if outcome not in (MISSED.name, UNCONFIRMED.name, LOST, NOT_CONFIRMED, *HANDLER_HARMS):
+            return Possibility(Possible.UNKNOWN)  # the checker does not look for this harm
+        can_happen = partial(_can_happen, effect, outcome)
+        if can_happen(self._as_run):
+            return Possibility(Possible.YES)
+        if can_happen(self._with_every_fault):
+            return Possibility(Possible.IF_UNSTATED, partial(self._faults_behind, can_happen))
+        if can_happen(self._at_worst):
+            return Possibility(Possible.UNKNOWN, partial(self._unknowns_behind, can_happen))
+        if _uses_unchecked_features(self._written.world, self._written.stack):
+            return Possibility(Possible.UNKNOWN)
+        return Possibility(Possible.NO, find_assumptions=partial(self._assumptions, can_happen))
+
+    @cached_property
+    def _unstated_faults(self) -> list[Fault]:
+        return self._written.absent_faults(stated_as_zero=False)
+
+    @cached_property
+    def _with_every_fault(self) -> Variant:
+        return self._written.with_faults(*self._unstated_faults)
+
+    @cached_property
+    def _at_worst(self) -> Variant:
+        unknowns = self._written.unknowns()
+        return self._with_every_fault.at_worst(*unknowns) if unknowns else self._with_every_fault
+
+    def _redelivered_by(self, *names: str) -> Variant:
+        def changed(layer: Layer) -> Layer:
+            is_left_out = _is_unrated(layer) and layer.name not in names
+            return replace(layer, delivers_twice=False) if is_left_out else layer
+
+        return self._written.with_layers(changed)
+
+    def _with(self, faults: Sequence[Fault | str]) -> Variant:
+        """Return the case with these unstated faults. A string names a layer that redelivers."""
+        if len(faults) == 1 and faults[0] in self._with_one_fault:
+            return self._with_one_fault[faults[0]]
+        layers = [fault for fault in faults if isinstance(fault, str)]
+        variant = self._redelivered_by(*layers) if layers else self._as_run
+        variant = variant.with_faults(*(fault for fault in faults if isinstance(fault, Fault)))
+        if len(faults) == 1:
+            self._with_one_fault[faults[0]] = variant
+        return variant
+
+    def _faults_behind(self, can_happen: Callable[[Variant], bool]) -> list[str]:
+        faults: list[Fault | str] = [*self._redelivering, *self._unstated_faults]
+        needed = _causes_among(faults, lambda chosen: can_happen(self._with(chosen)))
+        return [fault.key if isinstance(fault, Fault) else _key_of(fault) for fault in needed]
+
+    def _unknowns_behind(self, can_happen: Callable[[Variant], bool]) -> list[str]:
+        def is_enough(unknowns: Sequence[str]) -> bool:
+            return can_happen(self._with_every_fault.at_worst(*unknowns))
+
+        return _causes_among(self._written.unknowns(), is_enough)
+
+    def _assumptions(self, can_happen: Callable[[Variant], bool]) -> list[Assumption]:
+        """Drop one assumption after another, and keep each one whose loss lets the harm in."""
+        variant, needed = self._at_worst, []
+        for assumption in self._written.assumptions():
+            weaker = variant.without(assumption)
+            if can_happen(weaker):
+                needed.append(assumption)
+            else:
+                variant = weaker
+        return needed
+
+
+@lru_cache(maxsize=256)
+def checked_case(world: ServiceWorld, stack: Stack) -> CheckedCase:
+    """Return the answers for a policy in a world. They are kept, and each is found on demand."""
+    return CheckedCase(world, stack)
+
+
+def _is_unrated(layer: Layer) -> bool:
+    return layer.delivers_twice and not layer.second_call
+
+
+def _key_of(redelivering_layer: str) -> str:
+    return f"{redelivering_layer}.delivers_twice"
+
+
+def _can_happen(effect: str, outcome: str, variant: Variant) -> bool:
+    """A sender can always run out of attempts, so only some outcomes need the checker's search."""
+    job = variant.failures.job
+    if outcome == NOT_CONFIRMED:
+        return bool(job.failures)
+    if outcome == UNCONFIRMED.name:
+        return any(done >= job.effects for done in job.failures.values())
+    if outcome == MISSED.name:
+        return effect in job.missing
+    if outcome == LOST:
+        return effect in job.missing and variant.checker_finds(effect, "lost_work")
+    if outcome == DUPLICATE.name and not variant.failures.may_retry_after(effect):
+        return False
+    return any(variant.checker_finds(effect, harm) for harm in HANDLER_HARMS if harm == outcome)
+
+
+def _causes_among(candidates: list[T], is_enough: Callable[[Sequence[T]], bool]) -> list[T]:
+    """Return each candidate that is enough alone or, if none is, a few that are enough together."""
+    if alone := [candidate for candidate in candidates if is_enough([candidate])]:
+        return alone
+    needed = candidates
+    for candidate in reversed(candidates):
+        others = [other for other in needed if other != candidate]
+        if is_enough(others):
+            needed = others
+    return needed
+
+
+def _of_published(world: World, policy: Policy) -> dict[EffectHarm, Possibility]:
+    """Every fault of this model has a chance by default, so a chance of 0 is a stated one."""
+
+    def impossible(*assumptions: Assumption) -> Possibility:
+        return Possibility(Possible.NO, find_assumptions=lambda: assumptions)
+
+    worst = window.assess(world, policy)
+    is_late = timeout_of(world, policy) <= 2 * max(world.delays.highs)
+    sent_once = Assumption(AssumptionKind.NO_REDELIVERY)
+    if worst.safe and (worst.attempts or 2) < 2:
+        duplicate = impossible(sent_once)
+    elif worst.safe:
+        kinds = (AssumptionKind.ONE_STEP, AssumptionKind.RETENTION, AssumptionKind.KEY)
+        duplicate = impossible(*map(Assumption, kinds))
+    elif world.ack_loss or world.ack_outage or is_late:
+        duplicate = Possibility(Possible.YES)
+    else:
+        duplicate = impossible(Assumption(AssumptionKind.NO_FAULT, name="ack_loss"), sent_once)
+    if world.request_loss or world.request_outage or world.horizon or world.budget is not None:
+        missed = Possibility(Possible.YES)
+    else:
+        missed = impossible(Assumption(AssumptionKind.NO_FAULT, name="request_loss"))
+    return {
+        EffectHarm(PUBLISHED_EFFECT, DUPLICATE.name): duplicate,
+        EffectHarm(PUBLISHED_EFFECT, MISSED.name): missed,
+    }
