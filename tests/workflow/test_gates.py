@@ -164,7 +164,9 @@ def test_a_limit_that_is_ambiguous_or_cannot_fail_is_refused(limit, cause):
 def test_every_figure_in_results_csv_can_be_limited():
     parts = ("jobs: 9, rate: 1/s, delay: 1ms, ack_outage: {from: 1s, to: 2s}", "attempts: 1")
     names = pd.read_csv(run_jobs(text(*parts)).out / "results.csv").select_dtypes("number")
-    names = names.drop(columns=["worst_seed", "seeds_needed", "assumes"], errors="ignore")
+    names = names.drop(
+        columns=["worst_seed", "seeds_needed", "assumes", "near_collapse"], errors="ignore"
+    )
     for name in CONFIRMED_LATENCIES:
         names.pop(name)
         with pytest.raises(InputError, match="by failing its slow jobs"):

@@ -118,7 +118,7 @@ def test_too_few_seeds_says_what_was_seen_and_how_many_would_do():
     ran = run_jobs(TIMED % 4 + TIPS_OVER + ", once]\ncompare: [[p, once]]\ntrajectories: none")
     [pair] = load(ran.out / "results.json")["batches"][0]["comparisons"]
     assert "duplicates" in ran.said and "(too few seeds; saw" in ran.said
-    assert pair["duplicates"]["ci95"][1] > 2000 and "seeds would do" in ran.said
+    assert pair["duplicates"]["ci95"][1] > 2000 and "seeds to narrow" in " ".join(ran.said.split())
     figure = ran.summary()["duplicated_jobs"]
     assert f"saw {figure['min'] * 500:,} to {figure['max'] * 500:,}" in ran.said
     [[calm]] = summaries(TIMED % 60 + TIPS_OVER.replace("7}", "70}") + "]")

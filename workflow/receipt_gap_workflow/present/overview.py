@@ -18,6 +18,7 @@ from receipt_gap_workflow.stats.figures import differences_by_seed, limited_figu
 from receipt_gap_workflow.stats.intervals import Interval
 from receipt_gap_workflow.stats.summary import (
     CaseSummary,
+    CollapseSign,
     Comparison,
     MeasureSummary,
     RecoverySummary,
@@ -104,6 +105,7 @@ class CaseRow:
     limits: list[ShownLimit]
     worst: WorstRun | None
     sample: Literal["job", "seed"] | None = None
+    near_collapse: CollapseSign | None = None
     causes: list[SharedCause] = field(default_factory=list)  # the main ones of each harm
     loads: dict[str, Load] = field(default_factory=dict)  # by service
     # In a large study, only the first rows have these.
@@ -286,6 +288,7 @@ def _case_row(setting: Setting, case: CaseSummary, names: list[str], is_detailed
         row.spreads = {name: _spread(case.measures[name]) for name in HEADLINE_MEASURES}
     if case.jobs:
         row.sample, row.causes = case.jobs.sample, main_causes(case.jobs.causes)
+        row.near_collapse = case.jobs.near_collapse
         row.loads = {name: _load(service) for name, service in case.jobs.services.items()}
         if is_detailed or len(case.jobs.effects) <= _FEW_EFFECTS:
             row.effects = {effect: _effect_figures(case, effect) for effect in case.jobs.effects}

@@ -14,7 +14,7 @@ from receipt_gap_workflow.present.overview import (
     ShownLimit,
 )
 from receipt_gap_workflow.results.notes import doubt_text
-from receipt_gap_workflow.stats.summary import WorstRun
+from receipt_gap_workflow.stats.summary import CollapseSign, WorstRun
 from receipt_gap_workflow.stats.verdicts import CaseVerdict, LimitVerdict, Verdict
 from receipt_gap_workflow.study.measures import (
     CONFIRMED_LATENCIES,
@@ -48,6 +48,11 @@ _TITLES = {
         for name, share in CONFIRMED_LATENCIES.items()
     },
     **{name: f"p{100 * float(share):g} recovery" for name, share in RECOVERIES.items()},
+}
+_COLLAPSE_SIGNS: dict[CollapseSign, str] = {
+    "collapsed": "Some runs collapsed",
+    "saturated": "The workers are saturated",
+    "collapsed-under-stress": "A stress run collapsed",
 }
 
 
@@ -226,10 +231,17 @@ def _about_seeds(seeds: int) -> str:
 
 def to_decide(require: CaseVerdict) -> str:
     """Say what would decide an undecided case, or why nothing would."""
-    if require.seeds_to_decide is not None:
-        return f"{_about_seeds(require.seeds_to_decide)} would decide"
-    reason = doubt_text(require.doubt) if require.doubt else ""
-    return reason or "too near the limit to decide"
+    seeds = require.seeds_to_decide and _about_seeds(require.seeds_to_decide)
+    if require.doubt:
+        return doubt_text(require.doubt) + (f", or run {seeds}" if seeds else "")
+    if seeds:
+        return f"{seeds} would decide"
+    return "too near the limit to decide; change the limit or the design"
+
+
+def near_collapse(sign: CollapseSign) -> str:
+    """Say why a case counts as close to collapse, and what that does to its intervals."""
+    return f"{_COLLAPSE_SIGNS[sign]}, so intervals there allow for a run that harms every job."
 
 
 def sample_notes(overview: Overview) -> Iterator[str]:
@@ -237,13 +249,10 @@ def sample_notes(overview: Overview) -> Iterator[str]:
     columns = overview.columns
     shown = [row.figures[measure] for row in overview.rows for measure in columns]
     shown += [figure for pair in overview.pairs for figure in pair.figures.values()]
-    if any(row.sample == "seed" for row in overview.rows):
+    if sign := next((row.near_collapse for row in overview.rows if row.near_collapse), None):
         needed = max((figure.too_few.seeds_needed for figure in shown if figure.too_few), default=0)
-        advice = f"{_about_seeds(needed)} would do" if needed else "more seeds narrow it"
-        yield (
-            "Where jobs share anything, a seed is one sample, and an interval allows for a rare "
-            f"seed that tips into a storm; {advice}."
-        )
+        advice = f" It takes {_about_seeds(needed)} to narrow them." if needed else ""
+        yield near_collapse(sign) + advice
     shown += [each.figure for row in overview.rows for each in row.limits]
     if any(figure.bound for figure in shown):
         yield (

@@ -96,6 +96,8 @@ def _figures(study: Study, case: CaseSummary) -> Json:
     entry |= {name: _share_line(share) for name, share in case.shares.items()}
     if case.jobs:
         entry |= _job_figures(case.jobs)
+        if study.format_version >= layout.HEADROOM_SINCE:
+            entry["near_collapse"] = case.jobs.near_collapse
     if case.require:
         limits = [_limit(study, judged) for judged in case.require.limits]
         why = _why_undecided(study, case.require)

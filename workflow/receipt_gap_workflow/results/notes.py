@@ -20,10 +20,17 @@ _DOUBTS = {
     "ends-too-soon": "the run ends too soon to tell; give more jobs",
     "cases-disagree": "{}",
 }
+_COLLAPSE_SIGNS = {
+    "collapsed": "some runs collapse; add capacity or retry less",
+    "saturated": "its workers are saturated, so longer runs may do worse; add workers",
+    "collapsed-under-stress": "it is close to collapse; add capacity or retry less",
+}
 
 
 def doubt_text(doubt: "Doubt") -> str:
     """Say why a limit is undecided, and what the user can do about it."""
+    if doubt.kind == "near-collapse":
+        return _COLLAPSE_SIGNS[doubt.subject]
     return _DOUBTS[doubt.kind].format(doubt.subject)
 
 

@@ -45,7 +45,7 @@ def reduce_setting(
         tables["timeline"] = TableHash(rows, hash_json(hashed))
     for table, by_seed in histories.items():
         tables[table] = joined_hash(by_seed)
-    return Reduced(summarise_setting(study, setting, tally), tables, timelines)
+    return Reduced(summarise_setting(study, setting, tally, compiled=False), tables, timelines)
 
 
 def joined_hash(parts: Sequence[TableHash]) -> TableHash:

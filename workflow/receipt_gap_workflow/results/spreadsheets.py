@@ -48,6 +48,8 @@ class SettingRows:
             if case.jobs:
                 cells |= figures.job_figures(case.jobs)
                 cells["sample"] = case.jobs.sample
+                if self._study.format_version >= layout.HEADROOM_SINCE:
+                    cells["near_collapse"] = case.jobs.near_collapse
                 cells |= figures.unrecovered_figures(case.jobs)
                 cells["seeds_needed"] = figures.most_seeds_needed(case.measures.values())
             cells |= figures.seed_figures(case)

@@ -129,8 +129,12 @@ def observe(case: Case, seeds: range, study: Study | None = None) -> Observed:
             sums = np.bincount(pair_of_seed, counts, pairs).astype(np.int64)
             by_seed[figure] = by_seed.get(figure, 0) + sums
     tally = reduce(add, tallies)
-    summary = summarise_setting(study, setting, tally).cases[0]
-    return Observed(case, study, summary, estimators_of(study, setting, tally)[0], by_seed)
+    [estimator] = estimators_of(study, setting, tally)
+    if tally.best_case:
+        [summary] = summarise_setting(study, setting, tally).cases
+    else:
+        summary = estimator.summary()  # which spares a second set of stress runs
+    return Observed(case, study, summary, estimator, by_seed)
 
 
 def _counts_by_seed(block: Block) -> Iterator[tuple[Figure, Ints]]:

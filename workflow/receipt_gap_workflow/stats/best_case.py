@@ -94,6 +94,7 @@ def _each_spanning(
 def _jobs_spanning(worst: JobSummary, best: JobSummary) -> JobSummary:
     not_recovered = _spanning(worst.recovery.not_recovered, best.recovery.not_recovered)
     return worst._replace(
+        near_collapse=worst.near_collapse or best.near_collapse,
         per_job=_each_spanning(worst.per_job, best.per_job),
         recovery=worst.recovery._replace(not_recovered=not_recovered),
         effects={

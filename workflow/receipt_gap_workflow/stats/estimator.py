@@ -9,6 +9,7 @@ from receipt_gap_workflow.stats import intervals, verdicts
 from receipt_gap_workflow.stats.figures import limited_figure
 from receipt_gap_workflow.stats.intervals import (
     CACHE_SIZE,
+    Allowance,
     Evidence,
     Histogram,
     Interval,
@@ -47,8 +48,8 @@ class Estimator:
 
     # Whether jobs are independent, so that each job is a sample and not each seed.
     samples_jobs = False
-    # Jobs that share state can collapse into a storm in a rare seed, which a few seeds may not
-    # show. Student's interval would then be too narrow.
+    # Whether a rare seed may collapse into a storm, which a few seeds may not show. Only a
+    # distribution-free interval is then wide enough.
     may_collapse = False
 
     def __init__(self, study: Study, case: Case, tally: PolicyTally) -> None:
@@ -86,7 +87,7 @@ class Estimator:
         """Return the finest independent samples from which to estimate a measure's mean per run."""
         if measure == "credits":
             sends = self.evidence("attempts")
-            return Evidence(sends.histogram, sends.ceiling, sends.scale * self.policy.cost)
+            return sends._replace(scale=sends.scale * self.policy.cost)
         return Evidence(self.by_seed[measure], self.ceilings.run[measure])
 
     def seeds_with(self, share: str) -> int:
@@ -118,7 +119,11 @@ def _judged_as_seen(values: tuple[str, ...]) -> frozenset[str]:
 
 @lru_cache(maxsize=CACHE_SIZE)
 def mean_interval(evidence: Evidence, may_collapse: bool) -> Interval:
-    """Return Student's interval where it can be trusted, and otherwise a distribution-free one."""
+    """Return the interval to show with a mean, which is Student's where that can be trusted."""
+    if evidence.allowance:
+        if intervals.varies_enough(evidence.histogram):  # they then show what one job can add
+            evidence = evidence._replace(allowance=evidence.allowance._replace(one_job=1))
+        return evidence.interval()
     if may_collapse or evidence.ceiling == 1 or not intervals.varies_enough(evidence.histogram):
         return evidence.interval()
     low, high = intervals.student_interval(evidence.histogram)
@@ -146,7 +151,7 @@ def _summarise_measure(
 ) -> MeasureSummary:
     ci95 = needed = None
     if intervals.size_of(by_seed) > 1:
-        if intervals.varies_enough(by_seed) and not may_collapse:
+        if intervals.varies_enough(by_seed) and not (may_collapse or evidence.allowance):
             low, high = intervals.student_interval(by_seed)
         else:
             low, high = mean_interval(evidence, may_collapse)
@@ -160,12 +165,29 @@ def paired_difference(
     measure: str, differences: Histogram, first: Estimator, second: Estimator
 ) -> PairedDifference:
     """Summarise the first policy's measure minus the second's, from each seed's difference."""
-    by_jobs = None
-    if first.samples_jobs and second.samples_jobs:
-        by_jobs = first.evidence(measure), second.evidence(measure)
+    evidence = first.evidence(measure), second.evidence(measure)
+    by_jobs = evidence if first.samples_jobs and second.samples_jobs else None
     floor, ceiling = -second.ceilings.run[measure], first.ceilings.run[measure]
     may_collapse = first.may_collapse or second.may_collapse
-    return _summarise_difference(differences, floor, ceiling, may_collapse, by_jobs)
+    allowance = None if may_collapse else _allowance_of_difference(*evidence)
+    return _summarise_difference(differences, floor, ceiling, may_collapse, by_jobs, allowance)
+
+
+def _allowance_of_difference(first: Evidence, second: Evidence) -> Allowance | None:
+    """A cluster in the first policy raises the difference, and one in the second lowers it."""
+    if not (first.allowance or second.allowance):
+        return None
+
+    def fall_and_rise(evidence: Evidence) -> Interval:
+        below, above, one_job, _ = evidence.allowance or Allowance(one_job=evidence.ceiling)
+        if not intervals.varies_enough(evidence.histogram):
+            above = max(above, one_job)
+        scale = evidence.scale if evidence.allowance else 1
+        return below * scale, above * scale
+
+    first_fall, first_rise = fall_and_rise(first)
+    second_fall, second_rise = fall_and_rise(second)
+    return Allowance(max(first_fall, second_rise), max(first_rise, second_fall))
 
 
 @lru_cache(maxsize=CACHE_SIZE)
@@ -175,11 +197,14 @@ def _summarise_difference(
     ceiling: int,
     may_collapse: bool,
     by_jobs: tuple[Evidence, Evidence] | None,
+    allowance: Allowance | None,
 ) -> PairedDifference:
     """`by_jobs` is each policy's evidence if jobs are independent, which gives narrower bounds."""
     ci95 = None
     if intervals.size_of(differences) > 1:
-        if intervals.varies_enough(differences) and not may_collapse:
+        if allowance:
+            low, high = intervals.cluster_interval(differences, floor, ceiling, allowance)
+        elif intervals.varies_enough(differences) and not may_collapse:
             low, high = intervals.student_interval(differences)
         elif by_jobs:
             first_low, first_high = mean_interval(by_jobs[0], may_collapse)

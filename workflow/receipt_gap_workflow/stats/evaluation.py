@@ -73,12 +73,18 @@ def blocks_of_one_case(study: Study) -> Iterator[tuple[Block, Tally]]:
     return outcome_blocks(study.settings[0], study.seeds, method, cross_check=False)
 
 
-def summarise_setting(study: Study, setting: Setting, tally: Tally) -> SettingSummary:
-    """Summarise each policy and each compared pair, from the tally of all the study's seeds."""
-    estimators = estimators_of(study, setting, tally)
+def summarise_setting(
+    study: Study, setting: Setting, tally: Tally, compiled: bool = True
+) -> SettingSummary:
+    """Summarise each policy and each compared pair, from the tally of all the study's seeds.
+
+    This makes the stress runs of headroom.py, where they are needed. Unless `compiled`, those of a
+    small study are interpreted, which gives the same result without loading numba.
+    """
+    estimators = estimators_of(study, setting, tally, compiled)
     comparisons = _comparisons(study, tally, estimators)
     if tally.best_case and (fastest := setting.best_case):
-        best = estimators_of(study, fastest, tally.best_case)
+        best = estimators_of(study, fastest, tally.best_case, compiled)
         left_open = what_files_leave_open(study, setting)
         cases = [summary_of_both(*both, left_open) for both in zip(estimators, best, strict=True)]
         best_comparisons = _comparisons(study, tally.best_case, best)
@@ -88,13 +94,15 @@ def summarise_setting(study: Study, setting: Setting, tally: Tally) -> SettingSu
     return SettingSummary(tuple(cases), tuple(comparisons), tally.runs, tally.values_sha256)
 
 
-def estimators_of(study: Study, setting: Setting, tally: Tally) -> list[Estimator]:
+def estimators_of(
+    study: Study, setting: Setting, tally: Tally, compiled: bool = True
+) -> list[Estimator]:
     """Return an estimator for each of the setting's policies."""
     estimators: list[Estimator] = []
     for position, counts in enumerate(tally.policies):
         case = setting.cases[position]
         if isinstance(case, ServiceCase):
-            estimators.append(ServiceEstimator(study, case, counts))
+            estimators.append(ServiceEstimator(study, case, counts, compiled))
         else:
             estimators.append(Estimator(study, case, counts))
     return estimators

@@ -23,6 +23,7 @@ Histogram = tuple[tuple[int, int], ...]
 CACHE_SIZE = 2**13
 
 _TAIL = 0.025  # the chance that each end of an interval is wrong
+_NORMAL_MULTIPLIER = 1.95996
 _MOST_SEEDS = 10**12
 _ENOUGH_TO_VARY = 10
 # The betting interval mixes 21 bettors. Each bets a fixed share of its wealth on every sample.
@@ -198,6 +199,55 @@ def _margin(distances: tuple[tuple[int, float], ...]) -> float:
     return margin_at(last_rejected) if last_rejected else mean_distance
 
 
+class Allowance(NamedTuple):
+    """What an interval must allow for besides its samples, where harms may come in clusters."""
+
+    below: float = 0  # how far an unseen run may lie under the lowest sample
+    above: float = 0  # and how far over the highest
+    one_job: int = 1  # the most that a single job can add to a sample
+    variance: float | None = None  # of a sample, if there is only one and so it cannot show that
+
+
+@lru_cache(maxsize=CACHE_SIZE)
+def cluster_interval(
+    histogram: Histogram, floor: int, ceiling: int, allowance: Allowance, repeats: int = 1
+) -> Interval:
+    """Return an interval for the mean of counts that come in clusters, some of them unseen.
+
+    Each end is the upper limit of Fay and Feuer's gamma interval for a weighted sum of Poisson
+    counts, which allows for one more cluster of the largest weight. The upper end counts up from
+    the lowest sample, and the lower end counts down from the highest.
+
+    Each sample counts `repeats` times.
+    """
+    lowest, highest, mean = histogram[0][0], histogram[-1][0], mean_of(histogram)
+    floor, ceiling = min(floor, lowest), max(ceiling, highest)
+    largest_rise = max(highest - mean + allowance.above, allowance.one_job, 1)
+    largest_fall = max(mean - lowest + allowance.below, 1)
+    size = size_of(histogram)
+    samples = size * repeats
+    if allowance.variance is None:
+        squares = sum([(value - mean) ** 2 * times for value, times in histogram])
+        # The variance is itself estimated, which Korn and Graubard allow for in this way.
+        variance = squares / (size - 1) * (_t_multiplier(samples) / _NORMAL_MULTIPLIER) ** 2
+    else:
+        variance, lowest, highest = allowance.variance, floor, ceiling
+    above = _gamma_margin((mean - lowest) * samples, variance * samples, largest_rise)
+    below = _gamma_margin((highest - mean) * samples, variance * samples, largest_fall)
+    return max(mean - below / samples, floor), min(mean + above / samples, ceiling)
+
+
+def _gamma_margin(total: float, variance: float, largest: float) -> float:
+    """Return how far Fay and Feuer's upper limit lies above a total that has this variance."""
+    from scipy.special import gammaincinv
+
+    # A sum of clusters is never below its standard deviation. If it were, the gamma distribution
+    # would be so skewed that its limit fell as the variance grew.
+    total = max(total, sqrt(variance))
+    mean, variance = total + largest, variance + largest**2
+    return _six_figures(gammaincinv(mean**2 / variance, 1 - _TAIL) * variance / mean - total)
+
+
 class Evidence(NamedTuple):
     """Independent samples from 0 to `ceiling`, whose mean times `scale` estimates a figure."""
 
@@ -205,10 +255,15 @@ class Evidence(NamedTuple):
     ceiling: int
     scale: float = 1
     pooled: int | None = None  # as in distribution_free_interval
+    allowance: Allowance | None = None  # given if jobs share state, and the system has headroom
 
     def interval(self, repeats: int = 1) -> Interval:
-        """Return the figure's distribution-free interval, if each sample came `repeats` times."""
-        interval = distribution_free_interval(self.histogram, 0, self.ceiling, repeats, self.pooled)
+        """Return the interval that a limit is judged on, if each sample came `repeats` times."""
+        histogram, ceiling = self.histogram, self.ceiling
+        if self.allowance:
+            interval = cluster_interval(histogram, 0, ceiling, self.allowance, repeats)
+        else:
+            interval = distribution_free_interval(histogram, 0, ceiling, repeats, self.pooled)
         return rounded(interval, self.scale)
 
 

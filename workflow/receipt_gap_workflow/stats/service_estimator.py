@@ -15,6 +15,7 @@ from receipt_gap_workflow.harms import DUPLICATE, HARMS
 from receipt_gap_workflow.stats import intervals, verdicts
 from receipt_gap_workflow.stats.best_case import lacks_best_case
 from receipt_gap_workflow.stats.estimator import Estimator, mean_interval, samples_past, seed_share
+from receipt_gap_workflow.stats.headroom import Headroom, blaming_collapse
 from receipt_gap_workflow.stats.intervals import (
     CACHE_SIZE,
     Evidence,
@@ -61,7 +62,8 @@ _HARMED_JOBS = {harm.jobs for harm in HARMS.values()}
 class ServiceEstimator(Estimator):
     """Turns one policy's tally of the service model into its summary."""
 
-    def __init__(self, study: Study, case: ServiceCase, tally: PolicyTally) -> None:
+    def __init__(self, study: Study, case: ServiceCase, tally: PolicyTally, compiled: bool) -> None:
+        """With `compiled`, any stress runs are compiled however small they are."""
         super().__init__(study, case, tally)
         assert tally.jobs and study.tick
         self.world, self.stack = case.setting.world, case.policy
@@ -69,6 +71,12 @@ class ServiceEstimator(Estimator):
         self._all_jobs = self.world.jobs * self.seeds
         self.samples_jobs = jobs_are_independent(self.world, self.stack)
         self.may_collapse = not self.samples_jobs
+        self._headroom = self._near_collapse = None
+        if not self.samples_jobs and study.format_version >= layout.HEADROOM_SINCE:
+            headroom = Headroom(study, case, tally, compiled)
+            self._near_collapse = headroom.collapse_sign
+            if not self._near_collapse:
+                self._headroom, self.may_collapse = headroom, False
         self._unseen_share = self._share_of_jobs_with_unseen_times()
         self._lacks_best_case = lacks_best_case(study, case.setting)
         self._most_duplicates = self.ceilings.duplicates_by_effect
@@ -101,6 +109,8 @@ class ServiceEstimator(Estimator):
             by_job = histogram_of(self._by_job.jobs_by[measure])
         elif self.samples_jobs and measure in COUNTS_OF_JOBS:
             by_job = zeros_and_ones(total_of(self.by_seed[measure]), self._all_jobs)
+        elif self._headroom and measure != "credits":
+            return self._headroom.on_measure(super().evidence(measure), measure, self.ceilings)
         else:
             return super().evidence(measure)
         return Evidence(by_job, self.ceilings.job[measure], self.world.jobs)
@@ -115,7 +125,10 @@ class ServiceEstimator(Estimator):
             harmed = {1: total_of(by_seed)}
         has_uncounted_duplicates = DUPLICATE_BUCKETS - 1 in harmed  # the last bucket is open
         if not self.samples_jobs or has_uncounted_duplicates:
-            return Evidence(by_seed, max(job_ceiling * self.world.jobs, 1))
+            evidence = Evidence(by_seed, max(job_ceiling * self.world.jobs, 1))
+            if self._headroom:
+                return self._headroom.on_effect(evidence, effect, measure, job_ceiling)
+            return evidence
         by_job = histogram_of({0: self._all_jobs - sum(harmed.values()), **harmed})
         return Evidence(by_job, max(job_ceiling, 1), self.world.jobs)
 
@@ -172,6 +185,7 @@ class ServiceEstimator(Estimator):
             effects=self._effects() if has_breakdowns else {},
             services=self._services() if has_breakdowns else {},
             causes=summarise_causes(self._by_job.causes, self._all_jobs) if has_breakdowns else (),
+            near_collapse=self._near_collapse,
         )
 
     def _seconds(self, ticks: int | None) -> float | None:
@@ -237,6 +251,8 @@ class ServiceEstimator(Estimator):
         def estimate(name: str, ceiling: int, unit: int) -> Estimate:
             histogram = histogram_of(by_seed[name])
             evidence = Evidence(histogram, max(ceiling, 1), 1 / unit)
+            if self._headroom:
+                evidence = self._headroom.on_service(evidence, service.name, name)
             mean = twelve_figures(mean_of(histogram) / unit)
             return Estimate(mean, mean_interval(evidence, self.may_collapse))
 
@@ -253,9 +269,18 @@ class ServiceEstimator(Estimator):
 
     def judge(self, limit: Limit, summary: CaseSummary) -> LimitVerdict:
         """Leave a limit undecided if its verdict would say more than the runs show."""
-        judged = super().judge(limit, summary)
+        if self._headroom and limit.measure in LATENCIES:
+            pooled, share_bound = self.evidence_on(limit)
+            evidence = self._headroom.on_latency(pooled, limit, self._tick)
+            judged = verdicts.judge(limit, evidence, self.seeds, share_bound)
+        else:
+            judged = super().judge(limit, summary)
         doubt = self._doubt(judged)
-        return judged.doubted(doubt) if doubt else judged
+        if doubt:
+            return judged.doubted(doubt)
+        if self._near_collapse and judged.verdict == "undecided":
+            return blaming_collapse(judged, self.evidence_on(limit)[0], self._near_collapse)
+        return judged
 
     def _doubt(self, judged: LimitVerdict) -> Doubt | None:
         for layer in self.stack.layers:

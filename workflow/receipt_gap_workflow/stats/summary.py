@@ -9,6 +9,13 @@ from typing import Literal, NamedTuple
 from receipt_gap_workflow.stats.intervals import Interval
 from receipt_gap_workflow.stats.verdicts import CaseVerdict
 
+# Why a case counts as close to collapse.
+CollapseSign = Literal[
+    "collapsed",  # some of its own runs did
+    "saturated",  # its workers are hardly ever idle, so the queue may grow for as long as jobs come
+    "collapsed-under-stress",  # some did with 20% more load and tighter guards
+]
+
 
 class Estimate(NamedTuple):
     """A mean and its 95% confidence interval."""
@@ -93,6 +100,8 @@ class JobSummary(NamedTuple):
     effects: dict[str, dict[str, Estimate]]  # per million jobs, by effect and then by measure
     services: dict[str, ServiceSummary]
     causes: tuple[CauseSummary, ...]  # in the order of the harms, and then the commonest first
+    # If it is given, the intervals allow for an unseen run in which every job is harmed.
+    near_collapse: CollapseSign | None = None
 
 
 class WorstRun(NamedTuple):

@@ -12,7 +12,7 @@ VERDICTS: tuple[Verdict, ...] = get_args(Verdict)  # the worst comes first
 
 
 class Doubt(NamedTuple):
-    """A reason why a limit is undecided that more seeds would not remove."""
+    """A reason why a limit is undecided. More seeds would remove only "near-collapse"."""
 
     kind: Literal[
         "assumed-key",  # a config does not say whether a layer sends a key
@@ -21,6 +21,7 @@ class Doubt(NamedTuple):
         "unseen-times",  # requests slower than any in a latency file could change the verdict
         "ends-too-soon",  # some runs might have recovered after their last job
         "cases-disagree",  # a latency file's worst and best cases lean different ways
+        "near-collapse",  # the interval allows for a run that collapses; the subject is the sign
     ]
     subject: str = ""  # the layer's name, the guess, or what the latency files leave open
 
@@ -110,5 +111,8 @@ def overall(limit_verdicts: Iterable[LimitVerdict]) -> CaseVerdict:
     undecided = [judged for judged in limits if judged.verdict == "undecided"]
     needed = [judged.seeds_to_decide for judged in undecided if judged.seeds_to_decide]
     seeds_to_decide = max(needed) if len(needed) == len(undecided) else None
-    doubt = next((judged.doubt for judged in undecided if judged.doubt), None)
+    # A limit that no number of seeds would decide is the one to explain.
+    hardest = [judged for judged in undecided if not judged.seeds_to_decide] or undecided
+    doubts = [judged.doubt for judged in hardest if judged.doubt]
+    doubt = min(doubts, key=lambda doubt: doubt.kind == "near-collapse", default=None)
     return CaseVerdict(verdict, limits, seeds_to_decide, doubt)

@@ -13,6 +13,7 @@ PAIRED_CSV = "paired.csv"
 # Each is a list in a policy's summary, in a study with a clock.
 BREAKDOWNS = {name: f"{name}.csv" for name in ("effects", "services", "causes")}
 BREAKDOWNS_SINCE = 3
+HEADROOM_SINCE = 4  # before it, any shared state gave every figure a distribution-free interval
 VERIFICATION = "verification.json"
 ENVIRONMENT = "environment.json"
 REPORT = "report.html"
