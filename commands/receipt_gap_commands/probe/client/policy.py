@@ -6,12 +6,10 @@ A client is taken to be one retry loop, or an inner loop (such as an SDK's) insi
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from math import ceil
-from statistics import median
 
 from receipt_gap_commands.probe.client.runs import RETRY_AFTER, ClientRun
+from receipt_gap_commands.retry_fitting import fit_timeout, fit_waits
 from receipt_gap_workflow.text import Json
-
-_MAX_WAITS = 10
 
 
 def infer_policy(runs_by_fault: Mapping[str, ClientRun]) -> Json:
@@ -37,7 +35,7 @@ def infer_policy(runs_by_fault: Mapping[str, ClientRun]) -> Json:
         if call.ended_at and call.has_disconnected
     ]
     if timeouts:
-        inner["timeout"] = _duration(max(median(timeouts), 0.001))
+        inner["timeout"] = fit_timeout(timeouts)
     if _starts_with_retry_after(throttled.waits) and not _starts_with_retry_after(waits):
         inner["retry_after"] = "honoured"
     key = _inner_key(runs, inner_attempts, most_sends)
@@ -59,10 +57,7 @@ def infer_policy(runs_by_fault: Mapping[str, ClientRun]) -> Json:
 def _layer(attempts: int | str, retry_on: list[str], waits: Sequence[float]) -> Json:
     if attempts == 1:
         return {"attempts": 1}
-    layer: Json = {"attempts": attempts, "retry_on": retry_on}
-    if waits:
-        layer["waits"] = [_duration(wait) for wait in waits[:_MAX_WAITS]]
-    return layer
+    return {"attempts": attempts, "retry_on": retry_on, **fit_waits([[wait] for wait in waits])}
 
 
 def _inner_attempts(runs: Sequence[ClientRun], most_sends: int) -> int:
@@ -111,9 +106,3 @@ def _retry_on(
 
 def _starts_with_retry_after(waits: Sequence[float]) -> bool:
     return bool(waits) and 0.95 * RETRY_AFTER <= waits[0] <= 1.6 * RETRY_AFTER
-
-
-def _duration(seconds: float) -> str:
-    """Format a duration in whole milliseconds, to two significant figures."""
-    milliseconds = float(f"{1000 * seconds:.2g}")
-    return f"{round(milliseconds)}ms"
