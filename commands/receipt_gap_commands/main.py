@@ -60,7 +60,7 @@ _STAND_IN_OPTIONS = {
     "effect": "which requests count, as in 'POST /v1/charges' (all but GET, HEAD and OPTIONS)",
     "answer": "the JSON that any other request gets",
 }
-_MAY_TAKE_LONG = ("verify", "world", "window", "check", "fix", "probe", "probe_client")
+_MAY_TAKE_LONG = ("verify", "diff", "world", "window", "check", "fix", "probe", "probe_client")
 _THREATS = "of overlap, crash, error, slow, expiry, new-key, changed, other (default all)"
 
 
@@ -111,6 +111,13 @@ def _add_studies(commands: Any) -> None:
     verify.add_argument(
         "path", nargs="?", type=Path, default=Path("results"), help="a folder, or a results.json"
     )
+    diff = _command(commands, "diff", "diff.command:diff", "did a change make any harm worse?")
+    diff.epilog = "Exit codes: 0 passes, 1 worse, 3 needs review."
+    diff.add_argument("base", type=Path, help="a study file or a results folder, before the change")
+    diff.add_argument("head", type=Path, help="the same, after it")
+    written = diff.add_mutually_exclusive_group()
+    written.add_argument("--markdown", action="store_true", help="print a pull request's comment")
+    _add_json(written)
     clean = _command(commands, "clean", "folders:clean", "clear cached work that no study uses")
     clean.add_argument("--all", action="store_true", help="clear all cached work; results stay")
 

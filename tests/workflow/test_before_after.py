@@ -80,7 +80,7 @@ def test_short_runs_that_miss_a_rare_harm_are_no_better_than_long_ones():
 
 
 def test_more_cases_need_more_evidence():
-    sides = observed(service()), observed(service("1.6%"))
+    sides = observed(service()), observed(service("1.7%"))
     assert trend(compare(*sides)) == "worse"
     assert trend(compare(*sides, cases=20_000)) != "worse"
 

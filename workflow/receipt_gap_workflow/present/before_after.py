@@ -4,11 +4,26 @@ from collections.abc import Iterator
 
 from receipt_gap_workflow.harms import HARM_OF_FIGURE, HARMS
 from receipt_gap_workflow.present import wording
-from receipt_gap_workflow.stats.before_after import CaseChange, Figure, FigureChange, LimitChange
+from receipt_gap_workflow.results.notes import doubt_text
+from receipt_gap_workflow.stats.before_after import (
+    CaseChange,
+    Figure,
+    FigureChange,
+    LimitChange,
+    PossibilityChange,
+)
 from receipt_gap_workflow.study.changed_inputs import InputChange
+from receipt_gap_workflow.study.possible import Possible
+from receipt_gap_workflow.text import Json
 from receipt_gap_workflow.units import number
 
 _HARM_OF_JOBS = {harm.jobs: harm for harm in HARMS.values()}
+_POSSIBLE = {
+    Possible.YES: "possible",
+    Possible.IF_UNSTATED: "possible through unstated faults",
+    Possible.UNKNOWN: "unknown",
+    Possible.NO: "impossible",
+}
 
 
 def input_text(change: InputChange) -> str:
@@ -36,6 +51,9 @@ def _amount(figure: Figure, value: float | None) -> str:
 def figure_text(change: FigureChange) -> str:
     """Write a figure's two values, its unit and its trend."""
     before, after = (_amount(change.figure, value) for value in (change.before, change.after))
+    if before == after and change.trend in ("worse", "better") and change.figure.kind != "latency":
+        # Rounding has hidden a change that is sure.
+        before, after = (f"{value:,.8g}" for value in (change.before, change.after))
     values = before if change.trend == "unchanged" else f"{before} -> {after}"
     unit = {"harm": " per million", "load": " per job", "latency": ""}[change.figure.kind]
     return f"{values}{unit}, {change.trend}"
@@ -82,17 +100,52 @@ def limit_text(change: LimitChange) -> str:
     else:
         heading = "no longer met" if before == "meets" else "still not met"
     caveat = "" if change.is_sure or not change.is_worse else ", which may be noise"
+    if change.after.doubt:
+        caveat = f": {doubt_text(change.after.doubt)}"
     return f"{heading}: {wording.limit(change.after.limit)} ({before} -> {after}{caveat})"
+
+
+def possibility_text(change: PossibilityChange) -> str:
+    """Say that a harm has become possible or impossible, and what it was before."""
+    name = figure_name(Figure("harm", HARMS[change.harm].jobs, change.effect))
+    return f"now {_POSSIBLE[change.after]}: {name}; was {_POSSIBLE[change.before]}"
 
 
 def findings(change: CaseChange) -> Iterator[str]:
     """Yield a sentence for each change in what is possible, and in the verdict on a limit."""
+    yield from map(possibility_text, change.possibilities)
     yield from map(limit_text, change.limits)
 
 
-def case_lines(change: CaseChange) -> list[str]:
-    """Write all that differs between two cases, with the figures in a column."""
+def figure_lines(change: CaseChange) -> list[str]:
+    """Write the figures that are worth showing, with their values in a column."""
     shown = shown_figures(change)
     width = max(len(figure_name(each.figure)) for each in shown)
-    figures = [f"{figure_name(each.figure):{width}}  {figure_text(each)}" for each in shown]
-    return [*findings(change), *figures]
+    return [f"{figure_name(each.figure):{width}}  {figure_text(each)}" for each in shown]
+
+
+def case_lines(change: CaseChange) -> list[str]:
+    """Write all that differs between two cases."""
+    return [*findings(change), *figure_lines(change)]
+
+
+def change_json(change: CaseChange) -> Json:
+    """Return all that differs between two cases, and the figures that do not."""
+    return {
+        "paired": change.is_paired,
+        "fresh_seeds": change.fresh_seeds,
+        "figures": [
+            each.figure._asdict()
+            | {"before": each.before, "after": each.after, "trend": each.trend}
+            for each in change.figures
+        ],
+        "possibilities": [
+            each._asdict() | {"before": each.before.value, "after": each.after.value}
+            for each in change.possibilities
+        ],
+        "limits": [
+            each.after.limit._asdict()
+            | {"before": each.before.verdict, "after": each.after.verdict, "sure": each.is_sure}
+            for each in change.limits
+        ],
+    }

@@ -34,6 +34,7 @@ from receipt_gap_workflow.stats.significance import Sample, sample_of
 from receipt_gap_workflow.stats.summary import CaseSummary
 from receipt_gap_workflow.stats.verdicts import VERDICTS, LimitVerdict
 from receipt_gap_workflow.study import measures
+from receipt_gap_workflow.study.possible import Possible, possibilities
 from receipt_gap_workflow.study.runs import Block
 from receipt_gap_workflow.study.settings import Case
 from receipt_gap_workflow.study.study import FORMAT_VERSION, Limit, Study
@@ -42,7 +43,8 @@ Trend = Literal["worse", "better", "unchanged", "may be noise", "too few seeds t
 
 _LATENCIES = ("latency_p50_seconds", "latency_p99_seconds")
 _MOST_PAIRS = 4096  # with more seeds than this, several are added up to make each pair
-_TESTS_PER_FIGURE = 4  # paired and unpaired, on the given seeds and on fresh ones
+_MOST_RERUNS = 2
+_TESTS_PER_FIGURE = 2 * (1 + _MOST_RERUNS)  # paired and unpaired, on each set of seeds
 _SUSPICIOUS_SCORE = 2
 _LONGER_THAN_ANY_RUN = 10**30  # seconds
 _FRESH_SEEDS_IF_SHARED = 64  # enough to be sure of a rise that nearly every seed shows
@@ -79,10 +81,34 @@ class LimitChange(NamedTuple):
         return VERDICTS.index(self.after.verdict) < VERDICTS.index(self.before.verdict)
 
 
+class PossibilityChange(NamedTuple):
+    """A harm of which the checker now says something else."""
+
+    effect: str  # empty for a harm that leaves every effect right
+    harm: str
+    before: Possible
+    after: Possible
+
+    @property
+    def is_worse(self) -> bool:
+        """Whether the harm has become possible, or now needs no fault beyond the stated ones."""
+        if self.before is Possible.NO:
+            return self.after is not Possible.UNKNOWN
+        return self.before is Possible.IF_UNSTATED and self.after is Possible.YES
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether it may have become possible, but the checker lacks a value on one side."""
+        if self.before is Possible.UNKNOWN:
+            return self.after is not Possible.NO
+        return self.after is Possible.UNKNOWN and self.before is Possible.NO
+
+
 class CaseChange(NamedTuple):
     """All that differs between two cases. `figures` also has those that are unchanged."""
 
     figures: tuple[FigureChange, ...]
+    possibilities: tuple[PossibilityChange, ...]
     limits: tuple[LimitChange, ...]
     is_paired: bool
     fresh_seeds: int = 0  # how many more `confirm` ran
@@ -91,8 +117,10 @@ class CaseChange(NamedTuple):
     def is_worse(self) -> bool:
         """Whether a harm is surely worse or newly possible, or a limit surely no longer met."""
         harms = (change for change in self.figures if change.figure.kind == "harm")
-        return any(change.trend == "worse" for change in harms) or any(
-            change.is_worse and change.is_sure for change in self.limits
+        return (
+            any(change.trend == "worse" for change in harms)
+            or any(change.is_worse for change in self.possibilities)
+            or any(change.is_worse and change.is_sure for change in self.limits)
         )
 
     @property
@@ -103,6 +131,17 @@ class CaseChange(NamedTuple):
             change.is_worse and not change.is_sure for change in self.limits
         )
 
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether a limit that was met, or a harm that was impossible, is no longer known to be."""
+        was_met = any(change.before.verdict == "meets" for change in self.limits)
+        return was_met or any(change.is_in_doubt for change in self.possibilities)
+
+    @property
+    def has_too_few_seeds(self) -> bool:
+        """Whether a figure has moved far, but on too few seeds to be sure."""
+        return any(change.trend == "too few seeds to tell" for change in self.figures)
+
 
 class Observed(NamedTuple):
     """One simulated case, with all that a comparison needs."""
@@ -112,6 +151,12 @@ class Observed(NamedTuple):
     summary: CaseSummary  # as `evaluate` gives it
     estimator: Estimator
     by_seed: dict[Figure, Ints]  # the counts behind each harm and load
+
+    @property
+    def verdicts(self) -> dict[Limit, LimitVerdict]:
+        """The verdict on each limit of its study."""
+        judged = self.summary.require.limits if self.summary.require else ()
+        return {each.limit: each for each in judged}
 
 
 def observe(case: Case, seeds: range, study: Study | None = None) -> Observed:
@@ -159,20 +204,33 @@ def compare(before: Observed, after: Observed, cases: int = 1) -> CaseChange:
     `cases` is the number of such comparisons that are made together. Noise alone then makes any
     figure of any of them "worse" at most one time in a thousand.
     """
-    figures = [figure for figure in after.by_seed if figure in before.by_seed]
-    latencies = _LATENCIES if before.summary.jobs and after.summary.jobs else ()
-    were, are = _verdicts(before), _verdicts(after)
-    tests = cases * (len(figures) + len(latencies) + len(are)) * _TESTS_PER_FIGURE
-    test = _Test(before, after, significance.sure_score(tests))
+    test = _Test(before, after, cases)
+    were = before.verdicts
     return CaseChange(
-        figures=(*map(test.count, figures), *map(test.latency, latencies)),
+        figures=tuple(map(test.change_in, test.figures)),
+        possibilities=tuple(changed_possibilities(before.case, after.case)),
         limits=tuple(
             test.limit(were[limit], judged)
-            for limit, judged in are.items()
+            for limit, judged in after.verdicts.items()
             if limit in were and were[limit].verdict != judged.verdict
         ),
         is_paired=test.is_paired,
     )
+
+
+def changed_possibilities(before: Case, after: Case) -> Iterator[PossibilityChange]:
+    """Yield each harm that has become possible or impossible. Nothing is simulated.
+
+    An effect that is new is held to the worst that this harm could do to any effect before.
+    """
+    were = {key: answer.possible for key, answer in possibilities(before).items()}
+    for key, answer in possibilities(after).items():
+        of_any_effect = (possible for (_, harm), possible in were.items() if harm == key.harm)
+        was = were.get(key) or min(of_any_effect, key=list(Possible).index, default=None)
+        if was and was is not answer.possible:
+            change = PossibilityChange(*key, was, answer.possible)
+            if key in were or change.is_worse:
+                yield change
 
 
 def confirm(change: CaseChange, before: Observed, after: Observed, cases: int = 1) -> CaseChange:
@@ -180,16 +238,20 @@ def confirm(change: CaseChange, before: Observed, after: Observed, cases: int = 
 
     The figures stay those of the first seeds. Only their trends, and what is sure, can change.
     """
-    seeds = _fresh_seeds(before, after)
-    again = [observe(side.case, seeds, side.study) for side in (before, after)]
-    trends = {each.figure: each.trend for each in compare(again[0], again[1], cases).figures}
-    tests = cases * (len(change.figures) + len(_verdicts(after))) * _TESTS_PER_FIGURE
-    test = _Test(again[0], again[1], significance.sure_score(tests))
+    seeds_run = 0
+    for _ in range(_MOST_RERUNS):
+        seeds = _fresh_seeds(before, after)
+        before, after = (observe(side.case, seeds, side.study) for side in (before, after))
+        test, seeds_run = _Test(before, after, cases), seeds_run + len(seeds)
+        if not test.needs_more_seeds():
+            break
 
     def decided(each: FigureChange) -> FigureChange:
-        if each.trend not in ("may be noise", "too few seeds to tell"):
+        if each.trend in ("worse", "better"):
             return each
-        trend = "may be noise" if trends[each.figure] == "unchanged" else trends[each.figure]
+        trend = test.change_in(each.figure).trend
+        if trend == "unchanged" or (each.trend == "unchanged" and trend not in ("worse", "better")):
+            trend = "unchanged" if each.before == each.after else "may be noise"
         return each._replace(trend=trend, may_be_worse=False)
 
     return change._replace(
@@ -197,7 +259,7 @@ def confirm(change: CaseChange, before: Observed, after: Observed, cases: int = 
         limits=tuple(
             each if each.is_sure else test.limit(each.before, each.after) for each in change.limits
         ),
-        fresh_seeds=len(seeds),
+        fresh_seeds=seeds_run,
     )
 
 
@@ -214,30 +276,44 @@ def _fresh_seeds(*sides: Observed) -> range:
     return range(start, start + count)
 
 
-def _verdicts(side: Observed) -> dict[Limit, LimitVerdict]:
-    judged = side.summary.require.limits if side.summary.require else ()
-    return {each.limit: each for each in judged}
-
-
 class _Test:
     """Decides which of the differences between two simulated cases are sure."""
 
-    def __init__(self, before: Observed, after: Observed, sure_score: float) -> None:
-        self._sides, self._sure_score = (before, after), sure_score
+    def __init__(self, before: Observed, after: Observed, cases: int) -> None:
+        self._sides = before, after
         self._has_equal_jobs = before.case.setting.world.jobs == after.case.setting.world.jobs
         self.is_paired = self._has_equal_jobs and before.study.seeds == after.study.seeds
+        self.figures = [figure for figure in after.by_seed if figure in before.by_seed]
+        if before.summary.jobs and after.summary.jobs:
+            self.figures += [Figure("latency", name) for name in _LATENCIES]
+        tests = cases * (len(self.figures) + len(after.verdicts)) * _TESTS_PER_FIGURE
+        self._sure_score = significance.sure_score(tests)
 
-    def count(self, figure: Figure) -> FigureChange:
-        """Compare a harm or a load."""
+    def change_in(self, figure: Figure) -> FigureChange:
+        """Compare one figure."""
+        return self._latency(figure.measure) if figure.kind == "latency" else self._count(figure)
+
+    def needs_more_seeds(self) -> bool:
+        """Whether jobs share state and a harm is nearly sure to be worse, as rare storms are."""
+        if all(side.estimator.samples_jobs for side in self._sides):
+            return False
+        highest = max(self._score(figure) for figure in self.figures if figure.kind == "harm")
+        return _SUSPICIOUS_SCORE <= highest < self._sure_score
+
+    def _score(self, figure: Figure) -> float:
+        score = self._unpaired_score(*(_sample_of_count(side, figure) for side in self._sides))
+        if not self.is_paired:
+            return score
+        paired = significance.paired_score(*(side.by_seed[figure] for side in self._sides))
+        return max(score, paired, key=abs)
+
+    def _count(self, figure: Figure) -> FigureChange:
         before, after = (_sample_of_count(side, figure) for side in self._sides)
-        score = self._unpaired_score(before, after)
-        if self.is_paired:
-            paired = significance.paired_score(*(side.by_seed[figure] for side in self._sides))
-            score = max(score, paired, key=abs)
         values = twelve_figures(before.mean), twelve_figures(after.mean)
-        return self._change(figure, *values, score, significance.poisson_score(before, after))
+        hint = significance.poisson_score(before, after)
+        return self._change(figure, *values, self._score(figure), hint)
 
-    def latency(self, name: str) -> FigureChange:
+    def _latency(self, name: str) -> FigureChange:
         """Compare a quantile, by the share of jobs that are slower than the lower of its values."""
         summaries = (side.summary.jobs for side in self._sides)
         values = [jobs.latency.quantiles[name] for jobs in summaries if jobs]
