@@ -64,10 +64,15 @@ def test_a_worse_harm_fails_and_its_reverse_passes(diff):
     assert "per million, better" in better.out
 
 
-def test_worse_latency_is_shown_and_fails_only_through_a_limit(diff):
-    slower = diff(BASE, edited(BASE, "mean: 20ms", "mean: 90ms"))
+@pytest.mark.parametrize("workers", ["unlimited", "40"])
+def test_worse_latency_is_shown_and_fails_only_through_a_limit(diff, workers):
+    base, limited = (
+        edited(text, "    steps:", f"    workers: {workers}\n    steps:", "2000", "500")
+        for text in (BASE, LIMITED)
+    )
+    slower = diff(base, edited(base, "mean: 20ms", "mean: 90ms"))
     assert slower.code == 0 and "Latency or load is worse in 1." in slower.out
-    broken = diff(LIMITED, edited(LIMITED, "mean: 20ms", "mean: 90ms"))
+    broken = diff(limited, edited(limited, "mean: 20ms", "mean: 90ms"))
     assert broken.code == 1 and "no longer met: p50 latency below 50ms" in broken.out
 
 

@@ -10,6 +10,7 @@ Example:
     >>> worse = [change for change in compare(before, after).figures if change.trend == "worse"]
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import reduce
@@ -22,16 +23,23 @@ from receipt_gap.model import RANGES
 from receipt_gap.service.runs import Ints
 from receipt_gap_workflow.harms import EFFECT_HARMS, HARMS
 from receipt_gap_workflow.stats import significance
-from receipt_gap_workflow.stats.estimator import Estimator
+from receipt_gap_workflow.stats.estimator import Estimator, samples_past
 from receipt_gap_workflow.stats.evaluation import (
     blocks_of_one_case,
     estimators_of,
     study_of_one_case,
     summarise_setting,
 )
-from receipt_gap_workflow.stats.intervals import Evidence, histogram_of, twelve_figures
+from receipt_gap_workflow.stats.intervals import (
+    Evidence,
+    histogram_of,
+    total_of,
+    twelve_figures,
+    zeros_and_ones,
+)
 from receipt_gap_workflow.stats.significance import Sample, sample_of
 from receipt_gap_workflow.stats.summary import CaseSummary
+from receipt_gap_workflow.stats.tally import JobTally
 from receipt_gap_workflow.stats.verdicts import VERDICTS, LimitVerdict
 from receipt_gap_workflow.study import measures
 from receipt_gap_workflow.study.possible import Possible, possibilities
@@ -43,6 +51,7 @@ Trend = Literal["worse", "better", "unchanged", "may be noise", "too few seeds t
 
 _LATENCIES = ("latency_p50_seconds", "latency_p99_seconds")
 _MOST_PAIRS = 4096  # with more seeds than this, several are added up to make each pair
+_MOST_SEEDS_RUN_SINGLY = 512
 _MOST_RERUNS = 2
 _TESTS_PER_FIGURE = 2 * (1 + _MOST_RERUNS)  # paired and unpaired, on each set of seeds
 _SUSPICIOUS_SCORE = 2
@@ -151,6 +160,7 @@ class Observed(NamedTuple):
     summary: CaseSummary  # as `evaluate` gives it
     estimator: Estimator
     by_seed: dict[Figure, Ints]  # the counts behind each harm and load
+    by_block: list[JobTally]  # for latencies, which a tally pools over its block of seeds
 
     @property
     def verdicts(self) -> dict[Limit, LimitVerdict]:
@@ -159,15 +169,20 @@ class Observed(NamedTuple):
         return {each.limit: each for each in judged}
 
 
-def observe(case: Case, seeds: range, study: Study | None = None) -> Observed:
+def observe(
+    case: Case, seeds: range, study: Study | None = None, seed_by_seed: bool = False
+) -> Observed:
     """Simulate a case as `evaluate` does, and keep each seed's counts so that they can be paired.
 
     A case from an older results folder is judged as it would be today, so both sides are alike.
+    `seed_by_seed` is slower, but keeps each seed's latencies too.
     """
     study = replace(study_of_one_case(case, seeds, study), format_version=FORMAT_VERSION)
     setting, pairs = study.settings[0], min(len(seeds), _MOST_PAIRS)
     tallies, by_seed = [], dict[Figure, Ints]()
-    for block, tally in blocks_of_one_case(study):
+    parts = [range(seed, seed + 1) for seed in seeds] if seed_by_seed else [seeds]
+    blocks = (block for part in parts for block in blocks_of_one_case(replace(study, seeds=part)))
+    for block, tally in blocks:
         tallies.append(tally)
         pair_of_seed = np.arange(block.seeds.start, block.seeds.stop) % pairs
         for figure, counts in _counts_by_seed(block):
@@ -179,7 +194,8 @@ def observe(case: Case, seeds: range, study: Study | None = None) -> Observed:
         [summary] = summarise_setting(study, setting, tally).cases
     else:
         summary = estimator.summary()  # which spares a second set of stress runs
-    return Observed(case, study, summary, estimator, by_seed)
+    by_block = [jobs for each in tallies if (jobs := each.policies[0].jobs)]
+    return Observed(case, study, summary, estimator, by_seed, by_block)
 
 
 def _counts_by_seed(block: Block) -> Iterator[tuple[Figure, Ints]]:
@@ -241,7 +257,7 @@ def confirm(change: CaseChange, before: Observed, after: Observed, cases: int = 
     seeds_run = 0
     for _ in range(_MOST_RERUNS):
         seeds = _fresh_seeds(before, after)
-        before, after = (observe(side.case, seeds, side.study) for side in (before, after))
+        before, after = (_observe_again(side, seeds) for side in (before, after))
         test, seeds_run = _Test(before, after, cases), seeds_run + len(seeds)
         if not test.needs_more_seeds():
             break
@@ -261,6 +277,12 @@ def confirm(change: CaseChange, before: Observed, after: Observed, cases: int = 
         ),
         fresh_seeds=seeds_run,
     )
+
+
+def _observe_again(side: Observed, seeds: range) -> Observed:
+    shares_state = bool(side.summary.jobs) and not side.estimator.samples_jobs
+    seed_by_seed = shares_state and len(seeds) <= _MOST_SEEDS_RUN_SINGLY
+    return observe(side.case, seeds, side.study, seed_by_seed)
 
 
 def _fresh_seeds(*sides: Observed) -> range:
@@ -383,4 +405,20 @@ def _sample_of_limit(side: Observed, limit: Limit) -> Sample:
             limit = limit._replace(measure=measures.NOT_RECOVERED)
         else:
             limit = limit._replace(measure=name.rpartition("_")[0].removesuffix("_ci"))
+    if limit.measure in measures.LATENCIES:
+        return _sample(side, _jobs_past(side, limit))
     return _sample(side, side.estimator.evidence_on(limit)[0])
+
+
+def _jobs_past(side: Observed, limit: Limit) -> Evidence:
+    """Return the evidence on the share of jobs that are slower than a limit on latency."""
+    seeds, jobs, tick = len(side.study.seeds), side.case.setting.world.jobs, side.study.tick or 1
+    counts = [
+        total_of(samples_past(limit, block.latencies, block.unanswered, tick).histogram)
+        for block in side.by_block
+    ]
+    if side.estimator.samples_jobs:
+        return Evidence(zeros_and_ones(sum(counts), seeds * jobs), 1)
+    if len(counts) == seeds:
+        return Evidence(histogram_of(Counter(counts)), jobs, 1 / jobs)
+    return Evidence(zeros_and_ones(sum(counts), seeds * jobs), 1, pooled=jobs)
