@@ -74,6 +74,21 @@ def test_a_sweep_with_long_names_and_many_effects_fits_and_leads_with_each_polic
     assert said.index("by ack_loss") < said.index("per million")
 
 
+def test_a_harm_that_was_not_seen_is_said_to_be_impossible_or_to_need_an_unstated_fault():
+    def lines(key):
+        said = run_jobs(
+            f"{SMALL}tick: 1ms\n"
+            "defaults: {jobs: 9, rate: 1/s, delay: 1ms, receiver: {design: unique-row}}\n"
+            f"policies: [{{name: p, attempts: 3, timeout: 1s, key: {key}}}]"
+        ).said
+        return {line.split()[0]: line for line in said.splitlines() if line.startswith("  ")}
+
+    assert lines("per-operation")["duplicate"].endswith(" no")
+    without_key = lines("none")
+    assert without_key["duplicate"].endswith("by an unstated fault")
+    assert "gives no chance to: ack_loss" in without_key["The"]
+
+
 def test_the_fix_command_names_the_failing_case_and_follows_a_study_that_has_moved():
     text = (
         f"{SMALL}tick: 1ms\ndefaults: {{jobs: 200, rate: 9/s, delay: 1ms, ack_loss: 30%}}\n"

@@ -14,9 +14,20 @@ from receipt_gap_workflow.present.overview import (
 )
 from receipt_gap_workflow.stats.verdicts import Verdict
 from receipt_gap_workflow.study.measures import CONFIRMED_LATENCIES, NOT_RECOVERED
+from receipt_gap_workflow.study.possible import Possible, possibilities
 from receipt_gap_workflow.text import listed
 
 ANY_EFFECT = "any"
+_POSSIBLE_WORDS = {
+    Possible.YES: "yes",
+    Possible.IF_UNSTATED: "by an unstated fault",
+    Possible.UNKNOWN: "unknown",
+    Possible.NO: "no",
+}
+_UNSTATED_WORDS = {
+    Possible.IF_UNSTATED: "The study gives no chance to",
+    Possible.UNKNOWN: "To settle what is unknown, state",
+}
 
 
 class HarmLine(NamedTuple):
@@ -37,6 +48,7 @@ class CaseAccount:
     def __init__(self, overview: Overview, row: CaseRow) -> None:
         self._overview, self._row = overview, row
         self._other_limits = list(row.limits)
+        self._possibilities = possibilities(row.case)
         self.harms = list(self._harm_lines())
 
     def _harm_lines(self) -> Iterator[HarmLine]:
@@ -61,7 +73,8 @@ class CaseAccount:
             rule, verdict = shown.judged.limit, shown.judged.verdict
             bound = rule.bound / 10**6 if rule.measure.endswith("_per_million") else rule.bound
             limit = f"{rule.side} {wording.amount(measure, bound)}: {wording.MARKS[verdict]}"
-        rate, possible = wording.in_full(measure, figure), self._possible(effect, harm)
+        rate = wording.in_full(measure, figure)
+        possible = "yes" if figure.value else self._possible(effect, harm)
         was_seen = bool(figure.value or figure.bound)
         return HarmLine(effect, harm.name, rate, possible, limit or "", verdict, was_seen)
 
@@ -76,7 +89,22 @@ class CaseAccount:
         return None
 
     def _possible(self, effect: str, harm: Harm) -> str:
-        return ""
+        """Give the checker's answer. For the whole job, that is the worst of its effects'."""
+        answers = (
+            possibility.possible
+            for (subject, name), possibility in self._possibilities.items()
+            if name == harm.name and effect in ("", subject)
+        )
+        return _POSSIBLE_WORDS[min(answers, key=list(Possible).index)]
+
+    def unstated(self) -> list[str]:
+        """Name what the study leaves unstated, where the checker's answers depend on it."""
+        sentences = []
+        for possible, start in _UNSTATED_WORDS.items():
+            answers = (each for each in self._possibilities.values() if each.possible is possible)
+            if keys := list(dict.fromkeys(key for each in answers for key in each.keys)):
+                sentences.append(f"{start}: {', '.join(keys)}.")
+        return sentences
 
     def other_limits(self) -> list[str]:
         """Judge each limit that is not beside a harm, as in "p99 latency below 2s: FAILS, 3s"."""

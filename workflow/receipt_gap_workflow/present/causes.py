@@ -30,6 +30,8 @@ class SharedCause(NamedTuple):
         percents = {effect: f"{share:.0%}" for effect, share in self.shares.items()}
         if len(set(percents.values())) == 1:
             return next(iter(percents.values()))
+        if len(set(percents.values())) > _MOST_EFFECTS_NAMED:
+            return f"{min(self.shares.values()):.0%} to {max(self.shares.values()):.0%}"
         effects_by_percent = defaultdict(list)
         for effect in dict.fromkeys(row.effect for row in self.rows):
             effects_by_percent[percents[effect]].append(effect)

@@ -26,10 +26,18 @@ class JudgedCase(NamedTuple):
     verdict: str | None
 
 
-def edges(study: Study, cases: Iterable[JudgedCase]) -> list[tuple[str, str]]:
+class Edge(NamedTuple):
+    """How the verdict changes along a series of cases that differ in one swept number."""
+
+    name: str
+    words: str
+    always_meets: bool
+
+
+def edges(study: Study, cases: Iterable[JudgedCase]) -> list[Edge]:
     """Follow each series of cases along the most finely swept number, and describe its verdicts.
 
-    Returns each series' name and its description. There are none unless the study has limits.
+    There are none unless the study has limits.
     """
     key = _finest_numeric_key(study) if study.require else None
     if key is None:
@@ -40,7 +48,12 @@ def edges(study: Study, cases: Iterable[JudgedCase]) -> list[tuple[str, str]]:
         names = [case.setting.name, case.policy] if has_named_settings else [case.policy]
         names += [f"{k}={shown_value(k, v)}" for k, v in case.setting.swept.items() if k != key]
         series[", ".join(names)].append(case)
-    return [(f"{name}, by {key}", _describe(key, members)) for name, members in series.items()]
+    return [
+        Edge(
+            f"{name}, by {key}", _describe(key, members), {c.verdict for c in members} == {"meets"}
+        )
+        for name, members in series.items()
+    ]
 
 
 def _finest_numeric_key(study: Study) -> str | None:

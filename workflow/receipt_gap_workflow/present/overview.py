@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 
 from receipt_gap_workflow.harms import EFFECT_HARMS, HARMS
 from receipt_gap_workflow.present.causes import SharedCause, main_causes
-from receipt_gap_workflow.present.edges import JudgedCase, edges
+from receipt_gap_workflow.present.edges import Edge, JudgedCase, edges
 from receipt_gap_workflow.results.reduction import Reduced
 from receipt_gap_workflow.stats.figures import differences_by_seed, limited_figure
 from receipt_gap_workflow.stats.intervals import Interval
@@ -241,7 +241,7 @@ class Overview:
         return [name for name in harms if row.figures[name].value or row.figures[name].bound]
 
     @cached_property
-    def edges(self) -> list[tuple[str, str]]:
+    def edges(self) -> list[Edge]:
         """Where, along a swept number, each policy stops meeting its limits."""
         return edges(self.study, (JudgedCase(r.setting, r.policy, r.verdict) for r in self.rows))
 

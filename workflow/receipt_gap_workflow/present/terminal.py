@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from textwrap import fill
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from receipt_gap_workflow.text import SCREEN_COLUMNS, counted, table, wrapped
 
 # A screen has 40 lines. The rest are for the study's size, its progress and the closing lines.
 _MOST_LINES = 32
-_NAME_COLUMNS, _HEADER_COLUMNS, _CELL_COLUMNS = 34, 11, 20
+_NAME_COLUMNS, _HEADER_COLUMNS, _CELL_COLUMNS = 40, 11, 20
 
 
 class _Room(NamedTuple):
@@ -97,11 +98,7 @@ class _Screen:
     def _answer(self) -> Iterator[str]:
         answer = " ".join(StudyFindings(self._overview).answer())
         yield self._wrapped(f"{self._study.name}: {answer}")
-        edges = self._overview.edges
-        for name, words in edges[: self._room.edges]:
-            yield self._wrapped(f"{name}: {words}", "  ")
-        if rest := len(edges[self._room.edges :]):
-            yield f"  ... and {rest:,} more such lines, in the report."
+        yield from self._edges()
         undecided = defaultdict[str, list[CaseRow]](list)
         for row in self._overview.by_verdict["undecided"]:
             if row.require and row not in self._in_full:
@@ -109,6 +106,15 @@ class _Screen:
         for reason, rows in list(undecided.items())[: self._room.edges // 2]:
             others = f" and {len(rows) - 1:,} more" if len(rows) > 1 else ""
             yield self._wrapped(f"Undecided, {self._name(rows[0])}{others}: {reason}.")
+
+    def _edges(self) -> Iterator[str]:
+        """Say where the verdicts change. Series that always meet are the first to be left out."""
+        edges = self._overview.edges
+        shown = sorted(edges, key=attrgetter("always_meets"))[: self._room.edges]
+        yield from (self._wrapped(f"{edge.name}: {edge.words}", "  ") for edge in shown)
+        if rest := [edge for edge in edges if edge not in shown]:
+            meeting = sum(edge.always_meets for edge in rest)
+            yield f"  The report has {len(rest):,} more, of which {meeting:,} meet at every value."
 
     def _table(self) -> Iterator[str]:
         overview = self._overview
@@ -130,6 +136,7 @@ class _Screen:
             which = " (the worst of the cases)" if len(self._in_full) == 1 else ""
             yield self._wrapped(f"{self._name(row)}{mark}{which}")
         yield from self._harms(account.harms)
+        yield from (self._wrapped(words, "  ") for words in account.unstated())
         limits = account.other_limits()
         yield from (self._wrapped(f"Limit: {words}", "  ") for words in limits[: room.limits])
         if rest := len(limits[room.limits :]):

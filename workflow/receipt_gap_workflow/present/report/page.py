@@ -20,6 +20,7 @@ from receipt_gap_workflow.present.diagrams.job_diagram import worst_job
 from receipt_gap_workflow.present.diagrams.message_diagram import ordering_diagram
 from receipt_gap_workflow.present.diagrams.palette import pens
 from receipt_gap_workflow.present.diagrams.system_diagram import system_diagram
+from receipt_gap_workflow.present.edges import Edge
 from receipt_gap_workflow.present.findings import StudyFindings, row_name
 from receipt_gap_workflow.present.overview import (
     COMPARED_MEASURES,
@@ -236,10 +237,10 @@ class ReportSections:
         rows = {self.name(row): row for verdict in verdicts for row in groups[verdict]}
         return _within(250_000, rows, self.parts.judged_row)
 
-    def edges(self) -> tuple[list[tuple[str, str]], str]:
+    def edges(self) -> tuple[list[Edge], str]:
         """List where the policies stop meeting their limits, and name the series left out."""
         edges = self.overview.edges
-        return edges[:_MOST_LISTED], _first_names([name for name, _ in edges[_MOST_LISTED:]])
+        return edges[:_MOST_LISTED], _first_names([edge.name for edge in edges[_MOST_LISTED:]])
 
     def shortened(self, definitions: Mapping[str, str]) -> dict[str, str]:
         """Keep the first entries of a long list of definitions, and name the rest."""
