@@ -50,6 +50,7 @@ WINDOW_OPTIONS = {
     "processing": "the longest that its work takes (default, with a design: any time)",
     "lease": "when its claims lapse (default: at any time)",
     "against": "which of crash,error can happen to it (default both), or none",
+    "connection_breaks": "0 if a connection never breaks in mid-work (default: it can)",
     "tick": "a resolution finer than 1ms, if the times need one",
 }
 _STAND_IN_OPTIONS = {
@@ -146,7 +147,7 @@ def _add_worlds(commands: Any) -> None:
     play.add_argument("--port", metavar="N", default="0", help="default: any free port")
     play.add_argument("--no-browser", action="store_true", help="only print the address")
     window = _command(
-        commands, "window", "window.command:window", "can a retry stack do a job twice?"
+        commands, "window", "window.command:window", "can retries repeat, lose or overwrite work?"
     )
     window.epilog = "Exit codes: 0 safe, 1 unsafe, 3 unknown until more is stated."
     window.add_argument("study", nargs="?", type=Path, help="a study file, in place of options")
@@ -158,6 +159,7 @@ def _add_worlds(commands: Any) -> None:
         metavar="NAME",
         help="accept a setting in --config that the model has no rule for (may be repeated)",
     )
+    window.add_argument("--verbose", action="store_true", help="show every case and assumption")
     _add_json(window)
     _command(commands, "presets", "presets:presets", "list real clients' schedules and key windows")
 

@@ -286,7 +286,8 @@ def test_a_presets_version_and_assumptions_stand_with_its_results(cli):
     files = [
         (ran.out / name).read_text() for name in ("results.csv", "results.json", "report.html")
     ]
-    for text in (ran.said_in_full, cli("window", "study.yaml").out, *files):
+    by_window = " ".join(cli("window", "study.yaml").out.split())
+    for text in (ran.said_in_full, by_window, *files):
         assert "stripe-python (17.2)" in text and "StripeClient sends once" in text
 
 

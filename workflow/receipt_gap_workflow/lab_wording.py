@@ -88,8 +88,6 @@ _WHAT_TO_BUILD = {
     },
 }
 _NEEDS = {
-    "unchecked": "a study with no entities, second call, `parallel`, `undo`, `connection_breaks` "
-    "or checkpoint without a design, which the checker cannot judge yet",
     "key": "the `key` (--key) that your code keeps around {of}, which sends none itself",
     "queue_wait": "the longest `queue_wait` (--queue-wait) in {of}'s queue",
     "connect_timeout": "{of}'s `connect_timeout` (--connect-timeout)",
@@ -127,6 +125,10 @@ _HAPPENINGS: dict[Happening | Consequence, str] = {
     "call-succeeds": "{at} hears success from {name}",
     "call-fails": "{at} throws, since its call of {name} fails or times out",
     "ignores-failure": "{at} goes on, though its call of {name} fails",
+    "succeeds-undone": "{at} is told by {name} that the call succeeded, though it was undone",
+    "undoes": "{at} undoes its call of {name}",
+    "undo-fails": "{at} tries to undo its call of {name}, and that fails or comes too early",
+    "late-undo": "at {name}, an undo that was given up lands late",
     "commits": "{at} commits",
     "checkpoints": "{at} notes its place",
     "fenced": "{at} has lost its claim, and stops",
@@ -136,12 +138,20 @@ _HAPPENINGS: dict[Happening | Consequence, str] = {
     "lapse": "at {service}, the claim lapses",
     "expire": "at {service}, the key expires",
     "reset": "at {service}, all keys are forgotten",
-    "long-lease": "at {service}, every retry is blocked before the claim's lease runs out",
+    "long-lease": "at {service}, the remaining retries are all blocked before the lease runs out",
     "new-key": "a repeat at {service} has a new key, so it {does} again",
     "no-key": "a repeat at {service} has no key, so it {does} again",
     "no-record": "a repeat at {service} is not recognised, so it {does} again",
     "retries-call": "{service} retries its call of {name}",
     "outbox-gives-up": "the outbox of {service} gives up on {name}, after success was answered",
+    "key-is-used": "at {service}, an earlier job of the same entity completes the shared key",
+    "key-swallows": "at {service}, a new job is taken for a repeat, and is told that it is done",
+    "unordered": "a job is slow or is retried, and nothing holds back its entity's next job",
+    "given-up": "a job ends while {service} still has a request of it that was given up",
+    "caller-dies": "a job ends when {service} dies, while its call of {name} goes on",
+    "outbox-lags": "a job ends while the outbox of {service} is yet to reach {name}",
+    "newer-writes": "at {service}, the newer job writes {name}",
+    "overwrites": "at {service}, the older job writes {name} over it",
 }
 
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from receipt_gap.lab.handlers import HANDLER_HARMS
+from receipt_gap.lab.machine import CheckedHarm
 from receipt_gap.lab.search import THREATS, Situation, Verdict, search_all, situations_of
-from receipt_gap.lab.systems import System
+from receipt_gap.lab.systems import Finding, System
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.worst.assessment import assess
 from receipt_gap.service.worst.graphs import Faults
@@ -114,20 +115,26 @@ class _CheckedCase:
             "loses_jobs": self._loses_jobs,
         }
 
+    def _cell(self, finding: Finding, harm: CheckedHarm) -> str:
+        if harm not in finding.judged_harms:
+            return ""
+        if harm in finding.counterexamples:
+            return "VIOLATED"
+        return "inconclusive" if (finding.effect, harm) in self._doubtful else "holds"
+
     def lines(self) -> Iterator[str]:
         yield f"{self._setting}, {self._policy}: {self.verdict.replace('violated', 'VIOLATED')}"
         if self._needs:
             yield f"To settle what is inconclusive, give {lab_wording.needs_words(self._needs)}."
         rows, traces = [], {}
+        judged = {harm for finding in self._findings for harm in finding.judged_harms}
+        harms = [harm for harm in HANDLER_HARMS if harm in judged]
         for finding in self._findings:
             row = [finding.effect, " > ".join(finding.path), lab_wording.key_words(finding)]
-            for harm in HANDLER_HARMS:
-                otherwise = "inconclusive" if (finding.effect, harm) in self._doubtful else "holds"
-                row.append("VIOLATED" if harm in finding.counterexamples else otherwise)
-            rows.append(row)
+            rows.append(row + [self._cell(finding, harm) for harm in harms])
             for harm, trace in finding.counterexamples.items():
                 traces[f"{harm} of {finding.effect}"] = trace
-        headings = ["effect", "at", "key", *HANDLER_HARMS]
+        headings = ["effect", "at", "key", *harms]
         yield table(headings, rows, text_columns=len(headings))
         yield from lab_wording.lost_job_lines(self._loses_jobs)
         for title, trace in traces.items():

@@ -6,20 +6,17 @@ from fractions import Fraction
 from math import inf
 
 from receipt_gap.lab.machine import CheckedHarm
-from receipt_gap.model import Policy, World
 from receipt_gap.published import window as published
 from receipt_gap.published.schedule import Schedule
 from receipt_gap.service.distributions import Ticks
 from receipt_gap.service.receivers import Receiver
-from receipt_gap.service.senders import Stack
-from receipt_gap.service.spec import ServiceWorld
-from receipt_gap.service.worst.assessment import assess, retry_window
+from receipt_gap.service.worst.assessment import assess, is_unsafe_only_by_breaks, retry_window
 from receipt_gap.service.worst.bounds import Bound
 from receipt_gap_workflow import lab_wording
 from receipt_gap_workflow.study.phrases import time_range
 from receipt_gap_workflow.study.published import words as published_words
 from receipt_gap_workflow.study.service import words as service_words
-from receipt_gap_workflow.study.settings import Case, ServiceCase, Tick
+from receipt_gap_workflow.study.settings import Case, PublishedCase, ServiceCase, Tick
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import Json, listed, table
 from receipt_gap_workflow.units import time_text
@@ -30,22 +27,27 @@ _REASONS = {
     "key-changes": "its key changes, so a later attempt looks new, at any retention",
     "receiver-resets": "the receiver resets and forgets its keys, at any retention",
     "outlives-key": "retries can outlive the key, which is kept for {retention}",
-    "may-queue": "one job's retries fit in {retention}, but may not if they queue behind others",
+    "may-queue": "retries that queue behind others can outlive the key, which is kept for "
+    "{retention}",
     "separate-stores": "a retry can reach a store that has not seen its key",
     "overlap": "a retry can arrive while earlier work still runs, and the design lets both act",
     "crash": "a worker can die after its effect, and the design then lets a retry act again",
     "error": "the handler can throw, and the design then lets a retry act again",
     "slow": "work can outlast its lease, and the design then lets two workers act",
     "lost-work": "a retry can be told that the work is done, though it never is",
+    "shared-key": "all jobs of an entity share a key, so a new one can be taken for a repeat",
 }
 _HARM_LEADS: dict[CheckedHarm, str] = {
     "duplicate": "Twice",
     "stuck": "Also, a job can be blocked for good",
-    "lost_work": "Confirmed and never done",
+    "lost_work": "Confirmed and not done",
+    "stale": "Stale",
+    "left_standing": "Also, it can stand after the job has failed",
 }
 # The harms that decide the verdict. The others are reported beside it.
-DECIDING_HARMS: tuple[CheckedHarm, ...] = ("duplicate", "lost_work")
+DECIDING_HARMS: tuple[CheckedHarm, ...] = ("duplicate", "lost_work", "stale")
 VERDICT_WORDS = {True: "SAFE", False: "UNSAFE", None: "UNKNOWN"}
+WORST_FIRST = (False, None, True)
 
 
 def worst_of(verdicts: Collection[bool | None]) -> bool | None:
@@ -57,16 +59,29 @@ def worst_of(verdicts: Collection[bool | None]) -> bool | None:
 
 def counterexample_lines(counterexamples: dict[CheckedHarm, list[str]]) -> Iterator[str]:
     """Yield a line for each harm, with the steps that lead to it."""
-    for harm, steps in counterexamples.items():
+    for harm in sorted(counterexamples, key=lambda harm: harm not in DECIDING_HARMS):
+        steps, place = [], ""
+        for step in counterexamples[harm]:
+            # A step that happens where the last one did need not say where.
+            steps.append(step.removeprefix(place))
+            place = f"{step.partition(', ')[0]}, "
         yield f"{_HARM_LEADS[harm]}: {'; '.join(steps)}"
+
+
+def break_lines(case: ServiceCase) -> Iterator[str]:
+    """Yield advice for an unsafe case, if only a connection's breaking makes it so."""
+    if is_unsafe_only_by_breaks(case.setting.world, case.policy, DECIDING_HARMS):
+        yield (
+            "That can happen only if a connection breaks while the work goes on. If yours never "
+            "does, give each service `connection_breaks: 0` (--connection-breaks 0)."
+        )
 
 
 @dataclass
 class Answer:
     """The worst case of one policy in one setting. Times are in ticks, and None is no limit."""
 
-    setting: str
-    policy: str
+    case: Case
     description: str
     tick: Tick
     causes: Sequence[str]
@@ -89,14 +104,13 @@ class Answer:
         """Whether no job can be duplicated or silently lost. None rests on an unknown."""
         return None if self.needs else not self.causes
 
-    @property
-    def verdict(self) -> str:
-        """The first line to print."""
+    def reason(self, with_times: bool = True) -> str:
+        """Return the reason for the verdict. Without its times, other cases can share it."""
         if self.needs:
-            return f"UNKNOWN: it is safe only at best. Give {lab_wording.needs_words(self.needs)}."
+            return f"it is safe only at best. Give {lab_wording.needs_words(self.needs)}"
         if self.causes:
-            return f"UNSAFE: {'; and '.join(self.reasons)}."
-        return "SAFE: no job can have two effects, or be confirmed with none."
+            return "; and ".join(self._reasons(with_times))
+        return "no job can have two effects, or be confirmed with none"
 
     def length(self, ticks: Ticks | None, otherwise: str = "unbounded") -> str:
         """Return a time in words, or `otherwise` for no limit."""
@@ -104,16 +118,40 @@ class Answer:
             return otherwise
         return time_text(ticks, self.tick) if self.tick else f"{ticks} ticks"
 
-    @property
-    def reasons(self) -> list[str]:
-        """The causes, in words."""
-        return [
-            _REASONS[cause].format(retention=self.length(self.retention)) for cause in self.causes
-        ]
+    def _reasons(self, with_times: bool = True) -> list[str]:
+        retention = self.length(self.retention) if with_times else "a limited time"
+        return [_REASONS[cause].format(retention=retention) for cause in self.causes]
 
-    def lines(self, in_full: bool) -> Iterator[str]:
-        """Yield the lines to print. `in_full` adds when each send leaves."""
-        return _lines(self, in_full)
+    def lines(self) -> Iterator[str]:
+        """Yield what the user needs in order to act: the limits of safety, and counterexamples."""
+        if self.safe is False and isinstance(self.case, ServiceCase):
+            yield from break_lines(self.case)
+        yield f"Most sends for one job: {_count(self.attempts)}"
+        yield f"Most sends that are safe: {_count(self.max_safe_attempts)}"
+        queueing = f", of which queueing: {self.length(self.queueing)}" * (self.queueing != 0)
+        yield f"Longest span from first arrival to last: {self.length(self.span)}{queueing}"
+        yield f"Key retention: {self.length(self.retention, 'forever')}"
+        shortest = self.length(self.shortest_retention, "none is enough")
+        yield f"Shortest retention that is safe: {shortest}"
+        if self.tick:
+            yield f"Longest that a job can take: {self.length(self.longest_job)}"
+        if self.unknowns:
+            caveat = f"Those figures are at best, since this is not stated: {listed(self.unknowns)}"
+            yield f"{caveat}. It is safe at worst too." if self.safe else caveat
+        yield from counterexample_lines(self.counterexamples)
+        yield from lab_wording.lost_job_lines(self.loses_jobs)
+
+    def details(self) -> Iterator[str]:
+        """Yield what `--verbose` adds: the threats, and when each send leaves."""
+        if self.threats:
+            yield f"Threats that can happen here: {listed(self.threats)}"
+        rows = []
+        for send, earliest, latest in self.leaves:
+            if earliest is None or latest is None:
+                rows.append([send, "unbounded"])
+            else:
+                rows.append([send, time_range(earliest, latest, self.tick)])
+        yield from ("", *table(["send", "leaves at"], rows, text_columns=0).splitlines())
 
     def as_json(self) -> Json:
         """Return this case as `--json` gives it."""
@@ -123,11 +161,12 @@ class Answer:
                 return None
             return float(ticks * self.tick) if self.tick else int(ticks)
 
-        return ({"setting": self.setting} if self.setting else {}) | {
-            "policy": self.policy,
+        setting, policy = self.case
+        return ({"setting": setting.label} if setting.label else {}) | {
+            "policy": policy.name,
             "safe": self.safe,
             "causes": self.causes,
-            "reasons": self.reasons,
+            "reasons": self._reasons(),
             "needs": self.needs,
             "threats": self.threats,
             "violations": self.counterexamples,
@@ -151,8 +190,8 @@ class Answer:
 def answer_for(case: Case, tick: Tick) -> Answer:
     """Work out the worst case of a policy in a setting whose receiver has no steps."""
     if isinstance(case, ServiceCase):
-        return _service_answer(case.setting.label, case.setting.world, case.policy, tick)
-    return _published_answer(case.setting.label, case.setting.world, case.policy, tick)
+        return _service_answer(case, tick)
+    return _published_answer(case, tick)
 
 
 def _leaves(
@@ -175,12 +214,12 @@ def finite_count(bound: Bound) -> int | None:
     return None if bound == inf else int(bound)
 
 
-def _service_answer(label: str, world: ServiceWorld, stack: Stack, tick: Tick) -> Answer:
+def _service_answer(case: ServiceCase, tick: Tick) -> Answer:
+    world, stack = case.setting.world, case.policy
     assessment = assess(world, stack, deciding=DECIDING_HARMS)
     worst, threats, causes, max_safe_sends, shortest_retention = retry_window(assessment)
     return Answer(
-        setting=label,
-        policy=stack.name,
+        case=case,
         description=service_words.policy_text(stack, tick),
         tick=tick,
         causes=causes,
@@ -202,12 +241,12 @@ def _service_answer(label: str, world: ServiceWorld, stack: Stack, tick: Tick) -
     )
 
 
-def _published_answer(label: str, world: World, policy: Policy, tick: Tick) -> Answer:
+def _published_answer(case: PublishedCase, tick: Tick) -> Answer:
+    world, policy = case.setting.world, case.policy
     window = published.assess(world, policy)
     schedule = Schedule(world, replace(policy, attempts=window.attempts or MAX_SENDS_LISTED))
     return Answer(
-        setting=label,
-        policy=policy.name,
+        case=case,
         description=published_words.policy_text(policy, tick),
         tick=tick,
         causes=window.causes,
@@ -224,40 +263,8 @@ def _published_answer(label: str, world: World, policy: Policy, tick: Tick) -> A
     )
 
 
-def _lines(answer: Answer, in_full: bool) -> Iterator[str]:
-    name = ", ".join(filter(None, (answer.setting, answer.policy)))
-    yield answer.verdict
-    yield f"{name}: {answer.description}"
-    if in_full:
-        rows = []
-        for send, earliest, latest in answer.leaves:
-            if earliest is None or latest is None:
-                rows.append([send, "unbounded"])
-            else:
-                rows.append([send, time_range(earliest, latest, answer.tick)])
-        yield f"\n{table(['send', 'leaves at'], rows, text_columns=0)}\n"
-
-    def count(sends: int | None) -> str:
-        return "any number" if sends is None else f"{sends:,}"
-
-    yield f"Most sends for one job: {count(answer.attempts)}"
-    if answer.tick:
-        yield f"Longest that a job can take: {answer.length(answer.longest_job)}"
-    queueing = (
-        "" if answer.queueing == 0 else f", of which queueing: {answer.length(answer.queueing)}"
-    )
-    yield f"Longest span from first arrival to last: {answer.length(answer.span)}{queueing}"
-    yield f"Key retention: {answer.length(answer.retention, 'forever')}"
-    yield f"Most sends that are safe: {count(answer.max_safe_attempts)}"
-    shortest = answer.length(answer.shortest_retention, "none is enough")
-    yield f"Shortest retention that is safe: {shortest}"
-    if answer.unknowns:
-        unstated = f"Those figures are at best, since this is not stated: {listed(answer.unknowns)}"
-        yield f"{unstated}. It is safe at worst too." if answer.safe else unstated
-    if answer.threats:
-        yield f"Threats that can happen here: {listed(answer.threats)}"
-    yield from counterexample_lines(answer.counterexamples)
-    yield from lab_wording.lost_job_lines(answer.loses_jobs)
+def _count(sends: int | None) -> str:
+    return "any number" if sends is None else f"{sends:,}"
 
 
 def assumptions(study: Study) -> Iterator[str]:
@@ -269,7 +276,7 @@ def assumptions(study: Study) -> Iterator[str]:
         yield "With no design given, the receiver records a key and causes its effect in one step."
     if study.settings[0].services:
         yield "Any error or crash may happen, unless it is stated as 0 (or left out of --against)."
-        yield "A connection does not break while its request is still being worked on."
+        yield "A connection may break in mid-work, unless `connection_breaks` is stated as 0."
     if any(
         receiver.design and not (receiver.processing or receiver.steps) for receiver in receivers
     ):

@@ -1,16 +1,15 @@
-"""receipt-gap window: can a stack do a job twice?"""
+"""receipt-gap window: can retries repeat work, lose it, or write over a newer value?"""
 
 import re
 from argparse import Namespace
-from collections import Counter
 from fractions import Fraction
 
+from receipt_gap.fields import CHANCE
 from receipt_gap.presets import KEY_WINDOWS
 from receipt_gap_commands.main import WINDOW_OPTIONS, option_name
 from receipt_gap_commands.options import assignments, chosen
+from receipt_gap_commands.window import screen
 from receipt_gap_commands.window.answers import (
-    VERDICT_WORDS,
-    Answer,
     answer_for,
     assumptions,
     worst_of,
@@ -21,6 +20,7 @@ from receipt_gap_workflow.reading.context import Context
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import read_tick
 from receipt_gap_workflow.reading.policies import Named
+from receipt_gap_workflow.reading.values import read_value
 from receipt_gap_workflow.results import notes
 from receipt_gap_workflow.study import limits
 from receipt_gap_workflow.study.service.reading import ServiceReader
@@ -35,7 +35,6 @@ _FAULTS = {
     "crash": ("crash", "crash_before_effect"),
     "error": ("error_before_effect", "error_after_effect"),
 }
-_SHOWN_IN_FULL = 4
 
 
 def window(options: Namespace) -> int:
@@ -55,31 +54,27 @@ def window(options: Namespace) -> int:
     else:
         study, unsaid = _read_options(given)
     answers = [_answer(case, study) for case in study.cases]
-    assumes = [*assumptions(study), *unsaid, *notes.assumptions(study)]
+    particular = [*unsaid, *notes.assumptions(study)]
     if options.wrapper and not (options.wrapper_wait or options.wrapper_backoff):
-        assumes.append(_wrapper_wait(study))
-    seen = Counter(answer.safe for answer in answers)
-    safe = worst_of(seen)
+        particular.append(_wrapper_wait(study))
+    assumes = [*assumptions(study), *particular]
+    safe = worst_of([answer.safe for answer in answers])
     if options.json:
         most = [a.max_safe_attempts for a in answers if a.max_safe_attempts is not None]
         each = [answer.as_json() for answer in answers]
         whole = {"safe": safe, "max_safe_attempts": min(most, default=None), "stacks": each}
         print(json_text((whole if options.study else each[0]) | {"assumes": assumes}), end="")
+    elif options.verbose:
+        print(*screen.in_full(answers, assumes), sep="\n")
     else:
-        if len(answers) > 1:
-            counts = ", ".join(
-                f"{seen[verdict]:,} {word.lower()}" for verdict, word in VERDICT_WORDS.items()
-            )
-            print(f"{VERDICT_WORDS[safe]}: of {len(answers):,} cases, {counts}.\n")
-        for answer in answers:
-            print(*answer.lines(in_full=len(answers) <= _SHOWN_IN_FULL), "", sep="\n")
-        print("This is a property of the model. It assumes:", *assumes, sep="\n  ")
+        # Only a safe verdict rests on the general assumptions.
+        print(*screen.one_screen(answers, assumes if safe else particular), sep="\n")
     return {True: 0, False: 1, None: 3}[safe]
 
 
-def _answer(case: Case, study: Study) -> Answer | GraphAnswer:
+def _answer(case: Case, study: Study) -> screen.AnyAnswer:
     if isinstance(case, ServiceCase) and case.setting.world.is_graph:
-        return GraphAnswer(case.setting, case.policy, study.tick)
+        return GraphAnswer(case, study.tick)
     return answer_for(case, study.tick)
 
 
@@ -119,8 +114,11 @@ def _read_options(given: dict[str, Node]) -> tuple[Study, list[str]]:
     )
     world = {"jobs": at.holding("1"), "delay": at.holding(duration_text(tick))}
     world |= {key: given.pop(key) for key in ("retention", "delay", "reset_at") if key in given}
+    breaks = given.pop("connection_breaks", None)
     if receiver := _receiver(given, world["retention"], at, unsaid):
-        world["receiver"] = at.holding(receiver)
+        world["receiver"] = at.holding(receiver | ({"connection_breaks": breaks} if breaks else {}))
+    elif breaks:  # A receiver with no design acts in one step, so a break changes nothing.
+        read_value(CHANCE, breaks, context)
     policy = _policy(given, at)
     try:
         setting = ServiceReader(context, tick=None).read_setting(Named("", world, at), [policy], [])

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from receipt_gap.lab.systems import Finding, harms_in
-from receipt_gap.service.senders import Stack
 from receipt_gap.service.worst.assessment import assess
 from receipt_gap_commands.window.answers import (
     DECIDING_HARMS,
     VERDICT_WORDS,
+    WORST_FIRST,
+    break_lines,
     counterexample_lines,
     finite,
     finite_count,
@@ -15,9 +16,11 @@ from receipt_gap_commands.window.answers import (
 )
 from receipt_gap_workflow import lab_wording
 from receipt_gap_workflow.study.service.words import policy_text
-from receipt_gap_workflow.study.settings import ServiceSetting, Tick
+from receipt_gap_workflow.study.settings import ServiceCase, Tick
 from receipt_gap_workflow.text import Json, listed
 from receipt_gap_workflow.units import time_text
+
+_VERBS = {"duplicate": "repeat", "lost_work": "be confirmed without", "stale": "write a stale"}
 
 
 class GraphAnswer:
@@ -25,9 +28,10 @@ class GraphAnswer:
 
     max_safe_attempts = None
 
-    def __init__(self, setting: ServiceSetting, stack: Stack, tick: Tick) -> None:
-        self._setting, self._stack, self._tick = setting, stack, tick
-        assessment = assess(setting.world, stack, deciding=DECIDING_HARMS)
+    def __init__(self, case: ServiceCase, tick: Tick) -> None:
+        self.case, self._tick = case, tick
+        self.description = policy_text(case.policy, tick)
+        assessment = assess(case.setting.world, case.policy, deciding=DECIDING_HARMS)
         self._worst = assessment.versions[0]
         self._findings: dict[str, list[Finding]] = {}
         for finding in assessment.findings:
@@ -38,17 +42,25 @@ class GraphAnswer:
         }
         self._possible = harms_in(assessment.findings)
         self._needs = {effect: assessment.needs_of(effect) for effect in self._findings}
+        self._every_need = sorted({key for keys in self._needs.values() for key in keys})
         self.safe = worst_of(self._verdicts.values())
 
     def _keys(self, effect: str) -> list[str]:
         return list(dict.fromkeys(map(lab_wording.key_words, self._findings[effect])))
 
-    def _what_can_go_wrong(self) -> str:
+    def reason(self, with_times: bool = True) -> str:
+        """Return the reason for the verdict, which names no times here."""
+        if self.safe is None:
+            return f"it is safe only at best. Give {lab_wording.needs_words(self._every_need)}"
+        if self.safe:
+            reason = "no job can have any effect twice, or be confirmed without one"
+            overwrites = any(f.overwrites for findings in self._findings.values() for f in findings)
+            return f"{reason}, or write over a newer value" if overwrites else reason
         phrases = []
-        for harm, verb in (("duplicate", "repeat"), ("lost_work", "be confirmed without")):
+        for harm in DECIDING_HARMS:
             if effects := [name for name in self._findings if (name, harm) in self._possible]:
-                phrases.append(f"{verb} {listed(effects)}")
-        return ", or ".join(phrases)
+                phrases.append(f"{_VERBS[harm]} {listed(effects)}")
+        return f"a job can {', or '.join(phrases)}"
 
     def as_json(self) -> Json:
         """Return this case as `--json` gives it."""
@@ -58,10 +70,10 @@ class GraphAnswer:
             seconds = None if span is None else float(span * (self._tick or 1))
             services[name] = {"most_sends": sends, "span": seconds}
         return {
-            "setting": self._setting.label,
-            "policy": self._stack.name,
+            "setting": self.case.setting.label,
+            "policy": self.case.policy.name,
             "safe": self.safe,
-            "needs": sorted({key for keys in self._needs.values() for key in keys}),
+            "needs": self._every_need,
             "loses_jobs": self._worst.layers_that_lose_jobs(),
             "unit": "seconds",
             "services": services,
@@ -77,25 +89,21 @@ class GraphAnswer:
             ],
         }
 
-    def lines(self, in_full: bool) -> Iterator[str]:
-        """Yield the lines to print. `in_full` adds the bounds for each service."""
-        worst = listed([effect for effect, safe in self._verdicts.items() if safe is self.safe])
-        yield {
-            True: "SAFE: no job can have any effect twice, or be confirmed without one.",
-            False: f"UNSAFE: a job can {self._what_can_go_wrong()}.",
-            None: f"UNKNOWN: it is safe only at best for {worst}.",
-        }[self.safe]
-        described = policy_text(self._stack, self._tick)
-        yield f"{self._setting.label}, {self._stack.name}: {described}"
-        for effect, safe in self._verdicts.items():
-            yield f"{effect}: {VERDICT_WORDS[safe]} (key: {listed(self._keys(effect), 'or')})"
-            if safe is None:
+    def lines(self) -> Iterator[str]:
+        """Yield what the user needs in order to act: each effect's verdict, the worst first."""
+        if self.safe is False:
+            yield from break_lines(self.case)
+        for effect in sorted(self._verdicts, key=lambda e: WORST_FIRST.index(self._verdicts[e])):
+            safe, keys = self._verdicts[effect], listed(self._keys(effect), "or")
+            yield f"{effect}: {VERDICT_WORDS[safe].lower()} (key: {keys})"
+            if safe is None and self.safe is False:  # or else the verdict has said it
                 yield f"  Give {lab_wording.needs_words(self._needs[effect])}."
             counterexamples = lab_wording.counterexample_words(self._findings[effect])
             yield from (f"  {line}" for line in counterexample_lines(counterexamples))
         yield from lab_wording.lost_job_lines(self._worst.layers_that_lose_jobs())
-        if not in_full:
-            return
+
+    def details(self) -> Iterator[str]:
+        """Yield what `--verbose` adds: the bounds for each service."""
         for name, reach in self._worst.reaches.items():
             sends, span = finite_count(self._worst.most_sends[name]), finite(reach.span)
             most = "any number" if sends is None else f"at most {sends:,}"

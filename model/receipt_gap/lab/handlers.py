@@ -27,7 +27,13 @@ from receipt_gap.lab.scenario import USUAL
 MOST_AT_ONCE = 3
 # A running request is known by its position among the others. This stands for any that has ended.
 _ENDED_REQUEST = MOST_AT_ONCE
-HANDLER_HARMS: tuple[CheckedHarm, ...] = ("duplicate", "lost_work", "stuck")
+HANDLER_HARMS: tuple[CheckedHarm, ...] = (
+    "duplicate",
+    "lost_work",
+    "stuck",
+    "stale",
+    "left_standing",
+)
 
 Happening = Literal[
     "admitted",
@@ -46,6 +52,10 @@ Happening = Literal[
     "call-succeeds",
     "call-fails",
     "ignores-failure",
+    "succeeds-undone",
+    "undoes",
+    "undo-fails",
+    "late-undo",
     "answers",
     "dies",
     "throws",
@@ -80,6 +90,7 @@ class Conditions(NamedTuple):
     long_lease: bool  # whether every retry can be over before a claim lapses
     expiry: bool
     resets: bool
+    late_answers: bool  # whether a success can still be heard once a retry has arrived
 
 
 class HandlerEvent(NamedTuple):
@@ -115,7 +126,8 @@ class _Retries:
 
     def successors(self, state: _State) -> Iterator[tuple[_Move, _State]]:
         running, shared, to_come = state
-        if self._shared.values[shared].effects[0] > 1:
+        # Only an undo can do a new kind of harm after a duplicate.
+        if self._shared.values[shared].effects[0] > 1 and not self._machine.outline.undoes_call:
             return
         if len(running) < self._at_once and to_come != 0:
             still_to_come = None if to_come is None else to_come - 1
@@ -139,6 +151,9 @@ class _Retries:
         return self._machine.violations(self._shared.values[shared], is_quiet, awaits_leases)
 
     def _work_out_arrivals(self, shared: int, who: int) -> list[_Move]:
+        if not self._conditions.late_answers:
+            # The sender has retried, so it never heard any earlier success.
+            shared = self._shared.number(self._shared.values[shared]._replace(promised=frozenset()))
         actions = []
         for store in self._stores:
             actions += [Action("claim", who, store), Action("resume", who, store)]
@@ -150,7 +165,7 @@ class _Retries:
         return self._moves(shared, progress, [Action(event, who, store) for event in events])
 
     def _work_out_time(self, shared: int) -> list[_Move]:
-        conditions, actions = self._conditions, []
+        conditions, actions = self._conditions, [Action("late-undo", _ENDED_REQUEST, 0)]
         for store, record in enumerate(self._shared.values[shared].records):
             is_abandoned = record and record.owner == _ENDED_REQUEST
             if conditions.lapses and (conditions.slow or is_abandoned):
@@ -171,6 +186,8 @@ class _Retries:
             if transition.progress.is_running:
                 request = self._requests.number((action.store, transition.progress))
             after = _renumbered(transition.shared, action.who if request is None else None)
+            if after.effects[0] > 2:  # no rule asks how many duplicates there are
+                after = after._replace(effects=(2,))
             happening = _happening(action.event, before.records[action.store], transition)
             who = None if action.who == _ENDED_REQUEST else action.who
             moves.append(_Move(happening, who, request, self._shared.number(after)))
@@ -196,6 +213,8 @@ def _happening(event: Event, met: Record | None, transition: Transition) -> Happ
             return "dies"
         case "fail", _:
             return "throws"
+        case (("succeeds-undone" | "undoes" | "undo-fails" | "late-undo") as happening, _):
+            return happening
         case (("succeeds" | "succeeds-early"), _):
             return "call-succeeds"
         case (("fails" | "fails-after-effect"), result):
@@ -215,9 +234,12 @@ def counterexamples(
 ) -> dict[CheckedHarm, list[HandlerEvent]]:
     """Return a shortest counterexample for each harm that the handler can do."""
     retries = _Retries(design, outline, conditions)
-    goals = {harm: partial(retries.has_harm, harm) for harm in HANDLER_HARMS}
-    if conditions.most_requests == 1:
-        del goals["stuck"]  # no retry comes to be blocked
+    harms: list[CheckedHarm] = ["duplicate", "lost_work"]  # a stale write takes a second job
+    if conditions.most_requests != 1:  # or else no retry comes to be blocked
+        harms.append("stuck")
+    if outline.undoes_call:
+        harms.append("left_standing")
+    goals = {harm: partial(retries.has_harm, harm) for harm in harms}
     paths, _, hit_limit = explore(retries, goals)
     assert not hit_limit
     return {harm: list(_numbered_by_arrival(path)) for harm, path in paths.items()}

@@ -13,17 +13,22 @@ from receipt_gap.lab.designs import Design
 
 T = TypeVar("T")
 
-CheckedHarm = Literal["duplicate", "wrong_replay", "stuck", "lost_work"]
-CHECKED_HARMS: tuple[CheckedHarm, ...] = get_args(CheckedHarm)
+# A design by itself can do the first four. The others need an `overwrites` effect or an `undo`.
+CheckedHarm = Literal["duplicate", "wrong_replay", "stuck", "lost_work", "stale", "left_standing"]
+CHECKED_HARMS: tuple[CheckedHarm, ...] = ("duplicate", "wrong_replay", "stuck", "lost_work")
 
 # `complete` is a `commit` and an `answer` in one step, which fencing does not stop.
 HandlerStep = Literal["effect", "call", "outbox", "checkpoint", "commit", "answer", "complete"]
 # Whether a call succeeds and whether its effects have happened by then are separate questions.
-CallEnding = Literal["succeeds", "succeeds-early", "fails", "fails-after-effect"]
+# With `succeeds-undone`, the callee replays the success of a call that has since been undone.
+CallEnding = Literal["succeeds", "succeeds-early", "succeeds-undone", "fails", "fails-after-effect"]
+UndoEnding = Literal["undo-fails", "undoes"]
 # `resume` is a claim by a request that reconciles, and finds this effect done but others not.
 Arrival = Literal["read", "claim", "resume"]
 RecordEvent = Literal["expire", "lapse", "forget", "reset"]
-Event = Literal[Arrival, HandlerStep, CallEnding, "lose", "fail", RecordEvent]
+Event = Literal[
+    Arrival, HandlerStep, CallEnding, UndoEnding, "late-undo", "lose", "fail", RecordEvent
+]
 
 Decision = Literal["admitted", "replayed", "blocked", "conflict", "acknowledged"]
 DECISIONS: tuple[Decision, ...] = get_args(Decision)
@@ -39,6 +44,8 @@ Result = Literal[
     "checkpointed",
     "completed",
     "answered",
+    "undoing",
+    "undone",
     "lost",
     "failed",
     "released",
@@ -86,6 +93,9 @@ class Outline(NamedTuple):
     has_other_effects: bool = False
     call_endings: tuple[CallEnding, ...] = ()
     continues_if_call_fails: bool = False
+    undoes_call: bool = False  # whether it reverses its call before it throws
+    undo_can_land_late: bool = False  # after the handler has stopped waiting for it
+    keeps_record: bool = True  # without a record, only a checkpoint outlives a request
 
 
 ONE_EFFECT = Outline(("effect", "complete"), (Gap(throws=True, dies=True),) * 2)
@@ -94,11 +104,12 @@ ONE_EFFECT = Outline(("effect", "complete"), (Gap(throws=True, dies=True),) * 2)
 class Progress(NamedTuple):
     """How far one request has got. A `cleared` one has read that it may claim, and has not yet."""
 
-    phase: Literal["new", "cleared", "working", "calling", "ended"]
+    phase: Literal["new", "cleared", "working", "calling", "undoing", "ended"]
     position: int = 0  # of its next step
     has_uncommitted_effect: bool = False
     has_committed: bool = False
     skips_effect: bool = False
+    owes_undo: bool = False  # whether it has started a call that it must reverse if it throws
 
     @property
     def is_running(self) -> bool:
@@ -115,7 +126,7 @@ class Record(NamedTuple):
     owner: int  # the request that claimed or completed it
     completed: bool = False
     lapsed: bool = False
-    is_early: bool = False  # whether it was completed as a success before the effect happened
+    is_early: bool = False  # whether it is a success whose effect is to come, or can be undone
 
 
 class Shared(NamedTuple):
@@ -129,6 +140,9 @@ class Shared(NamedTuple):
     forwarded: frozenset[int] = frozenset()  # the identities that the provider has seen
     checkpoints: frozenset[int] = frozenset()  # the positions in `records` that have one
     wrong_replays: int = 0
+    was_undone: bool = False
+    has_undo_in_flight: bool = False
+    is_left_standing: bool = False  # whether a request has failed, and not reversed its call
 
 
 class Action(NamedTuple):
@@ -200,6 +214,8 @@ class Machine:
                 return (self.outline.steps[progress.position],)
             case "calling":
                 return self.outline.call_endings
+            case "undoing":
+                return get_args(UndoEnding)
         return ()
 
     def step(self, shared: Shared, progress: Progress, action: Action) -> Transition:
@@ -209,12 +225,13 @@ class Machine:
         if event in ("expire", "lapse", "forget", "reset"):
             transition = self._pass_time(shared, progress, action)
         elif event in ("lose", "fail"):
-            # A handler that waits for a call can throw only if that call can fail.
-            can_end_call = event == "lose" or "fails" in self.outline.call_endings
-            if phase == "working" or (phase == "calling" and can_end_call):
-                gap = self.outline.gaps[progress.position]
-                if gap.dies if event == "lose" else gap.throws:
-                    transition = self._end_badly(shared, progress, action)
+            gap = self._gap_at(progress)
+            if gap.dies if event == "lose" else gap.throws:
+                transition = self._end_badly(shared, progress, action)
+        elif event == "late-undo":
+            if shared.has_undo_in_flight:
+                after = self._undo(shared._replace(has_undo_in_flight=False), action.who)
+                transition = Transition(after, progress, "undone")
         elif event in self.next_steps(progress):
             if phase == "new":
                 transition = self._arrive(shared, action)
@@ -222,6 +239,9 @@ class Machine:
                 transition = self._admit(shared, action)
             elif phase == "calling":
                 transition = self._end_call(shared, progress, action)
+            elif phase == "undoing":
+                after = self._undo(shared, action.who) if event == "undoes" else shared
+                transition = self._end_badly(after, progress, action)
             else:
                 transition = self._work(shared, progress, action)
         return transition or Transition(shared, progress, "nothing")
@@ -243,7 +263,18 @@ class Machine:
             harms.append("stuck")
         if is_quiet and not shared.promised <= shared.happened:
             harms.append("lost_work")
+        if shared.is_left_standing:
+            harms.append("left_standing")
         return harms
+
+    def _gap_at(self, progress: Progress) -> Gap:
+        """Return the faults that can strike a request now."""
+        gaps = self.outline.gaps
+        if progress.phase == "undoing":  # it waits for the undo as it did for the call
+            return Gap(dies=gaps[self.outline.steps.index("call")].dies)
+        if progress.phase == "calling" and "fails" not in self.outline.call_endings:
+            return Gap(dies=gaps[progress.position].dies)  # only a failed call could make it throw
+        return gaps[progress.position] if progress.phase in ("working", "calling") else Gap()
 
     def _is_stuck(self, shared: Shared, awaits_leases: bool) -> bool:
         """Whether a fresh copy of some request is blocked twice running."""
@@ -287,7 +318,7 @@ class Machine:
                 shared = shared._replace(bindings=put(shared.bindings, key, fingerprint))
 
         if record and finds_effect:
-            record = Record(record.owner, completed=True)
+            record = Record(record.owner, completed=True, is_early=self.outline.undoes_call)
             shared = self._write(shared, action, record)
         if record and not record.lapsed:
             if record.completed or design.busy == "acknowledge":
@@ -330,7 +361,7 @@ class Machine:
         if event == "answer":
             return Transition(self._answer(shared, who), ENDED, "answered")
         if design.fencing == "yes" and not (progress.has_committed or _is_claim_of(record, who)):
-            return Transition(shared, ENDED, "fenced")
+            return Transition(self._abandon(shared, progress, who), ENDED, "fenced")
 
         onward = progress._replace(position=progress.position + 1, has_uncommitted_effect=False)
         if event == "commit":
@@ -344,13 +375,16 @@ class Machine:
         if progress.skips_effect:
             return Transition(shared, onward, "skipped")
         if event == "call":
-            return Transition(self._count(shared, who), progress._replace(phase="calling"), "acted")
+            calling = progress._replace(phase="calling", owes_undo=self.outline.undoes_call)
+            return Transition(self._count(shared, who), calling, "acted")
         if design.transaction == "record-and-effect" and not progress.has_committed:
             return Transition(shared, onward._replace(has_uncommitted_effect=True), "uncommitted")
         shared, result = self._act(shared, who)
         return Transition(shared, onward, result)
 
-    def _end_call(self, shared: Shared, progress: Progress, action: Action) -> Transition:
+    def _end_call(self, shared: Shared, progress: Progress, action: Action) -> Transition | None:
+        if action.event == "succeeds-undone" and not shared.was_undone:
+            return None
         if action.event in ("succeeds", "fails-after-effect"):
             shared = shared._replace(happened=shared.happened | {self._operation[action.who]})
         has_failed = action.event in ("fails", "fails-after-effect")
@@ -362,6 +396,12 @@ class Machine:
     def _end_badly(self, shared: Shared, progress: Progress, action: Action) -> Transition:
         """End a request that dies (`lose`) or throws, and clean up as the design does."""
         event, who, store = action
+        if progress.phase == "undoing":
+            if self.outline.undo_can_land_late or event == "lose":
+                shared = shared._replace(has_undo_in_flight=True)
+        elif progress.owes_undo and event != "lose":
+            return Transition(shared, progress._replace(phase="undoing"), "undoing")
+        shared = self._abandon(shared, progress, who)
         design, record = self.design, self.record_of(shared, who, store)
         owns_claim = _is_claim_of(record, who)
         if design.transaction != "none" and owns_claim:
@@ -377,6 +417,18 @@ class Machine:
         if releases_any or (design.on_error == "release" and owns_claim):
             return Transition(self._write(shared, action, None), ENDED, "released")
         return Transition(shared, ENDED, "failed")
+
+    def _abandon(self, shared: Shared, progress: Progress, who: int) -> Shared:
+        """Note whether a request that has failed leaves the effect of its call standing."""
+        if progress.owes_undo and self._operation[who] in shared.happened:
+            return shared._replace(is_left_standing=True)
+        return shared
+
+    def _undo(self, shared: Shared, who: int) -> Shared:
+        """Reverse the operation's effect, whichever request's call caused it."""
+        if self._operation[who] not in shared.happened:
+            return shared
+        return shared._replace(happened=shared.happened - {self._operation[who]}, was_undone=True)
 
     def _pass_time(self, shared: Shared, progress: Progress, action: Action) -> Transition | None:
         event, who, store = action
@@ -401,7 +453,9 @@ class Machine:
 
     def _commit(self, shared: Shared, progress: Progress, action: Action) -> Shared:
         shared = self._save(shared, progress, action.who)
-        is_early = self._operation[action.who] not in shared.happened
+        if not self.outline.keeps_record:
+            return shared
+        is_early = not self._is_done_for_good(shared, action.who)
         shared = self._write(shared, action, Record(action.who, completed=True, is_early=is_early))
         return self._drop_checkpoint(shared, action)
 
@@ -422,8 +476,11 @@ class Machine:
         return shared._replace(effects=effects)
 
     def _answer(self, shared: Shared, who: int) -> Shared:
-        """Answer success, which needs remembering only while the effect has not happened."""
-        return shared if self._operation[who] in shared.happened else self._promise(shared, who)
+        """Answer success, which needs remembering only if it can turn out to be wrong."""
+        return shared if self._is_done_for_good(shared, who) else self._promise(shared, who)
+
+    def _is_done_for_good(self, shared: Shared, who: int) -> bool:
+        return self._operation[who] in shared.happened and not self.outline.undoes_call
 
     def _promise(self, shared: Shared, who: int) -> Shared:
         return shared._replace(promised=shared.promised | {self._operation[who]})

@@ -7,10 +7,16 @@ that it calls has to face. A lone receiver is a system with one handler.
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 from receipt_gap.lab.designs import Design
-from receipt_gap.lab.handlers import Conditions, Happening, counterexamples
+from receipt_gap.lab.handlers import (
+    HANDLER_HARMS,
+    Conditions,
+    HandlerEvent,
+    Happening,
+    counterexamples,
+)
 from receipt_gap.lab.machine import CallEnding, CheckedHarm, Gap, HandlerStep, Outline
 from receipt_gap.lab.search import Threat
 
@@ -19,13 +25,29 @@ SAME_KEY: frozenset[RepeatKey] = frozenset(["same"])
 NEW_KEY: frozenset[RepeatKey] = frozenset(["new"])
 NO_REPEATS: frozenset[RepeatKey] = frozenset()
 
-SystemThreat = Literal[Threat, "reset", "failed-call", "long-lease"]
-ActKind = Literal["work", HandlerStep]
+SystemThreat = Literal[Threat, "reset", "failed-call", "long-lease", "late-answer"]
+ActKind = Literal["work", "join", HandlerStep]  # a `join` waits for the parallel calls before it
+# What a service remembers of a request when its repeat comes.
+_Memory = Literal["record", "checkpoint", "nothing"]
 # What happens between handlers, or follows from a search without being one of its steps.
 Consequence = Literal[
-    "new-key", "no-key", "no-record", "retries-call", "outbox-gives-up", "long-lease"
+    "new-key",
+    "no-key",
+    "no-record",
+    "retries-call",
+    "outbox-gives-up",
+    "long-lease",
+    "key-is-used",
+    "key-swallows",
+    "unordered",
+    "given-up",
+    "caller-dies",
+    "outbox-lags",
+    "newer-writes",
+    "overwrites",
 ]
-_NO_RECORD = Design(reserve="no")
+_NO_RECORD = Design(reserve="no", expires="yes")
+_KEYS_THAT_LAST = ("per-operation", "per-entity")  # every run of a handler sends the same one
 
 
 @dataclass(frozen=True)
@@ -33,10 +55,11 @@ class Route:
     """A stack of retry layers, as the service that it calls sees it."""
 
     callee: str
-    key: str  # none, forwarded, per-operation, per-call or per-attempt
+    key: str  # none, forwarded, per-entity, per-operation, per-call or per-attempt
     repeats: frozenset[RepeatKey]  # what its retries can send once the effect may have happened
     early_repeats: frozenset[RepeatKey] = NO_REPEATS  # and after an error before the effect
     may_give_up: bool = False  # for an outbox: on faults that the study states
+    may_land_late: bool = False  # whether a request can go on after its call has ended
 
 
 @dataclass(frozen=True)
@@ -48,11 +71,18 @@ class Act:
     then: Gap = Gap()
     route: Route | None = None
     continues_if_failed: bool = False
+    undo: Route | None = None
+    overwrites: str = "no"  # no, yes or if-newer
 
     @property
     def is_judged(self) -> bool:
         """Whether it does something that can be repeated or lost."""
         return self.kind in ("effect", "call", "outbox")
+
+    @property
+    def throws_if_call_fails(self) -> bool:
+        """Whether it waits for a call, and ends the handler if that fails."""
+        return self.kind in ("call", "join") and not self.continues_if_failed
 
 
 @dataclass(frozen=True)
@@ -66,6 +96,12 @@ class Handler:
     has_steps: bool = True
     has_lease: bool = False  # without one, a claim that a fix lets lapse may do so at any time
     lapses: bool = True  # whether a request can come after a claim has lapsed
+    is_one_step: bool = False  # whether its design only stands for recording a key as it acts
+
+    @property
+    def checkpoints_by_job(self) -> bool:
+        """Whether it has a checkpoint and no design, so that any repeat starts from there."""
+        return not self.design and any(act.kind == "checkpoint" for act in self.acts)
 
 
 class System(NamedTuple):
@@ -74,6 +110,7 @@ class System(NamedTuple):
     entry: Route
     handlers: Mapping[str, Handler]
     most_sends: int | None = None  # by the policy, if they are few enough to matter
+    is_ordered: bool = False  # whether a job starts only once its entity's earlier ones have ended
 
 
 class TraceStep(NamedTuple):
@@ -96,6 +133,18 @@ class Finding(NamedTuple):
     key: str  # as the last route states it
     has_key: bool  # false too if it is forwarded by a service that has none
     counterexamples: dict[CheckedHarm, Trace]
+    overwrites: bool = False  # if so, it can be stale, and is never a duplicate
+    has_undo: bool = False  # if so, it can be left standing
+
+    @property
+    def judged_harms(self) -> list[CheckedHarm]:
+        """The harms that make sense for this effect."""
+        applies = {
+            "duplicate": not self.overwrites,
+            "stale": self.overwrites,
+            "left_standing": self.has_undo,
+        }
+        return [harm for harm in HANDLER_HARMS if applies.get(harm, True)]
 
 
 class _Arrivals(NamedTuple):
@@ -107,12 +156,26 @@ class _Arrivals(NamedTuple):
     how_repeated: Trace = ()
     how_lost: Trace = ()  # how a success is answered though this service is never called
     how_stuck: Trace = ()
+    how_late: Trace = ()  # how a request is still at work when a newer job of its entity writes
+    how_left_standing: Trace = ()
+    has_undo: bool = False
+    has_entity_key: bool = False
 
 
 def judge(system: System) -> list[Finding]:
     """Return a finding for each effect and each way that leads to it."""
     entry = system.entry
-    arrivals = _Arrivals(entry.key != "none", entry.repeats, system.most_sends)
+    how_late: Trace = ()
+    if entry.may_land_late or not system.is_ordered:
+        why: Consequence = "given-up" if system.is_ordered else "unordered"
+        how_late = (TraceStep(entry.callee, why, Act("call", entry.callee)),)
+    arrivals = _Arrivals(
+        has_key=entry.key != "none",
+        repeats=entry.repeats,
+        most_requests=system.most_sends,
+        how_late=how_late,
+        has_entity_key=entry.key == "per-entity",
+    )
     distinct = {}
     for finding in _Walk(system).visit(entry, arrivals, ()):
         happenings = tuple(
@@ -158,38 +221,65 @@ class _Walk:
     ) -> Iterator[Finding]:
         handler = self._system.handlers[route.callee]
         path = (*callers, handler.name)
-        design = handler.design if arrivals.has_key else None
-        recognised = _recognised(design, arrivals.repeats)
-        unrecognised = arrivals.repeats - recognised
-        meets_record = recognised or _recognised(design, route.early_repeats)
-        most_requests = arrivals.most_requests if meets_record else 1
+        for act, traces, repeats in self._harms_of_acts(handler, route, arrivals):
+            if act.route:
+                onward = _arrivals_by(handler, act, act.route, arrivals, repeats, traces)
+                yield from self.visit(act.route, onward, path)
+                continue
+            if act.overwrites != "no":
+                traces.pop("duplicate", None)
+            if act.overwrites == "yes" and arrivals.how_late:
+                steps = _steps(handler, act, "newer-writes", "overwrites")
+                traces["stale"] = arrivals.how_late + steps
+            if arrivals.how_left_standing:
+                traces["left_standing"] = arrivals.how_left_standing
+            overwrites, has_undo = act.overwrites != "no", arrivals.has_undo
+            yield Finding(act.name, path, route.key, arrivals.has_key, traces, overwrites, has_undo)
 
-        for act, searched in self._search(handler.name, bool(design), most_requests):
+    def _harms_of_acts(
+        self, handler: Handler, route: Route, arrivals: _Arrivals
+    ) -> Iterator[tuple[Act, dict[CheckedHarm, Trace], frozenset[RepeatKey]]]:
+        """Yield each act with its counterexamples, and the repeats that make it happen again."""
+        design = handler.design if arrivals.has_key else None
+        memory: _Memory = "record" if design else "nothing"
+        if handler.checkpoints_by_job:
+            memory = "checkpoint"
+        recognised = _recognised(handler, arrivals.has_key, arrivals.repeats)
+        unrecognised = arrivals.repeats - recognised
+        meets_record = recognised or _recognised(handler, arrivals.has_key, route.early_repeats)
+        most_requests = arrivals.most_requests if meets_record else 1
+        key_repeats = arrivals.has_key and "same" in arrivals.repeats
+        is_swallowed = arrivals.has_entity_key and design and design.identity == "key"
+
+        for act, searched in self._search(handler.name, memory, most_requests, key_repeats).items():
             traces, repeats = dict(searched), unrecognised
             if not recognised:
                 traces.pop("duplicate", None)  # only a request that had no effect is retried
             if "duplicate" in traces:
                 repeats |= recognised
+            if unrecognised and act.undo:
+                # Runs that know nothing of each other can still undo each other's calls.
+                afresh = self._search(handler.name, "nothing", arrivals.most_requests, key_repeats)
+                traces = afresh[act] | traces
             if unrecognised:
-                why = _why_unrecognised(handler, arrivals)
-                traces["duplicate"] = (TraceStep(handler.name, why, act),)
+                traces["duplicate"] = _steps(handler, act, _why_unrecognised(handler, arrivals))
             if repeats:
                 traces["duplicate"] = arrivals.how_repeated + traces["duplicate"]
+            if is_swallowed:
+                traces["lost_work"] = _steps(handler, act, "key-is-used", "key-swallows")
             if arrivals.how_lost:
                 traces.setdefault("lost_work", arrivals.how_lost)
             if arrivals.how_stuck:
                 traces = {"stuck": arrivals.how_stuck, **traces}
-            if act.route:
-                onward = _arrivals_by(handler, act, act.route, arrivals.has_key, repeats, traces)
-                yield from self.visit(act.route, onward, path)
-            else:
-                yield Finding(act.name, path, route.key, arrivals.has_key, traces)
+            yield act, traces, repeats
 
     def _search_handler(
-        self, service: str, keeps_record: bool, most_requests: int | None
-    ) -> list[tuple[Act, dict[CheckedHarm, Trace]]]:
+        self, service: str, memory: _Memory, most_requests: int | None, key_repeats: bool
+    ) -> dict[Act, dict[CheckedHarm, Trace]]:
+        """Return a counterexample for each harm to each act, in any round of a batch."""
         handler = self._system.handlers[service]
-        design = _searchable(handler.design) if handler.design and keeps_record else _NO_RECORD
+        has_record = memory == "record"
+        design = _searchable(handler.design) if handler.design and has_record else _NO_RECORD
         threats = handler.threats
         conditions = Conditions(
             most_requests,
@@ -199,36 +289,35 @@ class _Walk:
             long_lease="long-lease" in threats,
             expiry="expiry" in threats,
             resets="reset" in threats,
+            late_answers="overlap" in threats or "late-answer" in threats,
         )
-        outlines = [
-            (act, self._outline(handler, design, index))
-            for index, act in enumerate(handler.acts)
-            if act.is_judged
-        ]
-        searched = []
-        for act, outline in dict.fromkeys(outlines):
-            traces = {
-                harm: tuple(TraceStep(service, what, act, request) for what, request in events)
-                for harm, events in counterexamples(design, outline, conditions).items()
-            }
-            if "stuck" in traces and design.recovery != "none":
-                traces["stuck"] += (TraceStep(service, "long-lease", act),)
-            searched.append((act, traces))
+        searched: dict[Act, dict[CheckedHarm, Trace]] = {}
+        for index, act in enumerate(handler.acts):
+            if not act.is_judged:
+                continue
+            outline = self._outline(handler, design, index, memory, key_repeats)
+            traces = searched.setdefault(act, {})
+            for harm, events in counterexamples(design, outline, conditions).items():
+                trace = _trace(handler, act, events)
+                if harm == "stuck" and design.recovery != "none":
+                    trace += _steps(handler, act, "long-lease")
+                traces.setdefault(harm, trace)
         return searched
 
-    def _outline(self, handler: Handler, design: Design, index: int) -> Outline:
+    def _outline(
+        self, handler: Handler, design: Design, index: int, memory: _Memory, key_repeats: bool
+    ) -> Outline:
         """Cut a handler down to the act at `index`, the commit and the next checkpoint."""
         acts, judged, threats = handler.acts, handler.acts[index], handler.threats
         kinds = [act.kind for act in acts]
         kept = [index, kinds.index("commit")]
-        if "checkpoint" in kinds[index:]:
+        if memory != "nothing" and "checkpoint" in kinds[index:]:
             kept.append(kinds.index("checkpoint", index))
         kept.sort()
 
         gaps = []
         for start, end in zip([0, *kept], [*kept, len(acts)], strict=True):
-            other_calls = (acts[n] for n in range(start, end) if kinds[n] == "call" and n != index)
-            call_throws = any(not call.continues_if_failed for call in other_calls)
+            call_throws = any(acts[n].throws_if_call_fails for n in range(start, end) if n != index)
             throws = "error" in threats and any(act.then.throws for act in acts[start:end])
             dies = any(act.then.dies for act in acts[start:end])
             if end == index and judged.kind == "call":
@@ -242,9 +331,11 @@ class _Walk:
             # An early success matters only to a design that looks for the call's effects.
             if design.recovery == "reconcile" and self._answers_early(judged.route.callee):
                 endings.append("succeeds-early")
+            if judged.undo and self._recognises_second_call(judged.route, key_repeats):
+                endings.append("succeeds-undone")
             if "failed-call" in threats:
                 endings += ["fails", "fails-after-effect"]
-        steps = [kind for n, kind in enumerate(kinds) if n in kept and kind != "work"]
+        steps = [cast(HandlerStep, kinds[n]) for n in kept]
         return Outline(
             # An outbox's row is saved as an effect is, so one search serves both.
             steps=(*("effect" if step == "outbox" else step for step in steps), "answer"),
@@ -252,7 +343,16 @@ class _Walk:
             has_other_effects=design.recovery == "reconcile" and sum(a.is_judged for a in acts) > 1,
             call_endings=tuple(endings),
             continues_if_call_fails=judged.continues_if_failed,
+            undoes_call=judged.undo is not None,
+            undo_can_land_late=judged.undo is not None and judged.undo.may_land_late,
+            keeps_record=memory == "record",
         )
+
+    def _recognises_second_call(self, route: Route, key_repeats: bool) -> bool:
+        """Whether the callee can take the call of a later run for a repeat of an earlier one."""
+        is_same = key_repeats if route.key == "forwarded" else route.key in _KEYS_THAT_LAST
+        callee = self._system.handlers[route.callee]
+        return bool(_recognised(callee, route.key != "none", SAME_KEY if is_same else NEW_KEY))
 
     def _can_answer_early(self, service: str) -> bool:
         """Whether a service can say that all is done while some effect is yet to happen."""
@@ -275,11 +375,33 @@ def _searchable(design: Design) -> Design:
     return replace(design, expires="yes", stores=min(design.stores, 2))
 
 
-def _recognised(design: Design | None, repeats: frozenset[RepeatKey]) -> frozenset[RepeatKey]:
-    """Return the repeats that are filed under the same record as the first request."""
-    if not design:
+def _steps(handler: Handler, act: Act, *consequences: Consequence) -> Trace:
+    return tuple(TraceStep(handler.name, consequence, act) for consequence in consequences)
+
+
+def _trace(handler: Handler, act: Act, events: list[HandlerEvent]) -> Trace:
+    """Return a search's events as steps, without those of a transaction that only stands in."""
+    steps = []
+    for happening, request in events:
+        if handler.is_one_step and happening == "prepares":
+            continue
+        if handler.is_one_step and happening == "commits":
+            happening = "acts"
+        elif not handler.design and happening == "commits":
+            continue
+        steps.append(TraceStep(handler.name, happening, act, request))
+    return tuple(steps)
+
+
+def _recognised(
+    handler: Handler, has_key: bool, repeats: frozenset[RepeatKey]
+) -> frozenset[RepeatKey]:
+    """Return the repeats that meet the record or the checkpoint of the first request."""
+    if handler.checkpoints_by_job:
+        return repeats
+    if not (handler.design and has_key):
         return NO_REPEATS
-    return repeats if design.identity == "operation" else repeats & SAME_KEY
+    return repeats if handler.design.identity == "operation" else repeats & SAME_KEY
 
 
 def _why_unrecognised(handler: Handler, arrivals: _Arrivals) -> Consequence:
@@ -288,24 +410,40 @@ def _why_unrecognised(handler: Handler, arrivals: _Arrivals) -> Consequence:
     return "new-key" if arrivals.has_key else "no-key"
 
 
+def _why_late(caller: Handler, call: Act, route: Route) -> Trace:
+    """Return how a call's request can still be at work once its caller's job has ended."""
+    if call.kind == "outbox":
+        return _steps(caller, call, "outbox-lags")
+    if route.may_land_late:
+        return (TraceStep(route.callee, "given-up", call),)
+    if call.then.dies and "crash" in caller.threats:
+        return _steps(caller, call, "caller-dies")
+    return ()
+
+
 def _arrivals_by(
     caller: Handler,
     call: Act,
     route: Route,
-    caller_has_key: bool,
+    at_caller: _Arrivals,
     repeats: frozenset[RepeatKey],
     traces: dict[CheckedHarm, Trace],
 ) -> _Arrivals:
     """Return what a call brings to its callee, given the repeats that make it happen again."""
-    if repeats and route.key != "forwarded":
-        repeats = SAME_KEY if route.key == "per-operation" else NEW_KEY
+    is_forwarded = route.key == "forwarded"
+    if repeats and not is_forwarded:
+        repeats = SAME_KEY if route.key in _KEYS_THAT_LAST else NEW_KEY
     how_lost = traces.get("lost_work", ())
     if call.kind == "outbox" and route.may_give_up and not how_lost:
-        how_lost = (TraceStep(caller.name, "outbox-gives-up", call),)
+        how_lost = _steps(caller, call, "outbox-gives-up")
     return _Arrivals(
-        has_key=caller_has_key if route.key == "forwarded" else route.key != "none",
+        has_key=at_caller.has_key if is_forwarded else route.key != "none",
         repeats=route.repeats | repeats,
-        how_repeated=traces.get("duplicate", (TraceStep(caller.name, "retries-call", call),)),
+        how_repeated=traces.get("duplicate", _steps(caller, call, "retries-call")),
         how_lost=how_lost,
         how_stuck=traces.get("stuck", ()),
+        how_late=at_caller.how_late or _why_late(caller, call, route),
+        how_left_standing=traces.get("left_standing", ()),
+        has_undo=call.undo is not None,
+        has_entity_key=at_caller.has_entity_key if is_forwarded else route.key == "per-entity",
     )

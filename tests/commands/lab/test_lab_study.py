@@ -121,6 +121,7 @@ each_handler = pytest.mark.parametrize(
         ("1h", "none", ["stuck"]),
         ("1.5s", "none", ["stuck"]),  # a timeout would outlast it, but a refusal comes at once
         ("1.5s", "{base: 1s}", []),
+        ("2.5s", "{base: 1s}", ["stuck"]),  # if the second attempt's worker dies
     ],
 )
 def test_a_lease_that_outlasts_every_retry_leaves_a_job_stuck(cli, handler, lease, backoff, harms):
@@ -168,7 +169,11 @@ def called(via, service):
 
 @pytest.mark.parametrize(
     ("service", "sends"),
-    [("", 6), ("unavailable: 0, error_before_effect: 0, error_after_effect: 0", 2)],
+    [
+        ("", 6),
+        ("unavailable: 0, error_before_effect: 0, error_after_effect: 0", 6),
+        ("unavailable: 0, error_before_effect: 0, error_after_effect: 0, connection_breaks: 0", 2),
+    ],
 )
 def test_a_called_service_with_no_design_may_fail_at_once(cli, service, sends):
     via = "attempts: 6, timeout: 3s, deadline: 5s"
@@ -287,17 +292,3 @@ def test_a_called_services_unbounded_queue_is_asked_for(cli):
     for command in (["window"], ["lab", "check", "--study"]):
         done = cli(*command, "study.yaml")
         assert done.code == 3 and "`max_wait`" in done.out
-
-
-@pytest.mark.parametrize(
-    "defaults",
-    [
-        "entities: 9, receiver: {steps: [{effect: row, overwrites: yes}]}",
-        "receiver: {steps: [{parallel: [{call: a}, {call: b}]}]}, services: {a: {}, b: {}}",
-        "receiver: {steps: [{call: a, undo: {attempts: 1, timeout: 1s}}]}, services: {a: {}}",
-        "receiver: {processing: 1s, connection_breaks: 1%}",
-    ],
-)
-def test_what_the_checker_cannot_judge_is_never_safe(cli, defaults):
-    file = study(defaults, "name: p, attempts: 1, timeout: 5s")
-    assert (cli("window", file).code, cli("lab", "check", "--study", file).code) == (3, 3)

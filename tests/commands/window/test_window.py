@@ -18,6 +18,8 @@ from strategies import extended_worlds, heartbeats, policies, services, stacks
 TEMPORAL = ["window", "--client", "temporal", "--timeout", "30s", "--retention", "sqs-fifo"]
 TEMPORAL += ["--key", "per-operation", "--queue-wait", "0s"]
 STATED = "--client temporal --timeout 1s --attempts 2 --key per-operation --queue-wait 9s"
+CACHE = "design: cache, processing: 1ms"
+STEADY_CACHE = f"{CACHE}, crash: 0, error_after_effect: 0"
 
 
 def has_duplicate(world, policy, seeds):
@@ -107,7 +109,7 @@ def test_the_whole_of_the_worst_case_counts(cli, options, span):
 )
 def test_a_safe_verdict_says_what_it_assumes(cli, options, assumed):
     done = cli("window", *options.split())
-    assert done.code == 0 and assumed in done.out
+    assert done.code == 0 and assumed in " ".join(done.out.split())
 
 
 def test_powertools_releases_its_record_on_an_error(cli):
@@ -137,6 +139,7 @@ def test_an_ordinary_safe_stack_is_called_safe(cli):
     [
         ("design: cache, processing: 900ms", []),
         ("design: cache, processing: 1100ms", ["overlap"]),
+        ("design: cache, processing: 900ms, connection_breaks: 1e-9", ["overlap"]),
         ("design: cache, processing: 900ms, workers: 1", ["overlap", "may-queue"]),
         ("design: redis-lock, lease: 3s, processing: 2s", []),
         ("design: redis-lock, lease: 1.5s, processing: 2s", ["slow"]),
@@ -150,6 +153,7 @@ def test_an_ordinary_safe_stack_is_called_safe(cli):
 def test_the_receivers_design_is_judged_by_the_threats_that_can_happen(cli, receiver, causes):
     layers = "layers: [{attempts: 2, timeout: 5s, key: per-operation}, {attempts: 3, timeout: 1s}]"
     faults = ("crash", "crash_before_effect", "error_after_effect", "error_before_effect")
+    faults += ("connection_breaks",)
     receiver += "".join(f", {fault}: 0" for fault in faults if fault not in receiver)
     receiver += "" if "processing" in receiver else ", processing: 0s"
     answer = judged(cli, f"jobs: 100, rate: 1/s, retention: 1min, receiver: {{{receiver}}}", layers)
@@ -239,8 +243,12 @@ def test_presets_follow_their_makers(cli, options, sends, span):
     ("receiver", "policy", "causes"),
     [
         ("design: cache", "key: per-operation", ["overlap", "crash", "error"]),
-        ("design: cache, processing: 1ms", "key: per-operation", ["crash", "error"]),
-        ("design: cache, processing: 1ms, crash: 0, error_after_effect: 0", "key: per-call", []),
+        (f"{CACHE}, connection_breaks: 0", "key: per-operation", ["crash", "error"]),
+        (STEADY_CACHE, "key: per-call", ["overlap"]),
+        (f"{STEADY_CACHE}, connection_breaks: 0", "key: per-call", []),
+        (STEADY_CACHE, "key: per-call, retry_on: timeout", []),
+        (STEADY_CACHE, "key: per-call, failures: unheard", []),
+        ("processing: 1ms, crashes: silent", "retry_on: broken", ["no-key"]),
         (
             "design: {like: redis-lock, recovery: none, on_error: release-any, busy: wait}, "
             "processing: 0s, error_before_effect: 0, error_after_effect: 0",
@@ -280,6 +288,7 @@ def test_a_wait_for_a_worker_gives_an_overlap_only_if_the_clock_runs(
     cli, clock, timeout_from, causes
 ):
     receiver = "design: cache, processing: 1s, workers: 2, crash: 0, error_after_effect: 0"
+    receiver += ", connection_breaks: 0"
     answer = judged(
         cli,
         f"jobs: 20, job_interval: 0s, retention: 1d, receiver: {{{receiver}}}",
@@ -333,9 +342,31 @@ def test_with_no_design_a_failure_may_come_at_once_or_at_the_last_moment(
 def test_a_lone_receivers_counterexample_is_in_plain_words(cli):
     options = "--timeout 1s --attempts 2 --key per-operation --retention 1h --design ledger"
     assert (
-        "Also, a job can be blocked for good: at receiver, request 1 is admitted; "
-        "at receiver, request 1 dies"
+        "Also, a job can be blocked for good: at receiver, request 1 is admitted; request 1 dies"
     ) in cli("window", *options.split()).out
+
+
+def test_with_no_design_a_counterexample_has_no_transaction(cli):
+    [steps] = json.loads(cli(*TEMPORAL, "--attempts", 10, "--json").out)["violations"].values()
+    assert [step.removeprefix("at receiver, ") for step in steps] == [
+        "request 1 is admitted",
+        "request 1 causes effect",
+        "the key expires",
+        "request 2 is admitted",
+        "request 2 causes effect",
+    ]
+
+
+def test_a_connection_may_break_unless_an_option_says_that_it_never_does(cli):
+    options = "window --timeout 9s --attempts 2 --key per-operation --retention 1h --design cache"
+    words = [*options.split(), "--processing", "1s"]
+    done = cli(*words, "--against", "none")
+    assert done.code == 1 and "(--connection-breaks 0)" in done.out
+    assert cli(*words, "--against", "none", "--connection-breaks", "0").code == 0
+    assert "--connection-breaks" not in cli(*words).out  # a crash would still duplicate
+    assert cli(*TEMPORAL, "--attempts", 7, "--connection-breaks", "0").code == 0
+    done = cli(*words, "--connection-breaks", "often")
+    assert done.code == 2 and "--connection-breaks" in done.err
 
 
 def test_a_study_file(cli):

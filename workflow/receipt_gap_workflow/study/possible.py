@@ -16,7 +16,6 @@ from receipt_gap.published import window
 from receipt_gap.service.graph import graph_of
 from receipt_gap.service.senders import Layer, Stack
 from receipt_gap.service.spec import ServiceWorld, every_layer
-from receipt_gap.service.worst.assessment import _uses_unchecked_features
 from receipt_gap.service.worst.variants import Assumption, AssumptionKind, Fault, Variant
 from receipt_gap_workflow.harms import DUPLICATE, HARMS, MISSED, UNCONFIRMED
 from receipt_gap_workflow.study.settings import Case, ServiceCase
@@ -131,8 +130,6 @@ class CheckedCase:
             return Possibility(Possible.IF_UNSTATED, partial(self._faults_behind, can_happen))
         if can_happen(self._at_worst):
             return Possibility(Possible.UNKNOWN, partial(self._unknowns_behind, can_happen))
-        if _uses_unchecked_features(self._written.world, self._written.stack):
-            return Possibility(Possible.UNKNOWN)
         return Possibility(Possible.NO, find_assumptions=partial(self._assumptions, can_happen))
 
     @cached_property

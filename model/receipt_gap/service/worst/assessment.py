@@ -19,10 +19,9 @@ from receipt_gap.lab.systems import (
     judge,
     restricted_to,
 )
-from receipt_gap.service.graph import graph_of
-from receipt_gap.service.receivers import FIRST_SERVICE, every_step
+from receipt_gap.service.receivers import FIRST_SERVICE
 from receipt_gap.service.senders import Stack
-from receipt_gap.service.spec import ServiceWorld, every_layer, uses_entities
+from receipt_gap.service.spec import ServiceWorld
 from receipt_gap.service.worst import unstated
 from receipt_gap.service.worst.bounds import Bound, WorstCase, limit
 from receipt_gap.service.worst.graphs import Faults, WorstSystem
@@ -39,6 +38,7 @@ Cause = Literal[
     "receiver-resets",
     "separate-stores",
     "lost-work",
+    "shared-key",
 ]
 
 
@@ -77,11 +77,6 @@ def assess(
     has_queues = faults.against is not None and not faults.absent_may_happen
     has_queues = has_queues or all(service.bounds_waiting for service in queued)
     versions = _versions(world, stack, faults, has_queues)
-    if _uses_unchecked_features(world, stack):
-        effects, keys = graph_of(world).effects, ["study.unchecked"]
-        unjudged = [Finding(effect, (FIRST_SERVICE,), stack.key, True, {}) for effect in effects]
-        doubts = {(effect, harm): keys for effect in effects for harm in deciding}
-        return Assessment(versions, unjudged, keys, doubts)
     findings = judge(versions[0].system)
     for version in versions[1:]:
         if version.system != versions[0].system:
@@ -97,26 +92,14 @@ def assess(
         return {(effect, harm) for effect, harm in harms - possible if harm in deciding}
 
     unknowns = versions[0].unknowns() + ([] if has_queues else queue_keys)
-    is_settled = all((f.effect, harm) in possible for f in findings for harm in deciding)
+    judged = {(f.effect, harm) for f in findings for harm in f.judged_harms if harm in deciding}
+    is_settled = judged <= possible
     needs = {}
     if unknowns and not is_settled and (doubtful := added_by(unknowns)):
         alone = {key: added_by([key]) if len(unknowns) > 1 else doubtful for key in unknowns}
         for doubt in sorted(doubtful):
             needs[doubt] = [key for key in unknowns if doubt in alone[key]] or unknowns
     return Assessment(versions, findings, unknowns, needs)
-
-
-def _uses_unchecked_features(world: ServiceWorld, stack: Stack) -> bool:
-    return (
-        uses_entities(world, stack)
-        or any(layer.second_call for layer in every_layer(world, stack))
-        or any(service.connection_breaks for service in world.every_service)
-        or any(
-            step.parallel or step.undo or (step.checkpoint and not service.design)
-            for service in world.every_service
-            for step in every_step(service.steps)
-        )
-    )
 
 
 def _versions(world: ServiceWorld, stack: Stack, faults: Faults, queues: bool) -> list[WorstSystem]:
@@ -133,6 +116,14 @@ def duplicable(world: ServiceWorld, stack: Stack) -> frozenset[str]:
         world, stack = unstated.rounded(world, stack)
     harms = broken(WorstSystem(world, stack, STATED_FAULTS).system)
     return frozenset(effect for effect, harm in harms if harm == "duplicate")
+
+
+def is_unsafe_only_by_breaks(
+    world: ServiceWorld, stack: Stack, deciding: Collection[CheckedHarm]
+) -> bool:
+    """Return whether every deciding harm would go if unstated `connection_breaks` were 0."""
+    findings = assess(unstated.without_breaks(world), stack, deciding=()).findings
+    return not any(harm in deciding for _, harm in harms_in(findings))
 
 
 class RetryWindow(NamedTuple):
@@ -162,6 +153,10 @@ def retry_window(assessment: Assessment) -> RetryWindow:
     )
     if not any(harm == "lost_work" for _, harm in harms_in(assessment.findings)):
         return window
+    design = worst.world.receiver.design
+    if worst.stack.key == "per-entity" and not (design and design.identity == "operation"):
+        causes: list[Cause] = [*window.causes, "shared-key"]
+        return window._replace(causes=causes, max_safe_sends=0, shortest_retention=inf)
     # One repeat is enough to be told that unfinished work is done, however long keys are kept.
     sends_twice_unasked = any(layer.delivers_twice for layer in worst.entry.layers)
     return window._replace(

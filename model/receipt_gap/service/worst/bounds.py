@@ -14,6 +14,7 @@ from receipt_gap.service.senders import Layer, Stack
 from receipt_gap.service.spec import ServiceWorld
 
 Bound = Fraction | float  # a whole number or a fraction, or else infinity
+_BROKEN_ANSWERS = frozenset(["unavailable", "broken"])  # what a broken connection can be heard as
 
 
 def limit(value: Ticks | None) -> Bound:
@@ -51,6 +52,18 @@ def waits_after_any_answer(layer: Layer) -> tuple[tuple[Ticks, Ticks], ...]:
         lows, highs = zip(*(table[min(row, len(table) - 1)] for table in tables), strict=True)
         waits.append((min(lows), max(highs)))
     return tuple(waits)
+
+
+def _copies(layer: Layer) -> int:
+    """Return how many calls a layer can start when it is called once."""
+    return 2 if layer.second_call else 1
+
+
+def _second_call_after(layer: Layer) -> Bound:
+    """Return the longest time from a layer's call to its second call, or 0 if it makes none."""
+    if not layer.second_call:
+        return 0
+    return inf if layer.second_call.after.unseen else longest(layer.second_call.after)
 
 
 def _with_every_wait(layer: Layer, world: ServiceWorld) -> Layer:
@@ -97,9 +110,11 @@ class WorstCase:
         self.layers = tuple(_with_every_wait(layer, world) for layer in stack.layers)
         attempts = attempts or [limit(layer.attempts) for layer in stack.layers]
         self._attempts = [
-            max(count, 2) if layer.delivers_twice else count
+            max(count, 2) if layer.delivers_twice and not layer.second_call else count
             for count, layer in zip(attempts, stack.layers, strict=True)
         ]
+        self._copies = prod(map(_copies, stack.layers))
+        self._is_ordered = stack.is_ordered
         self._affordable = inf if world.budget is None else world.budget // stack.cost
         self.longest_delay = longest(world.delay)
         self.shortest_delay = min(max(floor(world.delay.shortest), 1), self.longest_delay)
@@ -124,7 +139,7 @@ class WorstCase:
     @property
     def sends(self) -> Bound:
         """The most sends for one job."""
-        return min(prod(call.attempts for call in self.calls), self._affordable)
+        return min(self._copies * prod(call.attempts for call in self.calls), self._affordable)
 
     @property
     def stay(self) -> Bound:
@@ -148,16 +163,52 @@ class WorstCase:
     @property
     def may_overlap(self) -> bool:
         """Whether an attempt can be given up, and another sent, while its work still runs."""
+        has_inner_deadline = any(layer.deadline for layer in self.layers[1:])
+        return has_inner_deadline or self._retries_a_break or self._may_move_on(spare=0)
+
+    @property
+    def may_land_late(self) -> bool:
+        """Whether a request can still be on its way, waiting or at work once its call has ended."""
+        design, back = self.world.receiver.design, self.longest_delay
+        # A request that is held behind the claim of a failed handler may be admitted at any time.
+        is_held = design and self.holds and design.transaction == "none" and self.may_end_badly
+        meets_deadline = any(
+            layer.deadline and layer.deadline <= call.last_send + self.stay + back
+            for layer, call in zip(self.layers, self.calls, strict=True)
+        )
+        # An attempt whose answer is only slow can end the call while its retry is under way.
+        return bool(is_held) or meets_deadline or self._hears_a_break or self._may_move_on(back)
+
+    @property
+    def _hears_a_break(self) -> bool:
+        """Whether the innermost layer can hear the connection break while the work goes on."""
+        innermost, can_break = self.layers[-1], self.world.receiver.connection_breaks and self.work
+        return bool(can_break) and innermost.hears_failures and innermost.hears_crashes
+
+    @property
+    def _retries_a_break(self) -> bool:
+        if not self._hears_a_break:
+            return False
+        for layer, call in zip(self.layers[::-1], self.calls[::-1], strict=True):
+            if not layer.hears_failures:
+                break  # it waits for its timeout, as if nothing had broken
+            if call.attempts > 1 and not _BROKEN_ANSWERS.isdisjoint(layer.retry_on):
+                return True
+        return False
+
+    def _may_move_on(self, spare: Bound) -> bool:
+        """Whether a layer can time out or send again by `spare` ticks after an attempt's work."""
         inner_sends = [*(call.last_send for call in self.calls[1:]), 0]
         # How long each layer's clock can run before the work of an attempt's last send starts.
         until_work = [last_send + self.longest_delay + self.queueing for last_send in inner_sends]
         if self._stops_clock_in_queue:
             until_work[-1] = self.longest_delay
-        return any(layer.deadline for layer in self.layers[1:]) or any(
-            (layer.timeout is not None and layer.timeout <= before + self.work)
-            or (layer.heartbeat and layer.heartbeat.timeout <= layer.heartbeat.every + self.freeze)
+        silence = self.freeze + spare
+        return any(
+            (layer.timeout is not None and layer.timeout <= before + self.work + spare)
+            or (layer.heartbeat and layer.heartbeat.timeout <= layer.heartbeat.every + silence)
             or (layer.heartbeat and layer.times_first_beat and layer.heartbeat.timeout <= before)
-            or (layer.hedge is not None and layer.hedge <= last_send + self.stay)
+            or (layer.hedge is not None and layer.hedge <= last_send + self.stay + spare)
             or layer.delivers_twice
             for layer, last_send, before in zip(self.layers, inner_sends, until_work, strict=True)
         )
@@ -166,7 +217,9 @@ class WorstCase:
     def longest_job(self) -> Bound:
         """The longest that the sender can take over one job."""
         in_line = sum(layer.queue_wait or 0 for layer in self.layers)  # before a first attempt too
-        return inf if self.calls[0].may_hang else self.calls[0].answers_by + in_line
+        if self._is_ordered or self.calls[0].may_hang:  # any number of earlier jobs may be ahead
+            return inf
+        return self.calls[0].answers_by + in_line
 
     @property
     def may_end_badly(self) -> bool:
@@ -177,14 +230,20 @@ class WorstCase:
         )
 
     @property
-    def shortest_span(self) -> Bound:
-        """The least time from the first request being taken up to the last, if all are sent."""
+    def shortest_last_gap(self) -> Bound:
+        """The least time between a job's last two requests being taken up, if it has a last."""
         if self.sends == inf:
             return inf
-        last_send = self.leaves(max(int(self.sends) - 1, 0), latest=False)
-        # The first request may be held up in the network or the queue while the last is not.
+        gaps: list[Bound] = [0] if self._copies > 1 else []
+        for layer, call, stated in zip(self.layers, self.calls, self._attempts, strict=True):
+            waits = [low for low, _ in layer.wait_table[: int(min(call.attempts - 1, MAX_ROWS))]]
+            if waits:
+                # Under a deadline, a horizon or a budget, any attempt may be the last.
+                wait = waits[-1] if call.attempts == stated < inf else min(waits)
+                gaps.append(call.shortest_failed_attempt + wait)
+        # The earlier request may be held up in the network or the queue while the last is not.
         held_up = self.queueing + self.longest_delay - floor(self.world.delay.shortest)
-        return last_send - held_up if last_send > held_up else 0
+        return max(min(gaps, default=0) - held_up, 0)
 
     def layers_that_retry(self, after_effect: bool) -> list[int]:
         """Return the depths of the layers that may retry once a handler has begun its work.
@@ -196,14 +255,14 @@ class WorstCase:
         throws_early = receiver.error_before_effect or receiver.throws_early
         if receiver.error_after_effect or (throws_early and not after_effect):
             answers.add(receiver.error_answer)
-        if receiver.crashes != "silent":
-            answers |= {"unavailable", "broken"}  # a connection can break after the effect
+        if receiver.crashes != "silent" or receiver.connection_breaks:
+            answers |= _BROKEN_ANSWERS  # a connection can break after the effect
         depths: list[int] = []
         for depth, layer in reversed(list(enumerate(self.layers))):
             # After an inner layer's retry, any answer may follow an effect.
             retries = layer.retry_on if depths else answers.intersection(layer.retry_on)
             resends = layer.delivers_twice or layer.retries_other_answers or layer.hedge is not None
-            if self.calls[depth].attempts > 1 and (retries or resends):
+            if layer.second_call or (self.calls[depth].attempts > 1 and (retries or resends)):
                 depths.append(depth)
             answers.add(layer.timeout_answer)
         return depths if self.sends > 1 else []
@@ -213,12 +272,20 @@ class WorstCase:
         offset: Bound = 0
         for layer, call in zip(self.layers[::-1], self.calls[::-1], strict=True):
             send, attempt = (0, send) if call.attempts == inf else divmod(send, int(call.attempts))
+            send, is_second_call = divmod(send, _copies(layer))
+            offset += _second_call_after(layer) if is_second_call and latest else 0
             length = call.longest_attempt if latest else call.shortest_failed_attempt
             offset = min(offset + start_of(layer, attempt, length, latest), call.last_send)
         return min(offset, limit(self.world.horizon) - 1)
 
-    def _longest_hold(self) -> Bound:
-        """Return how long a request can be held behind the claims of the job's other requests."""
+    def longest_hold(self, others: Bound) -> Bound:
+        """Return how long a request can wait behind the claims of others, if it ever goes on."""
+        if self.world.reset_at:
+            return inf
+        queueing = 0 if self.layers[0].keeps_earlier_worst_case else self.queueing
+        return times(others, self.work + queueing + (self.world.receiver.lease or 0))
+
+    def _longest_hold_of_an_answer(self) -> Bound:
         design = self.world.receiver.design
         if not design or not self.holds:
             return 0
@@ -226,7 +293,7 @@ class WorstCase:
         is_bounded = design.transaction != "none" and self._is_only_sender
         if not is_bounded or self.layers[0].keeps_earlier_worst_case:
             return inf
-        return times(prod(self._attempts) - 1, self.work + self.queueing)
+        return self.longest_hold(self._copies * prod(self._attempts) - 1)
 
     def _bound_calls(self) -> list[CallBounds]:
         receiver = self.world.receiver
@@ -234,13 +301,14 @@ class WorstCase:
         breaks = receiver.may_crash and receiver.crashes != "silent"
         can_refuse = (
             breaks
+            or receiver.connection_breaks
             or receiver.cancels
             or any(faults)
             or receiver.queue is not None
             or any((receiver.max_wait, receiver.rate_limit, receiver.incident))
             or receiver.design is not None
         )
-        round_trip = self.stay + self._longest_hold() + self.longest_delay
+        round_trip = self.stay + self._longest_hold_of_an_answer() + self.longest_delay
         fails_from = 2 * self.shortest_delay if can_refuse else inf
         inner = CallBounds(1, 0, 0, fails_from, round_trip, may_hang=True, last_send=0)
         calls: list[CallBounds] = []
@@ -291,7 +359,9 @@ class WorstCase:
         connected = min(last_start + connecting, sends_by)
         inner_layers, last_send = self.layers[depth + 1 :], connected + inner.last_send
         stops_inner = not any(outer.accepts_late_acks for outer in self.layers[depth:-1])
-        if stops_inner and all(below.stops_when_abandoned for below in inner_layers):
+        if stops_inner and all(
+            below.stops_when_abandoned and not below.second_call for below in inner_layers
+        ):
             last_send = min(last_send, connected + timeout, sends_by)
         # Only a call that can end in no other way has to use up its attempts.
         retries_all = layer.retries_all_of(self.world.receiver.failures)
@@ -303,9 +373,9 @@ class WorstCase:
             shortest_failed_attempt=shortest,
             longest_attempt=until_next + connecting,
             fails_from=min(fails_from, deadline),
-            answers_by=min(ends, deadline),
+            answers_by=min(ends, deadline) + _second_call_after(layer),
             may_hang=silent and min(timeout, deadline) == inf,
-            last_send=last_send,
+            last_send=last_send + _second_call_after(layer),
         )
 
     def _longest_queueing(self) -> Bound:
@@ -314,7 +384,8 @@ class WorstCase:
         is_fifo = receiver.order == "fifo"  # or any later request may go first
         ahead = min(limit(receiver.queue) if is_fifo else inf, world.jobs * self.sends)
         interval = floor(world.job_interval)
-        steady = is_fifo and interval and not (world.arrives_at_random or world.surge or self.holds)
+        comes_in_bursts = world.arrives_at_random or world.surge or self.holds or self._is_ordered
+        steady = is_fifo and interval and not comes_in_bursts
         # If even the worst load fits the workers, only the jobs of one span can be ahead.
         if steady and times(self.sends, work) <= interval * receiver.workers:
             reach = self.calls[0].last_send + self.longest_delay + self._paused

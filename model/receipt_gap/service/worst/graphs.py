@@ -16,7 +16,7 @@ from receipt_gap.lab.systems import Act, ActKind, Handler, RepeatKey, Route, Sys
 from receipt_gap.service.graph import Link, effect_of, graph_of
 from receipt_gap.service.receivers import FIRST_SERVICE, Hop, Receiver, Service, Step, every_step
 from receipt_gap.service.senders import Stack
-from receipt_gap.service.spec import MAX_JOBS, ServiceWorld
+from receipt_gap.service.spec import MAX_JOBS, ServiceWorld, every_layer
 from receipt_gap.service.worst import unstated
 from receipt_gap.service.worst.bounds import Bound, WorstCase, limit, longest, times
 
@@ -52,6 +52,7 @@ class Reach(NamedTuple):
 class _BoundedLink(NamedTuple):
     link: Link
     bounds: WorstCase
+    undo: "_BoundedLink | None" = None
 
 
 class WorstSystem:
@@ -78,18 +79,22 @@ class WorstSystem:
         self._into: dict[str, list[_BoundedLink]] = {s.name: [] for s in world.every_service}
         self._out_of: dict[str, list[_BoundedLink]] = {s.name: [] for s in world.every_service}
         self._graph = graph_of(world)
+        # Other jobs' requests then meet a job's record, whatever its own sends and their times.
+        self._shares_keys = any(layer.key == "per-entity" for layer in every_layer(world, stack))
         links = self._graph.links(stack)
         for service in reversed(world.every_service):
-            work = self._time_of(service, service.steps) if service.steps else None
+            work = None
+            if service.steps:
+                work = self._time_of(service, service.steps) + self._time_to_undo(service)
             for link in links:
                 if link.callee.name == service.name:
-                    view = self._view(link, work)
-                    bounds = WorstCase(
-                        view, link.stack, () if link.caller else attempts, not link.caller
-                    )
-                    self._into[service.name].append(_BoundedLink(link, bounds))
+                    bounded = self._bound(link, work, () if link.caller else attempts)
+                    if link.step and link.step.undo:
+                        undo = self._bound(link._replace(stack=link.step.undo), work=0)
+                        bounded = bounded._replace(undo=undo)
+                    self._into[service.name].append(bounded)
                     if link.caller:
-                        self._out_of[link.caller.name].append(_BoundedLink(link, bounds))
+                        self._out_of[link.caller.name].append(bounded)
         self.entry = self._into[FIRST_SERVICE][0].bounds  # of the policy's own sends
         self.reaches: dict[str, Reach] = {}
         for name, bounded_links in self._into.items():
@@ -102,8 +107,9 @@ class WorstSystem:
         handlers = {service.name: self._handler(service) for service in self.world.every_service}
         sends = self.entry.sends
         is_clocked = self.faults.against is None and not (self._is_earlier and self.world.is_graph)
-        most_sends = int(sends) if is_clocked and sends <= MOST_AT_ONCE else None
-        return System(self._route(self._into[FIRST_SERVICE][0]), handlers, most_sends)
+        is_counted = is_clocked and sends <= MOST_AT_ONCE and not self._shares_keys
+        entry = self._route(self._into[FIRST_SERVICE][0])
+        return System(entry, handlers, int(sends) if is_counted else None, self.stack.is_ordered)
 
     @cached_property
     def most_sends(self) -> dict[str, Bound]:
@@ -114,7 +120,8 @@ class WorstSystem:
             steps = Counter(placed.step for placed in self._graph.steps[service.name])
             for step, rounds in steps.items():
                 if step.callee:
-                    each = self._link_of(service, step).bounds.sends
+                    _, bounds, undo = self._link_of(service, step)
+                    each = bounds.sends + (undo.bounds.sends if undo else 0)
                     most[step.callee] += times(most[service.name], rounds * each)
         return most
 
@@ -146,6 +153,12 @@ class WorstSystem:
                 names.append(innermost.name)
         return list(dict.fromkeys(names))
 
+    def _bound(
+        self, link: Link, work: Bound | None, attempts: Sequence[Bound] = ()
+    ) -> _BoundedLink:
+        view = self._view(link, work)
+        return _BoundedLink(link, WorstCase(view, link.stack, attempts, not link.caller))
+
     def _link_of(self, service: Service, step: Step) -> _BoundedLink:
         return next(bounded for bounded in self._out_of[service.name] if bounded.link.step == step)
 
@@ -157,8 +170,16 @@ class WorstSystem:
                 total += longest(step.work) + bool(service.slowdown)
             elif step.call:
                 total += self._link_of(service, step).bounds.longest_job + 1
+            elif step.parallel:
+                total += max(self._time_of(service, [call]) for call in step.parallel)
             total += times(step.repeat or 0, self._time_of(service, step.steps))
         return total
+
+    def _time_to_undo(self, service: Service) -> Bound:
+        """A handler that throws after its last step undoes every call, one at a time."""
+        steps = (placed.step for placed in self._graph.steps[service.name])
+        undos = (self._link_of(service, step).undo for step in steps if step.undo)
+        return sum(undo.bounds.longest_job + 1 for undo in undos if undo)
 
     def _view(self, link: Link, work: Bound | None) -> ServiceWorld:
         """Return the link's service as a world by itself, whose handler is one step."""
@@ -189,7 +210,7 @@ class WorstSystem:
         return ServiceWorld(MAX_JOBS, receiver=receiver, **hop)
 
     def _reach(self, bounded: _BoundedLink) -> Reach:
-        link, bounds = bounded
+        link, bounds, _ = bounded
         caller, callee = link.caller, link.callee
         waits_any_time = bool(caller and bounds.queueing and not callee.bounds_waiting)
         span = inf if waits_any_time else bounds.span
@@ -201,49 +222,61 @@ class WorstSystem:
         into_caller = [bounded.bounds for bounded in self._into[caller.name]]
         work = max(caller_bounds.work for caller_bounds in into_caller)
         if into_caller[0].holds:
-            work += _longest_wait_for_admission(caller, outer.sends, into_caller)
+            work += max(caller_bounds.longest_hold(outer.sends) for caller_bounds in into_caller)
         return Reach(outer.sends * bounds.sends, outer.span + work + bounds.stay + span, True)
 
     @cached_property
-    def _shortest_spans(self) -> dict[str, Bound]:
-        """For each service, how soon after a job's first request its retries can all be spent."""
+    def _shortest_last_gaps(self) -> dict[str, Bound]:
+        """For each service, how soon after one of a job's requests its retries can all be spent."""
         soonest: dict[str, Bound] = {}
         for name, bounded_links in self._into.items():
-            soonest[name] = min(
-                bounds.shortest_span + (soonest[link.caller.name] if link.caller else 0)
-                for link, bounds in bounded_links
-            )
+            gaps = []
+            for link, bounds, _ in bounded_links:
+                callers_gap = soonest[link.caller.name] if link.caller else 0
+                sends_last_two = bounds.sends > 1 and callers_gap < inf
+                gaps.append(bounds.shortest_last_gap if sends_last_two else callers_gap)
+            soonest[name] = min(gaps)
         return soonest
 
     def _handler(self, service: Service) -> Handler:
         acts, design = self._acts(service), service.design
-        if not design and not self.world.is_graph and self.stack.key != "none":
+        is_one_step = not design and not self.world.is_graph and self.stack.key != "none"
+        if is_one_step:
             design = _RECORDS_AS_IT_ACTS
         threats = self._threats(service, acts)
         holds = design is not None and design.busy == "wait"
         outlasts_span = limit(service.lease) > self.reaches[service.name].span + self._margin
         lapses = holds or not outlasts_span or not service.lease or self.faults.against is not None
+        lapses = lapses or self._shares_keys
         needs_lapse = design is not None and design.recovery != "none" and not holds
-        if needs_lapse and limit(service.lease) > self._shortest_spans[service.name]:
+        if needs_lapse and limit(service.lease) > self._shortest_last_gaps[service.name]:
             threats.add("long-lease")
         if design and self._is_earlier:
             # A fence was dropped with a lease that cannot lapse, and a held request never went on.
             fencing = design.fencing if lapses else "no"
             design = replace(design, fencing=fencing, busy="refuse" if holds else design.busy)
-        has_steps, has_lease = bool(service.steps), bool(service.lease)
-        return Handler(service.name, design, acts, frozenset(threats), has_steps, has_lease, lapses)
+        return Handler(
+            service.name,
+            design,
+            acts,
+            frozenset(threats),
+            has_steps=bool(service.steps),
+            has_lease=bool(service.lease),
+            lapses=lapses,
+            is_one_step=is_one_step,
+        )
 
     def _threats(self, service: Service, acts: Sequence[Act]) -> set[SystemThreat]:
         reach, against = self.reaches[service.name], self.faults.against
         inbound = [bounded.bounds for bounded in self._into[service.name]]
-        overlap = reach.may_overlap and any(bounds.work > 0 for bounds in inbound)
+        takes_time = any(bounds.work > 0 for bounds in inbound)
+        overlap = takes_time and (reach.may_overlap or self._shares_keys)
         expires = service.retention is not None
         last_admission = reach.span
         has_checkpoint = any(act.kind == "checkpoint" for act in acts)
         if has_checkpoint and inbound[0].holds and not self._is_earlier:
             # A held request may be admitted long after it came, when the checkpoint has expired.
-            queueing = times(reach.sends, max(bounds.queueing for bounds in inbound))
-            last_admission += _longest_wait_for_admission(service, reach.sends, inbound) + queueing
+            last_admission += max(bounds.longest_hold(reach.sends) for bounds in inbound)
         possible: dict[SystemThreat, bool] = {
             "overlap": overlap,
             "crash": any(act.then.dies for act in acts),
@@ -251,6 +284,7 @@ class WorstSystem:
             "slow": overlap and any(bounds.may_lapse for bounds in inbound),
             "expiry": expires and limit(service.retention) <= last_admission + self._margin,
             "reset": bool(service.reset_at),
+            "late-answer": any(bounds.may_land_late for bounds in inbound),
             "failed-call": True,  # any message may be lost
         }
         if against is not None:
@@ -283,13 +317,24 @@ class WorstSystem:
             for _ in range(min(step.repeat or 0, _ROUNDS)):
                 yield from self._acts_of(service, step.steps)
             errors, crashes = (step.error, service.error_after_effect), (step.crash, service.crash)
-            takes_time = bool(step.work or step.call or service.pause)
+            takes_time = bool(step.work or step.call or step.parallel or service.pause)
+            gap = self._gap(service, errors, crashes, takes_time)
+            if step.parallel:
+                # To one call, the others are only a way to fail later, which the join stands for.
+                for call in self._acts_of(service, step.parallel):
+                    yield replace(call, then=gap)
+                continues = all(call.on_failure == "continue" for call in step.parallel)
+                yield Act("join", then=gap, continues_if_failed=continues)
+                continue
+            bounded = self._link_of(service, step) if step.callee else None
             yield Act(
                 kind="work" if step.repeat else cast(ActKind, step.action),
                 name=step.effect or step.callee or "",
-                then=self._gap(service, errors, crashes, takes_time),
-                route=self._route(self._link_of(service, step)) if step.callee else None,
+                then=gap,
+                route=self._route(bounded) if bounded else None,
                 continues_if_failed=step.on_failure == "continue",
+                undo=self._route(bounded.undo) if bounded and bounded.undo else None,
+                overwrites=step.overwrites,
             )
 
     def _gap(
@@ -308,19 +353,22 @@ class WorstSystem:
         return Gap(throws, dies)
 
     def _route(self, bounded: _BoundedLink) -> Route:
-        link, bounds = bounded
+        link, bounds, _ = bounded
 
         def keys_sent_by(layers: list[int]) -> set[RepeatKey]:
             return {"new" if depth < (link.stack.key_depth or 0) else "same" for depth in layers}
 
         repeats = keys_sent_by(bounds.layers_that_retry(after_effect=True))
         early_repeats = keys_sent_by(bounds.layers_that_retry(after_effect=False))
+        if _second_call_has_new_key(link.stack):
+            repeats.add("new")
         if not link.caller and "new-key" in (self.faults.against or ()):
             repeats.add("new")
         is_outbox = bool(link.step and link.step.outbox)
         gives_up = is_outbox and not self._persists(link) and self._has_stated_faults(bounded)
         key, callee = link.stack.key, link.callee.name
-        return Route(callee, key, frozenset(repeats), frozenset(early_repeats), gives_up)
+        is_late = bounds.may_land_late or self.faults.against is not None
+        return Route(callee, key, frozenset(repeats), frozenset(early_repeats), gives_up, is_late)
 
     def _persists(self, link: Link) -> bool:
         """Whether the link's call goes on until it succeeds."""
@@ -335,7 +383,7 @@ class WorstSystem:
         return any(
             (
                 any((service.request_loss, service.ack_loss, service.unavailable)),
-                any(service.endings),
+                any(service.endings) or service.connection_breaks,
                 any(step.error or step.crash for step in every_step(service.steps)),
                 service.queue is not None or service.max_wait or service.rate_limit,
                 service.cancels or service.kills or service.disturbances,
@@ -345,19 +393,17 @@ class WorstSystem:
         ) or any(map(self._has_stated_faults, self._out_of[service.name]))
 
 
+def _second_call_has_new_key(stack: Stack) -> bool:
+    """Whether a layer can start a second call, in which it or an inner layer makes a key."""
+    if stack.key not in ("per-call", "per-attempt"):
+        return False
+    return any(layer.second_call for layer in stack.layers[: (stack.key_depth or 0) + 1])
+
+
 def _depends_on_answer_time(bounded: _BoundedLink) -> bool:
     """Whether the link's bounds grow if its service can answer later than any layer waits."""
-    link, bounds = bounded
+    link, bounds, _ = bounded
     slow_receiver = replace(bounds.world.receiver, processing=unstated.ANY_TIME)
     slowest = WorstCase(replace(bounds.world, receiver=slow_receiver), link.stack)
     delays_caller = link.caller is not None and slowest.longest_job > bounds.longest_job
     return slowest.span > bounds.span or delays_caller
-
-
-def _longest_wait_for_admission(
-    service: Service, sends: Bound, inbound: Sequence[WorstCase]
-) -> Bound:
-    """Return how long a request can wait, before it is admitted, behind the job's other sends."""
-    if service.reset_at:
-        return inf
-    return times(sends, max(bounds.work for bounds in inbound) + (service.lease or 0))

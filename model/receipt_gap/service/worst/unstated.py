@@ -46,10 +46,22 @@ def with_every_fault(receiver: Receiver, stack: Stack) -> Receiver:
     filled: dict[str, Any] = {
         name: chance for name in RECEIVER_CHANCES if getattr(receiver, name) is None
     }
+    if receiver.connection_breaks is None and not stack.layers[0].keeps_earlier_worst_case:
+        filled["connection_breaks"] = SOME_CHANCE
     if not receiver.processing:
         waits = [time or 0 for layer in stack.layers for time in (layer.timeout, layer.deadline)]
         filled["processing"] = ANY_TIME if receiver.design else up_to(max(waits))
     return replace(receiver, **filled)
+
+
+def without_breaks(world: ServiceWorld) -> ServiceWorld:
+    """Return the world with `connection_breaks: 0` wherever it is left out."""
+
+    def stated(handler: R) -> R:
+        return replace(handler, connection_breaks=handler.connection_breaks or Fraction(0))
+
+    services = tuple(map(stated, world.services))
+    return replace(world, receiver=stated(world.receiver), services=services)
 
 
 def answer_time_key(service: str) -> str:
@@ -102,7 +114,7 @@ def at_worst(
     def worst_handler(handler: R, name: str) -> R:
         def worst_step(step: Step) -> Step:
             work = step.work and worst_times(step.work, key)
-            return replace(step, work=work, via=step.via and _with_layers(step.via, worst_layer))
+            return _with_step_layers(replace(step, work=work), worst_layer)
 
         key = _max_key(name, "processing")
         processing = handler.processing and worst_times(handler.processing, key)
@@ -126,11 +138,8 @@ def at_worst(
 def rounded(world: ServiceWorld, stack: Stack) -> tuple[ServiceWorld, Stack]:
     """Return the world and the stack with their times in whole ticks, as a run has them."""
 
-    def rounded_step(step: Step) -> Step:
-        return replace(step, via=_with_layers(step.via, _rounded_layer)) if step.via else step
-
     def rounded_handler(handler: R) -> R:
-        steps = _with_steps(handler.steps, rounded_step)
+        steps = _with_steps(handler.steps, lambda step: _with_step_layers(step, _rounded_layer))
         return _changed(handler, lease=whole_ticks(handler.lease), steps=steps)
 
     services = tuple(
@@ -151,7 +160,7 @@ def _rounded_layer(layer: Layer) -> Layer:
     return _changed(layer, waits=whole_waits, backoff_after=None, queue_wait=None, **times)
 
 
-_Part = TypeVar("_Part", bound=Layer | Stack | Receiver | ServiceWorld)
+_Part = TypeVar("_Part", bound=Layer | Stack | Step | Receiver | ServiceWorld)
 
 
 def _changed(part: _Part, **fields: object) -> _Part:
@@ -165,8 +174,17 @@ def _with_layers(stack: Stack, change: Callable[[Layer], Layer]) -> Stack:
     return _changed(stack, layers=tuple(map(change, stack.layers)))
 
 
+def _with_step_layers(step: Step, change: Callable[[Layer], Layer]) -> Step:
+    via, undo = (stack and _with_layers(stack, change) for stack in (step.via, step.undo))
+    return _changed(step, via=via, undo=undo)
+
+
 def _with_steps(steps: tuple[Step, ...], change: Callable[[Step], Step]) -> tuple[Step, ...]:
     return tuple(
-        replace(step, steps=_with_steps(step.steps, change)) if step.steps else change(step)
+        _changed(
+            change(step),
+            steps=_with_steps(step.steps, change),
+            parallel=_with_steps(step.parallel, change),
+        )
         for step in steps
     )

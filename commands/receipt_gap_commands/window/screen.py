@@ -1,0 +1,133 @@
+"""What `window` prints: one screen that leads with the verdict, or with `--verbose`, everything."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from textwrap import wrap
+
+from receipt_gap_commands.window.answers import VERDICT_WORDS, WORST_FIRST, Answer, worst_of
+from receipt_gap_commands.window.graph_answers import GraphAnswer
+from receipt_gap_workflow.text import counted, listed
+
+AnyAnswer = Answer | GraphAnswer
+
+_WIDTH, _HEIGHT = 100, 40
+_LINES_OF_A_PARAGRAPH = 6
+_MOST_SWEEP_ROWS, _MOST_REASONS, _MOST_NAMES = 8, 4, 3
+_ASSUMES = "This is a property of the model. It assumes:"
+
+
+def one_screen(answers: Sequence[AnyAnswer], assumes: Sequence[str]) -> list[str]:
+    """Return the verdict, where it changes, and what to do about the first of the worst cases."""
+    worst = min(answers, key=_rank)
+    if len(answers) == 1:
+        paragraphs = [_verdict(worst), ""]
+    else:
+        paragraphs = [_tally(answers), "", *_sweep_rows(answers), *_reasons(answers), ""]
+        paragraphs.append(f"The first {_word(worst.safe)} case is {_name(worst)}:")
+    paragraphs += worst.lines()
+    more = "every case" if len(answers) > 1 else "more"
+    ending = ["", f"--verbose shows {more}, with its bounds and all that it assumes."]
+    height = _HEIGHT - len(ending)
+    # A safe verdict is only as good as its assumptions, so they are sure of half the screen.
+    lines = _fitted(paragraphs, height // 2 if worst.safe else height - 1)
+    if assumes:
+        lines += _fitted(["", _ASSUMES, *(f"  {text}" for text in assumes)], height - len(lines))
+    return lines + ending
+
+
+def in_full(answers: Sequence[AnyAnswer], assumes: Sequence[str]) -> Iterator[str]:
+    """Yield everything that is known of every case."""
+    paragraphs = [_tally(answers), ""] if len(answers) > 1 else []
+    for answer in answers:
+        paragraphs += [_verdict(answer), f"{_name(answer)}: {answer.description}"]
+        paragraphs += [*answer.lines(), *answer.details(), ""]
+    for paragraph in (*paragraphs, _ASSUMES, *(f"  {text}" for text in assumes)):
+        yield from _wrapped(paragraph)
+
+
+def _wrapped(paragraph: str, most_lines: int | None = None) -> list[str]:
+    indent = " " * (len(paragraph) - len(paragraph.lstrip()) + 2)
+    lines = wrap(
+        paragraph, _WIDTH, subsequent_indent=indent, break_on_hyphens=False, max_lines=most_lines
+    )
+    return lines or [""]
+
+
+def _fitted(paragraphs: Iterable[str], height: int) -> list[str]:
+    """Return the lines of as many paragraphs as fit, and a mark if some are left out."""
+    lines: list[str] = []
+    for paragraph in paragraphs:
+        more = _wrapped(paragraph, _LINES_OF_A_PARAGRAPH)
+        if len(lines) + len(more) >= height:
+            return [*lines, "[...]"]
+        lines += more
+    return lines
+
+
+def _name(answer: AnyAnswer) -> str:
+    setting, policy = answer.case  # the setting that options make has no name
+    return f"{setting.label}, {policy.name}" if setting.label else policy.name
+
+
+def _rank(answer: AnyAnswer) -> int:
+    return WORST_FIRST.index(answer.safe)
+
+
+def _word(safe: bool | None) -> str:
+    return VERDICT_WORDS[safe].lower()
+
+
+def _verdict(answer: AnyAnswer) -> str:
+    return f"{VERDICT_WORDS[answer.safe]}: {answer.reason()}."
+
+
+def _tally(answers: Sequence[AnyAnswer]) -> str:
+    seen = Counter(answer.safe for answer in answers)
+    counts = ", ".join(f"{seen[safe]:,} {_word(safe)}" for safe in VERDICT_WORDS)
+    return f"{VERDICT_WORDS[worst_of(seen)]}: of {len(answers):,} cases, {counts}."
+
+
+def _sweep_rows(answers: Sequence[AnyAnswer]) -> Iterator[str]:
+    """Yield where the verdict changes along the swept key on which it most often depends."""
+    rows = max(
+        (_changes_along(key, answers) for key in answers[0].case.setting.swept), key=len, default=[]
+    )
+    yield from rows[:_MOST_SWEEP_ROWS]
+    if len(rows) > _MOST_SWEEP_ROWS:
+        yield f"It changes in {counted(len(rows) - _MOST_SWEEP_ROWS, 'more combination')} too."
+    if rows:
+        yield ""
+
+
+def _changes_along(key: str, answers: Sequence[AnyAnswer]) -> list[str]:
+    """Return a row wherever this key changes the verdict, with all else held the same."""
+    along = defaultdict(list)
+    for answer in answers:
+        setting, policy = answer.case
+        others = (f"{other}={value}" for other, value in setting.swept.items() if other != key)
+        along[f"{' '.join([setting.name, *others])}, {policy.name}"].append(answer)
+    rows = []
+    for name, line in along.items():
+        stretches = []
+        for safe, alike in groupby(line, key=lambda answer: answer.safe):
+            values = [str(answer.case.setting.swept[key]) for answer in alike]
+            where = f"from {values[0]} to {values[-1]}" if values[2:] else f"at {listed(values)}"
+            stretches.append(f"{_word(safe)} {where}")
+        if len(stretches) > 1:
+            rows.append(f"{name}, by {key}: {', '.join(stretches)}")
+    return rows
+
+
+def _reasons(answers: Sequence[AnyAnswer]) -> Iterator[str]:
+    """Yield each reason once, the worst first, with some of the cases that it holds for."""
+    names = defaultdict(list)
+    for answer in sorted(answers, key=_rank):
+        names[answer.safe, answer.reason(with_times=False)].append(_name(answer))
+    groups = list(names.items())
+    for (safe, reason), cases in groups[:_MOST_REASONS]:
+        yield f"{len(cases):,} {_word(safe)}: {reason}."
+        unnamed = len(cases) - _MOST_NAMES
+        yield f"  {'; '.join(cases[:_MOST_NAMES])}" + (f"; and {unnamed:,} more" * (unnamed > 0))
+    if others := sum(len(cases) for _, cases in groups[_MOST_REASONS:]):
+        yield f"Other reasons hold for {counted(others, 'more case')}."
