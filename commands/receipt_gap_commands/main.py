@@ -1,6 +1,7 @@
 """The command line's grammar. A command's module is imported only when it is run."""
 
 import argparse
+import gc
 import io
 import sys
 from collections.abc import Iterator
@@ -271,6 +272,8 @@ def main(words: list[str] | None = None) -> NoReturn:
         check_system()
         options.after_dashes = words[split + 1 :]
         module, function = options.handler.split(":")
+        if function in ("verify", "diff"):
+            gc.set_threshold(200_000)  # a large sweep makes many objects that are never garbage
         with _under_a_bar() if function in _MAY_TAKE_LONG else nullcontext():
             code = getattr(import_module(f"{__package__}.{module}"), function)(options)
         sys.stdout.flush()

@@ -18,8 +18,8 @@ from receipt_gap_workflow.text import Json, counted, listed
 _WIDTH, _HEIGHT = 100, 40
 _MOST_NAMES = 3
 _MOST_INPUTS = 8  # lines of them, in a terminal
-# GitHub refuses a comment of more than 65,536 characters.
-_MOST_IN_MARKDOWN, _LONGEST_IN_MARKDOWN = 20, 300
+_MOST_IN_MARKDOWN = 20  # inputs, and also cases
+_LONGEST_IN_MARKDOWN = 300  # characters of one name or sentence
 _OUTCOMES = {
     Outcome.WORSE: "worse",
     Outcome.NEEDS_REVIEW: "needs review",
@@ -100,13 +100,15 @@ def _inputs(diff: StudyDiff) -> list[tuple[str, str]]:
 
 
 def _gravest_first(diff: StudyDiff) -> list[tuple[CaseDiff, CaseChange]]:
-    def gravity(shown: tuple[CaseDiff, CaseChange]) -> tuple[int, float, int]:
+    """Order the simulated cases by outcome, by the largest rise in a harm, and by what moved."""
+
+    def gravity(shown: tuple[CaseDiff, CaseChange]) -> tuple[int, float, int, int]:
         case, change = shown
         worse = [each for each in change.figures if each.trend == "worse"]
         harms = [each for each in worse if each.figure.kind == "harm"]
         rise = max(((each.after or 0) - (each.before or 0) for each in harms), default=0)
         moved = sum(each.trend != "unchanged" for each in change.figures)
-        return list(Outcome).index(case.outcome), -rise, -len(worse) * len(change.figures) - moved
+        return list(Outcome).index(case.outcome), -rise, -len(worse), -moved
 
     return sorted(
         ((case, case.measured.change) for case in diff.cases if case.measured), key=gravity

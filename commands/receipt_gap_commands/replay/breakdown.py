@@ -7,7 +7,6 @@ from receipt_gap.service.spec import ServiceWorld
 from receipt_gap_workflow.harms import EFFECT_HARMS, HARMS
 from receipt_gap_workflow.present import wording
 from receipt_gap_workflow.present.causes import cause_words
-from receipt_gap_workflow.present.diagrams import timeline
 from receipt_gap_workflow.present.diagrams.system_diagram import system_diagram
 from receipt_gap_workflow.present.overview import Load
 from receipt_gap_workflow.stats.service_estimator import summarise_causes
@@ -32,6 +31,8 @@ def over_time(
     world: ServiceWorld, runs: list[Run], chosen: int, name: str, tick: Tick, sender_only: bool
 ) -> Json:
     """Return the charts over time for the run at index `chosen`, on scales that all runs share."""
+    from receipt_gap_workflow.present.diagrams import timeline  # matplotlib is slow to load
+
     assert tick
     measurements = [run.measured for run in runs if run.measured]
     timelines = [Timeline(each.step_shift, each.timeline).sums() for each in measurements]

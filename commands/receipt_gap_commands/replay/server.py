@@ -8,7 +8,7 @@ from jinja2 import FileSystemLoader
 
 from receipt_gap_commands.replay import playground, study_replay
 from receipt_gap_workflow.present.edges import JudgedCase
-from receipt_gap_workflow.present.report.page import TEMPLATES
+from receipt_gap_workflow.present.report import TEMPLATES
 from receipt_gap_workflow.study.study import Study
 
 

@@ -6,7 +6,6 @@ the page stays under 5 MB at any size. What is left out is never drawn.
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -30,7 +29,7 @@ from receipt_gap_workflow.present.overview import (
     Overview,
     PairRow,
 )
-from receipt_gap_workflow.present.report import sweep_views
+from receipt_gap_workflow.present.report import TEMPLATES, sweep_views
 from receipt_gap_workflow.present.report.question import StudyQuestion
 from receipt_gap_workflow.present.report.sweep_views import CaptionedChart, caption, in_shown_unit
 from receipt_gap_workflow.results import notes
@@ -43,7 +42,6 @@ from receipt_gap_workflow.study.phrases import shown_label
 from receipt_gap_workflow.study.settings import ServiceCase
 from receipt_gap_workflow.text import Json
 
-TEMPLATES = Path(__file__).with_name("templates")
 _MOST_LEAD_ROWS, _MOST_DOTS, _MOST_SEED_BARS, _MOST_EXPLAINED = 8, 48, 400, 6
 _MOST_NAMED, _MOST_LISTED = 12, 200
 T = TypeVar("T")
