@@ -132,6 +132,15 @@ def test_a_sweep_fits_on_a_screen_and_json_has_every_case(diff):
     assert document["cases"][0]["inputs"] == [{"path": "ack_loss", "old": "40%", "new": "60%"}]
 
 
+def test_a_worse_figure_is_not_cut_off_by_many_unchanged_ones(diff):
+    effects = ", ".join(f"{{effect: e{number}}}" for number in range(40))
+    base = edited(BASE, "{effect: order}", effects, "2000", "300")
+    head = edited(base, "{effect: email}", "{work: 0ms, error: 60%}, {effect: email}")
+    out = diff(base, edited(head, "attempts: 3", "attempts: 3, retry_on: [timeout]")).out
+    assert len(out.splitlines()) <= 40 and "more figures" in out
+    assert re.search(r"missed jobs \(email\) +0 -> [\d,]+ per million, worse", out)
+
+
 def test_names_stay_text_in_markdown(diff):
     base = edited(BASE, "today: {}", "'@team `a`': {}", "effect: email", "effect: e_m")
     base = edited(base, "policies:", "policies:\n  - {name: '@all *x* | #1', attempts: 1}")

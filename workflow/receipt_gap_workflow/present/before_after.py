@@ -64,6 +64,7 @@ def shown_figures(change: CaseChange) -> list[FigureChange]:
 
     A harm is shown for each effect that has it, and for whole jobs unless that says the same. The
     count of a harm's occurrences is shown only if it moved when the jobs that suffered it did not.
+    What is worse comes first and what is unchanged last, in case the list is cut short.
     """
     figures = [each.figure for each in change.figures]
     has_several_effects = len({f.of for f in figures if f.kind == "harm" and f.of}) > 1
@@ -89,7 +90,14 @@ def shown_figures(change: CaseChange) -> list[FigureChange]:
 
     kinds = ("harm", "latency", "load")
     shown = filter(is_shown, change.figures)
-    return sorted(shown, key=lambda each: kinds.index(each.figure.kind))
+    return sorted(
+        shown,
+        key=lambda each: (
+            each.trend != "worse",
+            each.trend == "unchanged",
+            kinds.index(each.figure.kind),
+        ),
+    )
 
 
 def limit_text(change: LimitChange) -> str:
@@ -113,8 +121,12 @@ def possibility_text(change: PossibilityChange) -> str:
 
 def findings(change: CaseChange) -> Iterator[str]:
     """Yield a sentence for each change in what is possible, and in the verdict on a limit."""
-    yield from map(possibility_text, change.possibilities)
-    yield from map(limit_text, change.limits)
+    sentences = [
+        *((each.is_worse, possibility_text(each)) for each in change.possibilities),
+        *((each.is_worse, limit_text(each)) for each in change.limits),
+    ]
+    yield from (text for is_worse, text in sentences if is_worse)
+    yield from (text for is_worse, text in sentences if not is_worse)
 
 
 def figure_lines(change: CaseChange) -> list[str]:
