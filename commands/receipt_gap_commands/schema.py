@@ -12,6 +12,7 @@ from receipt_gap.measures import DECLARED
 from receipt_gap.service.receivers import Receiver, Service, Step
 from receipt_gap.service.senders import Layer, Stack
 from receipt_gap.service.spec import ServiceWorld
+from receipt_gap_workflow.harms import EFFECT_HARMS
 from receipt_gap_workflow.reading.values import is_required
 from receipt_gap_workflow.study.published.worlds import ALIASES
 from receipt_gap_workflow.study.service.words import value_text
@@ -88,6 +89,8 @@ def json_schema() -> Json:
     top["properties"]["settings"] |= {
         "additionalProperties": {"anyOf": [setting, {"type": "null"}]}
     }
+    harms = fields.Many(fields.Choice(tuple(harm.name for harm in EFFECT_HARMS)))
+    top["properties"]["tolerate"] |= {"type": "object", "additionalProperties": shape(harms)}
     top["properties"]["policies"] |= shape(fields.Many(fields.Part(Stack)))
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",

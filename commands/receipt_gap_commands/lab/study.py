@@ -18,6 +18,7 @@ from receipt_gap_workflow import lab_wording
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.present.causes import hidden_key_notes
 from receipt_gap_workflow.reading.document import normalised
+from receipt_gap_workflow.results import notes
 from receipt_gap_workflow.study.settings import ServiceSetting
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import Json, json_text, listed, numbered, table
@@ -155,7 +156,8 @@ def check(options: Namespace) -> Verdict:
         return verdict
     for case in cases:
         print(*case.lines(), "", sep="\n")
-    print(*hidden_key_notes(question.study), f"Searched against {question.scope}.", sep="\n")
+    remarks = [*notes.tolerated(question.study), *hidden_key_notes(question.study)]
+    print(*remarks, f"Searched against {question.scope}.", sep="\n")
     print("Any message may be lost, but an outbox gives up only on faults that the study states.")
     print("That shows what can happen, not odds.")
     return verdict

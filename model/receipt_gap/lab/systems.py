@@ -111,6 +111,7 @@ class System(NamedTuple):
     handlers: Mapping[str, Handler]
     most_sends: int | None = None  # by the policy, if they are few enough to matter
     is_ordered: bool = False  # whether a job starts only once its entity's earlier ones have ended
+    tolerated: frozenset[tuple[str, str]] = frozenset()  # the effects and harms to overlook
 
 
 class TraceStep(NamedTuple):
@@ -178,6 +179,8 @@ def judge(system: System) -> list[Finding]:
     )
     distinct = {}
     for finding in _Walk(system).visit(entry, arrivals, ()):
+        for harm in [h for h in finding.counterexamples if (finding.effect, h) in system.tolerated]:
+            del finding.counterexamples[harm]
         happenings = tuple(
             (harm, *((step.service, step.happening, step.request) for step in trace))
             for harm, trace in finding.counterexamples.items()

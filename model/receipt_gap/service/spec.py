@@ -17,6 +17,7 @@ from receipt_gap.fields import (
     Many,
     Number,
     Part,
+    Text,
     check_range,
     declared,
     key_only,
@@ -81,6 +82,13 @@ class ServiceWorld(Hop):
         "the others. Each takes a receiver's keys, and its own `delay`, losses, outages, "
         "`retention` and `reset_at`",
         since=3,
+    )
+    tolerated: tuple[tuple[str, str], ...] = declared(
+        Many(Many(Text())),
+        (),
+        "each effect and harm that the study's `tolerate` leaves out of the job totals",
+        is_internal=True,
+        since=4,
     )
     ticks_a_second: Fraction = declared(
         Number(0, 10**18), Fraction(1000), "from the study's `tick`", is_internal=True, since=3

@@ -57,7 +57,8 @@ class CaseAccount:
         effects = row.effects if len(row.effects) > 1 else {}
         for effect, rates in effects.items():
             for measure, figure in rates.items():
-                yield self._harm_line(effect, measure, figure)
+                if (effect, HARM_OF_FIGURE[measure].name) not in row.setting.tolerated:
+                    yield self._harm_line(effect, measure, figure)
         for measure in self._overview.study.model.harms:
             line = self._harm_line("", measure, row.figures[measure])
             if not effects:

@@ -1,12 +1,13 @@
 """The sentences that results files hold, which the terminal and the report repeat."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from receipt_gap_workflow.sources import PUBLISHED_DIGEST
 from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.study import Study
-from receipt_gap_workflow.text import Json, counted
+from receipt_gap_workflow.text import Json, counted, listed
 
 if TYPE_CHECKING:  # it loads numpy, which `window` has no use for
     from receipt_gap_workflow.stats.verdicts import Doubt
@@ -35,9 +36,18 @@ def doubt_text(doubt: "Doubt") -> str:
 
 
 def assumptions(study: Study) -> list[str]:
-    """Say what was read from files, and what the presets take for granted."""
+    """Say what is tolerated, what was read from files, and what the presets take for granted."""
     readings = [f"Read {reading.summary}." for reading in study.readings]
-    return [*readings, *study.assumptions.values()]
+    return [*tolerated(study), *readings, *study.assumptions.values()]
+
+
+def tolerated(study: Study) -> list[str]:
+    """Say which harms the study accepts, if it accepts any."""
+    harms_by_effect = defaultdict[str, list[str]](list)
+    for effect, harm in dict.fromkeys(pair for each in study.settings for pair in each.tolerated):
+        harms_by_effect[effect].append(harm)
+    words = listed([f"{effect} ({', '.join(harms)})" for effect, harms in harms_by_effect.items()])
+    return [f"Tolerated, and so left out of every total and verdict: {words}."] if words else []
 
 
 def omissions(study: Study) -> Iterator[str]:

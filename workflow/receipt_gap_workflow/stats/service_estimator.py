@@ -177,6 +177,11 @@ class ServiceEstimator(Estimator):
                 by_seed, evidence[measure], self.may_collapse, self.world.jobs, unseen
             )
         has_breakdowns = self.study.format_version >= layout.BREAKDOWNS_SINCE
+        causes = {
+            why: seen
+            for why, seen in self._by_job.causes.items()
+            if (why.effect, why.harm) not in self.world.tolerated
+        }
         return JobSummary(
             sample="job" if self.samples_jobs else "seed",
             per_job=per_job,
@@ -184,7 +189,7 @@ class ServiceEstimator(Estimator):
             recovery=self._recovery(),
             effects=self._effects() if has_breakdowns else {},
             services=self._services() if has_breakdowns else {},
-            causes=summarise_causes(self._by_job.causes, self._all_jobs) if has_breakdowns else (),
+            causes=summarise_causes(causes, self._all_jobs) if has_breakdowns else (),
             near_collapse=self._near_collapse,
         )
 

@@ -75,3 +75,20 @@ def limitable(values: Sequence[str]) -> list[str]:
 def named_values(names: Sequence[str], row: Sequence[int]) -> dict[str, int | None]:
     """Name a run's values. A time that never came is negative in the row, and None here."""
     return {name: value if value >= 0 else None for name, value in zip(names, row, strict=True)}
+
+
+def measure_behind(figure: str) -> str | None:
+    """Return the measure that a figure such as `email.missed_per_million` is made from, if any."""
+    name = figure.rpartition(".")[2]
+    if name in CONFIRMED_LATENCIES:
+        return None
+    prefixes = {**SHARES, **{measure: measure for measure in MEASURES}}
+    return next((of for start, of in prefixes.items() if f"{name}_".startswith(f"{start}_")), None)
+
+
+def harm_behind(figure: str) -> harms.Harm | None:
+    """Return the harm that a figure counts. `delivered` counts the jobs that were not missed."""
+    measure = measure_behind(figure)
+    if measure in ("delivered", "partial", "lost"):
+        return harms.MISSED
+    return next((h for h in harms.HARMS.values() if measure in (h.measure, h.jobs)), None)

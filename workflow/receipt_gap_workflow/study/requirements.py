@@ -15,6 +15,7 @@ from receipt_gap_workflow.study.measures import (
     RECOVERIES,
     SHARES,
     WORLD_SHARES,
+    harm_behind,
     limitable,
 )
 from receipt_gap_workflow.study.settings import SERVICE, Setting
@@ -58,6 +59,8 @@ def read_limits(node: Node, settings: Sequence[Setting], seeds: int) -> tuple[Li
                 "can never fail, since there is no surge, slowdown, pause or outage to recover "
                 "from; add one, or limit `confirmed_per_job`"
             )
+        if problem := _tolerated_problem(measure, settings):
+            bounds.fail(problem)
         figure = measure.rpartition(".")[2]  # without the name of any effect
         for side, bound in bounds.fields(("below", "above")).items():
             value = _read_bound(figure, bound, names_its_unit=measure in node.entries())
@@ -69,6 +72,19 @@ def read_limits(node: Node, settings: Sequence[Setting], seeds: int) -> tuple[Li
                 bound.fail(f"can never {outcome}, since the figure is at most {most:,}{hint}")
             limits.append(Limit(measure, side, value))
     return tuple(limits)
+
+
+def _tolerated_problem(figure: str, settings: Sequence[Setting]) -> str | None:
+    """Refuse a limit on a harm that `tolerate` accepts, for its effect or for every effect."""
+    effect, harm = figure.rpartition(".")[0], harm_behind(figure)
+    if not harm or not all(setting.tolerated for setting in settings):
+        return None
+    for setting in settings:
+        limited = [effect] if effect else setting.effects
+        if any((each, harm.name) not in setting.tolerated for each in limited):
+            return None
+    whose = effect or "every effect"
+    return f"limits a harm that `tolerate` accepts (`{harm.name}`, for {whose}); remove one of them"
 
 
 def _largest_value(measure: str, jobs: int, seeds: int) -> float:

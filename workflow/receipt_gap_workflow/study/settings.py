@@ -168,6 +168,7 @@ class PublishedSetting(_NamedSetting):
     most_seeds: ClassVar[int] = MAX_SEEDS
     services: ClassVar[tuple[Service, ...]] = ()
     effects: ClassVar[tuple[str, ...]] = ()
+    tolerated: ClassVar[tuple[tuple[str, str], ...]] = ()
     disturbances: ClassVar[tuple[Span, ...]] = ()
     distributions: ClassVar[tuple[Distribution, ...]] = ()
     best_case: ClassVar[None] = None
@@ -258,6 +259,11 @@ class ServiceSetting(_NamedSetting):
     def effects(self) -> tuple[str, ...]:
         """The names of a job's effects."""
         return tuple(graph_of(self.world).effects)
+
+    @property
+    def tolerated(self) -> tuple[tuple[str, str], ...]:
+        """Each effect and harm that the study accepts, and so leaves out of the job totals."""
+        return self.world.tolerated
 
     @property
     def disturbances(self) -> tuple[Span, ...]:

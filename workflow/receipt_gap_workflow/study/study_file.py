@@ -25,6 +25,7 @@ from receipt_gap_workflow.study.service.reading import ServiceReader
 from receipt_gap_workflow.study.settings import Setting
 from receipt_gap_workflow.study.stored import is_stored, read_stored
 from receipt_gap_workflow.study.study import Study, StudyFile
+from receipt_gap_workflow.study.tolerating import with_tolerated
 
 KEYS = {
     key: key_only(key, Custom(Text(), written), about, absent=absent)
@@ -46,6 +47,12 @@ KEYS = {
             "require",
             "figures, each with `below` or `above`",
             "[limits](studies.md#requirements)",
+            "",
+        ),
+        (
+            "tolerate",
+            "effects, each with a list of harms",
+            "[harms to accept](studies.md#tolerated-harms), which leave the totals and verdicts",
             "",
         ),
         (
@@ -115,6 +122,8 @@ def _interpret(root: Node, path: Path, to_run: bool, rounds: bool = True) -> Stu
         for choices in product(*axes):
             settings.append(reader.read_setting(source, policies, choices))
             _check_setting(settings[-1], source, policies, seeds if to_run else None)
+    if "tolerate" in top:
+        settings = with_tolerated(top["tolerate"], settings)
     context = reader.context
     return Study(
         name=name,

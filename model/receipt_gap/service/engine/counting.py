@@ -90,6 +90,23 @@ def count_send(sim: Sim, service: int) -> None:
 
 
 @portable
+def is_tolerated(sim: Sim, effect: int, harm: int) -> bool:
+    """Return whether the study leaves this harm to this effect out of the job totals."""
+    return sim.rules.tolerates != 0 and (sim.rules.tolerated[effect] >> harm) & 1 != 0
+
+
+@portable_rare
+def _count_tolerated(sim: Sim, row: int, harm: int) -> int:
+    """Return how many of a job's duplicates, or of its missing effects, are tolerated."""
+    tolerated = 0
+    for index in range(1 + sim.rules.extra_slots):
+        effect, count = sim.rules.slot_effects[index], slot_of(sim, row, index).count
+        if effect >= 0 and is_tolerated(sim, effect, harm):
+            tolerated += max(count - 1 if harm == causes.DUPLICATE else 1 - count, 0)
+    return tolerated
+
+
+@portable
 def settle(sim: Sim, row: int) -> None:
     """Add a job to the measurements, once nothing more can happen to it."""
     job, seed_totals, measured = sim.state.jobs[row], totals(sim), sim.measured
@@ -98,10 +115,14 @@ def settle(sim: Sim, row: int) -> None:
     for index in range(1 + sim.rules.extra_slots):
         happened += slot_of(sim, row, index).count > 0 and sim.rules.slot_effects[index] >= 0
     duplicates, missing = job.effects - happened, sim.rules.expected_effects - happened
+    is_harmed = duplicates > 0 or missing > 0 or not is_confirmed
+    if sim.rules.tolerates and is_harmed:
+        duplicates -= _count_tolerated(sim, row, causes.DUPLICATE)
+        missing -= _count_tolerated(sim, row, causes.MISSED)
     seed_totals.delivered += not missing
     seed_totals.confirmed += is_confirmed
     seed_totals.suppressed += job.suppressed
-    if duplicates or missing or not is_confirmed:
+    if is_harmed:
         _count_harm(sim, row, duplicates, missing)
     if sim.rules.disturbance_ends:
         recovery.on_settled(sim, row)
@@ -130,9 +151,11 @@ def _count_harm(sim: Sim, row: int, duplicates: int, missing: int) -> None:
     seed_totals.duplicates += duplicates
     seed_totals.duplicated_jobs += duplicates > 0
     seed_totals.missed += missing > 0
-    seed_totals.partial += 0 < missing < rules.expected_effects
+    seed_totals.partial += missing > 0 and job.effects > 0
     seed_totals.lost += missing > 0 and is_confirmed
-    seed_totals.unconfirmed += not missing and not is_confirmed
+    # A job with no effect at all is rightly unconfirmed, even if missing them all is tolerated.
+    is_unconfirmed = not missing and not is_confirmed and job.effects > 0
+    seed_totals.unconfirmed += is_unconfirmed
 
     for index in range(1 + rules.extra_slots):
         effect, count = rules.slot_effects[index], slot_of(sim, row, index).count
@@ -155,5 +178,5 @@ def _count_harm(sim: Sim, row: int, duplicates: int, missing: int) -> None:
         sim.measured.jobs_by_effect_duplicates[bucket] += repeats > 0
         state.effect_duplicates[effect] = state.effect_is_missing[effect] = 0
 
-    if not missing and not is_confirmed:
+    if is_unconfirmed:
         causes.count(sim, job, causes.UNCONFIRMED, 0, state.calls[job.call].cause)

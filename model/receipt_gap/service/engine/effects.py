@@ -1,7 +1,7 @@
 """Counting effects as they happen, and what a design that reconciles can see of them."""
 
 from receipt_gap.service.engine import blame, causes, kinds
-from receipt_gap.service.engine.counting import slot_of, timeline_step
+from receipt_gap.service.engine.counting import is_tolerated, slot_of, timeline_step
 from receipt_gap.service.engine.event_log import log_effect
 from receipt_gap.service.engine.measurements import MAX_JOB_SENDS
 from receipt_gap.service.engine.portable import portable, portable_large
@@ -41,7 +41,7 @@ def cause(sim: Sim, row: int, step: StepRules) -> None:
         gap = slot.gap if slot.admission > request.admission else request.gap
         fault = blame.cause_of_duplicate(sim, slot, request)
         causes.count(sim, job, causes.DUPLICATE, effect, causes.with_gap(fault, gap))
-        timeline_step(sim).duplicates += 1
+        timeline_step(sim).duplicates += not is_tolerated(sim, effect, causes.DUPLICATE)
         log_effect(sim, kinds.DUPLICATE, row, effect)
         if job.effects > MAX_JOB_SENDS:
             sim.state.stop_reason = TOO_MANY_JOB_SENDS

@@ -209,6 +209,7 @@ class Rules:
     extra_effects: int = zero_if_plain()
     extra_slots: int = zero_if_plain()
     requests_have_timers: int = zero_if_plain()
+    tolerates: int = zero_if_plain()  # whether any harm is left out of the job totals
     expected_effects: int = 0
     max_open_jobs: int = 0
     second: int = 0  # the ticks in a second, and at least 1
@@ -227,6 +228,7 @@ class Rules:
     layers: list[LayerRules] = rows(MAX_ALL_LAYERS, LayerRules)
     steps: list[StepRules] = rows(MAX_ALL_STEPS, StepRules)
     slot_effects: list[int] = rows(graph.MAX_SLOTS, Int32)  # the effect in each of a job's slots
+    tolerated: list[int] = rows(graph.MAX_EFFECTS, Int32)  # by effect: a bit for each such harm
     tables: list[DrawTable] = rows(MAX_TABLES, DrawTable)
     bands: "array[int]" = rows(3 * MAX_ALL_BANDS)  # the end, low and width of each band, in turn
     shortest_waits: list[int] = rows(MAX_ALL_WAITS)

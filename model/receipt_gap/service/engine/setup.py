@@ -23,6 +23,7 @@ from receipt_gap.service.distributions import (
     exponential_bands,
     whole_ticks,
 )
+from receipt_gap.service.engine.causes import HARMS
 from receipt_gap.service.engine.draws import salt
 from receipt_gap.service.engine.kinds import BROKEN, REFUSED, TIMEOUT, UNAVAILABLE
 from receipt_gap.service.engine.portable import NEVER
@@ -147,6 +148,9 @@ class _Builder:
         effects = {name: row for row, name in enumerate(self.graph.effects)}
         effects |= {graph.OUTBOX_ROW: OUTBOX_ROW, graph.PLACEHOLDER: PLACEHOLDER}
         rules.slot_effects = [effects[name] for name in self.graph.job_slots]
+        rules.tolerates, rules.tolerated = bool(world.tolerated), [0] * len(self.graph.effects)
+        for effect, harm in world.tolerated:
+            rules.tolerated[effects[effect]] |= 1 << HARMS.index(harm)
         rules.expected_effects = self.graph.expected_effects
         rules.extra_slots = len(rules.slot_effects) - 1
         rules.extra_effects = len(self.graph.effects) - 1

@@ -77,18 +77,18 @@ def assess(
     has_queues = faults.against is not None and not faults.absent_may_happen
     has_queues = has_queues or all(service.bounds_waiting for service in queued)
     versions = _versions(world, stack, faults, has_queues)
-    findings = judge(versions[0].system)
+    findings = judge(versions[0].judged)
     for version in versions[1:]:
         if version.system != versions[0].system:
             known = harms_in(findings)
-            findings += [f for f in judge(version.system) if not harms_in([f]) <= known]
+            findings += [f for f in judge(version.judged) if not harms_in([f]) <= known]
     possible = harms_in(findings)
 
     def added_by(keys: list[str]) -> set[tuple[str, CheckedHarm]]:
         queues = has_queues or any(key in queue_keys for key in keys)
         harms = set[tuple[str, CheckedHarm]]()
         for version in _versions(*unstated.at_worst(world, stack, keys), faults, queues):
-            harms |= broken(version.system)
+            harms |= broken(version.judged)
         return {(effect, harm) for effect, harm in harms - possible if harm in deciding}
 
     unknowns = versions[0].unknowns() + ([] if has_queues else queue_keys)
@@ -139,9 +139,9 @@ class RetryWindow(NamedTuple):
 def retry_window(assessment: Assessment) -> RetryWindow:
     """Explain the assessment of a world with one service, and find the limits of its safety."""
     versions = assessment.versions
-    worst = max(versions, key=lambda version: (_duplicates(version.system), version.entry.span))
+    worst = max(versions, key=lambda version: (_duplicates(version.judged), version.entry.span))
     all_but_expiry: set[SystemThreat] = {"reset", *(t for t in THREATS if t != "expiry")}
-    keeps_keys = [restricted_to(version.system, all_but_expiry) for version in versions]
+    keeps_keys = [restricted_to(version.judged, all_but_expiry) for version in versions]
     longest_span = max(version.entry.span for version in versions)
     threats = _threats(worst)
     window = RetryWindow(
@@ -186,9 +186,9 @@ def _causes(worst: WorstSystem, threats: list[Threat]) -> list[Cause]:
     """Return the threats that give a duplicate alone or, failing that, all of them together."""
 
     def duplicates_under(*allowed: SystemThreat) -> bool:
-        return _duplicates(restricted_to(worst.system, allowed))
+        return _duplicates(restricted_to(worst.judged, allowed))
 
-    if not _duplicates(worst.system):
+    if not _duplicates(worst.judged):
         return []
     if worst.stack.key == "none":
         return ["no-key"]
@@ -225,7 +225,7 @@ def _most_safe_sends(worst: WorstSystem) -> Bound:
 
     def is_unsafe(depth: int, count: Bound) -> bool:
         attempts: Sequence[Bound] = [*[1] * depth, count, *stated[depth + 1 :]]
-        return _duplicates(WorstSystem(world, stack, STATED_FAULTS, attempts=attempts).system)
+        return _duplicates(WorstSystem(world, stack, STATED_FAULTS, attempts=attempts).judged)
 
     depth = next((depth for depth in range(len(stated)) if not is_unsafe(depth, 1)), None)
     if depth is None:

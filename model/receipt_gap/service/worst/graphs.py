@@ -21,6 +21,7 @@ from receipt_gap.service.worst import unstated
 from receipt_gap.service.worst.bounds import Bound, WorstCase, limit, longest, times
 
 _ROUNDS = 2  # of a batch: one item before another is all that can matter
+_CHECKED_AS = {"missed": ["lost_work", "stuck"]}  # any other harm of a run has the same name
 _RECORDS_AS_IT_ACTS = Design(transaction="record-and-effect")  # a lone receiver with no design
 
 
@@ -110,6 +111,16 @@ class WorstSystem:
         is_counted = is_clocked and sends <= MOST_AT_ONCE and not self._shares_keys
         entry = self._route(self._into[FIRST_SERVICE][0])
         return System(entry, handlers, int(sends) if is_counted else None, self.stack.is_ordered)
+
+    @cached_property
+    def judged(self) -> System:
+        """The system to give a verdict on, in which the study's tolerated harms do not count."""
+        tolerated = frozenset(
+            (effect, checked)
+            for effect, harm in self.world.tolerated
+            for checked in _CHECKED_AS.get(harm, [harm])
+        )
+        return self.system._replace(tolerated=tolerated)
 
     @cached_property
     def most_sends(self) -> dict[str, Bound]:

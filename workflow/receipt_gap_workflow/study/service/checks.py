@@ -21,6 +21,7 @@ from receipt_gap.service.receivers import Kills, Receiver, Span, Stalls
 from receipt_gap.service.runs import Watch
 from receipt_gap.service.spec import ServiceWorld
 from receipt_gap_workflow.errors import Failure
+from receipt_gap_workflow.harms import DUPLICATE
 from receipt_gap_workflow.study.measures import CAUSED
 from receipt_gap_workflow.study.runs import Block
 from receipt_gap_workflow.study.settings import ServiceCase, ServiceSetting
@@ -49,6 +50,13 @@ def check_counts(setting: ServiceSetting, block: Block) -> None:
         # A job has a cause for each effect that it lacks, and counts as missed only once.
         totals["missed effects"] = sum(int(effect["missed"].sum()) for effect in effects)
         caused["missed effects"] = caused.pop("missed")
+        # The effects and the causes have every duplicate, and the totals only those not tolerated.
+        tolerated = sum(
+            int(measured.effects[effect]["duplicates"].sum())
+            for effect, harm in setting.tolerated
+            if harm == DUPLICATE.name
+        )
+        caused["duplicates"] -= tolerated
         expected = [
             *((measure, _total(counts)) for measure, counts in measured.jobs_by.items()),
             ("attempts", sends),
@@ -57,7 +65,7 @@ def check_counts(setting: ServiceSetting, block: Block) -> None:
             ("credits", sends * policy.cost),
             ("duplicated_jobs", jobs - measured.jobs_by["duplicates"][0]),
             ("missed", ready - totals["delivered"]),
-            ("duplicates", sum(int(effect["duplicates"].sum()) for effect in effects)),
+            ("duplicates", sum(int(effect["duplicates"].sum()) for effect in effects) - tolerated),
             *caused.items(),
         ]
         for measure, count in expected:
