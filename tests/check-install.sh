@@ -24,6 +24,10 @@ check() {
   "$command" probe --init >/dev/null
   "$command" probe --dry-run | grep "Nothing was sent"
   "$env/bin/python" -c 'import receipt_gap_workflow as w; assert len(w.load_results().outcomes) == 2560'
+  "$uv" pip install --quiet --python "$env/bin/python" --constraints "$root/requirements.lock" pytest
+  echo 'def test(gap_probe, gap_provider):
+    gap_probe({"url": gap_provider.url, "provider": {"keys": True}, "checks": "retry"})' >test_plugin.py
+  "$env/bin/pytest" -q test_plugin.py | grep "1 passed"
   "$command" lab run | grep "16 of 16"
   "$command" lab check fenced >/dev/null
   "$command" window --client stripe-python --retention stripe | grep "^SAFE"

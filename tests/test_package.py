@@ -50,7 +50,8 @@ def test_every_imported_library_is_declared():
     }
     providers = packages_distributions()
     imported = {providers[name][0].lower() for name in names & providers.keys()}
-    assert imported - {"receipt-gap", "llvmlite"} == set(declared_versions())  # numba pins llvmlite
+    # numba pins llvmlite, and only pytest itself loads the plugin that imports it.
+    assert imported - {"receipt-gap", "llvmlite", "pytest"} == set(declared_versions())
 
 
 def test_the_conda_environment_allows_the_same_versions():

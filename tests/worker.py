@@ -36,7 +36,7 @@ def charge(key, body):
 
 def work(key):
     done, job = Path(f"done-{key}"), Path(f"job-{key}")
-    with locks.setdefault(key, Lock()):
+    with Lock() if "no lock" in quirks else locks.setdefault(key, Lock()):
         if key in memory or done.exists():
             return True
         if "marks first" in quirks:

@@ -58,8 +58,8 @@ _STAND_IN_OPTIONS = {
     "port": "for a client whose address is fixed (default: any free port)",
     "host": "the address to listen on (127.0.0.1)",
     "key_header": "where the key is (Idempotency-Key)",
-    "key_path": "or its path in a JSON body, or its name in a form or the query",
-    "effect": "which requests count, as in 'POST /v1/charges' (all but GET, HEAD and OPTIONS)",
+    "key_path": "or its path in a JSON body, or its name in a form, in XML or in the query",
+    "effect": "which requests count, as in 'POST /v1/charges' (default: the one write)",
     "answer": "the JSON that any other request gets",
 }
 _MAY_TAKE_LONG = ("verify", "diff", "world", "window", "check", "fix", "probe", "probe_client")
@@ -217,6 +217,9 @@ def _add_probe(commands: Any) -> None:
     probe.add_argument("file", nargs="?", type=Path, default=Path("probe.yaml"))
     probe.add_argument("--init", action="store_true", help="write a commented file to start from")
     probe.add_argument("--dry-run", action="store_true", help="say what would be sent, and stop")
+    probe.add_argument(
+        "--checks", action="append", metavar="A,B", help="run only these, whatever the file names"
+    )
     probe.add_argument(
         "--allow-host", action="append", default=[], metavar="HOST", help="one that is not loopback"
     )

@@ -75,8 +75,9 @@ def test_django_idempotency_key(cli, monkeypatch, start_server):
     assert seen == {name: [] if name in holding else ["duplicate"] for name in ALWAYS}
 
 
+@pytest.mark.parametrize("waiting", [409, 500, "held"])
 @pytest.mark.parametrize("reads_again", [False, True])
-def test_a_lock_in_redis_that_is_not_followed_by_a_second_read(probe, redis, reads_again):
+def test_a_lock_in_redis_that_is_not_followed_by_a_second_read(probe, redis, reads_again, waiting):
     """Nothing widens the race: it lies between one round trip and the next."""
     store = Redis.from_url(redis)
 
@@ -87,7 +88,9 @@ def test_a_lock_in_redis_that_is_not_followed_by_a_second_read(probe, redis, rea
         if store.get(key):
             return 201, {"id": key}
         if not store.set(f"lock {key}", 1, nx=True):
-            return 409, {}
+            while waiting == "held" and not store.get(key):
+                time.sleep(0.02)
+            return (201, {"id": key}) if waiting == "held" else (waiting, {})
         if not (reads_again and store.get(key)):
             time.sleep(0.1)
             store.incr(json.loads(asked.body)["reference"])

@@ -7,4 +7,5 @@ A probe of a service has three stages:
 3. `report.ProbeReport` words that result for a terminal, as JSON or as JUnit XML.
 
 A check is made of trials, and a trial is one fresh operation. The probe of a client is in `client`.
+`pytest_plugin` runs the same three stages from a test.
 """

@@ -1,25 +1,118 @@
-"""Choosing the fixes to suggest for each violated check, and the lab designs to name."""
+"""Choosing the one or two changes that fit a violated check, the effect and the transport.
 
+Each change carries the lab's switches that it stands for, and a test has the lab confirm that they
+remove the violation. The fixes for faults that the lab lacks are tried on services in the tests.
+"""
+
+from collections.abc import Mapping
+from enum import Enum, auto
+from pathlib import PurePath
 from typing import NamedTuple
 
-from receipt_gap_commands.probe.lab_designs import (
-    Candidate,
-    Observations,
-    fitting_designs,
-    lab_fixes,
-)
+from receipt_gap_commands.probe.functions import Function
 from receipt_gap_commands.probe.session import QUOTED_KEY_HINT, CheckResult, ProbeResult
 from receipt_gap_commands.probe.target import Target
-from receipt_gap_commands.probe.verdicts import CheckName, Diagnosis, Verdict, Violation
-from receipt_gap_workflow.units import rough_duration
+from receipt_gap_commands.probe.verdicts import CheckName, Diagnosis, Violation
 
-_MAX_DESIGNS = 12
-_MAX_LAB_FIXES = 5
+_SQL_CLIENTS = ("psql", "mysql", "mariadb", "sqlite3", "sqlcmd")
+
+
+class EffectKind(Enum):
+    """What the probe file shows of the effect."""
+
+    DATABASE_WRITE = auto()
+    CALL_WITH_KEY = auto()  # The provider ignores a repeated key.
+    CALL_WITHOUT_KEY = auto()
+    UNKNOWN = auto()
+
+
+class Change(NamedTuple):
+    """Something to build. Its words may hold {wait} and {refuse}, which depend on the transport."""
+
+    words: str
+    switches: Mapping[str, str | int]
+
+
+_CLAIM: dict[str, str | int] = {
+    "reserve": "yes",
+    "admission": "atomic",
+    "stores": 1,
+    "busy": "refuse",
+}
+_LEASE = _CLAIM | {"transaction": "none"}
+_STORE = Change(
+    "store each key with its result, in one store that every node shares", {"stores": 1}
+)
+_ATOMIC_CLAIM = Change(
+    "claim the key before the work, in one atomic step such as an insert under a unique index, in "
+    "a store that every node shares; if a copy finds the claim unfinished, leave the claim "
+    "alone and {wait}",
+    _CLAIM | {"on_error": "keep"},
+)
+_TRANSACTION = Change(
+    "insert the key under a unique index, in the same database transaction as the effect",
+    _CLAIM
+    | {"transaction": "record-and-effect", "recovery": "none", "fencing": "no"}
+    | {"busy": "wait", "on_error": "keep"},
+)
+_FORWARDED_KEY = Change(
+    "make the call's idempotency key from the request's, so that every try sends the same one; "
+    "let a retry take over a claim that has failed or lapsed, and while one is live, {wait}",
+    _LEASE | {"provider_key": "lasting", "recovery": "takeover", "on_error": "release"},
+)
+_RECONCILE = Change(
+    "keep the claim when the call fails, under a lease that outlasts any call; until that lapses, "
+    "{wait}, and after it, look the first call up and make it again only if it had no effect",
+    _LEASE | {"recovery": "reconcile", "on_error": "keep"},
+)
+_CHANGE_FOR_CHECK: dict[CheckName, Change] = {
+    "retry": _STORE,
+    "near-keys": _STORE,
+    "overlap": _ATOMIC_CLAIM,
+    "changed": Change(
+        "file each record under the key without the body, and store a hash of the body in it; if "
+        "the key comes with another body, {refuse}",
+        {"identity": "key", "check_fingerprint": "yes", "stores": 1},
+    ),
+    "other": Change(
+        "file each record under the caller and the key together",
+        {"scope": "principal", "stores": 1},
+    ),
+    "expiry": Change(
+        "keep each finished record for all of `retention`", {"expires": "no", "stores": 1}
+    ),
+    "new-key": Change(
+        "file each record under the operation's own ID, such as the order's, and not under the key",
+        {"identity": "operation", "stores": 1},
+    ),
+}
+# These are for an interrupted request. Each has the condition on which it depends, if any.
+_CHANGES_FOR_EFFECT: dict[EffectKind, list[tuple[str, Change]]] = {
+    EffectKind.DATABASE_WRITE: [("", _TRANSACTION)],
+    EffectKind.CALL_WITH_KEY: [("", _FORWARDED_KEY)],
+    EffectKind.CALL_WITHOUT_KEY: [
+        (
+            "if the real provider ignores a repeated key, say so with `keys: yes`, and ",
+            _FORWARDED_KEY,
+        ),
+        ("if it does not, ", _RECONCILE),
+    ],
+    EffectKind.UNKNOWN: [
+        ("if the effect is a write to your own database, ", _TRANSACTION),
+        ("if it is a call to a system that ignores a repeated key, ", _FORWARDED_KEY),
+    ],
+}
+_HTTP_WORDS = {"wait": "answer 409", "refuse": "answer 422"}
+_WORKER_WORDS = {"wait": "have the job delivered again later", "refuse": "reject the job"}
+_REDELIVERY_FIX = (
+    "acknowledge a job, and mark it as done, only after its effect, and have it delivered again "
+    "after an error"
+)
 _FIX_FOR_DIAGNOSIS = {
     Diagnosis.RECORDS_LOST_ON_RESTART: "keep the records in a store that survives a restart",
     Diagnosis.RACE_AT_COMPLETION: (
-        "finish the record before the claim is released, read it again once a claim is won, "
-        "and let only a claim's owner release it"
+        "finish the record before the lock is released, and read it again once the lock is won; "
+        "let only the lock's owner release it, and make any lease outlast the work"
     ),
     Diagnosis.RECORD_OVERWRITTEN: (
         "leave the first request's record as it is when its key is reused"
@@ -28,46 +121,36 @@ _FIX_FOR_DIAGNOSIS = {
 }
 
 
-class Advice(NamedTuple):
-    """The lab designs that fit a probe's result, and alternative fixes for each violated check."""
-
-    designs: list[Candidate]
-    fixes: dict[CheckName, list[str]]
-    forgets_keys: bool  # Even a plain repeat had a second effect.
-
-
-def advise(result: ProbeResult) -> Advice:
-    """Return the advice for a result. No design is named if any fault is one that the lab lacks."""
-    target = result.target
-    observed = {
-        name: check.violations
-        for name, check in result.checks.items()
-        if check.verdict in (Verdict.HOLDS, Verdict.VIOLATED)
-    }
-    violated = [name for name, violations in observed.items() if violations]
-    fixes = {name: _fixes_outside_lab(result.checks[name]) for name in violated}
-    designs = []
-    if not any(fixes.values()):
-        may_roll_back = not (result.effect_outlived_error or target.provider)
-        designs = fitting_designs(observed, may_roll_back)[:_MAX_DESIGNS]
-    forgets_keys = Violation.DUPLICATE in observed.get("retry", [])
-    for name in violated:
-        if fixes[name]:
-            continue
-        if Violation.STUCK in observed[name]:
-            fixes[name].append(_lease_fix(target))
-        if name == "retry" and forgets_keys and target.may_want_quoted_key:
-            fixes[name].append(QUOTED_KEY_HINT)
-        if name in ("retry", "near-keys") or forgets_keys:
-            fixes[name].append(
-                "store each key with its answer, in one store that every node shares"
-            )
-        else:
-            fixes[name] += _fixes_from_lab(name, observed, designs)
-    return Advice(designs, fixes, forgets_keys)
+def fixes_for(result: ProbeResult, name: CheckName) -> list[str]:
+    """Return what to change for a violated check. Of two fixes, each says when it fits."""
+    target, check = result.target, result.checks[name]
+    if fixes := fixes_outside_lab(check):
+        return fixes
+    if result.is_asynchronous and check.violations == [Violation.LOST_WORK]:
+        return [_REDELIVERY_FIX]
+    is_worker = result.is_asynchronous or bool(target.send_command)
+    transport_words = _WORKER_WORDS if is_worker else _HTTP_WORDS
+    # If even a plain repeat is done again, that comes before anything subtler.
+    forgets_keys = Violation.DUPLICATE in result.checks["retry"].violations
+    changes = changes_for("retry" if forgets_keys else name, _effect_kind(target, check))
+    fixes = [condition + change.words.format(**transport_words) for condition, change in changes]
+    if forgets_keys and name == "retry" and target.may_want_quoted_key:
+        fixes.append(QUOTED_KEY_HINT)
+    if name == "overlap" and not forgets_keys:
+        # One copy of a burst may have been delayed until the first was completing.
+        race_fix = _FIX_FOR_DIAGNOSIS[Diagnosis.RACE_AT_COMPLETION]
+        fixes.append(f"if it takes a lock already, {race_fix}")
+    return fixes
 
 
-def _fixes_outside_lab(check: CheckResult) -> list[str]:
+def changes_for(name: CheckName, effect: EffectKind) -> list[tuple[str, Change]]:
+    """Return the alternative changes for a check, each with the words of its condition."""
+    if name in _CHANGE_FOR_CHECK:
+        return [("", _CHANGE_FOR_CHECK[name])]
+    return _CHANGES_FOR_EFFECT[effect]
+
+
+def fixes_outside_lab(check: CheckResult) -> list[str]:
     """Return the fixes for faults that no design in the lab has."""
     if check.diagnosis:
         return [_FIX_FOR_DIAGNOSIS[check.diagnosis]]
@@ -86,21 +169,16 @@ def _fixes_outside_lab(check: CheckResult) -> list[str]:
     return fixes
 
 
-def _lease_fix(target: Target) -> str:
-    return (
-        "give each claim a lease, or a shorter lease, so that it lapses within `patience` "
-        f"({rough_duration(target.patience)}); to keep a longer one, raise "
-        "`patience`, and see what a retry does once it has lapsed"
-    )
-
-
-def _fixes_from_lab(name: CheckName, observed: Observations, designs: list[Candidate]) -> list[str]:
-    """Return the fixes that mend the most designs. Each names its designs, unless it mends all."""
-    # If no design explains every check, use those that explain this one.
-    designs = designs or fitting_designs({name: observed[name]})
-    fixed_by = lab_fixes(name, observed[name], designs)
-    widest_first = sorted(fixed_by, key=lambda fix: len(fixed_by[fix]), reverse=True)
-    return [
-        fix if fixed_by[fix] == designs else f"{fix} (for {', '.join(map(str, fixed_by[fix]))})"
-        for fix in widest_first[:_MAX_LAB_FIXES]
-    ]
+def _effect_kind(target: Target, check: CheckResult) -> EffectKind:
+    """Return the kind of the effect that went wrong, as a file may count two."""
+    duplicated = check.witnesses.get(Violation.DUPLICATE)
+    has_one_call = duplicated and duplicated.account and duplicated.account.effects == 1
+    if target.provider and not has_one_call:
+        has_keys = target.provider.deduplicates
+        return EffectKind.CALL_WITH_KEY if has_keys else EffectKind.CALL_WITHOUT_KEY
+    command = target.counter.command if target.counter else ()
+    if not isinstance(command, Function) and any(
+        PurePath(word).name in _SQL_CLIENTS for word in command
+    ):
+        return EffectKind.DATABASE_WRITE
+    return EffectKind.UNKNOWN

@@ -3,6 +3,7 @@
 import os
 from argparse import Namespace
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from receipt_gap_commands.folders import write_starter
@@ -11,7 +12,12 @@ from receipt_gap_commands.probe.checks.catalog import run_checks
 from receipt_gap_commands.probe.client.report import ClientReport
 from receipt_gap_commands.probe.client.runs import run_faults
 from receipt_gap_commands.probe.dry_run import dry_run_lines
-from receipt_gap_commands.probe.probe_file import read_stand_in, read_target, read_wait
+from receipt_gap_commands.probe.probe_file import (
+    read_check_names,
+    read_stand_in,
+    read_target,
+    read_wait,
+)
 from receipt_gap_commands.probe.report import ProbeReport
 from receipt_gap_commands.probe.request_reader import RequestReader
 from receipt_gap_commands.probe.stand_in import StandIn
@@ -49,13 +55,16 @@ def probe_client(options: Namespace) -> int:
         raise InputError("give the client's command after --, with {url} where it takes an address")
     if not (stand_in.port or any("{url}" in word for word in command)):
         raise InputError("put {url} in the command, or give the --port that it sends to")
-    return _run_and_report(
-        options, lambda: ClientReport(run_faults(command, stand_in, patience), patience)
-    )
+    return _run_and_report(options, lambda: ClientReport(run_faults(command, stand_in, patience)))
 
 
 def _load_target(options: Namespace) -> Target:
-    return read_target(document.load(options.file), options.file.parent, options.allow_host)
+    target = read_target(document.load(options.file), options.file.parent, options.allow_host)
+    if not options.checks:
+        return target
+    names = " ".join(options.checks).replace(",", " ").split()
+    named_checks = read_check_names(Node("", "--checks").holding_plain(names))
+    return replace(target, named_checks=named_checks)
 
 
 def _run_and_report(options: Namespace, run: Callable[[], ProbeReport | ClientReport]) -> int:

@@ -39,7 +39,7 @@ def dry_run_lines(target: Target) -> Iterator[str]:
         yield f"Effects are counted by: {source}"
     if target.provider:
         stand_in = target.provider.stand_in
-        effect = stand_in.effect or "request that is no GET"
+        effect = stand_in.effect or "request that is no GET or login"
         yield f"A stand-in on {stand_in.host}:{stand_in.port} counts each {effect}."
     yield "{operation}, {key} and {number} are fresh for each operation.\n"
 
@@ -61,15 +61,19 @@ def _size(target: Target, name: CheckName) -> str:
     """Return how much a check would send, or why it would be skipped."""
     if need := unmet_need(target, name):
         return f"skipped: needs {need}"
-    rounds = target.rounds or f"{overlap.MIN_ROUNDS} to {overlap.MAX_ROUNDS}"
     wait = rough_duration(repeats.expiry_wait(target.retention or 0))
     # Each failure header may need a control and a second try, besides its first trial.
     errors = 3 * len(target.failure_headers)
+    hangups = len(failures.HANG_UP_AT)
     if target.provider:
+        hangups += failures.IGNORED_ANSWERS
         errors += len(failures.PROVIDER_FAULTS)
     sizes = {
-        "overlap": f"{rounds} operations from {target.copies} connections, and a few more",
-        "hangup": f"up to {2 * len(failures.HANG_UP_AT)} operations",
+        "overlap": (
+            f"{overlap.burst_rounds(target)} bursts of {target.copies}, then up to "
+            f"{overlap.most_timed_rounds(target)} operations, and a few more"
+        ),
+        "hangup": f"up to {2 * hangups} operations",
         "error": f"up to {errors} operations",
         "crash": f"up to {len(crash.KILL_AT) + 2} kills, with {target.restart_command}",
         "changed": "2 operations",

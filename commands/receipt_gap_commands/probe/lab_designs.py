@@ -1,21 +1,19 @@
-"""Comparing what a probe saw with the lab: which designs fit it, and what would fix them.
+"""Comparing what a probe saw with the lab: which of its designs fit, for `--json`.
 
 This is the only module of the probe that uses the lab.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator
 from functools import cache
 from typing import NamedTuple
 
 from receipt_gap.lab.designs import NAMED, Design, changed
-from receipt_gap.lab.repairs import Repair, changes_of, smallest_fixes
+from receipt_gap.lab.repairs import Repair, changes_of
 from receipt_gap.lab.scenario import USUAL
-from receipt_gap.lab.search import Fault, Situation, search, situation_of
-from receipt_gap_commands.probe.verdicts import CheckName, Violation
-from receipt_gap_workflow.lab_wording import repair_words
-
-# The violations of each check that held or was violated.
-Observations = Mapping[CheckName, Collection[Violation]]
+from receipt_gap.lab.search import Fault, Situation, search
+from receipt_gap_commands.probe.advice import fixes_outside_lab
+from receipt_gap_commands.probe.session import ProbeResult
+from receipt_gap_commands.probe.verdicts import CheckName, Verdict, Violation
 
 
 def _two_requests(second: str, *faults: Fault, overlap: bool = False) -> Situation:
@@ -46,6 +44,7 @@ _VARIED_SWITCHES: dict[str, tuple[str | int, ...]] = {
     "stores": (2,),
 }
 _MAX_CHANGES = 3
+_MAX_DESIGNS = 12
 
 
 class Candidate(NamedTuple):
@@ -63,16 +62,20 @@ class Candidate(NamedTuple):
         """Return the candidate in the form that a study's `receiver.design` takes."""
         return {"like": self.like, **self.changes} if self.changes else self.like
 
-    def __str__(self) -> str:
-        changes = "".join(f", {switch}: {value}" for switch, value in self.changes.items())
-        return f"{{like: {self.like}{changes}}}" if changes else self.like
 
+def fitting_designs(result: ProbeResult) -> list[Candidate]:
+    """Return the designs that explain every verdict, with the fewest changes to a named one.
 
-def fitting_designs(observed: Observations, may_roll_back: bool = True) -> list[Candidate]:
-    """Return the designs that explain every observation, with the fewest changes to a named one.
-
-    Without `may_roll_back`, designs that put the effect in a transaction are left out.
+    There are none if any fault is one that the lab lacks.
     """
+    if any(check.violations and fixes_outside_lab(check) for check in result.checks.values()):
+        return []
+    observed = {
+        name: check.violations
+        for name, check in result.checks.items()
+        if check.verdict in (Verdict.HOLDS, Verdict.VIOLATED)
+    }
+    may_roll_back = not (result.effect_outlived_error or result.target.provider)
     checks = [check for check in _SITUATIONS if check in observed]
     if not checks:
         return []
@@ -85,27 +88,8 @@ def fitting_designs(observed: Observations, may_roll_back: bool = True) -> list[
             if all(_explains(design, check, observed[check]) for check in checks):
                 fitting[design] = candidate
         if fitting:
-            return list(fitting.values())
+            return list(fitting.values())[:_MAX_DESIGNS]
     return []
-
-
-def lab_fixes(
-    check: CheckName, violations: Collection[Violation], candidates: Sequence[Candidate]
-) -> dict[str, list[Candidate]]:
-    """Return the lab's smallest fixes for a violated check, each with the candidates it fixes."""
-    # A key that the provider forgets passes a single threat, but is poor advice.
-    useless_provider_keys = ["expiring"]
-    if Violation.DUPLICATE not in violations:
-        useless_provider_keys.append("lasting")  # No provider key frees a claim.
-    fixed_by: dict[str, list[Candidate]] = {}
-    for candidate in candidates:
-        threat = check
-        if check == "hangup":  # The lab has no such threat, and a hang-up acts as one of these.
-            threat = "overlap" if _possible_violations(candidate.design, "overlap") else "crash"
-        for repair, _ in smallest_fixes(candidate.design, [situation_of([threat])]):
-            if repair and repair.get("provider_key") not in useless_provider_keys:
-                fixed_by.setdefault(", and ".join(repair_words(repair)), []).append(candidate)
-    return fixed_by
 
 
 def _candidates(change_count: int) -> Iterator[Candidate]:

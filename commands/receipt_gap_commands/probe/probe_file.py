@@ -2,19 +2,23 @@
 
 import re
 import ssl
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
+from types import MappingProxyType
 
 from receipt_gap_commands.probe.answers import AnswerPattern, AnswerRules
 from receipt_gap_commands.probe.checks.catalog import CHECKS
+from receipt_gap_commands.probe.functions import read_function
 from receipt_gap_commands.probe.placeholders import GENERATED_NAMES, uses_any
 from receipt_gap_commands.probe.provider import Provider
+from receipt_gap_commands.probe.replies import DEFAULT_REPLY, Reply
 from receipt_gap_commands.probe.request_reader import BODY_KEYS, RequestReader, one_or_more
 from receipt_gap_commands.probe.signatures import FORMATS, Signature, default_format
-from receipt_gap_commands.probe.stand_in import Reply, StandIn
+from receipt_gap_commands.probe.stand_in import StandIn
 from receipt_gap_commands.probe.target import (
     AFTER_EFFECT,
     BEFORE_EFFECT,
+    Command,
     EffectCounter,
     FailurePoint,
     Headers,
@@ -26,6 +30,7 @@ from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import read_seconds
 
 Fields = Mapping[str, Node]
+Functions = Mapping[str, Callable[..., object]]
 
 _FAILURE_KEYS: tuple[FailurePoint, ...] = (AFTER_EFFECT, BEFORE_EFFECT)
 _HTTP_KEYS = ("url", "method", "key_header", "key_format", "principals", "sign", *_FAILURE_KEYS)
@@ -46,14 +51,21 @@ _DEFAULTS = {
     "copies": "12",
     **dict.fromkeys(("headers", "answers", *_FAILURE_KEYS), ""),
 }
+_REPLY_KEYS = {"status", "headers", "body"}
 _LONGEST_WAIT = 3600
 _LONGEST_RETENTION = 30 * 86400
 
 
-def read_target(root: Node, folder: Path, allowed_hosts: Collection[str]) -> Target:
+def read_target(
+    root: Node,
+    folder: Path,
+    allowed_hosts: Collection[str],
+    functions: Functions = MappingProxyType({}),
+) -> Target:
     """Return the target that a probe file's keys describe. Nothing is sent or run.
 
     Commands will run in `folder`. A host that is not loopback must be in `allowed_hosts`.
+    `functions` has what to call in place of the value of `effects`, `restart` or `send`.
     """
     given = root.fields(_KEYS, aliases={"urls": "url"})
     for key, alternative in (("url", "send"), ("effects", "provider")):
@@ -79,11 +91,18 @@ def read_target(root: Node, folder: Path, allowed_hosts: Collection[str]) -> Tar
             root.fail(f"the probe makes {name} itself; remove it from the headers")
     plain = reader.request(fields, "", headers | key_header)
 
+    counter = None
+    if "effects" in functions:
+        function = _read_command("effects", fields, functions, reader)
+        counter = _checked_counter(fields["effects"], reader, EffectCounter(command=function))
+    elif "effects" in fields:
+        counter = _read_counter(fields["effects"], reader)
+
     target = Target(
         placeholders=reader.placeholders,
         folder=folder,
         urls=[reader.url(node) for node in one_or_more(fields["url"])] if "url" in fields else [],
-        send_command=reader.command(fields["send"]) if "send" in fields else [],
+        send_command=_read_command("send", fields, functions, reader),
         plain_request=plain,
         changed_body=reader.changed_body(fields["changed"], plain) if "changed" in fields else None,
         principals=principals,
@@ -93,15 +112,16 @@ def read_target(root: Node, folder: Path, allowed_hosts: Collection[str]) -> Tar
         answer_rules=_read_answer_rules(fields),
         refuses_repeats=fields["repeats"].choice(("replayed", "refused")) == "refused",
         may_want_quoted_key=bool(key_header) and "key_format" not in given,
-        counter=_read_counter(fields["effects"], reader) if "effects" in fields else None,
+        counter=counter,
         provider=_read_provider(fields["provider"], reader) if "provider" in fields else None,
         failure_headers=failure_headers,
-        restart_command=reader.command(fields["restart"]) if "restart" in fields else [],
+        restart_command=_read_command("restart", fields, functions, reader),
         retention=(
             read_wait(fields["retention"], _LONGEST_RETENTION) if "retention" in fields else None
         ),
-        named_checks=_read_check_names(fields["checks"]) if "checks" in fields else [],
+        named_checks=read_check_names(fields["checks"]) if "checks" in fields else [],
         patience=read_wait(fields["patience"]),
+        states_patience="patience" in given,
         settle=read_wait(fields["settle"]),
         timeout=read_wait(fields["timeout"]),
         copies=fields["copies"].count(2, 200),
@@ -123,7 +143,16 @@ def read_wait(node: Node, longest: int = _LONGEST_WAIT) -> float:
     return float(seconds)
 
 
-def _read_check_names(node: Node) -> list[CheckName]:
+def _read_command(key: str, fields: Fields, functions: Functions, reader: RequestReader) -> Command:
+    """Return the function or the command that a key gives, or an empty list if it is absent."""
+    if key in functions:
+        names = reader.placeholders.names + (["body"] if key == "send" else [])
+        return read_function(fields[key], functions[key], names)
+    return reader.command(fields[key]) if key in fields else []
+
+
+def read_check_names(node: Node) -> list[CheckName]:
+    """Return the checks that a list names, in the order in which reports show them."""
     items = (item.holding(item.text().replace("_", "-")) for item in one_or_more(node))
     chosen = {item.choice(CHECKS, "check") for item in items}
     return [name for name in CHECKS if name in chosen]
@@ -222,12 +251,19 @@ def _read_counter(node: Node, reader: RequestReader) -> EffectCounter:
     step = fields["step"].number(-(10**18), 10**18) if "step" in fields else None
     if step == 0:
         fields["step"].fail("is how far one effect moves the number, so cannot be 0")
-    if uses_any(["key"], url, command, path, headers):
+    return _checked_counter(node, reader, EffectCounter(url, command, headers, path, step))
+
+
+def _checked_counter(node: Node, reader: RequestReader, counter: EffectCounter) -> EffectCounter:
+    """Return the counter with `counts_by_operation` set, or fail if it counts by key."""
+    if uses_any(["key"], counter):
         node.fail("a duplicate may be filed under another key, so count by {operation}")
+    names_operation = uses_any(
+        reader.placeholders.names, counter.url, counter.command, counter.path
+    )
     # A saved value in a header is a login, which operations may share, so it does not count.
-    counts_by_operation = uses_any(reader.placeholders.names, url, command, path)
-    counts_by_operation |= uses_any(GENERATED_NAMES, headers)
-    return EffectCounter(url, command, headers, path, step, counts_by_operation)
+    names_operation |= uses_any(GENERATED_NAMES, counter.headers)
+    return counter._replace(counts_by_operation=names_operation)
 
 
 def _read_provider(node: Node, reader: RequestReader) -> Provider:
@@ -262,13 +298,13 @@ def _read_reply(node: Node, reader: RequestReader) -> Reply:
     """Read `answer`, which is either {status, headers, body} or the body by itself."""
     parts = node.value if isinstance(node.value, dict) else {}
     status = parts.get("status", node.holding("200"))
-    is_whole_reply = parts and parts.keys() <= set(Reply._fields) and str(status.value).isdecimal()
+    is_whole_reply = parts and parts.keys() <= _REPLY_KEYS and str(status.value).isdecimal()
     if not is_whole_reply:
         parts, status = {"body": node}, node.holding("200")
     placeholders = reader.placeholders
     placeholders.names.append("id")  # Only in this body is {id} a placeholder.
-    body = reader.json_value(parts["body"]) if "body" in parts else StandIn().answer.body
+    body = reader.json_value(parts["body"]) if "body" in parts else DEFAULT_REPLY.body
     placeholders.names.pop()
     headers = reader.headers(parts["headers"]) if "headers" in parts else {}
     body, headers = placeholders.fill_json(body, {}), placeholders.fill_json(headers, {})
-    return Reply(status.count(200, 599), body, headers)
+    return Reply(status.count(200, 599), body, headers, is_users_body="body" in parts)

@@ -8,9 +8,11 @@ from threading import Event, Lock
 from time import sleep
 from typing import Literal
 
-from receipt_gap_commands.probe.stand_in import EffectCall, Reply, StandIn, error_reply
+from receipt_gap_commands.probe.key_fields import is_named_like_a_key, possible_keys
+from receipt_gap_commands.probe.replies import Reply, error_reply
+from receipt_gap_commands.probe.stand_in import EffectCall, StandIn, application_for
 
-_WORK_SECONDS = 0.06  # This passes before each effect and again after it, to slow any handler.
+CALL_SECONDS = 0.12  # Each call takes this long, to slow any handler. Its effect comes halfway.
 _MAX_STRUCK_CALLS = 5  # A fault strikes this many calls in a row, to outlast an SDK's retries.
 
 FaultAction = Literal["hold", "fail", "drop"]
@@ -44,6 +46,7 @@ class OperationAccount:
 
     markers: Sequence[str]
     calls: list[EffectCall] = field(default_factory=list)
+    was_called: Event = field(default_factory=Event)
     effects: int = 0
 
     def is_named_by(self, call: EffectCall) -> bool:
@@ -58,7 +61,8 @@ class Provider:
         self.stand_in = stand_in
         self.other_requests: set[str] = set()
         self.peak_concurrency = 0
-        self._deduplicates = deduplicates
+        self.deduplicates = deduplicates
+        self.application = application_for(stand_in, self._handle, self.other_requests)
         self._accounts = [OperationAccount(())]  # This one takes calls that precede any trial.
         self._replies_by_key: dict[str, Reply] = {}
         self._calls_in_flight = 0
@@ -81,26 +85,29 @@ class Provider:
             self._fault = None
             fault.is_over.set()
 
-    def handle(self, call: EffectCall) -> Reply | None:
+    def _handle(self, call: EffectCall) -> Reply | None:
         """Answer a call. One that names no operation is counted for the latest operation."""
         with self._lock:
             latest = self._accounts[-1]
             named = (account for account in reversed(self._accounts) if account.is_named_by(call))
             account = next(named, latest)
             account.calls.append(call)
+            account.was_called.set()
             fault = self._fault if account is latest else None
             if fault and len(fault.struck_calls) >= _MAX_STRUCK_CALLS:
                 fault = None
             self._calls_in_flight += 1
             self.peak_concurrency = max(self.peak_concurrency, self._calls_in_flight)
         try:
-            sleep(_WORK_SECONDS)
+            if not fault and call.key in self._replies_by_key:
+                return self._replies_by_key[call.key]  # A slow replay would back a queue up.
+            sleep(CALL_SECONDS / 2)
             if fault and not fault.is_after_effect:
                 return fault.strike(call)
             reply = self._apply_effect(account, call.key)
             if fault:
                 return fault.strike(call)
-            sleep(_WORK_SECONDS)
+            sleep(CALL_SECONDS / 2)
             return reply
         finally:
             with self._lock:
@@ -112,7 +119,7 @@ class Provider:
                 return self._replies_by_key[key]
             account.effects += 1
             reply = self.stand_in.answer.with_fresh_id()
-            if key and self._deduplicates:
+            if key and self.deduplicates:
                 self._replies_by_key[key] = reply
             return reply
 
@@ -135,3 +142,9 @@ def classify_keys(accounts: Sequence[OperationAccount]) -> ProviderKey:
     if any(len(keys) > 1 or None in keys for keys in repeated):
         return ProviderKey.CHANGED
     return ProviderKey.SAME if repeated else ProviderKey.UNREPEATED
+
+
+def overlooked_key(accounts: Sequence[OperationAccount]) -> str | None:
+    """Return the path of a field that is named like a key and behaves as one, if there is any."""
+    paths = possible_keys([[call.fields for call in account.calls] for account in accounts])
+    return next(filter(is_named_like_a_key, paths), None)

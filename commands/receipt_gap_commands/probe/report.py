@@ -4,18 +4,28 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from receipt_gap_commands.probe import verdicts
-from receipt_gap_commands.probe.advice import advise
-from receipt_gap_commands.probe.checks.catalog import CHECKS
+from receipt_gap_commands.probe.advice import fixes_for
+from receipt_gap_commands.probe.checks.catalog import CHECKS, REDELIVERY_HINT
+from receipt_gap_commands.probe.key_fields import setting_for
+from receipt_gap_commands.probe.lab_designs import fitting_designs
 from receipt_gap_commands.probe.placeholders import GENERATED_NAMES
 from receipt_gap_commands.probe.provider import ProviderKey
 from receipt_gap_commands.probe.session import CheckResult, ProbeResult
 from receipt_gap_commands.probe.trials import LogEntry, Trial
-from receipt_gap_commands.probe.verdicts import DISCLAIMER, CheckName, Diagnosis, JUnitCase, Verdict
+from receipt_gap_commands.probe.verdicts import (
+    DISCLAIMER,
+    CheckName,
+    Diagnosis,
+    JUnitCase,
+    Verdict,
+    Violation,
+    wrapped,
+)
 from receipt_gap_workflow.text import Json, counted, listed, table
 from receipt_gap_workflow.units import rough_duration
 
 _PROVIDER_KEY_SENTENCES = {
-    ProviderKey.NONE: "The provider got no key.",
+    ProviderKey.NONE: "The provider got no key in {place}.",
     ProviderKey.CHANGED: "The provider's key changed across retries.",
     ProviderKey.SAME: "The provider's key stayed the same across retries.",
     ProviderKey.UNREPEATED: (
@@ -29,7 +39,11 @@ class ProbeReport:
 
     def __init__(self, result: ProbeResult) -> None:
         self._result = result
-        self._advice = advise(result)
+        self._fixes = {
+            name: fixes_for(result, name)
+            for name, check in result.checks.items()
+            if check.violations
+        }
         self.exit_code = verdicts.exit_code(check.verdict for check in result.checks.values())
 
     def as_json(self) -> Json:
@@ -38,39 +52,56 @@ class ProbeReport:
             name: {
                 "verdict": check.verdict,
                 "violations": check.violations,
-                "reason": _reason(check),
+                "reason": self._reason(check),
                 "needs": check.unmet_need or None,
                 "operations": len(check.trials),
                 "evidence": [_trial_json(trial) for trial in check.evidence],
-                "fixes": self._advice.fixes.get(name, []),
+                "fixes": self._fixes.get(name, []),
             }
             for name, check in self._result.checks.items()
         }
         return {
             "checks": checks,
-            "designs": [design.as_json() for design in self._advice.designs],
+            "designs": [design.as_json() for design in fitting_designs(self._result)],
             "provider_key": self._result.provider_key,
             "watched_seconds": round(self._result.watched_seconds, 3),
             "scope": DISCLAIMER,
         }
 
-    def lines(self) -> Iterator[str]:
-        """Yield a table of the verdicts, the evidence for each violation, and a summary."""
-        rows = [
-            [name, CHECKS[name].description, verdicts.verdict_text(check.verdict, _reason(check))]
+    def headline(self) -> str:
+        """Return one line that names the checks which did not hold."""
+        failures = [
+            f"{name} is {_verdict_cell(check)}"
             for name, check in self._result.checks.items()
+            if check.verdict in (Verdict.VIOLATED, Verdict.INCONCLUSIVE)
+        ]
+        return "; ".join(failures) or "no check failed, or none could run"
+
+    def lines(self) -> Iterator[str]:
+        """Yield a table of the verdicts, their reasons, each violation's evidence and a summary."""
+        checks = self._result.checks
+        rows = [
+            [name, CHECKS[name].description, _verdict_cell(check)] for name, check in checks.items()
         ]
         yield table(["check", "does", "verdict"], rows, text_columns=3)
-        for name in self._advice.fixes:
+        notes = [
+            f"{name}: {note}." for name, check in checks.items() if (note := self._note(check))
+        ]
+        if notes:
+            yield ""
+            yield from map(wrapped, notes)
+        for name in self._fixes:
             yield ""
             yield from self._violation_lines(name)
         yield ""
-        yield from self._summary_lines()
+        yield from map(wrapped, self._summary_lines())
 
     def junit(self) -> bytes:
         """Return what `--junit` writes."""
         cases = [
-            JUnitCase(name, check.verdict, _reason(check), "\n".join(self._violation_lines(name)))
+            JUnitCase(
+                name, check.verdict, self._reason(check), "\n".join(self._violation_lines(name))
+            )
             for name, check in self._result.checks.items()
         ]
         return verdicts.junit_xml(cases)
@@ -85,42 +116,61 @@ class ProbeReport:
                 times = [entry.at for entry in entries]
                 repeats = f" ({len(times)} times, to {times[-1]:.2f}s)" if len(times) > 1 else ""
                 yield f"  {times[0]:6.2f}s  {action} -> {result}{repeats}"
-        for number, fix in enumerate(self._advice.fixes.get(name, [])):
-            yield f"  {'Or' if number else 'Fix'}: {fix}."
+        for number, fix in enumerate(self._fixes.get(name, [])):
+            yield wrapped(f"{'Or' if number else 'Fix'}: {fix}.", indent="  ")
 
     def _summary_lines(self) -> Iterator[str]:
         result, target = self._result, self._result.target
         if target.provider and result.provider_key:
-            yield _PROVIDER_KEY_SENTENCES[result.provider_key]
+            yield _PROVIDER_KEY_SENTENCES[result.provider_key].format(
+                place=target.provider.stand_in.key_place
+            )
+            if result.overlooked_key:
+                setting, value = setting_for(target.placeholders.redact(result.overlooked_key))
+                yield (
+                    f"{value} stayed the same across retries. If that is the key, add "
+                    f"`{setting}: {value}` to `provider`."
+                )
             others = target.placeholders.redact(", ".join(sorted(target.provider.other_requests)))
             if others:
                 yield f"It gave its usual answer to these too, and counted nothing: {others}."
         subject = "Every operation was" if result.counts_by_operation else "All effects were"
         watched = rough_duration(result.watched_seconds)
         yield f"{subject} counted again at the end; the last was watched for {watched}."
-        if self._advice.forgets_keys:
-            yield "If it keeps no keys at all, use `key: none`. If each node keeps its own:"
-        if designs := self._advice.designs:
-            yield f"Lab designs that fit what was seen: {', '.join(map(str, designs))}."
-            yield "They differ where no check looked, so sweep them all as `receiver.design`."
-        else:
-            yield "No design of the lab's is shown to fit what was seen."
         yield DISCLAIMER
 
+    def _reason(self, check: CheckResult) -> str:
+        """Return all that there is to say about a verdict, as one text."""
+        summary, note = _summary(check), self._note(check)
+        return f"{summary} ({note})" if summary and note else summary or note
 
-def _reason(check: CheckResult) -> str:
-    match check.verdict:
-        case Verdict.SKIPPED:
-            return f"needs {check.unmet_need}"
-        case Verdict.INCONCLUSIVE:
+    def _note(self, check: CheckResult) -> str:
+        """Return what a verdict rests on, where that is too long for the table."""
+        if check.verdict is Verdict.INCONCLUSIVE:
             return check.doubt
-        case Verdict.HOLDS:
+        if check.verdict is Verdict.HOLDS:
             return check.caveat
-        case Verdict.VIOLATED:
-            reason = ", ".join(check.violations)
-            if check.diagnosis is Diagnosis.RECORDS_LOST_ON_RESTART:
-                reason += " (its records do not survive a restart)"
-            return reason
+        if check.diagnosis is Diagnosis.RECORDS_LOST_ON_RESTART:
+            return "its records do not survive a restart"
+        patience = rough_duration(self._result.target.patience)
+        notes = []
+        if Violation.STUCK in check.violations and not check.diagnosis:
+            notes.append(f"retries got nowhere for {patience}; `patience` must exceed any lease")
+        if trial := check.witnesses.get(Violation.LOST_WORK):
+            waited = rough_duration(trial.watched_seconds)
+            notes.append(f"no effect came in the {waited} that the probe waited")
+            if self._result.is_asynchronous:
+                notes.append(REDELIVERY_HINT)
+        return "; ".join(notes)
+
+
+def _summary(check: CheckResult) -> str:
+    """Return a check's violations, or what it needs in order to run."""
+    return f"needs {check.unmet_need}" if check.unmet_need else ", ".join(check.violations)
+
+
+def _verdict_cell(check: CheckResult) -> str:
+    return verdicts.verdict_text(check.verdict, _summary(check))
 
 
 def _timeline(trial: Trial) -> list[LogEntry]:

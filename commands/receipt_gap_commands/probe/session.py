@@ -27,7 +27,7 @@ class CheckResult:
     trials: list[Trial] = field(default_factory=list)
     unmet_need: str = ""  # This says why the check was skipped.
     doubt: str = ""  # This says why the check could not have shown a fault.
-    caveat: str = ""  # This qualifies a verdict of "holds".
+    caveat: str = ""  # This says what a verdict of "holds" rests on, or leaves out.
     diagnosis: Diagnosis | None = None
 
     @property
@@ -66,6 +66,8 @@ class ProbeResult:
     target: Target
     checks: dict[CheckName, CheckResult]
     provider_key: ProviderKey | None  # It is None if the target has no provider.
+    overlooked_key: str | None  # A field of the provider's calls may be their key.
+    is_asynchronous: bool  # The work is done after the answer, as by a queue's worker.
     counts_by_operation: bool
     effect_outlived_error: bool
     watched_seconds: float  # The last operation was watched this long for late effects.
@@ -92,8 +94,9 @@ class ProbeSession:
         self.baseline_answer = self._send_baseline()
         # A service rightly holds its claim while the work runs, so patience starts after that.
         self.patience = target.patience + self.baseline_answer.service_seconds
+        self.had_effect_when_answered = self.baseline.count_effects() > 0
         self.is_asynchronous = (
-            self.baseline_answer.status == 202 or not self.baseline.count_effects()
+            self.baseline_answer.status == 202 or not self.had_effect_when_answered
         )
         if self.baseline.await_effects(1, self.patience + target.settle):
             effect_lag = monotonic() - self.baseline_answer.ended_at
@@ -181,7 +184,7 @@ class ProbeSession:
         """Wait for late effects, and then count every watched operation again."""
         if not self._watched:
             return
-        quiet_since = max(trial.last_answered_at for trial, _ in self._watched)
+        quiet_since = max(trial.quiet_since for trial, _ in self._watched)
         sleep(max(quiet_since + self._settle_seconds + extra_seconds - monotonic(), 0))
         self.watched_seconds = monotonic() - quiet_since
         deadline = quiet_since + self.patience

@@ -1,5 +1,6 @@
 """An HTTP server that stands in for a provider, to a service under a probe or to a client."""
 
+import re
 import select
 import socket
 from collections.abc import Callable, Iterator, Mapping
@@ -8,35 +9,19 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from threading import Event, Thread
 from time import monotonic
-from types import MappingProxyType
 from typing import Any, NamedTuple
-from uuid import uuid4
+from wsgiref.types import WSGIApplication
 
 from werkzeug import Request, Response
 from werkzeug.serving import WSGIRequestHandler, make_server
 
 from receipt_gap_commands.probe.answers import as_text, json_field
-from receipt_gap_commands.probe.placeholders import Placeholders
+from receipt_gap_commands.probe.key_fields import fields_of
+from receipt_gap_commands.probe.replies import DEFAULT_REPLY, Reply, encode, error_reply
 from receipt_gap_commands.probe.wire import MAX_BYTES, ProbeError
 
 _READ_ONLY_METHODS = ("GET", "HEAD", "OPTIONS")
-
-
-class Reply(NamedTuple):
-    """What the stand-in sends back. The body is a JSON value, or text to send as it is."""
-
-    status: int
-    body: Any
-    headers: Mapping[str, str] = MappingProxyType({})
-
-    def with_fresh_id(self) -> "Reply":
-        """Return the reply with a new ID in place of each {id} in its body."""
-        return self._replace(body=Placeholders().fill_json(self.body, {"id": uuid4().hex}))
-
-
-def error_reply(status: int) -> Reply:
-    """Return a reply with this status, whose body says that the failure is deliberate."""
-    return Reply(status, {"error": {"message": "the stand-in fails on purpose"}})
+_LOGIN_PATH = re.compile(r"/((access.?)?token|log.?in|sign.?in|authenticate)/?$", re.IGNORECASE)
 
 
 class StandIn(NamedTuple):
@@ -47,28 +32,40 @@ class StandIn(NamedTuple):
     effect: str = ""  # This is a method and a path, in which * matches anything.
     key_header: str = "Idempotency-Key"
     key_path: str = ""
-    answer: Reply = Reply(200, {"id": "{id}", "status": "succeeded"})
+    answer: Reply = DEFAULT_REPLY
 
     def is_effect(self, request: Request) -> bool:
         """Return whether a request asks for the effect that is being counted."""
         if not self.effect:
-            return request.method not in _READ_ONLY_METHODS
+            return request.method not in _READ_ONLY_METHODS and not _is_login(request)
         return fnmatchcase(f"{request.method} {request.path}", self.effect)
 
     def key_of(self, request: Request) -> str | None:
-        """Return a request's idempotency key, from its header, JSON body, form or query."""
+        """Return a request's idempotency key, from its header, its body or its query."""
         if not self.key_path:
             return request.headers.get(self.key_header) or None
         key = json_field(request.get_data(), self.key_path)
         if key is None:
-            key = request.values.get(self.key_path)
+            key = fields_of(request).get(self.key_path)
         return None if key in (None, "") else as_text(key)
+
+    @property
+    def key_place(self) -> str:
+        """Where the stand-in looks for the key, in words."""
+        return f"the field {self.key_path}" if self.key_path else f"the header {self.key_header}"
+
+
+def _is_login(request: Request) -> bool:
+    return bool(_LOGIN_PATH.search(request.path)) or "grant_type" in fields_of(request)
 
 
 @dataclass
 class EffectCall:
     """One request for the effect, as the stand-in received it."""
 
+    route: str  # This is the method and the path.
+    body: bytes
+    fields: Mapping[str, str]  # These are the values that could be a key, by their paths.
     key: str | None
     text: str  # This has the path, headers and body, in which to look for an operation's ID.
     connection: socket.socket
@@ -91,11 +88,13 @@ class _QuietHandler(WSGIRequestHandler):
         """Log nothing, so that the probe's report is the only output."""
 
 
-@contextmanager
-def listening(
-    stand_in: StandIn, handle: Callable[[EffectCall], Reply | None], other_requests: set[str]
-) -> Iterator[str]:
-    """Serve in a background thread, and yield the server's URL.
+CallHandler = Callable[[EffectCall], Reply | None]
+
+
+def application_for(
+    stand_in: StandIn, handle: CallHandler, other_requests: set[str]
+) -> WSGIApplication:
+    """Return the stand-in as a WSGI application.
 
     Each request for the effect goes to `handle`, and is dropped if that returns None. Any other
     request gets the usual answer, and its method and path are added to `other_requests`.
@@ -104,18 +103,33 @@ def listening(
     @Request.application
     def application(request: Request) -> Response:
         request.max_content_length = MAX_BYTES
-        text = f"{request.full_path} {request.headers} {request.get_data(as_text=True)}"
+        body = request.get_data()  # This comes first, since reading a form would use the body up.
+        route = f"{request.method} {request.path}"
         if not stand_in.is_effect(request):
-            other_requests.add(f"{request.method} {request.path}")
-            return _response(stand_in.answer.with_fresh_id())
-        call = EffectCall(stand_in.key_of(request), text, request.environ["werkzeug.socket"])
+            other_requests.add(route)
+            usual = stand_in.answer.with_fresh_id()
+            return encode(usual.with_token() if _is_login(request) else usual, request)
+        call = EffectCall(
+            route=route,
+            body=body,
+            fields=fields_of(request),
+            key=stand_in.key_of(request),
+            text=f"{request.full_path} {request.headers} {body.decode(errors='replace')}",
+            connection=request.environ["werkzeug.socket"],
+        )
         reply = handle(call)
         call.ended_at = monotonic()
         if reply is None:
             with suppress(OSError):
                 call.connection.shutdown(socket.SHUT_RDWR)
-        return _response(reply or error_reply(500))
+        return encode(reply or error_reply(500), request)
 
+    return application
+
+
+@contextmanager
+def listening(stand_in: StandIn, application: WSGIApplication) -> Iterator[str]:
+    """Serve on the stand-in's address in a background thread, and yield the server's URL."""
     host, port = stand_in.host, stand_in.port
     is_ipv6 = ":" in host
     family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
@@ -135,8 +149,3 @@ def listening(
         finally:
             server.shutdown()
             serving.join()  # That thread closes the socket, and the next run may need its port.
-
-
-def _response(reply: Reply) -> Response:
-    headers = {"Content-Type": "application/json", **reply.headers}
-    return Response(as_text(reply.body), reply.status, headers)

@@ -14,7 +14,7 @@ effects: {url: "http://127.0.0.1:8000/count?reference={operation}"}
 # Or let the probe play your provider, and count, delay and fail its calls:
 # provider: {port: 8790, effect: "POST /v1/charges"}
 
-changed: {amount: 11}                # laid over the body, for the `changed` check
+changed: {amount: 11}                # replaces these fields, for the `changed` check
 
 # Each of these allows one more check.
 # principals:                        # two callers' headers, for `other`
@@ -27,5 +27,5 @@ changed: {amount: 11}                # laid over the body, for the `changed` che
 
 # method: POST
 # key_header: Idempotency-Key        # or none, if the key is only in the body or the URL
-# patience: 5s                       # a retry that is still refused after this long is stuck
+# patience: 5s                       # must exceed any lease, and a queue's redelivery time
 # checks: [retry, overlap, new-key]  # only these; new-key runs only if it is named

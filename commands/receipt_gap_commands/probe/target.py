@@ -2,14 +2,16 @@
 
 import json
 import ssl
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, Final, Literal, NamedTuple
 from urllib.parse import urlencode
 
 from receipt_gap_commands.probe.answers import AnswerRules
+from receipt_gap_commands.probe.functions import Function
 from receipt_gap_commands.probe.placeholders import Ids, Placeholders, uses_any
 from receipt_gap_commands.probe.provider import Provider
 from receipt_gap_commands.probe.signatures import Signature
@@ -17,6 +19,7 @@ from receipt_gap_commands.probe.verdicts import CheckName
 from receipt_gap_commands.probe.wire import HttpRequest
 
 Headers = dict[str, str]
+Command = Sequence[str] | Function  # A sequence holds the templates of a program's arguments.
 # The values of these two types are keys of the probe file. A `body` is sent as JSON.
 BodyKind = Literal["body", "form", "raw_body"]
 FailurePoint = Literal["fail_after_effect", "fail_before_effect"]
@@ -56,14 +59,14 @@ class SetupRequest(NamedTuple):
 
 
 class EffectCounter(NamedTuple):
-    """The URL or the command from `effects`, which says how many effects there have been."""
+    """The URL, command or function from `effects`, which says how many effects there have been."""
 
-    url: str | None
-    command: list[str]
-    headers: Headers
-    path: str
-    step: Fraction | None  # One effect moves a balance by this much.
-    counts_by_operation: bool  # If it counts all effects, operations must run one at a time.
+    url: str | None = None
+    command: Command = ()
+    headers: Mapping[str, str] = MappingProxyType({})
+    path: str = ""
+    step: Fraction | None = None  # One effect moves a balance by this much.
+    counts_by_operation: bool = False  # If it counts all effects, operations run one at a time.
 
 
 class Variant(NamedTuple):
@@ -97,7 +100,7 @@ class Target:
     placeholders: Placeholders
     folder: Path  # Commands run here.
     urls: list[str]
-    send_command: list[str]  # A target has either this or URLs.
+    send_command: Command  # A target has either this or URLs.
     plain_request: RequestTemplate  # It has the key's header, and no URL.
     changed_body: Any
     principals: list[Headers]
@@ -110,10 +113,11 @@ class Target:
     counter: EffectCounter | None
     provider: Provider | None
     failure_headers: dict[FailurePoint, Headers]
-    restart_command: list[str]
+    restart_command: Command
     retention: float | None
     named_checks: list[CheckName]  # If it is empty, the default checks run.
     patience: float
+    states_patience: bool  # Otherwise `patience` is the default, and says nothing of the service.
     settle: float
     timeout: float
     copies: int

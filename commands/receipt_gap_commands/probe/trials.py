@@ -12,6 +12,7 @@ from uuid import uuid4
 
 from receipt_gap_commands.probe import wire
 from receipt_gap_commands.probe.answers import TIMED_OUT, Answer, AnswerRules, as_text, json_field
+from receipt_gap_commands.probe.functions import Function, as_count, as_output
 from receipt_gap_commands.probe.placeholders import Ids
 from receipt_gap_commands.probe.target import (
     PLAIN,
@@ -61,7 +62,8 @@ class Trial:
         self.identifiers: dict[str, object] = {}  # These name the resource that was created.
         self.changed_identifier = ""  # This is the path of one on which two successes disagree.
         self.is_one_request = True  # If so, it should reach a provider under one key.
-        self.last_answered_at = monotonic()
+        self.quiet_since = monotonic()  # This is the time of the last answer or restart.
+        self.watched_seconds = 0.0  # The last count came this long after that.
 
     @property
     def violations(self) -> list[Violation]:
@@ -110,13 +112,13 @@ class Trial:
         request = target.request(variant, node, ids)
         if target.send_command:
             when_connected()
-            answer = self._send_by_command(request, ids)
+            answer = self._send_by_command(variant, request, ids)
         else:
             answer = wire.exchange(request, target.timeout, hang_up_after, when_connected)
         answer = target.answer_rules.classify(answer)
         self._record(variant, answer)
         if is_logged:
-            action = "the command" if target.send_command else request.method
+            action = "`send`" if target.send_command else request.method
             if len(target.urls) > 1:
                 action += f" to url {node % len(target.urls) + 1}"
             if variant != PLAIN:
@@ -156,6 +158,7 @@ class Trial:
 
     def count_effects(self) -> int:
         """Count the effects again. Return the highest count so far, as a restart may lose some."""
+        self.watched_seconds = monotonic() - self.quiet_since
         self.counter_change = self._read_counter() - self._count_at_start
         if self.target.counter and self.target.counter.step:
             self.counter_change = abs(self.counter_change)  # A balance may move either way.
@@ -174,7 +177,7 @@ class Trial:
         return self.effects
 
     def _record(self, variant: Variant, answer: Answer) -> None:
-        self.last_answered_at = monotonic()
+        self.quiet_since = monotonic()
         if answer.is_success:
             self.promised_effects = max(self.promised_effects, 1)
         if variant.changed_body or variant.second_caller or variant.new_key:
@@ -203,14 +206,18 @@ class Trial:
                 raise ProbeError(f"request {number} of `before` gave no {path} on one line to save")
             self.ids[name] = value
 
-    def _send_by_command(self, request: HttpRequest, ids: Ids) -> Answer:
-        """Run the `send` command, and treat its success as a 200 and its failure as a 500."""
-        target = self.target
+    def _send_by_command(self, variant: Variant, request: HttpRequest, ids: Ids) -> Answer:
+        """Run `send`, and treat its success as a 200 and its failure as a 500."""
+        target, send = self.target, self.target.send_command
         sent_at = monotonic()
-        command = [target.placeholders.fill(word, ids) for word in target.send_command]
         try:
             status = 200
-            output = wire.output_of(command, target.folder, target.timeout, request.body)
+            if isinstance(send, Function):
+                body = target.placeholders.fill_json(target.template(variant, 0).body, ids)
+                output = as_output(send({**ids, "body": body}))
+            else:
+                command = [target.placeholders.fill(word, ids) for word in send]
+                output = wire.output_of(command, target.folder, target.timeout, request.body)
             if target.answer_rules == AnswerRules():
                 # The output may be a new message ID each time, so it is read only on request.
                 output = b""
@@ -230,10 +237,12 @@ class Trial:
             raise ProbeError(f"effects could not be counted: {self.redact(error)}") from None
 
     def _fetch_count(self, counter: EffectCounter) -> bytes:
+        if isinstance(counter.command, Function):
+            return as_count(counter.command(self.ids))
         if counter.url is None:
             command = [self.fill(word) for word in counter.command]
             return wire.output_of(command, self.target.folder, self.target.timeout)
-        answer = self._exchange(RequestTemplate("GET", counter.url, counter.headers))
+        answer = self._exchange(RequestTemplate("GET", counter.url, dict(counter.headers)))
         if answer.status // 100 != 2:
             redirect = "a redirect, which is not followed: " if answer.status // 100 == 3 else ""
             raise ProbeError(f"its URL gave {redirect}{answer}")

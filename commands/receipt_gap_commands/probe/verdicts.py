@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from enum import Enum, StrEnum, auto
+from textwrap import fill
 from typing import Literal, NamedTuple
 from xml.etree import ElementTree
 
@@ -63,6 +64,18 @@ def exit_code(verdicts: Iterable[Verdict]) -> int:
 def verdict_text(verdict: Verdict, reason: str) -> str:
     """Return a verdict with its reason, if it has one, for a cell of a table."""
     return f"{verdict}: {reason}" if reason else str(verdict)
+
+
+def wrapped(paragraph: str, indent: str = "") -> str:
+    """Fit a paragraph to a terminal, with its later lines indented a little further."""
+    return fill(
+        paragraph,
+        width=100,
+        initial_indent=indent,
+        subsequent_indent=f"{indent}  ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
 
 
 class JUnitCase(NamedTuple):

@@ -4,6 +4,7 @@ This uses http.client because it follows no redirect, knows no proxy and never r
 """
 
 import http.client
+import io
 import os
 import signal
 import socket
@@ -37,8 +38,25 @@ class HttpRequest(NamedTuple):
     tls: ssl.SSLContext | None = None
 
 
+class _WholeLineReader(io.BufferedReader):
+    """A reader that raises if the stream ends before a line does."""
+
+    def readline(self, size: int | None = -1, /) -> bytes:
+        line = super().readline(size)
+        if not line.endswith(b"\n"):
+            raise http.client.IncompleteRead(line)
+        return line
+
+
 class _FinalResponse(http.client.HTTPResponse):
-    """A response that skips every 1xx status. By itself, http.client skips only a 100."""
+    """A response that skips every 1xx status, and fails if it is cut off inside its headers.
+
+    By itself, http.client skips only a 100, and takes the stream's end for the headers' end.
+    """
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.fp = _WholeLineReader(self.fp.detach())
 
     def _read_status(self) -> tuple[str, int, str]:
         version, status, reason = super()._read_status()  # type: ignore[misc]
@@ -99,16 +117,20 @@ def exchange(
         sock = connection.sock
         when_connected()
         sent_at, status, body, problem = monotonic(), 0, b"", ""
-        # A socket's own timeout starts again with each byte, so it cannot bound a trickle.
-        with _time_limit(limit, lambda: socket.socket.shutdown(sock, socket.SHUT_RDWR)):
-            try:
-                connection.request(request.method, path, request.body or None, headers)
-                with connection.getresponse() as response:
-                    status, body = response.status, response.read(MAX_BYTES + 1)
-                    problem = DROPPED if response.length else ""  # Some of the body is missing.
-                    answer_headers = {name.lower(): value for name, value in response.getheaders()}
-            except (OSError, http.client.HTTPException):
-                problem = DROPPED
+        try:
+            connection.request(request.method, path, request.body or None, headers)
+            # A socket's own timeout starts again with each byte, so it cannot bound a trickle.
+            # The timer starts after the send, which its thread could otherwise delay.
+            time_left = sent_at + limit - monotonic()
+            with (
+                _time_limit(time_left, lambda: socket.socket.shutdown(sock, socket.SHUT_RDWR)),
+                connection.getresponse() as response,
+            ):
+                status, body = response.status, response.read(MAX_BYTES + 1)
+                problem = DROPPED if response.length else ""  # Some of the body is missing.
+                answer_headers = {name.lower(): value for name, value in response.getheaders()}
+        except (OSError, http.client.HTTPException):
+            problem = DROPPED
     ended_at = monotonic()
     if len(body) > MAX_BYTES:
         problem = f"an answer past the limit of {MAX_BYTES:,} bytes"

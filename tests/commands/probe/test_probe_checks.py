@@ -2,12 +2,15 @@
 
 import json
 import time
+from concurrent.futures import Future
 from contextlib import suppress
 from threading import Lock, Timer
 from uuid import uuid4
 
 import pytest
 
+from receipt_gap_commands.probe.answers import Answer
+from receipt_gap_commands.probe.checks import completion, overlap
 from shops import FILE, Shop, only, problems
 
 UNTIL_FOUND = only("overlap").replace("rounds: 2\ncopies: 4\n", "")
@@ -29,31 +32,71 @@ class Locking(Shop):
         key = request.headers["Idempotency-Key"]
         if cached := self.records.get(key):
             return cached
-        time.sleep(0.0003)  # a round trip to the store
+        time.sleep(0.002)  # a round trip to the store
         if not (lock := self.records.setdefault((key, "lock"), Lock())).acquire(blocking=False):
-            return 409, {"error": "in progress"}
+            while "holds" in self.quirks and key not in self.records:
+                time.sleep(0.01)
+            return self.records.get(key) or (
+                500 if "500" in self.quirks else 409,
+                {"error": "busy"},
+            )
         if "reads again" not in self.quirks or key not in self.records:
             time.sleep(self.work)
             self.effects[json.loads(request.body)["reference"]] += 1
             if "unlocks early" in self.quirks:
                 lock.release()
-                time.sleep(0.002)
+                time.sleep(0.004)
             self.records.setdefault(key, (201, {"id": str(uuid4())}))
         with suppress(RuntimeError):
             lock.release()
         return self.records[key]
 
 
-@pytest.mark.parametrize("quirks", [(), ("reads again", "unlocks early")], ids=str)
-def test_a_race_at_the_moment_of_completion(probe, quirks):
+@pytest.mark.parametrize(
+    "quirks", [(), ("holds",), ("500",), ("reads again", "unlocks early")], ids=str
+)
+def test_a_race_at_the_moment_of_completion(probe, monkeypatch, quirks):
+    monkeypatch.setattr(overlap, "_LEAST_SECONDS", 60)  # so that a busy machine gets every round
     seen, fixes, _ = answer_of(probe, Locking(*quirks, work=0.04), UNTIL_FOUND)
     assert seen == {"overlap": "duplicate"} and "read it again" in fixes
 
 
 @pytest.mark.slow
-def test_a_lock_that_is_read_again_survives_every_round(probe):
-    seen, _, answer = answer_of(probe, Locking("reads again"), UNTIL_FOUND)
-    assert seen == {} and answer["checks"]["overlap"]["operations"] > 20
+@pytest.mark.parametrize("waiting", ["409", "holds"])
+def test_a_lock_that_is_read_again_holds_and_says_how_many_copies_came_near(probe, waiting):
+    seen, _, answer = answer_of(probe, Locking("reads again", waiting), only("overlap"))
+    count, _, words = answer["checks"]["overlap"]["reason"].partition(" ")
+    assert seen == {} and int(count) >= 3 and words.startswith("copies landed in the last 10ms")
+
+
+def test_too_few_copies_near_completion_are_inconclusive(probe, monkeypatch):
+    monkeypatch.setattr(overlap, "MIN_NEAR_COPIES", 30)
+    monkeypatch.setattr(overlap, "_TIMED_ROUNDS", 2)
+    monkeypatch.setattr(completion, "_PERIOD_SECONDS", 0.01)
+    seen, _, answer = answer_of(probe, Shop(), only("overlap"))
+    assert seen == {"overlap": "inconclusive"}
+    assert "over 2 operations, and 30 are needed" in answer["checks"]["overlap"]["reason"]
+
+
+def test_a_held_copy_counts_only_if_the_server_had_a_worker_free():
+    def done(sent_at, ended_at):
+        future = Future()
+        future.set_result(Answer(200, b"", "", sent_at, ended_at, 0))
+        return future
+
+    def near_copies(answer, ping=None):
+        return completion._count_near([completion._Copy("url", answer, ping)], 1, False)
+
+    assert near_copies(done(0.995, 0.997)) == 1
+    assert near_copies(done(0.995, 1.1), ping=done(0.996, 0.998)) == 1
+    assert near_copies(done(0.995, 1.1), ping=done(0.996, 1.1)) == 0
+    assert near_copies(done(0.9, 1.1), ping=done(0.996, 0.998)) == 0
+    assert near_copies(done(0.995, 1.1)) == near_copies(done(1.001, 1.002)) == 0
+
+
+def test_overlap_cannot_hold_for_work_that_follows_the_answer_unseen(probe):
+    done = probe(Shop(lag=0.3), only("overlap"))
+    assert done.code == 3 and "the work follows the answer" in done.out
 
 
 def test_a_rate_limit_that_stops_the_copies_shows_nothing(probe):
@@ -188,6 +231,16 @@ def test_early_hints_are_not_the_answer(probe):
     assert probe(hinting, only("retry")).code == 0
 
 
+@pytest.mark.parametrize("length", [12, 17, 25, 36, 37, 38, 40])
+def test_an_answer_that_is_cut_off_is_no_success(probe, length):
+    def cutting(request):
+        if not request.body:
+            return 200, 0
+        request.wfile.write(b"HTTP/1.1 200 OK\r\nX-A: 1\r\nConnection: a\r\n\r\n"[:length])
+
+    assert "did not succeed: the connection was dropped" in probe(cutting).err
+
+
 def test_a_service_that_wants_its_key_quoted(probe):
     shop = Shop()
 
@@ -217,8 +270,7 @@ def test_a_service_that_fingerprints_headers(probe, quirks, expected):
 
 
 @pytest.mark.slow
-def test_designs_and_advice_fit_what_was_seen(probe):
+def test_designs_fit_what_was_seen(probe):
     assert "unique-row" not in answer_of(probe, Shop("holds"), only("error"))[2]["designs"]
-    _, fixes, answer = answer_of(probe, Shop("keeps"), only("error"))
+    _, _, answer = answer_of(probe, Shop("keeps"), only("error"))
     assert "ledger" in answer["designs"] and "fenced" not in answer["designs"]
-    assert "a shorter lease" in fixes and "provider" not in fixes

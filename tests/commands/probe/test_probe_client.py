@@ -78,6 +78,79 @@ def test_a_fixed_port_a_key_in_the_body_and_the_printed_policy(probe_client):
     assert ElementTree.parse("c.xml").find("testsuite").get("tests") == "6"
 
 
+STEPS = """
+import sys, json, uuid, http.client as web
+url, *steps = sys.argv[1:]
+key = str(uuid.uuid4())
+for step in steps:
+    path, attempts, header, value, needed = step.replace("KEY", key).split(",")
+    for _ in range(int(attempts)):
+        try:
+            connection = web.HTTPConnection(url[7:], timeout=0.1)
+            connection.request("POST", path, step, {header: value})
+            answer = connection.getresponse()
+            if answer.status == 200:
+                json.load(answer)[needed]
+                break
+        except OSError:
+            pass
+    else:
+        sys.exit(1)
+"""
+CHARGE = "/charges,2,X,none,id"
+
+
+@pytest.fixture
+def probe_steps(cli):
+    """Each step is a path, its attempts, a header, that header's value, and a field to read."""
+
+    def run(*steps, options=()):
+        done = cli("probe-client", *options, "--", sys.executable, "-Sc", STEPS, "{url}", *steps)
+        return done._replace(out=" ".join(done.out.split()))
+
+    return run
+
+
+def test_a_login_takes_no_fault(probe_steps):
+    done = probe_steps("/oauth/token,1,X,none,access_token", CHARGE)
+    assert done.code == 1 and "Judged: POST /charges. Not judged" in done.out
+
+
+@pytest.mark.parametrize(
+    ("steps", "cause"),
+    [
+        (["/sessions,1,X,none,id", CHARGE], "sent POST /sessions, POST /charges; name the one"),
+        (["/sessions,1,X,none,cookie", CHARGE], "failed after POST /sessions"),
+        (["/login,1,X,none,cookie", CHARGE], "only POST /login; if that has the effect"),
+        (["/charges,1,X,login,id", CHARGE], "2 different requests as POST /charges"),
+    ],
+)
+def test_no_verdict_unless_the_request_that_matters_is_known(probe_steps, steps, cause):
+    done = probe_steps(*steps)
+    assert done.code == 2 and cause in done.err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("key", "code", "words"),
+    [
+        ("Idempotency-Key,fixed", 3, "The same key came in every run. A server would"),
+        ("Idempotency-Key,{operation}", 0, "Judged: POST /charges."),
+        ("X-Idempotency-Key,KEY", 3, "add --key-header X-Idempotency-Key"),
+        ("X-Request-Id,KEY", 1, "No key came in the header Idempotency-Key. headers.X-Request-Id"),
+    ],
+)
+def test_keys_are_compared_across_runs(probe_steps, key, code, words):
+    done = probe_steps(f"/charges,2,{key},id")
+    assert done.code == code and words in done.out
+
+
+@pytest.mark.slow
+def test_one_key_for_different_operations_is_a_violation(probe_steps):
+    done = probe_steps("/orders/{operation},2,Idempotency-Key,fixed,id")
+    assert done.code == 1 and "violated: wrong_replay" in done.out
+
+
 def test_an_endless_client_is_stopped_and_named(probe_client):
     done = probe_client("{url} 1000000 1 outside", "--json", "--patience", "1s")
     assert problems(done) == {**dict.fromkeys((*RISKY, "429"), "endless"), "hang": "inconclusive"}

@@ -84,7 +84,7 @@ def test_a_violation_shows_its_requests_counts_and_fix(probe):
         "POST, made to fail -> 500",
         "POST -> 201",
         "count effects -> 2",
-        "store an error as the result",
+        "Fix: if the effect is",
     )
     assert all(
         words in done.out for words in (*account, "needs a `restart`", "never prove its absence")
@@ -289,6 +289,14 @@ def test_a_dry_run_sends_and_runs_nothing(probe):
     done = probe(requests.append, FILE + "restart: [touch, made]", "--dry-run")
     assert done.code == 0 and '{"amount": 11, "reference": "{operation}"}' in done.out
     assert not requests and not Path("made").exists()
+
+
+def test_checks_on_the_command_line_replace_the_files(probe):
+    done = probe(Shop(), only("error"), "--json", "--checks", "retry, new_key")
+    checks = json.loads(done.out)["checks"]
+    assert [name for name in checks if checks[name]["operations"]] == ["retry", "new-key"]
+    assert "--checks: unknown check 'retyr'" in probe(None, FILE, "--checks", "retyr").err
+    assert "--checks: is empty" in probe(None, FILE, "--checks", "").err
 
 
 def test_the_starter_is_a_whole_file_and_replaces_nothing(cli):

@@ -71,6 +71,26 @@ def test_a_worker_behind_a_202_is_killed_after_its_effect(probe_worker):
     assert problems(probe_worker(["queues"], "retry, crash", None)) == {"crash": "duplicate"}
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("quirks", "expected"), [([], {}), (["no lock"], {"hangup": "duplicate"})])
+def test_a_quick_202_is_retried_while_its_worker_calls_the_provider(probe_worker, quirks, expected):
+    done = probe_worker(["queues", *quirks], "hangup")
+    assert problems(done) == expected
+    assert expected or "came while the worker was calling" in done.out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("provider", "advice"),
+    [("keys: yes", ["make the call's"]), ("", ["if the real provider", "if it does not"])],
+)
+def test_advice_for_a_worker_that_calls_a_provider(probe_worker, provider, advice):
+    done = probe_worker(["queues"], "error", provider)
+    fixes = json.loads(done.out)["checks"]["error"]["fixes"]
+    for fix, start in zip(fixes, advice, strict=True):
+        assert fix.startswith(start) and "delivered again" in fix and "transaction" not in fix
+
+
 def test_records_that_do_not_survive_a_restart(probe_worker):
     crash = json.loads(probe_worker(["forgets"], "crash").out)["checks"]["crash"]
     assert crash["reason"] == "duplicate (its records do not survive a restart)"

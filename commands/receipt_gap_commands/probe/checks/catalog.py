@@ -1,21 +1,25 @@
 """The table of checks, what each needs from the probe file, and the loop that runs them."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from typing import NamedTuple
+from wsgiref.types import WSGIApplication
 
 from receipt_gap_commands.probe.checks import crash, failures, overlap, repeats
-from receipt_gap_commands.probe.provider import classify_keys
+from receipt_gap_commands.probe.provider import ProviderKey, classify_keys, overlooked_key
 from receipt_gap_commands.probe.session import CheckResult, ProbeResult, ProbeSession
-from receipt_gap_commands.probe.stand_in import listening
+from receipt_gap_commands.probe.stand_in import StandIn, listening
 from receipt_gap_commands.probe.target import Target, Variant
-from receipt_gap_commands.probe.verdicts import CheckName
+from receipt_gap_commands.probe.verdicts import CheckName, Violation
 from receipt_gap_commands.probe.wire import ProbeError
 from receipt_gap_workflow import progress
 from receipt_gap_workflow.units import rough_duration
 
 _LONGEST_UNASKED_WAIT = 600
+REDELIVERY_HINT = "`patience` must exceed the time that the queue takes to deliver a job again"
+
+Listener = Callable[[StandIn, WSGIApplication], AbstractContextManager[object]]
 
 
 class Check(NamedTuple):
@@ -72,19 +76,18 @@ def unmet_need(target: Target, name: CheckName) -> str:
     return ""
 
 
-def run_checks(target: Target) -> ProbeResult:
+def run_checks(target: Target, listen: Listener = listening) -> ProbeResult:
     """Run every check that the target allows, and return what they showed.
 
     This raises ProbeError if the stand-in cannot listen, or if a lone request does not succeed
-    with exactly one effect.
+    with exactly one effect. `listen` serves the target's provider while the checks run.
     """
     results = {name: CheckResult(unmet_need=unmet_need(target, name)) for name in CHECKS}
     names = [name for name, result in results.items() if not result.unmet_need]
     names.sort(key=lambda name: name == "crash")  # It goes last, since it disturbs the service.
     with ExitStack() as stack:
         if provider := target.provider:
-            server = listening(provider.stand_in, provider.handle, provider.other_requests)
-            stack.enter_context(server)
+            stack.enter_context(listen(provider.stand_in, provider.application))
         session = ProbeSession(target)
         for done, name in enumerate(names):
             progress.report(done, len(names) + 1)
@@ -99,16 +102,33 @@ def run_checks(target: Target) -> ProbeResult:
     if names and session.counts_by_operation and session.baseline.violations:
         # The baseline belongs to no check, so the first check reports its late duplicate.
         results[names[0]].trials.append(session.baseline)
+    if session.is_asynchronous and not target.states_patience:
+        _doubt_lost_work(results["error"])
+        _doubt_lost_work(results["crash"])
 
     trials = [session.baseline]
     for result in results.values():
         trials += result.trials
     accounts = [trial.account for trial in trials if trial.account and trial.is_one_request]
+    provider_key = classify_keys(accounts) if target.provider else None
     return ProbeResult(
         target=target,
         checks=results,
-        provider_key=classify_keys(accounts) if target.provider else None,
+        provider_key=provider_key,
+        overlooked_key=overlooked_key(accounts) if provider_key is ProviderKey.NONE else None,
+        is_asynchronous=session.is_asynchronous,
         counts_by_operation=session.counts_by_operation,
         effect_outlived_error=session.effect_outlived_error,
         watched_seconds=session.watched_seconds,
     )
+
+
+def _doubt_lost_work(result: CheckResult) -> None:
+    """Make lost work inconclusive, since the job may yet be redelivered, perhaps in an hour."""
+    for trial in result.trials:
+        if Violation.LOST_WORK in trial.violations:
+            trial.promised_effects = 0
+            result.doubt = (
+                f"no effect came in the {rough_duration(trial.watched_seconds)} that the probe "
+                f"waited, so the job is lost or is yet to be redelivered; {REDELIVERY_HINT}"
+            )

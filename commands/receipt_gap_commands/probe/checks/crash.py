@@ -8,6 +8,7 @@ from receipt_gap_commands.probe import wire
 from receipt_gap_commands.probe.answers import DROPPED, Answer
 from receipt_gap_commands.probe.checks.failures import retry_unanswered
 from receipt_gap_commands.probe.checks.repeats import repeat
+from receipt_gap_commands.probe.functions import Function
 from receipt_gap_commands.probe.provider import ProviderFault
 from receipt_gap_commands.probe.session import SLOW_DOWN_HINT, ProbeSession, send_in_background
 from receipt_gap_commands.probe.trials import Trial
@@ -165,12 +166,16 @@ def _retry_after_restart(session: ProbeSession, trial: Trial, first: Answer) -> 
 
 
 def _restart(trial: Trial) -> None:
-    trial.note("restart", "the command is run")
-    command = [trial.fill(word) for word in trial.target.restart_command]
+    trial.note("restart", "it is run")
+    restart = trial.target.restart_command
     try:
-        wire.run(command, trial.target.folder, _RESTART_TIMEOUT)
+        if isinstance(restart, Function):
+            restart(trial.ids)
+        else:
+            wire.run([trial.fill(word) for word in restart], trial.target.folder, _RESTART_TIMEOUT)
     except ProbeError as error:
         raise ProbeError(f"`restart` failed: {trial.redact(error)}") from None
+    trial.quiet_since = monotonic()
 
 
 def _await_service(session: ProbeSession, trial: Trial) -> None:

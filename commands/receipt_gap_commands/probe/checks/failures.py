@@ -9,8 +9,10 @@ from receipt_gap_commands.probe.session import MIN_WORK_SECONDS, SLOW_DOWN_HINT,
 from receipt_gap_commands.probe.target import AFTER_EFFECT, BEFORE_EFFECT, PLAIN, Variant
 from receipt_gap_commands.probe.trials import Trial
 from receipt_gap_commands.probe.wire import ProbeError
+from receipt_gap_workflow.text import counted
 
 HANG_UP_AT = (0.5, 0.25, 0.75)  # These are fractions of the time that a request takes.
+IGNORED_ANSWERS = 2  # Work in the background gets this many more trials, which are not cut.
 # Each is what the provider does to a call, and whether it does so after the call's effect.
 PROVIDER_FAULTS: tuple[tuple[FaultAction, bool], ...] = (
     ("fail", True),
@@ -45,6 +47,9 @@ def _is_how_repeats_are_refused(session: ProbeSession, refusal: Answer) -> bool:
 
 def check_hangup(session: ProbeSession) -> None:
     """Close the connection at several points while the service works, and retry each time."""
+    if session.is_asynchronous and session.target.provider:
+        _hang_up_on_background_work(session)
+        return
     was_cut = False
     for fraction in HANG_UP_AT:
         trial = session.new_trial()
@@ -56,7 +61,37 @@ def check_hangup(session: ProbeSession) -> None:
         if trial.flagged or trial.count_effects() > 1:
             return
     if not was_cut or session.work_seconds < MIN_WORK_SECONDS:
-        raise ProbeError(f"each request was answered before it could be cut; {SLOW_DOWN_HINT}")
+        hint = "a `provider` would show the work" if session.is_asynchronous else SLOW_DOWN_HINT
+        raise ProbeError(f"each request was answered before it could be cut; {hint}")
+
+
+def _hang_up_on_background_work(session: ProbeSession) -> None:
+    """Lose the answer, by cutting the request or by ignoring it, and retry while the worker works.
+
+    The answer may come too soon to be cut off, but the provider's call shows when the work runs.
+    """
+    retries_in_time = 0
+    for fraction in (*HANG_UP_AT, *[None] * IGNORED_ANSWERS):
+        trial = session.new_trial()
+        assert trial.account
+        first = trial.send(hang_up_after=fraction * session.work_seconds if fraction else None)
+        if first.status:
+            trial.note("that answer", "is treated as lost")
+        # A request that was cut may rightly have been abandoned, so it gets only a short wait.
+        wait = session.patience if first.is_success else session.target.settle
+        if trial.account.was_called.wait(wait):
+            retry = trial.send()
+            call_ended_at = trial.account.calls[0].ended_at
+            retries_in_time += call_ended_at is None or retry.sent_at < call_ended_at
+        retry_unanswered(session, trial, may_have_finished=True)
+        if trial.flagged or trial.await_effects(1, session.patience) > 1:
+            return
+    if not retries_in_time:
+        raise ProbeError("no retry could be sent while the worker was calling the provider")
+    session.result.caveat = (
+        f"{counted(retries_in_time, 'retry', 'retries')} came while the worker was calling the "
+        "provider"
+    )
 
 
 def check_error(session: ProbeSession) -> None:

@@ -1,114 +1,161 @@
-"""The check that sends copies at one instant, and keeps them coming until the first has ended."""
+"""The check that races copies of a request: at its start, and then at its completion."""
 
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
-from threading import Barrier, BrokenBarrierError, Event
+from itertools import cycle
+from threading import Barrier, BrokenBarrierError
 from time import monotonic, sleep
+from typing import NoReturn
 
 from receipt_gap_commands.probe.answers import Answer
+from receipt_gap_commands.probe.checks.completion import NEAR_SECONDS, THREADS, race_completion
 from receipt_gap_commands.probe.session import (
     MIN_WORK_SECONDS,
     SLOW_DOWN_HINT,
     ProbeSession,
     send_in_background,
 )
+from receipt_gap_commands.probe.target import Target
 from receipt_gap_commands.probe.trials import Trial, fresh_ids
-from receipt_gap_commands.probe.verdicts import Diagnosis
+from receipt_gap_commands.probe.verdicts import Diagnosis, Violation
 from receipt_gap_commands.probe.wire import ProbeError
+from receipt_gap_workflow.text import counted
+from receipt_gap_workflow.units import rough_duration
 
-# The race at completion is narrow, so unless the file sets `rounds`, they go on for a while.
-MIN_ROUNDS = 5
-MAX_ROUNDS = 60
-_ROUNDS_SECONDS = 6
-_OVERRUN_SECONDS = 0.02  # Copies go on this much longer, as a record may follow its answer.
+_BURST_ROUNDS = 5
+# The race at completion is narrow, so a verdict of "holds" needs this many copies near it.
+MIN_NEAR_COPIES = 30
+_TIMED_ROUNDS = 150
+_WANTED_NEAR_COPIES = 100
+_LEAST_SECONDS = 6
+_USUAL_MOST_SECONDS = 30
+_MOST_SECONDS = 120
+# A round starts its copies this long before completion is due. A service that holds copies soon has
+# no worker free, so the next lead is tried after a poor round, and always where a queue hides that.
+_LEAD_SECONDS = (0.03, 0.25, 0.01, 0.005, 0.002)
+_GOOD_ROUND_COPIES = 3
 _CONCURRENCY_TRIES = 3  # A busy machine may spoil one try.
 
 
-class _Round:
-    """One operation, sent as a burst of simultaneous copies and then as a stream of more."""
+def burst_rounds(target: Target) -> int:
+    """Return how many operations are sent as a burst of copies."""
+    return target.rounds or _BURST_ROUNDS
 
-    def __init__(self, session: ProbeSession) -> None:
-        self.trial = session.new_trial()
-        self.burst: list[Answer] = []
-        self.stream_statuses: Counter[int] = Counter()
-        self._work_seconds = session.work_seconds
-        self._copies = max(session.target.copies, len(session.target.urls))
-        self._all_connected = Barrier(self._copies, timeout=1.5)
-        self._burst_ended = Event()
 
-    def run(self) -> None:
-        """Send the copies from one thread each, and return when all have been answered."""
-        with ThreadPoolExecutor(self._copies) as executor:
-            for statuses in executor.map(self._send_copies, range(self._copies)):
-                self.stream_statuses.update(statuses)
-        if self.stream_statuses:
-            counts = sorted(self.stream_statuses.items())
-            summary = ", ".join(f"{count:,} x {status or 'no answer'}" for status, count in counts)
-            self.trial.note("more copies, until the first had ended", summary)
-
-    def _wait_for_all(self) -> None:
-        with suppress(BrokenBarrierError):  # A server with few workers lets only some connect.
-            self._all_connected.wait()
-
-    def _send_copies(self, node: int) -> list[int]:
-        """Send one copy in the burst, then more until it ends, and return the later statuses."""
-        try:
-            answer = self.trial.send(node=node, when_connected=self._wait_for_all)
-        except BaseException:
-            self._burst_ended.set()
-            raise
-        self.burst.append(answer)
-        if len(self.burst) == self._copies:
-            sleep(_OVERRUN_SECONDS)
-            self._burst_ended.set()
-        # The stream is densest around the time at which the first request is due to end.
-        due_at = answer.sent_at + self._work_seconds
-        pause = due_at - min(self._work_seconds / 4, 0.25) - monotonic()
-        statuses = []
-        while answer.status != 429 and self.trial.target.urls and not self._burst_ended.wait(pause):
-            answer = self.trial.send(node=node, is_logged=False)
-            statuses.append(answer.status)
-            pause = (monotonic() - due_at) / 50
-        return statuses
+def most_timed_rounds(target: Target) -> int:
+    """Return the most operations whose completion is raced."""
+    return max(target.rounds or 0, _TIMED_ROUNDS)
 
 
 def check_overlap(session: ProbeSession) -> None:
     """Race copies of a request in rounds, until one round has a duplicate or the rounds run out."""
     target = session.target
     was_refused_early = False  # A refusal ahead of the first success proves that copies overlapped.
-    were_in_flight_together = False
-    deadline = monotonic() + _ROUNDS_SECONDS
-    for number in range(target.rounds or MAX_ROUNDS):
-        is_extra = not target.rounds and number >= MIN_ROUNDS
-        if is_extra and (monotonic() > deadline or not was_refused_early):
-            break
-        race = _Round(session)
-        race.run()
-        answers = [answer for answer in race.burst if answer.status]
-        successes = [answer for answer in answers if answer.is_success]
+    for _ in range(burst_rounds(target)):
+        trial = session.new_trial()
+        burst = _send_burst(trial)
+        successes = [answer for answer in burst if answer.is_success]
         if not successes:
-            raise ProbeError(f"no copy succeeded: {race.trial.redact(race.burst[0])}")
-        first = min(successes, key=lambda answer: answer.ended_at)
-        refusals = [answer for answer in answers if answer.is_refusal and not answer.replays(first)]
-        was_refused_early |= any(answer.ended_at < first.ended_at for answer in refusals)
-        admitted = [answer for answer in answers if answer.status != 429]
-        were_in_flight_together |= sum(answer.sent_at < first.ended_at for answer in admitted) > 1
-        if race.trial.count_effects() > 1:
-            if len(refusals) == len(answers) - 1:  # The claim held, so a later copy got past it.
-                session.result.diagnosis = Diagnosis.RACE_AT_COMPLETION
+            if any(answer.status == 429 for answer in burst):
+                _wait_out_rate_limit(target)
+            raise ProbeError(f"no copy succeeded: {trial.redact(burst[0])}")
+        if trial.count_effects() > 1:
             return
-        if race.stream_statuses[429]:
-            sleep(min(target.patience, 1))  # This lets the limit reset before the next check.
-            raise ProbeError("a rate limit stopped the copies before the first had ended; lift it")
-    if not were_in_flight_together:
-        raise ProbeError("no two copies reached the handler together")
+        first = min(successes, key=lambda answer: answer.ended_at)
+        refusals = [answer for answer in burst if answer.is_refusal and not answer.replays(first)]
+        was_refused_early |= any(answer.ended_at < first.ended_at for answer in refusals)
+
     if session.is_asynchronous and target.provider:
         _require_concurrent_workers(session)
-    elif session.is_asynchronous and target.send_command:
-        raise ProbeError("nothing shows that two consumers ran at once; a `provider` would")
+    elif not session.had_effect_when_answered:
+        raise ProbeError(
+            "the work follows the answer, and nothing shows when it ends or that two workers ran "
+            "at once; a `provider` would"
+        )
     elif target.urls and not was_refused_early:
         _require_concurrent_server(session)
+    if Violation.DUPLICATE not in session.result.violations:
+        with ThreadPoolExecutor(THREADS) as executor:  # Rounds share it, as threads start slowly.
+            _race_completions(session, executor)
+
+
+def _send_burst(trial: Trial) -> list[Answer]:
+    """Connect many copies, release them at one instant, and return their answers."""
+    copies = max(trial.target.copies, len(trial.target.urls))
+    all_connected = Barrier(copies, timeout=1.5)
+
+    def wait_for_all() -> None:
+        with suppress(BrokenBarrierError):  # A server with few workers lets only some connect.
+            all_connected.wait()
+
+    def send(node: int) -> Answer:
+        return trial.send(node=node, when_connected=wait_for_all)
+
+    with ThreadPoolExecutor(copies) as executor:
+        return list(executor.map(send, range(copies)))
+
+
+def _race_completions(session: ProbeSession, executor: ThreadPoolExecutor) -> None:
+    """Aim copies at the completion of one operation after another. Raise if too few land there."""
+    target = session.target
+    durations = [session.work_seconds]
+    near_copies = rounds = 0
+    leads = cycle(_LEAD_SECONDS)
+    lead = next(leads)
+    started_at = monotonic()
+    while _needs_another_round(target, rounds, near_copies, monotonic() - started_at):
+        trial = session.new_trial()
+        # Copies slow the service down, and those that start too late are of no use, so aim early.
+        lower_quartile = sorted(durations)[len(durations) // 4]
+        race = race_completion(session, executor, trial, lower_quartile, lead)
+        if trial.count_effects() > 1:
+            session.result.diagnosis = Diagnosis.RACE_AT_COMPLETION
+            return
+        if race.was_rate_limited:
+            _wait_out_rate_limit(target)
+        durations.append(race.seconds)
+        near_copies += race.near_copies
+        rounds += 1
+        if race.near_copies < _GOOD_ROUND_COPIES or session.is_asynchronous:
+            lead = next(leads)
+
+    # When a worker took each copy from its queue cannot be seen from outside.
+    landed = "were queued" if session.is_asynchronous and target.provider else "landed"
+    account = (
+        f"{counted(near_copies, 'copy', 'copies')} {landed} in the last "
+        f"{rough_duration(NEAR_SECONDS)} before completion, over {counted(rounds, 'operation')}"
+    )
+    if near_copies < MIN_NEAR_COPIES:
+        raise ProbeError(f"{account}, and {MIN_NEAR_COPIES} are needed; {_hint(session, rounds)}")
+    session.result.caveat = account
+
+
+def _needs_another_round(target: Target, rounds: int, near_copies: int, seconds: float) -> bool:
+    """Return whether to go on with the timed rounds, given what they have come to so far."""
+    if rounds >= most_timed_rounds(target):
+        return False
+    is_too_soon = rounds < target.rounds if target.rounds else seconds < _LEAST_SECONDS
+    if is_too_soon:
+        return True
+    if seconds < _USUAL_MOST_SECONDS:
+        return near_copies < (MIN_NEAR_COPIES if target.rounds else _WANTED_NEAR_COPIES)
+    # A slow service or a busy machine gets longer, while it is on course to land enough.
+    return MIN_NEAR_COPIES * seconds / _MOST_SECONDS <= near_copies < MIN_NEAR_COPIES
+
+
+def _wait_out_rate_limit(target: Target) -> NoReturn:
+    """Let a rate limit reset before the next check, and raise to end this one."""
+    sleep(min(target.patience, 1))
+    raise ProbeError("a rate limit stopped the copies before the first had ended; lift it")
+
+
+def _hint(session: ProbeSession, rounds: int) -> str:
+    """Say what may bring more copies near completion."""
+    if session.target.send_command and session.work_seconds > NEAR_SECONDS:
+        return "give a quicker `send`, such as a function from pytest"
+    if rounds < most_timed_rounds(session.target):
+        return f"set `rounds` above {rounds}, give the service more workers, or use an idle machine"
+    return f"give the service more workers and an idle machine, and {SLOW_DOWN_HINT}"
 
 
 def _require_concurrent_workers(session: ProbeSession) -> None:

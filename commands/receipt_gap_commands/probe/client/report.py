@@ -1,21 +1,27 @@
 """The report of `probe-client`, as text for a terminal, as JSON and as JUnit XML."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from shlex import quote
 
 import yaml
 
+from receipt_gap_commands.main import option_name
 from receipt_gap_commands.probe import verdicts
 from receipt_gap_commands.probe.client.policy import infer_policy
-from receipt_gap_commands.probe.client.runs import MAX_SENDS, ClientRun
-from receipt_gap_commands.probe.verdicts import DISCLAIMER, JUnitCase, Verdict, Violation
+from receipt_gap_commands.probe.client.runs import MAX_SENDS, ClientResult, ClientRun, KeyProblem
+from receipt_gap_commands.probe.key_fields import setting_for
+from receipt_gap_commands.probe.placeholders import Placeholders
+from receipt_gap_commands.probe.verdicts import DISCLAIMER, JUnitCase, Violation, wrapped
 from receipt_gap_workflow.text import Json, table
 from receipt_gap_workflow.units import rough_duration
 
 _MAX_WAITS_SHOWN = 5
+_MAX_NAMES_SHOWN = 3
 _FIXES = {
     Violation.DUPLICATE: (
         "make one key for the operation, outside every retry loop, and send it each time"
     ),
+    Violation.WRONG_REPLAY: "make a new key for each operation",
     Violation.ENDLESS: "give it a limit on attempts, or a deadline",
 }
 
@@ -23,10 +29,12 @@ _FIXES = {
 class ClientReport:
     """A client's runs with the policy that they imply, ready to print."""
 
-    def __init__(self, runs: Mapping[str, ClientRun], patience: float) -> None:
-        self._runs = runs
-        self._patience = patience
+    def __init__(self, result: ClientResult) -> None:
+        self._result = result
+        self._runs = runs = result.runs
         self._policy = infer_policy(runs)
+        routes = (call.route for run in runs.values() for call in run.calls)
+        self._judged_routes = list(dict.fromkeys(routes))
         self.exit_code = verdicts.exit_code(run.verdict for run in runs.values())
 
     def as_json(self) -> Json:
@@ -45,7 +53,13 @@ class ClientReport:
             }
             for name, run in self._runs.items()
         }
-        return {"checks": checks, "policy": self._policy, "scope": DISCLAIMER}
+        return {
+            "checks": checks,
+            "judged": self._judged_routes,
+            "notes": list(self._notes()),
+            "policy": self._policy,
+            "scope": DISCLAIMER,
+        }
 
     def lines(self) -> Iterator[str]:
         """Yield a table of the runs, a fix for each kind of violation, and the policy."""
@@ -61,6 +75,7 @@ class ClientReport:
         ]
         yield table(["the stand-in", "sends", "keys", "waits", "verdict"], rows, text_columns=5)
         yield ""
+        yield from map(wrapped, self._notes())
         violations = [violation for run in self._runs.values() for violation in run.violations]
         for violation in dict.fromkeys(violations):
             yield f"Fix for {violation}: {_FIXES[violation]}."
@@ -74,23 +89,66 @@ class ClientReport:
 
     def junit(self) -> bytes:
         """Return what `--junit` writes."""
+        notes = list(self._notes())
         cases = [
-            JUnitCase(name, run.verdict, self._reason(run), _waits_text(run))
+            JUnitCase(name, run.verdict, self._reason(run), "\n".join([_waits_text(run), *notes]))
             for name, run in self._runs.items()
         ]
         return verdicts.junit_xml(cases)
 
+    def _notes(self) -> Iterator[str]:
+        """Yield what was judged, and what the comparison of the runs showed about the key."""
+        result, runs = self._result, self._runs.values()
+        yield f"Judged: {_names_text(self._judged_routes)}."
+        if others := sorted(set().union(*(run.other_requests for run in runs))):
+            yield f"Not judged, and given no fault: {_names_text(others)}."
+        if not any(map(_count_keys, runs)):
+            yield f"No key came in {result.stand_in.key_place}."
+        if result.possible_keys:
+            setting, value = setting_for(Placeholders().redact(result.possible_keys[0]))
+            yield (
+                f"{_names_text(result.possible_keys)} stayed the same across retries, and was new "
+                f"in each run. If the server takes {value} as the key, add "
+                f"{option_name(setting)} {quote(value)}."
+            )
+        sharing = [run for run in runs if run.key_problem in (KeyProblem.SHARED, KeyProblem.REUSED)]
+        if sharing:
+            which = "every run" if len(sharing) == len(runs) else "more than one run"
+            yield (
+                f"The same key came in {which}. A server would take each later operation under it "
+                "for a repeat of the first, and would replay or refuse it without doing it."
+            )
+            if sharing[0].key_problem is KeyProblem.SHARED:
+                yield (
+                    "If the key is made from an ID that the command is given, pass {operation} as "
+                    "that ID, which is new in each run."
+                )
+
     def _reason(self, run: ClientRun) -> str:
-        if run.verdict is not Verdict.INCONCLUSIVE:
+        if run.violations:
             details = {
                 Violation.DUPLICATE: f"sent again with {'no' if None in run.keys else 'a new'} key",
+                Violation.WRONG_REPLAY: "another operation's key",
                 Violation.ENDLESS: f"stopped after {MAX_SENDS} sends",
             }
             return ", ".join(f"{violation} ({details[violation]})" for violation in run.violations)
         if not run.calls:
             return "it sent nothing"
-        activity = "retrying, so it is endless or slow" if run.waits else "waiting"
-        return f"stopped after {rough_duration(self._patience)}, still {activity}; raise --patience"
+        if run.was_stopped:
+            activity = "retrying, so it is endless or slow" if run.waits else "waiting"
+            patience = rough_duration(self._result.patience)
+            return f"stopped after {patience}, still {activity}; raise --patience"
+        if run.key_problem is KeyProblem.ELSEWHERE:
+            return "its key may be elsewhere"
+        if run.key_problem:
+            return "other runs had the same key"
+        return "" if run.waits else "it did not retry"
+
+
+def _names_text(names: list[str]) -> str:
+    """List the first few of some names that came from the client, in a form safe to print."""
+    more = ", ..." if len(names) > _MAX_NAMES_SHOWN else ""
+    return Placeholders().redact(", ".join(names[:_MAX_NAMES_SHOWN]) + more)
 
 
 def _count_keys(run: ClientRun) -> int:

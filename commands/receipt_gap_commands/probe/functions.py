@@ -1,0 +1,54 @@
+"""Python functions that a test gives in place of the commands `effects`, `restart` and `send`."""
+
+import inspect
+import json
+from collections.abc import Callable, Collection, Mapping, Sized
+from dataclasses import dataclass, field
+from typing import Any
+
+from receipt_gap_commands.probe.wire import ProbeError
+from receipt_gap_workflow.reading.document import Node
+
+
+@dataclass(frozen=True)
+class Function:
+    """A function whose parameters are named after the operation's values, such as `operation`."""
+
+    call: Callable[..., object] = field(repr=False)
+    placeholders: dict[str, str]  # This maps each parameter to its placeholder, such as {key}.
+
+    def __call__(self, values: Mapping[str, Any]) -> object:
+        """Call it with the values that it asks for. Raise ProbeError if it raises."""
+        try:
+            return self.call(**{name: values[name] for name in self.placeholders})
+        except Exception as error:
+            raise ProbeError(f"it raised {error!r}") from error
+
+
+def read_function(node: Node, call: Callable[..., object], names: Collection[str]) -> Function:
+    """Return a function that is given those of `names` that it has as parameters."""
+    if inspect.iscoroutinefunction(call):
+        node.fail("is async; give a plain function, which may call asyncio.run")
+    try:
+        signature = inspect.signature(call)
+        wanted = [name for name in signature.parameters if name in names]
+        signature.bind(**dict.fromkeys(wanted))
+    except (TypeError, ValueError):
+        node.fail(f"its arguments are passed by name, so call them any of: {', '.join(names)}")
+    return Function(call, {name: "{" + name + "}" for name in wanted})
+
+
+def as_output(value: object) -> bytes:
+    """Return a function's result as a command would have printed it."""
+    if isinstance(value, bytes):
+        return value
+    if isinstance(value, str):
+        return value.encode()
+    return json.dumps(value, default=str).encode()
+
+
+def as_count(value: object) -> bytes:
+    """Return the result of an `effects` function as output. A collection counts as its length."""
+    if isinstance(value, Sized) and not isinstance(value, str | bytes | Mapping):
+        value = len(value)
+    return as_output(value)

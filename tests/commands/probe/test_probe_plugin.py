@@ -1,0 +1,134 @@
+"""The pytest plugin, which these tests get through its entry point as any user's do."""
+
+import json
+import sys
+from collections import Counter
+from pathlib import Path
+from urllib.request import ProxyHandler, Request, build_opener
+
+import pytest
+
+from helpers import finish, start
+from servers import serving
+from shops import Shop
+
+QUICK = {"patience": "200ms", "settle": "20ms", "checks": ["retry"]}
+BODY = {"amount": 10, "reference": "{operation}"}
+Failed = pytest.fail.Exception
+
+
+def test_loading_the_plugin_imports_nothing_else():
+    script = (
+        "import sys, pytest; from importlib.metadata import entry_points; "
+        "[plugin] = entry_points(group='pytest11', name='receipt_gap'); "
+        "before = set(sys.modules); plugin.load(); print(*sorted(set(sys.modules) - before))"
+    )
+    assert finish(start(sys.executable, "-c", script)).out.split() == [
+        "receipt_gap_commands",
+        "receipt_gap_commands.probe",
+        "receipt_gap_commands.probe.pytest_plugin",
+    ]
+
+
+def test_a_sound_service_passes_and_a_faulty_one_fails_with_the_account(gap_probe):
+    shop = Shop("releases", work=0)
+    with serving(shop) as url:
+        keys = {"url": url, "body": BODY, "effects": lambda operation: shop.effects[operation]}
+        assert gap_probe(keys | QUICK)["checks"]["retry"]["verdict"] == "holds"
+        with pytest.raises(Failed, match=r"^error is violated: duplicate\n") as failure:
+            gap_probe(keys | QUICK | {"checks": "error", "fail_after_effect": {"X-Fail": 1}})
+    assert "count effects -> 2" in str(failure.value) and "Fix: " in str(failure.value)
+
+
+def test_functions_get_the_values_that_they_name(gap_probe):
+    rows, seen, restarts = [], set(), []
+
+    def consume(body, key, unrelated=None):
+        if key not in seen:
+            seen.add(key)
+            rows.append(body)
+
+    def restart():
+        restarts.append(seen.clear())
+
+    keys = QUICK | {
+        "send": consume,
+        "body": {"id": "{number}", "text": "10", "paid": True, "note": None, "file": Path("a")},
+        "effects": lambda number: [row for row in rows if row["id"] == number],
+        "restart": restart,
+        "checks": ["retry", "crash"],
+    }
+    with pytest.raises(Failed, match=r"^crash is violated: duplicate\n"):
+        gap_probe(keys)
+    assert list(rows[0].values())[1:] == ["10", True, None, "a"] and len(restarts) == 1
+
+
+def test_a_function_with_no_parameter_counts_all_effects(gap_probe):
+    effects = Counter()
+    keys = {"send": lambda operation: effects.update([operation]), "effects": effects.total}
+    with pytest.raises(Failed, match="All effects were counted"):
+        gap_probe(keys | QUICK)
+
+
+def test_the_provider_listens_before_a_probe_and_takes_each_probes_settings(
+    gap_probe, gap_provider
+):
+    def charge(body, key):
+        request = Request(gap_provider.url, json.dumps(body).encode(), {"Idempotency-Key": key})
+        with build_opener(ProxyHandler({})).open(request) as answer:
+            return json.load(answer)
+
+    assert charge({}, "early")["status"] == "succeeded"
+    keys = QUICK | {"send": charge, "body": BODY}
+    assert gap_probe(keys | {"provider": {"keys": True}})["provider_key"] == "same"
+    with pytest.raises(Failed, match=r"^retry is violated: duplicate"):
+        gap_probe(keys | {"provider": gap_provider})
+
+
+def test_a_key_in_the_body_of_the_providers_calls_is_pointed_out(gap_probe, gap_provider):
+    def charge(key):
+        request = Request(gap_provider.url, f"ClientToken={key}".encode())
+        build_opener(ProxyHandler({})).open(request).close()
+
+    with pytest.raises(Failed, match=r"`key_path:\s+ClientToken`"):
+        gap_probe(QUICK | {"send": charge, "provider": {"keys": True}})
+    gap_probe(QUICK | {"send": charge, "provider": {"keys": True, "key_path": "ClientToken"}})
+
+
+@pytest.mark.slow
+def test_a_repeated_row_beside_a_deduplicated_call_is_not_blamed_on_the_call(
+    gap_probe, gap_provider
+):
+    rows = Counter()
+
+    def handle(operation):
+        rows[operation] += 1
+        request = Request(gap_provider.url, b"{}", {"Idempotency-Key": operation})
+        build_opener(ProxyHandler({})).open(request).close()
+
+    keys = {"send": handle, "effects": lambda operation: rows[operation], "checks": "error"}
+    with pytest.raises(Failed, match="Fix: if the effect is a write to your own database"):
+        gap_probe(QUICK | keys | {"provider": {"keys": True}})
+
+
+async def coroutine(operation):
+    return 0
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"efects": 1}, "did you mean 'effects'"),
+        ({"effects": lambda reference: 0}, "effects: .* any of: operation, key, number"),
+        ({"effects": lambda key: 0}, "count by {operation}"),
+        ({"effects": coroutine}, "is async"),
+        ({"effects": lambda: 1 / 0}, "could not be counted: it raised ZeroDivisionError"),
+        ({"effects": lambda: None}, "expected a number"),
+        ({"body": {"a": object()}}, "type object cannot be used"),
+        ({"send": lambda: None}, "nothing tells one operation from another"),
+        ({"patience": 5}, "needs a unit"),
+    ],
+)
+def test_bad_keys_fail_the_test_with_their_cause(gap_probe, keys, cause):
+    with pytest.raises(Failed, match=cause):
+        gap_probe({"send": lambda operation: None, "effects": lambda: 0} | keys)
