@@ -100,7 +100,7 @@ stalls-that-overlap:
   defaults:
     jobs: 2000
     rate: 20/s
-    receiver: {processing: 10ms, workers: 2, stalls: {every: 40s, for: 5s}}
+    receiver: {processing: 10ms, workers: 2, stalls: {every: 20s, for: 5s}}
   policy: {attempts: 2, timeout: 1s}
 rare-slow-request:
   seeds: 10
@@ -116,6 +116,16 @@ worker-waits-for-a-lost-answer:
       steps: [{call: bank, via: {attempts: 1, timeout: 5s}}, {effect: order}]
     services: {bank: {processing: 10ms, ack_loss: 0.002%}}
   policy: {attempts: 2, timeout: 1s}
+waits-that-overlap:
+  seeds: 10
+  defaults:
+    jobs: 2000
+    rate: 20/s
+    receiver:
+      workers: 3
+      steps: [{call: bank, via: {attempts: 1, timeout: 5s}}, {effect: order}]
+    services: {bank: {processing: 10ms, ack_loss: 0.15%}}
+  policy: {attempts: 1, timeout: 1s}
 crash-opens-a-breaker:
   seeds: 10
   defaults: {jobs: 1000, rate: 50/s, receiver: {processing: 10ms, crash: 0.003%}}
@@ -160,6 +170,10 @@ incident-and-breaker:
   seeds: 10
   defaults: {jobs: 2000, rate: 100/s, receiver: {processing: 10ms, incident: {from: 5s, to: 7s, unavailable: 25%}}}
   policy: {attempts: 5, timeout: 1s, breaker: {failures: 50%, of: 40, open: 2s, trials: 5}}
+slight-incident-opens-a-breaker:
+  seeds: 10
+  defaults: {jobs: 2000, rate: 100/s, receiver: {processing: 10ms, incident: {from: 5s, to: 6s, unavailable: 0.05%}}}
+  policy: {attempts: 2, timeout: 1s, breaker: {failures: 10%, of: 10, open: 2s, trials: 1}}
 outage-and-quota:
   seeds: 8
   defaults: {jobs: 1000, rate: 50/s, delay: 10ms, ack_outage: {from: 5s, to: 6s}}

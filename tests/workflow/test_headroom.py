@@ -172,7 +172,7 @@ def test_with_nothing_seen_the_interval_allows_for_a_few_clusters():
 
 def test_a_stress_run_keeps_the_usual_times_and_brings_the_far_tail_nearer():
     [case] = study_named("rare-slow-request").cases
-    world, _ = stress.stressed(case.setting.world, case.policy, runs=10)
+    world, _ = stress.stressed(case.setting.world, case.policy, 10, {"receiver": 1})
     stated, harsher = case.setting.world.receiver.work, world.receiver.work
     assert [harsher.quantile(share) for share in (0.5, 0.9, 0.99)] == [
         stated.quantile(share) for share in (0.5, 0.9, 0.99)
@@ -185,5 +185,7 @@ def test_a_stress_run_keeps_the_usual_times_and_brings_the_far_tail_nearer():
 def test_any_system_has_a_stressed_copy_with_more_load():
     for seed in range(300):
         world, stack = drawn_graph(seed)
-        harsher, _ = stress.stressed(world, stack, runs=8)
+        harsher, _ = stress.stressed(
+            world, stack, 8, {service.name: 1 for service in world.every_service}
+        )
         assert harsher.jobs > world.jobs and harsher.job_interval < world.job_interval

@@ -187,7 +187,9 @@ class Headroom:
 
     @cached_property
     def _harsher(self) -> tuple[ServiceWorld, Stack]:
-        return stress.stressed(self._world, self._case.policy, len(self._stress_seeds))
+        loads = _by_job(self._stated).services.items()
+        busy = {name: Fraction(_median(load["busy"]), PARTS_PER_WORKER) for name, load in loads}
+        return stress.stressed(self._world, self._case.policy, len(self._stress_seeds), busy)
 
     @cached_property
     def _shrink(self) -> Fraction:

@@ -1,9 +1,10 @@
 """A harsher copy of a case, whose runs show the trouble that the case itself meets only rarely.
 
-It has 20% more load for the same length of time, guards that trip twice as early, and no fault or
-slow request that is too rare to be seen.
+It has 20% more load for the same length of time, guards that trip twice as early, fewer spare
+workers, and no fault or slow request that is too rare to be seen.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 from fractions import Fraction
 from functools import lru_cache
@@ -17,7 +18,7 @@ from receipt_gap.service.mechanisms.breaker import MAX_WINDOW, Breaker
 from receipt_gap.service.mechanisms.budget import RetryBudget
 from receipt_gap.service.mechanisms.quota import Quota
 from receipt_gap.service.mechanisms.throttle import Throttling
-from receipt_gap.service.receivers import FIRST_SERVICE, Receiver
+from receipt_gap.service.receivers import FIRST_SERVICE, Receiver, every_step
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import MAX_JOBS, ServiceWorld
 
@@ -25,19 +26,28 @@ LOAD = Fraction(6, 5)
 
 _TIMES_SEEN = 5  # how often a rare fault is made to strike, on average, over all the runs
 _MOST_RAISED_CHANCE = Fraction(1, 100)
+_COMFORTABLE_USE = Fraction(3, 5)  # workers beyond those that give this utilisation are spare
 _FAR_TAIL = 1e-6
 _SHORTEST_GAP = Fraction(1, 1000)  # in ticks, as a world allows
 
 AnyReceiver = TypeVar("AnyReceiver", bound=Receiver)
 
 
-def stressed(world: ServiceWorld, stack: Stack, runs: int) -> tuple[ServiceWorld, Stack]:
-    """Return the harsher world and policy, of which this many runs will be made."""
+def stressed(
+    world: ServiceWorld, stack: Stack, runs: int, busy: Mapping[str, Fraction]
+) -> tuple[ServiceWorld, Stack]:
+    """Return the harsher world and policy, of which this many runs will be made.
+
+    `busy` has the usual number of busy workers at each service that a job can reach.
+    """
     least_chance = min(Fraction(_TIMES_SEEN, runs * world.jobs), _MOST_RAISED_CHANCE)
     harsher: ServiceWorld = _harsher(world, least_chance)
 
-    def interrupted(service: AnyReceiver, name: str) -> AnyReceiver:
-        return _with_interruptions_seen(service, world, name, least_chance)
+    def strained(service: AnyReceiver, name: str) -> AnyReceiver:
+        if name not in busy:
+            return service
+        service = _with_timed_faults_seen(service, world, name, least_chance)
+        return _with_fewer_spare_workers(service, busy[name])
 
     jobs, gap = ceil(world.jobs * LOAD), world.job_interval / LOAD
     if gap:
@@ -51,8 +61,8 @@ def stressed(world: ServiceWorld, stack: Stack, runs: int) -> tuple[ServiceWorld
         job_interval=max(gap, _SHORTEST_GAP) if is_random else floor(gap),
         arrives_at_random=is_random,
         budget=world.budget and floor(world.budget * LOAD),
-        receiver=interrupted(harsher.receiver, FIRST_SERVICE),
-        services=tuple(interrupted(service, service.name) for service in harsher.services),
+        receiver=strained(harsher.receiver, FIRST_SERVICE),
+        services=tuple(strained(service, service.name) for service in harsher.services),
     )
     return harsher, _harsher(stack, least_chance)
 
@@ -106,16 +116,35 @@ def _with_tail_seen(times: Distribution, chance: Fraction) -> Distribution:
     return replace(times, ticks=tuple(sorted(points.values())), weights=tuple(sorted(points)))
 
 
-def _with_interruptions_seen(
+def _with_timed_faults_seen(
     service: AnyReceiver, world: ServiceWorld, name: str, chance: Fraction
 ) -> AnyReceiver:
-    """Give a typical request at least this chance of the kills and stalls that are stated."""
+    """Make the stated kills, stalls and incident strike as often as a fault with this chance."""
     for key in ("kills", "stalls"):
-        strikes = getattr(service, key)
-        if strikes and name in graph_of(world).services:
+        if strikes := getattr(service, key):
             every = min(strikes.every, ceil(max(_typical_ticks(world, name), 1) / chance))
             service = replace(service, **{key: replace(strikes, every=every)})
+    if incident := service.incident:
+        run_ticks = world.jobs * world.job_interval
+        in_incident = chance * run_ticks / max(incident.end - incident.start, 1)
+        least_chance = min(in_incident, _MOST_RAISED_CHANCE)
+        service = replace(service, incident=_harsher(incident, least_chance))
     return service
+
+
+def _with_fewer_spare_workers(service: AnyReceiver, busy: Fraction) -> AnyReceiver:
+    """Take away half of the spare workers, if a request can hold one for unusually long.
+
+    Such a pool stops when a few long holds happen to overlap, which more load hardly hastens.
+    """
+    steps = list(every_step(service.steps))
+    times = [service.work, *(step.work for step in steps if step.work)]
+    has_long_tail = any(each.kind in ("percentiles", "samples") for each in times)
+    has_long_holds = has_long_tail or service.stalls or any(step.call for step in steps)
+    if not (service.workers and has_long_holds):
+        return service
+    needed = max(ceil(busy * LOAD / _COMFORTABLE_USE), 1)
+    return replace(service, workers=min(service.workers, (service.workers + needed) // 2))
 
 
 def _typical_ticks(world: ServiceWorld, name: str) -> int:
