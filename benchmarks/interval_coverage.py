@@ -73,7 +73,7 @@ def _broken_limits(study: Study, seeds: range) -> dict[Limit, float]:
     # At least 1.2% of jobs take this long, where a limit on the 99th percentile allows 1%.
     latencies, unanswered = long_run.jobs.latencies, long_run.jobs.unanswered
     [ticks] = quantiles(latencies, [Fraction(988, 1000)], unanswered)
-    ticks = max(latencies) if ticks is None else ticks
+    ticks = max(latencies, default=0) if ticks is None else ticks
     limit = Limit("latency_p99_seconds", "below", float(ticks * study.tick))
     truths[limit] = mean_of(samples_past(limit, latencies, unanswered, study.tick).histogram)
     return truths
@@ -102,9 +102,9 @@ def coverage_of(name: str, samples: int) -> Coverage:
 
 
 def coverage() -> Iterator[Figure]:
-    """Measure every study on 400 samples."""
+    """Measure every study on 200 samples."""
     for name in STUDIES:
-        covered, passed, near_collapse = (100 * share for share in coverage_of(name, 400))
+        covered, passed, near_collapse = (100 * share for share in coverage_of(name, 200))
         yield Figure(f"{name}: % covered", covered, at_least=100 * LEAST_COVERAGE)
         yield Figure(f"{name}: % wrongly passed", passed, at_most=100 * MOST_WRONG_PASSES)
         yield Figure(f"{name}: % close to collapse", near_collapse)

@@ -173,7 +173,8 @@ class Headroom:
     def _needs_stress_runs(self) -> bool:
         """False if jobs share only pools that are so idle that nothing could fill them."""
         world = self._world
-        if self._seeds == 1 or world.disturbances or world.horizon or not world.job_interval:
+        is_steady = world.job_interval and not (world.disturbances or world.horizon)
+        if self._seeds == 1 or world.entities or not is_steady:
             return True
         pools = list(self._pools(self._stated))
         for service, load in pools:
