@@ -111,6 +111,16 @@ def test_a_harm_that_has_become_possible_fails_though_no_run_shows_it(diff):
     assert "per million" not in worse.out
 
 
+def test_a_harm_is_excused_only_if_both_sides_tolerate_it(diff):
+    tolerant = BASE + "tolerate: {order: [duplicate], email: [duplicate]}\n"
+    lossier = edited(tolerant, "ack_loss: 1%", "ack_loss: 3%")
+    excused, starts = diff(tolerant, lossier), diff(BASE, tolerant)
+    assert excused.code == 0 and "per million, worse (tolerated)" in excused.out
+    assert starts.code == 3 and "tolerate.email: none -> [duplicate]" in starts.out
+    assert "better" not in starts.out
+    assert (diff(BASE, lossier).code, diff(tolerant, BASE).code) == (1, 3)
+
+
 def test_a_dropped_case_needs_review(diff):
     done = diff(edited(BASE, "today: {}", "today: {}\n  outage: {ack_loss: 9%}"), BASE)
     assert done.code == 3 and "Cases dropped: (outage, client)." in done.out

@@ -74,6 +74,8 @@ def _notes(diff: StudyDiff) -> Iterator[str]:
         yield f"Cases dropped: {_some_cases(diff.dropped_cases)}."
     if effects := dict.fromkeys(name for case in diff.cases for name in case.dropped_effects):
         yield f"Effects dropped: {_some(list(effects))}."
+    if any(case.tolerates_other_harms for case in diff.cases):
+        yield "What is tolerated has changed, so harms are compared only for each effect."
     for matched_by, heading in (("guess", "Taken to be renamed"), ("inputs", "Renamed")):
         pairs = [case.pair for case in diff.cases if case.pair.matched_by == matched_by]
         if names := [f"({_case_name(pair.base)}) -> ({_case_name(pair.head)})" for pair in pairs]:
@@ -105,7 +107,7 @@ def _gravest_first(diff: StudyDiff) -> list[tuple[CaseDiff, CaseChange]]:
     def gravity(shown: tuple[CaseDiff, CaseChange]) -> tuple[int, float, int, int]:
         case, change = shown
         worse = [each for each in change.figures if each.trend == "worse"]
-        harms = [each for each in worse if each.figure.kind == "harm"]
+        harms = [each for each in change.harms if each.trend == "worse"]
         rise = max(((each.after or 0) - (each.before or 0) for each in harms), default=0)
         moved = sum(each.trend != "unchanged" for each in change.figures)
         return list(Outcome).index(case.outcome), -rise, -len(worse), -moved

@@ -70,13 +70,19 @@ class CaseDiff(NamedTuple):
         return [effect for effect in self.pair.base.setting.effects if effect not in kept]
 
     @property
+    def tolerates_other_harms(self) -> bool:
+        """Whether `tolerate` has changed, so that the totals of whole jobs are not compared."""
+        return self.pair.base.setting.tolerated != self.pair.head.setting.tolerated
+
+    @property
     def outcome(self) -> Outcome:
         """What this case alone comes to."""
         measured = self.measured
         if measured and measured.is_worse:
             return Outcome.WORSE
         is_in_doubt = measured and (measured.change.is_in_doubt or measured.unmet_new_limits)
-        if is_in_doubt or self.dropped_effects or self.pair.matched_by == "guess":
+        checks_less = self.dropped_effects or self.tolerates_other_harms
+        if is_in_doubt or checks_less or self.pair.matched_by == "guess":
             return Outcome.NEEDS_REVIEW
         return Outcome.PASSES
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from receipt_gap_workflow.harms import HARM_OF_FIGURE, HARMS
+from receipt_gap_workflow.harms import HARMS
 from receipt_gap_workflow.present import wording
 from receipt_gap_workflow.results.notes import doubt_text
 from receipt_gap_workflow.stats.before_after import (
+    HARM_OF_MEASURE,
     CaseChange,
     Figure,
     FigureChange,
@@ -17,7 +18,6 @@ from receipt_gap_workflow.study.possible import Possible
 from receipt_gap_workflow.text import Json
 from receipt_gap_workflow.units import number
 
-_HARM_OF_JOBS = {harm.jobs: harm for harm in HARMS.values()}
 _POSSIBLE = {
     Possible.YES: "possible",
     Possible.IF_UNSTATED: "possible through unstated faults",
@@ -37,8 +37,8 @@ def figure_name(figure: Figure) -> str:
         return wording.title(figure.measure)
     if figure.kind == "load":
         return f"sends to {figure.of}" if figure.of else "sends"
-    harm = _HARM_OF_JOBS.get(figure.measure)
-    name = f"{harm.adjective} jobs" if harm else HARM_OF_FIGURE[figure.measure].plural
+    harm = HARM_OF_MEASURE[figure.measure]
+    name = f"{harm.adjective} jobs" if figure.measure == harm.jobs else harm.plural
     return f"{name} ({figure.of})" if figure.of else name
 
 
@@ -46,6 +46,10 @@ def _amount(figure: Figure, value: float | None) -> str:
     if figure.kind == "latency" or value is None:
         return wording.amount(figure.measure, value)
     return wording.per_million(value / 1e6) if figure.kind == "harm" else number(round(value, 4))
+
+
+def _if_tolerated(change: FigureChange | PossibilityChange) -> str:
+    return " (tolerated)" if change.is_tolerated else ""
 
 
 def figure_text(change: FigureChange) -> str:
@@ -56,7 +60,7 @@ def figure_text(change: FigureChange) -> str:
         before, after = (f"{value:,.8g}" for value in (change.before, change.after))
     values = before if change.trend == "unchanged" else f"{before} -> {after}"
     unit = {"harm": " per million", "load": " per job", "latency": ""}[change.figure.kind]
-    return f"{values}{unit}, {change.trend}"
+    return f"{values}{unit}, {change.trend}{_if_tolerated(change)}"
 
 
 def shown_figures(change: CaseChange) -> list[FigureChange]:
@@ -76,8 +80,8 @@ def shown_figures(change: CaseChange) -> list[FigureChange]:
             return True
         if not (each.before or each.after):
             return False
-        if figure.measure not in _HARM_OF_JOBS:
-            has_moved_alone = (HARM_OF_FIGURE[figure.measure].jobs, each.trend) not in trends
+        if figure.measure != (of_jobs := HARM_OF_MEASURE[figure.measure].jobs):
+            has_moved_alone = (of_jobs, each.trend) not in trends
             if each.trend not in ("worse", "better") or not has_moved_alone:
                 return False
         is_said_by_another = any(
@@ -116,7 +120,8 @@ def limit_text(change: LimitChange) -> str:
 def possibility_text(change: PossibilityChange) -> str:
     """Say that a harm has become possible or impossible, and what it was before."""
     name = figure_name(Figure("harm", HARMS[change.harm].jobs, change.effect))
-    return f"now {_POSSIBLE[change.after]}: {name}; was {_POSSIBLE[change.before]}"
+    before, after = _POSSIBLE[change.before], _POSSIBLE[change.after]
+    return f"now {after}: {name}; was {before}{_if_tolerated(change)}"
 
 
 def findings(change: CaseChange) -> Iterator[str]:
@@ -149,6 +154,7 @@ def change_json(change: CaseChange) -> Json:
         "figures": [
             each.figure._asdict()
             | {"before": each.before, "after": each.after, "trend": each.trend}
+            | {"is_tolerated": each.is_tolerated}
             for each in change.figures
         ],
         "possibilities": [
@@ -157,7 +163,7 @@ def change_json(change: CaseChange) -> Json:
         ],
         "limits": [
             each.after.limit._asdict()
-            | {"before": each.before.verdict, "after": each.after.verdict, "sure": each.is_sure}
+            | {"before": each.before.verdict, "after": each.after.verdict, "is_sure": each.is_sure}
             for each in change.limits
         ],
     }

@@ -21,7 +21,7 @@ import numpy as np
 
 from receipt_gap.model import RANGES
 from receipt_gap.service.runs import Ints
-from receipt_gap_workflow.harms import EFFECT_HARMS, HARMS
+from receipt_gap_workflow.harms import HARMS
 from receipt_gap_workflow.stats import significance
 from receipt_gap_workflow.stats.estimator import Estimator, samples_past
 from receipt_gap_workflow.stats.evaluation import (
@@ -49,6 +49,8 @@ from receipt_gap_workflow.study.study import FORMAT_VERSION, Limit, Study
 
 Trend = Literal["worse", "better", "unchanged", "may be noise", "too few seeds to tell"]
 
+HARM_OF_MEASURE = {name: harm for harm in HARMS.values() for name in (harm.jobs, harm.measure)}
+
 _LATENCIES = ("latency_p50_seconds", "latency_p99_seconds")
 _MOST_PAIRS = 4096  # with more seeds than this, several are added up to make each pair
 _MOST_SEEDS_RUN_SINGLY = 512
@@ -75,6 +77,7 @@ class FigureChange(NamedTuple):
     after: float | None
     trend: Trend
     may_be_worse: bool = False  # it rose by enough for more seeds to be worth running
+    is_tolerated: bool = False  # whether both sides' `tolerate` accepts this harm to this effect
 
 
 class LimitChange(NamedTuple):
@@ -97,6 +100,7 @@ class PossibilityChange(NamedTuple):
     harm: str
     before: Possible
     after: Possible
+    is_tolerated: bool = False  # by both sides
 
     @property
     def is_worse(self) -> bool:
@@ -123,20 +127,24 @@ class CaseChange(NamedTuple):
     fresh_seeds: int = 0  # how many more `confirm` ran
 
     @property
+    def harms(self) -> list[FigureChange]:
+        """The figures of the harms that are not tolerated."""
+        harms = (change for change in self.figures if change.figure.kind == "harm")
+        return [change for change in harms if not change.is_tolerated]
+
+    @property
     def is_worse(self) -> bool:
         """Whether a harm is surely worse or newly possible, or a limit surely no longer met."""
-        harms = (change for change in self.figures if change.figure.kind == "harm")
         return (
-            any(change.trend == "worse" for change in harms)
-            or any(change.is_worse for change in self.possibilities)
+            any(change.trend == "worse" for change in self.harms)
+            or any(change.is_worse and not change.is_tolerated for change in self.possibilities)
             or any(change.is_worse and change.is_sure for change in self.limits)
         )
 
     @property
     def may_be_worse(self) -> bool:
         """Whether more seeds might show that a harm or a limit is worse."""
-        harms = (change for change in self.figures if change.figure.kind == "harm")
-        return any(change.may_be_worse for change in harms) or any(
+        return any(change.may_be_worse for change in self.harms) or any(
             change.is_worse and not change.is_sure for change in self.limits
         )
 
@@ -144,7 +152,9 @@ class CaseChange(NamedTuple):
     def is_in_doubt(self) -> bool:
         """Whether a limit that was met, or a harm that was impossible, is no longer known to be."""
         was_met = any(change.before.verdict == "meets" for change in self.limits)
-        return was_met or any(change.is_in_doubt for change in self.possibilities)
+        return was_met or any(
+            change.is_in_doubt and not change.is_tolerated for change in self.possibilities
+        )
 
     @property
     def has_too_few_seeds(self) -> bool:
@@ -200,15 +210,14 @@ def observe(
 
 def _counts_by_seed(block: Block) -> Iterator[tuple[Figure, Ints]]:
     totals = dict(zip(block.names, block.values[0], strict=True))
-    for harm in HARMS.values():
-        for measure in dict.fromkeys((harm.jobs, harm.measure)):
-            if measure in totals:
-                yield Figure("harm", measure), totals[measure]
+    for measure in HARM_OF_MEASURE:
+        if measure in totals:
+            yield Figure("harm", measure), totals[measure]
     yield Figure("load", "attempts"), totals["attempts"]
     for measured in block.measured:
         for effect, counts in measured.effects.items():
-            for harm in EFFECT_HARMS:
-                for measure in dict.fromkeys((harm.jobs, harm.measure)):
+            for measure, harm in HARM_OF_MEASURE.items():
+                if harm.harms_an_effect:
                     yield Figure("harm", measure, effect), counts[measure]
         for service, counts in list(measured.services.items())[1:]:
             yield Figure("load", "attempts", service), counts["sends"]
@@ -244,9 +253,15 @@ def changed_possibilities(before: Case, after: Case) -> Iterator[PossibilityChan
         of_any_effect = (possible for (_, harm), possible in were.items() if harm == key.harm)
         was = were.get(key) or min(of_any_effect, key=list(Possible).index, default=None)
         if was and was is not answer.possible:
-            change = PossibilityChange(*key, was, answer.possible)
+            change = PossibilityChange(
+                *key, was, answer.possible, _both_tolerate(before, after, *key)
+            )
             if key in were or change.is_worse:
                 yield change
+
+
+def _both_tolerate(before: Case, after: Case, effect: str, harm: str) -> bool:
+    return all((effect, harm) in case.setting.tolerated for case in (before, after))
 
 
 def confirm(change: CaseChange, before: Observed, after: Observed, cases: int = 1) -> CaseChange:
@@ -306,6 +321,9 @@ class _Test:
         self._has_equal_jobs = before.case.setting.world.jobs == after.case.setting.world.jobs
         self.is_paired = self._has_equal_jobs and before.study.seeds == after.study.seeds
         self.figures = [figure for figure in after.by_seed if figure in before.by_seed]
+        if before.case.setting.tolerated != after.case.setting.tolerated:
+            # The totals of whole jobs then count different things, while each effect's do not.
+            self.figures = [each for each in self.figures if each.of or each.kind != "harm"]
         if before.summary.jobs and after.summary.jobs:
             self.figures += [Figure("latency", name) for name in _LATENCIES]
         tests = cases * (len(self.figures) + len(after.verdicts)) * _TESTS_PER_FIGURE
@@ -319,7 +337,8 @@ class _Test:
         """Whether jobs share state and a harm is nearly sure to be worse, as rare storms are."""
         if all(side.estimator.samples_jobs for side in self._sides):
             return False
-        highest = max(self._score(figure) for figure in self.figures if figure.kind == "harm")
+        harms = (figure for figure in self.figures if figure.kind == "harm")
+        highest = max(map(self._score, harms), default=0)
         return _SUSPICIOUS_SCORE <= highest < self._sure_score
 
     def _score(self, figure: Figure) -> float:
@@ -333,7 +352,12 @@ class _Test:
         before, after = (_sample_of_count(side, figure) for side in self._sides)
         values = twelve_figures(before.mean), twelve_figures(after.mean)
         hint = significance.poisson_score(before, after)
-        return self._change(figure, *values, self._score(figure), hint)
+        change = self._change(figure, *values, self._score(figure), hint)
+        if figure.kind != "harm":
+            return change
+        old, new = self._sides
+        harm = HARM_OF_MEASURE[figure.measure].name
+        return change._replace(is_tolerated=_both_tolerate(old.case, new.case, figure.of, harm))
 
     def _latency(self, name: str) -> FigureChange:
         """Compare a quantile, by the share of jobs that are slower than the lower of its values."""

@@ -7,6 +7,8 @@ latency file shows as the values that it changes, and a comment or another spell
 from collections.abc import Collection, Iterator, Sequence
 from fractions import Fraction
 from functools import lru_cache
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 from zlib import crc32
 
@@ -114,6 +116,8 @@ def _world(world: World | ServiceWorld, tick: Tick) -> _Keys:
         keys["rate"] = f"{number(float(1 / (world.job_interval * tick)))}/s"
     elif world.job_interval:
         keys["job_interval"] = time_text(world.job_interval, tick)
+    for effect, pairs in groupby(world.tolerated, key=itemgetter(0)):
+        keys[f"tolerate.{effect}"] = _listed([harm for _, harm in pairs])
     return keys | {service.name: _keys(service, tick) for service in world.every_service[1:]}
 
 
