@@ -28,7 +28,7 @@ from receipt_gap.service.receivers import (
     Stalls,
     Step,
 )
-from receipt_gap.service.senders import FAILURES, BackoffAfter, Heartbeat, Layer, Stack
+from receipt_gap.service.senders import FAILURES, BackoffAfter, Heartbeat, Layer, SecondCall, Stack
 from receipt_gap.service.spec import ServiceWorld
 from strategies import workable
 
@@ -241,3 +241,67 @@ def drawn_graph(seed, jobs=12, drawer=Drawer):
         **values_of(first, Hop),
     )
     return world, draw.stack(keys if first.design or first.steps else ["none"])
+
+
+class _Enricher:
+    """Adds second calls, entities, parallel calls, undo and broken connections to a drawn graph."""
+
+    def __init__(self, draw, has_entities):
+        self.draw, self.has_entities, self.services = draw, has_entities, {}
+
+    def layer(self, layer):
+        draw = self.draw
+        if self.has_entities and layer.key != "none" and draw.random() < 0.2:
+            layer = replace(layer, key="per-entity")
+        if draw.random() < 0.2:
+            second = SecondCall(max(draw.chance(), Fraction(1, 32)), draw.times(10))
+            layer = replace(layer, delivers_twice=True, second_call=second)
+        return layer
+
+    def stack(self, stack):
+        return replace(stack, layers=tuple(map(self.layer, stack.layers)))
+
+    def call(self, step):
+        is_reversible = step.call and not self.services[step.call].why_irreversible
+        has_undo = is_reversible and self.draw.random() < 0.6
+        undo = self.stack(self.draw.stack(["none"])) if has_undo else None
+        return replace(step, via=self.stack(step.via), undo=undo)
+
+    def step(self, step):
+        draw = self.draw
+        if step.effect and self.has_entities and draw.random() < 0.4:
+            overwrites = draw.choice(["yes", "yes", "if-newer"])
+            return replace(step, effect=f"{step.effect}-{overwrites}", overwrites=overwrites)
+        if step.call and draw.random() < 0.4:
+            callee, via = draw.choice(list(self.services)), draw.stack(["forwarded", "per-call"])
+            calls = (replace(step, error=None, crash=None), Step(call=callee, via=via))
+            return Step(parallel=tuple(map(self.call, calls)), error=step.error, crash=step.crash)
+        if step.callee:
+            return self.call(step)
+        return replace(step, steps=tuple(map(self.step, step.steps)))
+
+    def handler(self, handler):
+        """Its callees must be in `services` already."""
+        draw, steps = self.draw, list(map(self.step, handler.steps))
+        if steps and not handler.design:
+            steps.insert(draw.randint(1, len(steps)), Step(checkpoint=True))
+        return replace(handler, steps=tuple(steps), connection_breaks=draw.chance())
+
+
+def enriched_graph(seed, jobs=12, drawer=Drawer):
+    """Return the graph that a seed gives, with all that `_Enricher` adds. Its draws are apart."""
+    world, stack = drawn_graph(seed, jobs, drawer)
+    draw = drawer(f"enriched {seed}")
+    entities = draw.maybe(0.6, lambda: draw.randint(1, 4))
+    enricher = _Enricher(draw, bool(entities))
+    for service in reversed(world.services):
+        enricher.services[service.name] = enricher.handler(service)
+    world = replace(
+        world,
+        entities=entities,
+        receiver=enricher.handler(world.receiver),
+        services=tuple(reversed(enricher.services.values())),
+    )
+    outermost, *inner = enricher.stack(stack).layers
+    outermost = replace(outermost, ordered=bool(entities) and draw.random() < 0.4)
+    return world, replace(stack, layers=(outermost, *inner))

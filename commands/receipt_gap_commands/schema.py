@@ -62,7 +62,7 @@ def json_schema() -> Json:
             case fields.Flag(yes, no) | fields.Choice(("yes" as yes, "no" as no)):
                 return {"enum": [yes, no, *([True, False] if yes == "yes" else [])]}
             case fields.Choice(values):
-                return {"enum": list(values)}
+                return {"enum": [*values, *([True, False] if "yes" in values else [])]}
             case fields.Many(fields.Choice(values)):
                 one = {"enum": sorted({*values, *(value.replace("_", "-") for value in values)})}
                 return {"anyOf": [one, {"type": "array", "items": one}]}

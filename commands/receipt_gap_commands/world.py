@@ -111,9 +111,8 @@ def _option_node(key: str, text: str) -> Node:
 
 def _totals_table(study: Study, setting: Setting, runs: dict[str, Run]) -> str:
     totals = [run.totals for run in runs.values()]
-    rows = [
-        [name, *(f"{of_run[name]:,}" for of_run in totals)] for name in measures_in(study.values)
-    ]
+    measures = study.worth_showing(measures_in(study.values))
+    rows = [[name, *(f"{of_run[name]:,}" for of_run in totals)] for name in measures]
     if setting.disturbances:
         rows.append(
             ["recovery", *(wording.recovery_of_a_run(of_run, study.tick) for of_run in totals)]

@@ -31,6 +31,7 @@ class Totals:
     duplicated_jobs: int = _measure("jobs that had an effect more than once")
     partial: int = _measure("missed jobs that had some of their effects", since=3)
     lost: int = _measure("jobs that were missed, and yet confirmed", since=3)
+    stale_jobs: int = _measure("jobs that overwrote the value of a newer job", since=4)
     recovery: int = _measure("ticks from the last disturbance to the recovery", "recovery")
     watched: int = _measure("ticks from the last disturbance to the last job", "recovery")
     draining: int = _measure("1 if it had not recovered, but its backlog was shrinking", "recovery")

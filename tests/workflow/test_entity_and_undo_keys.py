@@ -48,6 +48,10 @@ def test_they_are_read_and_survive_being_stored():
         assert codec.read(codec.write(value)) == value
 
 
+def test_overwrites_takes_any_spelling_of_yes():
+    assert study(EVERYTHING.replace("overwrites: yes", "overwrites: True")) == study(EVERYTHING)
+
+
 def test_their_parts_can_be_swept():
     sweep = "sweep:\n  browser.delivers_twice.chance: [0, 5%]\n"
     sweep += "  receiver.steps.parallel.parallel.stock.undo.attempts: [7]\n"
@@ -76,6 +80,15 @@ def test_their_parts_can_be_swept():
 def test_a_key_that_makes_no_sense_is_refused_with_its_line(old, new, line, words):
     with pytest.raises(InputError, match=f"study.yaml.*{line}: .*{words}"):
         study(EVERYTHING.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("overwrites", "figure"), [("no", "stale_jobs"), ("yes", "bank.stale_jobs_per_million")]
+)
+def test_a_limit_on_stale_jobs_needs_an_effect_that_overwrites(overwrites, figure):
+    text = EVERYTHING.replace("overwrites: yes", f"overwrites: {overwrites}")
+    with pytest.raises(InputError, match=r"23: .*can never fail"):
+        study(f"{text}require: {{{figure}: {{below: 1}}}}\n")
 
 
 @pytest.mark.parametrize("key", ["ordered: yes", "key: per-entity"])

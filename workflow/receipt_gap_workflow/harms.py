@@ -21,12 +21,12 @@ class Harm(NamedTuple):
 
 DUPLICATE = Harm("duplicate", "duplicates", "duplicated_jobs", "duplicated", "duplicates", True)
 MISSED = Harm("missed", "missed", "missed", "missed", "missed jobs", True)
-STALE = Harm("stale", "stale_writes", "stale_jobs", "stale", "stale writes", True)
+STALE = Harm("stale", "stale_jobs", "stale_jobs", "stale", "stale jobs", True)
 UNCONFIRMED = Harm(
     "unconfirmed", "unconfirmed", "unconfirmed", "unconfirmed", "unconfirmed jobs", False
 )
 
 # The worst comes first. Runs are ranked, and causes listed, in this order.
-HARMS = {harm.name: harm for harm in (DUPLICATE, MISSED, UNCONFIRMED)}
+HARMS = {harm.name: harm for harm in (DUPLICATE, MISSED, STALE, UNCONFIRMED)}
 EFFECT_HARMS = tuple(harm for harm in HARMS.values() if harm.harms_an_effect)
 HARM_OF_FIGURE = {name: harm for harm in HARMS.values() for name in (harm.measure, harm.rate)}

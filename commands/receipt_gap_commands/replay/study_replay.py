@@ -111,7 +111,8 @@ class StudyReplay:
             self.run(selection.setting, n, selection.seed) for n in range(len(setting.policies))
         ]
         run = runs[selection.policy]
-        shown = _KNOWN_TO_SENDER if selection.sender_only else measures_in(study.values)
+        measures = study.worth_showing(measures_in(study.values))
+        shown = _KNOWN_TO_SENDER if selection.sender_only else measures
         # The sender cannot rank jobs by their effects, but it knows which were never confirmed.
         order = (
             run.jobs["confirmed"].argsort(kind="stable")

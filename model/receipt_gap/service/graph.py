@@ -43,6 +43,13 @@ class UnrolledStep(NamedTuple):
     place: int  # its index in the graph's `places`, which the items of a batch share
 
 
+class Value(NamedTuple):
+    """What an effect that `overwrites` sets. Each item of a batch has a value of its own."""
+
+    effect: str
+    items: tuple[int, ...]  # the round of each batch that the step is in
+
+
 class Link(NamedTuple):
     """A stack of layers that calls a service. The jobs' own link has no caller and no step."""
 
@@ -50,6 +57,7 @@ class Link(NamedTuple):
     stack: Stack
     callee: Service
     step: Step | None
+    is_undo: bool = False
 
     def is_from(self, service: Service) -> bool:
         """Return whether this service makes the link's calls."""
@@ -72,6 +80,7 @@ class Graph:
         self.services = {service.name: service for service in world.every_service}
         self.steps: dict[str, list[UnrolledStep]] = {}
         self.slots: dict[str, list[str]] = {}  # the effect in each slot of one request
+        self.values: dict[str, dict[int, Value]] = {}  # by slot, for the effects that overwrite
         if sum(len(service.calls) for service in world.every_service) > MAX_CALLS:
             raise ValueError(f"its services have more than the limit of {MAX_CALLS} calls")
         self._steps_left = MAX_STEPS
@@ -81,7 +90,8 @@ class Graph:
                 self._place(service, BEFORE_EFFECT)
                 self._place(service, AFTER_EFFECT)
             self.slots[service.name] = [] if service.steps else [effect_of(service)]
-            self.steps[service.name] = list(self._unroll(service, service.steps, "", 0, ""))
+            self.values[service.name] = {}
+            self.steps[service.name] = list(self._unroll(service, service.steps, "", 0, "", ()))
         self.places = list(self._place_indexes)
         self.job_slots = self.slots[FIRST_SERVICE]
         expected = [name for name in self.job_slots if name not in (OUTBOX_ROW, PLACEHOLDER)]
@@ -97,25 +107,36 @@ class Graph:
         return self._place_indexes.setdefault(Place(service.name, step), len(self._place_indexes))
 
     def _unroll(
-        self, service: Service, steps: Iterable[Step], prefix: str, first_link: int, batch: str
+        self,
+        service: Service,
+        steps: Iterable[Step],
+        prefix: str,
+        first_link: int,
+        batch: str,
+        items: tuple[int, ...],
     ) -> Iterator[UnrolledStep]:
         """Yield a service's steps in the order in which they run, and append their slots."""
-        slots, link = self.slots[service.name], first_link
+        slots, values, link = self.slots[service.name], self.values[service.name], first_link
         seen = Counter[str]()
         for number, step in enumerate(steps, start=1):
             label = step.effect or step.callee or ""
             kind = f"{'call' if step.callee else step.action} {label}"
             seen[kind] += 1
             name, first = f"{prefix}{kind.strip()} {seen[kind]}", len(slots)
+            within = f"{batch}{number}."
             for item in range(step.repeat or 0):
-                item_name = f"{name} item {item + 1} "
-                yield from self._unroll(service, step.steps, item_name, link, f"{batch}{number}.")
-            yield from self._unroll(service, step.parallel, f"{name} ", link, f"{batch}{number}.")
+                item_name, rounds = f"{name} item {item + 1} ", (*items, item)
+                yield from self._unroll(service, step.steps, item_name, link, within, rounds)
+            yield from self._unroll(service, step.parallel, f"{name} ", link, within, items)
+            if step.overwrites != "no":
+                values[len(slots)] = Value(label, items)
             if step.effect:
                 slots.append(step.effect)
             if step.outbox:
                 slots.append(OUTBOX_ROW)
             if step.callee:
+                for slot, value in self.values[step.callee].items():
+                    values[len(slots) + slot] = value._replace(items=items + value.items)
                 slots += self.slots[step.callee] or [PLACEHOLDER]
             self._steps_left -= 1
             if len(slots) > MAX_SLOTS or self._steps_left < 0:
@@ -135,6 +156,19 @@ class Graph:
                 assert step.via and step.callee
                 links.append(Link(service, step.via, self.services[step.callee], step))
         return links
+
+    def undo_links(self) -> list[Link]:
+        """Return a link for each call that has an `undo`, through the layers of that undo."""
+        return [
+            Link(service, step.undo, self.services[str(step.callee)], step, is_undo=True)
+            for service in self.services.values()
+            for step in service.calls
+            if step.undo
+        ]
+
+    def every_link(self, stack: Stack) -> list[Link]:
+        """Return the links of the calls and then of the undos, in the order of `every_layer`."""
+        return self.links(stack) + self.undo_links()
 
 
 def _calls_in(step: Step) -> int:

@@ -390,9 +390,9 @@ class Receiver(Checked):
         return bool(self.crash or self.crash_before_effect or self.kills or in_steps)
 
     @property
-    def overwrites(self) -> bool:
-        """Whether any of its effects sets a value of the job's entity."""
-        return any(step.overwrites != "no" for step in every_step(self.steps))
+    def overwrites(self) -> set[str]:
+        """The effects that set a value of the job's entity."""
+        return {str(step.effect) for step in every_step(self.steps) if step.overwrites != "no"}
 
     @property
     def why_irreversible(self) -> str | None:

@@ -27,7 +27,7 @@ from receipt_gap.service.engine.measurements import (
 )
 from receipt_gap.service.engine.portable import NEVER
 from receipt_gap.service.engine.setup import new_sim
-from receipt_gap.service.engine.state import RunState, Sim
+from receipt_gap.service.engine.state import Sim
 from receipt_gap.service.graph import Graph, graph_of
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld, most_run_sends
@@ -110,7 +110,7 @@ def run(
         run_seeds(sim)
         if sim.state.stop_reason == state.TOO_MUCH_WORK and not watch.stop_after_sends:
             return run(world, stack, seeds, True, steps, watch)
-        assert sim.state.stop_reason or not _still_in_use(sim.state), _still_in_use(sim.state)
+        assert sim.state.stop_reason or not _still_in_use(sim), _still_in_use(sim)
         results = _InterpretedResults(sim)
     if results.stop_reason and not watch.stop_after_sends:
         reason = _stop_message(results.stop_reason, world)
@@ -118,18 +118,21 @@ def run(
     return _measured(results, world, seeds, steps, watch)
 
 
-def _still_in_use(ended: RunState) -> list[str]:
+def _still_in_use(sim: Sim) -> list[str]:
     """Return the names of what a finished run has failed to free."""
+    ended = sim.state
     services = ended.services.values()  # type: ignore[attr-defined]
     in_use = ["workers" for service in services if service.busy or service.queued]
     free_list_links = {"job": "call", "call": "parent", "request": "next", "record": "next"}
-    free_list_links["past_cause"] = "next"
+    free_list_links |= {"past_cause": "next", "undo": "next"}
     for name, link in free_list_links.items():
-        pool, rows = getattr(ended, f"{name}_pool"), getattr(ended, f"{name}s")
+        owner = sim.rare if name == "undo" else ended
+        pool, rows = getattr(owner, f"{name}_pool"), getattr(owner, f"{name}s")
         row, free = pool.free, 0
         while row and free <= pool.used:
             row, free = getattr(rows[row], link), free + 1
-        if free != pool.used:
+        kept = sim.rare.entity_records if name == "record" else 0
+        if free + kept != pool.used:
             in_use.append(f"{name}s")
     return in_use
 
@@ -138,7 +141,7 @@ def _stop_message(stop_reason: int, world: ServiceWorld) -> str:
     calm_it = "limit `queue` or the attempts, add workers, or use fewer jobs"
     slow_it = "give fewer attempts, or a wait between them"
     return {
-        state.TOO_MANY_CALLS: f"more than the limit of {state.MAX_CALLS:,} calls or keys, or of "
+        state.TOO_MANY_CALLS: f"more than the limit of {state.MAX_CALLS:,} calls, or of "
         f"{state.MAX_OPEN_SLOTS:,} effects due, were open at once; {calm_it}",
         state.TOO_MANY_REQUESTS: f"more than the limit of {state.MAX_REQUESTS:,} requests were "
         f"queued or in flight; {calm_it}",
@@ -149,6 +152,10 @@ def _stop_message(stop_reason: int, world: ServiceWorld) -> str:
         state.TOO_MANY_EVENTS: f"there were more than the limit of {measurements.MAX_EVENTS:,} "
         "events to keep; use fewer jobs, or watch one with `world --job`",
         state.NEVER_ANSWERED: "a handler's call was never answered; give its `via` a `timeout`",
+        state.TURN_NEVER_COMES: "an ordered job was never answered, which would hold up its entity "
+        "for ever; give the policy a `timeout`",
+        state.TOO_MANY_RECORDS: f"more than the limit of {state.MAX_RECORDS:,} keys were kept at "
+        "once; use fewer jobs, or fewer `entities`",
         state.TOO_MUCH_SCHEDULED: "the run scheduled more than the limit of "
         f"{agenda.MAX_SCHEDULED:,} messages and timers; use fewer jobs, and more seeds",
         state.TOO_MANY_CAUSES: "its harms had more than the limit of "

@@ -26,12 +26,20 @@ from receipt_gap.fields import (
 )
 from receipt_gap.model import MAX_TICKS
 from receipt_gap.service.distributions import Ticks
-from receipt_gap.service.receivers import Hop, Receiver, ScaledSpan, Service, Span, optional_span
+from receipt_gap.service.receivers import (
+    Hop,
+    Receiver,
+    ScaledSpan,
+    Service,
+    Span,
+    every_step,
+    optional_span,
+)
 from receipt_gap.service.senders import TIME_LIMIT, Layer, Stack
 
 MAX_SERVICES = 32
 MAX_JOBS = 10**9
-MAX_ENTITIES = 10**9
+MAX_ENTITIES = 10**7
 
 
 @dataclass(frozen=True)
@@ -132,6 +140,12 @@ class ServiceWorld(Hop):
         visit(first, ())
         return tuple(reversed(visited.values()))
 
+    @cached_property
+    def unchecked_writes(self) -> frozenset[str]:
+        """The effects that overwrite with no version check, and so are all that can be stale."""
+        steps = (step for service in self.every_service for step in every_step(service.steps))
+        return frozenset(str(step.effect) for step in steps if step.overwrites == "yes")
+
     @property
     def is_graph(self) -> bool:
         """Whether the first service has `steps`, and so may call other services."""
@@ -145,11 +159,10 @@ class ServiceWorld(Hop):
 
 
 def every_layer(world: ServiceWorld, stack: Stack) -> list[Layer]:
-    """Return the policy's layers and then those of each call, as the event log numbers them."""
-    stacks = [stack]
-    for service in world.every_service:
-        stacks += [step.via for step in service.calls if step.via]
-    return [layer for caller in stacks for layer in caller.layers]
+    """Return the layers of the policy, each call and each undo, as the event log numbers them."""
+    calls = [step for service in world.every_service for step in service.calls]
+    stacks = [stack, *(step.via for step in calls), *(step.undo for step in calls)]
+    return [layer for caller in stacks if caller for layer in caller.layers]
 
 
 def uses_entities(world: ServiceWorld, stack: Stack) -> bool:

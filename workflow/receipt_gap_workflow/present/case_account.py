@@ -59,7 +59,7 @@ class CaseAccount:
             for measure, figure in rates.items():
                 if (effect, HARM_OF_FIGURE[measure].name) not in row.setting.tolerated:
                     yield self._harm_line(effect, measure, figure)
-        for measure in self._overview.study.model.harms:
+        for measure in self._overview.study.harm_figures:
             line = self._harm_line("", measure, row.figures[measure])
             if not effects:
                 yield line

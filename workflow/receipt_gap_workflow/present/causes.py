@@ -14,6 +14,7 @@ from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import listed
 
 _MAIN_SHARE, _MOST_PER_HARM, _MOST_EFFECTS_NAMED = 0.1, 3, 3
+_BAD_UNDOS = ("undone", "undo-failed", "after-undo", "no-undo")
 _AFTER_SHORT_STEP = {"": "", BEFORE_EFFECT: " before its effect", AFTER_EFFECT: " after its effect"}
 
 
@@ -76,14 +77,18 @@ def _shared_causes(harm: Harm, causes: Sequence[CauseSummary]) -> list[SharedCau
 def main_causes(causes: Sequence[CauseSummary]) -> list[SharedCause]:
     """Pick each harm's commonest cause, and the next two that have a large share of some effect.
 
-    A harm that leaves every effect right is included only if there is no other.
+    The commonest cause in which an undo went wrong comes before those. A harm that leaves every
+    effect right is included only if there is no other.
     """
     candidates = [cause for cause in causes if HARMS[cause.harm].harms_an_effect] or causes
     main = []
     for harm in HARMS.values():
         shared = _shared_causes(harm, [cause for cause in candidates if cause.harm == harm.name])
         large = [cause for cause in shared[1:] if max(cause.shares.values()) >= _MAIN_SHARE]
-        main += (shared[:1] + large)[:_MOST_PER_HARM]
+        chosen = (shared[:1] + large)[:_MOST_PER_HARM]
+        # Most jobs that a saga misses are cleanly undone, and would hide the few that are not.
+        not_undone = [cause for cause in shared if cause.rows[0].gap in _BAD_UNDOS][:1]
+        main += not_undone + [cause for cause in chosen if cause not in not_undone]
     return main
 
 

@@ -141,7 +141,7 @@ class StudyFindings:
         return [f"{_capitalised(words)}."]
 
     def _harm_sentence(self) -> str:
-        harms = self._overview.study.model.harms
+        harms = self._overview.study.harm_figures
         kinds = listed([HARM_OF_FIGURE[name].adjective for name in harms], "or")
         if self._unharmed:
             is_every_case = len(self._rows) > 1 and not self._overview.harmed_rows

@@ -3,7 +3,7 @@
 A large sweep's full summaries would not fit in memory, so the overview keeps a short row of each.
 """
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from heapq import nlargest, nsmallest
@@ -39,7 +39,6 @@ from receipt_gap_workflow.study.study import Study
 
 HEADLINE_MEASURES = ("delivered", "duplicates", "confirmed", "credits")
 COMPARED_MEASURES = ("delivered", "duplicates", "credits")
-EFFECT_RATES = tuple(harm.rate for harm in EFFECT_HARMS)
 MEDIAN_RECOVERY = "recovery_p50_seconds"
 _RECOVERY_COLUMNS = ("confirmed_per_job", MEDIAN_RECOVERY, NOT_RECOVERED)
 _REPLACED_BY_RECOVERY = ("unconfirmed_per_job", "confirmed_latency_p50_seconds")
@@ -158,12 +157,17 @@ class Overview:
     @property
     def columns(self) -> list[str]:
         """The figures that a table of results has."""
-        usual = list(self.study.model.headline)
+        usual = self.study.worth_showing(self.study.model.headline)
         if self.has_credits and "credits" not in usual:
             usual.append("credits")
         if not self.has_recovery:
             return usual
         return [*_RECOVERY_COLUMNS, *(name for name in usual if name not in _REPLACED_BY_RECOVERY)]
+
+    @property
+    def effect_rates(self) -> list[str]:
+        """The figures that a table of effects has."""
+        return self.study.worth_showing(harm.rate for harm in EFFECT_HARMS)
 
     @property
     def cost(self) -> str:
@@ -174,7 +178,7 @@ class Overview:
     def swept_figures(self) -> list[str]:
         """The figures that are drawn against a sweep's values."""
         first = ["confirmed_per_job", NOT_RECOVERED] if self.has_recovery else []
-        return [*first, *self.study.model.swept_figures]
+        return [*first, *self.study.worth_showing(self.study.model.swept_figures)]
 
     @property
     def loaded_services(self) -> list[str]:
@@ -185,7 +189,7 @@ class Overview:
     def badness(self, row: CaseRow) -> list[float]:
         """Return a sort key in which a storm counts for more than any other harm."""
         storm = (NOT_RECOVERED, MEDIAN_RECOVERY) if self.has_recovery else ()
-        values = (row.figures[name].value for name in (*storm, *self.study.model.harms))
+        values = (row.figures[name].value for name in (*storm, *self.study.harm_figures))
         return [inf if value is None else value for value in values]
 
     def worst(self) -> CaseRow | None:
@@ -237,7 +241,7 @@ class Overview:
 
     def harms_of(self, row: CaseRow) -> list[str]:
         """Name the figures of the harms that were seen, in the worst case or in the best."""
-        harms = self.study.model.harms
+        harms = self.study.harm_figures
         return [name for name in harms if row.figures[name].value or row.figures[name].bound]
 
     @cached_property
@@ -261,7 +265,7 @@ def overview_of(study: Study, reduced: Iterable[Reduced]) -> Overview:
     names = [*HEADLINE_MEASURES, *study.model.headline, *study.model.harms, *overview.columns]
     if study.tick:
         names.append("confirmed_per_job")
-    names = list(dict.fromkeys(names))
+    names = study.worth_showing(dict.fromkeys(names))
     badness_of_kept: dict[CaseRow, tuple[list[float], int]] = {}
     for setting, (summary, _, timelines) in zip(study.settings, reduced, strict=True):
         is_detailed = len(overview.rows) < _MOST_DETAILED_ROWS
@@ -291,7 +295,9 @@ def _case_row(setting: Setting, case: CaseSummary, names: list[str], is_detailed
         row.near_collapse = case.jobs.near_collapse
         row.loads = {name: _load(service) for name, service in case.jobs.services.items()}
         if is_detailed or len(case.jobs.effects) <= _FEW_EFFECTS:
-            row.effects = {effect: _effect_figures(case, effect) for effect in case.jobs.effects}
+            row.effects = {
+                effect: _effect_figures(case, effect, names) for effect in case.jobs.effects
+            }
     if case.best_case:
         _mark_bounds(row, case.best_case)
     return row
@@ -350,12 +356,13 @@ def _shown_limit(case: CaseSummary, judged: LimitVerdict) -> ShownLimit:
     return ShownLimit(judged, Figure(limited_figure(case, judged.limit)))
 
 
-def _effect_figures(case: CaseSummary, effect: str) -> dict[str, Figure]:
+def _effect_figures(case: CaseSummary, effect: str, shown: Container[str]) -> dict[str, Figure]:
     assert case.jobs
     figures = {}
     for harm in EFFECT_HARMS:
-        mean, (low, high) = case.jobs.effects[effect][harm.jobs]
-        figures[harm.rate] = Figure(mean / 10**6, low / 10**6, high / 10**6)
+        if harm.rate in shown:
+            mean, (low, high) = case.jobs.effects[effect][harm.jobs]
+            figures[harm.rate] = Figure(mean / 10**6, low / 10**6, high / 10**6)
     return figures
 
 
@@ -382,7 +389,7 @@ def _mark_bounds(row: CaseRow, best: CaseSummary) -> None:
     for name, figure in row.figures.items():
         row.figures[name] = _bounded(figure, _figure(best, name, row.setting.world.jobs))
     for effect, rates in row.effects.items():
-        at_best = _effect_figures(best, effect)
+        at_best = _effect_figures(best, effect, rates)
         row.effects[effect] = {name: _bounded(rate, at_best[name]) for name, rate in rates.items()}
     for name, load in row.loads.items():
         if busy := best.jobs.services[name].busy_share:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from math import ceil
 
-from receipt_gap_workflow.harms import HARMS
+from receipt_gap_workflow.harms import HARMS, STALE
 from receipt_gap_workflow.present.overview import (
     Bound,
     Figure,
@@ -145,9 +145,9 @@ def harms_text(run: WorstRun) -> str:
     """List how much of each harm one run had."""
     parts = []
     for harm in HARMS.values():
-        if harm.measure not in run.harms:
+        count = run.harms.get(harm.measure)
+        if count is None or (harm is STALE and not count):
             continue
-        count = run.harms[harm.measure]
         counts_jobs = harm.measure == harm.jobs
         parts.append(f"{count:,} {harm.adjective}" if counts_jobs else counted(count, harm.name))
     return listed(parts)

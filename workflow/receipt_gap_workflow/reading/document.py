@@ -126,8 +126,12 @@ class Node:
 
     def flag(self) -> bool:
         """Read yes or no, in any of YAML's spellings."""
+        return self.switch(("yes", "no")) == "yes"
+
+    def switch(self, options: Collection[str]) -> str:
+        """Read one of `options`, among which are yes and no in any of YAML's spellings."""
         spelt = _YES_NO.get(self.text().lower(), self.text().lower())
-        return self.holding(spelt).choice(("yes", "no")) == "yes"
+        return self.holding(spelt).choice(options)
 
     def label(self) -> str:
         """Read a short text that is safe to print."""

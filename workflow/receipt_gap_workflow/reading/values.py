@@ -54,7 +54,7 @@ def read_value(kind: Kind, node: Node, context: Context, over: Any = None) -> An
         case fields.Flag(yes, no):
             return node.choice((yes, no)) == yes
         case fields.Choice(values):
-            return node.choice(values)
+            return node.switch(values) if "yes" in values else node.choice(values)
         case fields.Many(fields.Choice(values)):
             words = (item.holding(item.text().replace("-", "_")) for item in node.as_list())
             named = {word.choice(values) for word in words}

@@ -68,7 +68,7 @@ class SettingRows:
         best = case.best_case or case  # a setting that uses no such file is its own best case
         assert best.jobs
         named = figures.job_figures(best.jobs)
-        return {f"best_case_{name}": named[name] for name in _BEST_CASE_COLUMNS}
+        return {f"best_case_{name}": named[name] for name in _BEST_CASE_COLUMNS if name in named}
 
     def _assumptions(self, policy: str) -> str:
         presets = self._setting.case(policy).presets

@@ -320,7 +320,10 @@ class _Test:
         self._sides = before, after
         self._has_equal_jobs = before.case.setting.world.jobs == after.case.setting.world.jobs
         self.is_paired = self._has_equal_jobs and before.study.seeds == after.study.seeds
-        self.figures = [figure for figure in after.by_seed if figure in before.by_seed]
+        shared = [figure for figure in after.by_seed if figure in before.by_seed]
+        measures = [figure.measure for figure in shared]
+        shown = {*before.study.worth_showing(measures), *after.study.worth_showing(measures)}
+        self.figures = [figure for figure in shared if figure.measure in shown]
         if before.case.setting.tolerated != after.case.setting.tolerated:
             # The totals of whole jobs then count different things, while each effect's do not.
             self.figures = [each for each in self.figures if each.of or each.kind != "harm"]

@@ -234,7 +234,8 @@ def seed_share(count: int, seeds: int) -> SeedShare:
 def worst_run(tally: PolicyTally) -> WorstRun:
     """Name the parts of a tally's worst run."""
     *harms, minus_seed = tally.worst
-    return WorstRun(-minus_seed, dict(zip(WORST_BY, harms, strict=False)))
+    names = (name for name in WORST_BY if name in tally.histograms)
+    return WorstRun(-minus_seed, dict(zip(names, harms, strict=False)))
 
 
 def samples_past(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
-from receipt_gap_workflow.harms import HARMS
+from receipt_gap_workflow.harms import DUPLICATE, MISSED, STALE, UNCONFIRMED, Harm
 from receipt_gap_workflow.stats.intervals import CACHE_SIZE
 from receipt_gap_workflow.stats.summary import (
     CaseSummary,
@@ -69,11 +69,17 @@ def seed_figures(case: CaseSummary) -> Figures:
 
 def job_figures(jobs: JobSummary) -> Figures:
     """Name the rates, latencies and recoveries, with the ones that users look for first."""
-    figures: dict[str, float | None] = {
-        f"{harm.jobs}_per_million": float(f"{jobs.per_job[harm.jobs].mean * 1e6:.12g}")
-        for harm in HARMS.values()
-    }
+
+    def per_million(*harms: Harm) -> dict[str, float | None]:
+        return {
+            f"{harm.jobs}_per_million": float(f"{jobs.per_job[harm.jobs].mean * 1e6:.12g}")
+            for harm in harms
+            if harm.jobs in jobs.per_job  # An earlier format has no stale jobs.
+        }
+
+    figures = per_million(DUPLICATE, MISSED, UNCONFIRMED)
     figures["attempts_per_job"] = jobs.per_job["attempts"].mean
+    figures |= per_million(STALE)
     figures |= jobs.latency.quantiles
     figures |= jobs.latency.of_confirmed
     figures["latency_max_seconds"] = jobs.latency.longest

@@ -11,7 +11,7 @@ from receipt_gap.service.engine.recovery import NOT_WATCHED
 from receipt_gap.service.graph import graph_of
 from receipt_gap.service.receivers import Service
 from receipt_gap.service.spec import jobs_are_independent
-from receipt_gap_workflow.harms import DUPLICATE, HARMS
+from receipt_gap_workflow.harms import DUPLICATE, HARMS, STALE
 from receipt_gap_workflow.stats import intervals, verdicts
 from receipt_gap_workflow.stats.best_case import lacks_best_case
 from receipt_gap_workflow.stats.estimator import Estimator, mean_interval, samples_past, seed_share
@@ -80,6 +80,7 @@ class ServiceEstimator(Estimator):
         self._unseen_share = self._share_of_jobs_with_unseen_times()
         self._lacks_best_case = lacks_best_case(study, case.setting)
         self._most_duplicates = self.ceilings.duplicates_by_effect
+        self._unchecked_writes = self.world.unchecked_writes
 
     def _share_of_jobs_with_unseen_times(self) -> float:
         """Bound the share of jobs that meet a request slower than any in a latency file."""
@@ -94,12 +95,18 @@ class ServiceEstimator(Estimator):
         return min(draws_per_run / self.world.jobs, 1)
 
     def _unseen_share_in(self, figure: str) -> float:
-        """Slower requests cannot add duplicates where no duplicate is possible."""
+        """Slower requests cannot add duplicates or stale writes where none is possible."""
         effect, _, measure = figure.rpartition(".")
         may_repeat = effect in self._most_duplicates if effect else bool(self._most_duplicates)
         if DUPLICATE.name in measure and not may_repeat:
             return 0
+        if measure.startswith(STALE.jobs) and not self._can_be_stale(effect):
+            return 0
         return self._unseen_share
+
+    def _can_be_stale(self, effect: str) -> bool:
+        """Say it of one effect or, given no name, of any."""
+        return effect in self._unchecked_writes if effect else bool(self._unchecked_writes)
 
     # Evidence
 
@@ -121,7 +128,11 @@ class ServiceEstimator(Estimator):
         if measure == DUPLICATE.measure:
             job_ceiling, harmed = most_duplicates, self._by_job.jobs_by_effect_duplicates[effect]
         else:
-            job_ceiling = min(most_duplicates, 1) if measure == DUPLICATE.jobs else 1
+            is_possible = {
+                DUPLICATE.jobs: most_duplicates > 0,
+                STALE.jobs: self._can_be_stale(effect),
+            }
+            job_ceiling = int(is_possible.get(measure, True))
             harmed = {1: total_of(by_seed)}
         has_uncounted_duplicates = DUPLICATE_BUCKETS - 1 in harmed  # the last bucket is open
         if not self.samples_jobs or has_uncounted_duplicates:
@@ -228,8 +239,9 @@ class ServiceEstimator(Estimator):
         )
 
     def _effects(self) -> dict[str, dict[str, Estimate]]:
+        measures = [name for name in OF_AN_EFFECT.values() if name in self.study.values]
         return {
-            effect: {name: self._effect_rate(effect, name) for name in OF_AN_EFFECT.values()}
+            effect: {name: self._effect_rate(effect, name) for name in measures}
             for effect in self._by_job.effects
         }
 

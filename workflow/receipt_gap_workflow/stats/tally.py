@@ -153,7 +153,8 @@ def tally(block: Block, pairs: Sequence[tuple[int, int]], lists_runs: bool) -> T
     """Count a block's outcomes. `pairs` has the positions of the policies to compare."""
     values, names = block.values, block.names
     # The published model ranks its runs by duplicates and missed jobs alone.
-    harms = [names.index(name) for name in (WORST_BY if block.measured else WORST_BY[:2])]
+    ranked_by = WORST_BY if block.measured else WORST_BY[:2]
+    harms = [names.index(name) for name in ranked_by if name in names]
     lows, highs = values.min(axis=2).tolist(), values.max(axis=2).tolist()
     policies = []
     for position, rows in enumerate(values):

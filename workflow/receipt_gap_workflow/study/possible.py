@@ -17,7 +17,7 @@ from receipt_gap.service.graph import graph_of
 from receipt_gap.service.senders import Layer, Stack
 from receipt_gap.service.spec import ServiceWorld, every_layer
 from receipt_gap.service.worst.variants import Assumption, AssumptionKind, Fault, Variant
-from receipt_gap_workflow.harms import DUPLICATE, HARMS, MISSED, UNCONFIRMED
+from receipt_gap_workflow.harms import DUPLICATE, HARMS, MISSED, STALE, UNCONFIRMED
 from receipt_gap_workflow.study.settings import Case, ServiceCase
 
 T = TypeVar("T")
@@ -121,6 +121,8 @@ class CheckedCase:
         return list(dict.fromkeys(_key_of(layer.name) for layer in layers if _is_unrated(layer)))
 
     def _answer(self, effect: str, outcome: str) -> Possibility:
+        if outcome == STALE.name and effect not in self._written.world.unchecked_writes:
+            return Possibility(Possible.NO)
         if outcome not in (MISSED.name, UNCONFIRMED.name, LOST, NOT_CONFIRMED, *HANDLER_HARMS):
             return Possibility(Possible.UNKNOWN)  # the checker does not look for this harm
         can_happen = partial(_can_happen, effect, outcome)

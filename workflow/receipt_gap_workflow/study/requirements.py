@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from math import inf
 
+from receipt_gap_workflow.harms import STALE
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import read_seconds, split_unit
 from receipt_gap_workflow.study.measures import (
@@ -50,6 +51,8 @@ def read_limits(node: Node, settings: Sequence[Setting], seeds: int) -> tuple[Li
                 f"limit `{key.removeprefix('confirmed_')}`, which counts every job"
             )
     limits, jobs = [], max(setting.world.jobs for setting in settings)
+    services = (service for setting in settings for service in setting.services)
+    overwriting = {effect for service in services for effect in service.overwrites}
     is_calm = not any(setting.disturbances for setting in settings)
     for measure, bounds in node.fields(known, aliases=_ALIASES).items():
         if not isinstance(bounds.value, dict) or not bounds.value:
@@ -61,7 +64,9 @@ def read_limits(node: Node, settings: Sequence[Setting], seeds: int) -> tuple[Li
             )
         if problem := _tolerated_problem(measure, settings):
             bounds.fail(problem)
-        figure = measure.rpartition(".")[2]  # without the name of any effect
+        effect, _, figure = measure.rpartition(".")
+        if figure.startswith(STALE.jobs) and not (effect in overwriting if effect else overwriting):
+            bounds.fail("can never fail, since only an effect with `overwrites` can be stale")
         for side, bound in bounds.fields(("below", "above")).items():
             value = _read_bound(figure, bound, names_its_unit=measure in node.entries())
             if side == "below" and not value:

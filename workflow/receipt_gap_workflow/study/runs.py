@@ -34,16 +34,24 @@ class Run(NamedTuple):
     measured: Measured | None = None
 
     def worst_first(self) -> Ints:
-        """Return the jobs' numbers: duplicated, then missed, then unconfirmed, then the rest."""
+        """Return the jobs' numbers: duplicated, missed, stale, unconfirmed, and then the rest."""
         jobs = self.jobs
         return np.lexsort(
-            (jobs["number"], jobs["confirmed"], -jobs["missing"], -jobs["duplicates"])
+            (
+                jobs["number"],
+                jobs["confirmed"],
+                -jobs["stale"],
+                -jobs["missing"],
+                -jobs["duplicates"],
+            )
         )
 
     def harmed_jobs(self) -> list[int]:
         """Return the numbers of the jobs that came to any harm, worst first."""
         order, jobs = self.worst_first(), self.jobs
-        is_harmed = (jobs["duplicates"] + jobs["missing"] > 0) | (jobs["confirmed"] == 0)
+        is_harmed = (jobs["duplicates"] + jobs["missing"] + jobs["stale"] > 0) | (
+            jobs["confirmed"] == 0
+        )
         return list(map(int, order[is_harmed[order]]))
 
 

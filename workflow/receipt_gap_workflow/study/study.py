@@ -1,6 +1,6 @@
 """A resolved study, in which every time is in ticks and nothing is left to look up."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from receipt_gap_workflow import sources
 from receipt_gap_workflow.errors import InputError, suggest
+from receipt_gap_workflow.harms import STALE
 from receipt_gap_workflow.readings import Reading
 from receipt_gap_workflow.study.settings import Case, Model, Setting
 from receipt_gap_workflow.text import Json
@@ -76,6 +77,19 @@ class Study:
     def values(self) -> tuple[str, ...]:
         """The names of what each run counts."""
         return self.model.values(self.format_version)
+
+    @cached_property
+    def _overwrites(self) -> bool:
+        return any(service.overwrites for each in self.settings for service in each.services)
+
+    def worth_showing(self, figures: Iterable[str]) -> list[str]:
+        """Return these figures, without those of stale jobs if no effect overwrites."""
+        return [name for name in figures if self._overwrites or not name.startswith(STALE.jobs)]
+
+    @cached_property
+    def harm_figures(self) -> list[str]:
+        """The figure of each harm that the terminal and the report show."""
+        return self.worth_showing(self.model.harms)
 
     @cached_property
     def policy_names(self) -> list[str]:

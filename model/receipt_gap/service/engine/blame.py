@@ -3,14 +3,15 @@
 A call holds the cause of its open attempt's failure, which passes outward as the failure does.
 A duplicate comes from two attempts of some call, and its cause is what made the earlier one fail.
 An effect that has not happened holds the cause that last kept it from happening.
+A stale write's cause is what made it late. A second call counts as attempt 0 of the first.
 
 Nothing here changes what a run does.
 """
 
 from receipt_gap.service.engine import causes
 from receipt_gap.service.engine.causes import cause_at, fault_of, gap_of, with_gap
-from receipt_gap.service.engine.counting import slot_of
-from receipt_gap.service.engine.kinds import BROKEN, UNAVAILABLE
+from receipt_gap.service.engine.counting import extras_of_slot, slot_of
+from receipt_gap.service.engine.kinds import BROKEN, SUCCESS, UNAVAILABLE
 from receipt_gap.service.engine.portable import portable, portable_large, portable_rare
 from receipt_gap.service.engine.state import (
     ENDED,
@@ -51,17 +52,43 @@ def at_callee(sim: Sim, call: Call, fault: int) -> int:
     return cause_at(fault, sim.rules.links[sim.rules.layers[call.layer].link].service)
 
 
+@portable
+def note_setback(sim: Sim, job: int, cause: int) -> None:
+    """Remember a fault that has held a job up, in case a newer job of its entity overtakes it."""
+    if sim.rules.entities:
+        sim.rare.jobs[job].setback = cause
+
+
+@portable
+def is_second(sim: Sim, call: Call) -> bool:
+    """Return whether a call is the second of a layer that delivers twice."""
+    return sim.rules.has_second_calls != 0 and call.parent != 0 and not call.parent_attempt
+
+
 @portable_large
 def reason_for_repeat(sim: Sim, row: int) -> int:
-    """Return the cause of the nearest retry of this call or of one outside it, or 0."""
-    while row and not sim.state.calls[row].previous_cause:
-        row = sim.state.calls[row].parent
-    return sim.state.calls[row].previous_cause if row else 0
+    """Return the cause of the nearest retry or second call of this call or one outside it, or 0."""
+    while row:
+        call = sim.state.calls[row]
+        if call.previous_cause:
+            return call.previous_cause
+        may_have_second = sim.rules.layers[call.layer].second_call_below != 0
+        if may_have_second and (is_second(sim, call) or sim.rare.calls[row].has_second):
+            return at_callee(sim, call, causes.SECOND_CALL)
+        row = call.parent
+    return 0
 
 
 @portable_rare
 def reason_for_giving_up(sim: Sim, request: Request) -> int:
     """Return why the sender of a request that is being cancelled stopped waiting for it."""
+    cause = _cause_of_failure(sim, request)
+    return cause if cause else in_step(sim, request, causes.TIMEOUT)
+
+
+@portable
+def _cause_of_failure(sim: Sim, request: Request) -> int:
+    """Return why a request's attempt, or else the nearest one outside it, has failed, or 0."""
     row, attempt = request.call, request.attempt
     while row:
         call = sim.state.calls[row]
@@ -70,7 +97,23 @@ def reason_for_giving_up(sim: Sim, request: Request) -> int:
         if call.cause:
             return call.cause
         row, attempt = call.parent, call.parent_attempt
-    return in_step(sim, request, causes.TIMEOUT)
+    return 0
+
+
+@portable_rare
+def cause_of_stale_write(sim: Sim, request: Request) -> int:
+    """Return what made a write so late that a newer job's came first."""
+    cause, row, attempt = sim.rare.jobs[request.job].setback, request.call, request.attempt
+    while row:  # Without the outermost retry, this request would never have been sent.
+        call = sim.state.calls[row]
+        if attempt != 1:
+            cause = _cause_of_attempt(sim, call, min(attempt, 1))
+        row, attempt = call.parent, call.parent_attempt
+    # The next ordered job could start only because this one did not wait for its own request.
+    if sim.rules.is_ordered and _cause_of_failure(sim, request):
+        cause = _cause_of_failure(sim, request)
+    cause = cause if cause else cause_at(causes.OVERTAKEN, request.service)
+    return with_gap(cause, causes.OUTLIVED if sim.rules.is_ordered else causes.UNORDERED)
 
 
 @portable
@@ -103,6 +146,8 @@ def _keep_previous_cause(sim: Sim, call: Call) -> None:
 @portable
 def _cause_of_attempt(sim: Sim, call: Call, attempt: int) -> int:
     """Return why an attempt failed. It must not be the call's latest."""
+    if not attempt:
+        return at_callee(sim, call, causes.SECOND_CALL)
     cause, row = call.previous_cause, call.past_causes
     while row and sim.state.past_causes[row].last_attempt >= attempt:
         cause, row = sim.state.past_causes[row].cause, sim.state.past_causes[row].next
@@ -169,7 +214,7 @@ def on_failed_call(sim: Sim, row: int, answer: int) -> None:
     layer = sim.rules.layers[call.layer]
     cause, gap = call.cause, gap_of(call.cause)
     # A broken connection has no word of its own in `retry_on`.
-    listed_as = UNAVAILABLE if answer == BROKEN else answer
+    listed_as = UNAVAILABLE if answer >= BROKEN else answer
     is_unlisted = call.attempts < layer.attempts and not layer.retry_on & (1 << listed_as)
     is_cut_short = call.state == SLEEPING or sim.state.now >= call.deadline
     if gap == causes.LOST_WITH_WORKER or gap == causes.STORED_ERROR:
@@ -207,19 +252,24 @@ def _never_met_the_record(cause: int) -> bool:
 def _pass_outward(sim: Sim, row: int) -> None:
     """Give a failed call's cause to the layer outside it, or else to the effects that it lacks."""
     state, call = sim.state, sim.state.calls[row]
+    if is_second(sim, call):
+        return  # Nobody waits for it.
     if not sim.rules.layers[call.layer].is_outermost:
         parent = state.calls[call.parent]
         is_awaited = parent.state == WAITING and parent.attempts == call.parent_attempt
         if is_awaited or sim.rules.layers[parent.layer].fans_out:
             parent.cause = call.cause
         return
-    extras = state.call_extras[row]
+    extras, link = state.call_extras[row], sim.rules.links[sim.rules.layers[call.layer].link]
+    if link.is_undo:
+        _on_failed_undo(sim, row)
+        return
     # Nobody retries because an outbox's call has failed, or one that its handler goes on without.
     is_final = not extras.is_orphan
     if extras.waiter:
-        state.handlers[extras.waiter].call_cause = call.cause
-        next_step = sim.rules.steps[state.requests[extras.waiter].step + 1]
-        is_final = not next_step.throws_if_call_failed
+        is_final = not link.must_succeed
+        if state.requests[extras.waiter].answer == SUCCESS:  # No parallel call has failed yet.
+            state.handlers[extras.waiter].call_cause = call.cause
     for index in range(extras.first_slot, _end_slot(sim, call)):
         slot = slot_of(sim, call.job, index)
         if not slot.count and call.layer >= slot.cause_layer:
@@ -229,6 +279,35 @@ def _pass_outward(sim: Sim, row: int) -> None:
                 slot.cause = call.cause
             if is_final:
                 slot.cause_layer = call.layer
+
+
+@portable_rare
+def _on_failed_undo(sim: Sim, row: int) -> None:
+    """Blame an undo that has given up for the effects that stand, and for any repeat of them."""
+    call, extras = sim.state.calls[row], sim.state.call_extras[row]
+    for index in range(extras.first_slot, extras.end_slot):
+        if slot_of(sim, call.job, index).count:
+            slot_of(sim, call.job, index).cause = with_gap(call.cause, causes.UNDO_FAILED)
+            extras_of_slot(sim, call.job, index).standing_gap = causes.UNDO_FAILED
+
+
+@portable
+def on_undo(sim: Sim, origin: int, index: int, has_reversed_the_last: bool) -> None:
+    """Record that an undo has reached its service, which may leave the job without the effect."""
+    job = sim.state.calls[origin].job
+    extras = extras_of_slot(sim, job, index)
+    if has_reversed_the_last:
+        slot_of(sim, job, index).cause = sim.rare.calls[origin].undo_cause
+        extras.was_undone, extras.standing_gap = 1, causes.AFTER_UNDO
+    elif not extras.standing_gap:
+        extras.standing_gap = causes.AFTER_UNDO
+
+
+@portable
+def on_undoable_duplicate(slot: EffectSlot, cause: int) -> None:
+    """Keep the cause of a duplicate that may yet be undone, unless a failed undo explains it."""
+    if gap_of(slot.cause) != causes.UNDO_FAILED:
+        slot.cause = cause
 
 
 @portable
@@ -285,16 +364,21 @@ def on_first_effect(slot: EffectSlot, request: Request) -> None:
 
 
 @portable
+def _depth(sim: Sim, call: Call) -> int:
+    return 2 * call.layer + is_second(sim, call)
+
+
+@portable
 def cause_of_duplicate(sim: Sim, slot: EffectSlot, request: Request) -> int:
     """Return why a request has repeated an effect, and remember the later of the two attempts.
 
     Both descend from different attempts of one call. Layers are numbered from the outside in, so
-    stepping outward from the deeper of the two finds that call.
+    stepping outward from the deeper of the two finds that call. A second call is inside its first.
     """
     calls = sim.state.calls
     row, attempt, other_row, other_attempt = request.call, request.attempt, slot.call, slot.attempt
     while row != other_row:
-        if calls[row].layer >= calls[other_row].layer:
+        if _depth(sim, calls[row]) >= _depth(sim, calls[other_row]):
             row, attempt = calls[row].parent, calls[row].parent_attempt
         else:
             other_row, other_attempt = calls[other_row].parent, calls[other_row].parent_attempt

@@ -3,10 +3,12 @@
 A sender knows only what it hears, so nothing here decides by an effect, a record or a queue.
 """
 
-from receipt_gap.service.engine import agenda, blame, causes, draws, kinds, recovery
+from receipt_gap.service.distributions import FRACTION_BITS
+from receipt_gap.service.engine import agenda, blame, causes, draws, entities, kinds, recovery
 from receipt_gap.service.engine.agenda import CALLS
-from receipt_gap.service.engine.counting import slot_of, timeline_step
-from receipt_gap.service.engine.event_log import log_call, log_request
+from receipt_gap.service.engine.blame import is_second
+from receipt_gap.service.engine.counting import extras_of_slot, slot_of, timeline_step
+from receipt_gap.service.engine.event_log import log_call, log_request, name_other_job
 from receipt_gap.service.engine.kinds import (
     BROKEN,
     NOTHING,
@@ -18,11 +20,20 @@ from receipt_gap.service.engine.kinds import (
 )
 from receipt_gap.service.engine.network import may_send, send
 from receipt_gap.service.engine.pools import free_request, new_call, new_job, release_call
-from receipt_gap.service.engine.portable import NEVER, portable, portable_large
-from receipt_gap.service.engine.rules import FORWARDED, OUTBOX, PER_JOB, LayerRules, StepRules
+from receipt_gap.service.engine.portable import NEVER, portable, portable_large, portable_rare
+from receipt_gap.service.engine.rules import (
+    FORWARDED,
+    OUTBOX,
+    PER_JOB,
+    LayerRules,
+    LinkRules,
+    StepRules,
+)
 from receipt_gap.service.engine.state import (
     ANSWERED,
+    BY_ENTITY,
     ENDED,
+    PLANNED,
     REJECTED,
     SLEEPING,
     STEP_DONE,
@@ -36,8 +47,14 @@ from receipt_gap.service.mechanisms import guards
 
 
 @portable
+def link_of(sim: Sim, row: int) -> LinkRules:
+    """Return the link that a call is on."""
+    return sim.rules.links[sim.rules.layers[sim.state.calls[row].layer].link]
+
+
+@portable
 def start_job(sim: Sim, number: int) -> None:
-    """Start a job that has just arrived, and make its first attempt."""
+    """Start a job that has just arrived, and make its first attempt if its turn has come."""
     state = sim.state
     job_row, row = new_job(sim), new_call(state)
     job, call = state.jobs[job_row], state.calls[row]
@@ -46,27 +63,111 @@ def start_job(sim: Sim, number: int) -> None:
     for index in range(1 + sim.rules.extra_slots):
         slot = slot_of(sim, job_row, index)
         slot.count = slot.call = slot.cause = slot.cause_layer = 0
+        if sim.rules.has_slot_extras:
+            extras = extras_of_slot(sim, job_row, index)
+            extras.newer_job = extras.is_stale = 0
+            extras.is_undoable = extras.was_undone = extras.standing_gap = 0
     call.job, call.parent, call.key, call.key_owner = job_row, 0, NOTHING, 0
     state.call_extras[row].first_slot = 0
-    _open_link(sim, row, 0, draws.mix(state.root_seed, number))
+    _open_link(sim, row, draws.mix(state.root_seed, number))
     timeline_step(sim).ready += 1
     if sim.rules.disturbance_ends:
         recovery.on_ready(sim, job_row)
+    if sim.rules.entities:
+        entities.join(sim, job_row)
+    if sim.rules.is_ordered and entities.job_ahead(sim, job_row):
+        _wait_for_turn(sim, row)
+        return
+    _open(sim, row, 0)
     log_call(sim, kinds.READY, call, NOTHING, NOTHING)
+    _attempt_job(sim, row)
+    release_call(sim, row)
+
+
+@portable
+def _attempt_job(sim: Sim, row: int) -> None:
+    """Make a job's first attempt, if it may send. The caller must then release the call."""
+    call = sim.state.calls[row]
+    call.references = 1
     if may_send(sim, 0):
         _attempt(sim, row)
     else:
         call.state, call.cause = WAITING, blame.at_callee(sim, call, causes.UNSENT)
-    release_call(sim, row)
+        _end_turn(sim, call.job)
+
+
+@portable
+def _plan(call: Call, layer_row: int) -> None:
+    """Initialise a call that begins when its timer fires."""
+    call.layer, call.state = layer_row, PLANNED
+    call.attempts = call.references = call.records = 0
 
 
 @portable_large
-def start_call(sim: Sim, request_row: int, step: StepRules) -> None:
-    """Start the call of a handler's `call` step, or of an `outbox` step, which nobody waits for."""
+def _wait_for_turn(sim: Sim, row: int) -> None:
+    call = sim.state.calls[row]
+    _plan(call, 0)
+    log_call(sim, kinds.READY, call, NOTHING, NOTHING)
+    log_call(sim, kinds.WAITS_TURN, call, NOTHING, NOTHING)
+    name_other_job(sim, call.job, sim.state.jobs[entities.job_ahead(sim, call.job)].number)
+
+
+@portable
+def _end_turn(sim: Sim, job: int) -> None:
+    """If jobs are ordered, let the next job of this one's entity start later in this tick."""
+    next_job = entities.end_turn(sim, job) if sim.rules.is_ordered else 0
+    if next_job:
+        _set_timer(sim, sim.state.jobs[next_job].call, sim.state.now)
+
+
+@portable_large
+def _draw_second_call(sim: Sim, first_row: int) -> None:
+    """Draw whether a call that is starting has a second one, and if so plan it."""
+    state, first = sim.state, sim.state.calls[first_row]
+    layer, link_seed = sim.rules.layers[first.layer], state.calls[first.origin].link_seed
+    number = sim.rare.calls[first.origin].second_draws
+    sim.rare.calls[first.origin].second_draws += 1
+    has_second = draws.happens(link_seed, number, draws.SECOND_CALL, layer.second_call_below)
+    sim.rare.calls[first_row].has_second = has_second
+    if not has_second:
+        return
+    row = new_call(state)
+    call = state.calls[row]
+    # As its parent, the first call outlives it, and so do the records of a key that they share.
+    call.job, call.parent, call.parent_attempt, call.origin = first.job, first_row, 0, first.origin
+    first.references += 1
+    _plan(call, first.layer)
+    delay = draws.draw(
+        sim.rules, layer.second_call_delay, link_seed, number, draws.SECOND_CALL_DELAY
+    )
+    _set_timer(sim, row, state.now + (delay >> FRACTION_BITS))
+
+
+@portable_rare
+def _begin_planned(sim: Sim, row: int) -> None:
+    """Begin a job whose turn has come, or a second call. The timer's reference stays."""
+    call = sim.state.calls[row]
+    layer, first = sim.rules.layers[call.layer], sim.state.calls[call.parent]
+    if not call.parent:
+        _open(sim, row, 0)
+        _attempt_job(sim, row)
+    elif may_send(sim, layer.link):
+        call.key, call.key_owner = first.key, first.key_owner
+        _open(sim, row, call.layer)
+        if layer.second_call_keeps_key:
+            call.key, call.key_owner = first.key, first.key_owner
+        call.references = 1
+        log_call(sim, kinds.SECOND_CALL, call, NOTHING, NOTHING)
+        _attempt(sim, row)
+
+
+@portable_large
+def start_call(sim: Sim, request_row: int, step: StepRules, link_row: int) -> None:
+    """Start a handler's call or its undo, or the call of an outbox, which nobody waits for."""
     state, row = sim.state, new_call(sim.state)
     request, handler = state.requests[request_row], state.handlers[request_row]
     call, parent = state.calls[row], state.calls[request.call]
-    link = sim.rules.links[step.link]
+    link = sim.rules.links[link_row]
     call.job, call.parent, call.key, call.key_owner = request.job, request.call, NOTHING, 0
     # An outbox step's first slot is its own row, and the callee's slots follow that.
     state.call_extras[row].first_slot = handler.first_slot + step.first_slot + (step.kind == OUTBOX)
@@ -79,7 +180,15 @@ def start_call(sim: Sim, request_row: int, step: StepRules) -> None:
     elif link.key_source == FORWARDED and request.key != NOTHING:
         call.key = request.key
         call.key_owner = parent.key_owner if parent.key_owner else row
-    _open_link(sim, row, link.first_layer, draws.mix(request.link_seed ^ step.salt, request.number))
+    link_seed = draws.mix(request.link_seed ^ step.salt, request.number)
+    _open_link(sim, row, draws.mix(link_seed, 0) if link.is_undo else link_seed)
+    _open(sim, row, link.first_layer)
+    call.references = 1  # This one is released after the first attempt.
+    if link.is_undo:
+        sim.rare.calls[row].undo_cause = sim.rare.handlers[request_row].thrown_cause
+        log_call(sim, kinds.UNDO_CALL, call, NOTHING, NOTHING)
+    if link.is_parallel:
+        sim.rare.calls[row].next_child = handler.child
     if step.kind != OUTBOX:
         state.call_extras[row].waiter, handler.child = request_row, row
     _attempt(sim, row)
@@ -87,19 +196,36 @@ def start_call(sim: Sim, request_row: int, step: StepRules) -> None:
 
 
 @portable
-def _open_link(sim: Sim, row: int, first_layer: int, link_seed: int) -> None:
+def _open_link(sim: Sim, row: int, link_seed: int) -> None:
+    """Make a call the origin of its link."""
     call = sim.state.calls[row]
     call.origin, call.link_seed = row, link_seed
     call.sends = call.waits = sim.state.call_extras[row].is_orphan = 0
-    _open(sim, row, first_layer)
-    call.references = 1  # The caller releases this one after the first attempt.
+    if sim.rules.has_second_calls:
+        sim.rare.calls[row].second_draws = 0
 
 
 @portable
 def disown(sim: Sim, handler: Handler) -> None:
-    """Stop the retries of a call whose handler has ended. Requests already sent go on."""
-    extras = sim.state.call_extras[handler.child]
-    extras.waiter, extras.is_orphan, handler.child = 0, 1, 0
+    """Stop the retries of the calls that a handler was waiting for. Requests already sent go on."""
+    while handler.child:
+        sim.state.call_extras[handler.child].is_orphan = 1
+        _stop_waiting_for(sim, handler, handler.child)
+
+
+@portable
+def _stop_waiting_for(sim: Sim, handler: Handler, row: int) -> None:
+    """Take a call off the list of those that a handler waits for."""
+    sim.state.call_extras[row].waiter = 0
+    if not link_of(sim, row).is_parallel:
+        handler.child = 0
+    elif handler.child == row:
+        handler.child = sim.rare.calls[row].next_child
+    else:
+        before = sim.rare.calls[handler.child]
+        while before.next_child != row:
+            before = sim.rare.calls[before.next_child]
+        before.next_child = sim.rare.calls[row].next_child
 
 
 @portable_large
@@ -165,6 +291,8 @@ def _open(sim: Sim, row: int, layer_row: int) -> None:
         job = sim.state.jobs[call.job]
         call.key, call.key_owner = job.keys, row
         job.keys += 1
+    if layer.keys_by_entity:
+        call.key, call.key_owner = 0, BY_ENTITY
     if layer.fans_out:
         sim.state.call_extras[row].open_branches = 0
     if layer.is_guarded or layer.guards_attempts:
@@ -253,6 +381,8 @@ def _attempt(sim: Sim, row: int) -> None:
         blame.begin_attempt(sim, call)
         call.attempts += 1
         call.state = WAITING
+        if layer.second_call_below and call.attempts == 1 and not is_second(sim, call):
+            _draw_second_call(sim, row)
         if layer.guards_attempts and _reject_if_breaker_open(sim, row):
             return
         state.call_extras[row].attempt_ends = ends = state.now + layer.timeout
@@ -292,7 +422,9 @@ def on_timer(sim: Sim, row: int) -> None:
     if call.state == WAITING:
         is_hedge = layer.fans_out != 0 and sim.state.now < call.deadline
         blame.on_time_up(sim, row, causes.HEDGE if is_hedge else causes.TIMEOUT)
-    if sim.state.now >= call.deadline:
+    if (sim.rules.is_ordered or sim.rules.has_second_calls) and call.state == PLANNED:
+        _begin_planned(sim, row)
+    elif sim.state.now >= call.deadline:
         log_call(sim, kinds.DEADLINE, call, TIMEOUT, NOTHING)
         call.deadline = sim.state.now - 1  # So an answer later in this tick is too late.
         _end(sim, row, TIMEOUT)
@@ -387,7 +519,7 @@ def _hears(sim: Sim, call: Call, attempt: int, answer: int) -> bool:
         return _is_open(call, attempt) or (layer.accepts_late_acks != 0 and in_time)
     if answer == BROKEN and layer.loses_crashed_jobs:
         return _is_open(call, attempt)
-    if answer == BROKEN and layer.ignores_crashes:
+    if answer >= BROKEN and layer.ignores_crashes:
         return False
     return layer.hears_failures != 0 and _is_open(call, attempt)
 
@@ -420,7 +552,7 @@ def _try_to_plan_retry(sim: Sim, row: int, answer: int) -> bool:
     if layer.is_guarded and not _guards_allow_retry(sim, row, answer):
         return False
     wait = min(layer.first_wait + call.attempts - 1, layer.last_wait)
-    if layer.other_waits_after and answer == layer.other_waits_after:
+    if layer.other_waits_after and min(answer, BROKEN) == layer.other_waits_after:
         wait = min(layer.first_other_wait + call.attempts - 1, layer.last_other_wait)
     rolled = draws.roll(origin.link_seed, origin.waits, draws.JITTER)
     wakes_at = state.now + rules.shortest_waits[wait] + draws.pick(rolled, rules.wait_options[wait])
@@ -428,6 +560,7 @@ def _try_to_plan_retry(sim: Sim, row: int, answer: int) -> bool:
         wakes_at = state.now + state.call_extras[row].retry_after
     origin.waits += 1
     job.retried = 1
+    blame.note_setback(sim, call.job, call.cause)
     call.state, call.last_answer = SLEEPING, answer
     _set_timer(sim, row, min(wakes_at, call.deadline))
     log_call(sim, kinds.RETRY, call, answer, wakes_at)
@@ -447,9 +580,9 @@ def _may_continue(sim: Sim, call: Call) -> bool:
 def _is_stopped(sim: Sim, call: Call) -> bool:
     """Return whether the call must stop because its handler or an outer layer has moved on."""
     layers = sim.rules.layers
-    if sim.state.call_extras[call.origin].is_orphan:
+    if sim.state.call_extras[call.origin].is_orphan and not _is_in_second_call(sim, call):
         return True
-    while not layers[call.layer].is_outermost:
+    while not (layers[call.layer].is_outermost or is_second(sim, call)):
         parent = sim.state.calls[call.parent]
         outer = layers[parent.layer]
         if outer.fans_out:
@@ -466,6 +599,13 @@ def _is_stopped(sim: Sim, call: Call) -> bool:
             return True
         call = parent
     return False
+
+
+@portable_rare
+def _is_in_second_call(sim: Sim, call: Call) -> bool:
+    while not (sim.rules.layers[call.layer].is_outermost or is_second(sim, call)):
+        call = sim.state.calls[call.parent]
+    return is_second(sim, call)
 
 
 @portable
@@ -499,6 +639,8 @@ def _end(sim: Sim, row: int, answer: int) -> None:
             log_call(sim, kinds.RETURN, call, answer, NOTHING)
         if layer.is_outermost:
             break
+        if is_second(sim, call):
+            return
         inner_extras, row = state.call_extras[row], call.parent
         if not _hears(sim, state.calls[row], call.parent_attempt, answer):
             return
@@ -508,13 +650,18 @@ def _end(sim: Sim, row: int, answer: int) -> None:
             return
     job = state.jobs[call.job]
     if layer.link:  # A handler made this call. Link 0 is the job's own.
-        waiter, state.call_extras[row].waiter = state.call_extras[row].waiter, 0
+        waiter = state.call_extras[row].waiter
         if waiter:
-            state.requests[waiter].answer, state.handlers[waiter].child = answer, 0
-            agenda.post(state, waiter, STEP_DONE, state.now)
+            _stop_waiting_for(sim, state.handlers[waiter], row)
+            if answer != SUCCESS and sim.rules.links[layer.link].must_succeed:
+                state.requests[waiter].answer = answer
+            if not state.handlers[waiter].child:
+                agenda.post(state, waiter, STEP_DONE, state.now)
         return
-    if sim.rules.disturbance_ends:
-        recovery.on_end(sim, call.job)
-    if answer == SUCCESS:
+    if not is_second(sim, call):
+        _end_turn(sim, call.job)
+        if sim.rules.disturbance_ends:
+            recovery.on_end(sim, call.job)
+    if answer == SUCCESS and job.latency == NEVER:  # The first of two calls to succeed confirms it.
         job.latency = state.now - job.ready
         timeline_step(sim).confirmed += 1

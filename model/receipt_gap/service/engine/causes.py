@@ -12,8 +12,8 @@ from receipt_gap.service.engine.state import TOO_MANY_CAUSES, Job, Sim
 from receipt_gap.service.graph import MAX_STEPS, Graph
 from receipt_gap.service.spec import MAX_SERVICES
 
-HARMS = ("duplicate", "missed", "unconfirmed")
-DUPLICATE, MISSED, UNCONFIRMED = range(3)
+HARMS = ("duplicate", "missed", "stale", "unconfirmed")
+DUPLICATE, MISSED, STALE, UNCONFIRMED = range(4)
 
 # Each name with its words, in the order of their numbers.
 FAULTS: dict[str, str] = {}
@@ -40,6 +40,9 @@ REFUSED = _declare(FAULTS, "refused", "{service} refused a request")
 THROTTLED = _declare(FAULTS, "throttled", "{service} throttled a request")
 BREAKER = _declare(FAULTS, "breaker", "the breaker in front of {service} was open")
 UNSENT = _declare(FAULTS, "unsent", "the horizon or the budget stopped it from being sent")
+DISCONNECT = _declare(FAULTS, "broken-connection", "a connection to {service} broke in mid-work")
+SECOND_CALL = _declare(FAULTS, "second-call", "a second sender called {service} for the same job")
+OVERTAKEN = _declare(FAULTS, "overtaken", "a newer job got through {service} sooner")
 
 # This is first, so that it is a cause's gap until another is known.
 GAVE_UP = _declare(GAPS, "gave-up", "the sender gave up")
@@ -60,10 +63,17 @@ STORED_ERROR = _declare(GAPS, "stored-error", "the error was stored and replayed
 COMMITTED = _declare(GAPS, "committed", "its handler had committed before it got that far")
 TOLD_DONE = _declare(GAPS, "told-done", "the sender was told that it was done")
 LOST_WITH_WORKER = _declare(GAPS, "lost-with-worker", "the job was lost with its worker")
+SHARED_KEY = _declare(GAPS, "shared-key", "another job of its entity had used the same key")
+UNORDERED = _declare(GAPS, "unordered", "neither ordering nor a version check stopped the write")
+OUTLIVED = _declare(GAPS, "outlived", "the write came after its job's turn, with no version check")
+UNDONE = _declare(GAPS, "undone", "the effect was undone, yet the sender was told that it was done")
+UNDO_FAILED = _declare(GAPS, "undo-failed", "an undo failed, which left an effect standing")
+AFTER_UNDO = _declare(GAPS, "after-undo", "a call took effect after its undo, or more than once")
+NO_UNDO = _declare(GAPS, "no-undo", "the handler ended without undoing its calls")
 
 # From its lowest bits, a cause holds the gap, the answer that was not retried, the fault and the
 # place. A key of the table of causes has the harm and the effect above those.
-_ANSWER_SHIFT, _FAULT_SHIFT, _PLACE_SHIFT, _HARM_SHIFT, _EFFECT_SHIFT = 4, 7, 11, 31, 33
+_ANSWER_SHIFT, _FAULT_SHIFT, _PLACE_SHIFT, _HARM_SHIFT, _EFFECT_SHIFT = 5, 9, 14, 31, 33
 _GAP_MASK, _GAP_AND_ANSWER_MASK = (1 << _ANSWER_SHIFT) - 1, (1 << _FAULT_SHIFT) - 1
 assert len(GAPS) <= 1 << _ANSWER_SHIFT and len(ANSWERS) <= 1 << (_FAULT_SHIFT - _ANSWER_SHIFT)
 assert len(FAULTS) <= 1 << (_PLACE_SHIFT - _FAULT_SHIFT)

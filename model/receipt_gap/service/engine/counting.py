@@ -5,9 +5,14 @@ from numpy.typing import NDArray
 
 from receipt_gap.measures import Totals
 from receipt_gap.service.engine import causes, recovery
-from receipt_gap.service.engine.measurements import DUPLICATE_BUCKETS, ServiceTotals, TimelineStep
+from receipt_gap.service.engine.measurements import (
+    DUPLICATE_BUCKETS,
+    EffectTotals,
+    ServiceTotals,
+    TimelineStep,
+)
 from receipt_gap.service.engine.portable import NEVER, portable, portable_rare
-from receipt_gap.service.engine.state import SECONDS_KEPT, EffectSlot, Sim
+from receipt_gap.service.engine.state import SECONDS_KEPT, EffectSlot, Sim, SlotExtras
 
 _EXACT_UP_TO = 2000
 _BUCKETS_PER_DECADE = 1800
@@ -77,6 +82,12 @@ def slot_of(sim: Sim, job: int, index: int) -> EffectSlot:
 
 
 @portable
+def extras_of_slot(sim: Sim, job: int, index: int) -> SlotExtras:
+    """Return the further fields of one of the slots of the job in row `job`."""
+    return sim.rare.slots[job * (1 + sim.rules.extra_slots) + index]
+
+
+@portable
 def count_send(sim: Sim, service: int) -> None:
     """Count a send to a service, and update the service's peak per second."""
     load, number = service_totals(sim, service), sim.state.now // sim.rules.second
@@ -124,6 +135,9 @@ def settle(sim: Sim, row: int) -> None:
     seed_totals.suppressed += job.suppressed
     if is_harmed:
         _count_harm(sim, row, duplicates, missing)
+    is_stale = False
+    if sim.rules.entities and sim.rare.jobs[row].is_stale:
+        is_stale = _count_stale(sim, row)
     if sim.rules.disturbance_ends:
         recovery.on_settled(sim, row)
     measured.jobs_by_attempts[sends] += 1
@@ -139,7 +153,66 @@ def settle(sim: Sim, row: int) -> None:
         listed = measured.listed[job.number]
         listed.number, listed.ready, listed.latency = job.number, job.ready, job.latency
         listed.sends, listed.effects, listed.confirmed = sends, job.effects, is_confirmed
-        listed.duplicates, listed.missing = duplicates, missing
+        listed.duplicates, listed.missing, listed.stale = duplicates, missing, is_stale
+
+
+@portable
+def _effect_totals(sim: Sim, effect: int) -> EffectTotals:
+    return sim.measured.effects[sim.state.seed_index * (1 + sim.rules.extra_effects) + effect]
+
+
+@portable_rare
+def _count_stale(sim: Sim, row: int) -> bool:
+    """Count each effect that a job wrote stale. Return True unless they are all tolerated."""
+    state, rules, is_stale = sim.state, sim.rules, False
+    for index in range(1 + rules.extra_slots):
+        effect = rules.slot_effects[index]
+        if extras_of_slot(sim, row, index).is_stale and not state.effect_is_counted[effect]:
+            state.effect_is_counted[effect] = 1
+            is_stale = is_stale or not is_tolerated(sim, effect, causes.STALE)
+            _effect_totals(sim, effect).stale_jobs += 1
+            causes.count(sim, state.jobs[row], causes.STALE, effect, slot_of(sim, row, index).cause)
+    for effect in range(1 + rules.extra_effects):
+        state.effect_is_counted[effect] = 0
+    totals(sim).stale_jobs += is_stale
+    return is_stale
+
+
+@portable
+def _cause_of_miss(sim: Sim, row: int, index: int, standing_gap: int) -> int:
+    """Return why a finished job lacks an effect. Its slot has the fault, but not always the gap."""
+    slot, is_confirmed = slot_of(sim, row, index), sim.state.jobs[row].latency != NEVER
+    has_fault = causes.fault_of(slot.cause) != causes.NO_FAULT
+    if is_confirmed and sim.rules.has_slot_extras and extras_of_slot(sim, row, index).was_undone:
+        return causes.with_gap(slot.cause, causes.UNDONE)
+    if is_confirmed and causes.gap_of(slot.cause) == causes.NOT_RETRIED and slot.cause_layer:
+        return slot.cause
+    if sim.rules.entities and sim.rare.jobs[row].met_shared_key and (is_confirmed or not has_fault):
+        return causes.with_gap(slot.cause, causes.SHARED_KEY)
+    if is_confirmed:
+        return causes.with_gap(slot.cause, causes.TOLD_DONE)
+    return causes.with_gap(slot.cause, standing_gap) if standing_gap else slot.cause
+
+
+@portable
+def _settle_undoable(sim: Sim, row: int) -> int:
+    """Count the duplicates that no undo has reversed, and return why any such effect stands."""
+    standing_gap = 0
+    for index in range(1 + sim.rules.extra_slots):
+        slot, extras = slot_of(sim, row, index), extras_of_slot(sim, row, index)
+        if extras.is_undoable and slot.count:
+            standing_gap = standing_gap if standing_gap else extras.standing_gap
+            effect = sim.rules.slot_effects[index]
+            for _ in range(slot.count - 1):
+                count_duplicate(sim, row, effect, slot.cause)
+    return standing_gap
+
+
+@portable
+def count_duplicate(sim: Sim, row: int, effect: int, cause: int) -> None:
+    """Add a duplicate of the job in this row to the causes and the timeline."""
+    causes.count(sim, sim.state.jobs[row], causes.DUPLICATE, effect, cause)
+    timeline_step(sim).duplicates += not is_tolerated(sim, effect, causes.DUPLICATE)
 
 
 @portable_rare
@@ -157,26 +230,23 @@ def _count_harm(sim: Sim, row: int, duplicates: int, missing: int) -> None:
     is_unconfirmed = not missing and not is_confirmed and job.effects > 0
     seed_totals.unconfirmed += is_unconfirmed
 
+    standing_gap = _settle_undoable(sim, row) if rules.has_slot_extras else 0
     for index in range(1 + rules.extra_slots):
         effect, count = rules.slot_effects[index], slot_of(sim, row, index).count
         if effect >= 0 and count:
             state.effect_duplicates[effect] += count - 1
-        elif effect >= 0 and not state.effect_is_missing[effect]:
-            state.effect_is_missing[effect] = 1
-            cause = slot_of(sim, row, index).cause
-            was_not_retried = causes.gap_of(cause) == causes.NOT_RETRIED
-            if is_confirmed and not (was_not_retried and slot_of(sim, row, index).cause_layer):
-                cause = causes.with_gap(cause, causes.TOLD_DONE)
+        elif effect >= 0 and not state.effect_is_counted[effect]:
+            state.effect_is_counted[effect] = 1
+            cause = _cause_of_miss(sim, row, index, standing_gap)
             causes.count(sim, job, causes.MISSED, effect, cause)
     for effect in range(1 + rules.extra_effects):
-        effect_totals = sim.measured.effects[state.seed_index * (1 + rules.extra_effects) + effect]
-        repeats = state.effect_duplicates[effect]
+        effect_totals, repeats = _effect_totals(sim, effect), state.effect_duplicates[effect]
         effect_totals.duplicates += repeats
         effect_totals.duplicated_jobs += repeats > 0
-        effect_totals.missed += state.effect_is_missing[effect]
+        effect_totals.missed += state.effect_is_counted[effect]
         bucket = effect * DUPLICATE_BUCKETS + min(repeats, DUPLICATE_BUCKETS - 1)
         sim.measured.jobs_by_effect_duplicates[bucket] += repeats > 0
-        state.effect_duplicates[effect] = state.effect_is_missing[effect] = 0
+        state.effect_duplicates[effect] = state.effect_is_counted[effect] = 0
 
     if is_unconfirmed:
         causes.count(sim, job, causes.UNCONFIRMED, 0, state.calls[job.call].cause)

@@ -27,6 +27,7 @@ REQUEST_LOSS, ACK_LOSS, REQUEST_TRAVEL, ACK_TRAVEL, JITTER = _new_streams(5)
 REFUSAL, PROCESSING, FAULT, STORE, GAP = _new_streams(5)
 STALL_GAP, STALL_LENGTH, KILL = _new_streams(3)
 INCIDENT_REFUSAL, INCIDENT_ERROR, INSTANCE = _new_streams(3)
+ENTITY, SECOND_CALL, SECOND_CALL_DELAY, BREAK, BREAK_MOMENT = _new_streams(5)
 
 # SplitMix64's constants (Steele, Lea and Flood; Vigna's are public domain), as signed numbers.
 _GOLDEN = 0x9E3779B97F4A7C15 - 2**64

@@ -1,11 +1,19 @@
 """Counting effects as they happen, and what a design that reconciles can see of them."""
 
-from receipt_gap.service.engine import blame, causes, kinds
-from receipt_gap.service.engine.counting import is_tolerated, slot_of, timeline_step
-from receipt_gap.service.engine.event_log import log_effect
+from receipt_gap.service.engine import blame, causes, entities, kinds
+from receipt_gap.service.engine.counting import count_duplicate, extras_of_slot, slot_of
+from receipt_gap.service.engine.event_log import log_effect, name_other_job
 from receipt_gap.service.engine.measurements import MAX_JOB_SENDS
 from receipt_gap.service.engine.portable import portable, portable_large
-from receipt_gap.service.engine.rules import ANSWER, CALL, EFFECT, OUTBOX, PLACEHOLDER, StepRules
+from receipt_gap.service.engine.rules import (
+    ANSWER,
+    CALL,
+    EFFECT,
+    IF_NEWER,
+    OUTBOX,
+    PLACEHOLDER,
+    StepRules,
+)
 from receipt_gap.service.engine.state import TOO_MANY_JOB_SENDS, EffectSlot, Sim
 
 
@@ -31,7 +39,8 @@ def cause(sim: Sim, row: int, step: StepRules) -> None:
     """Make a step's effect happen. If it has happened before, record a duplicate and its cause."""
     request, slot = sim.state.requests[row], count_slot(sim, row, step)
     job = sim.state.jobs[request.job]
-    effect = sim.rules.slot_effects[sim.state.handlers[row].first_slot + step.first_slot]
+    index = sim.state.handlers[row].first_slot + step.first_slot
+    effect = sim.rules.slot_effects[index]
     job.effects += 1
     if slot.count == 1:
         blame.on_first_effect(slot, request)
@@ -39,13 +48,42 @@ def cause(sim: Sim, row: int, step: StepRules) -> None:
     else:
         # Of the two handlers, blame the gap that admitted the later one.
         gap = slot.gap if slot.admission > request.admission else request.gap
-        fault = blame.cause_of_duplicate(sim, slot, request)
-        causes.count(sim, job, causes.DUPLICATE, effect, causes.with_gap(fault, gap))
-        timeline_step(sim).duplicates += not is_tolerated(sim, effect, causes.DUPLICATE)
+        why = causes.with_gap(blame.cause_of_duplicate(sim, slot, request), gap)
+        if sim.rules.has_slot_extras and extras_of_slot(sim, request.job, index).is_undoable:
+            blame.on_undoable_duplicate(slot, why)  # It counts only if it stands at the end.
+        else:
+            count_duplicate(sim, request.job, effect, why)
         log_effect(sim, kinds.DUPLICATE, row, effect)
         if job.effects > MAX_JOB_SENDS:
             sim.state.stop_reason = TOO_MANY_JOB_SENDS
     slot.admission, slot.gap = request.admission, request.gap
+
+
+@portable_large
+def overwrite(sim: Sim, row: int, step: StepRules) -> None:
+    """Set a value of the job's entity. Only a write after a newer job's does harm."""
+    request, index = sim.state.requests[row], sim.state.handlers[row].first_slot + step.first_slot
+    effect, value_slot = sim.rules.slot_effects[index], sim.rules.value_slots[index]
+    newer_job = extras_of_slot(sim, request.job, value_slot).newer_job
+    is_stale = newer_job != 0 and step.overwrites != IF_NEWER
+    if not slot_of(sim, request.job, index).count:
+        count_slot(sim, row, step)
+        sim.state.jobs[request.job].effects += 1
+        if newer_job and not is_stale:
+            log_effect(sim, kinds.SUPERSEDED, row, effect)
+            name_other_job(sim, request.job, newer_job)
+        else:
+            log_effect(sim, kinds.FIRST_EFFECT, row, effect)
+    elif not is_stale:
+        log_effect(sim, kinds.REWRITTEN, row, effect)
+    if is_stale:
+        log_effect(sim, kinds.STALE, row, effect)
+        name_other_job(sim, request.job, newer_job)
+        extras = extras_of_slot(sim, request.job, index)
+        if not extras.is_stale:
+            extras.is_stale = sim.rare.jobs[request.job].is_stale = 1
+            slot_of(sim, request.job, index).cause = blame.cause_of_stale_write(sim, request)
+    entities.supersede_older_jobs(sim, request.job, value_slot)
 
 
 @portable_large

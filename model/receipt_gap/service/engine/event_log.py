@@ -45,6 +45,13 @@ def log_effect(sim: Sim, kind: int, row: int, effect: int) -> None:
 
 
 @portable
+def name_other_job(sim: Sim, job: int, other_number: int) -> None:
+    """Add another job's number to the event that has just been logged for the job in row `job`."""
+    if _is_watched(sim, job):
+        sim.measured.events[sim.measured.event_count - 1].other_job = other_number
+
+
+@portable
 def send_number(sim: Sim, row: int) -> int:
     """Return a request's index among all of its job's sends."""
     return sim.state.requests[row].number + sim.state.handlers[row].other_sends
@@ -86,4 +93,5 @@ def _new_event(sim: Sim, kind: int, job: int, answer: int, until: int) -> Event:
     event = measured.events[measured.event_count - 1]
     event.tick, event.type, event.job = sim.state.now, kind, sim.state.jobs[job].number
     event.answer, event.until, event.effect = answer, until, NOTHING
+    event.other_job = NOTHING
     return event

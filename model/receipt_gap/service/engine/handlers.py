@@ -1,7 +1,8 @@
 """Running a handler, which is a sequence of steps that starts with work and ends with its answer.
 
 A step of work, if only an instant long, also follows each call and each checkpoint. So a handler
-that has waited always resumes from a step of work or a call.
+that has waited always resumes from a step of work, a call or a join. One that throws with calls
+to undo goes on to the two steps after its answer, and repeats those until none is left.
 """
 
 from receipt_gap.service.distributions import FRACTION_BITS
@@ -9,11 +10,13 @@ from receipt_gap.service.engine import (
     blame,
     calls,
     causes,
+    connections,
     draws,
     effects,
     interruptions,
     kinds,
     records,
+    undo,
 )
 from receipt_gap.service.engine.agenda import post
 from receipt_gap.service.engine.counting import service_totals
@@ -28,12 +31,14 @@ from receipt_gap.service.engine.rules import (
     CHECKPOINT,
     COMMIT,
     EFFECT,
+    JOIN,
     OUTBOX,
+    UNDO,
     WORK,
     ServiceRules,
     StepRules,
 )
-from receipt_gap.service.engine.state import STEP_DONE, Request, Sim
+from receipt_gap.service.engine.state import LAST_TICK, STEP_DONE, Request, Sim
 
 
 @portable
@@ -46,28 +51,52 @@ def begin(sim: Sim, row: int) -> bool:
     state = sim.state
     request, handler = state.requests[row], state.handlers[row]
     service, job = sim.rules.services[request.service], state.jobs[request.job]
+    if service.takes_undos and calls.link_of(sim, request.call).is_undo:
+        undo.serve(sim, row)
+        return False
     if records.try_to_turn_away(sim, row):
         return False
     job.admissions += 1
     request.admission, request.began = job.admissions, state.now
-    checkpoint = state.records[request.record].checkpoint if request.record else 0
+    record = records.checkpoint_record(sim, row)
+    checkpoint = state.records[record].checkpoint if record else 0
     request.step, request.answer = service.first_step + checkpoint, SUCCESS
     handler.unsaved_from, handler.has_committed = checkpoint, 0
-    work = _draw_work(sim, service, request)
+    work = _draw_work(sim, service, request, sim.rules.steps[request.step])
     ends = _work_ends_at(sim, service, work)
     log_request(sim, kinds.ADMITTED, row, NOTHING, ends)
     owner_ends = records.UNFORESEEN if service.has_steps or service.is_interruptible else ends
     records.claim(sim, row, owner_ends)
     state.services[request.service].busy += 1
+    if service.undoes_from:
+        sim.rare.handlers[row].thrown_kind = 0
+    if service.breaks_below:
+        _draw_break(sim, row)
     if service.is_interruptible:
         interruptions.begin(sim, row)
     return not _start_work(sim, row, service, work)
 
 
+@portable_large
+def _draw_break(sim: Sim, row: int) -> None:
+    """Draw whether a starting handler's connection breaks, and where in its work."""
+    request = sim.state.requests[row]
+    service = sim.rules.services[request.service]
+    sim.rare.handlers[row].partner = sim.rare.handlers[row].is_cut_off = 0
+    if not happens_to(request, draws.BREAK, service.breaks_below):
+        return
+    index, work = request.step, 0
+    while sim.rules.steps[index].kind != ANSWER:
+        if sim.rules.steps[index].kind == WORK:
+            work = min(work + _draw_work(sim, service, request, sim.rules.steps[index]), LAST_TICK)
+        index += 1
+    rolled = draws.roll(request.link_seed, request.number, draws.BREAK_MOMENT)
+    connections.plan_break(sim, row, _work_ends_at(sim, service, draws.pick(rolled, work)))
+
+
 @portable
-def _draw_work(sim: Sim, service: ServiceRules, request: Request) -> int:
-    """Draw the length of the request's current step, stretched by any slowdown."""
-    step = sim.rules.steps[request.step]
+def _draw_work(sim: Sim, service: ServiceRules, request: Request, step: StepRules) -> int:
+    """Draw the length of one of a request's steps of work, stretched by any slowdown."""
     step_seed = request.link_seed ^ step.salt
     work = draws.draw(sim.rules, step.table, step_seed, request.number, draws.PROCESSING)
     work >>= FRACTION_BITS
@@ -127,19 +156,29 @@ def advance(sim: Sim, row: int) -> None:
             return
         # Testing `has_steps` first lets a plain study's code leave these branches out.
         if service.has_steps and step.kind == WORK:
-            work = _draw_work(sim, service, request)
+            work = _draw_work(sim, service, request, step)
             if _start_work(sim, row, service, work) or sim.state.stop_reason:
                 return
+        elif service.has_steps and step.kind == JOIN:
+            if handler.child:
+                _wait_for_calls(sim, row)
+                return
+        elif service.has_steps and step.kind == UNDO:
+            _undo_next_or_fail(sim, row)
+            return
         elif design.fences and not handler.has_committed and not records.owns_claim(sim, row):
             log_request(sim, kinds.FENCED, row, IN_PROGRESS, NOTHING)
             blame.on_fenced(sim, request)
             _end(sim, row, IN_PROGRESS)
             return
         elif service.has_steps and step.kind == CALL:
-            calls.start_call(sim, row, step)
-            if service.is_interruptible:
-                interruptions.start_step(sim, row, NEVER)
-            return
+            link = sim.rules.links[step.link]
+            if link.undo_link:
+                undo.plan(sim, row, step)
+            calls.start_call(sim, row, step, step.link)
+            if not link.is_parallel or sim.state.stop_reason:
+                _wait_for_calls(sim, row)
+                return
         elif step.kind == COMMIT:
             _apply_transaction(sim, row)
             handler.has_committed = 1
@@ -151,6 +190,13 @@ def advance(sim: Sim, row: int) -> None:
             _apply(sim, row, step)
 
 
+@portable
+def _wait_for_calls(sim: Sim, row: int) -> None:
+    """The last call to end resumes the handler. Until then, it can still be interrupted."""
+    if sim.rules.services[sim.state.requests[row].service].is_interruptible:
+        interruptions.start_step(sim, row, NEVER)
+
+
 @portable_rare
 def _skip_done_steps(sim: Sim, row: int) -> StepRules:
     """Skip the steps that an earlier handler has done, and return the first other step."""
@@ -160,7 +206,8 @@ def _skip_done_steps(sim: Sim, row: int) -> StepRules:
         if not (effects.has_result(step) and effects.was_done(sim, row, step, request.admission)):
             return step
         log_request(sim, kinds.SKIPPED, row, NOTHING, NOTHING)
-        request.step += 2 if step.kind == CALL else 1  # A call has an instant of work after it.
+        has_work_after = step.kind == CALL and not sim.rules.links[step.link].is_parallel
+        request.step += 2 if has_work_after else 1
 
 
 @portable
@@ -186,7 +233,9 @@ def _apply(sim: Sim, row: int, step: StepRules) -> None:
     if service.has_steps and step.kind == OUTBOX:
         effects.count_slot(sim, row, step)
         log_request(sim, kinds.SAVED, row, NOTHING, NOTHING)
-        calls.start_call(sim, row, step)
+        calls.start_call(sim, row, step, step.link)
+    elif step.overwrites:
+        effects.overwrite(sim, row, step)
     elif service.design.forwards_key and request.record and records.offer_key_to_provider(sim, row):
         sim.state.jobs[request.job].suppressed += 1
         log_request(sim, kinds.REPEAT_IGNORED, row, NOTHING, NOTHING)
@@ -223,6 +272,30 @@ def _incident_strikes(sim: Sim, request: Request) -> bool:
 @portable_rare
 def _throw(sim: Sim, row: int, kind: int, cause: int) -> None:
     blame.on_failed_handler(sim, row, cause)
+    service, thrower = sim.rules.services[sim.state.requests[row].service], sim.rare.handlers[row]
+    if service.undoes_from and thrower.undos:
+        thrower.thrown_kind, thrower.thrown_cause = kind, cause
+        log_request(sim, kinds.UNDOING, row, NOTHING, NOTHING)
+        interruptions.abandon_calls(sim, row)
+        _undo_next_or_fail(sim, row)
+    else:
+        _fail(sim, row, kind)
+
+
+@portable_rare
+def _undo_next_or_fail(sim: Sim, row: int) -> None:
+    """Start a thrown handler's next undo and wait for it or, with none left, answer the error."""
+    request = sim.state.requests[row]
+    if sim.rare.handlers[row].undos:
+        request.step = sim.rules.services[request.service].undoes_from
+        undo.start_next(sim, row)
+        _wait_for_calls(sim, row)
+    else:
+        _fail(sim, row, sim.rare.handlers[row].thrown_kind)
+
+
+@portable_rare
+def _fail(sim: Sim, row: int, kind: int) -> None:
     answer = sim.rules.services[sim.state.requests[row].service].error_answer
     log_request(sim, kind, row, answer, NOTHING)
     if not sim.state.handlers[row].has_committed:
@@ -236,10 +309,11 @@ def _die(sim: Sim, row: int, kind: int, fault: int) -> None:
     blame.on_failed_handler(sim, row, blame.in_step(sim, request, fault))
     log_request(sim, kind, row, NOTHING, NOTHING)
     records.after_crash(sim, row)
-    _free_worker(sim, row)
+    _free_worker(sim, row, True)
+    is_cut_off = _is_cut_off(sim, row)
     if sim.rules.layers[sim.state.calls[request.call].layer].loses_crashed_jobs:
         calls.lose_job(sim, row)
-    elif sim.rules.services[request.service].crashes_silently:
+    elif is_cut_off or sim.rules.services[request.service].crashes_silently:
         free_request(sim, row)
     else:
         reply(sim, row, BROKEN)
@@ -247,18 +321,30 @@ def _die(sim: Sim, row: int, kind: int, fault: int) -> None:
 
 @portable
 def _end(sim: Sim, row: int, answer: int) -> None:
-    _free_worker(sim, row)
-    reply(sim, row, answer)
+    _free_worker(sim, row, answer != SUCCESS)
+    if _is_cut_off(sim, row):
+        log_request(sim, kinds.ACK_LOST, row, answer, NOTHING)
+        free_request(sim, row)
+    else:
+        reply(sim, row, answer)
 
 
 @portable
-def _free_worker(sim: Sim, row: int) -> None:
+def _is_cut_off(sim: Sim, row: int) -> bool:
+    can_break = sim.rules.services[sim.state.requests[row].service].breaks_below != 0
+    return can_break and connections.is_cut_off_at_end(sim, row)
+
+
+@portable
+def _free_worker(sim: Sim, row: int, has_failed: bool) -> None:
     state = sim.state
     request = state.requests[row]
     service = sim.rules.services[request.service]
     state.services[request.service].busy -= 1
     if service.is_interruptible:
         interruptions.end(sim, row)
+    if service.undoes_from:
+        undo.drop_the_rest(sim, row, has_failed)
     if service.workers < NEVER:
         totals = service_totals(sim, request.service)
         ticks = min(state.now, state.loaded_until) - min(request.began, state.loaded_until)

@@ -60,9 +60,15 @@ def end(sim: Sim, row: int) -> None:
         if state.handlers[other].next_cancellable == row:
             state.handlers[other].next_cancellable = handler.next_cancellable
         other = state.handlers[other].next_cancellable
-    if handler.child:
-        calls.disown(sim, handler)
-        cancel_abandoned(sim, state.requests[row].job)
+    abandon_calls(sim, row)
+
+
+@portable
+def abandon_calls(sim: Sim, row: int) -> None:
+    """Give up any calls that a handler is waiting for."""
+    if sim.state.handlers[row].child:
+        calls.disown(sim, sim.state.handlers[row])
+        cancel_abandoned(sim, sim.state.requests[row].job)
 
 
 @portable_large
@@ -90,7 +96,9 @@ def _freeze(sim: Sim, handler: Handler, until: int) -> None:
 @portable
 def _should_cancel(sim: Sim, row: int) -> bool:
     request = sim.state.requests[row]
-    cancels = sim.rules.services[request.service].cancels != 0
+    service = sim.rules.services[request.service]
+    is_undoing = service.undoes_from != 0 and sim.rare.handlers[row].thrown_kind != 0
+    cancels = service.cancels != 0 and not is_undoing
     return cancels and calls.is_given_up(sim, sim.state.calls[request.call], request.attempt)
 
 
@@ -165,8 +173,10 @@ def on_timer(sim: Sim, row: int) -> int:
         until = now + max(_draw(sim, row, service.stall_lengths, draws.STALL_LENGTH), 1)
         handler.stalls += 1
         handler.stalls_at = now + _draw(sim, row, service.stall_gaps - 1, draws.STALL_GAP)
+        stall = blame.in_step(sim, request, causes.STALL)
+        blame.note_setback(sim, request.job, stall)
         if _stall_may_matter(sim, row, until):
-            blame.note(sim, request, blame.in_step(sim, request, causes.STALL))
+            blame.note(sim, request, stall)
         _freeze(sim, handler, until)
         log_request(sim, kinds.FROZEN, row, NOTHING, until)
     _set_timer(sim, row)

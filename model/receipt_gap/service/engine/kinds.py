@@ -8,8 +8,9 @@ NOTHING = -1  # Stands for a field that does not apply.
 
 # A failure's number is one more than its place in senders.RETRIABLE.
 SUCCESS, TIMEOUT, UNAVAILABLE, ERROR, IN_PROGRESS, THROTTLED, REFUSED, BROKEN = range(8)
+DISCONNECTED = 8  # It is retried as BROKEN is, but the worker is alive and still has the job.
 # The event log shows both a refusal and a broken connection as `unavailable`.
-ANSWERS = ("success", *FAILURES, "unavailable", "unavailable")
+ANSWERS = ("success", *FAILURES, "unavailable", "unavailable", "unavailable")
 
 
 class EventKind(NamedTuple):
@@ -82,5 +83,18 @@ SAVED = _event("saved", "send {attempt} saves a call in its outbox")
 KILLED = _event("killed", "the worker on send {attempt} is shut down")
 FROZEN = _event("frozen", "the worker on send {attempt} freezes{lasts}")
 CANCELLED = _event("cancelled", "work on send {attempt} is cancelled")
+
+SECOND_CALL = _sender_event("second-call", "{layer}: a second, independent call starts")
+WAITS_TURN = _sender_event("waits-turn", "it waits for job {other_job}, of the same entity")
+UNDO_CALL = _sender_event("undo", "{layer}: asks for the call to be undone")
+DISCONNECT = _event("disconnected", "the connection of send {attempt} breaks, and its work goes on")
+SHARED_KEY = _event("shared-key", "send {attempt} meets the key of job {other_job}")
+REWRITTEN = _event("rewritten", "send {attempt} repeats {effect}, which changes nothing")
+STALE = _event("stale", "send {attempt} overwrites the newer {effect} of job {other_job}")
+SUPERSEDED = _event("superseded", "send {attempt} keeps the newer {effect} of job {other_job}")
+UNDOING = _event("undoing", "the handler of send {attempt} throws, and starts to undo its calls")
+UNDONE = _event("undone", "{effect} is undone, by send {attempt}")
+DUPLICATE_UNDONE = _event("repeat-undone", "a duplicate {effect} is undone, by send {attempt}")
+NOTHING_TO_UNDO = _event("not-undone", "send {attempt} finds no {effect} to undo")
 
 TYPES = tuple(kind.name for kind in EVENTS)

@@ -8,6 +8,7 @@ from receipt_gap.service.distributions import FRACTION_BITS
 from receipt_gap.service.engine import (
     agenda,
     calls,
+    connections,
     draws,
     interruptions,
     pools,
@@ -20,6 +21,7 @@ from receipt_gap.service.engine.counting import service_totals, totals
 from receipt_gap.service.engine.portable import NEVER, portable, portable_large
 from receipt_gap.service.engine.state import (
     ANSWERED,
+    BREAKING,
     LAST_TICK,
     PARKED,
     QUEUED,
@@ -63,7 +65,7 @@ def _begin_seed(sim: Sim, seed_index: int) -> None:
     state.seed_index, state.root_seed = seed_index, draws.mix(0, sim.rules.first_seed + seed_index)
     state.now = state.order = state.work = state.started = state.arrival_fraction = 0
     state.arrival_clock, state.loaded_until, state.last_busy = 1, NEVER, 0
-    pools.reset(state)
+    pools.reset(sim)
     recovery.begin(sim)
     for row in range(sim.rules.guard_count):
         guards.reset(state.guards[row])
@@ -101,6 +103,9 @@ def _do_next_event(sim: Sim) -> bool:
                 return True
             if stage == QUEUED:
                 queues.shed(sim, row)
+                return True
+            if stage == BREAKING:
+                connections.on_break(sim, row)
                 return True
             stage = RUNNING
         elif is_before_messages and ready_at == until:

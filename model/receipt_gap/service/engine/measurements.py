@@ -52,6 +52,7 @@ class Event:
     store: Int32 = 0
     service: Int32 = 0
     effect: Int32 = 0
+    other_job: Int32 = 0  # another job of the same entity
 
 
 @dataclass(slots=True)
@@ -66,6 +67,7 @@ class ListedJob:
     duplicates: Int32 = 0
     missing: Int32 = 0
     confirmed: Int32 = 0
+    stale: Int32 = 0
 
 
 @dataclass(slots=True)
@@ -75,6 +77,7 @@ class EffectTotals:
     duplicates: int = 0
     duplicated_jobs: int = 0
     missed: int = 0  # jobs that lack the effect for any of their items
+    stale_jobs: int = 0
 
 
 @dataclass(slots=True)

@@ -3,15 +3,18 @@
 Freed rows are reused, so a run's memory grows with what is open at once, and not with its jobs.
 """
 
-from receipt_gap.service.engine import blame
+from receipt_gap.service.engine import blame, entities
 from receipt_gap.service.engine.counting import settle
 from receipt_gap.service.engine.portable import invariant, portable, prefetch
 from receipt_gap.service.engine.state import (
     MAX_CALLS,
+    MAX_RECORDS,
     MAX_REQUESTS,
     NEVER_ANSWERED,
     TOO_MANY_CALLS,
+    TOO_MANY_RECORDS,
     TOO_MANY_REQUESTS,
+    TURN_NEVER_COMES,
     Pool,
     RunState,
     Sim,
@@ -59,7 +62,14 @@ def new_request(state: RunState) -> int:
 def new_record(state: RunState) -> int:
     """Return an unused record row, whose fields the caller must set."""
     pool = state.record_pool
-    return _take(state, pool, state.records[pool.free].next, MAX_CALLS, TOO_MANY_CALLS)
+    return _take(state, pool, state.records[pool.free].next, MAX_RECORDS, TOO_MANY_RECORDS)
+
+
+@portable
+def new_planned_undo(sim: Sim) -> int:
+    """Return an unused row for a planned undo, whose fields the caller must set."""
+    pool = sim.rare.undo_pool
+    return _take(sim.state, pool, sim.rare.undos[pool.free].next, MAX_CALLS, TOO_MANY_CALLS)
 
 
 @portable
@@ -103,6 +113,10 @@ def _free_call(sim: Sim, row: int) -> None:
         call.parent, state.call_pool.free = state.call_pool.free, row
         if not parent:
             settle(sim, call.job)
+            if sim.rules.is_ordered and not sim.rare.jobs[call.job].has_ended:
+                state.stop_reason = TURN_NEVER_COMES
+            if sim.rules.entities:
+                entities.leave(sim, call.job)
             state.jobs[call.job].call, state.job_pool.free = state.job_pool.free, call.job
             return
         state.calls[parent].references -= 1
@@ -112,8 +126,10 @@ def _free_call(sim: Sim, row: int) -> None:
 
 
 @portable
-def reset(state: RunState) -> None:
+def reset(sim: Sim) -> None:
     """Empty the pools between seeds. Rows are then taken in order, which avoids cache misses."""
+    state = sim.state
+    sim.rare.entity_records = 0
     state.job_pool.used = state.job_pool.free = 0
     state.call_pool.used = state.call_pool.free = 0
     state.request_pool.used = state.request_pool.free = 0

@@ -4,8 +4,13 @@ These are the lab's designs, with a clock. Each function takes the row of a requ
 that request's record. A request whose key no other request can carry has no record.
 """
 
-from receipt_gap.service.engine import agenda, blame, causes, effects, kinds
-from receipt_gap.service.engine.event_log import log_earlier, log_request, send_number
+from receipt_gap.service.engine import agenda, blame, causes, effects, entities, kinds
+from receipt_gap.service.engine.event_log import (
+    log_earlier,
+    log_request,
+    name_other_job,
+    send_number,
+)
 from receipt_gap.service.engine.kinds import IN_PROGRESS, NOTHING, SUCCESS
 from receipt_gap.service.engine.network import reply
 from receipt_gap.service.engine.pools import free_request, new_record
@@ -13,6 +18,7 @@ from receipt_gap.service.engine.portable import NEVER, portable, portable_large,
 from receipt_gap.service.engine.rules import DesignRules
 from receipt_gap.service.engine.state import (
     ABSENT,
+    BY_ENTITY,
     CLAIMED,
     COMPLETED,
     PARKED,
@@ -37,7 +43,7 @@ def _record(sim: Sim, row: int) -> KeyRecord:
 
 @portable
 def _key_owner(sim: Sim, row: int) -> int:
-    """Return the call that holds the records of this request's key, or 0 if none does."""
+    """Return the call that holds the records of this request's key, BY_ENTITY, or 0 for none."""
     request = sim.state.requests[row]
     if _design(sim, row).keys_by_operation:
         return sim.state.jobs[request.job].call
@@ -48,9 +54,11 @@ def _key_owner(sim: Sim, row: int) -> int:
 def _find_or_add(sim: Sim, row: int, owner_row: int, store: int) -> int:
     """Return the row of the request's record in a store, adding an absent record if need be."""
     state = sim.state
-    key_owner, service = state.calls[owner_row], state.requests[row].service
+    service, job = state.requests[row].service, state.requests[row].job
+    is_shared = sim.rules.entities != 0 and owner_row == BY_ENTITY
+    first = entities.entity_of(sim, job).records if is_shared else state.calls[owner_row].records
     first_slot = state.handlers[row].first_slot  # This tells apart the items of a batch.
-    record_row, gap = key_owner.records, causes.NEW_KEY
+    record_row, gap = first, causes.NEW_KEY
     while record_row:
         record = state.records[record_row]
         if record.first_slot == first_slot and record.service == service:
@@ -62,8 +70,44 @@ def _find_or_add(sim: Sim, row: int, owner_row: int, store: int) -> int:
     record = state.records[record_row]
     record.state, record.gap, record.checkpoint, record.cause = ABSENT, gap, 0, 0
     record.service, record.store, record.first_slot = service, store, first_slot
-    record.next, key_owner.records = key_owner.records, record_row
+    record.next, record.owner_job = first, state.jobs[job].number
+    if is_shared:
+        entities.entity_of(sim, job).records = record_row
+        sim.rare.entity_records += 1
+    else:
+        state.calls[owner_row].records = record_row
     return record_row
+
+
+@portable
+def _is_of_another_job(sim: Sim, row: int, record: KeyRecord) -> bool:
+    """Return whether another job wrote a record, as it can if an entity's jobs share a key."""
+    job = sim.state.requests[row].job
+    return sim.rules.entities != 0 and record.owner_job != sim.state.jobs[job].number
+
+
+@portable
+def _note_if_shared(sim: Sim, row: int, record: KeyRecord) -> None:
+    if _is_of_another_job(sim, row, record):
+        job = sim.state.requests[row].job
+        sim.rare.jobs[job].met_shared_key = 1
+        log_request(sim, kinds.SHARED_KEY, row, NOTHING, NOTHING)
+        name_other_job(sim, job, record.owner_job)
+
+
+@portable
+def _log_end(sim: Sim, kind: int, row: int) -> None:
+    """Log that a request's record has lapsed or expired, unless that is another job's story."""
+    record = _record(sim, row)
+    if not _is_of_another_job(sim, row, record):
+        log_earlier(sim, kind, row, record.owner, record.until)
+
+
+@portable
+def _take_ownership(sim: Sim, row: int) -> None:
+    record = _record(sim, row)
+    record.owner = send_number(sim, row)
+    record.owner_job = sim.state.jobs[sim.state.requests[row].job].number
 
 
 @portable_large
@@ -72,6 +116,7 @@ def offer_key_to_provider(sim: Sim, row: int) -> bool:
     record = sim.state.records[_find_or_add(sim, row, _key_owner(sim, row), _AT_PROVIDER)]
     has_seen = record.state == COMPLETED
     record.state = COMPLETED
+    _note_if_shared(sim, row, record)
     return has_seen
 
 
@@ -83,7 +128,12 @@ def forget_if_due(sim: Sim, row: int) -> None:
         record.state, record.gap = ABSENT, causes.RESET
     elif record.state == COMPLETED and record.until <= now:
         record.state, record.gap = ABSENT, causes.EXPIRED
-        log_earlier(sim, kinds.EXPIRED, row, record.owner, record.until)
+        _log_end(sim, kinds.EXPIRED, row)
+    _forget_checkpoint_if_due(record, design, now)
+
+
+@portable
+def _forget_checkpoint_if_due(record: KeyRecord, design: DesignRules, now: int) -> None:
     was_reset = record.checkpoint_written < design.reset_at <= now
     has_expired = record.checkpoint_written + design.retention <= now
     if record.checkpoint and (was_reset or has_expired):
@@ -120,13 +170,15 @@ def _turn_away_by_record(sim: Sim, row: int) -> bool:
     forget_if_due(sim, row)
     record, design = _record(sim, row), _design(sim, row)
     job = sim.state.jobs[sim.state.requests[row].job]
+    if record.state != ABSENT or record.checkpoint:
+        _note_if_shared(sim, row, record)
     if record.state == ABSENT:
         return False
     if record.state == CLAIMED and record.until <= sim.state.now:
         if not (design.reconciles and effects.all_are_done(sim, row)):
             sim.state.handlers[row].skips_done_steps = design.reconciles
             return False
-        log_earlier(sim, kinds.LAPSED, row, record.owner, record.until)
+        _log_end(sim, kinds.LAPSED, row)
         complete(sim, row, SUCCESS)
 
     if record.state == COMPLETED:
@@ -212,8 +264,9 @@ def claim(sim: Sim, row: int, owner_ends: int) -> None:
         record.gap = causes.NO_CLAIM
         return
     if record.state == CLAIMED:
-        log_earlier(sim, kinds.LAPSED, row, record.owner, record.until)
-    record.state, record.owner, record.owner_ends = CLAIMED, send_number(sim, row), owner_ends
+        _log_end(sim, kinds.LAPSED, row)
+    _take_ownership(sim, row)
+    record.state, record.owner_ends = CLAIMED, owner_ends
     record.written, record.until, record.cause = sim.state.now, sim.state.now + design.lease, 0
     log_request(sim, kinds.CLAIM, row, NOTHING, record.until)
 
@@ -222,7 +275,8 @@ def claim(sim: Sim, row: int, owner_ends: int) -> None:
 def owns_claim(sim: Sim, row: int) -> bool:
     """Return whether the request still holds its claim. One with no record always does."""
     record, is_unrecorded = _record(sim, row), not sim.state.requests[row].record
-    return is_unrecorded or (record.state == CLAIMED and record.owner == send_number(sim, row))
+    is_claimed = record.state == CLAIMED and record.owner == send_number(sim, row)
+    return is_unrecorded or (is_claimed and not _is_of_another_job(sim, row, record))
 
 
 @portable
@@ -232,11 +286,29 @@ def renew(sim: Sim, row: int) -> None:
         _record(sim, row).until = sim.state.now + _design(sim, row).lease
 
 
+@portable
+def checkpoint_record(sim: Sim, row: int) -> int:
+    """Return the row of the record that holds a request's checkpoints, or 0 if none does."""
+    request = sim.state.requests[row]
+    if sim.rules.services[request.service].checkpoints_by_job:
+        return _record_of_job(sim, row)
+    return request.record
+
+
+@portable_large
+def _record_of_job(sim: Sim, row: int) -> int:
+    """A service with no design keeps no keys, so its checkpoints are kept for the job."""
+    record_row = _find_or_add(sim, row, sim.state.jobs[sim.state.requests[row].job].call, 0)
+    _forget_checkpoint_if_due(sim.state.records[record_row], _design(sim, row), sim.state.now)
+    return record_row
+
+
 @portable_large
 def checkpoint(sim: Sim, row: int, step: int) -> None:
     """Record the step at which a later handler starts, unless the record is already past it."""
-    record = _record(sim, row)
-    if sim.state.requests[row].record and record.state != COMPLETED and step > record.checkpoint:
+    record_row = checkpoint_record(sim, row)
+    record = sim.state.records[record_row]
+    if record_row and record.state != COMPLETED and step > record.checkpoint:
         record.checkpoint, record.checkpoint_written = step, sim.state.now
         log_request(sim, kinds.CHECKPOINTED, row, NOTHING, NOTHING)
 
@@ -246,7 +318,8 @@ def complete(sim: Sim, row: int, answer: int) -> None:
     """Store the answer that repeats of this key will be given, and wake those that wait."""
     if sim.state.requests[row].record:
         record, now = _record(sim, row), sim.state.now
-        record.state, record.owner, record.answer = COMPLETED, send_number(sim, row), answer
+        _take_ownership(sim, row)
+        record.state, record.answer = COMPLETED, answer
         record.written, record.until = now, now + _design(sim, row).retention
         record.checkpoint = 0
         log_request(sim, kinds.COMPLETE, row, answer, record.until)

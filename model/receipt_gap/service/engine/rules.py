@@ -16,16 +16,18 @@ from receipt_gap.service.senders import MAX_LAYERS
 from receipt_gap.service.spec import MAX_SERVICES
 
 GUIDE_BITS = 12
-MAX_LINKS = graph.MAX_CALLS + 1
+MAX_LINKS = 2 * graph.MAX_CALLS + 1  # Each call may have an undo.
 MAX_ALL_LAYERS = 2 * MAX_LINKS * (MAX_LAYERS + 1)
 MAX_GUARDS = 2**14
 MAX_TABLES = 2048
 MAX_ALL_BANDS = 4 * MAX_BANDS
 MAX_ALL_WAITS = 32 * MAX_ROWS
-MAX_ALL_STEPS = 2 * graph.MAX_STEPS + 4 * MAX_SERVICES
+MAX_ALL_STEPS = 2 * graph.MAX_STEPS + 6 * MAX_SERVICES
 
-# The kinds of step.
-WORK, EFFECT, COMMIT, ANSWER, CALL, OUTBOX, CHECKPOINT = range(7)
+# The kinds of step. JOIN waits for parallel calls, and UNDO starts the next undo.
+WORK, EFFECT, COMMIT, ANSWER, CALL, OUTBOX, CHECKPOINT, JOIN, UNDO = range(9)
+# How an effect that sets a value of the job's entity does so.
+ALWAYS, IF_NEWER = range(1, 3)
 # Where a link's key comes from, if none of its layers makes one.
 FORWARDED, PER_JOB = range(1, 3)
 # What `slot_effects` holds for a slot that is not an expected effect; see graph.py.
@@ -92,6 +94,10 @@ class LayerRules:
     other_waits_after: Int32 = zero_if_plain()  # the answer, if any, that has a separate backoff
     first_other_wait: Row = zero_if_plain()
     last_other_wait: Row = zero_if_plain()
+    keys_by_entity: Int32 = zero_if_plain()
+    second_call_below: int = zero_if_plain()
+    second_call_delay: Row = zero_if_plain()  # a table
+    second_call_keeps_key: Int32 = zero_if_plain()  # whether it reuses a key that this layer makes
 
 
 @dataclass(slots=True)
@@ -102,6 +108,10 @@ class LinkRules:
     service: Row = zero_if_plain()
     keys_each_send: Int32 = 0
     key_source: Int32 = zero_if_plain()
+    must_succeed: Int32 = zero_if_plain()  # whether a failed call makes its handler throw
+    is_parallel: Int32 = zero_if_plain()
+    is_undo: Int32 = zero_if_plain()
+    undo_link: Row = zero_if_plain()  # the link that undoes this one's calls, or 0
 
 
 @dataclass(slots=True)
@@ -126,6 +136,7 @@ class StepRules:
     link: Row = zero_if_plain()
     first_slot: Int32 = zero_if_plain()  # counted from its handler's first slot
     end_slot: Int32 = zero_if_plain()
+    overwrites: Int32 = zero_if_plain()
 
 
 @dataclass(slots=True)
@@ -179,6 +190,11 @@ class ServiceRules:
     has_rate_limit: Int32 = zero_if_plain()
     incident_refuses_below: int = zero_if_plain()
     incident_throws_below: int = zero_if_plain()
+    breaks_below: int = zero_if_plain()
+    checkpoints_by_job: Int32 = zero_if_plain()
+    # If its calls have undos, the row of its ANSWER, which the steps that run them follow.
+    undoes_from: Row = zero_if_plain()
+    takes_undos: Int32 = zero_if_plain()
     incident: SpanRules = part(SpanRules)
     request_outage: SpanRules = part(SpanRules)
     ack_outage: SpanRules = part(SpanRules)
@@ -210,6 +226,10 @@ class Rules:
     extra_slots: int = zero_if_plain()
     requests_have_timers: int = zero_if_plain()
     tolerates: int = zero_if_plain()  # whether any harm is left out of the job totals
+    entities: int = zero_if_plain()  # 0 unless it matters which entity a job updates
+    is_ordered: int = zero_if_plain()
+    has_second_calls: int = zero_if_plain()
+    has_slot_extras: int = zero_if_plain()  # whether any effect overwrites, or can be undone
     expected_effects: int = 0
     max_open_jobs: int = 0
     second: int = 0  # the ticks in a second, and at least 1
@@ -229,6 +249,8 @@ class Rules:
     steps: list[StepRules] = rows(MAX_ALL_STEPS, StepRules)
     slot_effects: list[int] = rows(graph.MAX_SLOTS, Int32)  # the effect in each of a job's slots
     tolerated: list[int] = rows(graph.MAX_EFFECTS, Int32)  # by effect: a bit for each such harm
+    # For a slot that overwrites, the first of a job's slots to set the same value.
+    value_slots: list[int] = rows(graph.MAX_SLOTS, Int32)
     tables: list[DrawTable] = rows(MAX_TABLES, DrawTable)
     bands: "array[int]" = rows(3 * MAX_ALL_BANDS)  # the end, low and width of each band, in turn
     shortest_waits: list[int] = rows(MAX_ALL_WAITS)

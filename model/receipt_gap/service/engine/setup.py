@@ -25,9 +25,10 @@ from receipt_gap.service.distributions import (
 )
 from receipt_gap.service.engine.causes import HARMS
 from receipt_gap.service.engine.draws import salt
-from receipt_gap.service.engine.kinds import BROKEN, REFUSED, TIMEOUT, UNAVAILABLE
+from receipt_gap.service.engine.kinds import BROKEN, DISCONNECTED, REFUSED, TIMEOUT, UNAVAILABLE
 from receipt_gap.service.engine.portable import NEVER
 from receipt_gap.service.engine.rules import (
+    ALWAYS,
     ANSWER,
     CALL,
     CHECKPOINT,
@@ -35,11 +36,14 @@ from receipt_gap.service.engine.rules import (
     EFFECT,
     FORWARDED,
     GUIDE_BITS,
+    IF_NEWER,
+    JOIN,
     MAX_GUARDS,
     OUTBOX,
     OUTBOX_ROW,
     PER_JOB,
     PLACEHOLDER,
+    UNDO,
     WORK,
     DesignRules,
     DrawTable,
@@ -56,13 +60,14 @@ from receipt_gap.service.mechanisms import rate_limit
 from receipt_gap.service.mechanisms.guards import Guards, guards_of
 from receipt_gap.service.receivers import FIRST_SERVICE, Service, Span, every_step
 from receipt_gap.service.senders import RETRIABLE, Layer, Stack
-from receipt_gap.service.spec import ServiceWorld, every_layer, jobs_share_state
+from receipt_gap.service.spec import ServiceWorld, jobs_share_state, uses_entities
 
 # With no design given, work takes no time, so there is never a claim to meet.
 ONE_STEP = Design(reserve="no")
 _MOST_LISTS = 8  # of timeouts; each is looked at whenever time passes
 _KINDS = {"work": WORK, "effect": EFFECT, "call": CALL, "outbox": OUTBOX, "commit": COMMIT}
-_KINDS |= {"checkpoint": CHECKPOINT, "repeat": WORK}
+_KINDS |= {"checkpoint": CHECKPOINT, "repeat": WORK, "parallel": JOIN}
+_OVERWRITES = {"no": 0, "yes": ALWAYS, "if-newer": IF_NEWER}
 _TABLE_SIZES = {
     field.name: field.metadata["rows"][0] for field in fields(Rules) if "rows" in field.metadata
 }
@@ -141,8 +146,13 @@ class _Builder:
             rules.gaps = self.table(Fraction(world.job_interval))
         self.graph = graph_of(world)
         self._links, self._layer_count = self.graph.links(stack), 0
+        self._undo_links = self.graph.undo_links()
         for link in self._links:
             self.link(link)
+        undone = (row for row, link in enumerate(self._links) if link.step and link.step.undo)
+        for row, undo_link in zip(undone, self._undo_links, strict=True):
+            rules.links[row].undo_link = len(rules.links)
+            self.link(undo_link)
         for service in world.every_service:
             self.service(service)
         effects = {name: row for row, name in enumerate(self.graph.effects)}
@@ -151,13 +161,21 @@ class _Builder:
         rules.tolerates, rules.tolerated = bool(world.tolerated), [0] * len(self.graph.effects)
         for effect, harm in world.tolerated:
             rules.tolerated[effects[effect]] |= 1 << HARMS.index(harm)
+        values = self.graph.values[FIRST_SERVICE]
+        first_slots = {value: slot for slot, value in reversed(values.items())}
+        rules.value_slots = [0] * (max(values, default=-1) + 1)
+        for slot, value in values.items():
+            rules.value_slots[slot] = first_slots[value]
+        rules.has_slot_extras = bool(values or self._undo_links)
+        rules.has_second_calls = any(row.second_call_below for row in rules.layers)
         rules.expected_effects = self.graph.expected_effects
         rules.extra_slots = len(rules.slot_effects) - 1
         rules.extra_effects = len(self.graph.effects) - 1
         rules.extra_services = len(rules.services) - 1
         rules.max_open_jobs = min(MAX_CALLS, MAX_OPEN_SLOTS // len(rules.slot_effects))
         rules.requests_have_timers = any(
-            row.is_interruptible or row.has_steps or row.max_wait for row in rules.services
+            row.is_interruptible or row.has_steps or row.max_wait or row.breaks_below
+            for row in rules.services
         )
         rules.listed_layers = min(len(rules.layers), _MOST_LISTS)
         rules.guard_count = len(self.guards)
@@ -179,14 +197,25 @@ class _Builder:
         sources = {"forwarded": FORWARDED, "per-operation": PER_JOB} if link.caller else {}
         source = sources.get(stack.key, 0)
         service = list(self.graph.services).index(link.callee.name)
-        depth = None if source else stack.key_depth
-        rules.links.append(
-            LinkRules(len(rules.layers), service, depth == len(stack.layers), source)
-        )
+        keys_by_entity = stack.key == "per-entity"
+        depth = None if source or keys_by_entity else stack.key_depth
+        link_row = LinkRules(len(rules.layers), service, depth == len(stack.layers), source)
+        if link.is_undo:
+            link_row.is_undo = True
+        elif link.caller and link.step and link.step.call:
+            link_row.must_succeed = link.step.on_failure == "throw"
+            groups = (step.parallel for step in every_step(link.caller.steps))
+            link_row.is_parallel = any(call is link.step for calls in groups for call in calls)
+        rules.links.append(link_row)
         for place, layer in enumerate(stack.layers):
             row = self.layer(layer)
             row.link, row.makes_key = len(rules.links) - 1, place == depth
             row.is_outermost, row.is_innermost = place == 0, place == len(stack.layers) - 1
+            row.keys_by_entity = keys_by_entity and row.is_outermost
+            if second := layer.second_call:
+                row.second_call_below = _threshold(second.chance)
+                row.second_call_delay = self.table(second.after)
+                row.second_call_keeps_key = row.makes_key and layer.key != "per-call"
             if row.is_innermost:
                 _watch_workers(row, layer, link.callee)
             rules.layers += [row] if layer.hedge is None else _fan_and_branch(row, layer.hedge)
@@ -208,6 +237,8 @@ class _Builder:
             retry_on |= 1 << REFUSED
             if layer.retries_broken:
                 retry_on |= 1 << BROKEN
+        if retry_on & (1 << BROKEN):
+            retry_on |= 1 << DISCONNECTED
         is_guarded = shares_anything(layer)
         instances = layer.instances if is_guarded else 0
         row = LayerRules(
@@ -271,6 +302,10 @@ class _Builder:
             incident=_span_rules(incident),
             incident_refuses_below=_threshold(incident.unavailable if incident else None),
             incident_throws_below=_threshold(incident.error if incident else None),
+            breaks_below=_threshold(service.connection_breaks),
+            checkpoints_by_job=not service.design
+            and any(step.checkpoint for step in every_step(service.steps)),
+            takes_undos=any(link.callee.name == service.name for link in self._undo_links),
         )
         if kills:
             row.kill_gaps, row.grace = self._gaps(kills.every), _whole(kills.grace)
@@ -287,6 +322,9 @@ class _Builder:
             first_work = next(step for step in steps if step.salt == first_salt)
             first_work.incident_applies = first_work.may_fail = True
         self.rules.steps += [*steps, StepRules(ANSWER)]
+        if any(step.undo for step in service.calls):
+            row.undoes_from = len(self.rules.steps) - 1
+            self.rules.steps += [StepRules(WORK, self.table(INSTANT)), StepRules(UNDO)]
 
     def _gaps(self, mean: Ticks) -> int:
         """Return one more than the row of a table of exponential gaps, since 0 stands for none."""
@@ -323,7 +361,11 @@ class _Builder:
             row.link, row.first_slot, row.end_slot = first_link + link, first_slot, end_slot
             if step.work:
                 row.table = self._work(step.work, callers)
-            if step.call:
+            row.overwrites = _OVERWRITES[step.overwrites]
+            if step.call and self.rules.links[row.link].is_parallel:
+                yield row
+                continue
+            if step.call or step.parallel:
                 yield row
                 throws = step.on_failure == "throw"
                 row = StepRules(WORK, instant, row.salt, throws_if_call_failed=throws, place=place)
@@ -350,6 +392,7 @@ def _fan_and_branch(row: LayerRules, hedge: Ticks) -> list[LayerRules]:
     fan = replace(row, fans_out=1, timeout=_whole(hedge), is_innermost=0, guards_attempts=0)
     fan.times_first_beat = 0
     branch = replace(row, is_a_branch=1, attempts=1, deadline=NEVER, timeout_answer=TIMEOUT)
+    branch.second_call_below = branch.keys_by_entity = 0
     return [fan, replace(branch, is_guarded=0, makes_key=0, is_outermost=0)]
 
 
@@ -371,6 +414,8 @@ def _world_rules(world: ServiceWorld, stack: Stack) -> Rules:
         job_interval=_whole(world.job_interval),
         arrives_at_random=world.arrives_at_random,
         jobs_share_state=jobs_share_state(world, stack),
+        entities=world.entities if world.entities and uses_entities(world, stack) else 0,
+        is_ordered=bool(world.entities) and stack.is_ordered,
         horizon=_whole(world.horizon),
         affordable=NEVER if world.budget is None else world.budget // stack.cost,
         cost=stack.cost,
@@ -384,22 +429,6 @@ def _world_rules(world: ServiceWorld, stack: Stack) -> Rules:
 
 def new_sim(world: ServiceWorld, stack: Stack) -> Sim:
     """Return a Sim that is ready to run, or raise ValueError if the rules do not fit in one."""
-    steps = [step for service in world.every_service for step in every_step(service.steps)]
-    if (
-        world.entities
-        or any(layer.second_call for layer in every_layer(world, stack))
-        or any(step.parallel or step.undo for step in steps)
-        or any(service.connection_breaks for service in world.every_service)
-        or any(
-            step.checkpoint and not service.design
-            for service in world.every_service
-            for step in every_step(service.steps)
-        )
-    ):
-        raise ValueError(
-            "a run cannot yet simulate entities, a second call, `parallel`, `undo`, "
-            "`connection_breaks` or a checkpoint with no design"
-        )
     built = _Builder(world, stack)
     for name, most_rows in _TABLE_SIZES.items():
         if len(getattr(built.rules, name)) > most_rows:

@@ -12,11 +12,12 @@ from receipt_gap.service.engine.rules import MAX_ALL_LAYERS, MAX_GUARDS, Rules
 from receipt_gap.service.graph import MAX_EFFECTS, MAX_SLOTS
 from receipt_gap.service.mechanisms import rate_limit
 from receipt_gap.service.mechanisms.guards import GuardMarks, Guards
-from receipt_gap.service.spec import MAX_JOBS, MAX_SERVICES
+from receipt_gap.service.spec import MAX_ENTITIES, MAX_JOBS, MAX_SERVICES
 
 LAST_TICK = 2**60
 MAX_CALLS = 1_000_000
 MAX_REQUESTS = 2_000_000
+MAX_RECORDS = 3_000_000
 MAX_PAST_CAUSES = 1_000_000
 JOBS_PER_BLOCK = 100
 MAX_OPEN_SLOTS = 2**24
@@ -28,6 +29,9 @@ WAITING = 0  # It waits for an attempt's answer.
 SLEEPING = 1  # It waits for the time of its next attempt.
 ENDED = 2
 REJECTED = 3  # Its breaker has refused an attempt, which fails later in the same tick.
+PLANNED = 4  # It has not begun. It is a second call, or its job waits for an earlier one.
+
+BY_ENTITY = -1  # Stands for the owner of a key that all the jobs of an entity share.
 
 # The stages of a request, which say what to do when its message lands or its timer fires.
 ARRIVE = 0  # It reaches the service.
@@ -37,6 +41,7 @@ ANSWERED = 3  # Its answer reaches the caller.
 RUNNING = 4  # Its handler's timer has fired; see interruptions.py.
 PARKED = 5  # It is held behind a claim whose owner's end cannot be foreseen.
 QUEUED = 6  # It waits for a worker, and its timer is the service's `max_wait`.
+BREAKING = 7  # It stands for the break of another request's connection; see connections.py.
 
 # The states of a key's record.
 ABSENT, CLAIMED, COMPLETED = range(3)
@@ -44,6 +49,7 @@ ABSENT, CLAIMED, COMPLETED = range(3)
 # The reasons for stopping a run early.
 TOO_MANY_CALLS, TOO_MANY_REQUESTS, TOO_MANY_JOB_SENDS, TOO_MUCH_WORK = range(1, 5)
 TOO_MANY_EVENTS, TOO_LATE, NEVER_ANSWERED, TOO_MUCH_SCHEDULED, TOO_MANY_CAUSES = range(5, 10)
+TOO_MANY_RECORDS, TURN_NEVER_COMES = range(10, 12)
 
 
 @dataclass(slots=True)
@@ -101,7 +107,8 @@ class EffectSlot:
     # The latest attempt to cause it. Once that call is freed, this is the attempt outside it.
     call: Row = 0
     attempt: Int32 = 0
-    cause: Int32 = 0  # why it has not happened; see blame.py
+    # Why it has not happened, was written stale, or was repeated if it can be undone; see blame.py.
+    cause: Int32 = 0
     # If no caller retries that failure, the outermost layer whose failures can still be the cause.
     cause_layer: Row = 0
 
@@ -128,7 +135,7 @@ class Call:
     attempt_began: int = 0
     job: Row = 0
     parent: Row = 0  # the call whose attempt or request made it; in a free row, the next free row
-    parent_attempt: Int32 = 0
+    parent_attempt: Int32 = 0  # 0 in a second call, whose parent is the first
     attempts: Int32 = 0
     references: Int32 = 0  # its timer, inner calls and requests; it is freed when none is left
     key_owner: Row = 0  # the call that made its key
@@ -196,8 +203,8 @@ class Handler:
     unsaved_from: Int32 = zero_if_plain()  # the offset of its open transaction's first step
     has_committed: Int16 = zero_if_plain()
     skips_done_steps: Int16 = zero_if_plain()  # set if it took over a claim under `reconcile`
-    child: Row = zero_if_plain()  # the call that it waits for
-    call_cause: Int32 = zero_if_plain()  # why its last call to fail did so
+    child: Row = zero_if_plain()  # the call that it waits for, or the first of a list of them
+    call_cause: Int32 = zero_if_plain()  # why the call that makes it throw failed
     next_cancellable: Row = zero_if_plain()
     ahead: Row = zero_if_plain()  # the request before it in the queue
     retry_after: int = zero_if_plain()
@@ -219,13 +226,14 @@ class KeyRecord:
     owner_ends: int = 0  # when the claim's handler will end, if that can be foreseen
     checkpoint_written: int = zero_if_plain()
     owner: Int32 = 0  # the number of the send that wrote it
+    owner_job: Int32 = zero_if_plain()  # the number of that send's job
     next: Row = 0  # the key owner's next record; in a free row, the next free row
     cause: Int32 = 0  # why a handler that held it threw or died, or 0
-    first_slot: Int32 = zero_if_plain()
     checkpoint: Row = zero_if_plain()  # the offset of the step at which a later handler starts
     parked: Row = zero_if_plain()  # heads the list of parked requests, newest first
-    service: Int16 = zero_if_plain()
+    first_slot: Int16 = zero_if_plain()
     store: Int16 = 0
+    service: Int8 = zero_if_plain()
     state: Int8 = 0
     answer: Int8 = 0
     gap: Int8 = 0  # why it is absent
@@ -329,17 +337,93 @@ class RunState:
     slots: list[EffectSlot] = rows(MAX_OPEN_SLOTS + 3 * MAX_SLOTS, EffectSlot)
     # scratch space for the job that is being settled
     effect_duplicates: list[int] = rows(MAX_EFFECTS)
-    effect_is_missing: list[int] = rows(MAX_EFFECTS)
+    effect_is_counted: list[int] = rows(MAX_EFFECTS)
     seconds: list[SendsInSecond] = rows(MAX_SERVICES * SECONDS_KEPT, SendsInSecond)
     calls: list[Call] = rows(MAX_CALLS + _SPARE, Call)
     call_extras: list[CallExtras] = rows(MAX_CALLS + _SPARE, CallExtras)
     requests: list[Request] = rows(MAX_REQUESTS + _SPARE, Request)
     handlers: list[Handler] = rows(MAX_REQUESTS + _SPARE, Handler)
-    records: list[KeyRecord] = rows(MAX_REQUESTS + MAX_CALLS + _SPARE, KeyRecord)
+    records: list[KeyRecord] = rows(MAX_RECORDS + _SPARE, KeyRecord)
     past_causes: list[PastCause] = rows(1 + MAX_PAST_CAUSES, PastCause)
     timers: list[HeapEntry] = rows(MAX_REQUESTS + MAX_CALLS + _SPARE, HeapEntry)
     messages: list[HeapEntry] = rows(MAX_REQUESTS + _SPARE, HeapEntry)
     recovery: Recovery = part(Recovery)
+
+
+@dataclass(slots=True)
+class Entity:
+    """One thing that jobs update."""
+
+    seed_count: Int32 = 0  # 1 + the index of the seed that last used it
+    newest_job: Row = 0  # ends the list of its jobs that have not been settled
+    records: Row = 0  # heads the list of records for the key that its jobs share
+
+
+@dataclass(slots=True)
+class EntityJob:
+    """More fields of the job in the same row, for a study with entities."""
+
+    entity: Row = 0
+    older: Row = 0  # its neighbours in its entity's list of jobs
+    newer: Row = 0
+    setback: Int32 = 0  # the cause of its latest retry or stall
+    has_ended: Int8 = 0  # whether its outermost call has, in a study that orders jobs
+    is_stale: Int8 = 0
+    met_shared_key: Int8 = 0  # whether a request has met the record of another job
+
+
+@dataclass(slots=True)
+class SlotExtras:
+    """More fields of the slot in the same row, for an effect that overwrites or can be undone."""
+
+    newer_job: Int32 = 0  # the number of a newer job that has set this value, or 0
+    is_stale: Int8 = 0
+    is_undoable: Int8 = 0
+    was_undone: Int8 = 0
+    standing_gap: Int8 = 0  # why it would still stand after its handler has failed, or 0
+
+
+@dataclass(slots=True)
+class RareCall:
+    """More fields of the call in the same row, each of which is set only where it is used."""
+
+    has_second: Int32 = 0
+    second_draws: Int32 = 0  # in an origin, how many calls on its link have drawn for a second one
+    next_child: Row = 0  # the next of the parallel calls that its handler waits for
+    undo_cause: Int32 = 0  # in the origin of an undo, why its handler threw
+
+
+@dataclass(slots=True)
+class RareHandler:
+    """More fields of the request in the same row, for undo and for a connection that breaks."""
+
+    undos: Row = 0  # heads the list of its planned undos, latest first
+    thrown_cause: Int32 = 0
+    partner: Row = 0  # A request and the one that stands for its break name each other.
+    thrown_kind: Int8 = 0  # the event that will end it, or 0 unless it is undoing its calls
+    is_cut_off: Int8 = 0
+
+
+@dataclass(slots=True)
+class PlannedUndo:
+    """A call that a handler has started, and will undo if it throws."""
+
+    step: Row = 0
+    next: Row = 0
+
+
+@dataclass(slots=True)
+class RareState:
+    """The part of a run's state that few studies use, and that the others never touch."""
+
+    undo_pool: Pool = part(Pool)
+    entity_records: int = 0  # how many records the entities hold, which last until the seed ends
+    entities: list[Entity] = rows(MAX_ENTITIES, Entity)
+    jobs: list[EntityJob] = rows(MAX_CALLS + _SPARE, EntityJob)
+    slots: list[SlotExtras] = rows(MAX_OPEN_SLOTS + 3 * MAX_SLOTS, SlotExtras)
+    calls: list[RareCall] = rows(MAX_CALLS + _SPARE, RareCall)
+    handlers: list[RareHandler] = rows(MAX_REQUESTS + _SPARE, RareHandler)
+    undos: list[PlannedUndo] = rows(MAX_CALLS + _SPARE, PlannedUndo)
 
 
 @dataclass(slots=True)
@@ -349,3 +433,4 @@ class Sim:
     rules: Rules = part(Rules)
     state: RunState = part(RunState)
     measured: Measurements = part(Measurements)
+    rare: RareState = part(RareState)

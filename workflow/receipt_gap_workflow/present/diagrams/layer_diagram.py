@@ -100,7 +100,7 @@ class _Lanes:
         self.services = dict(zip(services, self.places[self.depth :], strict=True))
         self.layers = self.places[: self.depth]
         callers = defaultdict(set, {FIRST_SERVICE: {self.layers[-1]}})
-        inner_links = [] if sender_only else graph_of(world).links(stack)[1:]
+        inner_links = [] if sender_only else graph_of(world).every_link(stack)[1:]
         for link in inner_links:
             assert link.caller
             self.layers += [self.services[link.caller.name]] * len(link.stack.layers)

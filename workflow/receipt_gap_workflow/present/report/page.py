@@ -23,7 +23,6 @@ from receipt_gap_workflow.present.edges import Edge
 from receipt_gap_workflow.present.findings import StudyFindings, row_name
 from receipt_gap_workflow.present.overview import (
     COMPARED_MEASURES,
-    EFFECT_RATES,
     MEDIAN_RECOVERY,
     CaseRow,
     Overview,
@@ -95,7 +94,7 @@ class ReportSections:
             "number": units.number,
             "label": shown_label,
             "compared": COMPARED_MEASURES,
-            "effect_rates": EFFECT_RATES,
+            "effect_rates": self.overview.effect_rates,
         }
         self.parts: Any = self.templates.get_template("report-parts.html").module  # its macros
         rows, policies = overview.rows, len(self.pens)
@@ -127,7 +126,7 @@ class ReportSections:
 
     def lead(self) -> tuple[list[CaptionedChart], str]:
         """Draw the first charts, and say which cases they show if that is not all of them."""
-        rows, harms = self.overview.rows, self.study.model.harms
+        rows, harms = self.overview.rows, self.study.harm_figures
         if len(rows) <= max(_MOST_LEAD_ROWS, len(self.pens)):
             return list(self._dot_charts(rows, harms)), ""
         if self.study.is_frozen:

@@ -72,6 +72,7 @@ class PublishedEngine:
         jobs["number"] = np.arange(world.jobs)
         jobs["confirmed"] = np.minimum(jobs["confirmed"], 1)
         jobs["duplicates"] = np.maximum(jobs["effects"] - 1, 0)
+        jobs["stale"] = np.zeros_like(jobs["effects"])
         jobs["missing"] = (jobs["effects"] == 0).astype(np.int64)
         return Run(outcome._asdict(), jobs)
 

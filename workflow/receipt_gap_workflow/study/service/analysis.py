@@ -45,7 +45,7 @@ class ServiceAnalysis(Analysis):
         return sends * (size.events // size.sends) > MAX_EVENTS
 
     def endless_wait(self) -> EndlessWait | None:
-        for link in graph_of(self._world).links(self._policy):
+        for link in graph_of(self._world).every_link(self._policy):
             if _would_hang(self._world, link):
                 preset = PRESETS.get(link.stack.layers[-1].preset or "")
                 key = "deadline" if preset and preset.has_only_a_deadline else "timeout"
@@ -54,7 +54,7 @@ class ServiceAnalysis(Analysis):
 
     def endless_retrier(self) -> str | None:
         """An outbox's relay may go on until it succeeds, within the limit on one job's sends."""
-        for link in graph_of(self._world).links(self._policy):
+        for link in graph_of(self._world).every_link(self._policy):
             layers = link.stack.layers
             is_unlimited = any(not layer.attempts and not layer.deadline for layer in layers)
             needs_a_limit = link.step.call if link.step else self._world.budget is None
@@ -87,7 +87,8 @@ class ServiceAnalysis(Analysis):
 
 
 def _sender_of(link: Link) -> str:
-    return f"{link.caller.name}'s call of {link.callee.name}" if link.caller else link.stack.name
+    action = "undo at" if link.is_undo else "call of"
+    return f"{link.caller.name}'s {action} {link.callee.name}" if link.caller else link.stack.name
 
 
 def _would_hang(world: ServiceWorld, link: Link) -> bool:
@@ -95,18 +96,19 @@ def _would_hang(world: ServiceWorld, link: Link) -> bool:
     for layer in layers:
         if not layer.hears_failures and not layer.timeout and layer.attempts != 1:
             return True
-    # A sender may be left waiting, but a handler would hold its worker for good.
-    holds_a_worker = link.step and link.step.call
-    is_harmless = not holds_a_worker and all(layer.attempts == 1 for layer in layers)
-    hedges = not link.caller and innermost.hedge is not None
+    # A sender may be left waiting, but not one that holds a worker or its entity's turn for good.
+    holds_others_up = link.step.call if link.step else link.stack.is_ordered
+    is_harmless = not holds_others_up and all(layer.attempts == 1 for layer in layers)
+    hedges = not link.caller and not holds_others_up and innermost.hedge is not None
     if any(layer.timeout or layer.deadline for layer in layers) or is_harmless or hedges:
         return False
-    if not innermost.hears_failures and link.caller:
+    if not innermost.hears_failures and (link.caller or holds_others_up):
         return True
     is_silent = callee.crashes == "silent" or not innermost.hears_crashes
     dies_unheard = callee.may_crash and is_silent and not innermost.loses_crashed_jobs
+    breaks_unheard = callee.connection_breaks and not innermost.hears_crashes
     losses = (callee.request_loss, callee.request_outage, callee.ack_loss, callee.ack_outage)
-    if not innermost.heartbeat and (any(losses) or dies_unheard):
+    if not innermost.heartbeat and (any(losses) or dies_unheard or breaks_unheard):
         return True
     # With no receiver, silence is the only failure, so retries without a timeout mean nothing.
     is_meant = any(layer.preset and PRESETS[layer.preset].has_no_timeout for layer in layers)

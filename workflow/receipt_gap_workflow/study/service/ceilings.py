@@ -11,6 +11,7 @@ from receipt_gap.service.spec import ServiceWorld, most_run_sends
 from receipt_gap.service.worst.assessment import duplicable
 from receipt_gap.service.worst.bounds import WorstCase
 from receipt_gap.service.worst.graphs import Faults, WorstSystem
+from receipt_gap_workflow.harms import STALE
 from receipt_gap_workflow.study.analysis import Ceilings, by_measure
 
 
@@ -23,6 +24,10 @@ def service_ceilings(world: ServiceWorld, policy: Stack, has_duplicated: bool = 
     run_sends = min(max(job_sends, 1) * world.jobs, affordable, most_run_sends(world))
     run = by_measure(world.jobs, run_sends, policy.cost, bool(repeats))
     job = by_measure(1, job_sends, policy.cost, bool(repeats))
+    if not world.unchecked_writes:
+        run[STALE.jobs] = 1  # As for a duplicate, an interval allows for one of what cannot happen.
+    if policy.key == "per-entity":  # Even a job's first send can meet another job's key.
+        job["suppressed"], run["suppressed"] = max(job_sends, 1), max(run_sends, 1)
     if world.is_graph:
         for measure, counts in (("suppressed", by_service), ("duplicates", repeats)):
             if total := sum(counts.values()):
@@ -51,7 +56,8 @@ def _most_duplicates(
         # The search is most of the cost of summarising a case, so it is left for real questions.
         if has_duplicated:
             return {graph_of(world).effects[0]: job_sends - 1}
-        if all(layer.attempts == 1 and not layer.delivers_twice for layer in policy.layers):
+        sends_twice = any(layer.delivers_twice or layer.second_call for layer in policy.layers)
+        if not sends_twice and all(layer.attempts == 1 for layer in policy.layers):
             return {}
         return dict.fromkeys(duplicable(world, policy), job_sends - 1)
     worst = _worst(world, policy)

@@ -21,7 +21,7 @@ from receipt_gap.service.receivers import Kills, Receiver, Span, Stalls
 from receipt_gap.service.runs import Watch
 from receipt_gap.service.spec import ServiceWorld
 from receipt_gap_workflow.errors import Failure
-from receipt_gap_workflow.harms import DUPLICATE
+from receipt_gap_workflow.harms import DUPLICATE, MISSED, STALE
 from receipt_gap_workflow.study.measures import CAUSED
 from receipt_gap_workflow.study.runs import Block
 from receipt_gap_workflow.study.settings import ServiceCase, ServiceSetting
@@ -47,9 +47,10 @@ def check_counts(setting: ServiceSetting, block: Block) -> None:
         for why, seen in measured.causes.items():
             caused[CAUSED[why.harm]] += seen.times
         effects = measured.effects.values()
-        # A job has a cause for each effect that it lacks, and counts as missed only once.
-        totals["missed effects"] = sum(int(effect["missed"].sum()) for effect in effects)
-        caused["missed effects"] = caused.pop("missed")
+        # A job has a cause for each effect that it lacks or wrote stale, and counts only once.
+        for name in (MISSED.jobs, STALE.jobs):
+            totals[f"{name} by effect"] = sum(int(effect[name].sum()) for effect in effects)
+            caused[f"{name} by effect"] = caused.pop(name)
         # The effects and the causes have every duplicate, and the totals only those not tolerated.
         tolerated = sum(
             int(measured.effects[effect]["duplicates"].sum())

@@ -20,6 +20,7 @@ from receipt_gap_workflow.study.service import checks
 from receipt_gap_workflow.study.settings import ServiceSetting
 
 _QUICK_TO_INTERPRET = 20_000  # sends
+_GAINS_AN_EFFECT = (kinds.FIRST_EFFECT, kinds.SUPERSEDED)
 _EVENT_COLUMNS = (
     *("tick", "type", "job", "attempt", "layer", "answer"),
     *("key", "store", "until", "service", "effect"),
@@ -96,6 +97,17 @@ def event_names(world: ServiceWorld) -> dict[str, Sequence[str]]:
     }
 
 
+def _standing_effects(events: dict[str, Ints]) -> Ints:
+    """Return, for each event, how many of its job's expected effects stand once it has happened."""
+    types = events["type"]
+    changes = np.isin(types, _GAINS_AN_EFFECT).astype(np.int64) - (types == kinds.UNDONE)
+    by_job = events["job"].argsort(kind="stable")
+    sums, jobs = np.append(0, changes[by_job].cumsum()), events["job"][by_job]
+    standing: Ints = np.empty_like(changes)
+    standing[by_job] = sums[1:] - sums[np.searchsorted(jobs, jobs)]
+    return standing
+
+
 def _running_counts(events: dict[str, Ints], world: ServiceWorld, cost: int) -> Columns:
     """Return the counts at tick 0, and at the end of each tick that has an event."""
     ticks = np.unique(np.append(events["tick"], 0))
@@ -104,20 +116,22 @@ def _running_counts(events: dict[str, Ints], world: ServiceWorld, cost: int) -> 
     def so_far(*types: int, where: np.ndarray | bool = True) -> Ints:
         return np.append(0, np.cumsum(np.isin(events["type"], types) & where))[ends]
 
-    # A job is delivered by the last of its first effects, if it has them all.
-    newest_first = np.flatnonzero(events["type"] == kinds.FIRST_EFFECT)[::-1]
-    _, last, effects = np.unique(events["job"][newest_first], return_index=True, return_counts=True)
-    delivers = np.zeros(len(events["tick"]), bool)
-    delivers[newest_first[last[effects == graph_of(world).expected_effects]]] = True
-    delivered = so_far(kinds.FIRST_EFFECT, where=delivers)
+    # A job is delivered for as long as all of its effects stand.
+    standing, expected = _standing_effects(events), graph_of(world).expected_effects
+    delivered = so_far(*_GAINS_AN_EFFECT, where=standing == expected)
+    delivered -= so_far(kinds.UNDONE, where=standing == expected - 1)
     sends = so_far(kinds.SEND, where=events["service"] == 0)
     succeeded = (events["layer"] == 0) & (events["answer"] == kinds.SUCCESS)
+    successes = np.flatnonzero(succeeded & (events["type"] == kinds.RETURN))
+    _, first_of_job = np.unique(
+        events["job"][successes], return_index=True
+    )  # it may have two calls
     met_key = so_far(kinds.REPLAYED, kinds.BLOCKED, kinds.ACKNOWLEDGED, kinds.REPEAT_IGNORED)
     counts = {
         "tick": ticks,
         "delivered": delivered,
-        "duplicates": so_far(kinds.DUPLICATE),
-        "confirmed": so_far(kinds.RETURN, where=succeeded),
+        "duplicates": so_far(kinds.DUPLICATE) - so_far(kinds.DUPLICATE_UNDONE),
+        "confirmed": np.searchsorted(np.sort(successes[first_of_job]), ends),
         "missed": world.jobs - delivered,
         "credits": sends * cost,
         "attempts": sends,

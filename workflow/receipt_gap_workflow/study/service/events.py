@@ -35,6 +35,7 @@ class JobEvent(NamedTuple):
     until: int | None
     service: str
     effect: str | None
+    other_job: int | None  # another job of the same entity
 
 
 def watched_run(case: ServiceCase, seed: int, job: int | None) -> Measured:
@@ -99,6 +100,7 @@ class Narrator:
             store=f" at store {(event.store or 0) + 1}" if has_store else "",
             to=f" to {event.service}" if is_inner else "",
             effect=event.effect,
+            other_job=event.other_job,
         )
 
 

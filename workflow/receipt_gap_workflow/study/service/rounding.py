@@ -69,6 +69,8 @@ def _layer_times(world: ServiceWorld, stack: Stack) -> Iterator[tuple[str, Ticks
     for layer in every_layer(world, stack):
         yield f"{layer.name}'s hedge", layer.hedge or 0
         yield f"{layer.name}'s breaker.open", layer.breaker.open if layer.breaker else 0
+        if layer.second_call and layer.second_call.after.kind == "uniform":
+            yield from ((f"{layer.name}'s `after`", end) for end in layer.second_call.after.ticks)
         if layer.heartbeat:
             yield f"{layer.name}'s heartbeat", layer.heartbeat.every
             yield f"{layer.name}'s heartbeat timeout", layer.heartbeat.timeout
