@@ -58,7 +58,7 @@ def test_the_conda_environment_allows_the_same_versions():
     listed = yaml.safe_load((ROOT / "workflow/envs/jobs.yaml").read_text())["dependencies"]
     conda = {r.name.removesuffix("-base"): r.specifier for r in map(Requirement, listed)}
     del conda["python"]
-    unused_by_jobs = {"flask", "pandas", "rich", "snakemake", "werkzeug"}
+    unused_by_jobs = {"flask", "msgspec", "pandas", "rich", "snakemake", "werkzeug"}
     declared = declared_versions()
     assert conda == {name: declared[name] for name in declared.keys() - unused_by_jobs}
 

@@ -62,7 +62,10 @@ _STAND_IN_OPTIONS = {
     "effect": "which requests count, as in 'POST /v1/charges' (default: the one write)",
     "answer": "the JSON that any other request gets",
 }
-_MAY_TAKE_LONG = ("verify", "diff", "world", "window", "check", "fix", "probe", "probe_client")
+_MAY_TAKE_LONG = (
+    *("learn", "verify", "diff", "world", "window"),
+    *("check", "fix", "probe", "probe_client"),
+)
 _THREATS = "of overlap, crash, error, slow, expiry, new-key, changed, other (default all)"
 
 
@@ -122,6 +125,27 @@ def _add_studies(commands: Any) -> None:
     _add_json(written)
     clean = _command(commands, "clean", "folders:clean", "clear cached work that no study uses")
     clean.add_argument("--all", action="store_true", help="clear all cached work; results stay")
+
+
+def _add_learn(commands: Any) -> None:
+    learn = _command(
+        commands, "learn", "learn.command:learn", "write a study from traces or an access log"
+    )
+    learn.add_argument(
+        "files", nargs="+", type=Path, metavar="FILE", help="OTLP JSON, Jaeger's JSON, or a log"
+    )
+    learn.add_argument(
+        "--out", type=Path, default=Path("study.yaml"), metavar="FILE", help="default: study.yaml"
+    )
+    learn.add_argument("--root", metavar="NAME", help="the entry point (default: the busiest)")
+    learn.add_argument(
+        "--column",
+        action="append",
+        default=[],
+        metavar="COLUMN=NAME",
+        help="a log's name for id, start, end, duration, status, method or path; repeatable",
+    )
+    _add_json(learn)
 
 
 def _add_worlds(commands: Any) -> None:
@@ -244,7 +268,7 @@ def parser() -> argparse.ArgumentParser:
     top = _Parser(prog="receipt-gap", description=about)
     top.add_argument("--version", action=_Version, nargs=0, help="print the version")
     commands = top.add_subparsers(title="commands", metavar="COMMAND")
-    for add in (_add_studies, _add_worlds, _add_lab, _add_probe):
+    for add in (_add_studies, _add_learn, _add_worlds, _add_lab, _add_probe):
         add(commands)
     return top
 

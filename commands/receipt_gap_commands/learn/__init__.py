@@ -1,0 +1,1 @@
+"""receipt-gap learn: writing a study from traces or an access log."""

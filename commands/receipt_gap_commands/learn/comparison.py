@@ -1,0 +1,92 @@
+"""Simulating a learned study, and setting its figures beside those that were observed."""
+
+from math import inf, sqrt
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from receipt_gap.service.receivers import FIRST_SERVICE
+from receipt_gap_commands.learn.jobs import Observation
+from receipt_gap_commands.learn.services import System
+from receipt_gap_commands.learn.study_text import service_names
+from receipt_gap_workflow.stats.evaluation import evaluate
+from receipt_gap_workflow.study.study import Study
+
+Measure = Literal["sends", "failures", "repeats", "p50", "p99"]
+Verdict = Literal["agrees", "disagrees", "too few jobs", "not in the data"]
+
+_FEWEST_JOBS = 30
+# Figures disagree if they differ by more than this many standard errors of the observed one, and
+# by a further share of it.
+_STANDARD_ERRORS = 3
+_TOLERANCE = 0.1
+
+
+class Compared(NamedTuple):
+    """A figure per job, or the latency of confirmed jobs in seconds. None stands for unknown."""
+
+    measure: Measure
+    service: str  # the one that gets the sends
+    observed: float | None
+    predicted: float | None
+    verdict: Verdict
+
+
+def compare(study: Study, seen: Observation, system: System) -> list[Compared]:
+    """Compare the study's first case with the jobs that it was learned from."""
+    predicted = evaluate(study.settings[0].cases[0], study.seeds[:1], study).jobs
+    assert predicted
+    jobs, confirmed, rows = seen.jobs, seen.confirmed_seconds, []
+    for operation, name in service_names(system).items():
+        sends = predicted.services[FIRST_SERVICE if operation == seen.entry else name].sends_per_job
+        rows.append(_rate("sends", seen.sends[operation], jobs, sends.mean, name))
+    rows.append(
+        _rate("failures", jobs - len(confirmed), jobs, 1 - predicted.per_job["confirmed"].mean)
+    )
+    if not system.only_reads:
+        duplicated = predicted.per_job["duplicated_jobs"].mean
+        rows.append(_rate("repeats", seen.jobs_with_possible_repeats, jobs, duplicated))
+    if seen.hides_retries:
+        rows = [
+            row
+            if row.measure == "failures"
+            else row._replace(observed=None, verdict="not in the data")
+            for row in rows
+        ]
+    latencies = predicted.latency.of_confirmed
+    return [
+        *rows,
+        _latency("p50", confirmed, 0.5, latencies["confirmed_latency_p50_seconds"]),
+        _latency("p99", confirmed, 0.99, latencies["confirmed_latency_p99_seconds"]),
+    ]
+
+
+def _verdict(agrees: bool, has_enough_jobs: bool) -> Verdict:
+    return "disagrees" if not agrees else "agrees" if has_enough_jobs else "too few jobs"
+
+
+def _rate(measure: Measure, count: int, jobs: int, predicted: float, service: str = "") -> Compared:
+    observed = count / jobs
+    # What varies is taken as a Poisson count. For sends, it is those beyond a job's usual ones.
+    usual = int(min(observed, predicted) + 0.1) if measure == "sends" else 0
+    varying = max(abs(observed - usual), abs(predicted - usual), 1 / jobs)
+    margin = _STANDARD_ERRORS * sqrt(varying / jobs) + _TOLERANCE * varying
+    verdict = _verdict(abs(predicted - observed) <= margin, jobs >= _FEWEST_JOBS)
+    return Compared(measure, service, observed, predicted, verdict)
+
+
+def _latency(
+    measure: Measure, seconds: NDArray[np.float64], share: float, predicted: float | None
+) -> Compared:
+    if not len(seconds):
+        return Compared(measure, "", None, predicted, "not in the data")
+    margin = _STANDARD_ERRORS * sqrt(share * (1 - share) / len(seconds))
+    shares = np.clip([share - margin, share, share + margin], 0, 1)
+    low, observed, high = map(float, np.quantile(seconds, shares, method="inverted_cdf"))
+    low, high = low if share > margin else 0, high if share + margin < 1 else inf
+    agrees = predicted is not None and low * (1 - _TOLERANCE) <= predicted <= high * (
+        1 + _TOLERANCE
+    )
+    verdict = _verdict(agrees, len(seconds) >= _FEWEST_JOBS and high < inf)
+    return Compared(measure, "", observed, predicted, verdict)

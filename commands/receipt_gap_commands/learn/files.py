@@ -1,0 +1,174 @@
+"""Opening the files that `learn` is given, and telling traces from logs."""
+
+import csv
+import gzip
+import io
+import re
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+
+from receipt_gap_commands.learn import traces
+from receipt_gap_commands.learn.logs import LogReader
+from receipt_gap_commands.learn.spans import Recording, merged_operations
+from receipt_gap_workflow import progress
+from receipt_gap_workflow.errors import InputError
+from receipt_gap_workflow.units import size_text
+
+MAX_RECORDS = 5_000_000  # spans or rows, over all the files
+MAX_BYTES = 10**10  # of all the files, as they are stored
+MAX_DOCUMENT_BYTES = 10**9  # of one line, or of a document that is not in lines
+_HEAD_BYTES = 2**20
+_HAS_SPANS = re.compile(rb'"(resourceSpans|batches|spans)"\s*:\s*\[')
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+_decode_row = msgspec.json.Decoder(dict[str, Any]).decode
+
+
+def read_files(paths: Sequence[Path], column_names: Mapping[str, str]) -> Recording:
+    """Read traces or logs, or refuse a file with its line and the reason."""
+    for path in paths:
+        if not path.is_file():
+            raise InputError(f"{path} is not a file")
+    total_bytes, earlier_bytes = sum(path.stat().st_size for path in paths), 0
+    if total_bytes > MAX_BYTES:
+        raise InputError(f"the files pass the limit of {size_text(MAX_BYTES)}; give a shorter time")
+    recording = Recording()
+    log = LogReader(recording, column_names)
+    for path in paths:
+        with path.open("rb") as stored:
+            file: Any = (
+                gzip.GzipFile(fileobj=stored) if stored.peek(2)[:2] == b"\x1f\x8b" else stored
+            )
+            reader = _FileReader(path, file, recording, log)
+            for share_read in reader.read():
+                if recording.records > MAX_RECORDS:
+                    raise InputError(
+                        f"there are more than the limit of {MAX_RECORDS:,} spans or rows; "
+                        "give a shorter time"
+                    )
+                done = earlier_bytes + int(stored.tell() * share_read)
+                progress.report(done, total_bytes, f"Read {done / total_bytes:.0%}")
+        earlier_bytes += path.stat().st_size
+    if not recording.records:
+        raise InputError("the files have no spans and no rows")
+    if recording.is_log:
+        log.finish()
+    _merge_operations(recording)
+    return recording
+
+
+def _merge_operations(recording: Recording) -> None:
+    merged = merged_operations(
+        Counter(span.operation for span in chain(*recording.traces.values()))
+    )
+    if merged:
+        for span in chain(*recording.traces.values()):
+            span.operation = merged.get(span.operation, span.operation)
+
+
+class _FileReader:
+    """Reads one file, and keeps the number of the line that it is at."""
+
+    def __init__(self, path: Path, file: IO[bytes], recording: Recording, log: LogReader) -> None:
+        self._path, self._file, self._recording, self._log = path, file, recording, log
+        self._line = 1
+
+    def read(self) -> Iterator[float]:
+        """Read it all. Now and then, yield the share of the bytes so far that has been decoded."""
+        try:
+            head = self._file.read(_HEAD_BYTES)
+            self._file.seek(len(_BYTE_ORDER_MARK) if head.startswith(_BYTE_ORDER_MARK) else 0)
+            head = head.removeprefix(_BYTE_ORDER_MARK).lstrip()
+            if not head:
+                return
+            if b"\0" in head[:100]:
+                raise ValueError("is not text in UTF-8; export it as JSON or CSV")
+            if head.startswith(b"["):
+                raise ValueError("is a JSON list; give OTLP JSON, Jaeger's JSON, or a row a line")
+            is_log = not (head.startswith(b"{") and _HAS_SPANS.search(head))
+            if self._recording.records and is_log != self._recording.is_log:
+                raise ValueError("traces and logs cannot be learned from together; give one kind")
+            self._recording.is_log = is_log
+            if not is_log:
+                yield from self._read_traces(head)
+                return
+            for row in self._json_rows() if head.startswith(b"{") else self._csv_rows(head):
+                self._log.add(row, f"{self._path.name}:{self._line}")
+                if self._recording.records % 1000 == 1:
+                    yield 1
+        except (ValueError, OverflowError, RecursionError, msgspec.DecodeError, csv.Error) as error:
+            raise InputError(f"{self._path}, line {self._line}: {error}") from None
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise InputError(f"{self._path}: is not a whole gzip file: {error}") from None
+
+    def _lines(self) -> Iterator[bytes]:
+        while line := self._file.readline(MAX_DOCUMENT_BYTES + 1):
+            yield _within_limit(line)
+            self._line += 1
+
+    def _read_traces(self, head: bytes) -> Iterator[float]:
+        first_line, _, rest = head.partition(b"\n")
+        if not rest or first_line.rstrip().endswith(b"}"):
+            for line in self._lines():
+                for _ in traces.read_spans(line, self._recording):
+                    yield 1
+            return
+        content, decoded = _within_limit(self._file.read(MAX_DOCUMENT_BYTES + 1)), 0
+        try:
+            for size in traces.read_spans(content, self._recording):
+                decoded += size
+                yield decoded / len(content)
+        except msgspec.DecodeError as error:
+            self._line = _line_of(error, content)
+            raise
+
+    def _json_rows(self) -> Iterator[dict[str, Any]]:
+        return (_decode_row(line) for line in self._lines() if line.strip())
+
+    def _csv_rows(self, head: bytes) -> Iterator[dict[str, Any]]:
+        delimiter = max(",;\t", key=head[:2000].decode(errors="replace").count)
+        text = io.TextIOWrapper(self._file, encoding="utf-8", errors="replace", newline="")
+        reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
+        headings: list[str] = []
+        for cells in reader:
+            self._line = reader.line_num
+            if not any(map(str.strip, cells)) or cells == headings:
+                continue
+            if not headings:  # A row with too few cells to be the header is a title.
+                headings = cells if sum(map(bool, cells)) >= 3 else []
+            elif len(cells) != len(headings):
+                raise ValueError(f"has {len(cells)} cells, and the header has {len(headings)}")
+            else:
+                yield dict(zip(headings, cells, strict=True))
+        text.detach()
+        if not headings:
+            self._line = 1
+            raise ValueError("has no header; give traces as JSON, or a log as JSON lines or CSV")
+
+
+def _within_limit(content: bytes) -> bytes:
+    if len(content) > MAX_DOCUMENT_BYTES:
+        raise ValueError(
+            f"one document passes the limit of {size_text(MAX_DOCUMENT_BYTES)}; "
+            "export it as JSON lines"
+        )
+    return content
+
+
+def _line_of(error: msgspec.DecodeError, content: bytes) -> int:
+    """Return the line of an error in a document, or that of the part whose field is wrong."""
+    if isinstance(error, traces.WrongPart):
+        offset = content.find(error.part)
+    elif isinstance(error, msgspec.ValidationError):
+        offset = 0
+    else:
+        byte = re.search(r"\(byte (\d+)\)", str(error))
+        offset = (
+            int(byte[1]) if byte else len(content.rstrip())
+        )  # It has no byte if it is cut short.
+    return content.count(b"\n", 0, offset) + 1

@@ -1,0 +1,395 @@
+"""`receipt-gap learn` on small traces and logs that are written out by hand."""
+
+import gzip
+import json
+from itertools import count
+from pathlib import Path
+
+import pytest
+import yaml
+
+from helpers import write
+from receipt_gap_commands.learn import files, report
+from receipt_gap_commands.learn.command import fit_files
+from receipt_gap_commands.learn.study_text import study_text
+from receipt_gap_workflow.study.study_file import read_study
+from traced_runs import otlp_line, otlp_span
+
+SERVER, CLIENT, PRODUCER, CONSUMER = 2, 3, 4, 5
+TIMEOUT = {"error": "true", "error.type": "ReadTimeout"}
+
+
+def span(service, kind, start, end, *children, path="/pay", method="POST", status=200, **more):
+    """Times are in milliseconds."""
+    attributes = {"http.method": method, "url.path": path} | more
+    if status and "error" not in more:
+        attributes["http.status_code"] = status
+    return service, kind, start, end, attributes, children
+
+
+def charge(start, end, served_until=None, status=200, **more):
+    served = span("payments", SERVER, start, served_until or end, status=status)
+    return span("orders", CLIENT, start, end, served, status=status, **more)
+
+
+def order(*calls, **more):
+    return span("orders", SERVER, 0, 1000, *calls, **{"path": "/orders"} | more)
+
+
+def spans_of(*roots):
+    """Each root is a trace, which starts a second after the last."""
+    ids, spans = count(1), []
+
+    def add(tree, trace, parent):
+        service, kind, start, end, attributes, children = tree
+        span_id, times = f"{next(ids):016x}", (trace + start / 1000, trace + end / 1000)
+        spans.append(
+            (service, otlp_span(f"trace{trace}", span_id, parent, kind, *times, attributes))
+        )
+        for child in children:
+            add(child, trace, span_id)
+
+    for trace, root in enumerate(roots):
+        add(root, trace, "")
+    return spans
+
+
+class Learned:
+    """What is learned from a file, short of simulating it."""
+
+    def __init__(self, content, root=None, **columns):
+        content = otlp_line(content) if isinstance(content, list) else content
+        self.seen, self.system = fit_files([write(content, "data")], columns, root)
+        self.warnings = " ".join(report.warnings(self.seen, self.system))
+        self.text = study_text(self.system, self.seen, [self.warnings])
+        read_study(write(self.text, "learned.yaml"))
+        study = yaml.safe_load(self.text)
+        self.defaults, self.layers = study["defaults"], study["policies"][0]["layers"][1:]
+        self.steps = self.defaults["receiver"].get("steps")
+        self.repeats = {
+            operation.service: (len(repeats.completed), len(repeats.possible))
+            for operation, repeats in self.seen.repeats.items()
+        }
+
+
+RETRIED = order(charge(0, 200, 450, **TIMEOUT), charge(300, 400))
+
+
+def test_it_says_what_happened_and_writes_a_study_that_runs(cli):
+    done = cli("learn", write(otlp_line(spans_of(RETRIED, *[order(charge(0, 100))] * 49)), "t"))
+    lines = [" ".join(line.split()) for line in done.out.splitlines()]
+    assert done.code == 0 and len(lines) <= 40 and max(map(len, done.out.splitlines())) <= 100
+    assert "orders payments POST /pay 1: 49, 2: 1 200ms 100ms" in lines
+    assert "payments POST /pay 1 1 trace0" in lines
+    assert "trace0" not in Path("study.yaml").read_text()
+    assert len(list(read_study(Path("study.yaml")).cases)) == 2
+
+
+def test_it_says_where_the_study_is_wrong(cli):
+    """The model has no branches, so a write that a tenth of the jobs make is made by all."""
+    traces = write(otlp_line(spans_of(*[order(charge(0, 100)), *[order()] * 9] * 10)), "t")
+    warning = "DISAGREES with the data on sends per job to payments"
+    assert warning in cli("learn", traces).out and warning in Path("study.yaml").read_text()
+
+
+def test_an_existing_file_is_kept(cli):
+    write("mine")
+    done = cli("learn", write(otlp_line(spans_of(RETRIED)), "t"))
+    assert done.code == 2 and "exists already" in done.err
+    assert Path("study.yaml").read_text() == "mine"
+
+
+def test_a_loop_is_not_a_retry():
+    learned = Learned(spans_of(order(charge(0, 100), charge(100, 200), charge(200, 300))))
+    assert learned.steps[2]["repeat"] == 3 and not learned.repeats
+
+
+def test_a_loop_that_goes_on_past_a_failure_is_not_a_retry():
+    def loop(status):
+        return order(charge(0, 100, status=status), charge(100, 200), charge(200, 300))
+
+    learned = Learned(spans_of(*[loop(200)] * 5, *[loop(500)] * 3))
+    assert not learned.repeats and learned.steps[2]["steps"][0]["on_failure"] == "continue"
+
+
+def test_a_call_to_another_path_is_not_a_retry():
+    calls = charge(0, 100, status=500, path="/pay/1001"), charge(100, 200, path="/pay/1002")
+    assert not Learned(spans_of(order(*calls))).repeats
+
+
+def test_a_write_that_is_sometimes_sent_twice_is_pointed_out():
+    learned = Learned(spans_of(*[order(charge(0, 9))] * 3, order(charge(0, 9), charge(10, 19))))
+    assert "In 1 run, a write to payments was sent again" in learned.warnings
+
+
+def test_an_error_may_have_followed_the_effect_and_a_refusal_cannot():
+    failed = order(charge(0, 100, status=503), charge(100, 200))
+    refused = span("orders", CLIENT, 0, 1, **{"error": "true", "error.type": "ECONNREFUSED"})
+    learned = Learned(spans_of(failed, order(refused, charge(100, 200))))
+    assert learned.repeats == {"payments": (0, 1)}
+    payments = learned.defaults["services"]["payments"]
+    assert (payments["error_after_effect"], payments["unavailable"]) == ("33.3%", "25%")
+
+
+def test_only_a_verb_makes_a_read():
+    def query(start, statement):
+        return (
+            "orders",
+            CLIENT,
+            start,
+            start + 5,
+            {"db.system": "mysql", "db.statement": statement},
+            (),
+        )
+
+    learned = Learned(spans_of(order(query(0, "select 1"), query(10, "CALL get_user()"))))
+    services = learned.defaults["services"]
+    assert {name: "effect" in keys for name, keys in services.items()} == {
+        "mysql": True,
+        "mysql-SELECT": False,
+    }
+
+
+def test_failures_that_were_not_retried_say_nothing_of_the_others():
+    via = Learned(spans_of(order(charge(0, 9, status=500), status=500))).steps[2]["via"]
+    assert via == {"attempts": 3, "retry_on": ["timeout", "unavailable"]}
+
+
+def test_retries_inside_a_library_show_in_the_servers_spans():
+    runs = span("payments", SERVER, 7000, 7600), span("payments", SERVER, 7200, 7300)
+    learned = Learned(spans_of(order(span("orders", CLIENT, 0, 300, *runs))))
+    assert learned.repeats == {"payments": (1, 1)} and learned.steps[2]["via"]["timeout"] == "200ms"
+
+
+def test_a_librarys_span_may_wrap_the_attempts_of_a_call_or_several_calls():
+    attempts = charge(0, 200, 450, **TIMEOUT), charge(300, 400)
+    for inside, calls in ((attempts, 1), ((*attempts, charge(400, 500, path="/capture")), 2)):
+        learned = Learned(spans_of(order(span("orders", CLIENT, 0, 500, *inside, path="/sdk"))))
+        assert learned.repeats == {"payments": (1, 1)}
+        assert learned.steps[2].get("repeat", 1) == calls
+
+
+def test_a_failure_before_routing_is_no_new_operation():
+    unrouted = span("payments", SERVER, 0, 1, status=503, path="/")
+    retried = order(span("orders", CLIENT, 0, 1, unrouted, status=503), charge(10, 20))
+    learned = Learned(spans_of(retried, order(charge(0, 10))))
+    assert list(learned.defaults["services"]) == ["payments"]
+    assert learned.repeats == {"payments": (0, 1)}
+
+
+def test_a_message_that_is_consumed_twice():
+    runs = span("mailer", CONSUMER, 50, 90), span("mailer", CONSUMER, 30_050, 30_090)
+    learned = Learned(spans_of(order(span("orders", PRODUCER, 0, 5, *runs))))
+    assert learned.repeats == {"mailer": (1, 1)} and learned.steps[2]["outbox"] == "mailer"
+    assert learned.steps[2]["via"] == {"attempts": 3, "waits": ["30000ms"]}
+
+
+def test_a_write_to_a_server_with_no_spans_may_hide_retries():
+    call = span("orders", CLIENT, 0, 5, **{"peer.service": "stripe"})
+    assert "No server's span shows for stripe" in Learned(spans_of(order(call))).warnings
+
+
+def test_sidecars_stand_for_applications_that_have_no_spans():
+    def hop(caller, callee, *calls):
+        inbound = span(
+            callee, SERVER, 0, 50, *calls, component="proxy", upstream_cluster="inbound|80||"
+        )
+        return span(
+            caller, CLIENT, 0, 50, inbound, upstream_cluster=f"outbound|80||{callee}.shop.svc"
+        )
+
+    learned = Learned(spans_of(hop("gateway", "orders", hop("orders", "payments"))))
+    assert [each.operation.service for each in learned.system.services] == ["orders", "payments"]
+
+
+def test_spans_in_any_order_or_twice_give_the_same_study():
+    spans = spans_of(RETRIED, order(charge(0, 100)))
+    assert Learned(spans[::-1] + spans).text == Learned(spans).text
+
+
+def test_a_missing_span_is_never_taken_for_no_repeat():
+    root, first, served, *rest = spans_of(RETRIED)
+    assert Learned([root, first, *rest]).repeats == {"payments": (0, 1)}
+    assert "Spans are missing from 1 trace" in Learned([root, served, *rest]).warnings
+
+
+@pytest.mark.parametrize(
+    ("thresholds", "rate", "warning"),
+    [("cc", "4/s", ""), ("c0", "1/s", "likelier to be kept"), ("", "1/s", "no sampling rate")],
+)
+def test_sampling(thresholds, rate, warning):
+    spans = spans_of(order(), order())
+    for (_, each), threshold in zip(spans, thresholds, strict=False):
+        each["traceState"] = f"ot=th:{threshold}"
+    learned = Learned(spans)
+    assert learned.defaults["rate"] == rate
+    assert warning in learned.warnings and bool(warning) == bool(learned.warnings)
+
+
+def test_no_private_text_reaches_the_study():
+    def job(user):
+        url = f"https://{user}:secret@{user}.example.com/hook/{user}?token=secret"
+        hook = "orders", CLIENT, 0, 9, {"http.method": "POST", "http.url": url}, ()
+        mail = span("mailer alice@example.com 10.1.2.3", SERVER, 10, 19, path=f"/to/{user}")
+        return order(hook, mail, path=f"/users/{user}/orders/8675309")
+
+    for users in (["alice"], [f"alice{a}{b}" for a in "abcdefg" for b in "abcdefg"]):
+        spans = spans_of(*map(job, users))
+        for _, each in spans:
+            each["name"] = "alice 8675309"
+        learned = Learned(spans)
+        assert learned.seen.jobs == len(users)
+        assert list(learned.defaults["services"]) == ["external", "mailer"]
+        for private in ("alice", "secret", "example", "8675309", "10.1", "10-1", "hook"):
+            assert private not in learned.text
+
+
+@pytest.mark.parametrize(
+    "name", ["no", "null", "1e3", "a: b\n# c", "*x", "delay", "envoy", "", "né"]
+)
+def test_any_service_name_stays_text(name):
+    called = span(name, SERVER, 0, 9)
+    learned = Learned(spans_of(span(name, CLIENT, 0, 99, order(called))))
+    [layer], [service] = learned.layers, learned.defaults["services"]
+    assert isinstance(layer["name"], str) and learned.steps[2]["call"] == service
+    assert not any(
+        each.preset for each in next(read_study(Path("learned.yaml")).cases).policy.layers
+    )
+
+
+def test_a_cycle_of_calls_is_cut_and_said_to_be():
+    back = span("payments", CLIENT, 1, 8, order())
+    call = span("orders", CLIENT, 0, 9, span("payments", SERVER, 0, 9, back))
+    assert "leaves out calls to orders" in Learned(spans_of(order(call))).warnings
+
+
+def test_the_root_is_the_busiest_unless_it_is_named(cli):
+    spans = spans_of(RETRIED, *[order(path="/health", method="GET")] * 2)
+    assert str(Learned(spans).seen.entry) == "orders GET /health"
+    assert str(Learned(spans, "/orders").seen.entry) == "orders POST /orders"
+    assert Learned(spans, "payments").layers[0]["timeout"] == "200ms"
+    assert "did you mean" in cli("learn", "data", "--root", "orders get /helth").err
+
+
+def as_jaeger(spans):
+    def converted(service, otlp):
+        start, end = (int(otlp[f"{key}TimeUnixNano"]) // 1000 for key in ("start", "end"))
+        tags = [
+            {"key": a["key"], "value": next(iter(a["value"].values()))} for a in otlp["attributes"]
+        ]
+        kind = {"key": "span.kind", "value": "server" if otlp["kind"] == SERVER else "client"}
+        ids = {"traceID": otlp["traceId"], "spanID": otlp["spanId"]}
+        parents = [ids | {"spanID": otlp["parentSpanId"]}] if otlp["parentSpanId"] else []
+        times = {"startTime": start, "duration": end - start}
+        return ids | times | {"references": parents, "tags": [*tags, kind], "processID": service}
+
+    processes = {service: {"serviceName": service} for service, _ in spans}
+    trace = {"spans": [converted(*each) for each in spans], "processes": processes}
+    return json.dumps({"data": [trace], "errors": None}, indent=2)
+
+
+FORMS = {
+    "one document": lambda spans: json.dumps(json.loads(otlp_line(spans)), indent=2),
+    "a line for each span": lambda spans: "\r\n".join(otlp_line([each]) for each in spans),
+    "gzip": lambda spans: gzip.compress(otlp_line(spans).encode()),
+    "a byte-order mark": lambda spans: "\ufeff" + otlp_line(spans),
+    "kinds by name": lambda spans: otlp_line(spans).replace(
+        '"kind":3', '"kind":"SPAN_KIND_CLIENT"'
+    ),
+    "Jaeger": as_jaeger,
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_gives_the_same_study(form):
+    spans = spans_of(RETRIED)
+    assert Learned(FORMS[form](spans)).text == Learned(spans).text
+
+
+def json_lines(*rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def envoy_row(second, milliseconds, attempts, status=200, flags="-"):
+    return {
+        "start_time": f"2027-01-02T10:00:{second:02}.000Z",
+        "method": "POST",
+        "path": "/pay?card=4242",
+        "response_code": status,
+        "response_flags": flags,
+        "duration": milliseconds,
+        "request_id": f"request{second}",
+        "upstream_request_attempt_count": attempts,
+    }
+
+
+def test_envoys_log_with_a_count_of_attempts():
+    rows = envoy_row(0, 100, 1), envoy_row(1, 600, 2), envoy_row(2, 1500, 3, 504, "URX,UT")
+    learned = Learned(json_lines(*rows))
+    assert (learned.layers[0]["attempts"], learned.layers[0]["timeout"]) == (3, "500ms")
+    assert learned.repeats == {"server": (0, 2)} and "is an estimate" in learned.warnings
+
+
+def test_a_log_that_cannot_show_retries_does_not_report_none(cli):
+    row = envoy_row(0, 100, 1)
+    del row["upstream_request_attempt_count"]
+    learned = json.loads(cli("learn", write(json_lines(row), "log"), "--json").out)
+    assert learned["repeats"] is None and "cannot show a retry" in learned["warnings"][0]
+    assert {row["observed"] for row in learned["comparison"] if row["measure"] == "repeats"} == {
+        None
+    }
+
+
+def test_nginxs_log():
+    row = {"time_local": "02/Jan/2027:10:00:00 +0000", "request": "PUT /pay HTTP/1.1"}
+    row |= {"status": "200", "request_time": "0.626"}
+    row |= {"upstream_status": "504, 200", "upstream_response_time": "0.501, 0.125"}
+    learned = Learned(json_lines(row))
+    assert learned.layers[0]["timeout"] == "500ms" and learned.repeats == {"server": (0, 1)}
+
+
+CSV = "when;took;code;op\n1800000000.0;500;504;a\n1800000000.7;80;200;a\n\n1800000001;90;200;b\n"
+
+
+def test_a_csv_with_a_row_for_each_attempt():
+    learned = Learned(CSV, start="when", duration="took:ms", status="code", id="op")
+    assert learned.seen.jobs == 2
+    assert (learned.layers[0]["timeout"], learned.layers[0]["waits"]) == ("500ms", ["200ms"])
+
+
+GOOD = otlp_line(spans_of(RETRIED))
+PRETTY = FORMS["one document"](spans_of(RETRIED))
+HEADER = "start_time,duration_ms,status\n2027-01-02T10:00:00Z,5,200\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (GOOD + GOOD[:-9], "line 2: Input data was truncated"),
+        (GOOD * 2 + GOOD.replace('"spanId"', '"id"'), "line 3: Object missing required field"),
+        (PRETTY.replace('"resource": {', '"resource" {'), "line 4: JSON is malformed"),
+        (PRETTY.replace('"spanId"', '"id"'), "line 3: Object missing required field `spanId`"),
+        (gzip.compress(GOOD.encode())[:-9], "not a whole gzip file"),
+        (HEADER + "yesterday,5,200\n", "line 3: its time is 'yesterday'"),
+        (HEADER + "2027-01-02T10:00:00Z,-5,200\n", "line 3: duration_ms is '-5'"),
+        (HEADER + "2027-01-02T10:00:00Z,5\n", "line 3: has 2 cells"),
+        (HEADER.replace("_ms", ""), "--column duration=duration:ms"),
+        (CSV, "--column duration=NAME"),
+        (
+            '1.2.3.4 - - [02/Jan/2027:10:00:00 +0000] "GET / HTTP/1.1" 200\n' * 2,
+            "JSON lines or CSV",
+        ),
+        ("", "no spans and no rows"),
+    ],
+    ids=lambda value: value[:30] if len(value) < 60 else "",
+)
+def test_a_malformed_file_is_refused(cli, content, message):
+    done = cli("learn", write(content, "data"))
+    assert done.code == 2 and message in done.err and not Path("study.yaml").exists()
+
+
+@pytest.mark.parametrize("limit", ["MAX_RECORDS", "MAX_BYTES", "MAX_DOCUMENT_BYTES"])
+def test_input_past_a_limit_is_refused(cli, monkeypatch, limit):
+    monkeypatch.setattr(files, limit, 2)
+    done = cli("learn", write(GOOD, "data"))
+    assert done.code == 2 and "the limit of" in done.err
