@@ -8,6 +8,11 @@
 #define SENDS 2
 #endif
 
+/* With 1, the shop undoes its call before it throws. With 2, that undo can also land late. */
+#ifndef UNDO
+#define UNDO 0
+#endif
+
 #define NOTE(effect, harm) c_code { \
   printf("FOUND %d %d %d %d %d %s %s\n", now.layout, now.design[0], now.design[1], now.key, \
          now.threat, effect, harm); }
@@ -56,6 +61,8 @@ byte holder[2], place[2];
 bool done[2], done_badly[2], overdue[2];
 byte times[2];
 bool told_done;
+bool failed_after_call;
+byte undos_in_flight;
 byte running;
 bool alive[2 * SENDS];
 bool sent[SENDS];
@@ -63,6 +70,7 @@ byte heard[SENDS];  /* by each of the shop's requests: 1 for success, and 2 for 
 
 #define IS(name) (design[at] == name)
 #define KEYED (!IS(NO_DESIGN) && (at == SHOP || key == FORWARDED || IS(LEDGER)))
+#define KEEPS_PLACE (KEYED || IS(NO_DESIGN))
 #define OWNS (holder[at] == me && !done[at])
 #define ROLLS_BACK (IS(UNIQUE_ROW) || IS(OUTSIDE_CALL))
 #define LOOKS (IS(RECONCILE) || IS(FENCED))
@@ -77,7 +85,7 @@ inline finish(badly) { wipe(); done[at] = true; done_badly[at] = badly; place[at
 inline cause() {
   if
   :: times[at] > 0 && at == SHOP -> NOTE("order", "duplicate")
-  :: times[at] > 0 && at == BANK -> NOTE("charge", "duplicate")
+  :: times[at] > 0 && at == BANK -> NOTE("charge", "duplicate"); times[at] = (UNDO -> 2 : 1)
   :: else -> times[at] = 1
   fi
 }
@@ -88,9 +96,11 @@ inline leave(is_success) {
   :: at == BANK && heard[me - SENDS] == 0 -> heard[me - SENDS] = (is_success -> 1 : 2)
   :: else
   fi;
+  failed_after_call = failed_after_call || (owes_undo && !is_success);
   alive[me] = false;
   running--;
-  next = 0; pending = false; committed = false; skips_write = false; skips_call = false
+  next = 0; pending = false; committed = false; skips_write = false; skips_call = false;
+  owes_undo = false; undoing = false
 }
 
 inline die() { if :: KEYED && OWNS && ROLLS_BACK -> wipe() :: else fi; leave(false) }
@@ -109,6 +119,10 @@ inline throw() {
   leave(false)
 }
 
+inline fail() { if :: owes_undo -> undoing = true :: else -> throw() fi }
+
+inline refund() { if :: times[BANK] > 0 -> times[BANK]-- :: else fi }
+
 inline arrive() {
   alive[me] = true;
   if :: KEYED && overdue[at] && LOOKS && ALL_DONE -> finish(false) :: else fi;
@@ -126,6 +140,7 @@ inline arrive() {
     leave(IS(SEEN_SET))
   :: else ->
     if
+    :: IS(NO_DESIGN) -> next = place[at]
     :: KEYED ->
       skips_write = overdue[at] && LOOKS && times[SHOP] > 0;
       skips_call = overdue[at] && LOOKS && times[BANK] > 0;
@@ -150,11 +165,12 @@ inline take_step() {
     :: STEP == CALL && skips_call
     :: STEP == CALL && !skips_call ->
       waits = true;
+      owes_undo = (UNDO > 0);
       if
       :: running++; sent[me] = true
       :: skip  /* the request is lost */
       fi
-    :: STEP == SAVE_PLACE -> save(); if :: KEYED && !done[at] -> place[at] = next + 1 :: else fi
+    :: STEP == SAVE_PLACE -> save(); if :: KEEPS_PLACE && !done[at] -> place[at] = next + 1 :: else fi
     :: STEP == COMMIT -> save(); committed = true; if :: KEYED -> finish(false) :: else fi
     fi;
     next++
@@ -163,7 +179,7 @@ inline take_step() {
 
 proctype request(byte at; byte me) {
   byte next;
-  bool pending, committed, skips_write, skips_call, waits;
+  bool pending, committed, skips_write, skips_call, waits, owes_undo, undoing;
   atomic {
     (at == SHOP || sent[(at == SHOP -> 0 : me - SENDS)]);
     if :: at == SHOP -> running++ :: else fi;
@@ -172,11 +188,14 @@ proctype request(byte at; byte me) {
     if :: at == SHOP && me + 1 < SENDS -> run request(SHOP, me + 1) :: else fi
   };
   do
-  :: atomic { alive[me] && !waits -> take_step() }
+  :: atomic { alive[me] && !waits && !undoing -> take_step() }
   :: atomic { alive[me] && waits && heard[me] == 1 -> waits = false }
-  :: atomic { alive[me] && waits -> waits = false; heard[me] = 2; throw() }
+  :: atomic { alive[me] && waits -> waits = false; heard[me] = 2; fail() }
   :: atomic { alive[me] && threat == CRASH -> waits = false; die() }
-  :: atomic { alive[me] && threat == ERROR && !waits -> throw() }
+  :: atomic { alive[me] && threat == ERROR && !waits && !undoing -> fail() }
+  :: atomic { undoing -> if :: refund() :: skip fi; throw() }
+  :: atomic { undoing && UNDO == 2 -> undos_in_flight++; throw() }
+  :: atomic { undoing && threat == CRASH -> undos_in_flight++; die() }
   od
 }
 
@@ -187,6 +206,8 @@ proctype clock(byte at) {
        overdue[at] = true
      }
   :: atomic { threat == EXPIRY -> place[at] = 0; if :: done[at] -> wipe() :: else fi }
+  :: atomic { at == BANK && undos_in_flight > 0 -> undos_in_flight--; refund() }
+  :: atomic { at == BANK && failed_after_call && times[at] > 0 -> NOTE("charge", "left_standing") }
   :: atomic { threat == RESET -> place[at] = 0; wipe() }
   :: atomic {
        running == 0 && told_done && times[at] == 0 ->
@@ -204,7 +225,8 @@ inline steps(a, b, c, d, e) { plan[0] = a; plan[1] = b; plan[2] = c; plan[3] = d
 init {
   byte choice;
   atomic {
-    select(layout : 0 .. 6);
+    select(layout : 0 .. 7);
+    UNDO == 0 || layout >= 3;  /* only a call can be undone */
     if
     :: layout == 0 -> steps(WRITE, COMMIT, ANSWER, 0, 0)
     :: layout == 1 -> steps(COMMIT, WRITE, ANSWER, 0, 0)
@@ -213,9 +235,10 @@ init {
     :: layout == 4 -> steps(WRITE, COMMIT, CALL, ANSWER, 0)
     :: layout == 5 -> steps(WRITE, CALL, COMMIT, ANSWER, 0)
     :: layout == 6 -> steps(WRITE, SAVE_PLACE, CALL, COMMIT, ANSWER)
+    :: layout == 7 -> steps(CALL, SAVE_PLACE, COMMIT, ANSWER, 0)
     fi;
     plan[5] = WRITE; plan[6] = COMMIT; plan[7] = ANSWER;
-    writes_order = (layout != 3);
+    writes_order = (layout != 3 && layout != 7);
     calls_bank = (layout >= 3);
     select(choice : 0 .. 11); design[SHOP] = choice;
     select(threat : 0 .. 5);

@@ -28,6 +28,7 @@ LAYOUTS = (
     "effect commit call",
     "effect call commit",
     "effect checkpoint call commit",
+    "call checkpoint commit",
 )
 NAMES = ("cache", "ledger", "seen-set", "redis-lock", "unique-row", "unique-row-outside-call")
 DESIGNS = (
@@ -38,6 +39,11 @@ DESIGNS = (
 )
 BANK_DESIGNS = 6
 KEYS = ("forwarded", "per-call")
+UNDOS = (
+    None,
+    Route("bank", "none", NO_REPEATS),
+    Route("bank", "none", NO_REPEATS, may_land_late=True),
+)
 GRAPH_THREATS = ("overlap", "crash", "error", "slow", "expiry", "reset")
 
 
@@ -66,7 +72,7 @@ def test_spin_reaches_the_same_verdicts_on_designs():
     assert by_the_lab == by_spin and len(by_spin) > 40
 
 
-def shop_and_bank(layout, shop_design, bank_design, key, threat, sends):
+def shop_and_bank(layout, shop_design, bank_design, key, threat, sends, undo):
     threats = frozenset(["overlap", "failed-call", GRAPH_THREATS[threat]])
 
     def handler(name, design, kinds, effect):
@@ -74,7 +80,8 @@ def shop_and_bank(layout, shop_design, bank_design, key, threat, sends):
         acts = []
         for kind in ("work", *kinds.split()):
             route = Route("bank", KEYS[key], NO_REPEATS) if kind == "call" else None
-            acts.append(Act(kind, effect if kind == "effect" else "", anywhere, route))
+            named = effect if kind == "effect" else ""
+            acts.append(Act(kind, named, anywhere, route, undo=route and UNDOS[undo]))
         return Handler(name, DESIGNS[design], tuple(acts), threats, has_lease=True)
 
     shop = handler("shop", shop_design, LAYOUTS[layout], "order")
@@ -82,21 +89,23 @@ def shop_and_bank(layout, shop_design, bank_design, key, threat, sends):
     return System(Route("shop", "per-operation", SAME_KEY), {"shop": shop, "bank": bank}, sends)
 
 
-def graph_harms_by_the_lab(sends):
+def graph_harms_by_the_lab(sends, undo):
     harms = set()
     for layout, steps in enumerate(LAYOUTS):
+        if undo and "call" not in steps:
+            continue
         banks = product(range(BANK_DESIGNS), range(len(KEYS))) if "call" in steps else [(0, 0)]
         for (bank, key), shop, threat in product(
             banks, range(len(DESIGNS)), range(len(GRAPH_THREATS))
         ):
             case = layout, shop, bank, key, threat
-            harms |= {(*case, *harm) for harm in broken(shop_and_bank(*case, sends))}
+            harms |= {(*case, *harm) for harm in broken(shop_and_bank(*case, sends, undo))}
     return harms
 
 
 @cache
-def graph_harms_by_spin(sends):
-    lines = found_by_spin("graph.pml", f"-DSENDS={sends}")
+def graph_harms_by_spin(sends, undo):
+    lines = found_by_spin("graph.pml", f"-DSENDS={sends}", f"-DUNDO={undo}")
     return {(*map(int, numbers), effect, harm) for *numbers, effect, harm in lines}
 
 
@@ -106,8 +115,8 @@ def is_known_caution(layout, shop, bank, key, threat, effect, harm):
     return reconciles and DESIGNS[bank] == NAMED["seen-set"] and harm == "lost_work"
 
 
-def disagreements(sends):
-    by_spin, by_the_lab = graph_harms_by_spin(sends), graph_harms_by_the_lab(sends)
+def disagreements(sends, undo=0):
+    by_spin, by_the_lab = graph_harms_by_spin(sends, undo), graph_harms_by_the_lab(sends, undo)
     assert len(by_spin) > 5000
     only_the_lab = {harm for harm in by_the_lab - by_spin if not is_known_caution(*harm)}
     return by_spin - by_the_lab, only_the_lab
@@ -116,6 +125,12 @@ def disagreements(sends):
 @pytest.mark.parametrize("sends", [2, pytest.param(3, marks=pytest.mark.slow)])
 def test_spin_reaches_the_same_verdicts_on_graphs(sends):
     assert disagreements(sends) == (set(), set())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("undo", [1, 2], ids=["prompt", "late"])
+def test_spin_reaches_the_same_verdicts_on_calls_that_are_undone(undo):
+    assert disagreements(2, undo) == (set(), set())
 
 
 def unchanged(_, shared, *__):
@@ -139,6 +154,7 @@ BROKEN_RULES = {
     "a checkpoint never goes": lambda patch: patch(Machine, "_drop_checkpoint", unchanged),
     "a success promises nothing": lambda patch: patch(Machine, "_promise", unchanged),
     "a per-call key is kept": forwards_every_key,
+    "an undo does nothing": lambda patch: patch(Machine, "_undo", unchanged),
 }
 
 
@@ -147,4 +163,4 @@ BROKEN_RULES = {
 def test_spin_catches_a_broken_rule(monkeypatch, rule):
     BROKEN_RULES[rule](monkeypatch.setattr)
     monkeypatch.setattr(systems, "counterexamples", cache(handlers.counterexamples.__wrapped__))
-    assert any(disagreements(2))
+    assert any(disagreements(2, undo=int("undo" in rule)))
