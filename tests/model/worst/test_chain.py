@@ -11,7 +11,7 @@ from random import Random
 
 import pytest
 
-from graphs import BackloggedDrawer, CarefulDrawer, Drawer, drawn_graph
+from graphs import BackloggedDrawer, CalmDrawer, CarefulDrawer, Drawer, drawn_graph, enriched_graph
 from receipt_gap.lab.designs import NAMED
 from receipt_gap.lab.systems import harms_in
 from receipt_gap.service import runs
@@ -23,11 +23,14 @@ from receipt_gap_workflow.study.service.events import job_events
 
 GUESSES = ("key", "attempts", "backoff", "queue_wait", "connect_timeout", "deadline")
 FAULT_EVENTS = ("crash", "error", "killed", "cancelled")
+HARMS = ("duplicate", "lost_work", "stuck", "lost_job")
+GAPS_OF_LOST_WORK = ("told-done", "undone")
+GAPS_OF_STANDING = ("undo-failed", "after-undo", "no-undo")
 
 
-def drawn_case(number, jobs, drawer):
+def drawn_case(number, jobs, drawer, graph):
     """A graph or a lone receiver. Half of them leave faults, times and layers' keys unstated."""
-    world, stack = drawn_graph(number, jobs, drawer if number % 4 else Drawer)
+    world, stack = graph(number, jobs, drawer if number % 4 else Drawer)
     if number % 5 == 1:  # a lease that outlasts every retry is otherwise rare
         fenced = replace(world.receiver, design=NAMED["fenced"], lease=10**4 * drawer.unit)
         world = replace(world, receiver=fenced)
@@ -76,7 +79,10 @@ def harms_in_a_run(world, stack, seeds, compiled):
     for name, most in ceilings.most_sends(world, stack).items():
         assert run.services[name]["sends"].max() <= most * world.jobs
     harms = {(name, "duplicate") for name, e in run.effects.items() if e["duplicates"].any()}
-    harms |= {(why.effect, "lost_work") for why in run.causes if why.gap == "told-done"}
+    harms |= {(why.effect, "lost_work") for why in run.causes if why.gap in GAPS_OF_LOST_WORK}
+    harms |= {(name, "stale") for name, e in run.effects.items() if e["stale_jobs"].any()}
+    if any(why.gap in GAPS_OF_STANDING for why in run.causes):
+        harms.add((None, "left_standing"))
     if run.totals["lost"].any():
         harms.add((None, "lost_work"))
     if any(why.gap == "lost-with-worker" for why in run.causes):
@@ -94,10 +100,10 @@ def reported(assessment):
     return harms | {(None, harm) for _, harm in harms}
 
 
-def hold_the_chain(numbers, drawer=CarefulDrawer, jobs=25, seeds=20, compiled=True):
+def hold_the_chain(numbers, drawer=CarefulDrawer, jobs=25, seeds=20, compiled=True, graph=drawn_graph):
     seen = Counter()
     for number in numbers:
-        world, stack = drawn_case(number, jobs, drawer)
+        world, stack = drawn_case(number, jobs, drawer, graph)
         in_run = harms_in_a_run(world, stack, range(9001, 9001 + seeds), compiled)
         window, lab = assess(world, stack), assess(world, stack, USUAL_FAULTS)
         # A run has a queue's real wait, which `window` may leave as an unknown.
@@ -111,7 +117,7 @@ def hold_the_chain(numbers, drawer=CarefulDrawer, jobs=25, seeds=20, compiled=Tr
 
         seen["graph" if world.is_graph else "lone receiver"] += 1
         seen["unknown"] += bool(window.needs)
-        for harm in ("duplicate", "lost_work", "stuck", "lost_job"):
+        for harm in (*HARMS, "stale", "left_standing") if graph is enriched_graph else HARMS:
             seen[f"{harm} in a run"] += any(harm == name for _, name in in_run)
             seen[f"{harm} ruled out"] += (None, harm) not in reported(lab)
     # The chain would hold trivially if no run showed a harm, or if the lab reported every harm.
@@ -125,6 +131,16 @@ def test_the_chain_holds():
 @pytest.mark.slow
 def test_the_chain_holds_in_many_more_graphs():
     hold_the_chain(range(3000))
+
+
+def test_the_chain_holds_with_entities_and_undo():
+    hold_the_chain(range(40), jobs=10, seeds=1, compiled=False, graph=enriched_graph)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("drawer", [CarefulDrawer, CalmDrawer])
+def test_the_chain_holds_with_entities_and_undo_in_many_more_graphs(drawer):
+    hold_the_chain(range(400), drawer, graph=enriched_graph)
 
 
 @pytest.mark.slow
