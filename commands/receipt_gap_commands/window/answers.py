@@ -281,4 +281,6 @@ def assumptions(study: Study) -> Iterator[str]:
         receiver.design and not (receiver.processing or receiver.steps) for receiver in receivers
     ):
         yield "No `processing` (--processing) was given, so the work may take any time."
+    if any(service.overwrites for setting in study.settings for service in setting.services):
+        yield "An `if-newer` write checks and writes in one step, and only these jobs write."
     yield "The client never pauses or restarts, and only a stated `rate_limit` sends Retry-After."

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from receipt_gap.lab.machine import CheckedHarm
 from receipt_gap.lab.systems import Finding, harms_in
 from receipt_gap.service.worst.assessment import assess
 from receipt_gap_commands.window.answers import (
@@ -52,15 +53,19 @@ class GraphAnswer:
         """Return the reason for the verdict, which names no times here."""
         if self.safe is None:
             return f"it is safe only at best. Give {lab_wording.needs_words(self._every_need)}"
-        if self.safe:
-            reason = "no job can have any effect twice, or be confirmed without one"
-            overwrites = any(f.overwrites for findings in self._findings.values() for f in findings)
-            return f"{reason}, or write over a newer value" if overwrites else reason
-        phrases = []
-        for harm in DECIDING_HARMS:
-            if effects := [name for name in self._findings if (name, harm) in self._possible]:
-                phrases.append(f"{_VERBS[harm]} {listed(effects)}")
-        return f"a job can {', or '.join(phrases)}"
+        if not self.safe:
+            harmed = ((harm, self._effects_with(harm)) for harm in DECIDING_HARMS)
+            phrases = [f"{_VERBS[harm]} {effects}" for harm, effects in harmed if effects]
+            return f"a job can {', or '.join(phrases)}"
+        reason = "no job can have any effect twice, or be confirmed without one"
+        if any(service.overwrites for service in self.case.setting.services):
+            reason += ", or write over a newer value"
+        if standing := self._effects_with("left_standing"):
+            reason += f". A job that fails can still leave {standing} standing"
+        return reason
+
+    def _effects_with(self, harm: CheckedHarm) -> str:
+        return listed([effect for effect in self._findings if (effect, harm) in self._possible])
 
     def as_json(self) -> Json:
         """Return this case as `--json` gives it."""

@@ -117,6 +117,7 @@ class _Retries:
     def __init__(self, design: Design, outline: Outline, conditions: Conditions) -> None:
         self._machine = Machine(design, [USUAL["first"]] * (MOST_AT_ONCE + 1), outline)
         self._conditions, self._stores = conditions, range(design.stores)
+        self._can_undo = outline.can_undo
         self._at_once = MOST_AT_ONCE if conditions.overlap else 1
         self._shared, self._requests = Numbering[Shared](), Numbering[tuple[int, Progress]]()
         self._arrivals, self._steps = cache(self._work_out_arrivals), cache(self._work_out_steps)
@@ -127,7 +128,7 @@ class _Retries:
     def successors(self, state: _State) -> Iterator[tuple[_Move, _State]]:
         running, shared, to_come = state
         # Only an undo can do a new kind of harm after a duplicate.
-        if self._shared.values[shared].effects[0] > 1 and not self._machine.outline.undoes_call:
+        if self._shared.values[shared].effects[0] > 1 and not self._can_undo:
             return
         if len(running) < self._at_once and to_come != 0:
             still_to_come = None if to_come is None else to_come - 1
@@ -234,13 +235,23 @@ def counterexamples(
 ) -> dict[CheckedHarm, list[HandlerEvent]]:
     """Return a shortest counterexample for each harm that the handler can do."""
     retries = _Retries(design, outline, conditions)
-    harms: list[CheckedHarm] = ["duplicate", "lost_work"]  # a stale write takes a second job
-    if conditions.most_requests != 1:  # or else no retry comes to be blocked
-        harms.append("stuck")
-    if outline.undoes_call:
-        harms.append("left_standing")
+    if not outline.undoes_call:
+        if conditions.most_requests == 1:  # no retry comes to be blocked
+            return _search(retries, "duplicate", "lost_work")
+        return _search(retries, "duplicate", "lost_work", "stuck")
+    without_undo = counterexamples(design, outline._replace(undoes_call=False), conditions)
+    if not outline.can_undo:
+        return without_undo | _search(retries, "left_standing")
+    # An undo multiplies the states, so each search stops at its harm. It leaves claims alone.
+    traces = _search(retries, "duplicate") | _search(retries, "lost_work")
+    if "stuck" in without_undo:
+        traces["stuck"] = without_undo["stuck"]
+    return traces | _search(retries, "left_standing")
+
+
+def _search(retries: _Retries, *harms: CheckedHarm) -> dict[CheckedHarm, list[HandlerEvent]]:
     goals = {harm: partial(retries.has_harm, harm) for harm in harms}
-    paths, _, hit_limit = explore(retries, goals)
+    paths, _, hit_limit = explore(retries, goals, stop_at=harms if len(harms) == 1 else ())
     assert not hit_limit
     return {harm: list(_numbered_by_arrival(path)) for harm, path in paths.items()}
 

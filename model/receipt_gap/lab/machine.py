@@ -97,6 +97,15 @@ class Outline(NamedTuple):
     undo_can_land_late: bool = False  # after the handler has stopped waiting for it
     keeps_record: bool = True  # without a record, only a checkpoint outlives a request
 
+    @property
+    def can_undo(self) -> bool:
+        """Whether it has an undo, and can throw once it has started its call."""
+        if not self.undoes_call:
+            return False
+        during, *after = self.gaps[self.steps.index("call") :]
+        call_throws = during.throws or not self.continues_if_call_fails
+        return any(gap.throws for gap in after) or ("fails" in self.call_endings and call_throws)
+
 
 ONE_EFFECT = Outline(("effect", "complete"), (Gap(throws=True, dies=True),) * 2)
 

@@ -112,6 +112,7 @@ def test_a_charge_can_stand_after_its_job_has_failed(cli):
         "charge": {"left_standing"},
         "order": set(),
     }
+    assert "A job that fails can still leave charge standing." in printed(cli)
     assert "request 1 tries to undo its call of pay, and that fails" in printed(cli)
     assert "left_standing of charge" in cli("lab", "check", "--study", "study.yaml").out
 

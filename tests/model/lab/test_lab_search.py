@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from receipt_gap.lab import machine as rules
 from receipt_gap.lab.designs import CHOICES, NAMED, changed
 from receipt_gap.lab.explorer import explore
-from receipt_gap.lab.machine import ENDED, NEW, Action, Machine, Transition, put
+from receipt_gap.lab.handlers import Conditions, counterexamples
+from receipt_gap.lab.machine import ENDED, NEW, Action, Gap, Machine, Outline, Transition, put
 from receipt_gap.lab.repairs import smallest_fixes
 from receipt_gap.lab.scenario import EVENTS, USUAL, play
 from receipt_gap.lab.search import (
@@ -227,3 +228,19 @@ def test_repairs_are_all_of_the_smallest(name):
 
 def test_every_change_has_words():
     assert all(repair_words({switch: value}) for switch in CHOICES for value in CHOICES[switch])
+
+
+@pytest.mark.parametrize("throws", [True, False])
+def test_an_undo_at_two_stores_under_every_threat_stays_within_the_limit_on_states(throws):
+    outline = Outline(
+        steps=("call", "checkpoint", "commit", "answer"),
+        gaps=(Gap(throws, dies=True),) * 4,
+        call_endings=("succeeds", "succeeds-undone"),
+        undoes_call=True,
+        undo_can_land_late=True,
+    )
+    design = replace(NAMED["fenced"], expires="yes", stores=2)
+    conditions = Conditions(None, True, True, True, False, True, True, True)
+    harms = counterexamples(design, outline, conditions).keys()
+    assert harms - {"lost_work"} == {"duplicate", "left_standing"}
+    assert ("lost_work" in harms) == throws

@@ -100,7 +100,9 @@ def reported(assessment):
     return harms | {(None, harm) for _, harm in harms}
 
 
-def hold_the_chain(numbers, drawer=CarefulDrawer, jobs=25, seeds=20, compiled=True, graph=drawn_graph):
+def hold_the_chain(
+    numbers, drawer=CarefulDrawer, jobs=25, seeds=20, compiled=True, graph=drawn_graph
+):
     seen = Counter()
     for number in numbers:
         world, stack = drawn_case(number, jobs, drawer, graph)

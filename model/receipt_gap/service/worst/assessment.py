@@ -236,4 +236,4 @@ def _most_safe_sends(worst: WorstSystem) -> Bound:
     while enough < 2**60 and not is_unsafe(depth, enough):
         enough *= 8
     most = bisect_left(range(1, enough + 1), True, key=lambda count: is_unsafe(depth, count))
-    return most * prod(stated[depth + 1 :])
+    return most * prod(stated[depth + 1 :]) * worst.entry.copies

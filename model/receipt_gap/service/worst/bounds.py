@@ -113,7 +113,7 @@ class WorstCase:
             max(count, 2) if layer.delivers_twice and not layer.second_call else count
             for count, layer in zip(attempts, stack.layers, strict=True)
         ]
-        self._copies = prod(map(_copies, stack.layers))
+        self.copies = prod(map(_copies, stack.layers))  # second calls multiply the sends
         self._is_ordered = stack.is_ordered
         self._affordable = inf if world.budget is None else world.budget // stack.cost
         self.longest_delay = longest(world.delay)
@@ -139,7 +139,7 @@ class WorstCase:
     @property
     def sends(self) -> Bound:
         """The most sends for one job."""
-        return min(self._copies * prod(call.attempts for call in self.calls), self._affordable)
+        return min(self.copies * prod(call.attempts for call in self.calls), self._affordable)
 
     @property
     def stay(self) -> Bound:
@@ -234,7 +234,7 @@ class WorstCase:
         """The least time between a job's last two requests being taken up, if it has a last."""
         if self.sends == inf:
             return inf
-        gaps: list[Bound] = [0] if self._copies > 1 else []
+        gaps: list[Bound] = [0] if self.copies > 1 else []
         for layer, call, stated in zip(self.layers, self.calls, self._attempts, strict=True):
             waits = [low for low, _ in layer.wait_table[: int(min(call.attempts - 1, MAX_ROWS))]]
             if waits:
@@ -293,7 +293,7 @@ class WorstCase:
         is_bounded = design.transaction != "none" and self._is_only_sender
         if not is_bounded or self.layers[0].keeps_earlier_worst_case:
             return inf
-        return self.longest_hold(self._copies * prod(self._attempts) - 1)
+        return self.longest_hold(self.copies * prod(self._attempts) - 1)
 
     def _bound_calls(self) -> list[CallBounds]:
         receiver = self.world.receiver

@@ -91,8 +91,8 @@ class WorstSystem:
                 if link.callee.name == service.name:
                     bounded = self._bound(link, work, () if link.caller else attempts)
                     if link.step and link.step.undo:
-                        undo = self._bound(link._replace(stack=link.step.undo), work=0)
-                        bounded = bounded._replace(undo=undo)
+                        undo = link._replace(stack=link.step.undo, is_undo=True)
+                        bounded = bounded._replace(undo=self._bound(undo, work=0))  # it is instant
                     self._into[service.name].append(bounded)
                     if link.caller:
                         self._out_of[link.caller.name].append(bounded)
