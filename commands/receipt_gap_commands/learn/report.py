@@ -7,7 +7,7 @@ from pathlib import Path
 from textwrap import fill
 
 from receipt_gap_commands.learn.comparison import Compared
-from receipt_gap_commands.learn.jobs import Observation
+from receipt_gap_commands.learn.jobs import Observation, Repeats
 from receipt_gap_commands.learn.layers import FittedLayer
 from receipt_gap_commands.learn.services import System
 from receipt_gap_commands.learn.spans import Operation
@@ -146,21 +146,30 @@ def _more(rows: Sequence[object], noun: str) -> list[str]:
 
 
 def _repeats_text(seen: Observation) -> list[str]:
-    writes = [(each, ids) for each, ids in seen.repeats.items() if not each.is_read]
-    writes.sort(key=lambda pair: (-len(pair[1].completed), -len(pair[1].possible)))
-    rows = [
-        [
-            _cut(operation, 26),
-            f"{len(repeats.completed):,}" if repeats.completed or not seen.is_log else "unknown",
-            f"{len(repeats.possible):,}",
-            _cut((repeats.completed or repeats.possible)[0], 36),
-        ]
-        for operation, repeats in writes
-    ]
-    if not rows:
+    writes = [(each, repeats) for each, repeats in seen.repeats.items() if not each.is_read]
+    if not writes:
         return [] if seen.hides_retries else ["No retry was seen to repeat a write.", ""]
-    headers = ("write", "completed twice", "possibly twice", "for example")
-    return [table(headers, rows[:_MOST_ROWS], len(headers)), *_more(rows, "write"), ""]
+    writes.sort(key=lambda pair: (-len(pair[1].completed), -len(pair[1].possible)))
+    rows = []
+    for operation, repeats in writes[:_MOST_ROWS]:
+        completed = _completed(seen, repeats)
+        counts = [
+            "unknown" if completed is None else f"{completed:,}",
+            f"{len(repeats.possible):,}",
+        ]
+        rows.append([_cut(operation, 60), *counts])
+    ids = ", ".join(_cut(each, 40) for each in _ids(writes[0][1])[:2])
+    headers = ("jobs in which a write was", "completed twice", "possibly done twice")
+    return [table(headers, rows), f"IDs for the first: {ids}", *_more(writes, "write"), ""]
+
+
+def _completed(seen: Observation, repeats: Repeats) -> int | None:
+    """Return None for a log that shows none, since a log does not follow an abandoned attempt."""
+    return len(repeats.completed) if repeats.completed or not seen.is_log else None
+
+
+def _ids(repeats: Repeats) -> list[str]:
+    return list(dict.fromkeys(repeats.completed + repeats.possible))[:_IDS_IN_JSON]
 
 
 def _key(system: System) -> str:
@@ -236,11 +245,11 @@ def as_json(
             {
                 "operation": str(operation),
                 "is_read": operation.is_read,
-                "completed": len(ids.completed) if ids.completed or not seen.is_log else None,
-                "possible": len(ids.possible),
-                "ids": list(dict.fromkeys(ids.completed + ids.possible))[:_IDS_IN_JSON],
+                "completed": _completed(seen, repeats),
+                "possible": len(repeats.possible),
+                "ids": _ids(repeats),
             }
-            for operation, ids in seen.repeats.items()
+            for operation, repeats in seen.repeats.items()
         ],
         "comparison": [row._asdict() for row in compared],
         "warnings": list(notes),

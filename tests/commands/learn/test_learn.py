@@ -80,7 +80,7 @@ def test_it_says_what_happened_and_writes_a_study_that_runs(cli):
     lines = [" ".join(line.split()) for line in done.out.splitlines()]
     assert done.code == 0 and len(lines) <= 40 and max(map(len, done.out.splitlines())) <= 100
     assert "orders payments POST /pay 1: 49, 2: 1 200ms 100ms" in lines
-    assert "payments POST /pay 1 1 trace0" in lines
+    assert "payments POST /pay 1 1" in lines and "IDs for the first: trace0" in lines
     assert "trace0" not in Path("study.yaml").read_text()
     assert len(list(read_study(Path("study.yaml")).cases)) == 2
 
