@@ -60,7 +60,7 @@ _STAND_IN_OPTIONS = {
     "key_header": "where the key is (Idempotency-Key)",
     "key_path": "or its path in a JSON body, or its name in a form, in XML or in the query",
     "effect": "which requests count, as in 'POST /v1/charges' (default: the one write)",
-    "answer": "the JSON that any other request gets",
+    "answer": "the JSON that a request gets when it meets no fault",
 }
 _MAY_TAKE_LONG = (
     *("learn", "verify", "diff", "world", "window"),
@@ -251,7 +251,9 @@ def _add_probe(commands: Any) -> None:
         commands, "probe-client", "probe.command:probe_client", "see how a real client retries"
     )
     client.usage = "%(prog)s [OPTIONS] -- COMMAND ... {url}"
-    client.epilog = "The command runs once for each fault. Exit codes are the probe's."
+    client.epilog = (
+        "The command runs once with no fault, then once for each. Exit codes are the probe's."
+    )
     for key, about in _STAND_IN_OPTIONS.items():
         client.add_argument(option_name(key), help=about, metavar="X")
     client.add_argument(

@@ -70,8 +70,8 @@ def _size(target: Target, name: CheckName) -> str:
         errors += len(failures.PROVIDER_FAULTS)
     sizes = {
         "overlap": (
-            f"{overlap.burst_rounds(target)} bursts of {target.copies}, then up to "
-            f"{overlap.most_timed_rounds(target)} operations, and a few more"
+            f"{overlap.burst_rounds(target)} bursts of {target.copies}, then up to about "
+            f"{overlap.most_timed_rounds(target)} single operations"
         ),
         "hangup": f"up to {2 * hangups} operations",
         "error": f"up to {errors} operations",

@@ -90,8 +90,20 @@ def test_a_held_copy_counts_only_if_the_server_had_a_worker_free():
     assert near_copies(done(0.995, 0.997)) == 1
     assert near_copies(done(0.995, 1.1), ping=done(0.996, 0.998)) == 1
     assert near_copies(done(0.995, 1.1), ping=done(0.996, 1.1)) == 0
-    assert near_copies(done(0.9, 1.1), ping=done(0.996, 0.998)) == 0
+    assert near_copies(done(0.9, 1.1), ping=done(0.901, 0.903)) == 0
     assert near_copies(done(0.995, 1.1)) == near_copies(done(1.001, 1.002)) == 0
+
+
+@pytest.mark.slow
+def test_overlap_says_that_it_raced_only_the_answer_of_a_202(probe):
+    shop = Shop()
+
+    def accepting(request):
+        status, body = shop(request)
+        return 202 if status == 201 else status, body
+
+    seen, _, answer = answer_of(probe, accepting, only("overlap"))
+    assert seen == {} and "after it was not raced" in answer["checks"]["overlap"]["reason"]
 
 
 def test_overlap_cannot_hold_for_work_that_follows_the_answer_unseen(probe):

@@ -2,8 +2,11 @@
 
 import json
 import sys
+import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from threading import Lock
 from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
@@ -109,6 +112,34 @@ def test_a_repeated_row_beside_a_deduplicated_call_is_not_blamed_on_the_call(
     keys = {"send": handle, "effects": lambda operation: rows[operation], "checks": "error"}
     with pytest.raises(Failed, match="Fix: if the effect is a write to your own database"):
         gap_probe(QUICK | keys | {"provider": {"keys": True}})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("reads_again", [False, True])
+def test_a_workers_race_at_completion(gap_probe, gap_provider, reads_again):
+    done, locks = set(), {}
+
+    def work(operation):
+        if operation in done:
+            return
+        time.sleep(0.003)  # a round trip to the store
+        if not (lock := locks.setdefault(operation, Lock())).acquire(blocking=False):
+            return
+        if not (reads_again and operation in done):
+            request = Request(gap_provider.url, operation.encode())
+            build_opener(ProxyHandler({})).open(request).close()
+            time.sleep(0.02)  # It saves the result.
+            done.add(operation)
+        lock.release()
+
+    with ThreadPoolExecutor(8) as workers:
+        keys = {"send": lambda operation: workers.submit(work, operation), "provider": {}}
+        keys |= QUICK | {"checks": "overlap", "patience": "1s", "rounds": 2 if reads_again else 12}
+        if reads_again:
+            assert "were queued" in gap_probe(keys)["checks"]["overlap"]["reason"]
+        else:
+            with pytest.raises(Failed, match=r"^overlap is violated: duplicate"):
+                gap_probe(keys)
 
 
 async def coroutine(operation):

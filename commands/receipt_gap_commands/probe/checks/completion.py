@@ -22,6 +22,7 @@ from receipt_gap_commands.probe.wire import ProbeError
 NEAR_SECONDS = 0.01
 _PERIOD_SECONDS = 0.001
 _OVERRUN_SECONDS = 0.02  # Copies go on this much longer, as a record may follow its answer.
+_WORKER_OVERRUN_SECONDS = 0.06  # A worker has more to do once its provider has answered.
 _MAX_UNANSWERED = 48  # Each may hold one of the service's threads and database connections.
 _COPIES_PER_PING = 3
 THREADS = 2 * _MAX_UNANSWERED + 1  # These are enough for the first request, its copies and pings.
@@ -65,7 +66,8 @@ def race_completion(
         return pending.result().ended_at if pending.done() else inf
 
     sleep(max(started_at + max(expected - lead, expected / 2) - monotonic(), 0))
-    copies = _send_on_a_timer(executor, trial, ended_at)
+    overrun = _WORKER_OVERRUN_SECONDS if call else _OVERRUN_SECONDS
+    copies = _send_on_a_timer(executor, trial, lambda: ended_at() + overrun)
 
     first, answers = pending.result(), [copy.answer.result() for copy in copies]
     statuses = Counter(answer.status for answer in answers)
@@ -86,15 +88,15 @@ def race_completion(
 
 
 def _send_on_a_timer(
-    executor: ThreadPoolExecutor, trial: Trial, ended_at: Callable[[], float]
+    executor: ThreadPoolExecutor, trial: Trial, stop_at: Callable[[], float]
 ) -> list[_Copy]:
-    """Send a copy each period, each on its own connection, until just after the operation's end."""
+    """Send a copy each period, each on its own connection, until the time from `stop_at`."""
     target = trial.target
     is_program = target.send_command and not isinstance(target.send_command, Function)
     most_unanswered = target.copies if is_program else _MAX_UNANSWERED
     copies: list[_Copy] = []
     unanswered: list[Future[Answer]] = []
-    while (now := monotonic()) < ended_at() + _OVERRUN_SECONDS:
+    while (now := monotonic()) < stop_at():
         unanswered = [answer for answer in unanswered if not answer.done()]
         if len(unanswered) < most_unanswered:
             node = len(copies)
@@ -112,8 +114,8 @@ def _count_near(copies: Sequence[_Copy], completed_at: float, is_direct_call: bo
     """Count the copies that are known to have been in the service just before completion.
 
     A copy that was answered then was there, and so was one that was told later that the work is in
-    progress. One that was sent then and held may only have been waiting for a free worker, so it
-    counts only if a later ping was answered in time.
+    progress. One that was held may only have been waiting for a free worker. It is taken to have
+    got in when the next ping was answered, since a server accepts connections in order.
     """
 
     def is_near(moment: float) -> bool:
@@ -124,17 +126,19 @@ def _count_near(copies: Sequence[_Copy], completed_at: float, is_direct_call: bo
     statuses_after = {answer.status for answer in answers if answer.sent_at >= completed_at}
     in_progress_statuses = statuses_before - statuses_after if statuses_after else set()
     near_copies = 0
-    urls_with_a_free_worker = set()
+    next_pings: dict[str, Answer] = {}
     for copy in reversed(copies):
-        answer, ping = copy.answer.result(), copy.ping.result() if copy.ping else None
-        if ping and ping.status and is_near(ping.ended_at):
-            urls_with_a_free_worker.add(copy.url)
+        answer = copy.answer.result()
+        if copy.ping:
+            next_pings[copy.url] = copy.ping.result()
         if not answer.status:
             continue
         if answer.ended_at < completed_at:
             near_copies += is_near(answer.ended_at)
         elif answer.status in in_progress_statuses and not answer.is_success:
             near_copies += 1
-        elif is_direct_call or copy.url in urls_with_a_free_worker:
+        elif is_direct_call:
             near_copies += is_near(answer.sent_at)
+        elif (ping := next_pings.get(copy.url)) and ping.status:
+            near_copies += is_near(ping.ended_at)
     return near_copies

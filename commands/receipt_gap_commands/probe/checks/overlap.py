@@ -119,11 +119,15 @@ def _race_completions(session: ProbeSession, executor: ThreadPoolExecutor) -> No
         if race.near_copies < _GOOD_ROUND_COPIES or session.is_asynchronous:
             lead = next(leads)
 
-    # When a worker took each copy from its queue cannot be seen from outside.
-    landed = "were queued" if session.is_asynchronous and target.provider else "landed"
+    landed, moment = "landed", "completion"
+    if session.is_asynchronous and target.provider:
+        # When a worker took each copy from its queue cannot be seen from outside.
+        landed, moment = "were queued", "the provider answered the worker"
+    elif session.is_asynchronous:
+        moment = "the 202 (any work after it was not raced)"
     account = (
         f"{counted(near_copies, 'copy', 'copies')} {landed} in the last "
-        f"{rough_duration(NEAR_SECONDS)} before completion, over {counted(rounds, 'operation')}"
+        f"{rough_duration(NEAR_SECONDS)} before {moment}, over {counted(rounds, 'operation')}"
     )
     if near_copies < MIN_NEAR_COPIES:
         raise ProbeError(f"{account}, and {MIN_NEAR_COPIES} are needed; {_hint(session, rounds)}")
