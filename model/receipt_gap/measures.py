@@ -35,6 +35,9 @@ class Totals:
     recovery: int = _measure("ticks from the last disturbance to the recovery", "recovery")
     watched: int = _measure("ticks from the last disturbance to the last job", "recovery")
     draining: int = _measure("1 if it had not recovered, but its backlog was shrinking", "recovery")
+    failing_before: int = _measure(
+        "1 if over a fifth of the jobs before the first disturbance failed", "recovery", since=4
+    )
 
 
 DECLARED: dict[str, Measure] = {total.name: total.metadata["measure"] for total in fields(Totals)}

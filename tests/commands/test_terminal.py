@@ -41,7 +41,7 @@ def on_a_terminal(*words):
 
 
 def test_the_verdict_comes_first_and_once_with_no_digest():
-    said = run_jobs(SERVICE + "require: {missed_per_job: {below: 50%}}").said
+    said = run_jobs(SERVICE + "require: {unconfirmed_per_job: {below: 50%}}").said
     assert said.startswith("small: MEETS (1 of 1 limit), in 80 jobs.") and said.count("MEETS") == 1
     assert not any(word in said for word in ("digest", "interpreted", "Find a fix"))
 

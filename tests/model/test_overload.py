@@ -120,7 +120,7 @@ def test_nine_sends_a_job_recover_only_below_a_ninth_of_the_load():
 )
 def test_the_edge(sweep, limit, expected):
     [edge] = edge_of(
-        text("jobs: 50, rate: 1/s, delay: 1ms", "attempts: 1, timeout: 1s")
+        text("jobs: 50, rate: 1/s, delay: 1ms, request_loss: 1e-9", "attempts: 1, timeout: 1s")
         + f"\nsweep: {{{sweep}}}\nrequire: {{confirmed_per_job: {{{limit}}}}}"
     )
     assert edge == f"p, by ack_loss: {expected}"
@@ -128,7 +128,7 @@ def test_the_edge(sweep, limit, expected):
 
 def test_the_replay_gives_each_case_its_own_verdict_after_a_spreadsheet_has_sorted_them():
     ran = run_jobs(
-        text("jobs: 50, rate: 1/s, delay: 1ms", "attempts: 1, timeout: 1s")
+        text("jobs: 50, rate: 1/s, delay: 1ms, request_loss: 1e-9", "attempts: 1, timeout: 1s")
         + "\nsweep: {ack_loss: [0%, 90%]}\nrequire: {confirmed_per_job: {above: 50%}}"
     )
     head, meeting, failing = (sheet := ran.out / "results.csv").read_text().splitlines()

@@ -148,6 +148,7 @@ def test_a_handler_hears_of_a_lost_job_even_if_crashes_are_silent():
     ],
 )
 def test_no_limit_is_met_by_a_presets_guess(receiver, policy, stated, limit):
+    receiver += "" if "unavailable" in receiver else ", unavailable: 1e-9"  # so a job can be missed
     world = f"jobs: 100, job_interval: 1s, receiver: {{{receiver}}}"
     policies = f"{{preset: {policy}}}", f"{{name: stated, preset: {policy}, {stated}}}"
     [both] = summaries(f"{text_of(world, *policies)}require: {{{limit}}}")

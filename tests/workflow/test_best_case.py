@@ -41,6 +41,8 @@ def log(in_an_empty_folder):
 
 
 def text(world=f"receiver: {{processing: {LOG}}}", timeout="3s", require=FEW_DUPLICATES, jobs=600):
+    """A lost answer is given a chance, so that no limit is undecided for want of one."""
+    world += "" if "ack_loss" in world else ", ack_loss: 1e-9"
     return (
         f"name: t\ntick: 1ms\nseeds: {{first: 9001, count: 1}}\ntrajectories: none\n"
         f"defaults: {{jobs: {jobs}, rate: 30/s, {world}}}\n"

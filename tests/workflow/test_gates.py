@@ -172,7 +172,7 @@ def test_every_figure_in_results_csv_can_be_limited():
         with pytest.raises(InputError, match="by failing its slow jobs"):
             verdicts(*parts, f"{name}: {{below: 0.5}}")
     assert len(names.columns) > 140
-    for name in names:
+    for name in (name for name in names if not name.startswith("stale")):  # it has no `overwrites`
         assert len(verdicts(*parts, f"{name}: {{below: 0.5}}")) == 1
 
 

@@ -264,7 +264,9 @@ def test_the_files_contents_are_part_of_the_study():
 
 
 def judged(processing, policy, limit):
-    text = with_work(processing, "1ms").replace("jobs: 1,", "jobs: 1e6, rate: 9/s,")
+    text = with_work(processing, "1ms").replace(
+        "jobs: 1,", "jobs: 1e6, rate: 9/s, ack_loss: 1e-12,"
+    )
     text = text.replace("once", f"{{name: p, attempts: 2, {policy}}}")
     [[own]] = summaries(f"{text}\nrequire: {{duplicated_jobs_per_million: {{below: {limit}}}}}")
     return own["duplicated_jobs_per_job"], own["require"]["verdict"]
@@ -288,7 +290,7 @@ def test_four_samples_certify_nothing_finer_than_one_in_five(cli):
     assert judged("{csv: latency.csv, max: 500ms}", "timeout: 1s", 1)[1] == "meets"
     figure, _ = judged("{csv: latency.csv, max: 5s}", "timeout: 1s", 1)
     assert figure["mean"] == pytest.approx(0.2, rel=0.01)
-    receiver = "design: cache, crash: 0, error_after_effect: 0, processing"
+    receiver = "design: cache, crash: 0, error_after_effect: 0, connection_breaks: 0, processing"
     for options, safe in (("", None), ("max: 500ms", True), ("max: 5s", False)):
         text = with_work(f"{{csv: latency.csv, {options}}}").replace("processing", receiver)
         text = text.replace("once", "{name: p, attempts: 2, timeout: 1s, key: per-call}")

@@ -5,12 +5,13 @@ from random import Random
 
 import pytest
 
-from graphs import CalmDrawer, CarefulDrawer, Drawer, drawn_graph
+from graphs import CalmDrawer, CarefulDrawer, Drawer, drawn_graph, enriched_graph
 from helpers import study
 from receipt_gap.fields import CHANCE, declarations, values_of
 from receipt_gap.model import simulate
 from receipt_gap.service import runs
 from receipt_gap.service.receivers import ENDINGS, LOSSES, Hop, Receiver, Service
+from receipt_gap_workflow.harms import EFFECT_HARMS
 from receipt_gap_workflow.study.possible import (
     LOST,
     NOT_CONFIRMED,
@@ -122,6 +123,17 @@ def test_delivering_twice_at_no_stated_rate_is_an_unstated_fault():
     assert (duplicate.possible, duplicate.keys) == (Possible.IF_UNSTATED, ("c.delivers_twice",))
 
 
+def test_a_write_can_be_stale_only_if_one_job_can_overtake_another():
+    def stale(work, overwrites="yes", more=""):
+        receiver = f"{{steps: [{{work: {work}}}, {{effect: row, overwrites: {overwrites}}}]}}"
+        return answers(receiver, more=f"entities: 5, {more}")["row", "stale"]
+
+    assert "request_loss" in stale("5ms").keys
+    assert stale("5ms", more="request_loss: 1%").possible is Possible.YES
+    assert stale("{p50: 5ms, max: 9ms}").possible is Possible.YES
+    assert stale("5ms", "if-newer", "request_loss: 1%").possible is Possible.NO
+
+
 def test_the_published_model_has_what_is_possible_and_nothing_else():
     text = """
 name: s
@@ -181,7 +193,7 @@ def outcomes_seen(world, stack):
     if run.unanswered:
         seen.add((WHOLE_JOB, NOT_CONFIRMED))
     for effect, totals in run.effects.items():
-        for harm, measure in (("duplicate", "duplicates"), ("missed", "missed")):
+        for harm, measure in ((harm.name, harm.jobs) for harm in EFFECT_HARMS):
             if totals[measure].any():
                 seen.add((effect, harm))
     return seen, run
@@ -193,7 +205,7 @@ def outcomes_seen(world, stack):
 )
 def test_whatever_a_run_does_is_possible_with_its_stated_faults(drawer, seeds):
     for seed in seeds:
-        world, stack = drawn_graph(seed, drawer=drawer)
+        world, stack = (enriched_graph if seed % 2 else drawn_graph)(seed, drawer=drawer)
         world = with_few_faults(world, seed)
         seen, run = outcomes_seen(world, stack)
         answer = checked_case(world, stack).possibility

@@ -258,7 +258,7 @@ def test_a_whole_system(page):
 def test_each_row_says_which_limit_failed_and_on_what_figure(page):
     opened(
         page,
-        f"{SMALL}tick: 1ms\ndefaults: {{jobs: 500, rate: 9/s, delay: 1ms}}\n"
+        f"{SMALL}tick: 1ms\ndefaults: {{jobs: 500, rate: 9/s, delay: 1ms, request_loss: 1e-9}}\n"
         "policies: [{name: p, attempts: 1, timeout: 1s}]\nsweep: {ack_loss: [0, 0.05, 0.5]}\n"
         "require: {confirmed_per_job: {above: 0.95}, latency_p50: {below: 5s}}",
     )

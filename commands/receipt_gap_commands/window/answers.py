@@ -110,7 +110,8 @@ class Answer:
             return f"it is safe only at best. Give {lab_wording.needs_words(self.needs)}"
         if self.causes:
             return "; and ".join(self._reasons(with_times))
-        return "no job can have two effects, or be confirmed with none"
+        apart = ", apart from what is tolerated" if self.case.setting.tolerated else ""
+        return f"no job can have two effects, or be confirmed with none{apart}"
 
     def length(self, ticks: Ticks | None, otherwise: str = "unbounded") -> str:
         """Return a time in words, or `otherwise` for no limit."""

@@ -60,6 +60,8 @@ class GraphAnswer:
         reason = "no job can have any effect twice, or be confirmed without one"
         if any(service.overwrites for service in self.case.setting.services):
             reason += ", or write over a newer value"
+        if self.case.setting.tolerated:
+            reason += ", apart from what is tolerated"
         if standing := self._effects_with("left_standing"):
             reason += f". A job that fails can still leave {standing} standing"
         return reason

@@ -138,6 +138,8 @@ class CaseAccount:
 
     def recovery(self) -> str:
         """Say how long the runs took to recover from the disturbance, and how many did not."""
+        if self._row.figures[NOT_RECOVERED].is_untold:
+            return f"Recovery: {self._estimate(NOT_RECOVERED)}."
         median, stuck = self._estimate(MEDIAN_RECOVERY), self._estimate(NOT_RECOVERED)
         return f"Median recovery: {median}. Worlds not recovered: {stuck}."
 

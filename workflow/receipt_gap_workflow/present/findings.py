@@ -20,6 +20,7 @@ from receipt_gap_workflow.study.settings import Setting
 from receipt_gap_workflow.text import counted, listed
 
 _MOST_NAMED, _MOST_HARM_ITEMS, _MOST_ASSUMPTION_ITEMS = 4, 6, 3
+_MOST_CASES_SEARCHED = 40  # for their assumptions, which takes many searches for each
 _COUNTS_PER_WORLD = {"duplicates": "duplicates a world", "missed": "missed jobs a world"}
 
 
@@ -96,8 +97,9 @@ class StudyFindings:
     def assumed(self) -> list[FindingItem]:
         """List the assumptions of the cases that meet the limits, or else of the unharmed ones."""
         overview, groups = self._overview, defaultdict[tuple[str, str], list[CaseRow]](list)
-        for row in overview.by_verdict["meets"] if overview.study.require else self._unharmed:
-            if clauses := premises(row.case, overview.study.tick):
+        good = overview.by_verdict["meets"] if overview.study.require else self._unharmed
+        for row in good[:_MOST_CASES_SEARCHED]:
+            if clauses := premises(row.case, overview.study):
                 groups[self._design(row), "; ".join(clauses)].append(row)
         items = []
         for (design, words), rows in list(groups.items())[:_MOST_ASSUMPTION_ITEMS]:
@@ -105,6 +107,9 @@ class StudyFindings:
             items.append(FindingItem(self._names(rows, most=1), design, f"{verb} that {words}."))
         if rest := len(groups) - len(items):
             items.append(FindingItem("The rest", "", f"{rest:,} more sets of assumptions."))
+        if rest := len(good[_MOST_CASES_SEARCHED:]):
+            words = "may assume more; run one with --setting to see."
+            items.append(FindingItem(counted(rest, "other case"), "", words))
         return items
 
     def _name(self, row: CaseRow) -> str:
@@ -126,15 +131,24 @@ class StudyFindings:
     def _recovery_sentences(self) -> list[str]:
         if not self._overview.has_recovery:
             return []
-        stuck = [row for row in self._rows if row.figures[NOT_RECOVERED].value]
-        recovered = [row for row in self._rows if not row.figures[NOT_RECOVERED].value]
-        words = "every world recovered"
+        rows = [row for row in self._rows if row.setting.disturbances]
+        stuck = [row for row in rows if row.figures[NOT_RECOVERED].value]
+        unsure = [row for row in rows if row.cannot_tell and not row.figures[NOT_RECOVERED].value]
+        recovered = [
+            row for row in rows if not (row.cannot_tell or row.figures[NOT_RECOVERED].value)
+        ]
+        parts = [] if stuck or unsure else ["every world recovered"]
         if stuck:
-            words = f"some worlds had not recovered by their last job, for {self._names(stuck)}"
+            parts.append(
+                f"some worlds had not recovered by their last job, for {self._names(stuck)}"
+            )
+        if unsure:
+            parts.append(f"the runs cannot tell whether {self._names(unsure)} would recover")
         if medians := [row.figures[MEDIAN_RECOVERY].value or 0 for row in recovered]:
             ends = (wording.amount(MEDIAN_RECOVERY, end) for end in (min(medians), max(medians)))
-            where = "elsewhere " if stuck else ""
-            words += f"; {where}the median recovery is {' to '.join(dict.fromkeys(ends))}"
+            where = "elsewhere " if stuck or unsure else ""
+            parts.append(f"{where}the median recovery is {' to '.join(dict.fromkeys(ends))}")
+        words = "; ".join(parts)
         names = (NOT_RECOVERED, MEDIAN_RECOVERY)
         if any(row.figures[name].bound for row in self._rows for name in names):
             words = f"with latencies at their slowest, {words}"

@@ -17,6 +17,7 @@ from receipt_gap_workflow.results.reduction import Reduced
 from receipt_gap_workflow.stats.figures import differences_by_seed, limited_figure
 from receipt_gap_workflow.stats.intervals import Interval
 from receipt_gap_workflow.stats.summary import (
+    CannotTell,
     CaseSummary,
     CollapseSign,
     Comparison,
@@ -59,10 +60,11 @@ class TooFewSeeds(NamedTuple):
 
 
 class NoRecovery(NamedTuple):
-    """What most of the runs that did not recover were doing."""
+    """Why most of the runs that have no time of recovery have none."""
 
-    watched_seconds: float | None  # None if no job came after the disturbance
+    watched_seconds: float | None
     is_draining: bool
+    cannot_tell: CannotTell | None
 
 
 class Figure(NamedTuple):
@@ -74,6 +76,11 @@ class Figure(NamedTuple):
     no_recovery: NoRecovery | None = None
     too_few: TooFewSeeds | None = None
     bound: Bound = ""
+
+    @property
+    def is_untold(self) -> bool:
+        """Whether it is a figure of recovery that the runs cannot tell."""
+        return bool(self.no_recovery and self.no_recovery.cannot_tell)
 
 
 class ShownLimit(NamedTuple):
@@ -105,6 +112,7 @@ class CaseRow:
     worst: WorstRun | None
     sample: Literal["job", "seed"] | None = None
     near_collapse: CollapseSign | None = None
+    cannot_tell: CannotTell | None = None  # why, if some run cannot tell whether it recovered
     causes: list[SharedCause] = field(default_factory=list)  # the main ones of each harm
     loads: dict[str, Load] = field(default_factory=dict)  # by service
     # In a large study, only the first rows have these.
@@ -189,8 +197,8 @@ class Overview:
     def badness(self, row: CaseRow) -> list[float]:
         """Return a sort key in which a storm counts for more than any other harm."""
         storm = (NOT_RECOVERED, MEDIAN_RECOVERY) if self.has_recovery else ()
-        values = (row.figures[name].value for name in (*storm, *self.study.harm_figures))
-        return [inf if value is None else value for value in values]
+        figures = (row.figures[name] for name in (*storm, *self.study.harm_figures))
+        return [0 if f.is_untold else inf if f.value is None else f.value for f in figures]
 
     def worst(self) -> CaseRow | None:
         """Return the row whose worst run is the worst of all, or None if no job was harmed."""
@@ -293,6 +301,7 @@ def _case_row(setting: Setting, case: CaseSummary, names: list[str], is_detailed
     if case.jobs:
         row.sample, row.causes = case.jobs.sample, main_causes(case.jobs.causes)
         row.near_collapse = case.jobs.near_collapse
+        row.cannot_tell = case.jobs.recovery.cannot_tell
         row.loads = {name: _load(service) for name, service in case.jobs.services.items()}
         if is_detailed or len(case.jobs.effects) <= _FEW_EFFECTS:
             row.effects = {
@@ -322,9 +331,9 @@ def _figure(case: CaseSummary, name: str, jobs_per_run: int) -> Figure:
     if name in CONFIRMED_LATENCIES:
         return Figure(case.jobs.latency.of_confirmed[name])
     recovery = case.jobs.recovery
-    if name == NOT_RECOVERED:
+    if name == NOT_RECOVERED and recovery.not_recovered:
         return Figure(recovery.not_recovered.share, *recovery.not_recovered.ci95)
-    seconds = recovery.quantiles[name]
+    seconds = recovery.quantiles.get(name)
     return Figure(seconds, no_recovery=_no_recovery(recovery) if seconds is None else None)
 
 
@@ -340,9 +349,12 @@ def _too_few_seeds(measure: MeasureSummary, unit: int = 1) -> TooFewSeeds | None
 
 
 def _no_recovery(recovery: RecoverySummary) -> NoRecovery:
-    half = recovery.not_recovered.seeds / 2
-    watched = None if recovery.seeds_with_no_later_job > half else recovery.watched_seconds
-    return NoRecovery(watched, recovery.seeds_still_draining > half)
+    never = recovery.not_recovered.seeds if recovery.not_recovered else 0
+    cannot_tell = None
+    if recovery.cannot_tell == "already-failing" or never <= recovery.seeds_with_no_later_job:
+        cannot_tell = recovery.cannot_tell or "no-later-job"
+    is_draining = 2 * recovery.seeds_still_draining > never
+    return NoRecovery(recovery.watched_seconds, is_draining, cannot_tell)
 
 
 def _spread(measure: MeasureSummary) -> list[int]:
@@ -351,7 +363,7 @@ def _spread(measure: MeasureSummary) -> list[int]:
 
 
 def _shown_limit(case: CaseSummary, judged: LimitVerdict) -> ShownLimit:
-    if judged.limit.measure in RECOVERIES:
+    if judged.limit.measure in (*RECOVERIES, NOT_RECOVERED):
         return ShownLimit(judged, _figure(case, judged.limit.measure, 1))
     return ShownLimit(judged, Figure(limited_figure(case, judged.limit)))
 

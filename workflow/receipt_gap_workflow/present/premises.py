@@ -1,57 +1,70 @@
-"""What a good result rests on, in words: what its design needs, and what the study left out."""
+"""What a good result rests on, in words. The checker says which assumptions those are."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from fractions import Fraction
 
-from receipt_gap.lab.designs import Design
-from receipt_gap.service.receivers import FIRST_SERVICE, Service
-from receipt_gap.service.senders import Stack
-from receipt_gap.service.spec import ServiceWorld
-from receipt_gap_workflow.study.settings import Case, ServiceCase, Tick
+from receipt_gap.service.receivers import FIRST_SERVICE
+from receipt_gap.service.worst.variants import Assumption, AssumptionKind
+from receipt_gap_workflow.study.possible import assumptions_behind
+from receipt_gap_workflow.study.settings import Case
+from receipt_gap_workflow.study.study import Study
+from receipt_gap_workflow.text import listed
 from receipt_gap_workflow.units import time_text
 
-_ONE_STEP = "the receiver records a key and acts in one step, which nothing can come between"
-# What a real system must provide, for a design's switch to have this value.
-_NEEDS = {
-    ("transaction", "record-and-effect"): "writes its effect, such as the charge, in the same "
-    "transaction as the key, which a call to another system cannot be",
-    ("provider_key", "lasting"): "has a provider that ignores a repeated key for good",
-    ("identity", "operation"): "gets the same ID for an operation every time",
-    ("recovery", "reconcile"): "can look up whether an effect has happened",
-    ("fencing", "yes"): "has effects that are refused once their worker has lost its claim",
+# What a real system must provide, by the switch of its design that asks for it.
+_DESIGN_NEEDS = {
+    "transaction": "writes its effect, such as the charge, in the same transaction as the key, "
+    "which a call to another system cannot be",
+    "provider_key": "has a provider that ignores a repeated key for good",
+    "identity": "gets the same ID for an operation every time",
+    "recovery": "can look up whether an effect has happened",
+    "fencing": "has effects that are refused once their worker has lost its claim",
+}
+# These clauses are said once, with all the services that they are about.
+_NO_FAULT = {
+    "request_loss": "no request to {} is lost",
+    "ack_loss": "no answer from {} is lost",
+    "unavailable": "no request is refused by {}",
+    "error_before_effect": "no handler of {} throws",
+    "error_after_effect": "no handler of {} throws",
+    "crash": "no worker of {} dies",
+    "crash_before_effect": "no worker of {} dies",
+    "connection_breaks": "no connection to {} breaks",
+}
+_NEVER = {
+    AssumptionKind.NO_REDELIVERY: "nothing but the stated layers repeats a request to {}",
+    AssumptionKind.WORK_TIME: "no work of {} takes longer than stated",
 }
 
 
-def premises(case: Case, tick: Tick) -> list[str]:
-    """List the clauses that complete "This case assumes that"."""
-    if isinstance(case, ServiceCase):
-        return list(dict.fromkeys(_of_services(case.setting.world, case.policy, tick)))
-    if not case.policy.keyed:
-        return []
-    return [_ONE_STEP, _retention("the receiver", case.setting.world.retention, tick)]
+def premises(case: Case, study: Study) -> list[str]:
+    """List the clauses that complete "This case assumes that", with those on designs first."""
+    clauses, services_by_clause = list[str](), defaultdict[str, list[str]](list)
+    for assumption in assumptions_behind(case, study.require):
+        kind, service, name = assumption
+        if clause := _NO_FAULT[name] if kind is AssumptionKind.NO_FAULT else _NEVER.get(kind):
+            services_by_clause[clause].append(_who(service))
+        else:
+            clauses += _of_keys(assumption, case, study)
+    for clause, services in services_by_clause.items():
+        clauses.append(clause.format(listed(list(dict.fromkeys(services)), "or")))
+    return clauses
 
 
-def _retention(who: str, ticks: int | Fraction | None, tick: Tick) -> str:
-    return f"{who} keeps each key for {time_text(ticks, tick) if ticks else 'ever'}"
+def _who(service: str) -> str:
+    return "the receiver" if service == FIRST_SERVICE else service
 
 
-def _of_design(service: Service, design: Design, tick: Tick) -> Iterator[str]:
-    who = "the receiver" if service.name == FIRST_SERVICE else service.name
-    for (switch, value), need in _NEEDS.items():
-        if getattr(design, switch) == value:
-            yield f"{who} {need}"
-    if design.expires == "yes":
-        yield _retention(who, service.retention, tick)
-
-
-def _of_services(world: ServiceWorld, stack: Stack, tick: Tick) -> Iterator[str]:
-    for service in world.every_service:
-        if service.design:
-            yield from _of_design(service, service.design, tick)
-    if stack.key_depth is not None and world.receiver.is_one_instant:
-        yield _ONE_STEP
-        yield _retention("the receiver", world.retention, tick)
-    if stack.key_depth == 0:
-        yield "the sender keeps one key for all of a job's attempts"
-    if not any(service.may_crash for service in world.every_service):
-        yield "no worker ever dies"
+def _of_keys(assumption: Assumption, case: Case, study: Study) -> Iterator[str]:
+    kind, service, switch = assumption
+    who = _who(service)
+    if kind is AssumptionKind.DESIGN:
+        yield f"{who} {_DESIGN_NEEDS[switch]}"
+    elif kind is AssumptionKind.ONE_STEP:
+        yield f"{who} records a key and acts in one step, which nothing can come between"
+    elif kind is AssumptionKind.KEY:
+        yield f"each retry reaches {who} with the key that the study gives it"
+    else:
+        retentions = {each.name: each.retention for each in case.setting.services}
+        ticks = retentions.get(service, case.setting.world.retention)
+        yield f"{who} keeps each key for {time_text(ticks, study.tick) if ticks else 'ever'}"

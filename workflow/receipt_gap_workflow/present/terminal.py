@@ -145,7 +145,7 @@ class _Screen:
         if row.require and row.verdict == "undecided":
             yield self._wrapped(f"Undecided: {wording.to_decide(row.require)}.", "  ")
         is_good = row.verdict == "meets" if row.verdict else not self._overview.harms_of(row)
-        if is_good and (clauses := premises(row.case, self._study.tick)):
+        if is_good and (clauses := premises(row.case, self._study)):
             yield self._wrapped(f"This assumes that {'; '.join(clauses)}.", "  ")
         for shared in self._overview.causes_to_act_on(row)[: room.causes]:
             cause = explained(self._study, row.case, shared)

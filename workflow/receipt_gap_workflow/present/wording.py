@@ -14,7 +14,7 @@ from receipt_gap_workflow.present.overview import (
     ShownLimit,
 )
 from receipt_gap_workflow.results.notes import doubt_text
-from receipt_gap_workflow.stats.summary import CollapseSign, WorstRun
+from receipt_gap_workflow.stats.summary import CannotTell, CollapseSign, WorstRun
 from receipt_gap_workflow.stats.verdicts import CaseVerdict, LimitVerdict, Verdict
 from receipt_gap_workflow.study.measures import (
     CONFIRMED_LATENCIES,
@@ -48,6 +48,11 @@ _TITLES = {
         for name, share in CONFIRMED_LATENCIES.items()
     },
     **{name: f"p{100 * float(share):g} recovery" for name, share in RECOVERIES.items()},
+}
+CANNOT_TELL: dict[CannotTell, str] = {
+    "no-disturbance": "no disturbance",
+    "no-later-job": "cannot tell: no job comes after",
+    "already-failing": "cannot tell: already failing",
 }
 _COLLAPSE_SIGNS: dict[CollapseSign, str] = {
     "collapsed": "Some runs collapsed",
@@ -91,19 +96,23 @@ def _with_bound(words: str, value: float | None, bound: Bound) -> str:
 
 
 def _no_recovery(state: NoRecovery) -> str:
-    if state.watched_seconds is None:
-        return "cannot tell: no job comes after"
-    if state.is_draining:
+    if state.cannot_tell:
+        return CANNOT_TELL[state.cannot_tell]
+    if state.is_draining and state.watched_seconds is not None:
         return f"not within {rough_duration(state.watched_seconds)}, still draining"
     return "never"
 
 
 def recovery_of_a_run(totals: Mapping[str, int | None], tick: Tick) -> str:
     """Say how long one run took to recover, or what it was doing when it ended."""
-    if totals["recovery"] is not None:
-        return time_text(totals["recovery"], tick)
-    watched = None if totals["watched"] is None else float(totals["watched"] * (tick or 1))
-    return _no_recovery(NoRecovery(watched, bool(totals["draining"])))
+    if totals["watched"] is None:
+        return CANNOT_TELL["no-later-job"]
+    if totals["recovery"] is None:
+        watched = float(totals["watched"] * (tick or 1))
+        return _no_recovery(NoRecovery(watched, bool(totals["draining"]), None))
+    if totals.get("failing_before"):
+        return CANNOT_TELL["already-failing"]
+    return time_text(totals["recovery"], tick)
 
 
 def estimate(measure: str, figure: Figure) -> str:

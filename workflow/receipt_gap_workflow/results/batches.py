@@ -189,8 +189,9 @@ def _difference_line(difference: PairedDifference) -> JsonLine:
 
 
 @lru_cache(maxsize=CACHE_SIZE)
-def _share_line(share: SeedShare) -> JsonLine:
-    return json_line({"count": share.seeds, "share": share.share, "ci95": share.ci95})
+def _share_line(share: SeedShare | None) -> JsonLine:
+    count, fraction, ci95 = share or (None, None, None)
+    return json_line({"count": count, "share": fraction, "ci95": ci95})
 
 
 @lru_cache(maxsize=CACHE_SIZE)

@@ -12,6 +12,7 @@ from receipt_gap_workflow.text import Json, counted, listed
 if TYPE_CHECKING:  # it loads numpy, which `window` has no use for
     from receipt_gap_workflow.stats.verdicts import Doubt
 
+_UNSTATED_FAULTS = "no stated fault can break the limit on `{}`; give a chance, or 0, to {keys}"
 _DOUBTS = {
     "assumed-key": "{}'s key is assumed; state its `key`",
     "guessed-value": "{}",
@@ -19,6 +20,14 @@ _DOUBTS = {
     "run the study from its latency file",
     "unseen-times": "finer than the samples show; give their file a `max`",
     "ends-too-soon": "the run ends too soon to tell; give more jobs",
+    "no-disturbance": "there is nothing to recover from; add a surge, slowdown, pause or outage",
+    "already-failing": "over a fifth of the jobs were failing before the disturbance, so there is "
+    "no healthy state to get back to; lower the load or the faults",
+    "unstated-faults": _UNSTATED_FAULTS,
+    "unstated-step-faults": _UNSTATED_FAULTS + ". With `steps`, a chance is a step's `error` or "
+    "`crash`",
+    "unrated-redelivery": "{} can deliver twice, at no stated rate; give it `delivers_twice: "
+    "{{chance: 0.1%, after: 1s}}` with your own values, or `delivers_twice: no`",
     "cases-disagree": "{}",
 }
 _COLLAPSE_SIGNS = {
@@ -32,7 +41,8 @@ def doubt_text(doubt: "Doubt") -> str:
     """Say why a limit is undecided, and what the user can do about it."""
     if doubt.kind == "near-collapse":
         return _COLLAPSE_SIGNS[doubt.subject]
-    return _DOUBTS[doubt.kind].format(doubt.subject)
+    keys = listed([f"`{key}`" for key in doubt.keys])
+    return _DOUBTS[doubt.kind].format(doubt.subject, keys=keys)
 
 
 def assumptions(study: Study) -> list[str]:

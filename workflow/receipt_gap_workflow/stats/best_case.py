@@ -92,7 +92,9 @@ def _each_spanning(
 
 
 def _jobs_spanning(worst: JobSummary, best: JobSummary) -> JobSummary:
-    not_recovered = _spanning(worst.recovery.not_recovered, best.recovery.not_recovered)
+    not_recovered = worst.recovery.not_recovered
+    if not_recovered and best.recovery.not_recovered:
+        not_recovered = _spanning(not_recovered, best.recovery.not_recovered)
     return worst._replace(
         near_collapse=worst.near_collapse or best.near_collapse,
         per_job=_each_spanning(worst.per_job, best.per_job),

@@ -51,9 +51,9 @@ def estimate_figures(name: str, estimate: Estimate | None) -> Figures:
 
 
 @lru_cache(maxsize=CACHE_SIZE)
-def _share_figures(name: str, share: SeedShare) -> Figures:
-    low, high = share.ci95
-    parts = {"count": share.seeds, "share": share.share, "ci_low": low, "ci_high": high}
+def _share_figures(name: str, share: SeedShare | None) -> Figures:
+    count, fraction, (low, high) = share or (None, None, (None, None))
+    parts = {"count": count, "share": fraction, "ci_low": low, "ci_high": high}
     return {f"{name}_{part}": value for part, value in parts.items()}
 
 
@@ -93,11 +93,15 @@ def job_figures(jobs: JobSummary) -> Figures:
 
 def unrecovered_figures(jobs: JobSummary) -> Figures:
     """Name the figures that say what the runs that had not recovered were doing."""
-    return {
-        "worlds_still_draining": jobs.recovery.seeds_still_draining,
-        "worlds_with_no_later_job": jobs.recovery.seeds_with_no_later_job,
-        "watched_seconds": jobs.recovery.watched_seconds,
+    recovery = jobs.recovery
+    figures = {
+        "worlds_still_draining": recovery.seeds_still_draining,
+        "worlds_with_no_later_job": recovery.seeds_with_no_later_job,
+        "watched_seconds": recovery.watched_seconds,
     }
+    if recovery.seeds_failing_before is None:
+        return figures
+    return figures | {"worlds_failing_before": recovery.seeds_failing_before}
 
 
 def limited_figure(case: CaseSummary, limit: Limit) -> float | None:
@@ -114,7 +118,7 @@ def limited_figure(case: CaseSummary, limit: Limit) -> float | None:
     if name in PER_MILLION:
         return 10**6 * case.jobs.per_job[PER_MILLION[name]].mean
     if name == NOT_RECOVERED:
-        return case.jobs.recovery.not_recovered.share
+        name += "_share"
     return {**job_figures(case.jobs), **unrecovered_figures(case.jobs), **seed_figures(case)}[name]
 
 

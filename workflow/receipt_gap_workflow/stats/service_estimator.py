@@ -6,15 +6,13 @@ from fractions import Fraction
 from functools import lru_cache
 
 from receipt_gap.service.engine.measurements import DUPLICATE_BUCKETS, Why, Witnessed
-from receipt_gap.service.engine.recovery import NOT_RECOVERED as NO_RECOVERY
-from receipt_gap.service.engine.recovery import NOT_WATCHED
 from receipt_gap.service.graph import graph_of
 from receipt_gap.service.receivers import Service
 from receipt_gap.service.spec import jobs_are_independent
 from receipt_gap_workflow.harms import DUPLICATE, HARMS, STALE
 from receipt_gap_workflow.stats import intervals, verdicts
 from receipt_gap_workflow.stats.best_case import lacks_best_case
-from receipt_gap_workflow.stats.estimator import Estimator, mean_interval, samples_past, seed_share
+from receipt_gap_workflow.stats.estimator import Estimator, mean_interval, samples_past
 from receipt_gap_workflow.stats.headroom import Headroom, blaming_collapse
 from receipt_gap_workflow.stats.intervals import (
     CACHE_SIZE,
@@ -28,13 +26,14 @@ from receipt_gap_workflow.stats.intervals import (
     twelve_figures,
     zeros_and_ones,
 )
+from receipt_gap_workflow.stats.omissions import doubt_of_omission
+from receipt_gap_workflow.stats.recovery import Recoveries
 from receipt_gap_workflow.stats.summary import (
     CaseSummary,
     CauseSummary,
     Estimate,
     JobSummary,
     LatencySummary,
-    RecoverySummary,
     ServiceSummary,
 )
 from receipt_gap_workflow.stats.tally import PARTS_PER_WORKER, PolicyTally
@@ -79,6 +78,8 @@ class ServiceEstimator(Estimator):
                 self._headroom, self.may_collapse = headroom, False
         self._unseen_share = self._share_of_jobs_with_unseen_times()
         self._lacks_best_case = lacks_best_case(study, case.setting)
+        self._case = case
+        self._recoveries = Recoveries(tally.histograms, bool(self.world.disturbances), study.tick)
         self._most_duplicates = self.ceilings.duplicates_by_effect
         self._unchecked_writes = self.world.unchecked_writes
 
@@ -143,18 +144,6 @@ class ServiceEstimator(Estimator):
         by_job = histogram_of({0: self._all_jobs - sum(harmed.values()), **harmed})
         return Evidence(by_job, max(job_ceiling, 1), self.world.jobs)
 
-    def seeds_with(self, share: str) -> int:
-        """Also count the seeds that did not recover."""
-        if share == NOT_RECOVERED:
-            return self.tally.histograms["recovery"].get(NO_RECOVERY, 0)
-        return super().seeds_with(share)
-
-    def _recovery_ticks(self) -> tuple[dict[int, int], int]:
-        """Return the seeds by the ticks that they took to recover, and how many never did."""
-        recovered = dict(self.tally.histograms["recovery"])
-        never = recovered.pop(NO_RECOVERY, 0)
-        return recovered, never
-
     def evidence_on(self, limit: Limit) -> tuple[Evidence, float | None]:
         """Also cover limits on rates, effects, latency and recovery."""
         effect, _, name = limit.measure.rpartition(".")
@@ -164,9 +153,8 @@ class ServiceEstimator(Estimator):
             evidence, unit = self.evidence(PER_MILLION[name]), 10**6
         elif name in PER_JOB:
             evidence, unit = self.evidence(PER_JOB[name]), 1
-        elif name in RECOVERIES:
-            evidence = samples_past(limit, *self._recovery_ticks(), self._tick)
-            return evidence, float(1 - RECOVERIES[name])
+        elif name in RECOVERIES or name == NOT_RECOVERED:
+            return self._recoveries.evidence_on(limit)
         elif name in LATENCIES:
             latencies, unanswered = self._by_job.latencies, self._by_job.unanswered
             evidence = samples_past(limit, latencies, unanswered, self._tick)
@@ -197,7 +185,7 @@ class ServiceEstimator(Estimator):
             sample="job" if self.samples_jobs else "seed",
             per_job=per_job,
             latency=self._latency(),
-            recovery=self._recovery(),
+            recovery=self._recoveries.summary(self._seconds),
             effects=self._effects() if has_breakdowns else {},
             services=self._services() if has_breakdowns else {},
             causes=summarise_causes(causes, self._all_jobs) if has_breakdowns else (),
@@ -224,18 +212,6 @@ class ServiceEstimator(Estimator):
             of_confirmed=quantiles(CONFIRMED_LATENCIES, 0),
             longest=None if unanswered else self._seconds(longest),
             jobs_unanswered=unanswered,
-        )
-
-    def _recovery(self) -> RecoverySummary:
-        recovered, never = self._recovery_ticks()
-        quantiles = intervals.quantiles(recovered, RECOVERIES.values(), never)
-        watched = self.tally.histograms["watched"]
-        return RecoverySummary(
-            quantiles=dict(zip(RECOVERIES, map(self._seconds, quantiles), strict=True)),
-            not_recovered=seed_share(never, self.seeds),
-            seeds_still_draining=self.tally.histograms["draining"].get(1, 0),
-            seeds_with_no_later_job=watched.get(NOT_WATCHED, 0),
-            watched_seconds=self._seconds(min(watched.keys() - {NOT_WATCHED}, default=None)),
         )
 
     def _effects(self) -> dict[str, dict[str, Estimate]]:
@@ -293,8 +269,12 @@ class ServiceEstimator(Estimator):
         else:
             judged = super().judge(limit, summary)
         doubt = self._doubt(judged)
+        if not doubt and judged.verdict != "fails" and self.study.format_version >= 4:
+            doubt = doubt_of_omission(self._case, limit, summary)
         if doubt:
             return judged.doubted(doubt)
+        if (judged := self._recoveries.with_doubts(judged)).doubt:
+            return judged
         if self._near_collapse and judged.verdict == "undecided":
             return blaming_collapse(judged, self.evidence_on(limit)[0], self._near_collapse)
         return judged
@@ -316,8 +296,6 @@ class ServiceEstimator(Estimator):
             return Doubt("guessed-value", guess)
         if judged.is_as_seen:
             return None
-        if self._ends_too_soon(judged):
-            return Doubt("ends-too-soon")
         if judged.verdict == "meets" and self._verdict_with_unseen_times(judged) != "meets":
             return Doubt("unseen-times")
         return None
@@ -350,22 +328,6 @@ class ServiceEstimator(Estimator):
         evidence, _ = self.evidence_on(judged.limit)
         slack, (low, high) = share * evidence.ceiling * evidence.scale, judged.ci95
         return judged.verdict_given((low - slack, high + slack))
-
-    def _ends_too_soon(self, judged: LimitVerdict) -> bool:
-        """Whether the verdict would change if runs that might yet recover in time did so."""
-        limit, watched = judged.limit, self.tally.histograms["watched"]
-        if limit.measure != NOT_RECOVERED and limit.measure not in RECOVERIES:
-            return False
-        watched_past_limit = limit.measure in RECOVERIES and all(
-            ticks * self._tick >= limit.bound for ticks in watched.keys() - {NOT_WATCHED}
-        )
-        might_recover = watched.get(NOT_WATCHED, 0)
-        if not watched_past_limit:
-            might_recover += self.tally.histograms["draining"].get(1, 0)
-        evidence, share_bound = self.evidence_on(limit)
-        too_slow = total_of(evidence.histogram)
-        at_best = Evidence(zeros_and_ones(too_slow - might_recover, self.seeds), 1)
-        return verdicts.judge(limit, at_best, self.seeds, share_bound).verdict != judged.verdict
 
 
 @lru_cache(maxsize=CACHE_SIZE)

@@ -52,14 +52,22 @@ class LatencySummary(NamedTuple):
     jobs_unanswered: int
 
 
-class RecoverySummary(NamedTuple):
-    """The seconds that runs took to recover from their last disturbance. None stands for never."""
+CannotTell = Literal["no-disturbance", "no-later-job", "already-failing"]
 
-    quantiles: dict[str, float | None]  # by the names in measures.RECOVERIES
-    not_recovered: SeedShare
+
+class RecoverySummary(NamedTuple):
+    """The seconds that runs took to recover from their last disturbance."""
+
+    # By the names in measures.RECOVERIES. None is never, or that most runs cannot tell.
+    quantiles: dict[str, float | None]
+    # None if most runs cannot tell, and none of the others failed to recover. Only the upper end
+    # of the interval counts the runs that cannot tell.
+    not_recovered: SeedShare | None
     seeds_still_draining: int
     seeds_with_no_later_job: int
     watched_seconds: float | None  # the least time that any run went on after the disturbance
+    seeds_failing_before: int | None = None  # None in results before format 4
+    cannot_tell: CannotTell | None = None  # the commonest reason, if any run cannot tell
 
 
 class ServiceSummary(NamedTuple):

@@ -20,10 +20,16 @@ class Doubt(NamedTuple):
         "no-best-case",  # an older results folder kept only a latency file's worst case
         "unseen-times",  # requests slower than any in a latency file could change the verdict
         "ends-too-soon",  # some runs might have recovered after their last job
+        "no-disturbance",  # a limit on recovery, in a setting with nothing to recover from
+        "already-failing",  # or in runs whose jobs were failing before the disturbance
+        "unstated-faults",  # only faults with no stated chance can break the limit in the subject
+        "unstated-step-faults",  # the same, where some of those chances belong to steps
+        "unrated-redelivery",  # a layer has `delivers_twice: yes`, which a run never does
         "cases-disagree",  # a latency file's worst and best cases lean different ways
         "near-collapse",  # the interval allows for a run that collapses; the subject is the sign
     ]
     subject: str = ""  # the layer's name, the guess, or what the latency files leave open
+    keys: tuple[str, ...] = ()  # of the unstated faults
 
 
 class LimitVerdict(NamedTuple):

@@ -28,7 +28,12 @@ CONFIRMED_LATENCIES = {
 }
 RECOVERIES = {f"recovery_p{name}_seconds": Fraction(f"0.{name}") for name in ("50", "95")}
 PER_MILLION = {f"{measure}_per_million": measure for measure in MEASURES}
-UNRECOVERED = ("worlds_still_draining", "worlds_with_no_later_job", "watched_seconds")
+UNRECOVERED = (
+    "worlds_still_draining",
+    "worlds_with_no_later_job",
+    "worlds_failing_before",
+    "watched_seconds",
+)
 CAUSED = {harm.name: harm.measure for harm in harms.HARMS.values()}  # by harm
 OF_AN_EFFECT = {
     f"{name}_per_million": name for harm in harms.EFFECT_HARMS for name in (harm.measure, harm.jobs)

@@ -8,17 +8,25 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from enum import Enum
 from functools import cached_property, lru_cache, partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from receipt_gap.lab.handlers import HANDLER_HARMS
+from receipt_gap.lab.machine import CheckedHarm
 from receipt_gap.model import Policy, World, timeout_of
 from receipt_gap.published import window
 from receipt_gap.service.graph import graph_of
 from receipt_gap.service.senders import Layer, Stack
 from receipt_gap.service.spec import ServiceWorld, every_layer
-from receipt_gap.service.worst.variants import Assumption, AssumptionKind, Fault, Variant
+from receipt_gap.service.worst.variants import (
+    Assumption,
+    AssumptionKind,
+    Fault,
+    Variant,
+    without_rates,
+)
 from receipt_gap_workflow.harms import DUPLICATE, HARMS, MISSED, STALE, UNCONFIRMED
+from receipt_gap_workflow.study.measures import harm_behind, measure_behind
 from receipt_gap_workflow.study.settings import Case, ServiceCase
+from receipt_gap_workflow.study.study import Limit
 
 T = TypeVar("T")
 
@@ -27,6 +35,7 @@ PUBLISHED_EFFECT = "effect"  # the one effect of a job in the published model
 # Two outcomes that a study can limit, besides the harms.
 NOT_CONFIRMED = "not_confirmed"  # of the whole job, whatever became of its effects
 LOST = "lost"  # an effect is missed, and its job is confirmed all the same
+_CHECKED_AS: dict[str, CheckedHarm] = {DUPLICATE.name: "duplicate", STALE.name: "stale"}
 
 
 class Possible(Enum):
@@ -60,7 +69,10 @@ class Possibility:
 
     @cached_property
     def assumptions(self) -> tuple[Assumption, ...]:
-        """For NO, assumptions that are enough to rule the harm out, and none that can be spared."""
+        """The assumptions that keep the harm out, with none that can be spared.
+
+        For YES, they are those that keep it from coming about in some further way.
+        """
         return tuple(self._find_assumptions())
 
 
@@ -92,6 +104,36 @@ def possibilities(case: Case) -> dict[EffectHarm, Possibility]:
     }
 
 
+def outcomes_limited_by(limit: Limit, case: Case) -> list[EffectHarm]:
+    """Return what a limit keeps rare, apart from what is tolerated. A limit on load keeps none."""
+    effect, name = limit.measure.rpartition(".")[::2]
+    measure, harm = measure_behind(name), harm_behind(name)
+    if limit.side != ("above" if measure in ("confirmed", "delivered") else "below"):
+        return []
+    if measure == "confirmed" or name == "jobs_unanswered":
+        return [EffectHarm(WHOLE_JOB, NOT_CONFIRMED)]
+    if not harm:
+        return []
+    if not harm.harms_an_effect:
+        return [EffectHarm(WHOLE_JOB, harm.name)]
+    effects = [effect] if effect else case.setting.effects or [PUBLISHED_EFFECT]
+    counted = (each for each in effects if (each, harm.name) not in case.setting.tolerated)
+    return [EffectHarm(each, LOST if measure == LOST else harm.name) for each in counted]
+
+
+def assumptions_behind(case: Case, limits: Sequence[Limit]) -> list[Assumption]:
+    """Return what the limited harms rest on. With no limits, that is each harm to an effect."""
+    answers = possibilities(case)
+    outcomes = [outcome for limit in limits for outcome in outcomes_limited_by(limit, case)]
+    if not limits:
+        outcomes = [each for each in answers if each.effect and each not in case.setting.tolerated]
+    if isinstance(case, ServiceCase):
+        checked = checked_case(case.setting.world, case.policy)
+        answers = {outcome: checked.possibility(*outcome) for outcome in outcomes}
+    chosen = (answers[outcome] for outcome in outcomes if outcome in answers)
+    return list(dict.fromkeys(each for answer in chosen for each in answer.assumptions))
+
+
 class CheckedCase:
     """A case of the service model, with the variants of it that its answers share."""
 
@@ -111,28 +153,33 @@ class CheckedCase:
             self._answers[effect, outcome] = self._answer(effect, outcome)
         return self._answers[effect, outcome]
 
-    def redeliveries_that_repeat(self, effect: str) -> list[str]:
-        """Return the key of each `delivers_twice: yes` that can add to an effect's duplicates."""
+    def redeliverers_of(self, effect: str) -> list[str]:
+        """Name each layer with `delivers_twice: yes` that can add to an effect's duplicates."""
         if not self._redelivering or not _can_happen(effect, DUPLICATE.name, self._written):
             return []
         graph, stack = graph_of(self._written.world), self._written.stack
         leading = (link for link in graph.links(stack) if effect in graph.slots[link.callee.name])
-        layers = (layer for link in leading for layer in link.stack.layers)
-        return list(dict.fromkeys(_key_of(layer.name) for layer in layers if _is_unrated(layer)))
+        return [layer.name for link in leading for layer in link.stack.layers if _is_unrated(layer)]
 
     def _answer(self, effect: str, outcome: str) -> Possibility:
         if outcome == STALE.name and effect not in self._written.world.unchecked_writes:
             return Possibility(Possible.NO)
-        if outcome not in (MISSED.name, UNCONFIRMED.name, LOST, NOT_CONFIRMED, *HANDLER_HARMS):
-            return Possibility(Possible.UNKNOWN)  # the checker does not look for this harm
         can_happen = partial(_can_happen, effect, outcome)
+        assumptions = partial(self._assumptions, self._as_run, can_happen)
         if can_happen(self._as_run):
-            return Possibility(Possible.YES)
+            if outcome != DUPLICATE.name:
+                return Possibility(Possible.YES)
+            ways = partial(Variant.ways_to, effect=effect, harm="duplicate")
+            return Possibility(Possible.YES, tuple, partial(self._assumptions, self._as_run, ways))
         if can_happen(self._with_every_fault):
-            return Possibility(Possible.IF_UNSTATED, partial(self._faults_behind, can_happen))
+            faults = partial(self._faults_behind, can_happen)
+            return Possibility(Possible.IF_UNSTATED, faults, assumptions)
         if can_happen(self._at_worst):
-            return Possibility(Possible.UNKNOWN, partial(self._unknowns_behind, can_happen))
-        return Possibility(Possible.NO, find_assumptions=partial(self._assumptions, can_happen))
+            unknowns = partial(self._unknowns_behind, can_happen)
+            return Possibility(Possible.UNKNOWN, unknowns, assumptions)
+        return Possibility(
+            Possible.NO, tuple, partial(self._assumptions, self._at_worst, can_happen)
+        )
 
     @cached_property
     def _unstated_faults(self) -> list[Fault]:
@@ -168,7 +215,9 @@ class CheckedCase:
     def _faults_behind(self, can_happen: Callable[[Variant], bool]) -> list[str]:
         faults: list[Fault | str] = [*self._redelivering, *self._unstated_faults]
         needed = _causes_among(faults, lambda chosen: can_happen(self._with(chosen)))
-        return [fault.key if isinstance(fault, Fault) else _key_of(fault) for fault in needed]
+        return [
+            fault.key if isinstance(fault, Fault) else f"{fault}.delivers_twice" for fault in needed
+        ]
 
     def _unknowns_behind(self, can_happen: Callable[[Variant], bool]) -> list[str]:
         def is_enough(unknowns: Sequence[str]) -> bool:
@@ -176,30 +225,28 @@ class CheckedCase:
 
         return _causes_among(self._written.unknowns(), is_enough)
 
-    def _assumptions(self, can_happen: Callable[[Variant], bool]) -> list[Assumption]:
-        """Drop one assumption after another, and keep each one whose loss lets the harm in."""
-        variant, needed = self._at_worst, []
+    def _assumptions(self, variant: Variant, harm_in: Callable[[Variant], Any]) -> list[Assumption]:
+        """Drop one assumption after another, and keep each one whose loss adds to the harm."""
+        needed, harm = [], harm_in(variant)
         for assumption in self._written.assumptions():
             weaker = variant.without(assumption)
-            if can_happen(weaker):
-                needed.append(assumption)
-            else:
+            if harm_in(weaker) <= harm:
                 variant = weaker
+            else:
+                needed.append(assumption)
         return needed
 
 
-@lru_cache(maxsize=256)
 def checked_case(world: ServiceWorld, stack: Stack) -> CheckedCase:
     """Return the answers for a policy in a world. They are kept, and each is found on demand."""
-    return CheckedCase(world, stack)
+    return _checked_case(without_rates(world), stack)
+
+
+_checked_case = lru_cache(maxsize=512)(CheckedCase)
 
 
 def _is_unrated(layer: Layer) -> bool:
     return layer.delivers_twice and not layer.second_call
-
-
-def _key_of(redelivering_layer: str) -> str:
-    return f"{redelivering_layer}.delivers_twice"
 
 
 def _can_happen(effect: str, outcome: str, variant: Variant) -> bool:
@@ -215,7 +262,9 @@ def _can_happen(effect: str, outcome: str, variant: Variant) -> bool:
         return effect in job.missing and variant.checker_finds(effect, "lost_work")
     if outcome == DUPLICATE.name and not variant.failures.may_retry_after(effect):
         return False
-    return any(variant.checker_finds(effect, harm) for harm in HANDLER_HARMS if harm == outcome)
+    if outcome == STALE.name and not variant.failures.may_reorder:
+        return False
+    return variant.checker_finds(effect, _CHECKED_AS[outcome])
 
 
 def _causes_among(candidates: list[T], is_enough: Callable[[Sequence[T]], bool]) -> list[T]:

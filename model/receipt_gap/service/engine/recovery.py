@@ -110,11 +110,12 @@ def _is_worse(count: int, jobs: int, usual_count: int, usual_jobs: int) -> bool:
 
 @portable_rare
 def measure(sim: Sim, totals: Totals) -> None:
-    """Fill in a finished seed's `recovery`, `watched` and `draining`."""
+    """Fill in a finished seed's `recovery`, `watched`, `draining` and `failing_before`."""
     recovery = sim.state.recovery
     if not sim.rules.disturbance_ends:
         return
     totals.recovery, totals.watched = NOT_RECOVERED, NOT_WATCHED
+    totals.failing_before = 100 * recovery.before.failed > _WORSE_BY * recovery.before.jobs
     later_jobs = sim.rules.job_count - recovery.earlier_jobs
     if not later_jobs:
         return

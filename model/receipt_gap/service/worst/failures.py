@@ -42,6 +42,8 @@ class Failures:
         self._failing_calls: set[tuple[str, str]] = set()
         # Those that can see a call fail although it had an effect, or that go on after a failure.
         self._misled_callers: set[str] = set()
+        # Whether one job's request can overtake another's.
+        self.may_reorder = not world.job_interval or any(map(_varies, world.every_service))
         self._contended: set[str] = set()  # the services where a request can meet its job's claim
         self._requests: dict[str, Outcomes] = {}
         # A retry can meet a claim, which is one more failure, and that can lead to more retries.
@@ -194,6 +196,7 @@ class Failures:
         for layer in reversed(stack.layers):
             _time_out(call, layer, service)
             self._retried[caller, callee] |= _retry(call, layer)
+            self.may_reorder |= bool(failures) or layer.delivers_twice or layer.hedge is not None
             if layer.deadline:
                 _give_up(call, layer.deadline, service)
             if "timeout" in failures and layer.timeout_answer != "timeout":
@@ -220,6 +223,12 @@ def _unrolled(steps: Iterable[Step], rounds: int) -> Iterator[tuple[Step, int]]:
         if step.repeat and step.repeat > 1:
             yield from _unrolled(step.steps, rounds * (step.repeat - 1))
         yield step, rounds
+
+
+def _varies(service: Service) -> bool:
+    """Whether two requests that meet no fault can take different times at a service."""
+    has_spread = any(each.shortest != each.longest for each in (*service.times, service.delay))
+    return has_spread or any((service.workers, service.stalls, service.disturbances))
 
 
 def _longest_work(service: Service, step: Step) -> Bound:

@@ -4,17 +4,17 @@ There are two kinds of change. One gives a chance to a fault that has none. The 
 something that the study assumes, such as a transaction or a key.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from enum import Enum
 from fractions import Fraction
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 from receipt_gap.fields import CHANCE, declarations, values_of
 from receipt_gap.lab.designs import NAMED, changed
 from receipt_gap.lab.machine import CheckedHarm
-from receipt_gap.lab.systems import broken
+from receipt_gap.lab.systems import System, SystemThreat, broken, restricted_to
 from receipt_gap.service.graph import graph_of
 from receipt_gap.service.receivers import (
     ENDINGS,
@@ -36,7 +36,6 @@ from receipt_gap.service.worst.graphs import WorstSystem
 _CHANCES = [field.name for field in declarations(Service) if field.kind == CHANCE]
 # In a service with steps, these keys can only be 0, and stand for each step that states no chance.
 _OF_EACH_STEP = {"error_after_effect": "error", "crash": "crash"}
-_TINY_CHANCE = Fraction(1, 10**18)  # the chances of a service must not add up to more than 1
 # The values of switches that ask something of a real system, each with a value that does not.
 _WEAKER_SWITCHES = {
     ("fencing", "yes"): "no",
@@ -45,6 +44,10 @@ _WEAKER_SWITCHES = {
     ("transaction", "record-and-effect"): "record",
     ("identity", "operation"): "key",
 }
+_WAYS: tuple[tuple[SystemThreat, ...], ...] = (
+    *((), ("new-key",), ("overlap",), ("overlap", "slow"), ("crash",), ("error",)),
+    *(("failed-call",), ("expiry",), ("reset",)),
+)
 
 
 class Fault(NamedTuple):
@@ -58,6 +61,12 @@ class Fault(NamedTuple):
         """The key that states its chance in a study's `defaults`, or in a setting."""
         is_of_the_world = self.service == FIRST_SERVICE and self.name in LOSSES
         return self.name if is_of_the_world else f"{self.service}.{self.name}"
+
+
+def names_each_step(key: str, world: ServiceWorld) -> bool:
+    """Return whether a fault's key can only be 0, because its chances belong to the steps."""
+    with_steps = (service.name for service in world.every_service if service.steps)
+    return any(key == Fault(service, name).key for service in with_steps for name in _OF_EACH_STEP)
 
 
 class AssumptionKind(Enum):
@@ -81,7 +90,10 @@ class Assumption(NamedTuple):
 
 
 class Variant:
-    """One policy in one world, in which only the faults that have a chance can strike."""
+    """One policy in one world, in which only the faults that have a chance can strike.
+
+    Its world must come from `without_rates`, which leaves room for every chance that is added.
+    """
 
     def __init__(self, world: ServiceWorld, stack: Stack) -> None:
         self.world, self.stack = world, stack
@@ -95,13 +107,25 @@ class Variant:
         """Return whether the checker has a counterexample that needs only those failures."""
         return (effect, harm) in self._checked_harms
 
+    def ways_to(self, effect: str, harm: CheckedHarm) -> set[tuple[SystemThreat, ...]]:
+        """Return each of the threats that is enough for the harm, with all others ruled out."""
+        return {way for way, harms in self._harms_by_way.items() if (effect, harm) in harms}
+
     @cached_property
     def _as_run(self) -> tuple[ServiceWorld, Stack]:
         return unstated.rounded(self.world, self.stack)
 
     @cached_property
+    def _system(self) -> System:
+        return self.failures.narrow(WorstSystem(*self._as_run, STATED_FAULTS).system)
+
+    @cached_property
     def _checked_harms(self) -> set[tuple[str, CheckedHarm]]:
-        return broken(self.failures.narrow(WorstSystem(*self._as_run, STATED_FAULTS).system))
+        return broken(self._system)
+
+    @cached_property
+    def _harms_by_way(self) -> dict[tuple[SystemThreat, ...], set[tuple[str, CheckedHarm]]]:
+        return {way: broken(restricted_to(self._system, way)) for way in _WAYS}
 
     def absent_faults(self, stated_as_zero: bool) -> list[Fault]:
         """List the faults that have no chance: those stated as 0, or else those left unstated."""
@@ -116,13 +140,7 @@ class Variant:
     def with_faults(self, *faults: Fault, stated_as_zero: bool = False) -> "Variant":
         """Give these faults a chance wherever they are unstated, or else wherever they are 0."""
         absent = 0 if stated_as_zero else None
-
-        def with_chances(service: Service) -> Service:
-            for name in (fault.name for fault in faults if fault.service == service.name):
-                service = _with_chance(service, name, absent)
-            return service
-
-        return self._with_services(with_chances)
+        return Variant(_with_faults(self.world, faults, absent), self.stack) if faults else self
 
     def with_layers(self, change: Callable[[Layer], Layer], callee: str | None = None) -> "Variant":
         """Change each layer that calls this service, or every layer if none is named."""
@@ -135,9 +153,8 @@ class Variant:
         def changed_step(step: Step) -> Step:
             return replace(step, via=changed_stack(step.via, step.callee)) if step.via else step
 
-        world = self._with_services(
-            partial(_with_steps, change=changed_step, in_parallel=True)
-        ).world
+        with_steps = partial(_with_steps, change=changed_step, in_parallel=True)
+        world = _with_services(self.world, with_steps)
         return Variant(world, changed_stack(self.stack, FIRST_SERVICE))
 
     def unknowns(self) -> list[str]:
@@ -154,7 +171,8 @@ class Variant:
 
     def assumptions(self) -> Iterator[Assumption]:
         """Yield what the study assumes, starting with what a real system is least sure to do."""
-        for fault in self.absent_faults(stated_as_zero=True):
+        unstated_faults, zeros = (self.absent_faults(zero) for zero in (False, True))
+        for fault in dict.fromkeys([*unstated_faults, *zeros]):
             yield Assumption(AssumptionKind.NO_FAULT, *fault)
         links = graph_of(self.world).links(self.stack)
         keyed = {link.callee.name for link in links if link.stack.key != "none"}
@@ -176,21 +194,57 @@ class Variant:
         """Return the case as it would be if an assumption were false."""
         kind, name, subject = assumption
         if kind is AssumptionKind.NO_FAULT:
-            return self.with_faults(Fault(name, subject), stated_as_zero=True)
+            fault = Fault(name, subject)
+            return self.with_faults(fault).with_faults(fault, stated_as_zero=True)
         if kind is AssumptionKind.NO_REDELIVERY:
             return self.with_layers(lambda layer: replace(layer, delivers_twice=True), name)
         if kind is AssumptionKind.KEY:
             return self.with_layers(lambda layer: replace(layer, key="none"), name)
-        return self._with_services(
-            lambda service: _weakened(service, assumption) if service.name == name else service
+
+        def weakened(service: Service) -> Service:
+            return _weakened(service, assumption) if service.name == name else service
+
+        return Variant(_with_services(self.world, weakened), self.stack)
+
+
+@lru_cache(maxsize=256)
+def without_rates(world: ServiceWorld) -> ServiceWorld:
+    """Return the world without the numbers that decide only how often things happen.
+
+    Many settings of a sweep are then equal, and share their answers.
+    """
+
+    def flattened(part: Any, names: Iterable[str]) -> Any:
+        return replace(
+            part, **{name: unstated.SOME_CHANCE for name in names if getattr(part, name)}
         )
 
-    def _with_services(self, change: Callable[[Service], Service]) -> "Variant":
-        first, *others = map(change, self.world.every_service)
-        receiver = Receiver(**values_of(first, Receiver))
-        hop = values_of(first, Hop)
-        world = replace(self.world, receiver=receiver, services=tuple(others), **hop)
-        return Variant(world, self.stack)
+    def flattened_service(service: Service) -> Service:
+        flatten_step = partial(flattened, names=_OF_EACH_STEP.values())
+        return _with_steps(flattened(service, _CHANCES), flatten_step)
+
+    world = _with_services(world, flattened_service)
+    if world.entities or any(service.workers for service in world.every_service):
+        return world  # its load decides how long a request can queue, or which can overtake
+    return replace(world, jobs=1, job_interval=0, arrives_at_random=False)
+
+
+@lru_cache(maxsize=1024)
+def _with_faults(
+    world: ServiceWorld, faults: tuple[Fault, ...], absent: int | None
+) -> ServiceWorld:
+    def with_chances(service: Service) -> Service:
+        for name in (fault.name for fault in faults if fault.service == service.name):
+            service = _with_chance(service, name, absent)
+        return service
+
+    return _with_services(world, with_chances)
+
+
+def _with_services(world: ServiceWorld, change: Callable[[Service], Service]) -> ServiceWorld:
+    first, *others = map(change, world.every_service)
+    receiver = Receiver(**values_of(first, Receiver))
+    return replace(world, receiver=receiver, services=tuple(others), **values_of(first, Hop))
 
 
 def _chances_of(service: Service, name: str) -> list[Fraction | None]:
@@ -202,16 +256,15 @@ def _chances_of(service: Service, name: str) -> list[Fraction | None]:
         return [chance]
     if name not in _OF_EACH_STEP:
         return []
-    of_steps = (getattr(step, _OF_EACH_STEP[name]) for step in every_step(service.steps))
+    steps = list(every_step(service.steps))
+    in_parallel = {id(call) for step in steps for call in step.parallel}  # these take no chances
+    of_steps = (getattr(step, _OF_EACH_STEP[name]) for step in steps if id(step) not in in_parallel)
     return [chance if of_step is None else of_step for of_step in of_steps]
 
 
 def _with_chance(service: Service, name: str, absent: int | None) -> Service:
     def with_chance(part: Any, key: str) -> Any:
-        try:
-            return replace(part, **{key: _TINY_CHANCE})
-        except ValueError:  # its other faults are certain, and leave no room for this one
-            return part
+        return replace(part, **{key: unstated.SOME_CHANCE})
 
     def changed_step(step: Step) -> Step:
         key = _OF_EACH_STEP[name]
@@ -220,8 +273,7 @@ def _with_chance(service: Service, name: str, absent: int | None) -> Service:
 
     if service.steps and name in _OF_EACH_STEP:
         return _with_steps(service, changed_step)
-    changed_service: Service = with_chance(service, name)
-    return changed_service
+    return with_chance(service, name) if absent in _chances_of(service, name) else service
 
 
 def _with_steps(

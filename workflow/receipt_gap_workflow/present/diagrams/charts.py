@@ -23,6 +23,8 @@ from receipt_gap_workflow.present.diagrams import lettering
 from receipt_gap_workflow.present.diagrams.palette import DISTURBED, IDLE, Pen
 
 Mark = tuple[float | None, ...]  # a value, and the two ends of its interval
+NEVER: Mark = (None, None, None)  # a time that never came
+UNTOLD: Mark = (None, 0, 0)  # a figure that the runs cannot tell, which is left as a gap
 
 LIBRARY = f"matplotlib {matplotlib.__version__}"
 DRAWING = re.compile(r"(?<=<!--drawing-->).*?(?=<!--/drawing-->)", re.DOTALL)
@@ -177,7 +179,7 @@ def curves(
                 markersize=3.5,
                 clip_on=False,
             )
-            never = [place for place in places if figures[place][0] is None]
+            never = [place for place in places if figures[place] == NEVER]
             axes.plot(
                 [place + 0.02 * order * (len(values) - 1) for place in never],
                 [1] * len(never),
@@ -190,7 +192,7 @@ def curves(
         step = label_stride(values)
         axes.set_xticks(places[::step], values[::step])
         axes.set_xlabel("\n".join(title))
-        has_never = any(mark[0] is None for marks in lines.values() for mark in marks)
+        has_never = any(NEVER in marks for marks in lines.values())
         _value_axis(axes, 0, top * (1.15 if has_never else 1))
         return _finished(axes, label, {"values": values, "lines": lines})
 

@@ -13,6 +13,7 @@ from markupsafe import Markup
 
 from receipt_gap_workflow import text, units
 from receipt_gap_workflow.present import wording
+from receipt_gap_workflow.present.case_account import CaseAccount
 from receipt_gap_workflow.present.causes import ExplainedCause, explained, hidden_key_notes
 from receipt_gap_workflow.present.diagrams import charts, timeline
 from receipt_gap_workflow.present.diagrams.job_diagram import worst_job
@@ -23,7 +24,6 @@ from receipt_gap_workflow.present.edges import Edge
 from receipt_gap_workflow.present.findings import StudyFindings, row_name
 from receipt_gap_workflow.present.overview import (
     COMPARED_MEASURES,
-    MEDIAN_RECOVERY,
     CaseRow,
     Overview,
     PairRow,
@@ -36,7 +36,6 @@ from receipt_gap_workflow.results.replay_commands import ReplayCommands
 from receipt_gap_workflow.sources import code_hash
 from receipt_gap_workflow.stats.verdicts import Verdict
 from receipt_gap_workflow.study import layout
-from receipt_gap_workflow.study.measures import NOT_RECOVERED
 from receipt_gap_workflow.study.phrases import shown_label
 from receipt_gap_workflow.study.settings import ServiceCase
 from receipt_gap_workflow.text import Json
@@ -191,7 +190,7 @@ class ReportSections:
                 timeline.timeline_charts(series, all_series, self.name(row)),
                 timeline.PENS,
                 bool(series.disturbances),
-                _recovery_text(row) if series.disturbances else "",
+                CaseAccount(self.overview, row).recovery() if series.disturbances else "",
             )
             for row, series in zip(rows, all_series, strict=True)
         ]
@@ -285,12 +284,6 @@ def _service_case(row: CaseRow) -> ServiceCase:
     case = row.case
     assert isinstance(case, ServiceCase)
     return case
-
-
-def _recovery_text(row: CaseRow) -> str:
-    median = wording.estimate(MEDIAN_RECOVERY, row.figures[MEDIAN_RECOVERY])
-    stuck = wording.estimate(NOT_RECOVERED, row.figures[NOT_RECOVERED])
-    return f"Median recovery: {median}. Worlds not recovered: {stuck}."
 
 
 def render(overview: Overview, verification: Json, lab: Json | None) -> str:

@@ -59,6 +59,8 @@ def axes_of(study: Study) -> dict[str, list[str]]:
 
 def in_shown_unit(measure: str, figure: Figure) -> charts.Mark:
     """Scale a figure and its interval to the unit that `caption` names."""
+    if figure.is_untold:
+        return charts.UNTOLD
     scale = 1e6 if measure in wording.SHOWN_PER_MILLION else 1
     if measure in wording.SHOWN_AS_PERCENT:
         scale = 100
@@ -117,12 +119,15 @@ def _never_note(lines: Mapping[str, Sequence[charts.Mark]], values: Sequence[str
     """A line has a gap where a time never came, and would otherwise look the best."""
     parts = []
     for name, marks in lines.items():
-        gaps = [value for value, mark in zip(values, marks, strict=True) if mark[0] is None]
+        gaps = [value for value, mark in zip(values, marks, strict=True) if mark == charts.NEVER]
         if len(gaps) > 4:
             parts.append(f"{name} at {len(gaps)} values, from {gaps[0]}")
         elif gaps:
             parts.append(f"{name} at {listed(gaps)}")
-    return f". \u25b2 is never: {'; '.join(parts)}" if parts else ""
+    note = f". \u25b2 is never: {'; '.join(parts)}" if parts else ""
+    if any(charts.UNTOLD in marks for marks in lines.values()):
+        note += ". At a gap, the runs cannot tell"
+    return note
 
 
 def shade_ranges(
@@ -147,7 +152,7 @@ def heat_maps(
         grids: dict[str, dict[str, list[HeatCell]]] = defaultdict(lambda: defaultdict(list))
         for row in rows:
             figure = row.figures[measure]
-            shade = _shade(figure.value, least, most)
+            shade = 0 if figure.is_untold else _shade(figure.value, least, most)
             cell = HeatCell(wording.estimate(measure, figure), shade, row.verdict)
             grids[row.policy][shown_value(down, row.setting.swept[down])].append(cell)
         legend = _legend(measure, least, most)
