@@ -1,6 +1,7 @@
 """Whether a harm can happen at all: known answers, and agreement with what runs do."""
 
 from dataclasses import replace
+from pathlib import Path
 from random import Random
 
 import pytest
@@ -20,6 +21,7 @@ from receipt_gap_workflow.study.possible import (
     checked_case,
     possibilities,
 )
+from receipt_gap_workflow.study.study_file import read_study
 
 NO_FAULTS = "{processing: 20ms, error_after_effect: 0, crash: 0, connection_breaks: 0}"
 AFTER_THE_EFFECT = {"receiver.error_after_effect", "receiver.crash", "receiver.connection_breaks"}
@@ -121,6 +123,13 @@ def test_a_time_that_is_left_out_makes_the_answer_unknown():
 def test_delivering_twice_at_no_stated_rate_is_an_unstated_fault():
     duplicate = answers(NO_FAULTS, "delivers_twice: yes", "ack_loss: 0")["effect", "duplicate"]
     assert (duplicate.possible, duplicate.keys) == (Possible.IF_UNSTATED, ("c.delivers_twice",))
+
+
+def test_the_checkers_other_harms_can_be_asked_for_by_name():
+    answers("{design: ledger, processing: 20ms, crash: 1%}", "key: per-operation")
+    case = next(read_study(Path("study.yaml")).cases)
+    stuck = checked_case(case.setting.world, case.policy).possibility("effect", "stuck")
+    assert stuck.possible is Possible.YES
 
 
 def test_a_write_can_be_stale_only_if_one_job_can_overtake_another():

@@ -83,6 +83,19 @@ def test_a_run_meets_its_limits_and_its_folder_is_audited_with_what_it_tolerates
     assert cli("verify", "out").code == 1
 
 
+def test_the_terminal_shows_no_rate_and_no_cause_for_what_is_tolerated():
+    text = """
+name: s
+tick: 1ms
+seeds: 1
+defaults: {jobs: 20, rate: 1/s, ack_loss: 30%, receiver: {effect: read}}
+policies: [{name: c, attempts: 9, timeout: 1s}]
+tolerate: {read: [duplicate]}
+"""
+    said = run_jobs(text).said
+    assert "read (duplicate)" in said and "  duplicate " not in said and "Cause" not in said
+
+
 def test_what_is_tolerated_is_hashed_and_its_order_is_not():
     plain, both, reordered = (
         parameter_hashes(study(SHOP + more))

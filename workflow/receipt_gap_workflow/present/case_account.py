@@ -48,7 +48,10 @@ class CaseAccount:
     def __init__(self, overview: Overview, row: CaseRow) -> None:
         self._overview, self._row = overview, row
         self._other_limits = list(row.limits)
-        self._possibilities = possibilities(row.case)
+        answers = possibilities(row.case).items()
+        self._possibilities = {
+            key: each for key, each in answers if key not in row.setting.tolerated
+        }
         self.harms = list(self._harm_lines())
 
     def _harm_lines(self) -> Iterator[HarmLine]:
@@ -60,6 +63,10 @@ class CaseAccount:
                 if (effect, HARM_OF_FIGURE[measure].name) not in row.setting.tolerated:
                     yield self._harm_line(effect, measure, figure)
         for measure in self._overview.study.harm_figures:
+            harm = HARM_OF_FIGURE[measure].name
+            tolerated = sum(name == harm for _, name in row.setting.tolerated)
+            if tolerated and tolerated == len(row.setting.effects):
+                continue
             line = self._harm_line("", measure, row.figures[measure])
             if not effects:
                 yield line

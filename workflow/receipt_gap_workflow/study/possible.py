@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from enum import Enum
 from functools import cached_property, lru_cache, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, get_args
 
 from receipt_gap.lab.machine import CheckedHarm
 from receipt_gap.model import Policy, World, timeout_of
@@ -35,7 +35,7 @@ PUBLISHED_EFFECT = "effect"  # the one effect of a job in the published model
 # Two outcomes that a study can limit, besides the harms.
 NOT_CONFIRMED = "not_confirmed"  # of the whole job, whatever became of its effects
 LOST = "lost"  # an effect is missed, and its job is confirmed all the same
-_CHECKED_AS: dict[str, CheckedHarm] = {DUPLICATE.name: "duplicate", STALE.name: "stale"}
+_CHECKED_BY_NAME: dict[str, CheckedHarm] = {harm: harm for harm in get_args(CheckedHarm)}
 
 
 class Possible(Enum):
@@ -123,15 +123,16 @@ def outcomes_limited_by(limit: Limit, case: Case) -> list[EffectHarm]:
 
 def assumptions_behind(case: Case, limits: Sequence[Limit]) -> list[Assumption]:
     """Return what the limited harms rest on. With no limits, that is each harm to an effect."""
-    answers = possibilities(case)
     outcomes = [outcome for limit in limits for outcome in outcomes_limited_by(limit, case)]
     if not limits:
-        outcomes = [each for each in answers if each.effect and each not in case.setting.tolerated]
+        of_effects = (outcome for outcome in possibilities(case) if outcome.effect)
+        outcomes = [outcome for outcome in of_effects if outcome not in case.setting.tolerated]
     if isinstance(case, ServiceCase):
         checked = checked_case(case.setting.world, case.policy)
-        answers = {outcome: checked.possibility(*outcome) for outcome in outcomes}
-    chosen = (answers[outcome] for outcome in outcomes if outcome in answers)
-    return list(dict.fromkeys(each for answer in chosen for each in answer.assumptions))
+        answers = [checked.possibility(*outcome) for outcome in outcomes]
+    else:
+        answers = [answer for key, answer in possibilities(case).items() if key in outcomes]
+    return list(dict.fromkeys(each for answer in answers for each in answer.assumptions))
 
 
 class CheckedCase:
@@ -148,7 +149,7 @@ class CheckedCase:
         self._with_one_fault: dict[Fault | str, Variant] = {}
 
     def possibility(self, effect: str, outcome: str) -> Possibility:
-        """Return whether an effect can suffer a harm, LOST or NOT_CONFIRMED."""
+        """Return whether an effect can suffer a harm, LOST, NOT_CONFIRMED or a `CheckedHarm`."""
         if (effect, outcome) not in self._answers:
             self._answers[effect, outcome] = self._answer(effect, outcome)
         return self._answers[effect, outcome]
@@ -264,7 +265,7 @@ def _can_happen(effect: str, outcome: str, variant: Variant) -> bool:
         return False
     if outcome == STALE.name and not variant.failures.may_reorder:
         return False
-    return variant.checker_finds(effect, _CHECKED_AS[outcome])
+    return variant.checker_finds(effect, _CHECKED_BY_NAME[outcome])
 
 
 def _causes_among(candidates: list[T], is_enough: Callable[[Sequence[T]], bool]) -> list[T]:
