@@ -121,6 +121,14 @@ def test_a_harm_is_excused_only_if_both_sides_tolerate_it(diff):
     assert (diff(BASE, lossier).code, diff(tolerant, BASE).code) == (1, 3)
 
 
+def test_a_write_that_no_longer_checks_its_version_is_worse(diff):
+    base = edited(BASE, "{effect: order}", "{effect: order, overwrites: if-newer}")
+    base = edited(base, "jobs: 2000", "jobs: 300\n  entities: 5")
+    done = diff(base, edited(base, "if-newer", "yes"))
+    assert done.code == 1 and "now possible: stale jobs (order); was impossible" in done.out
+    assert re.search(r"stale jobs \(order\) +0 -> [\d,]+ per million, worse", done.out)
+
+
 def test_a_dropped_case_needs_review(diff):
     done = diff(edited(BASE, "today: {}", "today: {}\n  outage: {ack_loss: 9%}"), BASE)
     assert done.code == 3 and "Cases dropped: (outage, client)." in done.out
