@@ -148,6 +148,28 @@ def _add_learn(commands: Any) -> None:
     _add_json(learn)
 
 
+def _add_fix(commands: Any) -> None:
+    fix = _command(commands, "fix", "fix.command:fix_study", "search for changes that fix one case")
+    fix.epilog = "Exit codes: 0 a fix or no need of one, 1 no fix, 3 unfinished or undecided."
+    fix.add_argument("study", type=Path, help="a study file, in YAML or JSON")
+    fix.add_argument("--setting", metavar="NAME", help="which setting, if there are several")
+    fix.add_argument("--policy", metavar="NAME", help="which policy, if there are several")
+    fix.add_argument(
+        "--keep",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="leave this as it is, such as gateway.timeout, design or outbox; repeatable",
+    )
+    fix.add_argument("--write", type=Path, metavar="FILE", help="save the fixed case as a study")
+    fix.add_argument(
+        "--budget", default="100", metavar="N", help="millions of sends to search with (100)"
+    )
+    fix.add_argument("--out", type=Path, metavar="DIR", help="default: results/studies/NAME-fix")
+    fix.add_argument("--cores", metavar="N", default="all", help="default: all")
+    _add_json(fix)
+
+
 def _add_worlds(commands: Any) -> None:
     world = _command(commands, "world", "world:world", "run one world, under each policy")
     for key, about in WORLD_OPTIONS.items():
@@ -211,11 +233,15 @@ def _add_lab(commands: Any) -> None:
     fix = _command(actions, "fix", "lab.fix:fix", "find the fewest changes that make a design safe")
     for action in (check, fix):
         action.add_argument("design", nargs="?", help="one from `lab designs`, or from --file")
-        action.add_argument("--study", metavar="FILE", help="or every handler of this study")
-        action.add_argument("--setting", metavar="NAME", help="only this setting of that study")
         action.add_argument("--set", action="append", default=[], metavar="SWITCH=VALUE")
         action.add_argument("--file", type=Path, help="a scenario file with requests and designs")
         action.add_argument("--against", action="append", metavar="A,B", help=_THREATS)
+    check.add_argument(
+        "--study", metavar="FILE", help="in place of a design: this study's handlers"
+    )
+    check.add_argument("--setting", metavar="NAME", help="only this setting of that study")
+    for option in ("--study", "--setting"):  # accepted only to point to `receipt-gap fix`
+        fix.add_argument(option, help=argparse.SUPPRESS)
     fix.add_argument(
         "--keep", action="append", default=[], metavar="SWITCH", help="leave this as it is"
     )
@@ -270,7 +296,7 @@ def parser() -> argparse.ArgumentParser:
     top = _Parser(prog="receipt-gap", description=about)
     top.add_argument("--version", action=_Version, nargs=0, help="print the version")
     commands = top.add_subparsers(title="commands", metavar="COMMAND")
-    for add in (_add_studies, _add_learn, _add_worlds, _add_lab, _add_probe):
+    for add in (_add_studies, _add_fix, _add_learn, _add_worlds, _add_lab, _add_probe):
         add(commands)
     return top
 

@@ -30,9 +30,7 @@ from receipt_gap_workflow.units import size_text
 
 def run(options: Namespace) -> int:
     """Run a study, and return the exit code."""
-    cores = options.cores
-    if cores != "all":
-        cores = str(Node(cores, "--cores").count(1, 100_000))
+    cores = read_cores(options.cores)
     for word in options.after_dashes:
         if word.startswith(("--config", "-C")):
             raise InputError(f"{word} would replace the study; give the file, --out or --setting")
@@ -48,15 +46,25 @@ def run(options: Namespace) -> int:
         print(*remarks, f"Results go to {plan.out}", sep="\n")
         return 0
     results_folder.check_writable(Path.cwd())
-    with substitute_variables() as variables, request.handing_over(plan):
-        os.environ.update(variables)
-        if code := _run_snakemake(plan, options, cores):
-            return code
+    if code := run_plan(plan, cores, options):
+        return code
     if words := launch.closing_words(plan, options.verbose):
         if options.verbose and not plan.is_recheck:
             print(*notes.verdict_lines(_verification(plan)), sep="\n")
         print(f"\n{words}")
     return _check(plan) if options.check else 0
+
+
+def read_cores(text: str) -> str:
+    """Read `--cores`, as Snakemake takes it."""
+    return text if text == "all" else str(Node(text, "--cores").count(1, 100_000))
+
+
+def run_plan(plan: Plan, cores: str, options: Namespace | None = None) -> int:
+    """Have Snakemake carry out a plan, and return its exit code. `options` are those of `run`."""
+    with substitute_variables() as variables, request.handing_over(plan):
+        os.environ.update(variables)
+        return _run_snakemake(plan, options or Namespace(verbose=False, after_dashes=[]), cores)
 
 
 def _size_line(study: Study) -> str:

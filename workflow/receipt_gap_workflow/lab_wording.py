@@ -7,7 +7,6 @@ from receipt_gap.lab.machine import CLEARED, DECISIONS, CheckedHarm, Machine
 from receipt_gap.lab.repairs import Cost, NewViolations, Repair
 from receipt_gap.lab.scenario import Moment, Playback
 from receipt_gap.lab.search import Threat, Witness
-from receipt_gap.lab.system_repairs import Change
 from receipt_gap.lab.systems import Consequence, Finding, Trace
 
 LOOKS_LIKE = {
@@ -101,9 +100,6 @@ _NEEDS = {
 }
 _COSTS = {
     "error-is-final": "work that throws before its effect is never done, though it is retried",
-    "error-blocks-retries": "after an error, retries are blocked for as long as the claim stays",
-    "result-is-unheard": "the caller is answered before that call is made, and never hears its "
-    "result",
 }
 _NEW_HARMS: dict[CheckedHarm, str] = {
     "stuck": " A claim stays, and nothing in this design can release it.",
@@ -226,35 +222,6 @@ def cost_words(costs: Iterable[Cost]) -> list[str]:
         else:
             lines.append(_COSTS[cost])
     return lines
-
-
-def change_words(change: Change) -> str:
-    """Say what to build for one change to a study."""
-    service, what, value, callee = change
-    if not service:
-        return "have the sender keep one key for the whole operation"
-    if what == "key" and value == "forwarded":
-        return f"in {service}, forward its own key to {callee}"
-    words = {
-        "key": f"give {callee} a key made from the operation's ID",
-        "outbox": f"reach {callee} through an outbox, saved before the commit",
-        "checkpoint": "add a checkpoint after each effect and call",
-        "design": "keep a unique key in the effect's own transaction (unique-row)",
-        "retention": "keep keys for longer than any retry can take",
-    }
-    return f"in {service}, {words.get(what) or what_to_build(what, value)}"
-
-
-def change_setting(change: Change) -> str:
-    """Return one change to a study as the key that it sets, and the new value."""
-    service, what, value, callee = change
-    if what == "key":
-        return f"{service}.steps.{callee}.via.key={value}" if service else f"key={value}"
-    if what in ("outbox", "checkpoint"):
-        return f"{service}.steps={what} {callee}".strip()
-    if what == "retention":
-        return f"{service}.retention={value}".removeprefix("receiver.")
-    return f"{service}.design={value}" if what == "design" else f"{service}.design.{what}={value}"
 
 
 def narration(playback: Playback) -> list[str]:

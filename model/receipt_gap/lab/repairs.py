@@ -38,7 +38,7 @@ class NewViolations(NamedTuple):
     violations: list[Violation]
 
 
-Cost = Literal["error-is-final", "error-blocks-retries", "result-is-unheard"] | NewViolations
+Cost = Literal["error-is-final"] | NewViolations
 
 
 class Fix(NamedTuple):

@@ -26,6 +26,7 @@ from receipt_gap.fields import (
     Times,
     declarations,
     declared,
+    key_only,
     optional_part,
 )
 from receipt_gap.lab.designs import SWITCHES, Design
@@ -464,6 +465,15 @@ class Service(Receiver, Hop):
     """A named receiver together with its hop."""
 
     name: str = declared(Text(), FIRST_SERVICE, "its key under `services`", is_internal=True)
+
+    ALSO_TAKES = (
+        key_only(
+            "ours",
+            Flag(),
+            "whether [`fix`](fix.md) may change this service. With `no`, it never suggests that",
+            absent="it changes nothing there, and says if only that would help",
+        ),
+    )
 
     @property
     def calls(self) -> list[Step]:

@@ -1,25 +1,10 @@
-"""`lab check --study` and `lab fix --study`, beside what `window` says of the same studies."""
+"""`lab check --study`, beside what `window` says of the same studies."""
 
 import json
 
 import pytest
 
-from graphs import CarefulDrawer, drawn_graph
 from helpers import EXAMPLES, ROOT, SMALL, summaries, write
-from receipt_gap.lab.system_repairs import applied, smallest_fixes
-from receipt_gap.lab.systems import broken
-from receipt_gap.service.worst.graphs import WorstSystem
-from receipt_gap_commands.lab.study import USUAL_FAULTS
-
-
-def test_every_fix_leaves_nothing_broken():
-    mended = 0
-    for number in range(12):
-        system = WorstSystem(*drawn_graph(number, 1, CarefulDrawer), USUAL_FAULTS).system
-        for fix in smallest_fixes(system) if len(system.handlers) == 1 else ():
-            assert not broken(applied(system, fix.changes))
-            mended += bool(fix.changes)
-    assert mended
 
 
 def cases(done):
@@ -36,10 +21,11 @@ def test_the_lab_finds_the_event_that_is_lost_after_a_commit(cli):
     assert done.code == 1 and found["outbox"]["verdict"] == "holds"
     assert violations(found["publish-after-commit"]) == {"order": [], "event": ["lost_work"]}
     assert cli("lab", "check", "--study", EXAMPLES / "outbox.yaml", "--setting", "outbox").code == 0
-    done = cli("lab", "fix", "--study", EXAMPLES / "outbox.yaml")
-    assert (
-        done.code == 0 and "through an outbox" in done.out and "outbox, client needs no" in done.out
-    )
+
+
+def test_lab_fix_points_a_study_to_the_command_that_fixes_one(cli):
+    done = cli("lab", "fix", "--study", "my study.yaml", "--setting", "today")
+    assert done.code == 2 and "receipt-gap fix 'my study.yaml' --setting today" in done.err
 
 
 def test_each_effect_is_judged_under_the_key_that_reaches_it(cli):
@@ -85,7 +71,6 @@ def test_against_picks_the_threats_and_bad_options_are_named(cli):
     file = chain(provider="retention: 1h")
     assert cli("lab", "check", "--study", file, "--against", "expiry").code == 1
     assert cli("lab", "check", "--study", file, "--against", "new-key").code == 1
-    assert "retention=forever" in cli("lab", "fix", "--study", file, "--against", "expiry").out
     for words, cause in (
         (["ledger", "--study", file], "leave out a design"),
         (["--study", file, "--setting", "nope"], "no setting"),

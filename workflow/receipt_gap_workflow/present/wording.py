@@ -173,7 +173,7 @@ def limited(rule: Limit) -> str:
     return f"mean {words}" if name in MEASURES else words
 
 
-def _limited_amount(rule: Limit, value: float | None) -> str:
+def limited_amount(rule: Limit, value: float | None) -> str:
     """Write a value of a limit's figure, in the unit that `limited` speaks of."""
     if value is None and rule.measure in LATENCIES:
         return f"over {percent(float(1 - LATENCIES[rule.measure]))} unconfirmed"
@@ -189,7 +189,7 @@ def _limited_amount(rule: Limit, value: float | None) -> str:
 def limit(rule: Limit) -> str:
     """Write a limit, such as "p99 latency below 2s"."""
     is_per_million = rule.measure.endswith("_per_million")
-    bound = number(rule.bound) if is_per_million else _limited_amount(rule, rule.bound)
+    bound = number(rule.bound) if is_per_million else limited_amount(rule, rule.bound)
     return f"{limited(rule)} {rule.side} {bound}"
 
 
@@ -201,7 +201,7 @@ def judged_figure(shown: ShownLimit) -> str:
     is_harm = rule.side == "below" and not rule.measure.endswith("_seconds")
     if is_harm and figure.value == 0 and not figure.bound:
         return "none seen"
-    return _with_bound(_limited_amount(rule, figure.value), figure.value, figure.bound)
+    return _with_bound(limited_amount(rule, figure.value), figure.value, figure.bound)
 
 
 def judged_on(judged: LimitVerdict) -> str:
@@ -209,7 +209,7 @@ def judged_on(judged: LimitVerdict) -> str:
     if not judged.ci95:
         return "as seen"
     if judged.share_bound is None:
-        return " to ".join(_limited_amount(judged.limit, end) for end in judged.ci95)
+        return " to ".join(limited_amount(judged.limit, end) for end in judged.ci95)
     low, high = map(percent, judged.ci95)
     most = "at most" if judged.limit.side == "below" else "at least"
     return f"{low} to {high} are past it; {most} {percent(judged.share_bound)} is asked"

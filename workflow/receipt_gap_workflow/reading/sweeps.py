@@ -87,7 +87,7 @@ def item_names(key: str, items: Sequence[Node]) -> list[set[str]]:
 def overlay(fields: Mapping[str, Node], path: Sequence[str], value: Node) -> dict[str, Node]:
     """Return `fields` with the part at `path` replaced by `value`."""
     key, inner = path[0], fields.get(path[0])
-    if path[2:] and key in ("steps", "parallel", "layers"):
+    if path[1:] and key in ("steps", "parallel", "layers"):
         items = inner.items() if inner else []
         names = item_names(key, items)
         if not any(path[1] in names_of_item for names_of_item in names):
@@ -95,7 +95,10 @@ def overlay(fields: Mapping[str, Node], path: Sequence[str], value: Node) -> dic
         changed = list(items)
         for index, item in enumerate(items):
             if path[1] in names[index]:
-                changed[index] = item.holding(overlay(spelt_out(key, item), path[2:], value))
+                fields_of_item = spelt_out(key, item)
+                changed[index] = (
+                    item.holding(overlay(fields_of_item, path[2:], value)) if path[2:] else value
+                )
         value = (inner or value).holding(changed)
     elif path[1:]:
         kept = spelt_out(key, inner) if inner else {}

@@ -71,7 +71,8 @@ class ServiceEstimator(Estimator):
         self.samples_jobs = jobs_are_independent(self.world, self.stack)
         self.may_collapse = not self.samples_jobs
         self._headroom = self._near_collapse = None
-        if not self.samples_jobs and study.format_version >= layout.HEADROOM_SINCE:
+        has_stress_runs = study.makes_stress_runs and study.format_version >= layout.HEADROOM_SINCE
+        if has_stress_runs and not self.samples_jobs:
             headroom = Headroom(study, case, tally, compiled)
             self._near_collapse = headroom.collapse_sign
             if not self._near_collapse:

@@ -15,7 +15,7 @@ from zlib import crc32
 from receipt_gap import fields
 from receipt_gap.backoff import JITTERS, Backoff
 from receipt_gap.fields import Declared, Kind, declarations
-from receipt_gap.lab.designs import Design
+from receipt_gap.lab.designs import Design, name_of
 from receipt_gap.model import CHANCES, Policy, World
 from receipt_gap.service.distributions import Distribution
 from receipt_gap.service.receivers import Step
@@ -42,6 +42,12 @@ class _Default(str):
     """A value that a study need not write, and which is left out when a whole part is shown."""
 
 
+class _DesignText(str):
+    """A design as it is shown whole, with its switches."""
+
+    design: Design
+
+
 _Tree: TypeAlias = "str | dict[str, _Tree]"
 _Keys: TypeAlias = dict[str, _Tree]
 _ABSENT = _Default("none")
@@ -65,6 +71,10 @@ def changed_inputs(
 def _differences(path: str, old: _Tree, new: _Tree) -> Iterator[InputChange]:
     if old == new:
         return
+    if isinstance(old, _DesignText) and isinstance(new, _DesignText) and not name_of(new.design):
+        # The named design that is nearest to the new one may not be the old one.
+        old = {switch: str(value) for switch, value in old.design.switches().items()}
+        new = {switch: str(value) for switch, value in new.design.switches().items()}
     if isinstance(old, str) or isinstance(new, str):
         yield InputChange(path, _text(old), _text(new))
         return
@@ -190,7 +200,9 @@ def _value(kind: Kind, value: Any, tick: Tick) -> _Tree:
 def _design(design: Design) -> str:
     name, switches = nearest_design(design)
     changed = ", ".join(f"{switch}: {value}" for switch, value in switches.items())
-    return f"{{like: {name}, {changed}}}" if changed else name
+    text = _DesignText(f"{{like: {name}, {changed}}}" if changed else name)
+    text.design = design
+    return text
 
 
 def _steps(steps: Sequence[Step], tick: Tick) -> _Keys:

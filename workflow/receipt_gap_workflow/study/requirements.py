@@ -71,7 +71,7 @@ def read_limits(node: Node, settings: Sequence[Setting], seeds: int) -> tuple[Li
             value = _read_bound(figure, bound, names_its_unit=measure in node.entries())
             if side == "below" and not value:
                 bound.fail("no number of seeds can show that; give a small limit such as 0.001")
-            if value > (most := _largest_value(figure, jobs, seeds)):
+            if value > (most := largest_value(figure, jobs, seeds)):
                 hint = f"; did you mean {bound.text()}%?" if most == 1 and value <= 100 else ""
                 outcome = "fail" if side == "below" else "be met"
                 bound.fail(f"can never {outcome}, since the figure is at most {most:,}{hint}")
@@ -92,7 +92,8 @@ def _tolerated_problem(figure: str, settings: Sequence[Setting]) -> str | None:
     return f"limits a harm that `tolerate` accepts (`{harm.name}`, for {whose}); remove one of them"
 
 
-def _largest_value(measure: str, jobs: int, seeds: int) -> float:
+def largest_value(measure: str, jobs: int, seeds: int) -> float:
+    """Return the most that a figure can be, in so many runs of so many jobs."""
     if measure.startswith(WORLD_SHARES):
         return seeds if measure.endswith("_count") else 1
     if not measure.startswith(COUNTS_OF_JOBS):

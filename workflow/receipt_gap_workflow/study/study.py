@@ -62,6 +62,8 @@ class Study:
     assumptions: dict[str, str] = field(default_factory=dict)  # by preset or key window
     format_version: int = FORMAT_VERSION
     stored_rules: str | None = field(default=None, compare=False)
+    # A search that only needs means turns these off. Shared state then gets the widest intervals.
+    makes_stress_runs: bool = field(default=True, compare=False)
 
     @property
     def model(self) -> Model:

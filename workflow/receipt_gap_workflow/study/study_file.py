@@ -97,14 +97,22 @@ def read_stacks(path: Path, exactly: bool = False) -> Study:
     return _interpret(document.load(path), path, to_run=False, rounds=not exactly)
 
 
-def _interpret(root: Node, path: Path, to_run: bool, rounds: bool = True) -> Study:
+def read_variant(root: Node, path: Path, context: Context) -> Study:
+    """Read one of many variants of a study. Through `context`, they read each data file once."""
+    return _interpret(root, path, to_run=True, context=context)
+
+
+def _interpret(
+    root: Node, path: Path, to_run: bool, rounds: bool = True, context: Context | None = None
+) -> Study:
     if "format_version" in root.entries():
         root.fail(f"is a run's record; the study file is beside it, as {layout.STUDY_FILES[0]}")
     top = root.fields(KEYS, required=("name", "seeds"))
     name, seeds = top["name"].name(), _read_seeds(top["seeds"])
     reader: _Reader = PublishedReader()
     if "tick" in top:
-        reader = ServiceReader(_context(top["tick"], path), top["tick"] if rounds else None)
+        context = context or context_of(top["tick"], path)
+        reader = ServiceReader(context, top["tick"] if rounds else None)
     every_policy = root.holding([root.holding(policy) for policy in POLICIES])
     policies = _read_policies(top.get("policies", every_policy), reader)
     written = _read_settings(top, root, reader)
@@ -139,7 +147,7 @@ def _interpret(root: Node, path: Path, to_run: bool, rounds: bool = True) -> Stu
     )
 
 
-def _context(tick: Node, path: Path) -> Context:
+def context_of(tick: Node, path: Path) -> Context:
     """Start reading. A results folder's copy of a study takes its latencies from study.json."""
     context, record = Context(read_tick(tick), path.parent), path.with_name(layout.STUDY)
     if path.name in layout.STUDY_FILES and is_stored(record):

@@ -46,6 +46,7 @@ def _item_paths(key: str, nodes: Nodes) -> Iterator[str]:
     for item, names in zip(items, item_names(key, items), strict=True):
         paths = list(sweepable(LAYER_KEYS) if key == "layers" else _step_paths(item))
         yield from (f"{key}.{name}.{path}" for name in sorted(names) for path in paths)
+        yield from (f"{key}.{name}" for name in sorted(names))
 
 
 def _step_paths(item: Node) -> Iterator[str]:

@@ -6,6 +6,7 @@ from receipt_gap import fields
 from receipt_gap.fields import keys_of
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld
+from receipt_gap_workflow.errors import suggest
 from receipt_gap_workflow.reading.context import Context
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.policies import Named, is_exempt
@@ -36,14 +37,20 @@ class ServiceReader:
         self._stacks: dict[tuple[object, ...], Stack] = {}
 
     def merged(self, defaults: Mapping[str, Node], changes: Mapping[str, Node]) -> dict[str, Node]:
-        """Lay a setting's parameters over the defaults."""
-        return paths.merged(defaults, changes)
+        """Lay a setting's parameters over the defaults. A path into a policy is kept as it is."""
+
+        def is_of_a_layer(key: str) -> bool:
+            of_the_world = any(paths.is_of_the_world(nodes, key) for nodes in (defaults, changes))
+            return "." in key and _may_reach_a_policy(key) and not of_the_world
+
+        of_layers = {key: node for key, node in changes.items() if is_of_a_layer(key)}
+        others = {key: node for key, node in changes.items() if key not in of_layers}
+        return paths.merged(defaults, others) | of_layers
 
     def sweepable(self, settings: Sequence[Named], policies: Sequence[Named]) -> list[str]:
         """Return the keys that `sweep` may have."""
         of_worlds = (path for setting in settings for path in paths.world_paths(setting.fields))
-        of_layers = (f"{name}.{path}" for name in _layer_names(policies) for path in _LAYER_PATHS)
-        return list(dict.fromkeys([*of_worlds, *_POLICY_PATHS, *of_layers]))
+        return list(dict.fromkeys([*of_worlds, *_POLICY_PATHS, *_paths_of_layers(policies)]))
 
     def read_setting(
         self, written: Named, policies: Sequence[Named], choices: Sequence[Choice]
@@ -57,9 +64,10 @@ class ServiceReader:
             is_dynamodb="retention" in nodes and nodes["retention"].is_word("dynamodb"),
             has_entities=bool(world.entities),
         )
+        changes = [*self._changes_to_policies(written, policies), *choices]
         built = []
         for policy in policies:
-            built.append(stack := self._swept_stack(written, policy, choices, surroundings))
+            built.append(stack := self._swept_stack(written, policy, changes, surroundings))
             sends_key = stack.key_depth is not None and not world.is_graph
             if sends_key and worlds.has_receiver(nodes) and not world.receiver.design:
                 nodes["receiver"].fail(
@@ -71,6 +79,14 @@ class ServiceReader:
         if self._tick and (problem := rounding_problem(setting, self.context.tick)):
             self._tick.fail(f"in setting {setting.label!r}, {problem}")
         return setting
+
+    def _changes_to_policies(self, written: Named, policies: Sequence[Named]) -> list[Choice]:
+        """Return what a setting gives for paths such as `gateway.timeout`."""
+        changes = [Choice(key, node, "") for key, node in written.fields.items() if "." in key]
+        for key, node, _ in changes:
+            if key not in (*_POLICY_PATHS, *_paths_of_layers(policies)):
+                node.fail(f"unknown key; {suggest(key, self.sweepable([written], policies))}")
+        return changes
 
     def _swept_world(
         self, written: Named, policies: Sequence[Named], choices: Sequence[Choice]
@@ -101,7 +117,7 @@ class ServiceReader:
         # The timeout's node cannot be hashed, but the setting's name and the values imply it.
         memo_key = (written.name, policy.name, surroundings._replace(timeout=None), *values)
         if memo_key not in self._stacks:
-            nodes, layers = _swept_policy(policy, reaching)
+            nodes, layers = swept_policy(policy, reaching)
             stack = stacks.read_stack(policy.name, nodes, layers, surroundings, self.context)
             self._stacks[memo_key] = stack
         return self._stacks[memo_key]
@@ -109,6 +125,10 @@ class ServiceReader:
 
 def _layer_names(policies: Sequence[Named]) -> list[str]:
     return [layer.name for policy in policies for layer in stacks.written_layers(*policy)]
+
+
+def _paths_of_layers(policies: Sequence[Named]) -> list[str]:
+    return [f"{name}.{path}" for name in _layer_names(policies) for path in _LAYER_PATHS]
 
 
 def _is_of_a_policy(key: str, policies: Sequence[Named]) -> bool:
@@ -122,7 +142,7 @@ def _may_reach_a_policy(key: str) -> bool:
     return key in _POLICY_PATHS or key.endswith(_LAYER_SUFFIXES)
 
 
-def _swept_policy(
+def swept_policy(
     policy: Named, choices: Sequence[Choice]
 ) -> tuple[Mapping[str, Node], list[Named]]:
     """Return the policy's nodes and its layers, with the swept values laid over them."""

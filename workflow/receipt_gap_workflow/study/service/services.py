@@ -35,6 +35,8 @@ def _read_services(node: Node, context: Context, _: Any) -> tuple[Service, ...]:
     for name, entry in entries.items():
         if "." in entry.holding(name).name() or name in keys_of(ServiceWorld):
             entry.fail("a service's name must have no dot, and not be a setting's key; rename it")
+        if "ours" in entry.entries():
+            entry.entries()["ours"].flag()  # no run depends on it, so it is checked and not kept
         values = _handler_values(Service, entry, entry.entries().get("retention"), context)
         services.append(entry.build(Service, name=name, zero_losses=zero_losses(values), **values))
     return tuple(services)

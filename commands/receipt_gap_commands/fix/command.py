@@ -1,0 +1,101 @@
+"""The `fix` command: its options, and the order in which it searches, confirms and saves."""
+
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from receipt_gap_commands.finding import one_setting
+from receipt_gap_commands.fix import wording
+from receipt_gap_commands.fix.answer import Answer, find_answer
+from receipt_gap_commands.fix.case_file import CaseFile, require_same_case, study_text
+from receipt_gap_commands.fix.changes import applied
+from receipt_gap_commands.fix.confirmation import (
+    derived_name,
+    plan_results,
+    publish,
+)
+from receipt_gap_commands.run import read_cores
+from receipt_gap_workflow import progress
+from receipt_gap_workflow.errors import InputError, inert, suggest
+from receipt_gap_workflow.pipeline import results_folder
+from receipt_gap_workflow.present.before_after import input_text
+from receipt_gap_workflow.reading.document import Node, normalised
+from receipt_gap_workflow.study.settings import ServiceCase, ServiceSetting
+from receipt_gap_workflow.study.study import Study, StudyFile
+from receipt_gap_workflow.study.study_file import load_file, read_study
+from receipt_gap_workflow.text import json_text
+
+
+def fix_study(options: Namespace) -> int:
+    """Search for a fix of one case, print it, and return the exit code."""
+    budget = Node(options.budget, "--budget").count(1, 10**6) * 10**6
+    cores, file = read_cores(options.cores), load_file(options.study)
+    study = read_study(file)
+    case = _chosen_case(study, options.setting, options.policy)
+    case_file = CaseFile.of(file, case)
+    # Whatever can be refused is refused before the search.
+    results_folder.check_writable(Path.cwd())
+    plan_results(case_file, {}, study.seeds, options.out)
+    if options.write:
+        _check_can_write(options.write, case_file)
+    keep = [normalised(name) for names in options.keep for name in names.split(",")]
+
+    with progress.shown("Searching", sys.stderr):
+        answer = find_answer(case_file, budget, keep)
+    results = publish(case_file, answer.confirmation, options.out, cores)
+    if options.json:
+        print(json_text(wording.answer_json(answer, results)), end="")
+    else:
+        print(inert(wording.answer_text(answer, _title(study, case), results)))
+    if options.write:
+        _save(options.write, case_file, answer)
+        print(inert(f"Saved: {options.write}"), file=sys.stderr if options.json else sys.stdout)
+    return answer.status.exit_code
+
+
+def _chosen_case(study: Study, setting_name: str | None, policy_name: str | None) -> ServiceCase:
+    if not isinstance(study.settings[0], ServiceSetting):
+        raise InputError("`fix` needs a study in real time; add a `tick`, such as `tick: 1ms`")
+    setting, names = one_setting(study, setting_name), study.policy_names
+    assert isinstance(setting, ServiceSetting)
+    if policy_name:
+        return setting.case(Node(policy_name, "--policy").choice(names, "policy"))
+    if len(names) > 1:
+        raise InputError(f"--policy: choose one of {len(names)}; {suggest('', names)}")
+    return setting.cases[0]
+
+
+def _title(study: Study, case: ServiceCase) -> str:
+    parts = [study.name]
+    if len(study.settings) > 1:
+        parts.append(case.setting.label)
+    if len(study.policy_names) > 1:
+        parts.append(case.policy.name)
+    return ", ".join(parts)
+
+
+def _check_can_write(path: Path, case_file: CaseFile) -> None:
+    if path.exists() or path.is_symlink():
+        raise InputError(f"--write: {path} exists already; give a new name, or remove it")
+    results_folder.check_writable(path.parent)
+    _study_to_save(path, case_file, range(1, 2), [])
+
+
+def _study_to_save(path: Path, case_file: CaseFile, seeds: range, notes: list[str]) -> StudyFile:
+    """Return the text to save, having read it as a run from there would."""
+    study = case_file.plain(derived_name(case_file, "-fixed"), seeds, path.parent)
+    file = StudyFile(path, study_text(study, path, notes).encode())
+    require_same_case(next(read_study(file).cases), next(case_file.read().cases))
+    return file
+
+
+def _save(path: Path, case_file: CaseFile, answer: Answer) -> None:
+    today, fixes = answer.confirmation
+    notes = [inert(f"From `receipt-gap fix {case_file.path.name}`: {wording.headline(answer)}")]
+    for fix in fixes[:1]:
+        notes += [*wording.instructions(fix.changes), *map(input_text, fix.inputs)]
+        notes += wording.caveats(fix.changes)
+        case_file = applied(case_file, fix.changes)
+    file = _study_to_save(path, case_file, today.study.seeds, notes)
+    with path.open("xb") as saved:
+        saved.write(file.content)

@@ -1,0 +1,170 @@
+"""Trying candidates: reading each with the ordinary reader, checking it and simulating it.
+
+All candidates meet the same random draws. Work is counted in sends and not in seconds, so that a
+search ends at the same point on every machine.
+"""
+
+from dataclasses import replace
+from math import ceil
+from typing import NamedTuple
+
+from receipt_gap.service.graph import graph_of
+from receipt_gap.service.spec import jobs_are_independent, uses_entities
+from receipt_gap_commands.fix.case_file import CaseFile
+from receipt_gap_commands.fix.changes import NO_CHANGES, Changes, applied
+from receipt_gap_commands.fix.ranking import (
+    Cost,
+    Outcome,
+    possible_harms,
+    seen_harms,
+    share_of_limit,
+)
+from receipt_gap_workflow import progress
+from receipt_gap_workflow.errors import Failure
+from receipt_gap_workflow.stats.evaluation import evaluate
+from receipt_gap_workflow.stats.summary import CaseSummary
+from receipt_gap_workflow.stats.verdicts import CaseVerdict
+from receipt_gap_workflow.study.possible import Possible
+from receipt_gap_workflow.study.settings import ServiceCase
+from receipt_gap_workflow.study.study import Limit, Study
+
+FIRST_SEARCH_SEED = 2_000_000_001
+_SMALLEST_SAMPLE = 40_000  # sends
+_GROWTH = 10
+
+
+class OutOfBudget(Exception):
+    """The search has done as much work as it was allowed."""
+
+
+class Sample(NamedTuple):
+    """The runs on which candidates are compared."""
+
+    jobs_per_run: int
+    runs: int
+
+    @property
+    def jobs(self) -> int:
+        """The jobs of all the runs."""
+        return self.jobs_per_run * self.runs
+
+
+class Trial(NamedTuple):
+    """What one candidate did on one sample."""
+
+    seen: dict[Outcome, float]
+    shares_of_limits: dict[Limit, float]
+    cost: Cost
+
+
+class Trials:
+    """Tries changes to one case, and keeps every answer. None stands for an invalid candidate."""
+
+    def __init__(self, case_file: CaseFile, budget: int) -> None:
+        self.case_file, self.study, self.budget = case_file, case_file.read(), budget
+        self.spent = self.simulated_jobs = 0
+        self.stop_at = budget
+        self._cases: dict[Changes, ServiceCase | None] = {}
+        self._possible: dict[Changes, dict[Outcome, Possible]] = {}
+        self._trials: dict[tuple[Changes, Sample], Trial | None] = {}
+        self._verdicts: dict[tuple[Changes, Sample], CaseVerdict | None] = {}
+        today = next(self.study.cases)
+        assert isinstance(today, ServiceCase)
+        self.today = self._cases[NO_CHANGES] = today
+        # Reading and checking a candidate take about as long as simulating this many sends.
+        slots = len(graph_of(today.setting.world).job_slots)
+        self._overhead = 30_000 + 10_000 * len(today.setting.services) + 300 * slots
+
+    @property
+    def candidates(self) -> int:
+        """How many sets of changes have been looked at."""
+        return len(self._cases) - 1
+
+    def samples(self) -> list[Sample]:
+        """Return samples that grow tenfold, up to one that the budget can pay for 25 times."""
+        world, samples = self.today.setting.world, list[Sample]()
+        sends_per_job, sends = self.today.size.sends / world.jobs, _SMALLEST_SAMPLE
+        while len(samples) < 2 or sends <= self.budget / 25:
+            jobs = ceil(sends / sends_per_job)
+            per_run = min(jobs, world.jobs) if self._runs_can_be_shortened() else world.jobs
+            samples.append(Sample(per_run, max(jobs // per_run, 1)))
+            sends *= _GROWTH
+        return list(dict.fromkeys(samples))
+
+    def _runs_can_be_shortened(self) -> bool:
+        """Whether a run's first jobs fare as its last do, and no limit is on whole runs."""
+        world, stack = self.today.setting.world, self.today.policy
+        is_of_runs = (
+            not any(part in limit.measure for part in ("_per_", "latency_p"))
+            for limit in self.study.require
+        )
+        has_moments = world.disturbances or world.horizon or world.budget is not None
+        builds_up = any(each.workers or each.reset_at for each in world.every_service)
+        if any(is_of_runs) or has_moments or builds_up or uses_entities(world, stack):
+            return False
+        return jobs_are_independent(world, stack) or world.jobs > _SMALLEST_SAMPLE
+
+    def _spend(self, changes: Changes, sends: float) -> None:
+        """Refuse new work once the budget is spent. The unchanged case is always paid for."""
+        if changes and self.spent >= self.stop_at:
+            raise OutOfBudget
+        self.spent += ceil(sends)
+        line = f"Tried {self.candidates:,} candidates, on {self.simulated_jobs:,} jobs in all."
+        progress.report(min(self.spent, self.budget), self.budget, line)
+
+    def case(self, changes: Changes) -> ServiceCase | None:
+        """Return the changed case, unless the study's reader refuses it."""
+        if changes not in self._cases:
+            self._spend(changes, self._overhead / 2)
+            try:
+                case = next(applied(self.case_file, changes).read().cases)
+            except Failure:
+                case = None
+            assert case is None or isinstance(case, ServiceCase)
+            self._cases[changes] = case
+        return self._cases[changes]
+
+    def possible(self, changes: Changes) -> dict[Outcome, Possible]:
+        """Return the harms that the checker cannot rule out. An invalid candidate has none."""
+        if changes not in self._possible:
+            case = self.case(changes)
+            self._spend(changes, 2 * self._overhead)
+            self._possible[changes] = possible_harms(case) if case else {}
+        return self._possible[changes]
+
+    def trial(self, changes: Changes, sample: Sample) -> Trial | None:
+        """Return what the changed case does on a sample, unless it cannot be run."""
+        if (changes, sample) not in self._trials:
+            case = self.case(changes)
+            self._spend(changes, self._overhead)
+            try:
+                self._trials[changes, sample] = case and self._simulate(case, sample)
+            except Failure:  # as when a relay passes the limit on one job's sends
+                if not changes:
+                    raise
+                self._trials[changes, sample] = None
+                self.spent += self.budget // 50
+        return self._trials[changes, sample]
+
+    def verdict(self, changes: Changes, sample: Sample) -> CaseVerdict | None:
+        """Judge the study's limits on a sample, with the intervals that a run would have."""
+        if self.study.require and (changes, sample) not in self._verdicts:
+            case = self.case(changes)
+            assert case
+            self._verdicts[changes, sample] = _evaluate(case, sample, self.study).require
+        return self._verdicts.get((changes, sample))
+
+    def _simulate(self, case: ServiceCase, sample: Sample) -> Trial:
+        summary = _evaluate(case, sample, replace(self.study, require=(), makes_stress_runs=False))
+        assert summary.jobs
+        cost = Cost.of(summary.jobs)
+        self.simulated_jobs += sample.jobs
+        self.spent += ceil(max(cost.sends, 1) * sample.jobs)
+        shares = {limit: share_of_limit(limit, summary, *sample) for limit in self.study.require}
+        return Trial(seen_harms(case, summary.jobs, sample.jobs), shares, cost)
+
+
+def _evaluate(case: ServiceCase, sample: Sample, study: Study) -> CaseSummary:
+    setting = replace(case.setting, world=replace(case.setting.world, jobs=sample.jobs_per_run))
+    seeds = range(FIRST_SEARCH_SEED, FIRST_SEARCH_SEED + sample.runs)
+    return evaluate(setting.cases[0], seeds, study)

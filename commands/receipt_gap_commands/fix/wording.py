@@ -1,0 +1,305 @@
+"""The answer of `fix`, for the terminal and as JSON."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from receipt_gap.service.graph import effect_of
+from receipt_gap.service.receivers import Service, every_step
+from receipt_gap_commands.fix.advice import Elsewhere
+from receipt_gap_commands.fix.answer import Answer, Status
+from receipt_gap_commands.fix.changes import Change, Changes
+from receipt_gap_commands.fix.confirmation import Fix, verdict_on
+from receipt_gap_commands.fix.ranking import STUCK, Outcome, is_on_a_harm
+from receipt_gap_workflow.harms import DUPLICATE, HARMS
+from receipt_gap_workflow.present import before_after, wording
+from receipt_gap_workflow.stats.before_after import FigureChange, Observed
+from receipt_gap_workflow.stats.figures import limited_figure
+from receipt_gap_workflow.study import layout
+from receipt_gap_workflow.study.possible import LOST, Possible
+from receipt_gap_workflow.text import Json, counted, listed, wrapped
+
+_SCREEN_LINES = 38  # which leaves room for the lines about a saved study
+# The most changed paths, and the most figures that are no worse, shown for the recommendation and
+# for each alternative. The first row with which the text fits on a screen is used.
+_ROOMS = (((16, 12), (8, 6)), ((12, 8), (6, 3)), ((10, 6), (4, 2)), ((4, 3), (2, 1)))
+_MOST_NAMES = 5
+_CAN_BE = {LOST: "lost", STUCK: "blocked by a dead worker's claim"}
+_CONDITIONS = {
+    Possible.YES: "",
+    Possible.IF_UNSTATED: " through faults that the study leaves unstated",
+    Possible.UNKNOWN: ", depending on what the study leaves out",
+}
+
+
+def answer_text(answer: Answer, title: str, results: Path) -> str:
+    """Write the answer, on one screen if that can be done without hiding anything worse."""
+    for room in _ROOMS:
+        paragraphs = [[wrapped(f"{title}: {headline(answer)}")], *_details(answer, results, *room)]
+        text = "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
+        if text.count("\n") < _SCREEN_LINES:
+            break
+    return text
+
+
+def _details(answer: Answer, results: Path, *room: tuple[int, int]) -> Iterator[list[str]]:
+    confirmation = answer.confirmation
+
+    for number, fix in enumerate(confirmation.fixes):
+        heading = "Recommended" if answer.status is Status.FIXED else "The closest"
+        heading = f"Alternative {number}, {fix.distinction}" if number else heading
+        most = room[bool(number)]
+        yield [f"{heading}:", *_fix_lines(answer, fix, *most)]
+    if not confirmation.fixes:
+        today = confirmation.today
+        sentences = [*_limit_sentences(today, today), remaining(today, answer.possible_today)]
+        yield list(map(wrapped, sentences))
+    yield (
+        [wrapped(elsewhere_text(confirmation.today, answer.elsewhere))] if answer.elsewhere else []
+    )
+    seeds, jobs = confirmation.today.study.seeds, confirmation.today.case.setting.world.jobs
+    yield [
+        wrapped(
+            f"Tried {counted(answer.candidates, 'candidate')}. The figures are the model's, from "
+            f"{counted(len(seeds) * jobs, 'job')} on fresh seeds."
+        ),
+        f"Report: {results / layout.REPORT}",
+    ]
+
+
+def headline(answer: Answer) -> str:
+    """Say how the search ended."""
+    today, best = answer.confirmation.today, answer.confirmation.best
+    require = best.summary.require
+    unmet = wording.deciding_limits(require) if require else ""
+    larger_budget = "A larger --budget searches further."
+    match answer.status:
+        case Status.FIXED:
+            words = {
+                None: "it has no `require`, so this fix is the one that leaves the fewest harms.",
+                "meets": "it meets its limits as it is. This fix lessens other harms.",
+            }.get(verdict_on(today), "with this fix it meets its limits.")
+            cut_short = f" The search stopped at its budget. {larger_budget}"
+            return words + cut_short * answer.is_cut_short
+        case Status.NO_CHANGE_NEEDED:
+            return (
+                f"no change is needed. {'It meets its limits' if require else 'No harm was seen'}."
+            )
+        case Status.NOT_ENOUGH if require:
+            return f"NO FIX. Nothing that the search may change is enough for: {unmet}."
+        case Status.NOT_ENOUGH:
+            return "NO FIX. Nothing that the search may change lessens its harms."
+        case Status.OUT_OF_BUDGET:
+            left = f"met: {unmet}" if require else "ended every harm"
+            return f"UNFINISHED. The search stopped at its budget before it {left}. {larger_budget}"
+    assert require
+    reason = wording.to_decide(require) if require.verdict == "undecided" else "they fail it"
+    return f"UNDECIDED. Fresh seeds do not show that it meets: {unmet} ({reason})."
+
+
+def _fix_lines(answer: Answer, fix: Fix, most_paths: int, most_figures: int) -> Iterator[str]:
+    today, is_first = answer.confirmation.today, fix is answer.confirmation.fixes[0]
+    yield from (wrapped(f"- {sentence}", "  ") for sentence in instructions(fix.changes))
+    inputs = fix.inputs
+    yield from (wrapped(before_after.input_text(each), "    ") for each in inputs[:most_paths])
+    if rest := len(inputs[most_paths:]):
+        yield f"    ... and {rest:,} more, which --json lists."
+    yield from _figure_lines(fix, most_figures)
+    worse = newly_possible(answer.possible_today, fix)
+    sentences = [
+        *_limit_sentences(today, fix.observed),
+        *caveats(fix.changes),
+        *_ruled_out(answer.possible_today, fix),
+        *([f"WORSE: {'; '.join(worse)}."] if worse else []),
+        remaining(fix.observed, fix.possible, says_why=is_first),
+    ]
+    yield from (wrapped(sentence, "  ") for sentence in sentences)
+
+
+def _limit_sentences(today: Observed, after: Observed) -> Iterator[str]:
+    """Give each limit that is not met, and each that is newly met and has no row of its own."""
+    for limit, judged in after.verdicts.items():
+        is_newly_met = today.verdicts[limit].verdict != "meets" and not is_on_a_harm(limit)
+        if judged.verdict != "meets" or is_newly_met:
+            figures = (limited_figure(side.summary, limit) for side in (today, after))
+            values = dict.fromkeys(wording.limited_amount(limit, figure) for figure in figures)
+            mark = wording.MARKS[judged.verdict]
+            yield f"Limit: {wording.limit(limit)}: {' -> '.join(values)}, {mark}."
+
+
+def _figure_lines(fix: Fix, most: int) -> Iterator[str]:
+    """Show every figure that is worse and every harm that has risen, and others as room allows."""
+
+    def has_risen(each: FigureChange) -> bool:
+        is_a_harm = each.figure.kind == "harm"
+        return each.trend == "worse" or (is_a_harm and (each.after or 0) > (each.before or 0))
+
+    figures = [
+        each
+        for each in before_after.shown_figures(fix.change)
+        if each.figure.kind == "harm" or each.trend in ("worse", "better") or not each.figure.of
+    ]
+    others = [each for each in figures if not has_risen(each)]
+    others.sort(key=lambda each: (each.figure.kind != "harm", each.trend != "better"))
+    shown = [each for each in figures if has_risen(each) or each in others[:most]]
+    width = max(len(before_after.figure_name(each.figure)) for each in shown)
+    for each in shown:
+        yield f"  {before_after.figure_name(each.figure):{width}}  {before_after.figure_text(each)}"
+
+
+def _names(names: Iterable[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    if len(distinct) > _MOST_NAMES:
+        distinct[_MOST_NAMES - 1 :] = [f"{len(distinct) - _MOST_NAMES + 1} others"]
+    return listed(distinct)
+
+
+def _sentences(changes: Changes, templates_of: Callable[[Change], Iterable[str]]) -> list[str]:
+    """Fill in each template once, with all the subjects that share it."""
+    subjects = defaultdict[str, list[str]](list)
+    for change in sorted(changes, key=lambda change: (not change.is_code, change.path)):
+        for template in templates_of(change):
+            subjects[template].append(change.subject)
+    return [template.replace("{}", _names(names)) for template, names in subjects.items()]
+
+
+def instructions(changes: Changes) -> list[str]:
+    """Say what to build or to set, in a sentence for each kind of change."""
+    sentences = _sentences(changes, lambda change: [change.words])
+    return [f"{words[0].upper()}{words[1:]}." for words in sentences]
+
+
+def caveats(changes: Changes) -> list[str]:
+    """Say in one sentence, if need be, what the changes need or give up that no figure shows."""
+    clauses = _sentences(changes, lambda change: change.caveats)
+    return [f"Note: {'; '.join(clauses)}."] if clauses else []
+
+
+def _can_be(harm: str) -> str:
+    return _CAN_BE.get(harm) or HARMS[harm].adjective
+
+
+def _possible_clauses(possible: dict[Outcome, Possible], adverb: str) -> list[str]:
+    """Group the effects that can suffer the same harms on the same condition."""
+    harms = defaultdict[tuple[str, Possible], list[str]](list)
+    for (effect, harm), answer in possible.items():
+        harms[effect, answer].append(_can_be(harm))
+    effects = defaultdict[tuple[str, Possible], list[str]](list)
+    for (effect, answer), adjectives in harms.items():
+        effects[listed(adjectives, "or"), answer].append(effect or "a job")
+    return [
+        f"{_names(names)} can {adverb}be {adjectives}{_CONDITIONS[answer]}"
+        for (adjectives, answer), names in effects.items()
+    ]
+
+
+def _ruled_out(before: dict[Outcome, Possible], fix: Fix) -> Iterator[str]:
+    ended = (each for each in before if each not in fix.possible and each.harm != STUCK)
+    if clauses := _possible_clauses(dict.fromkeys(ended, Possible.YES), "no longer "):
+        yield f"By the checker, {'; '.join(clauses)}."
+
+
+def newly_possible(before: dict[Outcome, Possible], fix: Fix) -> list[str]:
+    """Say which harms have become possible, or have done so with the faults that are stated."""
+    order = [*Possible]
+    worse = {
+        outcome: answer
+        for outcome, answer in fix.possible.items()
+        if order.index(answer) < order.index(before.get(outcome, Possible.NO))
+    }
+    for each in fix.change.possibilities:
+        if each.is_worse:
+            worse[Outcome(each.effect, each.harm)] = each.after
+    return _possible_clauses(worse, "now ")
+
+
+def remaining(observed: Observed, possible: dict[Outcome, Possible], says_why: bool = True) -> str:
+    """Say which harms the checker cannot rule out."""
+    # Nearly every claim can be left behind by a crash, so that is said only if the study has one.
+    shown = {
+        o: answer for o, answer in possible.items() if o.harm != STUCK or answer is Possible.YES
+    }
+    keyless = _keyless_effects(observed)
+    repeatable = [effect for effect in keyless if Outcome(effect, DUPLICATE.name) in shown]
+    for effect in repeatable:
+        shown.pop(Outcome(effect, DUPLICATE.name))
+        shown.pop(Outcome(effect, LOST), None)
+    clauses = [f"{_names(repeatable)} can be repeated or lost"] if repeatable else []
+    clauses += _possible_clauses(shown, "")
+    if not clauses:
+        return "Still possible: a job can fail once its attempts run out."
+    at_risk = [e for e in keyless if e in repeatable or Outcome(e, LOST) in shown]
+    text = f"Still possible: {'; '.join(clauses)}."
+    if at_risk and says_why:
+        text += f" With no key for {_names(at_risk)}, no retry setting prevents both repeats"
+        text += " and loss."
+    return text
+
+
+def _effects_of(service: Service) -> list[str]:
+    of_steps = [step.effect for step in every_step(service.steps) if step.effect]
+    return of_steps if service.steps else [effect_of(service)]
+
+
+def _keyless_effects(observed: Observed) -> list[str]:
+    """Return the effects of the services that keep no keys. The instant receiver keeps them."""
+    first, *others = observed.case.setting.services
+    services = others if first.is_one_instant else [first, *others]
+    return [effect for each in services if not each.design for effect in _effects_of(each)]
+
+
+def elsewhere_text(today: Observed, elsewhere: Elsewhere) -> str:
+    """Say what only a change in another service would do."""
+    owners = {effect: s.name for s in today.case.setting.services for effect in _effects_of(s)}
+    ended = defaultdict[str, list[str]](list)
+    for effect, harm in elsewhere.ended_harms:
+        is_one_of_several = len(elsewhere.services) > 1 and owners[effect] in elsewhere.services
+        ended[harm].append(f"{effect} (in {owners[effect]})" if is_one_of_several else effect)
+    gains = ["meet the limits"] if elsewhere.meets_limits else []
+    gains += [f"keep {_names(names)} from being {_can_be(harm)}" for harm, names in ended.items()]
+    tried = " ".join(instructions(elsewhere.changes))
+    return (
+        f"It takes a change in {_names(elsewhere.services)} to {listed(gains)}. Give `ours: yes` "
+        f"to each service that you can change, and run this again. This was tried: {tried}"
+    )
+
+
+def answer_json(answer: Answer, results: Path) -> Json:
+    """Return the answer with every change and every figure."""
+    confirmation, elsewhere = answer.confirmation, answer.elsewhere
+    today, seeds = confirmation.today, confirmation.today.study.seeds
+
+    def outcomes(possible: dict[Outcome, Possible]) -> list[Json]:
+        return [each._asdict() | {"possible": value.value} for each, value in possible.items()]
+
+    def unmet_limits(observed: Observed) -> list[Json]:
+        limits = observed.summary.require.limits if observed.summary.require else ()
+        unmet = (judged for judged in limits if judged.verdict != "meets")
+        return [judged.limit._asdict() | {"verdict": judged.verdict} for judged in unmet]
+
+    return {
+        "status": answer.status.value,
+        "verdict": verdict_on(today),
+        "unmet_limits": unmet_limits(today),
+        "possible": outcomes(answer.possible_today),
+        "fixes": [
+            {
+                "setting": name,
+                "changes": fix.values,
+                "words": instructions(fix.changes),
+                "notes": caveats(fix.changes),
+                "verdict": verdict_on(fix.observed),
+                "unmet_limits": unmet_limits(fix.observed),
+                "figures": before_after.change_json(fix.change)["figures"],
+                "possible": outcomes(fix.possible),
+                "newly_possible": newly_possible(answer.possible_today, fix),
+            }
+            for name, fix in zip(confirmation.names, confirmation.fixes, strict=True)
+        ],
+        "elsewhere": elsewhere
+        and {"services": elsewhere.services, "words": elsewhere_text(today, elsewhere)},
+        "stopped_at_budget": answer.is_cut_short,
+        "candidates": answer.candidates,
+        "seeds": {"first": seeds.start, "count": len(seeds)},
+        "results": str(results),
+    }
