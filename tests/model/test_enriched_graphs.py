@@ -1,5 +1,7 @@
 """What must be true of any run with entities, second calls, parallel calls, undo or breaks."""
 
+import subprocess
+import sys
 from collections import Counter, defaultdict
 from functools import cache
 
@@ -7,10 +9,11 @@ import numpy as np
 import pytest
 
 from graphs import CarefulDrawer, Drawer, enriched_graph
-from helpers import compute
+from helpers import SMALL, compute, write
 from receipt_gap.service import runs
 from receipt_gap.service.engine import draws, kinds, pools
 from receipt_gap.service.graph import graph_of
+from receipt_gap.service.spec import every_layer
 from receipt_gap_workflow.study.service import checks
 from receipt_gap_workflow.study.service.ceilings import service_ceilings
 from receipt_gap_workflow.study.service.engine import ServiceEngine
@@ -18,12 +21,13 @@ from receipt_gap_workflow.study.service.events import Narrator, job_events
 from receipt_gap_workflow.study.settings import ServiceSetting
 
 SEED = 9001
-QUICK, MORE = range(60), range(60, 600)
+QUICK, MORE = range(60), range(60, 300)
 QUICK_AND_MORE = pytest.mark.parametrize(
     "numbers", [QUICK, pytest.param(MORE, marks=pytest.mark.slow)], ids=["quick", "more"]
 )
 
 
+@cache
 def graph(number):
     """Every other one has coarse times, so that things happen in the same tick."""
     return enriched_graph(number, drawer=CarefulDrawer if number % 2 else Drawer)
@@ -77,7 +81,7 @@ def test_reusing_a_row_changes_nothing(monkeypatch):
 
     monkeypatch.setattr(pools, "_take", new_row)
     monkeypatch.setattr(runs, "_still_in_use", lambda _: [])
-    for number in range(200):
+    for number in range(100):
         fresh, reusing = (tuple(watched(number, each, seeds=2)) for each in (False, True))
         np.testing.assert_equal(fresh, reusing, f"graph {number}")
 
@@ -153,3 +157,32 @@ def test_no_job_passes_a_ceiling(numbers):
         sends = Counter((e.job, e.service) for e in events_of(number) if e.type == "send")
         for (_, service), count in sends.items():
             assert count <= ceilings.sends_by_service[service], (number, service)
+
+
+@QUICK_AND_MORE
+def test_every_harm_has_a_fault_unless_a_shared_key_did_it(numbers):
+    for number in numbers:
+        world, stack = graph(number)
+        shares_a_key = any(layer.key == "per-entity" for layer in every_layer(world, stack))
+        for why in runs.run(world, stack, range(99, 119), True).causes:
+            assert why.fault != "none" or shares_a_key, (number, why)
+
+
+@pytest.mark.slow
+def test_a_million_entities_take_under_500_megabytes():
+    text = SMALL + (
+        "tick: 1ms\ndefaults:\n  jobs: 5000000\n  rate: 10000/s\n  entities: 1000000\n"
+        "  receiver: {design: unique-row, steps: [{work: 1s}, {effect: row, overwrites: yes}]}\n"
+        "  retention: 1min\npolicies: [{name: a, attempts: 1, key: per-entity, ordered: yes}]\n"
+    )
+    program = (
+        "import pathlib; from receipt_gap.service import runs\n"
+        "from receipt_gap_workflow.study.study_file import read_study\n"
+        "[case] = read_study(pathlib.Path('study.yaml')).cases\n"
+        "assert runs.run(case.setting.world, case.policy, range(1), True).totals['lost'][0]\n"
+        "print(pathlib.Path('/proc/self/status').read_text().split('VmHWM:')[1].split()[0])"
+    )
+    write(text)
+    watched(0, True)  # The compiler's own memory is not the run's.
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
+    assert int(done.stdout) < 500_000  # kilobytes

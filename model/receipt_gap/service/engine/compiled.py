@@ -35,7 +35,7 @@ from numba.extending import (
 from receipt_gap.jit import compile_cached
 from receipt_gap.service.engine import portable
 from receipt_gap.service.engine.loop import run_seeds
-from receipt_gap.service.engine.portable import Int8, Int16, Int32
+from receipt_gap.service.engine.portable import FULL, GENERAL, PLAIN, Int8, Int16, Int32
 from receipt_gap.service.engine.state import Sim
 
 _NUMBERS: dict[object, type] = {int: np.int64, Int32: np.int32, Int16: np.int16, Int8: np.int8}
@@ -163,9 +163,14 @@ def _row_at(builder: Any, table: _Address, address: Any, index: Any) -> tuple[An
 
 
 def _is_left_out(context: Any, record: _Address, name: str) -> bool:
-    """Return whether this is the plain version of the code, and a field that it lacks."""
-    is_plain = context.active_code_library.name == _enter_plain.__qualname__
-    return is_plain and "zero_if_plain" in record.kind.__dataclass_fields__[name].metadata
+    """Return whether the build that is being compiled lacks this field."""
+    names = {entry.__qualname__: build for build, entry in _ENTRIES.items()}
+    field = record.kind.__dataclass_fields__[name]
+    return _first_build(field) > names[context.active_code_library.name]
+
+
+def _first_build(field: Any) -> int:
+    return int(field.metadata.get("first_build", PLAIN))
 
 
 @infer_getattr
@@ -284,17 +289,25 @@ def _sim_at(_: Any, address: Any) -> Any:
     return _type_of(Sim)(address), lowered
 
 
-def _enter(address: int) -> None:
-    run_seeds(_sim_at(address))
-
-
 def _enter_plain(address: int) -> None:
     run_seeds(_sim_at(address))
 
 
+def _enter_general(address: int) -> None:
+    run_seeds(_sim_at(address))
+
+
+def _enter_full(address: int) -> None:
+    run_seeds(_sim_at(address))
+
+
+# numba keeps one library and one cache for each function, so each build needs its own.
+_ENTRIES = {PLAIN: _enter_plain, GENERAL: _enter_general, FULL: _enter_full}
+
+
 @cache
-def _entries() -> dict[bool, Callable[[int], None]]:
-    """Return the two entry points, by whether a study is plain. Each compiles at its first call."""
+def _entries() -> dict[int, Callable[[int], None]]:
+    """Return the entry point of each build, which compiles at its first call."""
     _define_tables()
     _define(
         portable.wrap, lambda _: types.int64(types.int64), lambda *given: given[3][0], types.Any
@@ -310,7 +323,7 @@ def _entries() -> dict[bool, Callable[[int], None]]:
     for function, attributes in portable.FUNCTIONS.items():
         _define_function(function, attributes)
     compiled = compile_cached(nogil=True, error_model="numpy", _nrt=False)
-    return {False: compiled(_enter), True: compiled(_enter_plain)}
+    return {build: compiled(entry) for build, entry in _ENTRIES.items()}
 
 
 def _leaves(kind: Any, path: str = "", start: int = 0) -> Iterator[tuple[str, int, Any]]:
@@ -334,18 +347,18 @@ class _Copier:
                 self._tables.append((len(paths) - 1, offset, field.metadata["rows"][1]))
             else:
                 write = struct.Struct(layout(field.type).char).pack_into
-                is_rare = "zero_if_plain" in field.metadata
-                self._numbers.append((len(paths) - 1, offset, write, is_rare))
+                self._numbers.append((len(paths) - 1, offset, write, _first_build(field)))
         # With one path alone, attrgetter would give a value and not a tuple.
         self._values_of = operator.attrgetter(*paths, "__class__")
 
-    def copy(self, record: Any, block: mmap.mmap, start: int) -> bool:
-        """Copy a record to this offset, and return whether its `zero_if_plain` fields are all 0."""
-        values, is_plain = self._values_of(record), True
-        for position, offset, write, is_rare in self._numbers:
+    def copy(self, record: Any, block: mmap.mmap, start: int) -> int:
+        """Copy a record to this offset, and return the first build that has all that it uses."""
+        values, build = self._values_of(record), PLAIN
+        for position, offset, write, first_build in self._numbers:
             if values[position]:
                 write(block, start + offset, values[position])
-                is_plain &= not is_rare
+                if first_build > build:
+                    build = first_build
         for position, offset, row_kind in self._tables:
             if not (rows := values[position]):
                 continue
@@ -355,8 +368,8 @@ class _Copier:
                 continue
             for index, row in enumerate(rows):
                 row_start = start + offset + index * row_type.itemsize
-                is_plain &= _copier(row_kind).copy(row, block, row_start)
-        return is_plain
+                build = max(build, _copier(row_kind).copy(row, block, row_start))
+        return build
 
 
 _copier = cache(_Copier)
@@ -367,8 +380,8 @@ def run(sim: Sim) -> Any:
     offsets, size = _sim_layout()
     # Fresh pages are zero, and cost nothing until they are touched.
     block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-    is_plain = _copier(Sim).copy(sim, block, 0)
-    _entries()[is_plain](np.frombuffer(block, np.uint8).ctypes.data)
+    build = _copier(Sim).copy(sim, block, 0)
+    _entries()[build](np.frombuffer(block, np.uint8).ctypes.data)
     return {
         field.name: np.frombuffer(block, layout(field.type), 1, offsets[field.name])[0]
         for field in _fields(Sim)

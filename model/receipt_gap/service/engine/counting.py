@@ -90,7 +90,10 @@ def extras_of_slot(sim: Sim, job: int, index: int) -> SlotExtras:
 @portable
 def count_send(sim: Sim, service: int) -> None:
     """Count a send to a service, and update the service's peak per second."""
-    load, number = service_totals(sim, service), sim.state.now // sim.rules.second
+    state, length = sim.state, sim.rules.second
+    if not 0 <= state.now - state.second * length < length:  # This spares most sends a division.
+        state.second = state.now // length
+    load, number = service_totals(sim, service), state.second
     second = sim.state.seconds[service * SECONDS_KEPT + (number & (SECONDS_KEPT - 1))]
     # A row that was left by another second starts again from 0. The product avoids a branch.
     second.sends *= (second.number == number) & (second.seed_index == sim.state.seed_index)

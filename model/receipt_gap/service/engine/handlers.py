@@ -159,11 +159,11 @@ def advance(sim: Sim, row: int) -> None:
             work = _draw_work(sim, service, request, step)
             if _start_work(sim, row, service, work) or sim.state.stop_reason:
                 return
-        elif service.has_steps and step.kind == JOIN:
+        elif service.has_joins and step.kind == JOIN:
             if handler.child:
                 _wait_for_calls(sim, row)
                 return
-        elif service.has_steps and step.kind == UNDO:
+        elif service.undoes_from and step.kind == UNDO:
             _undo_next_or_fail(sim, row)
             return
         elif design.fences and not handler.has_committed and not records.owns_claim(sim, row):

@@ -20,6 +20,9 @@ Row = Int32  # An index into a table. In a pool, row 0 stands for "none".
 
 NEVER = 2**61  # This is later than any tick, and small enough to add to in 64 bits.
 
+# The builds of the machine code. Each has every feature of the one before it.
+PLAIN, GENERAL, FULL = range(3)
+
 # Every portable function, with the LLVM attributes that it is compiled with.
 FUNCTIONS: dict[Callable[..., Any], tuple[str, ...]] = {}
 
@@ -56,7 +59,15 @@ def zero_if_plain() -> Any:
     A study is plain if its rules have 0 in every such field. Plain studies get their own machine
     code, in which these fields read as 0 and everything that depends on them is left out.
     """
-    return field(default=0, metadata={"zero_if_plain": True})
+    return field(default=0, metadata={"first_build": GENERAL})
+
+
+def zero_unless_full() -> Any:
+    """Declare a field that only entities, undo, parallel or second calls, or breaks use.
+
+    It is left out of the general build too, in the same way.
+    """
+    return field(default=0, metadata={"first_build": FULL})
 
 
 def wrap(value: int) -> int:

@@ -134,10 +134,10 @@ def forget_if_due(sim: Sim, row: int) -> None:
 
 @portable
 def _forget_checkpoint_if_due(record: KeyRecord, design: DesignRules, now: int) -> None:
-    was_reset = record.checkpoint_written < design.reset_at <= now
-    has_expired = record.checkpoint_written + design.retention <= now
-    if record.checkpoint and (was_reset or has_expired):
-        record.checkpoint = 0
+    if record.checkpoint:
+        was_reset = record.checkpoint_written < design.reset_at <= now
+        if was_reset or record.checkpoint_written + design.retention <= now:
+            record.checkpoint = 0
 
 
 @portable

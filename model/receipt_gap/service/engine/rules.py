@@ -11,7 +11,14 @@ from dataclasses import dataclass
 from receipt_gap.backoff import MAX_ROWS
 from receipt_gap.service import graph
 from receipt_gap.service.distributions import MAX_BANDS
-from receipt_gap.service.engine.portable import Int32, Row, part, rows, zero_if_plain
+from receipt_gap.service.engine.portable import (
+    Int32,
+    Row,
+    part,
+    rows,
+    zero_if_plain,
+    zero_unless_full,
+)
 from receipt_gap.service.senders import MAX_LAYERS
 from receipt_gap.service.spec import MAX_SERVICES
 
@@ -94,10 +101,12 @@ class LayerRules:
     other_waits_after: Int32 = zero_if_plain()  # the answer, if any, that has a separate backoff
     first_other_wait: Row = zero_if_plain()
     last_other_wait: Row = zero_if_plain()
-    keys_by_entity: Int32 = zero_if_plain()
-    second_call_below: int = zero_if_plain()
-    second_call_delay: Row = zero_if_plain()  # a table
-    second_call_keeps_key: Int32 = zero_if_plain()  # whether it reuses a key that this layer makes
+    keys_by_entity: Int32 = zero_unless_full()
+    second_call_below: int = zero_unless_full()
+    second_call_delay: Row = zero_unless_full()  # a table
+    second_call_keeps_key: Int32 = (
+        zero_unless_full()
+    )  # whether it reuses a key that this layer makes
 
 
 @dataclass(slots=True)
@@ -109,9 +118,9 @@ class LinkRules:
     keys_each_send: Int32 = 0
     key_source: Int32 = zero_if_plain()
     must_succeed: Int32 = zero_if_plain()  # whether a failed call makes its handler throw
-    is_parallel: Int32 = zero_if_plain()
-    is_undo: Int32 = zero_if_plain()
-    undo_link: Row = zero_if_plain()  # the link that undoes this one's calls, or 0
+    is_parallel: Int32 = zero_unless_full()
+    is_undo: Int32 = zero_unless_full()
+    undo_link: Row = zero_unless_full()  # the link that undoes this one's calls, or 0
 
 
 @dataclass(slots=True)
@@ -136,7 +145,7 @@ class StepRules:
     link: Row = zero_if_plain()
     first_slot: Int32 = zero_if_plain()  # counted from its handler's first slot
     end_slot: Int32 = zero_if_plain()
-    overwrites: Int32 = zero_if_plain()
+    overwrites: Int32 = zero_unless_full()
 
 
 @dataclass(slots=True)
@@ -190,11 +199,12 @@ class ServiceRules:
     has_rate_limit: Int32 = zero_if_plain()
     incident_refuses_below: int = zero_if_plain()
     incident_throws_below: int = zero_if_plain()
-    breaks_below: int = zero_if_plain()
-    checkpoints_by_job: Int32 = zero_if_plain()
+    breaks_below: int = zero_unless_full()
+    checkpoints_by_job: Int32 = zero_unless_full()
     # If its calls have undos, the row of its ANSWER, which the steps that run them follow.
-    undoes_from: Row = zero_if_plain()
-    takes_undos: Int32 = zero_if_plain()
+    undoes_from: Row = zero_unless_full()
+    has_joins: Int32 = zero_unless_full()
+    takes_undos: Int32 = zero_unless_full()
     incident: SpanRules = part(SpanRules)
     request_outage: SpanRules = part(SpanRules)
     ack_outage: SpanRules = part(SpanRules)
@@ -226,10 +236,10 @@ class Rules:
     extra_slots: int = zero_if_plain()
     requests_have_timers: int = zero_if_plain()
     tolerates: int = zero_if_plain()  # whether any harm is left out of the job totals
-    entities: int = zero_if_plain()  # 0 unless it matters which entity a job updates
-    is_ordered: int = zero_if_plain()
-    has_second_calls: int = zero_if_plain()
-    has_slot_extras: int = zero_if_plain()  # whether any effect overwrites, or can be undone
+    entities: int = zero_unless_full()  # 0 unless it matters which entity a job updates
+    is_ordered: int = zero_unless_full()
+    has_second_calls: int = zero_unless_full()
+    has_slot_extras: int = zero_unless_full()  # whether any effect overwrites, or can be undone
     expected_effects: int = 0
     max_open_jobs: int = 0
     second: int = 0  # the ticks in a second, and at least 1

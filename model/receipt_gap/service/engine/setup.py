@@ -305,6 +305,7 @@ class _Builder:
             breaks_below=_threshold(service.connection_breaks),
             checkpoints_by_job=not service.design
             and any(step.checkpoint for step in every_step(service.steps)),
+            has_joins=any(step.parallel for step in every_step(service.steps)),
             takes_undos=any(link.callee.name == service.name for link in self._undo_links),
         )
         if kills:

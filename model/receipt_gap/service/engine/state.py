@@ -7,7 +7,16 @@ of these is a row of a pooled table, and they refer to each other by row. Times 
 from dataclasses import dataclass
 
 from receipt_gap.service.engine.measurements import Measurements
-from receipt_gap.service.engine.portable import Int8, Int16, Int32, Row, part, rows, zero_if_plain
+from receipt_gap.service.engine.portable import (
+    Int8,
+    Int16,
+    Int32,
+    Row,
+    part,
+    rows,
+    zero_if_plain,
+    zero_unless_full,
+)
 from receipt_gap.service.engine.rules import MAX_ALL_LAYERS, MAX_GUARDS, Rules
 from receipt_gap.service.graph import MAX_EFFECTS, MAX_SLOTS
 from receipt_gap.service.mechanisms import rate_limit
@@ -226,7 +235,7 @@ class KeyRecord:
     owner_ends: int = 0  # when the claim's handler will end, if that can be foreseen
     checkpoint_written: int = zero_if_plain()
     owner: Int32 = 0  # the number of the send that wrote it
-    owner_job: Int32 = zero_if_plain()  # the number of that send's job
+    owner_job: Int32 = zero_unless_full()  # the number of that send's job
     next: Row = 0  # the key owner's next record; in a free row, the next free row
     cause: Int32 = 0  # why a handler that held it threw or died, or 0
     checkpoint: Row = zero_if_plain()  # the offset of the step at which a later handler starts
@@ -307,6 +316,7 @@ class RunState:
     seed_index: int = 0  # which of the Sim's seeds is running
     root_seed: int = 0  # the hash of that seed, from which every random draw is derived
     now: int = 0
+    second: int = 0  # the whole seconds on the clock at the latest send
     order: int = 0  # how many messages and timers have been scheduled
     work: int = 0  # sends and wake-ups, which are held to the rules' `work_limit`
     stop_reason: int = 0
