@@ -298,8 +298,9 @@ PRESETS = {
         assumes="With no redrive policy, attempts go on until the message expires. The 10 here "
         f"are a guess at your maxReceiveCount, {_GUESSED_ATTEMPTS} A "
         "failure is silence, and the earlier consumer goes on working. It sends no key. A standard "
-        "queue can also deliver twice by itself, which `window` allows for and a run leaves out; "
-        f"for a FIFO queue, set delivers_twice: no. {_PREFETCHING}",
+        "queue can also deliver twice by itself, which `window` allows for and a run leaves out "
+        f"unless `delivers_twice` has a rate; for a FIFO queue, set delivers_twice: no. "
+        f"{_PREFETCHING}",
     ),
     "sidekiq": Preset(
         _layer(

@@ -1,12 +1,14 @@
 """Studies with entities or undo, from the study file to the results, the audit and the replay."""
 
+import re
+
 import pandas as pd
 import pytest
 from test_entity_and_undo_keys import EVERYTHING
 
 from helpers import EXAMPLES, SERVICE, SMALL, run_jobs, study
+from receipt_gap_commands.replay.server import create_app
 from receipt_gap_workflow.errors import InputError
-from receipt_gap_workflow.present.diagrams.job_diagram import job_diagram
 from receipt_gap_workflow.study.service.ceilings import service_ceilings
 
 
@@ -34,7 +36,7 @@ def test_stale_jobs_reach_the_files_the_limits_and_the_audit(cli):
 
 
 def test_a_tolerated_stale_write_leaves_the_totals_and_stays_in_its_effect():
-    ran = run_jobs(example("webhooks.yaml", 1000) + "tolerate: {status: stale}\n")
+    ran = run_jobs(example("webhooks.yaml", 5000) + "tolerate: {status: stale}\n")
     assert not pd.read_csv(ran.out / "results.csv").stale_jobs_per_million.any()
     assert pd.read_csv(ran.out / "effects.csv").stale_jobs_per_million.any()
 
@@ -54,12 +56,13 @@ def test_the_saga_names_the_failed_undo_before_the_commoner_causes():
     assert said.index("an undo failed") < said.index("the sender gave up")
 
 
-def test_a_study_with_everything_is_audited_and_each_job_can_be_drawn(cli):
+def test_a_study_with_everything_is_audited_and_replayed(cli):
     text = EVERYTHING.replace("1%, after", "30%, after").replace("breaks: 2%", "breaks: 30%")
     ran = run_jobs(text + "trajectories: [9001]\n")
     assert cli("verify", ran.out).code == 0
-    [case] = ran.plan.study.cases
-    drawn = "".join(job_diagram(case, 9001, job, ran.plan.study.tick, False) for job in range(20))
+    assert re.search(r"order +stale", ran.said) and not re.search(r"bank +stale", ran.said)
+    replay = create_app(ran.plan.study).test_client()
+    drawn = "".join(replay.get(f"/?job={job}").text for job in range(20))
     assert all(words in drawn for words in ("is undone", "second, independent", "breaks"))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from receipt_gap_workflow.harms import HARM_OF_FIGURE, Harm
+from receipt_gap_workflow.harms import HARM_OF_FIGURE, STALE, Harm
 from receipt_gap_workflow.present import wording
 from receipt_gap_workflow.present.overview import (
     MEDIAN_RECOVERY,
@@ -58,8 +58,11 @@ class CaseAccount:
         """Yield a line for each effect's harms, and one for the job's where that adds something."""
         row = self._row
         effects = row.effects if len(row.effects) > 1 else {}
+        overwriting = {effect for service in row.setting.services for effect in service.overwrites}
         for effect, rates in effects.items():
             for measure, figure in rates.items():
+                if measure == STALE.rate and effect not in overwriting:
+                    continue
                 if (effect, HARM_OF_FIGURE[measure].name) not in row.setting.tolerated:
                     yield self._harm_line(effect, measure, figure)
         for measure in self._overview.study.harm_figures:

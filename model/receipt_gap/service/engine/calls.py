@@ -154,7 +154,7 @@ def _begin_planned(sim: Sim, row: int) -> None:
     elif may_send(sim, layer.link):
         call.key, call.key_owner = first.key, first.key_owner
         _open(sim, row, call.layer)
-        if layer.second_call_keeps_key:
+        if layer.second_call_keeps_key:  # Opening it has made a new one.
             call.key, call.key_owner = first.key, first.key_owner
         call.references = 1
         log_call(sim, kinds.SECOND_CALL, call, NOTHING, NOTHING)
