@@ -129,5 +129,5 @@ def _reasons(answers: Sequence[AnyAnswer]) -> Iterator[str]:
         yield f"{len(cases):,} {_word(safe)}: {reason}."
         unnamed = len(cases) - _MOST_NAMES
         yield f"  {'; '.join(cases[:_MOST_NAMES])}" + (f"; and {unnamed:,} more" * (unnamed > 0))
-    if others := sum(len(cases) for _, cases in groups[_MOST_REASONS:]):
-        yield f"Other reasons hold for {counted(others, 'more case')}."
+    if others := sum(len(cases) for (safe, _), cases in groups[_MOST_REASONS:] if not safe):
+        yield f"Other reasons keep {counted(others, 'more case')} from being safe."

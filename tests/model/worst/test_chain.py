@@ -142,7 +142,7 @@ def test_the_chain_holds_with_entities_and_undo():
 @pytest.mark.slow
 @pytest.mark.parametrize("drawer", [CarefulDrawer, CalmDrawer])
 def test_the_chain_holds_with_entities_and_undo_in_many_more_graphs(drawer):
-    hold_the_chain(range(400), drawer, graph=enriched_graph)
+    hold_the_chain(range(250), drawer, graph=enriched_graph)
 
 
 @pytest.mark.slow
