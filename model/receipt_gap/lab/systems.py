@@ -93,7 +93,6 @@ class Handler:
     design: Design | None
     acts: tuple[Act, ...]  # with two rounds of a batch, and always a commit
     threats: frozenset[SystemThreat]
-    has_steps: bool = True
     has_lease: bool = False  # without one, a claim that a fix lets lapse may do so at any time
     lapses: bool = True  # whether a request can come after a claim has lapsed
     is_one_step: bool = False  # whether its design only stands for recording a key as it acts

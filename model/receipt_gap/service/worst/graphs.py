@@ -271,7 +271,6 @@ class WorstSystem:
             design,
             acts,
             frozenset(threats),
-            has_steps=bool(service.steps),
             has_lease=bool(service.lease),
             lapses=lapses,
             is_one_step=is_one_step,
