@@ -8,6 +8,7 @@ near-collapse-450ms:
   policy: {attempts: 5, timeout: 450ms}
 near-collapse-550ms: {seeds: 4, defaults: *near, policy: {attempts: 5, timeout: 550ms}}
 near-collapse-650ms: {seeds: 10, defaults: *near, policy: {attempts: 5, timeout: 650ms}}
+near-collapse-700ms: {seeds: 20, defaults: *near, policy: {attempts: 5, timeout: 700ms}}
 near-collapse-800ms: {seeds: 20, defaults: *near, policy: {attempts: 5, timeout: 800ms}}
 near-collapse-1200ms: {seeds: 20, defaults: *near, policy: {attempts: 5, timeout: 1200ms}}
 half-loaded:
@@ -141,6 +142,29 @@ last-jobs-pass-the-horizon:
   seeds: 10
   defaults: {jobs: 1000, rate: 100/s, horizon: 10700ms, receiver: {processing: 10ms}}
   policy: {attempts: 2, timeout: 1s}
+
+# Jobs that update the same entities
+late-retry-overwrites:
+  seeds: 8
+  defaults:
+    {jobs: 1000, rate: 100/s, entities: 300, request_loss: 10%, receiver: {steps: [{effect: row, overwrites: yes}]}}
+  policy: {attempts: 2, timeout: 2s}
+rare-stale-write:
+  seeds: 10
+  defaults:
+    jobs: 1000
+    rate: 50/s
+    entities: 50
+    receiver: {steps: [{work: {p50: 50ms, p99: 500ms, max: 10s}}, {effect: row, overwrites: yes}]}
+  policy: {attempts: 3, timeout: 1s, ordered: yes}
+ordered-behind-a-lost-request:
+  seeds: 10
+  defaults: {jobs: 1000, rate: 50/s, entities: 4, request_loss: 0.02%, receiver: {processing: 20ms}}
+  policy: {attempts: 2, timeout: 10s, ordered: yes}
+key-for-each-entity:
+  seeds: 8
+  defaults: {jobs: 1000, rate: 100/s, entities: 1000, retention: 1s, delay: 1ms}
+  policy: {attempts: 2, timeout: 1s, key: per-entity}
 
 # Disturbances
 pause-and-recover:

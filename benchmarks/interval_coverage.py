@@ -28,7 +28,7 @@ from receipt_gap_workflow.study.study_file import read_study
 STUDIES: dict[str, Any] = yaml.safe_load(
     Path(__file__).with_name("coverage_studies.yaml").read_text()
 )
-RATES = ("duplicated_jobs", "missed", "unconfirmed", "confirmed", "attempts")
+RATES = ("duplicated_jobs", "missed", "stale_jobs", "unconfirmed", "confirmed", "attempts")
 LEAST_COVERAGE, MOST_WRONG_PASSES = 0.9, 1 / 40
 _BROKEN_BY = 1.2
 _LONG_RUN = 4  # times as many seeds as all the samples have

@@ -129,6 +129,13 @@ def test_a_limit_on_latency_is_decided_by_a_few_seeds(bound, verdict):
     assert summary.require.verdict == verdict
 
 
+def test_jobs_that_update_the_same_entities_get_a_useful_interval():
+    asked = study_named("late-retry-overwrites")
+    jobs = evaluate(next(asked.cases), asked.seeds).jobs
+    mean, (low, high) = jobs.per_job["stale_jobs"]
+    assert jobs.sample == "seed" and 0.7 * mean < low < high < 1.4 * mean
+
+
 def test_the_reason_given_is_one_that_more_seeds_would_not_remove():
     undecided = LimitVerdict(Limit("missed", "below", 1), "undecided")
     collapse = undecided._replace(seeds_to_decide=900, doubt=Doubt("near-collapse", "collapsed"))

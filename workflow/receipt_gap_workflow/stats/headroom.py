@@ -45,6 +45,7 @@ _GOODPUT_LOST = 0.1
 # A run has also collapsed if it wastes this share of a pool's time, or this much more than usual.
 _WASTED, _MORE_WASTED = 0.25, 0.05
 _SATURATED = 0.9  # the share of its time for which a pool is busy
+_CLOSER_LOOK = 4  # times as many stress runs are made if the first ones show how a storm begins
 
 
 def stress_run_count(seeds: int) -> int:
@@ -52,7 +53,7 @@ def stress_run_count(seeds: int) -> int:
 
     More seeds make a narrower interval, which a rarer cluster could upset.
     """
-    return min(max(seeds, 8), max(seeds // 5, 20), 200)
+    return min(max(seeds, 8), max(seeds // 5, 20), 128)
 
 
 class Headroom:
@@ -66,9 +67,13 @@ class Headroom:
         self._study, self._case, self._stated = study, case, stated
         self._world, self._seeds = case.setting.world, len(study.seeds)
         count, seeds_in_all = stress_run_count(self._seeds), RANGES["seed"][1] + 1
-        # On the study's own seeds they would miss the very same rare events.
-        first = min((study.seeds[0] + seeds_in_all // 2) % seeds_in_all, seeds_in_all - count)
+        most = _CLOSER_LOOK * count
+        # On the study's own seeds they would miss the very same rare events. The product keeps
+        # the stress runs of consecutive ranges of seeds apart too.
+        first = (_CLOSER_LOOK * study.seeds[0] + seeds_in_all // 2) % seeds_in_all
+        first = min(first, seeds_in_all - most)
         self._stress_seeds = range(first, first + count)
+        self._further_seeds = range(first + count, first + most)
         cases = len(study.settings) * len(study.policy_names)
         sends = case.size.likely_sends * max(count, self._seeds) * cases
         self._compiled = compiled or sends > study.model.worth_compiling
@@ -82,8 +87,7 @@ class Headroom:
             return "saturated"
         if not self._needs_stress_runs:
             return None
-        # Over the same length of time, a system with headroom confirms more jobs, and never fewer.
-        if not self._stressed or self._has_collapse(self._stressed, self._shrink * stress.LOAD):
+        if not self._stressed or self._collapses_under_stress(self._stressed):
             return "collapsed-under-stress"
         return None
 
@@ -152,13 +156,15 @@ class Headroom:
         if least < (1 - _GOODPUT_LOST) * usual - 3 * sqrt(self._world.jobs):
             return True
         for service, load in self._pools(counted):
-            assert service.workers
             usual = _median(_by_job(self._stated).services[service.name]["wasted"])
             most_allowed = min(_share(usual, service) + _MORE_WASTED, _WASTED)
-            has_queued = max(load["longest_queue"]) > service.workers
-            if has_queued and _share(max(load["wasted"]), service) > most_allowed:
+            if _has_queued(service, load) and _share(max(load["wasted"]), service) > most_allowed:
                 return True
         return False
+
+    def _collapses_under_stress(self, stressed: PolicyTally) -> bool:
+        # Over the same length of time, a system with headroom confirms more jobs, and never fewer.
+        return self._has_collapse(stressed, self._shrink * stress.LOAD)
 
     def _is_saturated(self, service: Service, load: Histograms) -> bool:
         """Whether the queue could grow without end, although these runs end before it does harm."""
@@ -199,7 +205,17 @@ class Headroom:
 
     @cached_property
     def _stressed(self) -> PolicyTally | None:
-        return self._run(self._stress_seeds)
+        """The tally of the stress runs, with more of them if a queue forms and work is wasted."""
+        first = self._run(self._stress_seeds)
+        if not first or self._collapses_under_stress(first):
+            return first
+        if not any(
+            _has_queued(service, load) and max(load["wasted"])
+            for service, load in self._pools(first)
+        ):
+            return first
+        further = self._run(self._further_seeds)
+        return first + further if further else None
 
     @cached_property
     def _stress_latencies(self) -> list[JobTally] | None:
@@ -232,6 +248,11 @@ def _by_job(counted: PolicyTally) -> JobTally:
 
 def _median(counts: Counts) -> int:
     return intervals.quantiles(counts, [Fraction(1, 2)])[0] or 0
+
+
+def _has_queued(service: Service, load: Histograms) -> bool:
+    """Whether, in some run, more requests were waiting than the pool has workers."""
+    return max(load["longest_queue"]) > (service.workers or 0)
 
 
 def _share(parts: int, service: Service) -> float:

@@ -81,7 +81,7 @@ def verdict_of(side: str, bound: float, interval: Interval) -> Verdict:
 def judge(
     limit: Limit, evidence: Evidence, seeds: int, share_bound: float | None = None
 ) -> LimitVerdict:
-    """Judge a limit on the distribution-free interval of its evidence."""
+    """Judge a limit on the interval of its evidence."""
     bound = limit.bound if share_bound is None else share_bound
     interval = evidence.interval()
     verdict = verdict_of(limit.side, bound, interval)
