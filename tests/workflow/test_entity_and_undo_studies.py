@@ -15,7 +15,7 @@ from receipt_gap_workflow.study.service.ceilings import service_ceilings
 def example(name, jobs):
     text = (EXAMPLES / name).read_text().replace("jobs: 20000", f"jobs: {jobs}")
     lines = (line for line in text.splitlines(True) if not line.startswith(("name:", "seeds:")))
-    return SMALL + "".join(lines)
+    return SMALL + "".join(lines) + "trajectories: []\n"
 
 
 def test_stale_jobs_reach_the_files_the_limits_and_the_audit(cli):
