@@ -57,6 +57,17 @@ def test_playback(replay):
     expect(replay.get_by_role("button", name="Pause")).to_be_visible()
 
 
+def test_a_link_to_a_job_opens_its_whole_diagram(page, address):
+    page.goto(address + "?seed=7&retention=8#policy=keyed&job=14")
+    expect(page.locator("#diagram").get_by_text("duplicate effect")).to_be_in_viewport()
+    expect(page.locator("#diagram .future")).to_have_count(0)
+    page.goto(address + "?seed=7#policy=once&job=7")
+    missed = page.get_by_text("missed: no effect")
+    expect(missed).to_be_visible()
+    page.get_by_label("Time", exact=True).fill("91")
+    expect(missed).to_be_hidden()
+
+
 def test_controls_settings_and_tiles(replay):
     press(replay, "Show outcome")
     replay.get_by_label("Key retention").fill("8")

@@ -19,7 +19,9 @@ def test_a_service_world_of_100_000_jobs(play, page, cli):
     address = play("--study", study, "--setting", setting, "--seed", 3)
     page.goto(address, timeout=120_000)
     expect(page.get_by_role("img", name="Each second")).to_be_visible()
-    effects = [int(text) for text in page.locator("#jobs td:nth-child(3)").all_inner_texts()]
+    effects = [
+        int(text.split(",")[0]) for text in page.locator("#jobs td:nth-child(3)").all_inner_texts()
+    ]
     assert effects == sorted(effects, reverse=True) and effects[-1] > 1
     job = page.locator("#jobs th a").nth(1).inner_text()
     page.locator("#jobs th a").nth(1).click()

@@ -17,7 +17,8 @@ from receipt_gap.service.spec import every_layer
 from receipt_gap_workflow.study.service import checks
 from receipt_gap_workflow.study.service.ceilings import service_ceilings
 from receipt_gap_workflow.study.service.engine import ServiceEngine
-from receipt_gap_workflow.study.service.events import Narrator, job_events
+from receipt_gap_workflow.study.service.events import job_events
+from receipt_gap_workflow.study.service.narration import Narrator
 from receipt_gap_workflow.study.settings import ServiceSetting
 
 SEED = 9001
@@ -33,9 +34,9 @@ def graph(number):
     return enriched_graph(number, drawer=CarefulDrawer if number % 2 else Drawer)
 
 
-def watched(number, compiled, seeds=1):
+def watched(number, compiled, seeds=1, explains=False):
     world, stack = graph(number)
-    watch = runs.Watch(range(world.jobs), lists_jobs=True)
+    watch = runs.Watch(range(world.jobs), lists_jobs=True, explains=explains)
     return runs.run(world, stack, range(SEED, SEED + seeds), compiled, watch=watch)
 
 
@@ -51,8 +52,30 @@ def entity_of(world, job):
 @QUICK_AND_MORE
 def test_interpreted_equals_compiled(numbers):
     for number in numbers:
-        interpreted, compiled = (tuple(watched(number, each)) for each in (False, True))
+        interpreted, compiled = (
+            tuple(watched(number, each, explains=True)) for each in (False, True)
+        )
         np.testing.assert_equal(interpreted, compiled, f"graph {number}")
+
+
+def test_explaining_a_run_only_adds_events():
+    explaining, seen = set(kinds.TYPES[kinds.BEAT_MISSED :]), set()
+    for number in range(150):
+        events = job_events(watched(number, True, explains=True).events, graph(number)[0])
+        assert [event for event in events if event.type not in explaining] == events_of(number)
+        seen |= {event.type for event in events}
+    assert seen >= explaining
+
+
+def test_the_outcome_that_is_told_is_the_one_that_was_counted():
+    for number in QUICK:
+        narrator, jobs = Narrator(*graph(number), None), watched(number, True).jobs
+        for job in jobs["number"][:5]:
+            told = narrator.outcome(events_of(number), job)
+            assert ("is confirmed" in told) == jobs["confirmed"][job]
+            assert ("Duplicated" in told) == (jobs["duplicates"][job] > 0)
+            assert ("Missed" in told or "Undone" in told) == (jobs["missing"][job] > 0)
+            assert ("stale:" in told) == jobs["stale"][job]
 
 
 def test_the_graphs_reach_every_new_event_and_each_has_words():
@@ -62,7 +85,7 @@ def test_the_graphs_reach_every_new_event_and_each_has_words():
         for event in {event.type: event for event in events_of(number)}.values():
             assert "None" not in narrator.words(event)
             seen.add(event.type)
-    assert seen >= set(kinds.TYPES[kinds.SECOND_CALL :])
+    assert seen >= set(kinds.TYPES[kinds.SECOND_CALL : kinds.BEAT_MISSED])
 
 
 @QUICK_AND_MORE

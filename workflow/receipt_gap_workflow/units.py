@@ -54,6 +54,17 @@ def time_text(ticks: int | Fraction, tick: Fraction | None) -> str:
     return duration_text(Fraction(ticks) * tick) if tick else decimal_text(Fraction(ticks))
 
 
+def clock_text(ticks: int, tick: Fraction | None) -> str:
+    """Write a time of a run exactly. From two minutes on, it is split up, as in "13h 40min 51s"."""
+    if not tick or ticks * tick < 2 * SECONDS_IN["min"]:
+        return time_text(ticks, tick)
+    parts, left = [], ticks * tick
+    for unit in ("d", "h", "min") if left >= 2 * SECONDS_IN["d"] else ("h", "min"):
+        count, left = divmod(left, SECONDS_IN[unit])
+        parts += [f"{count}{unit}"] if count else []
+    return " ".join([*parts, f"{decimal_text(left)}s"] if left else parts)
+
+
 def number(value: float) -> str:
     """Write three decimals, or as many as it takes for "nearly whole" not to read as whole."""
     gap = round(abs(value - round(value)), 10)

@@ -1,5 +1,7 @@
 """The parts of the replay that break one run down by service, effect, cause and time."""
 
+from collections import defaultdict
+
 from receipt_gap.service.receivers import Service
 from receipt_gap.service.runs import Measured
 from receipt_gap.service.senders import Stack
@@ -12,7 +14,7 @@ from receipt_gap_workflow.present.overview import Load
 from receipt_gap_workflow.stats.service_estimator import summarise_causes
 from receipt_gap_workflow.stats.tally import Timeline
 from receipt_gap_workflow.study.runs import Run
-from receipt_gap_workflow.study.settings import Tick
+from receipt_gap_workflow.study.settings import Case, ServiceCase, Tick
 from receipt_gap_workflow.text import Json, counted
 
 _HARMS = {harm.jobs: f"{harm.adjective} job" for harm in EFFECT_HARMS}
@@ -27,8 +29,13 @@ def _load(service: Service, run: Measured, jobs: int) -> Load:
     return Load(totals["sends"] / jobs, busy, wasted, totals["longest_queue"])
 
 
+def sender_knows_sends(case: Case) -> bool:
+    """The outermost of several layers sees its own attempts, and not the sends that they cause."""
+    return not isinstance(case, ServiceCase) or len(case.policy.layers) == 1
+
+
 def over_time(
-    world: ServiceWorld, runs: list[Run], chosen: int, name: str, tick: Tick, sender_only: bool
+    case: ServiceCase, runs: list[Run], chosen: int, tick: Tick, sender_only: bool
 ) -> Json:
     """Return the charts over time for the run at index `chosen`, on scales that all runs share."""
     from receipt_gap_workflow.present.diagrams import timeline  # matplotlib is slow to load
@@ -36,14 +43,20 @@ def over_time(
     assert tick
     measurements = [run.measured for run in runs if run.measured]
     timelines = [Timeline(each.step_shift, each.timeline).sums() for each in measurements]
-    series = [timeline.series_of(sums, 1, world, tick) for sums in timelines]
+    all_series = [timeline.series_of(sums, 1, case.setting.world, tick) for sums in timelines]
+    series, pens = all_series[chosen], timeline.shown_pens(sender_only)
+    if sender_only:
+        if not sender_knows_sends(case):
+            del pens["sends"]
+        series = series._replace(disturbances=[], flows={name: series.flows[name] for name in pens})
+        all_series = [series]
     recovery = f"Recovery: {wording.recovery_of_a_run(runs[chosen].totals, tick)}."
     return {
         "name": "Over time",
-        "list": timeline.timeline_charts(series[chosen], series, name, sender_only),
-        "pens": timeline.shown_pens(sender_only),
-        "is_disturbed": bool(world.disturbances),
-        "recovery": recovery if world.disturbances and not sender_only else "",
+        "list": timeline.timeline_charts(series, all_series, case.policy.name, sender_only),
+        "pens": pens,
+        "is_disturbed": bool(series.disturbances),
+        "recovery": recovery if series.disturbances else "",
     }
 
 
@@ -58,9 +71,13 @@ def inside(world: ServiceWorld, stack: Stack, run: Measured) -> Json:
         effect: [counted(totals[name], words) for name, words in _HARMS.items() if totals[name]]
         for effect, totals in effects.items()
     }
+    # A fault that harmed several effects equally often is listed once.
+    rows_by_fault = defaultdict(list)
+    for row in summarise_causes(run.causes, world.jobs):
+        rows_by_fault[row.harm, row.times, row.job, row.fault, row.service, row.step].append(row)
     causes = [
-        cause._asdict() | {"harm": HARMS[cause.harm].plural, "words": cause_words(cause)}
-        for cause in summarise_causes(run.causes, world.jobs)
+        {"harm": HARMS[harm].plural, "times": times, "job": job, "words": cause_words(*rows)}
+        for (harm, times, job, *_), rows in rows_by_fault.items()
     ]
     system = system_diagram(world, stack, loads, harms, stack.name)
     return {"system": system, "effects": effects, "causes": causes}

@@ -15,6 +15,7 @@ from receipt_gap_commands.replay.server import create_app
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.present.edges import JudgedCase
 from receipt_gap_workflow.reading.document import Node, normalised
+from receipt_gap_workflow.study.stored import world_hash
 from receipt_gap_workflow.study.study import Study
 
 HOST = "127.0.0.1"
@@ -49,10 +50,13 @@ def _address_suffix(options: Namespace, study: Study | None) -> str:
     """Return the query and fragment that open the page at what the options name."""
     world: dict[str, object] = {}
     view: dict[str, object] = {}
-    jobs = study.settings[0].world.jobs if study else World.jobs
-    if study and options.setting:
-        setting = study.select(normalised(options.setting))[0]
-        world["setting"], jobs = setting.label, setting.world.jobs
+    jobs = World.jobs
+    if study:
+        setting = study.settings[0]
+        if options.setting:
+            setting = study.select(normalised(options.setting))[0]
+            world["setting"] = setting.label
+        jobs = setting.world.jobs
     if options.seed:
         world["seed"] = Node(options.seed, "--seed").count(*RANGES["seed"])
     if options.policy:
@@ -61,6 +65,8 @@ def _address_suffix(options: Namespace, study: Study | None) -> str:
     if options.job:
         view["job"] = Node(options.job, "--job").count(0, jobs - 1)
     if study:
+        if world or view:  # The link then warns if it is opened on a changed study.
+            world["world-hash"] = world_hash(study, setting)
         query, fragment = urlencode(world | view), "job" if "job" in view else ""
     else:  # The frozen page's query holds the world alone, as the original's links do.
         query, fragment = urlencode(world), urlencode(view)

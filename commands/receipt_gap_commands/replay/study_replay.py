@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 from flask import Flask, Response, render_template, request
+from werkzeug.datastructures import MultiDict
 
 from receipt_gap.model import RANGES
 from receipt_gap.service.engine.portable import NEVER
 from receipt_gap.service.runs import Ints
-from receipt_gap_commands.replay import breakdown
-from receipt_gap_workflow.errors import InputError
+from receipt_gap_commands.replay import breakdown, breakers
+from receipt_gap_workflow.errors import InputError, suggest
 from receipt_gap_workflow.present import wording
 from receipt_gap_workflow.present.diagrams.job_diagram import job_diagram
 from receipt_gap_workflow.present.edges import JudgedCase, edges
@@ -26,13 +27,15 @@ from receipt_gap_workflow.study.event_logs import event_log_of
 from receipt_gap_workflow.study.measures import measures_in
 from receipt_gap_workflow.study.phrases import shown_label
 from receipt_gap_workflow.study.runs import Run
-from receipt_gap_workflow.study.settings import ServiceSetting
+from receipt_gap_workflow.study.settings import Case, ServiceCase
+from receipt_gap_workflow.study.stored import world_hash
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import Json
-from receipt_gap_workflow.units import time_text
+from receipt_gap_workflow.units import clock_text
 
 JOBS_A_PAGE = 25
-_KNOWN_TO_SENDER = ("confirmed", "credits", "attempts")
+_FORM_FIELDS = ("setting", "policy", "seed", "job", "sender")
+_LINK_NAMES = (*_FORM_FIELDS, "page", "world-hash")
 
 
 class Selection(NamedTuple):
@@ -52,6 +55,12 @@ class StudyReplay:
     def __init__(self, study: Study) -> None:
         self.study, self.labels = study, [setting.label for setting in study.settings]
         self.run = lru_cache(maxsize=limits.MAX_POLICIES)(self._run)
+        self.world_hash = lru_cache(lambda index: world_hash(study, study.settings[index]))
+        self._breaker_changes = lru_cache(maxsize=limits.MAX_POLICIES)(
+            lambda setting, policy, seed: breakers.changes_of(
+                study.settings[setting].cases[policy], seed
+            )
+        )
 
     def _run(self, setting_index: int, policy_index: int, seed: int) -> Run:
         setting = self.study.settings[setting_index]
@@ -61,15 +70,21 @@ class StudyReplay:
             raise InputError(problem or "This world takes too long to run for a page.")
         return engine_for(setting).inspect(self.study.policy_names[policy_index], seed)
 
-    def read(self, query: Mapping[str, str]) -> tuple[Selection, dict[str, str]]:
+    def read(self, query: "MultiDict[str, str]") -> tuple[Selection, dict[str, str]]:
         """Return what a query selects, and a message for each of its fields that is wrong."""
         problems = {}
+        for name, values in query.lists():
+            if name not in _LINK_NAMES:
+                advice = suggest(name, _LINK_NAMES)
+                problems[name] = f"The link has an unknown name, {name!r}; {advice}"
+            elif len(values) > 1:
+                problems[name] = f"The link has {name!r} twice"
 
         def field(name: str, default: Any, read: Any) -> Any:
             try:
                 return read(Node(query[name], "")) if query.get(name, "").strip() else default
             except InputError as error:
-                problems[name] = str(error)
+                problems[name] = str(error) if name in _FORM_FIELDS else f"{name}: {error}"
                 return default
 
         names = self.study.policy_names
@@ -83,9 +98,13 @@ class StudyReplay:
             seed=field("seed", self.study.seeds[0], lambda node: node.count(*RANGES["seed"])),
             job=field("job", None, lambda node: node.count(0, last_job)),
             page=field("page", 1, lambda node: node.count(1, last_job // JOBS_A_PAGE + 1)),
-            sender_only="sender" in query,
+            sender_only=field("sender", 0, lambda node: node.count(0, 1)) == 1,
         )
         return selection, problems
+
+    def has_changed(self, query: Mapping[str, str], selection: Selection) -> bool:
+        """Return whether a link was made for other parameters than its setting now has."""
+        return query.get("world-hash") not in (None, self.world_hash(selection.setting))
 
     def link(self, selection: Selection, **changes: Any) -> str:
         """Return the query string for a selection with some of its fields changed."""
@@ -94,6 +113,7 @@ class StudyReplay:
             "setting": self.labels[target.setting],
             "seed": target.seed,
             "policy": self.study.policy_names[target.policy],
+            "world-hash": self.world_hash(target.setting),
         }
         extra = {
             "job": target.job,
@@ -110,9 +130,7 @@ class StudyReplay:
         runs = [
             self.run(selection.setting, n, selection.seed) for n in range(len(setting.policies))
         ]
-        run = runs[selection.policy]
-        measures = study.worth_showing(measures_in(study.values))
-        shown = _KNOWN_TO_SENDER if selection.sender_only else measures
+        run, case = runs[selection.policy], setting.cases[selection.policy]
         # The sender cannot rank jobs by their effects, but it knows which were never confirmed.
         order = (
             run.jobs["confirmed"].argsort(kind="stable")
@@ -121,37 +139,53 @@ class StudyReplay:
         )
         listed = order[(selection.page - 1) * JOBS_A_PAGE :][:JOBS_A_PAGE].tolist()
         job = selection.job if selection.job is not None else next(iter(listed), 0)
-        stack = setting.policies[selection.policy]
-        more: Json = {"over_time": None, "system": None}
-        if run.measured and isinstance(setting, ServiceSetting):
+        more: Json = {"over_time": None, "breakers": None, "system": None}
+        if run.measured and isinstance(case, ServiceCase):
             more["over_time"] = breakdown.over_time(
-                setting.world, runs, selection.policy, stack.name, study.tick, selection.sender_only
+                case, runs, selection.policy, study.tick, selection.sender_only
+            )
+            changes = self._breaker_changes(selection.setting, selection.policy, selection.seed)
+            more["breakers"] = breakers.strips(
+                case, changes, run.measured, study.tick, selection.sender_only
             )
             if not selection.sender_only:
-                more |= breakdown.inside(
-                    setting.world, setting.policies[selection.policy], run.measured
-                )
+                more |= breakdown.inside(case.setting.world, case.policy, run.measured)
         return more | {
             "world": parameter_texts(setting, study.tick),
-            "policy": analysis_of(setting.cases[selection.policy]).policy_text(study.tick),
-            "totals": {measure: [each.totals[measure] for each in runs] for measure in shown},
+            "policy": analysis_of(case).policy_text(study.tick),
+            "totals": self._totals(selection, runs),
+            "knows_sends": not selection.sender_only or breakdown.sender_knows_sends(case),
             "jobs": [self._job_row(run.jobs, number) for number in listed],
             "pages": ceil(len(order) / JOBS_A_PAGE),
             "job": job,
-            "diagram": job_diagram(
-                setting.cases[selection.policy],
-                selection.seed,
-                job,
-                study.tick,
-                selection.sender_only,
-            ),
+            "diagram": job_diagram(case, selection.seed, job, study.tick, selection.sender_only),
         }
+
+    def _totals(self, selection: Selection, runs: Sequence[Run]) -> dict[str, list[int | None]]:
+        """Return each measure's count under each policy, with None where the sender cannot tell."""
+        if not selection.sender_only:
+            measures = self.study.worth_showing(measures_in(self.study.values))
+            return {measure: [run.totals[measure] for run in runs] for measure in measures}
+        totals = {"confirmed": [run.totals["confirmed"] for run in runs]}
+        cases: Sequence[Case] = self.study.settings[selection.setting].cases
+        for measure in ("credits", "attempts"):
+            totals[measure] = [
+                run.totals[measure] if breakdown.sender_knows_sends(case) else None
+                for run, case in zip(runs, cases, strict=True)
+            ]
+        return totals
 
     def _job_row(self, jobs: Mapping[str, Ints], number: int) -> Json:
         row: Json = {name: int(column[number]) for name, column in jobs.items()}
+        harms = {
+            "duplicated": row["duplicates"],
+            "partial" if row["effects"] else "missed": row["missing"],
+            "stale": row["stale"],
+        }
+        row["harm"] = next((harm for harm, count in harms.items() if count), "")
         if "latency" in row:
             row["latency"] = (
-                "never" if row["latency"] == NEVER else time_text(row["latency"], self.study.tick)
+                "never" if row["latency"] == NEVER else clock_text(row["latency"], self.study.tick)
             )
         return row
 
@@ -175,6 +209,9 @@ def add_pages(app: Flask, study: Study, cases: Sequence[JudgedCase]) -> None:
             typed=request.args,
             choice=selection,
             problems=problems,
+            fields=_FORM_FIELDS,
+            world_hash=replay.world_hash(selection.setting),
+            has_changed="setting" not in problems and replay.has_changed(request.args, selection),
             view=view,
             link=lambda **changes: replay.link(selection, **changes),
             notes=notes.assumptions(study),
@@ -186,7 +223,7 @@ def add_pages(app: Flask, study: Study, cases: Sequence[JudgedCase]) -> None:
     def download() -> Response:
         selection, problems = replay.read(request.args)
         setting, job = study.settings[selection.setting], selection.job or 0
-        if problems:
+        if problems or replay.has_changed(request.args, selection):
             return Response("There is no such run.", status=404, mimetype="text/plain")
         runs = event_log_of(setting).as_json(selection.seed, job)
         return Response(json.dumps(runs) + "\n", mimetype="application/json")

@@ -49,6 +49,8 @@ class Watch(NamedTuple):
     lists_jobs: bool = False
     # If given, a run that passes this or any other limit just ends, with what it has measured.
     stop_after_sends: int | None = None
+    # Also record missed heartbeats, trials, and each change that any job makes to a breaker.
+    explains: bool = False
 
 
 UNWATCHED = Watch()
@@ -98,7 +100,7 @@ def run(
     rules = sim.rules
     rules.first_seed, rules.seed_count, rules.timeline_steps = seeds.start, len(seeds), steps
     rules.watches_from, rules.watches_to = watch.jobs.start, watch.jobs.stop
-    rules.lists_jobs = watch.lists_jobs
+    rules.lists_jobs, rules.explains = watch.lists_jobs, watch.explains
     rules.work_limit = most_run_sends(world) if compiled else _INTERPRETED_SENDS
     rules.work_limit = watch.stop_after_sends or rules.work_limit
     results: _CompiledResults | _InterpretedResults

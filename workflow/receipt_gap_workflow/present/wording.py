@@ -28,7 +28,7 @@ from receipt_gap_workflow.study.measures import (
 from receipt_gap_workflow.study.settings import Tick
 from receipt_gap_workflow.study.study import Limit
 from receipt_gap_workflow.text import counted, listed
-from receipt_gap_workflow.units import number, percent, rough_duration, time_text
+from receipt_gap_workflow.units import clock_text, number, percent, rough_duration
 
 SCOPE = "Figures and intervals describe this model's randomness, not any real system."
 MARKS: dict[Verdict, str] = {"meets": "meets", "fails": "FAILS", "undecided": "UNDECIDED"}
@@ -112,7 +112,7 @@ def recovery_of_a_run(totals: Mapping[str, int | None], tick: Tick) -> str:
         return _no_recovery(NoRecovery(watched, bool(totals["draining"]), None))
     if totals.get("failing_before"):
         return CANNOT_TELL["already-failing"]
-    return time_text(totals["recovery"], tick)
+    return clock_text(totals["recovery"], tick)
 
 
 def estimate(measure: str, figure: Figure) -> str:

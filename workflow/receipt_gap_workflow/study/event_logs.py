@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Protocol
 
 from receipt_gap_workflow.study.published.events import PublishedEventLog
-from receipt_gap_workflow.study.service.events import ServiceEventLog
+from receipt_gap_workflow.study.service.narration import ServiceEventLog
 from receipt_gap_workflow.study.settings import ServiceSetting, Setting, Tick
 from receipt_gap_workflow.text import Json
 

@@ -34,14 +34,16 @@ class Run(NamedTuple):
     measured: Measured | None = None
 
     def worst_first(self) -> Ints:
-        """Return the jobs' numbers: duplicated, missed, stale, unconfirmed, and then the rest."""
+        """Return the jobs' numbers: duplicated, partial, missed, stale, unconfirmed, the rest."""
         jobs = self.jobs
+        is_partial = (jobs["missing"] > 0) & (jobs["effects"] > 0)
         return np.lexsort(
             (
                 jobs["number"],
                 jobs["confirmed"],
                 -jobs["stale"],
                 -jobs["missing"],
+                ~is_partial,
                 -jobs["duplicates"],
             )
         )

@@ -62,7 +62,7 @@ async function load(query = controlsQuery()) {
   panels.forEach((panel) => makeTiles(panel, jobs));
   if (wasPlaying) play(wanted);
   draw();
-  loadDiagram();
+  await loadDiagram();
 }
 
 function setReady(ready) {
@@ -245,7 +245,7 @@ function showView() {
   loadDiagram();
 }
 
-function openLink() {
+async function openLink() {
   const query = new URLSearchParams(location.search);
   const view = new URLSearchParams(location.hash.slice(1));
   const panel = panels.find((own) => own.dataset.policy === view.get("policy")) ?? panels[0];
@@ -253,7 +253,10 @@ function openLink() {
   byId("sender-only").checked = view.has("sender");
   document.body.classList.toggle("sender-only", senderOnly());
   setControls(Object.fromEntries(query));
-  load(query); // as written, so that the server sees a misspelt or repeated name
+  const opensAtJob = chosen && wanted === 0; // at tick 0, its diagram would be empty
+  if (opensAtJob) wanted = Infinity;
+  await load(query); // as written, so that the server sees a misspelt or repeated name
+  if (opensAtJob) byId("job").scrollIntoView({ block: "nearest" });
 }
 
 byId("play").onclick = () => (timer ? pause() : play(tick === lastTick() ? 0 : tick));

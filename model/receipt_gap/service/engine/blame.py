@@ -65,6 +65,14 @@ def is_second(sim: Sim, call: Call) -> bool:
     return sim.rules.has_second_calls != 0 and call.parent != 0 and not call.parent_attempt
 
 
+@portable_rare
+def is_in_second_call(sim: Sim, call: Call) -> bool:
+    """Return whether a call is a second one, or is inside one on the same link."""
+    while not (sim.rules.layers[call.layer].is_outermost or is_second(sim, call)):
+        call = sim.state.calls[call.parent]
+    return is_second(sim, call)
+
+
 @portable_large
 def reason_for_repeat(sim: Sim, row: int) -> int:
     """Return the cause of the nearest retry or second call of this call or one outside it, or 0."""

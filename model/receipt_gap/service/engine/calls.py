@@ -6,9 +6,15 @@ A sender knows only what it hears, so nothing here decides by an effect, a recor
 from receipt_gap.service.distributions import FRACTION_BITS
 from receipt_gap.service.engine import agenda, blame, causes, draws, entities, kinds, recovery
 from receipt_gap.service.engine.agenda import CALLS
-from receipt_gap.service.engine.blame import is_second
+from receipt_gap.service.engine.blame import is_in_second_call, is_second
 from receipt_gap.service.engine.counting import extras_of_slot, slot_of, timeline_step
-from receipt_gap.service.engine.event_log import log_call, log_request, name_other_job
+from receipt_gap.service.engine.event_log import (
+    log_breaker_change,
+    log_breaker_decision,
+    log_call,
+    log_request,
+    name_other_job,
+)
 from receipt_gap.service.engine.kinds import (
     BROKEN,
     NOTHING,
@@ -317,12 +323,15 @@ def _join_guards(sim: Sim, row: int) -> None:
 def _reject_if_breaker_open(sim: Sim, row: int) -> bool:
     """Return whether the breaker refuses the attempt. If so, it fails in this tick."""
     call, marks = sim.state.calls[row], sim.state.call_extras[row].marks
-    refusal = guards.before_attempt(sim.state.guards[marks.guards], marks, sim.state.now)
+    instance = sim.state.guards[marks.guards]
+    epoch = instance.breaker.epoch
+    refusal = guards.before_attempt(instance, marks, sim.state.now)
+    log_breaker_change(sim, row, epoch)
+    log_breaker_decision(sim, row, refusal)
     if refusal != NOTHING:
         call.state = REJECTED
         sim.state.work += 1
         call.cause = blame.at_callee(sim, call, causes.BREAKER)
-        log_call(sim, refusal, call, NOTHING, NOTHING)
         _set_timer(sim, row, sim.state.now)
     return refusal != NOTHING
 
@@ -336,7 +345,9 @@ def _report_attempt(sim: Sim, row: int, answer: int) -> None:
     succeeded = answer == SUCCESS or lost_to_hedge
     is_retriable = _is_retriable(layer, answer)
     instance = sim.state.guards[marks.guards]
+    epoch = instance.breaker.epoch
     guards.after_attempt(instance, marks, succeeded, is_retriable, sim.state.now)
+    log_breaker_change(sim, row, epoch)
 
 
 @portable
@@ -433,6 +444,8 @@ def on_timer(sim: Sim, row: int) -> None:
     elif call.state != SLEEPING:
         answer = REFUSED if layer.guards_attempts and call.state == REJECTED else TIMEOUT
         if answer == TIMEOUT:
+            if sim.rules.explains and _has_missed_beat(sim, row):
+                log_call(sim, kinds.BEAT_MISSED, call, NOTHING, NOTHING)
             log_call(sim, kinds.TIMED_OUT, call, TIMEOUT, NOTHING)
         if not _try_to_plan_retry(sim, row, answer):
             _end(sim, row, answer)
@@ -441,6 +454,13 @@ def on_timer(sim: Sim, row: int) -> None:
     else:
         _end(sim, row, call.last_answer)
     release_call(sim, row)
+
+
+@portable
+def _has_missed_beat(sim: Sim, row: int) -> bool:
+    """Return whether it is the heartbeat that ends an attempt, ahead of its own timeout."""
+    has_heartbeat = sim.rules.layers[sim.state.calls[row].layer].beat_timeout != 0
+    return has_heartbeat and sim.state.now < sim.state.call_extras[row].attempt_ends
 
 
 @portable_large
@@ -580,7 +600,7 @@ def _may_continue(sim: Sim, call: Call) -> bool:
 def _is_stopped(sim: Sim, call: Call) -> bool:
     """Return whether the call must stop because its handler or an outer layer has moved on."""
     layers = sim.rules.layers
-    if sim.state.call_extras[call.origin].is_orphan and not _is_in_second_call(sim, call):
+    if sim.state.call_extras[call.origin].is_orphan and not is_in_second_call(sim, call):
         return True
     while not (layers[call.layer].is_outermost or is_second(sim, call)):
         parent = sim.state.calls[call.parent]
@@ -599,13 +619,6 @@ def _is_stopped(sim: Sim, call: Call) -> bool:
             return True
         call = parent
     return False
-
-
-@portable_rare
-def _is_in_second_call(sim: Sim, call: Call) -> bool:
-    while not (sim.rules.layers[call.layer].is_outermost or is_second(sim, call)):
-        call = sim.state.calls[call.parent]
-    return is_second(sim, call)
 
 
 @portable

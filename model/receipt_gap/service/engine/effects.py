@@ -44,7 +44,7 @@ def cause(sim: Sim, row: int, step: StepRules) -> None:
     job.effects += 1
     if slot.count == 1:
         blame.on_first_effect(slot, request)
-        log_effect(sim, kinds.FIRST_EFFECT, row, effect)
+        log_effect(sim, kinds.FIRST_EFFECT, row, index)
     else:
         # Of the two handlers, blame the gap that admitted the later one.
         gap = slot.gap if slot.admission > request.admission else request.gap
@@ -53,7 +53,7 @@ def cause(sim: Sim, row: int, step: StepRules) -> None:
             blame.on_undoable_duplicate(slot, why)  # It counts only if it stands at the end.
         else:
             count_duplicate(sim, request.job, effect, why)
-        log_effect(sim, kinds.DUPLICATE, row, effect)
+        log_effect(sim, kinds.DUPLICATE, row, index)
         if job.effects > MAX_JOB_SENDS:
             sim.state.stop_reason = TOO_MANY_JOB_SENDS
     slot.admission, slot.gap = request.admission, request.gap
@@ -63,21 +63,21 @@ def cause(sim: Sim, row: int, step: StepRules) -> None:
 def overwrite(sim: Sim, row: int, step: StepRules) -> None:
     """Set a value of the job's entity. Only a write after a newer job's does harm."""
     request, index = sim.state.requests[row], sim.state.handlers[row].first_slot + step.first_slot
-    effect, value_slot = sim.rules.slot_effects[index], sim.rules.value_slots[index]
+    value_slot = sim.rules.value_slots[index]
     newer_job = extras_of_slot(sim, request.job, value_slot).newer_job
     is_stale = newer_job != 0 and step.overwrites != IF_NEWER
     if not slot_of(sim, request.job, index).count:
         count_slot(sim, row, step)
         sim.state.jobs[request.job].effects += 1
         if newer_job and not is_stale:
-            log_effect(sim, kinds.SUPERSEDED, row, effect)
+            log_effect(sim, kinds.SUPERSEDED, row, index)
             name_other_job(sim, request.job, newer_job)
         else:
-            log_effect(sim, kinds.FIRST_EFFECT, row, effect)
+            log_effect(sim, kinds.FIRST_EFFECT, row, index)
     elif not is_stale:
-        log_effect(sim, kinds.REWRITTEN, row, effect)
+        log_effect(sim, kinds.REWRITTEN, row, index)
     if is_stale:
-        log_effect(sim, kinds.STALE, row, effect)
+        log_effect(sim, kinds.STALE, row, index)
         name_other_job(sim, request.job, newer_job)
         extras = extras_of_slot(sim, request.job, index)
         if not extras.is_stale:

@@ -3,10 +3,13 @@
 Most runs watch no job, so each public function makes a quick check before the real work.
 """
 
+from receipt_gap.service.engine import kinds
+from receipt_gap.service.engine.blame import is_in_second_call
 from receipt_gap.service.engine.kinds import NOTHING
-from receipt_gap.service.engine.measurements import MAX_EVENTS, Event
+from receipt_gap.service.engine.measurements import MAX_BREAKER_EVENTS, MAX_EVENTS, Event
 from receipt_gap.service.engine.portable import portable, portable_rare
 from receipt_gap.service.engine.state import TOO_MANY_EVENTS, Call, Sim
+from receipt_gap.service.mechanisms.breaker import HALF_OPEN, OPEN
 
 
 @portable
@@ -31,17 +34,44 @@ def log_earlier(sim: Sim, kind: int, row: int, owner: int, tick: int) -> None:
         _log_request(sim, kind, row, NOTHING, NOTHING)
         event = sim.measured.events[sim.measured.event_count - 1]
         event.tick, event.attempt = tick, owner
+        event.sender = event.in_second_call = NOTHING  # They would be this request's.
         layer = sim.rules.layers[sim.state.calls[request.call].layer]
         if sim.rules.links[layer.link].keys_each_send:
             event.key = owner
 
 
 @portable
-def log_effect(sim: Sim, kind: int, row: int, effect: int) -> None:
-    """Log that a request has caused an effect."""
+def log_effect(sim: Sim, kind: int, row: int, slot: int) -> None:
+    """Log what a request has done to the effect in one of its job's slots."""
     if sim.rules.watches_to and _is_watched(sim, sim.state.requests[row].job):
         _log_request(sim, kind, row, NOTHING, NOTHING)
-        sim.measured.events[sim.measured.event_count - 1].effect = effect
+        event = sim.measured.events[sim.measured.event_count - 1]
+        event.slot, event.effect = slot, sim.rules.slot_effects[slot]
+
+
+@portable
+def log_breaker_decision(sim: Sim, row: int, refusal: int) -> None:
+    """Log that a breaker has refused a call's attempt, or has let it through as a trial."""
+    if sim.rules.watches_to and _is_watched(sim, sim.state.calls[row].job):
+        breaker = sim.state.guards[sim.state.call_extras[row].marks.guards].breaker
+        if refusal != NOTHING:
+            _log_breaker(sim, refusal, row, NOTHING)
+        elif sim.rules.explains and breaker.state == HALF_OPEN:
+            _log_breaker(sim, kinds.TRIAL, row, NOTHING)
+
+
+@portable
+def log_breaker_change(sim: Sim, row: int, epoch: int) -> None:
+    """Log the new state of a call's breaker, if it has left `epoch`. Any job's call is logged."""
+    if sim.rules.explains and sim.measured.event_count < MAX_BREAKER_EVENTS:
+        breaker = sim.state.guards[sim.state.call_extras[row].marks.guards].breaker
+        if breaker.epoch == epoch:
+            return
+        if breaker.state == OPEN:
+            _log_breaker(sim, kinds.OPENS, row, breaker.until)
+        else:
+            kind = kinds.HALF_OPENS if breaker.state == HALF_OPEN else kinds.CLOSES
+            _log_breaker(sim, kind, row, NOTHING)
 
 
 @portable
@@ -60,13 +90,27 @@ def send_number(sim: Sim, row: int) -> int:
 @portable_rare
 def _log_call(sim: Sim, kind: int, call: Call, answer: int, until: int) -> None:
     if _is_watched(sim, call.job):
-        event = _new_event(sim, kind, call.job, answer, until)
-        layer = sim.rules.layers[call.layer]
-        event.layer, event.attempt, event.key = layer.number, call.attempts - 1, call.key
-        if layer.is_a_branch:
-            event.attempt = call.parent_attempt - 1
-        event.store = NOTHING
-        event.service = sim.rules.links[layer.link].service
+        _new_call_event(sim, kind, call, answer, until)
+
+
+@portable_rare
+def _log_breaker(sim: Sim, kind: int, row: int, until: int) -> None:
+    call = sim.state.calls[row]
+    event = _new_call_event(sim, kind, call, NOTHING, until)
+    first_instance = sim.rules.layers[call.layer].first_guards
+    event.instance = sim.state.call_extras[row].marks.guards - first_instance
+
+
+@portable
+def _new_call_event(sim: Sim, kind: int, call: Call, answer: int, until: int) -> Event:
+    event = _new_event(sim, kind, call.job, answer, until)
+    layer = sim.rules.layers[call.layer]
+    event.layer, event.attempt, event.key = layer.number, call.attempts - 1, call.key
+    if layer.is_a_branch:
+        event.attempt = call.parent_attempt - 1
+    event.store, event.in_second_call = NOTHING, is_in_second_call(sim, call)
+    event.service = sim.rules.links[layer.link].service
+    return event
 
 
 @portable_rare
@@ -76,6 +120,11 @@ def _log_request(sim: Sim, kind: int, row: int, answer: int, until: int) -> None
         event = _new_event(sim, kind, request.job, answer, until)
         event.layer, event.attempt, event.key = NOTHING, send_number(sim, row), request.key
         event.store, event.service = request.store, request.service
+        call = sim.state.calls[request.call]
+        event.sender = sim.rules.layers[call.layer].number
+        event.in_second_call = is_in_second_call(sim, call)
+        if kind == kinds.SEND:
+            event.slot = sim.state.handlers[row].first_slot
 
 
 @portable
@@ -93,5 +142,5 @@ def _new_event(sim: Sim, kind: int, job: int, answer: int, until: int) -> Event:
     event = measured.events[measured.event_count - 1]
     event.tick, event.type, event.job = sim.state.now, kind, sim.state.jobs[job].number
     event.answer, event.until, event.effect = answer, until, NOTHING
-    event.other_job = NOTHING
+    event.other_job = event.slot = event.sender = event.instance = NOTHING
     return event

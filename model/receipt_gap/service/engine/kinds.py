@@ -97,4 +97,11 @@ UNDONE = _event("undone", "{effect} is undone, by send {attempt}")
 DUPLICATE_UNDONE = _event("repeat-undone", "a duplicate {effect} is undone, by send {attempt}")
 NOTHING_TO_UNDO = _event("not-undone", "send {attempt} finds no {effect} to undo")
 
+# Only a run that explains itself logs these, so no stored table of events has them.
+BEAT_MISSED = _sender_event("beat-missed", "{layer}: no heartbeat has come for {heartbeat}")
+TRIAL = _sender_event("trial", "{layer}: the breaker lets attempt {attempt} through, as a trial")
+OPENS = _sender_event("breaker-opens", "{layer}: the breaker opens{lasts}")
+HALF_OPENS = _sender_event("breaker-half-opens", "{layer}: the breaker starts its trials")
+CLOSES = _sender_event("breaker-closes", "{layer}: the breaker closes")
+
 TYPES = tuple(kind.name for kind in EVENTS)

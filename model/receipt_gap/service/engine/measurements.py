@@ -11,6 +11,7 @@ from receipt_gap.service.spec import ServiceWorld
 MAX_SEEDS = 2**15
 MAX_JOB_SENDS = 1_000_000
 MAX_EVENTS = 3_000_000
+MAX_BREAKER_EVENTS = 1_000_000  # Once a log is this long, it takes no more changes of a breaker.
 MAX_LISTED_JOBS = 1_000_000
 MAX_STEPS = 1000
 LATENCY_BUCKETS = 2**15
@@ -53,6 +54,10 @@ class Event:
     service: Int32 = 0
     effect: Int32 = 0
     other_job: Int32 = 0  # another job of the same entity
+    slot: Int32 = 0  # the job's slot that an effect is in, or the first that a send is for
+    sender: Int32 = 0  # the layer that sent the request
+    in_second_call: Int32 = 0
+    instance: Int32 = 0  # the copy of the layer whose breaker acts
 
 
 @dataclass(slots=True)

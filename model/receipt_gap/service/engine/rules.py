@@ -251,6 +251,7 @@ class Rules:
     work_limit: int = 0
     watches_from: int = 0  # the range of jobs whose events are logged
     watches_to: int = 0
+    explains: int = 0  # whether the log also has missed heartbeats, and what the breakers do
     lists_jobs: int = 0
 
     services: list[ServiceRules] = rows(MAX_SERVICES, ServiceRules)

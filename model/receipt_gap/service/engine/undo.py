@@ -67,5 +67,5 @@ def serve(sim: Sim, row: int) -> None:
             sim.state.jobs[request.job].effects -= 1
             kind = kinds.DUPLICATE_UNDONE if slot.count else kinds.UNDONE
         blame.on_undo(sim, origin, index, kind == kinds.UNDONE)
-        log_effect(sim, kind, row, sim.rules.slot_effects[index])
+        log_effect(sim, kind, row, index)
     reply(sim, row, SUCCESS)

@@ -12,7 +12,7 @@ from receipt_gap.service.distributions import Ticks, whole_ticks
 from receipt_gap.service.engine.portable import Int16, portable, rows
 
 MAX_WINDOW = 1000
-_CLOSED, _OPEN, _HALF_OPEN = range(3)
+CLOSED, OPEN, HALF_OPEN = range(3)
 
 
 @dataclass(frozen=True)
@@ -75,17 +75,17 @@ def _enter(breaker: BreakerState, state: int) -> None:
 @portable
 def reset(breaker: BreakerState) -> None:
     """Close the breaker, for a new seed."""
-    _enter(breaker, _CLOSED)
+    _enter(breaker, CLOSED)
 
 
 @portable
 def before_attempt(breaker: BreakerState, now: int) -> bool:
     """Return whether the breaker lets an attempt through."""
-    if breaker.state == _OPEN and now >= breaker.until:
-        _enter(breaker, _HALF_OPEN)
+    if breaker.state == OPEN and now >= breaker.until:
+        _enter(breaker, HALF_OPEN)
     breaker.let_through += 1
-    is_a_trial = breaker.state == _HALF_OPEN and breaker.let_through <= breaker.trials
-    return breaker.state == _CLOSED or is_a_trial
+    is_a_trial = breaker.state == HALF_OPEN and breaker.let_through <= breaker.trials
+    return breaker.state == CLOSED or is_a_trial
 
 
 @portable
@@ -93,16 +93,16 @@ def after_attempt(breaker: BreakerState, epoch: int, failed: bool, now: int) -> 
     """Count an attempt that began in `epoch`, and open or close the breaker if it is time."""
     if not breaker.window or epoch != breaker.epoch:
         return
-    if breaker.state == _CLOSED:
+    if breaker.state == CLOSED:
         slot = breaker.seen % breaker.window
         breaker.failed -= breaker.outcomes[slot] if breaker.seen >= breaker.window else 0
         breaker.outcomes[slot] = failed
     breaker.seen, breaker.failed = breaker.seen + 1, breaker.failed + failed
-    is_half_open = breaker.state == _HALF_OPEN
+    is_half_open = breaker.state == HALF_OPEN
     if breaker.seen < (breaker.trials if is_half_open else breaker.window):
         return
     if breaker.failed >= (breaker.reopens_at if is_half_open else breaker.opens_at):
-        _enter(breaker, _OPEN)
+        _enter(breaker, OPEN)
         breaker.until = now + breaker.open_for
     elif is_half_open:
-        _enter(breaker, _CLOSED)
+        _enter(breaker, CLOSED)

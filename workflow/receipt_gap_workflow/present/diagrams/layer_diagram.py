@@ -15,9 +15,10 @@ from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld
 from receipt_gap_workflow.present.diagrams import lettering
 from receipt_gap_workflow.present.diagrams.svg import arrow, diagram, kept_rows, tag, text
-from receipt_gap_workflow.study.service.events import JobEvent, Narrator, known_to_sender
+from receipt_gap_workflow.study.service.events import BREAKER_STATES, JobEvent, known_to_sender
+from receipt_gap_workflow.study.service.narration import Narrator
 from receipt_gap_workflow.text import counted
-from receipt_gap_workflow.units import time_text
+from receipt_gap_workflow.units import clock_text
 
 MAX_ROWS = 200
 _ROW, _LINE, _FONT_SIZE, _NARROW = 21, 14, 12, 356
@@ -31,23 +32,51 @@ _BARS = {
     "completed": ("key", ("expired",)),
 }
 _EFFECTS = ("delivered", "duplicate")
+# The style of each event that changes an effect, for its circle and its words.
+_CIRCLES = {
+    "delivered": "delivered",
+    "duplicate": "duplicate",
+    "stale": "duplicate",
+    **dict.fromkeys(("undone", "repeat-undone", "superseded"), "suppressed"),
+}
+_TURNING_POINTS = ("beat-missed", "second-call", "disconnected", "undoing", *BREAKER_STATES)
 
 
 class _EventLog:
     """The events that are drawn, and which record each bar belongs to."""
 
     def __init__(
-        self, events: Sequence[JobEvent], world: ServiceWorld, stack: Stack, tick: Fraction | None
+        self,
+        events: Sequence[JobEvent],
+        ready: JobEvent,
+        world: ServiceWorld,
+        stack: Stack,
+        tick: Fraction | None,
     ) -> None:
-        self.events, self.world, self.stack, self.tick = events, world, stack, tick
-        duplicate = next((n for n, event in enumerate(events) if event.type == "duplicate"), None)
-        self.rows = kept_rows(len(events), MAX_ROWS, duplicate)
-        narrator = Narrator(world, stack, tick)
-        self.words = {n: narrator.words(events[n]) for n in self.rows if isinstance(n, int)}
+        self.events, self.ready = events, ready
+        self.world, self.stack, self.tick = world, stack, tick
+        harms = (n for n, event in enumerate(events) if event.type in ("duplicate", "stale"))
+        self.rows = kept_rows(len(events), MAX_ROWS, next(filter(self._is_own, harms), None))
+        self.narrator = Narrator(world, stack, tick)
+        story = list(self.narrator.story(events, ready.job))
+        self.words = {n: story[n] for n in self.rows if isinstance(n, int)}
+        self.newer_job = next((event.job for event in events if self.is_of_newer_job(event)), None)
         self.records = defaultdict[str, list[tuple[int | None, int | None]]](list)  # by service
         for event in (events[n] for n in self.words if events[n].type in ("claimed", "completed")):
             if (event.key, event.store) not in self.records[event.service]:
                 self.records[event.service].append((event.key, event.store))
+
+    def _is_own(self, place: int) -> bool:
+        return self.events[place].job == self.ready.job
+
+    def is_of_newer_job(self, event: JobEvent) -> bool:
+        """Return whether this is an event of the job whose write came before this job's."""
+        return event.job not in (self.ready.job, None) and event.type not in BREAKER_STATES
+
+    def when(self, place: int) -> str:
+        """Write an event's time from the job's start. A breaker may have opened before that."""
+        ticks = self.events[place].tick - self.ready.tick
+        return ("\u2212" if ticks < 0 else "") + clock_text(abs(ticks), self.tick)
 
     def bars_room(self, service: str) -> int:
         """Return the width that a service's bars need beside its lifeline."""
@@ -64,8 +93,10 @@ class _EventLog:
             has_fixed_end = style == "key" or not varies
             if has_fixed_end and start.until is not None and event.tick > start.until:
                 return True
-            if event.service != start.service:
+            if event.service != start.service or self.is_of_newer_job(event):
                 return False
+            if event.type in _ANSWERS and event.answer == "unavailable":
+                return False  # The connection has broken, and the work goes on.
             if event.type == "ledger-reset" and style != "work":
                 return True
             is_same_claim = style == "claim" and event.key == start.key
@@ -78,17 +109,20 @@ class _EventLog:
 
 
 class _Lanes:
-    """The policy's layers, and then the services. A service's own layers stand on its lifeline."""
+    """The policy's layers, the services and any newer job. A service's layers stand on its line."""
 
     def __init__(self, log: _EventLog, sender_only: bool, is_narrow: bool) -> None:
         world, stack = log.world, log.stack
         services = [FIRST_SERVICE] if sender_only else [each.name for each in world.every_service]
         self.titles = [*(layer.name for layer in stack.layers), "Receiver", *services[1:]]
+        self.titles += [] if log.newer_job is None else [f"job {log.newer_job}"]
         self.depth, self.places = len(stack.layers), list[int]()
         halves = [ceil(1.1 * lettering.width(name, _FONT_SIZE) / 2) + 5 for name in self.titles]
         bars = [0] * self.depth + [log.bars_room(name) for name in services]
+        bars += [] if log.newer_job is None else [0]
         share = (_NARROW - 24 - sum(bars)) // len(halves)  # of a narrow page, for each lane
-        x = 24 if is_narrow else 60 + halves[0]
+        times = max(lettering.width(log.when(row), _FONT_SIZE) for row in log.words)
+        x = 24 if is_narrow else max(60, ceil(times)) + halves[0]
         for half, after, bar in zip(halves, [*halves[1:], 0], bars, strict=True):
             self.places.append(x)
             x += bar + max(share, 16) if is_narrow else max(half + after, bar + 24, 56)
@@ -97,19 +131,12 @@ class _Lanes:
         least = min(after - x for x, after in pairwise(self.places))
         self.title_lines = min(ceil(2 * max(halves) / least), len(halves)) if is_narrow else 1
         self._halves, self.width = halves, max(self.end, self.places[-1] + halves[-1])
-        self.services = dict(zip(services, self.places[self.depth :], strict=True))
+        self.services = dict(zip(services, self.places[self.depth :], strict=False))
         self.layers = self.places[: self.depth]
-        callers = defaultdict(set, {FIRST_SERVICE: {self.layers[-1]}})
         inner_links = [] if sender_only else graph_of(world).every_link(stack)[1:]
         for link in inner_links:
             assert link.caller
             self.layers += [self.services[link.caller.name]] * len(link.stack.layers)
-            callers[link.callee.name].add(self.layers[-1])
-        # An event does not say which of several callers sent it, so its arrow starts nearby.
-        self.callers = {
-            name: lanes.pop() if len(lanes) == 1 else self.services[name] - 24
-            for name, lanes in callers.items()
-        }
 
     def lifelines(self, bottom: int) -> Iterator[Markup]:
         """Draw each lane's line and title."""
@@ -122,33 +149,35 @@ class _Lanes:
 
 def layer_diagram(
     events: Sequence[JobEvent],
+    job: int,
     world: ServiceWorld,
     stack: Stack,
     tick: Fraction | None,
     sender_only: bool = False,
 ) -> Markup:
-    """Draw a job's events in a wide and a narrow layout, of which the page's CSS shows one."""
-    if stack.key_depth is None and not world.is_graph:
-        events = [event for event in events if event.type != "ledger-reset"]
+    """Say how a job ended, and draw it in a wide and a narrow layout, of which CSS shows one."""
+    ready = next(event for event in events if (event.type, event.job) == ("ready", job))
+    has_keys = stack.key_depth is not None or world.is_graph
+    events = [e for e in events if e.type != "ledger-reset" or (has_keys and e.tick > ready.tick)]
     if sender_only:
-        events = known_to_sender(events, stack)
-    first = next(n for n, event in enumerate(events) if event.type == "ready")
-    log = _EventLog(events[first:], world, stack, tick)
+        events = list(known_to_sender(events, stack, job))
+    log = _EventLog(events, ready, world, stack, tick)
     wide = _drawn(log, _Lanes(log, sender_only, is_narrow=False), is_narrow=False)
     narrow = _drawn(log, _Lanes(log, sender_only, is_narrow=True), is_narrow=True)
-    return wide + narrow
+    return (
+        tag("p", log.narrator.outcome(events, job, sender_only), class_="outcome") + wide + narrow
+    )
 
 
 def _drawn(log: _EventLog, lanes: _Lanes, is_narrow: bool) -> Markup:
-    ready, tops, lines = log.events[0], dict[int, int](), dict[int, list[str]]()
-    parts = [text(f"It began at {time_text(ready.tick, log.tick)}; times are from then.", 0, 14)]
+    ready, tops, lines = log.ready, dict[int, int](), dict[int, list[str]]()
+    parts = [text(f"It began at {clock_text(ready.tick, log.tick)}; times are from then.", 0, 14)]
     y = 46 + _LINE * lanes.title_lines
     for row in log.rows:
         if isinstance(row, range):
             parts.append(text(f"{counted(len(row), 'event')} left out", 0, y + 4, "note"))
         else:
-            when = time_text(log.events[row].tick - ready.tick, log.tick)
-            tops[row], lines[row] = y, [when, log.words[row]]
+            tops[row], lines[row] = y, [log.when(row), log.words[row]]
             if is_narrow:
                 lines[row] = lettering.wrapped(": ".join(lines[row]), _FONT_SIZE, _NARROW)
                 y += _LINE * len(lines[row])
@@ -162,14 +191,16 @@ def _drawn(log: _EventLog, lanes: _Lanes, is_narrow: bool) -> Markup:
             parts.append(_bar(log, row, lanes.services[event.service], top, bottom))
     for row, top in tops.items():
         event = log.events[row]
-        style = f"strong {event.type}" if event.type in _EFFECTS else ""
+        style = "strong" if event.type in _TURNING_POINTS or log.is_of_newer_job(event) else ""
+        if event.type in _CIRCLES and not style:
+            style = f"strong {_CIRCLES[event.type]}"
         if is_narrow:  # the words stand under their row
             numbered = enumerate(lines[row], start=1)
             words = [text(line, 0, top + 4 + _LINE * n, style) for n, line in numbered]
         else:
             when, what = lines[row]
             words = [text(when, 0, top + 4, "note"), text(what, lanes.end + 8, top + 4, style)]
-        parts.append(tag("g", _mark(event, lanes, top), *words))
+        parts.append(tag("g", _mark(log, event, lanes, top), *words))
     longest = max(lettering.width(words, _FONT_SIZE) for words in log.words.values())
     width = max(lanes.width, _NARROW)
     label = f"Messages of job {ready.job} under {log.stack.name}. {'; '.join(log.words.values())}"
@@ -182,24 +213,31 @@ def _drawn(log: _EventLog, lanes: _Lanes, is_narrow: bool) -> Markup:
     )
 
 
-def _mark(event: JobEvent, lanes: _Lanes, y: int) -> Markup:
-    caller, service = lanes.callers[event.service], lanes.services[event.service]
-    layer = event.layer
+def _mark(log: _EventLog, event: JobEvent, lanes: _Lanes, y: int) -> Markup:
+    """Draw an event as an arrow between two lanes, or as a mark on one."""
+    caller, service = lanes.layers[event.sender or 0], lanes.services[event.service]
+    if log.is_of_newer_job(event):
+        if event.type == "ready":
+            return tag("circle", cx=lanes.places[-1], cy=y, r=2.5, class_="dot")
+        write = tag("circle", cx=service, cy=y, r=5, class_="delivered")
+        return arrow(lanes.places[-1], y, service + 5, y, "request") + write
+    layer, request = event.layer, "request second" if event.in_second_call else "request"
+    answer = "lost" if event.type == "ack-ignored" or log.narrator.deaf_layer(event) else "ack"
     if layer is not None and layer < lanes.depth:
         x = lanes.layers[layer]
         if event.type == "call" and layer + 1 < lanes.depth:
-            return arrow(x, y, lanes.layers[layer + 1], y, "request")
+            return arrow(x, y, lanes.layers[layer + 1], y, request)
         if event.type == "return":
-            return arrow(x, y, lanes.layers[layer - 1] if layer else x - 22, y, "ack")
+            return arrow(x, y, lanes.layers[layer - 1] if layer else x - 22, y, answer)
     if event.type == "send":
-        return arrow(caller, y, service, y, "request")
-    if event.type.endswith("-lost"):
+        return arrow(caller, y, service, y, request)
+    if event.type.endswith("-lost") or event.type == "disconnected":
         return text("\u00d7", (caller + service) / 2, y + 4, "middle strong lost")
     if event.type in _ANSWERS:
-        return arrow(service, y, caller, y, "ack" if event.type == "ack" else "lost")
+        return arrow(service, y, caller, y, answer)
     x = service if layer is None else lanes.layers[layer]
-    if event.type in _EFFECTS:
-        return tag("circle", cx=x, cy=y, r=5, class_=event.type)
+    if event.type in _CIRCLES:
+        return tag("circle", cx=x, cy=y, r=5, class_=_CIRCLES[event.type])
     return tag("circle", cx=x, cy=y, r=2.5, class_="dot")
 
 

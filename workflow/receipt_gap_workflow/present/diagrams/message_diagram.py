@@ -81,6 +81,8 @@ def message_diagram(
             yield text(words, label_x, y + 4, "note")
         elif event.type == "send":
             key = f", key {(policy.key_of(event.attempt) or 0) + 1}" if policy.sends_per_key else ""
+            if event.attempt and policy.key_of(event.attempt) != policy.key_of(event.attempt - 1):
+                key = ", new key"
             yield text(f"attempt {event.attempt + 1}{key}", _SENDER - 8, y + 4, "end")
             if sender_only:
                 yield _stub(_SENDER, y, 1, "?", "request")
@@ -119,6 +121,11 @@ def message_diagram(
         notes = {_TOP: "This job is never sent."}
     for y, note in notes.items():
         parts.append(text(note, (_SENDER + _RECEIVER) / 2, y + 4, "middle note"))
+    if not sender_only and not any(event.type == "delivered" for event in events):
+        # Until the run has ended, the effect may still come.
+        missed = text("missed: no effect", label_x, height + 4, "strong duplicate")
+        parts.append(tag("g", missed, data_tick=last_tick(world) or 0))
+        height += _ROW
     description = "; ".join(f"{time_text(e.tick, tick)}: {e.type}" for e in events[:MAX_ROWS])
     width = _WIDTH + label_x - _RECEIVER - 11 - _KEY_ROOM
     return diagram(

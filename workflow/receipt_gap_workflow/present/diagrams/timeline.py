@@ -102,7 +102,7 @@ def timeline_charts(
     series: TimeSeries, all_series: Sequence[TimeSeries], label: str, sender_only: bool = False
 ) -> list[tuple[str, Markup]]:
     """Draw one series on scales that fit `all_series`, and return each chart with its caption."""
-    names = list(shown_pens(sender_only))
+    names = [name for name in shown_pens(sender_only) if name in series.flows]
     end = max(other.edges[-1] for other in all_series)
     top = max(max(other.flows[name]) for other in all_series for name in names)
     frame = charts.TimeFrame(end, top, series.disturbances, series.last_arrival)

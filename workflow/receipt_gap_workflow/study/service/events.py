@@ -1,23 +1,24 @@
-"""The service model's events as typed records, and each in words."""
+"""The service model's events as typed records, and the choice of those that tell a job's story."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from fractions import Fraction
+from heapq import merge
 from typing import NamedTuple
 
-from receipt_gap.service import RULES
 from receipt_gap.service.engine.kinds import EVENTS, NOTHING
 from receipt_gap.service.receivers import FIRST_SERVICE
 from receipt_gap.service.runs import Ints, Measured, Watch
 from receipt_gap.service.senders import Stack
-from receipt_gap.service.spec import ServiceWorld, every_layer
-from receipt_gap_workflow.study.service import storing
-from receipt_gap_workflow.study.service.engine import ServiceEngine, event_names, totals_of_one_seed
-from receipt_gap_workflow.study.settings import ServiceCase, ServiceSetting, Tick
-from receipt_gap_workflow.study.study import FORMAT_VERSION
-from receipt_gap_workflow.text import Json
-from receipt_gap_workflow.units import time_text
+from receipt_gap.service.spec import ServiceWorld
+from receipt_gap_workflow.study.service.engine import ServiceEngine, event_names
+from receipt_gap_workflow.study.settings import ServiceCase
 
-_WORDS = {kind.name: kind.words for kind in EVENTS}
+# The state that each change of a breaker leads to.
+BREAKER_STATES = {
+    "breaker-opens": "open",
+    "breaker-half-opens": "half-open",
+    "breaker-closes": "closed",
+}
+_WRITES = ("delivered", "rewritten", "stale")
 _SEEN_BY_SENDER = tuple(kind.name for kind in EVENTS if kind.is_seen_by_sender)
 
 
@@ -36,12 +37,16 @@ class JobEvent(NamedTuple):
     service: str
     effect: str | None
     other_job: int | None  # another job of the same entity
+    slot: int | None  # its place among the job's expected effects, each item of a batch apart
+    sender: int | None  # the layer that sent the request
+    in_second_call: int | None  # 1 if it belongs to a call that a layer delivered twice
+    instance: int | None  # the copy of the layer whose breaker acts
 
 
-def watched_run(case: ServiceCase, seed: int, job: int | None) -> Measured:
+def watched_run(case: ServiceCase, seed: int, job: int | None, explains: bool = False) -> Measured:
     """Run one seed, and record the events of one job, or with None of every job."""
     jobs = range(case.setting.world.jobs) if job is None else range(job, job + 1)
-    return ServiceEngine(case.setting).watch(case.policy.name, seed, Watch(jobs))
+    return ServiceEngine(case.setting).watch(case.policy.name, seed, Watch(jobs, explains=explains))
 
 
 def events_of(case: ServiceCase, seed: int, job: int | None) -> list[JobEvent]:
@@ -61,75 +66,66 @@ def job_events(columns: Mapping[str, Ints], world: ServiceWorld) -> list[JobEven
     return [JobEvent._make(row) for row in zip(*decoded, strict=True)]
 
 
-def known_to_sender(events: Sequence[JobEvent], stack: Stack) -> list[JobEvent]:
-    """Return what the outermost layer saw. What an inner layer heard may never have reached it."""
-    layers = (0,) if len(stack.layers) > 1 else (0, None)
+def explained_events(case: ServiceCase, seed: int, job: int | None) -> list[JobEvent]:
+    """Return what `events_of` does, with missed heartbeats, trials and every breaker's changes."""
+    return job_events(watched_run(case, seed, job, explains=True).events, case.setting.world)
+
+
+def story_of(case: ServiceCase, seed: int, job: int) -> list[JobEvent]:
+    """Return a job's events, among those of other jobs that are needed to understand them."""
+    events = _each_write_once(_without_other_breakers(explained_events(case, seed, job), job))
+    late_write = next((event for event in events if event.type in ("stale", "superseded")), None)
+    if not late_write:
+        return events
+    newer_job = [
+        event
+        for event in _each_write_once(events_of(case, seed, late_write.other_job))
+        if event.type == "ready" or (event.type in _WRITES and event.effect == late_write.effect)
+        if event.tick <= late_write.tick
+    ]
+    return list(merge(newer_job, events, key=lambda event: event.tick))
+
+
+def _each_write_once(events: Sequence[JobEvent]) -> list[JobEvent]:
+    """A first write that is stale is also logged as delivered. Keep only the event that says so."""
+    doubles = {e._replace(type="delivered", other_job=None) for e in events if e.type == "stale"}
+    return [event for event in events if event not in doubles]
+
+
+def _without_other_breakers(events: Sequence[JobEvent], job: int) -> list[JobEvent]:
+    """Keep the changes of the breakers that a job met, from the last opening before it met each."""
+    of_job = [n for n, event in enumerate(events) if event.job == job]
+    first_met: dict[tuple[int | None, int | None], int] = {}
+    for n in of_job:
+        if events[n].instance is not None:
+            first_met.setdefault((events[n].layer, events[n].instance), n)
+    shown_from = dict(first_met)
+    for n, event in enumerate(events):
+        breaker = event.layer, event.instance
+        if event.type == "breaker-opens" and n <= first_met.get(breaker, -1):
+            shown_from[breaker] = n
     return [
         event
-        for event in events
-        if event.type in _SEEN_BY_SENDER
-        and event.layer in layers
-        and event.service == FIRST_SERVICE
+        for n, event in enumerate(events)
+        if event.type not in BREAKER_STATES
+        or shown_from.get((event.layer, event.instance), len(events)) <= n <= of_job[-1]
     ]
 
 
-class Narrator:
-    """Puts the events of one case into words."""
+def known_to_sender(events: Sequence[JobEvent], stack: Stack, job: int) -> Iterator[JobEvent]:
+    """Yield what the outermost layer saw. What an inner layer heard may never have reached it.
 
-    def __init__(self, world: ServiceWorld, stack: Stack, tick: Fraction | None) -> None:
-        self._layers, self._tick = every_layer(world, stack), tick
-        designs = {service.name: service.design for service in world.every_service}
-        self._with_stores = {
-            name for name, design in designs.items() if design and design.stores > 1
-        }
-
-    def words(self, event: JobEvent) -> str:
-        """Describe one event, without its time or its job."""
-        wait = time_text((event.until or event.tick) - event.tick, self._tick)
-        name, is_inner = self._layers[event.layer or 0].name, event.service != FIRST_SERVICE
-        key = "" if event.key is None else f"key {event.key + 1}"
-        has_store = event.store is not None and event.service in self._with_stores
-        return _WORDS[event.type].format(
-            layer=f"{name} to {event.service}" if is_inner and name != event.service else name,
-            attempt=(event.attempt or 0) + 1,
-            answer=(event.answer or "").replace("_", " "),
-            wait=wait,
-            lasts=f" for {wait}" if event.until else "",
-            key=f", {key}" if key else "",
-            the_key=key or "the key",
-            store=f" at store {(event.store or 0) + 1}" if has_store else "",
-            to=f" to {event.service}" if is_inner else "",
-            effect=event.effect,
-            other_job=event.other_job,
-        )
-
-
-class ServiceEventLog(NamedTuple):
-    """The `EventLog` of a setting of the service model."""
-
-    setting: ServiceSetting
-
-    def lines(self, policy_name: str, seed: int, job: int | None, tick: Tick) -> Iterator[str]:
-        """Yield a heading, and then a line for each event."""
-        case = self.setting.case(policy_name)
-        yield case.policy.name if job is None else f"{case.policy.name}, job {job}"
-        narrator = Narrator(case.setting.world, case.policy, tick)
-        for event in events_of(case, seed, job):
-            whose = f"job {event.job}: " if job is None and event.job is not None else ""
-            words = narrator.words(event)
-            yield f"  {time_text(event.tick, tick):>10}  {event.type:<14} {whose}{words}"
-
-    def as_json(self, seed: int, job: int | None) -> Json:
-        """Return each policy's layers, totals and events."""
-        return {"rules": RULES, "runs": [_run_json(case, seed, job) for case in self.setting.cases]}
-
-
-def _run_json(case: ServiceCase, seed: int, job: int | None) -> Json:
-    world, measured = case.setting.world, watched_run(case, seed, job)
-    return {
-        "policy": case.policy.name,
-        "layers": [layer.name for layer in every_layer(world, case.policy)],
-        "config": {"seed": seed} | storing.controls(world, FORMAT_VERSION),
-        "summary": totals_of_one_seed(measured),
-        "events": [event._asdict() for event in job_events(measured.events, world)],
-    }
+    Sends and keys are numbered afresh, since a gap in either would give away a handler's calls.
+    """
+    layers = (0,) if len(stack.layers) > 1 else (0, None)
+    sends, keys = dict[int | None, int](), dict[int, int]()
+    for event in events:
+        is_of_this_job = event.job == job or event.type in BREAKER_STATES
+        is_seen = is_of_this_job and event.type in _SEEN_BY_SENDER
+        if not (is_seen and event.layer in layers and event.service == FIRST_SERVICE):
+            continue
+        if event.layer is None:
+            key = None if event.key is None else keys.setdefault(event.key, len(keys))
+            yield event._replace(attempt=sends.setdefault(event.attempt, len(sends)), key=key)
+        else:
+            yield event
