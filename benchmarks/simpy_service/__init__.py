@@ -5,7 +5,7 @@ description with the engine, and none of its rules. It leaves out `surge`, and k
 the events of one tick.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import partial
 
 import simpy
@@ -14,7 +14,7 @@ from receipt_gap.service import runs
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld
 from simpy_service.draws import Draws
-from simpy_service.senders import Job, Process, Route, Trip
+from simpy_service.senders import Entity, Job, Process, Route, Trip
 from simpy_service.servers import Server
 
 
@@ -28,17 +28,23 @@ class Run:
             servers[service.name] = Server(self.env, service, world, servers)
         first = servers["receiver"]
         self.route = Route(self.env, stack, first.receive, world.horizon, world.budget)
+        self.is_ordered = stack.is_ordered
         self.expected_effects = first.expected_effects
         layers = list(self.route.layers)
-        for service in world.every_service:
-            for route in servers[service.name].routes.values():
+        callers = [servers[service.name] for service in world.every_service]
+        for routes in [s.routes for s in callers] + [s.undo_routes for s in callers]:
+            for route in routes.values():
                 layers += route.layers
         for number, layer in enumerate(layers):
             layer.number = number
 
     def play(self) -> list[Job]:
         """Run until nothing more can happen, and return the jobs."""
-        jobs = [Job(self.draws.of_job(number)) for number in range(self.world.jobs)]
+        jobs, entities = [], defaultdict[int, Entity](Entity)
+        for number in range(self.world.jobs):
+            draws = self.draws.of_job(number)
+            entity = draws.entity(self.world.entities) if self.world.entities else 0
+            jobs.append(Job(number, draws, entities[entity]))
         self.env.process(self._arrivals(jobs))
         self.env.run()
         return jobs
@@ -50,12 +56,26 @@ class Run:
                 yield self.env.timeout(self.draws.gap("arrival", number, interval))
             elif number:
                 yield self.env.timeout(int(interval))
-            if self.route.may_send():
-                confirm = partial(self._on_answer, job, self.env.now)
-                Trip(self.route, job, job.draws, (), None, confirm)
+            if self.is_ordered:
+                in_turn = self._start_in_turn(job, job.entity.last_job_ended)
+                job.entity.last_job_ended = self.env.process(in_turn)
+            else:
+                self._start(job, self.env.now)
 
-    def _on_answer(self, job: Job, ready: float, answer: str) -> None:
-        if answer == "success":
+    def _start_in_turn(self, job: Job, earlier_job_ended: simpy.Event | None) -> Process:
+        ready = self.env.now
+        if earlier_job_ended:
+            yield earlier_job_ended
+        if trip := self._start(job, ready):
+            yield trip.ended
+
+    def _start(self, job: Job, ready: float) -> Trip | None:
+        if not self.route.may_send():
+            return None
+        return Trip(self.route, job, job.draws, (), None, partial(self._confirm, job, ready))
+
+    def _confirm(self, job: Job, ready: float) -> None:
+        if job.latency is None:
             job.latency = self.env.now - ready
 
 

@@ -31,6 +31,10 @@ class Draws:
         """Return the draws of a call that a handler makes."""
         return self
 
+    def of_undo(self) -> "Draws":
+        """Return the draws of the undo of the call that has these draws."""
+        return self
+
     def of_worker(self, send: int) -> "Draws":
         """Return the draws of one worker's kills and stalls."""
         return self
@@ -42,6 +46,10 @@ class Draws:
     def pick(self, kind: str, number: int, options: int) -> int:
         """Draw an integer below `options`."""
         return int(self._random.random() * options)
+
+    def entity(self, entities: int) -> int:
+        """Draw the number of a job's entity."""
+        return self.pick("entity", 0, entities)
 
     def gap(self, kind: str, number: int, mean: float) -> float:
         """Draw an exponential time."""

@@ -1,5 +1,6 @@
 """One request at a service: what its key's record decides, and the steps that its handler takes."""
 
+from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from math import inf
@@ -11,11 +12,11 @@ from receipt_gap.lab.designs import Design
 from receipt_gap.service.distributions import Distribution
 from receipt_gap.service.receivers import Service
 from simpy_service.draws import StepId
-from simpy_service.senders import Attempt, Process, Route, StepPath, Trip
-from simpy_service.workers import HandlerStoppedError, Worker, is_in
+from simpy_service.senders import Attempt, Items, Process, Route, StepPath, Trip
+from simpy_service.workers import HandlerStoppedError, Worker, is_in, time_for
 
 
-@dataclass
+@dataclass(eq=False)
 class Action:
     """One step of a handler, with batches unrolled."""
 
@@ -25,7 +26,12 @@ class Action:
     step_id: StepId = None
     throws: tuple[float, float] = (0, 0)  # the range of draws after which the handler throws
     dies: tuple[float, float] = (0, 0)  # the range after which it dies
+    items: Items = ()
+    effect: str | None = None
+    overwrites: str = "no"
+    calls: list["Action"] = field(default_factory=list)  # itself, or its parallel calls
     route: Route | None = None
+    undo_route: Route | None = None
     ignores_failure: bool = False
     # its effects and outbox rows, including those of the services that it calls
     results: list[StepPath] = field(default_factory=list)
@@ -41,6 +47,13 @@ class Host:
     actions: list[Action]
     first_work: Action | None
     free: float  # how many of its workers are idle
+    results: list[StepPath]
+    records: dict[Hashable, "Record"]
+    provider_keys: set[Hashable]
+
+    def send_back(self, attempt: Attempt, number: int, answer: str) -> Process:
+        """Carry an answer over the network."""
+        raise NotImplementedError
 
 
 @dataclass
@@ -75,13 +88,16 @@ class Request:
     released: simpy.Event
     # If this is false, requests held behind its claim wait for its end, whatever the record does.
     may_end_early = True
+    is_cut_off = False  # whether its connection has broken
 
     def __init__(self, server: Host, attempt: Attempt, number: int, key: Hashable) -> None:
         self.server, self.attempt, self.number, self.key = server, attempt, number, key
         self.trip, self.env, self.service = attempt.call.trip, server.env, server.service
         self.design: Any = server.design
         self.record: Record | None = None
-        self.reconciled_at, self.has_committed = -inf, False
+        self.skipped: list[Action] = []  # the steps that it found done when it took over
+        self.started: list[tuple[Action, Trip]] = []  # its calls
+        self.has_committed = False
         self.retention = int(self.service.retention or 0) or inf
         self.ended = self.env.event()
         if not self.design or key is None:
@@ -90,9 +106,9 @@ class Request:
         if key is not attempt or self.design.identity != "key":
             stores = self.design.stores
             store = self.trip.draws.pick("store", number, stores) if stores > 1 else 0
-            identity = "operation" if self.design.identity == "operation" else key
+            identity = self.trip.job if self.design.identity == "operation" else key
             self.record_key = (identity, self.trip.place)
-            self.record = self.trip.job.records.setdefault((self.record_key, store), Record())
+            self.record = server.records[self.record_key, store]
 
     def _forget(self, record: Record) -> None:
         now, reset = self.env.now, self.service.reset_at or 0
@@ -104,34 +120,27 @@ class Request:
         ):
             record.resumes_at = 0
 
-    def _has_happened(self, results: list[StepPath], by: float) -> bool:
+    def _is_done(self, action: Action) -> bool:
         job = self.trip.job
-        paths = (self.trip.place + result for result in results)
-        times = [
-            job.effects[path][0] if path in job.effects else job.saved.get(path, inf)
-            for path in paths
-        ]
-        return bool(times) and max(times) <= by
-
-    def _is_done(self, action: Action, by: float) -> bool:
-        return self._has_happened(
-            action.results if action.kind == "call" else [(action.place,)], by
-        )
+        results = action.results if action.kind == "call" else [(action.place,)]
+        paths = [self.trip.place + result for result in results]
+        return bool(paths) and all(path in job.effects or path in job.saved for path in paths)
 
     def check_record(self, may_start: bool = True) -> str:
         """Return the record's answer, or else `hold`, `queue`, or `run` with a worker taken."""
         record, design, now = self.record, self.design, self.env.now
-        self.reconciled_at = -inf
+        self.skipped = []
         if record:
             self._forget(record)
             if record.owner and record.until > now:
                 return self._answer_for_claim(record)
             if record.owner and design.recovery == "reconcile":
-                self.reconciled_at = now
-                with_results = (
-                    a for a in self.server.actions if a.kind in ("effect", "call", "outbox")
-                )
-                if all(self._is_done(action, now) for action in with_results):
+                steps = [
+                    step for action in self.server.actions for step in action.calls or [action]
+                ]
+                with_results = [s for s in steps if s.kind in ("effect", "call", "outbox")]
+                self.skipped = [step for step in with_results if self._is_done(step)]
+                if self.skipped == with_results:
                     self._complete("success")
             if record.answer:
                 return record.answer
@@ -139,6 +148,8 @@ class Request:
             return "queue"
         self.server.free -= 1
         self.first_action = record.resumes_at if record else 0
+        if not design:
+            self.first_action = self.trip.job.checkpoints.get(self.trip.place, 0)
         if record and design.reserve == "yes":
             record.owner, record.written, record.until = self, now, now + self._lease
         return "run"
@@ -180,8 +191,9 @@ class Request:
         """Run the handler, and return its answer: None after a silent crash, or `lost`."""
         worker = Worker(self.service, self.attempt, self.number, self.renew)
         self.may_end_early = bool(self.service.steps) or not worker.is_plain
+        self._plan_break()
         try:
-            return (yield from self._steps(worker))
+            return (yield from self._steps_or_undo(worker))
         except HandlerStoppedError as stop:
             if self.record:
                 self._clean_up(self.record, stop.has_died)
@@ -193,6 +205,36 @@ class Request:
         finally:
             worker.leave()
             self.ended.succeed()
+
+    def _plan_break(self) -> None:
+        draws, chance = self.trip.draws, self.service.connection_breaks
+        if not chance or draws.share("break", self.number) >= chance:
+            return
+        work = sum(map(self._draw_work, self.server.actions[self.first_action :]))
+        moment = draws.pick("break-moment", self.number, int(work))
+        after = time_for(moment, self.service.pause, self.env.now)
+        self.is_cut_off = not after
+        self.env.process(self._break(after))
+
+    def _break(self, after: float) -> Process:
+        yield self.env.timeout(after)
+        if self.is_cut_off or not self.ended.triggered:
+            self.is_cut_off = True
+            yield from self.server.send_back(self.attempt, self.number, "disconnected")
+
+    def _steps_or_undo(self, worker: Worker) -> Process:
+        try:
+            return (yield from self._steps(worker))
+        except HandlerStoppedError as stop:
+            if stop.has_died:
+                raise
+            worker.is_undoing = True
+            for action, call in reversed(self.started):
+                if action.undo_route:
+                    draws = call.draws.of_undo()
+                    undo = Trip(action.undo_route, call.job, draws, call.place, None)
+                    yield from self._wait_for(worker, [undo])
+            raise
 
     def _clean_up(self, record: Record, has_died: bool) -> None:
         design, owns = self.design, record.owner is self
@@ -221,26 +263,15 @@ class Request:
                 raise HandlerStoppedError(has_died=False)
         for index in range(self.first_action, len(actions)):
             action, has_failed = actions[index], False
-            if (
-                action.results
-                and self.reconciled_at > -inf
-                and self._is_done(action, self.reconciled_at)
-            ):
+            if action in self.skipped:
                 continue
             if action.kind == "work":
-                length = (
-                    draws.time("work", self.number, action.work, action.step_id)
-                    if action.work
-                    else 0
-                )
-                yield from self._work(worker, length)
+                yield from self._work(worker, self._draw_work(action))
                 has_failed = action is self.server.first_work and self._incident_strikes()
             elif self._is_fenced():
                 return "in_progress"
-            elif action.kind == "call":
-                has_failed = (
-                    yield from self._call(worker, action)
-                ) != "success" and not action.ignores_failure
+            elif action.calls:
+                has_failed = yield from self._call(worker, action.calls)
             elif action.kind in ("commit", "checkpoint"):
                 while unsaved:
                     self._apply(unsaved.pop(0))
@@ -258,9 +289,15 @@ class Request:
                 yield from self._work(worker, 0)
         return "success"
 
-    def _work(self, worker: Worker, length: float) -> Process:
+    def _draw_work(self, action: Action) -> float:
+        if not action.work:
+            return 0
+        length = self.trip.draws.time("work", self.number, action.work, action.step_id)
         if (slowdown := self.service.slowdown) and is_in(slowdown, self.env.now):
-            length = (2 * length * slowdown.factor + 1) // 2
+            return (2 * length * slowdown.factor + 1) // 2
+        return length
+
+    def _work(self, worker: Worker, length: float) -> Process:
         yield from worker.spend(length)
         if self.record:
             self._forget(self.record)
@@ -279,40 +316,62 @@ class Request:
         if action.kind == "commit":
             self.has_committed = True
             self._complete("success")
+        elif not self.design:
+            checkpoints, place = self.trip.job.checkpoints, self.trip.place
+            checkpoints[place] = max(checkpoints.get(place, 0), index + 1)
         elif (record := self.record) and not record.answer and index >= record.resumes_at:
             record.resumes_at, record.checkpoint_written = index + 1, self.env.now
 
-    def _trip(self, action: Action, answered: simpy.Event) -> Trip:
-        def on_answer(answer: str) -> None:
-            if not answered.triggered:
-                answered.succeed(answer)
-
+    def _trip(self, action: Action) -> Trip:
         assert action.route
-        draws = self.trip.draws.of_call(self.number, action.step_id)
+        trip = self.trip
+        draws = trip.draws.of_call(self.number, action.step_id)
         key = None if self.key is None else ("forwarded", self.key)
-        return Trip(
-            action.route, self.trip.job, draws, (*self.trip.place, action.place), key, on_answer
+        place = (*trip.place, action.place)
+        return Trip(action.route, trip.job, draws, place, key, items=trip.items + action.items)
+
+    def _call(self, worker: Worker, calls: list[Action]) -> Process:
+        """Make some calls together, and return whether the handler must throw for one of them."""
+        trips = {call: self._trip(call) for call in calls if call not in self.skipped}
+        self.started += trips.items()
+        yield from self._wait_for(worker, list(trips.values()))
+        return any(
+            trip.ended.value != "success" and not call.ignores_failure
+            for call, trip in trips.items()
         )
 
-    def _call(self, worker: Worker, action: Action) -> Process:
-        answered = self.env.event()
-        trip = self._trip(action, answered)
+    def _wait_for(self, worker: Worker, trips: list[Trip]) -> Process:
         try:
-            yield from worker.wait_for(answered)
+            for trip in trips:
+                yield from worker.wait_for(trip.ended)
         except HandlerStoppedError:
-            trip.is_orphan = not answered.triggered
+            for trip in trips:
+                trip.is_orphan = not trip.ended.triggered
             raise
         yield from self._work(worker, 0)
-        return answered.value
 
     def _apply(self, action: Action) -> None:
         job, place = self.trip.job, (*self.trip.place, action.place)
         if action.kind == "outbox":
-            job.saved.setdefault(place, self.env.now)
-            self._trip(action, self.env.event())
+            job.saved.add(place)
+            self._trip(action)
             return
         if self.record and self.design.provider_key == "lasting":
-            if (self.record_key, "provider") in job.records:
+            if self.record_key in self.server.provider_keys:
                 return
-            job.records[self.record_key, "provider"] = True
-        job.effects.setdefault(place, []).append(self.env.now)
+            self.server.provider_keys.add(self.record_key)
+        if action.overwrites == "no":
+            job.effects[place] += 1
+        else:
+            value = (action.effect, self.trip.items + action.items)
+            job.overwrite(place, value, checks_version=action.overwrites == "if-newer")
+
+
+class Undo(Request):
+    """A request to reverse a call. It has no key, takes no time and cannot fail."""
+
+    def handle(self) -> Process:
+        """Reverse one occurrence of each of the call's effects that stands."""
+        self.trip.job.effects -= Counter(self.trip.place + result for result in self.server.results)
+        yield from ()
+        return "success"

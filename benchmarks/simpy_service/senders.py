@@ -1,5 +1,6 @@
 """The sending side: layers that call, wait and retry."""
 
+from collections import Counter
 from collections.abc import Callable, Generator, Hashable
 from dataclasses import dataclass, field
 from itertools import count
@@ -16,28 +17,51 @@ from simpy_service.guards import Guards, Period
 
 Process = Generator[simpy.Event, Any, Any]
 _TIMES_OUT = attrgetter("times_out_at")
+Items = tuple[int, ...]  # The round of each batch that a step is in, outermost first.
+_CUT_OFF = ("broken", "disconnected")  # The worker has died, or only the connection has.
 StepPath = tuple[int, ...]  # The steps that lead from the job to a request or an effect.
+
+
+@dataclass(eq=False)
+class Entity:
+    """What several jobs update."""
+
+    # for each of its values, the number of the newest job that has written it
+    versions: dict[Hashable, int] = field(default_factory=dict)
+    # if jobs are ordered, the end of the last one to arrive
+    last_job_ended: simpy.Event | None = None
 
 
 @dataclass(eq=False)
 class Job:
     """One job, with everything that has happened to it."""
 
+    number: int
     draws: Draws
+    entity: Entity
     sends: int = 0
     latency: float | None = None
-    # the times at which each effect happened
-    effects: dict[StepPath, list[float]] = field(default_factory=dict)
-    # when each outbox row was first saved
-    saved: dict[StepPath, float] = field(default_factory=dict)
-    records: dict[Hashable, Any] = field(default_factory=dict)
+    is_stale: bool = False
+    # how many occurrences of each effect stand, with no entry where none does
+    effects: Counter[StepPath] = field(default_factory=Counter)
+    saved: set[StepPath] = field(default_factory=set)  # its outbox rows
+    # the step at which each handler with no design resumes
+    checkpoints: dict[StepPath, int] = field(default_factory=dict)
     # called whenever an attempt may have been given up
     watchers: list[Callable[[], None]] = field(default_factory=list)
 
     @property
     def duplicates(self) -> int:
         """How many effects there were beyond the first of each."""
-        return sum(len(times) - 1 for times in self.effects.values())
+        return self.effects.total() - len(self.effects)
+
+    def overwrite(self, effect: StepPath, value: Hashable, checks_version: bool) -> None:
+        """Set a value of the entity. A write that a version check skips counts as done."""
+        self.effects[effect] = 1
+        if self.entity.versions.get(value, 0) <= self.number:
+            self.entity.versions[value] = self.number
+        elif not checks_version:
+            self.is_stale = True
 
     def tell_watchers(self) -> None:
         """Tell the running handlers that an attempt may have been given up."""
@@ -59,9 +83,10 @@ class SharedLayer:
         self.timeout = int(layer.timeout) if layer.timeout else inf
         self.deadline = int(layer.deadline) if layer.deadline else inf
         self.waits = {answer: _waits_after(layer, answer) for answer in RETRIABLE}
+        self.waits["disconnected"] = self.waits["broken"]
         self.retried = set(layer.retry_on)
         if "unavailable" in self.retried:
-            self.retried |= {"refused", "broken"} if layer.retries_broken else {"refused"}
+            self.retried |= {"refused", *_CUT_OFF} if layer.retries_broken else {"refused"}
 
 
 class Route:
@@ -100,12 +125,30 @@ class Trip:
         draws: Draws,
         place: StepPath,
         handlers_key: Hashable,
-        on_answer: Callable[[str], None],
+        confirm: Callable[[], None] | None = None,
+        items: Items = (),
     ) -> None:
         self.route, self.job, self.draws, self.place = route, job, draws, place
-        self.handlers_key, self.on_answer = handlers_key, on_answer
-        self.sends, self.waits, self.is_orphan = count(), count(), False
-        Call(self, 0, None, None)
+        self.handlers_key, self.confirm = handlers_key, confirm
+        self.items = items
+        self.sends, self.waits, self.second_calls = count(), count(), count()
+        self.is_orphan = False
+        self.ended = route.env.event()  # It has the first call's answer.
+        self.start_call(0, None, None)
+
+    def start_call(self, depth: int, outer: "Attempt | None", key: Hashable) -> None:
+        """Start a call of one layer, and plan its second call if it has one."""
+        if second := self.route.layers[depth].layer.second_call:
+            number = next(self.second_calls)
+            if self.draws.share("second-call", number) < second.chance:
+                after = self.draws.time("second-call-delay", number, second.after)
+                self.route.env.process(self._call_again(after, depth, key))
+        Call(self, depth, outer, key)
+
+    def _call_again(self, after: float, depth: int, key: Hashable) -> Process:
+        yield self.route.env.timeout(after)
+        if self.route.may_send():
+            Call(self, depth, None, key, is_second=True)
 
 
 class Attempt:
@@ -177,14 +220,18 @@ class Attempt:
             is_late_but_fine = layer.accepts_late_acks and call.env.now <= call.deadline
             if ((is_open and not call.has_ended) or is_late_but_fine) and not call.has_succeeded:
                 call.end(answer)
-        elif is_open and layer.hears_failures and (answer != "broken" or layer.hears_crashes):
+        elif is_open and layer.hears_failures and (answer not in _CUT_OFF or layer.hears_crashes):
             call.fail(self, answer, retry_after)
 
 
 class Call:
     """One call of one layer, which makes attempts until it succeeds or gives up."""
 
-    def __init__(self, trip: Trip, depth: int, outer: Attempt | None, key: Hashable) -> None:
+    def __init__(
+        self, trip: Trip, depth: int, outer: Attempt | None, key: Hashable, is_second: bool = False
+    ) -> None:
+        # whether it is a second call or is inside one, and so outlives its handler
+        self.is_detached: bool = outer.call.is_detached if outer else is_second
         self.trip, self.depth, self.outer, self.env = trip, depth, outer, trip.route.env
         self.rules = rules = trip.route.layers[depth]
         self.guards = rules.guards[0]
@@ -197,7 +244,12 @@ class Call:
         self.open: list[Attempt] = []
         self.retries_at = self.hedges_at = inf
         self.last_answer, self.retry_after = "", 0.0
-        keys = {"per-operation": "job", "per-call": self, "forwarded": trip.handlers_key}
+        keys = {
+            "per-entity": trip.job.entity,
+            "per-operation": trip.job,
+            "per-call": self,
+            "forwarded": trip.handlers_key,
+        }
         self.key = keys.get(rules.layer.key) if key is None else key
         self.woken = self.env.event()
         self.attempt()
@@ -220,7 +272,7 @@ class Call:
             return
         key = attempt if self.key is None and self.rules.layer.key == "per-attempt" else self.key
         if self.depth + 1 < len(trip.route.layers):
-            Call(trip, self.depth + 1, attempt, key)
+            trip.start_call(self.depth + 1, attempt, key)
             return
         trip.route.sends_left -= 1
         trip.job.sends += not trip.place
@@ -287,8 +339,10 @@ class Call:
 
     def is_stopped(self) -> bool:
         """Return whether the call must stop because its handler or an outer layer has moved on."""
-        if self.trip.is_orphan or not self.outer:
-            return self.trip.is_orphan
+        if self.trip.is_orphan and not self.is_detached:
+            return True
+        if not self.outer:
+            return False
         outer = self.outer.call
         if outer.has_succeeded and outer.rules.timeout == inf:
             return True  # A layer with no timeout is only a loop around this one.
@@ -305,10 +359,12 @@ class Call:
         self.wake()
         if answer == "timeout":
             answer = self.rules.layer.timeout_answer
-        elif answer in ("refused", "broken"):
+        elif answer in ("refused", *_CUT_OFF):
             answer = "unavailable"
         if self.outer:
             self.outer.answer(answer, self.retry_after)
-        else:
-            self.trip.on_answer(answer)
+        elif not self.is_detached and not self.trip.ended.triggered:
+            self.trip.ended.succeed(answer)
+        if self.has_succeeded and not self.depth and self.trip.confirm:
+            self.trip.confirm()
         self.trip.job.tell_watchers()

@@ -1,8 +1,9 @@
 """A service, with the network in front of it, its queue and its workers."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from fractions import Fraction
+from functools import partial
 from itertools import accumulate
 from math import ceil, inf
 
@@ -11,16 +12,17 @@ import simpy
 from receipt_gap.lab.designs import Design
 from receipt_gap.service.receivers import Service, Step
 from receipt_gap.service.spec import ServiceWorld
-from simpy_service.handlers import Action, Host, Request
-from simpy_service.senders import Attempt, Process, Route, StepPath
+from simpy_service.handlers import Action, Host, Record, Request, Undo
+from simpy_service.senders import Attempt, Items, Process, Route
 from simpy_service.workers import is_in
 
 
-def _unrolled(steps: Iterable[Step]) -> Iterator[Step]:
+def _unrolled(steps: Iterable[Step], items: Items = ()) -> Iterator[tuple[Step, Items]]:
     for step in steps:
-        for _ in range(step.repeat or 0):
-            yield from _unrolled(step.steps)
-        yield step
+        for item in range(step.repeat or 0):
+            yield from _unrolled(step.steps, (*items, item))
+        yield from _unrolled(step.parallel, items)
+        yield step, items
 
 
 def _chances(*given: Fraction | None) -> list[float]:
@@ -45,15 +47,15 @@ class Server(Host):
             service.request_loss, service.ack_loss, service.unavailable
         )
         self.routes: dict[int, Route] = {}
+        self.undo_routes: dict[int, Route] = {}
+        self.records, self.provider_keys = defaultdict(Record), set()
         self.second, self.full_at = max(round(world.ticks_a_second), 1), Fraction(0)
         self.has_delay = service.delay.longest != 0
         self.actions = self._actions(world, others) if service.steps else self._short_form()
         if not any(action.kind == "commit" for action in self.actions):
             self.actions.append(Action("commit"))
         self.first_work = next((action for action in self.actions if action.work), None)
-        self.results: list[StepPath] = [
-            result for action in self.actions for result in action.results
-        ]
+        self.results = [result for action in self.actions for result in action.results]
         self.expected_effects: int = sum(action.expected_effects for action in self.actions)
 
     def _short_form(self) -> list[Action]:
@@ -65,10 +67,11 @@ class Server(Host):
         return [work, effect]
 
     def _actions(self, world: ServiceWorld, others: Mapping[str, "Server"]) -> list[Action]:
-        actions = []
-        for place, step in enumerate(_unrolled(self.service.steps)):
+        actions: list[Action] = []
+        for place, (step, items) in enumerate(_unrolled(self.service.steps)):
             error, crash = _chances(step.error, step.crash)
             action = Action("work" if step.repeat else step.action, step.work, place=place)
+            action.items, action.effect, action.overwrites = items, step.effect, step.overwrites
             action.throws, action.dies = (0, error), (error, error + crash)
             action.step_id, action.ignores_failure = (
                 (self.service.name, place),
@@ -82,10 +85,23 @@ class Server(Host):
                 action.route = self.routes.setdefault(id(step), route)
                 action.expected_effects = callee.expected_effects
                 action.results += [(place, *result) for result in callee.results]
+                if step.undo:
+                    deliver = partial(callee.receive, kind=Undo)
+                    route = Route(self.env, step.undo, deliver, world.horizon)
+                    action.undo_route = self.undo_routes.setdefault(id(step), route)
+            if step.call:
+                action.calls = [action]
+            if step.parallel:
+                action.calls = actions[-len(step.parallel) :]
+                del actions[-len(step.parallel) :]
+                action.results = [result for call in action.calls for result in call.results]
+                action.expected_effects = sum(call.expected_effects for call in action.calls)
             actions.append(action)
         return actions
 
-    def receive(self, attempt: Attempt, number: int, key: Hashable) -> Process:
+    def receive(
+        self, attempt: Attempt, number: int, key: Hashable, kind: type[Request] = Request
+    ) -> Process:
         """Carry one send over the network, serve it, and carry its answer back."""
         draws, service = attempt.call.trip.draws, self.service
         is_lost = self.request_loss and draws.share("request-loss", number) < self.request_loss
@@ -104,12 +120,19 @@ class Server(Host):
         elif retry_after := self._throttles():
             answer = "throttled"
         else:
-            answer = yield from self._serve(Request(self, attempt, number, key))
+            answer = yield from self._serve(kind(self, attempt, number, key))
         if answer == "lost":
             attempt.die_with_worker()
-            return
+        elif answer:
+            yield from self.send_back(attempt, number, answer, retry_after)
+
+    def send_back(
+        self, attempt: Attempt, number: int, answer: str, retry_after: float = 0
+    ) -> Process:
+        """Carry an answer over the network."""
+        draws, service = attempt.call.trip.draws, self.service
         is_lost = self.ack_loss and draws.share("ack-loss", number) < self.ack_loss
-        if not answer or is_lost or is_in(service.ack_outage, self.env.now):
+        if is_lost or is_in(service.ack_outage, self.env.now):
             return
         if self.has_delay:
             yield self.env.timeout(max(draws.time("ack-travel", number, service.delay), 1))
@@ -158,4 +181,4 @@ class Server(Host):
             waiting.attempt.leave_queue()
             is_dropped = self.service.drop_abandoned and waiting.attempt.is_given_up
             waiting.turn.succeed(None if is_dropped else waiting.check_record())
-        return answer
+        return None if request.is_cut_off and answer != "lost" else answer

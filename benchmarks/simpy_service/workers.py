@@ -14,6 +14,13 @@ def is_in(span: Span | None, now: float) -> bool:
     return bool(span and span.start <= now < span.end)
 
 
+def time_for(work: float, pause: Span | None, now: float) -> float:
+    """Return how long work that starts now takes, if only a pause holds it up."""
+    if pause and (is_in(pause, now) or now < pause.start < now + work):
+        return work + pause.end - max(pause.start, now)
+    return work
+
+
 class HandlerStoppedError(Exception):
     """A handler has ended early, by throwing or by dying."""
 
@@ -33,6 +40,7 @@ class Worker:
         self.is_plain = not (
             beat or service.renew or service.kills or service.stalls or service.cancels
         )
+        self.is_undoing = False
         if self.is_plain:
             return
         self.draws, self.stalls = attempt.call.trip.draws.of_worker(send), 0
@@ -64,14 +72,10 @@ class Worker:
 
     def spend(self, work: float) -> Process:
         """Wait until this much work is done."""
-        pause, now = self.service.pause, self.env.now
         if not self.is_plain:
             yield from self._run_interruptibly(work, None)
-            return
-        if pause and (is_in(pause, now) or now < pause.start < now + work):
-            work += pause.end - max(pause.start, now)
-        if work:
-            yield self.env.timeout(work)
+        elif length := time_for(work, self.service.pause, self.env.now):
+            yield self.env.timeout(length)
 
     def wait_for(self, answered: simpy.Event) -> Process:
         """Wait until a call is answered."""
@@ -98,7 +102,7 @@ class Worker:
                 if not work and not is_waking:
                     return
                 self._beat_and_renew(is_waking)
-                if self.service.cancels and self.attempt.is_given_up:
+                if self.service.cancels and not self.is_undoing and self.attempt.is_given_up:
                     raise HandlerStoppedError(has_died=False)
                 if not work:
                     return

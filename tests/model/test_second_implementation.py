@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from graphs import drawn_graph
+from graphs import drawn_graph, enriched_graph
 from receipt_gap.service import runs
 from receipt_gap.service.distributions import FRACTION_BITS, ROLLS, Distribution
 from receipt_gap.service.engine import draws
@@ -40,6 +40,12 @@ class EngineDraws:
     def of_call(self, send, step_id):
         return EngineDraws(self.graph, draws.mix(self._salted(step_id), send))
 
+    def of_undo(self):
+        return self.of_job(0)
+
+    def entity(self, entities):
+        return draws.roll(self.seed, 0, draws.ENTITY) % entities
+
     def share(self, kind, number, step_id=None):
         return Fraction(draws.roll(self._salted(step_id), number, self._kind(kind)), ROLLS)
 
@@ -62,16 +68,23 @@ class EngineDraws:
 def differences(world, stack, seed=9001, compiled=False):
     run = Run(world, stack, EngineDraws(graph_of(world), draws.mix(0, seed)))
     in_simpy = [
-        (job.sends, job.duplicates, run.expected_effects - len(job.effects), job.latency)
+        (
+            job.sends,
+            job.duplicates,
+            run.expected_effects - len(job.effects),
+            job.is_stale,
+            job.latency,
+        )
         for job in run.play()
     ]
     listed = runs.run(
         world, stack, range(seed, seed + 1), compiled, 1, runs.Watch(lists_jobs=True)
     ).jobs
     columns = (
-        listed[name].tolist() for name in ("sends", "duplicates", "missing", "latency", "confirmed")
+        listed[name].tolist()
+        for name in ("sends", "duplicates", "missing", "stale", "latency", "confirmed")
     )
-    in_engine = [(*row[:3], row[3] if row[4] else None) for row in zip(*columns, strict=True)]
+    in_engine = [(*row[:4], row[4] if row[5] else None) for row in zip(*columns, strict=True)]
     return [
         (job, *pair)
         for job, pair in enumerate(zip(in_engine, in_simpy, strict=True))
