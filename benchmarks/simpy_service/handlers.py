@@ -147,12 +147,19 @@ class Request:
         if not may_start:
             return "queue"
         self.server.free -= 1
-        self.first_action = record.resumes_at if record else 0
-        if not design:
-            self.first_action = self.trip.job.checkpoints.get(self.trip.place, 0)
+        checkpoints = self._checkpoint_record()
+        self.first_action = checkpoints.resumes_at if checkpoints else 0
         if record and design.reserve == "yes":
             record.owner, record.written, record.until = self, now, now + self._lease
         return "run"
+
+    def _checkpoint_record(self) -> Record | None:
+        """Return the key's record or, if the service has no design, one for the job."""
+        if self.design:
+            return self.record
+        record = self.server.records[self.trip.job, self.trip.place]
+        self._forget(record)
+        return record
 
     @property
     def _lease(self) -> float:
@@ -316,10 +323,7 @@ class Request:
         if action.kind == "commit":
             self.has_committed = True
             self._complete("success")
-        elif not self.design:
-            checkpoints, place = self.trip.job.checkpoints, self.trip.place
-            checkpoints[place] = max(checkpoints.get(place, 0), index + 1)
-        elif (record := self.record) and not record.answer and index >= record.resumes_at:
+        elif (record := self._checkpoint_record()) and not record.answer and index >= record.resumes_at:
             record.resumes_at, record.checkpoint_written = index + 1, self.env.now
 
     def _trip(self, action: Action) -> Trip:

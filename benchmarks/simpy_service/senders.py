@@ -45,8 +45,6 @@ class Job:
     # how many occurrences of each effect stand, with no entry where none does
     effects: Counter[StepPath] = field(default_factory=Counter)
     saved: set[StepPath] = field(default_factory=set)  # its outbox rows
-    # the step at which each handler with no design resumes
-    checkpoints: dict[StepPath, int] = field(default_factory=dict)
     # called whenever an attempt may have been given up
     watchers: list[Callable[[], None]] = field(default_factory=list)
 
