@@ -175,6 +175,21 @@ def test_a_call_that_lands_after_its_undo_stands():
     assert result.causes_of("missed") == {("timeout", "bank", "after-undo")}
 
 
+def test_a_takeover_does_not_see_an_undo_that_comes_after_it():
+    """The first run charges at 3s and is cancelled at 4.5s, when the retry finds the charge.
+
+    The refund lands at 5.5s, and the retry reaches that step at 6.5s.
+    """
+    result = Result(
+        "jobs: 1, retention: 1h, receiver: {design: reconcile, lease: 1s, cancels: yes, steps: "
+        "[{work: 2s}, {call: bank, undo: {attempts: 1}}, {work: 1s}, {effect: order}]}, "
+        "services: {bank: {effect: charge, delay: {min: 1s, max: 1s}}}",
+        f"attempts: 2, timeout: 4500ms, {KEYED}",
+    )
+    assert result["lost"] == 1
+    assert result.causes_of("missed") == {("timeout", "receiver", "undone")}
+
+
 def test_calls_are_undone_latest_first_and_one_at_a_time():
     calls = ", ".join(f"{{call: {name}, undo: {{attempts: 1}}}}" for name in "abc")
     events = event_log(

@@ -126,9 +126,9 @@ def _still_in_use(sim: Sim) -> list[str]:
     services = ended.services.values()  # type: ignore[attr-defined]
     in_use = ["workers" for service in services if service.busy or service.queued]
     free_list_links = {"job": "call", "call": "parent", "request": "next", "record": "next"}
-    free_list_links |= {"past_cause": "next", "undo": "next"}
+    free_list_links |= {"past_cause": "next", "listed_step": "next"}
     for name, link in free_list_links.items():
-        owner = sim.rare if name == "undo" else ended
+        owner = sim.rare if name == "listed_step" else ended
         pool, rows = getattr(owner, f"{name}_pool"), getattr(owner, f"{name}s")
         row, free = pool.free, 0
         while row and free <= pool.used:

@@ -4,7 +4,8 @@ from receipt_gap.service.engine import blame, causes, entities, kinds
 from receipt_gap.service.engine.counting import count_duplicate, extras_of_slot, slot_of
 from receipt_gap.service.engine.event_log import log_effect, name_other_job
 from receipt_gap.service.engine.measurements import MAX_JOB_SENDS
-from receipt_gap.service.engine.portable import portable, portable_large
+from receipt_gap.service.engine.pools import pop_step, push_step
+from receipt_gap.service.engine.portable import portable, portable_large, portable_rare
 from receipt_gap.service.engine.rules import (
     ANSWER,
     CALL,
@@ -18,7 +19,7 @@ from receipt_gap.service.engine.state import TOO_MANY_JOB_SENDS, EffectSlot, Sim
 
 
 @portable
-def has_result(step: StepRules) -> bool:
+def _has_result(step: StepRules) -> bool:
     """Return whether a step leaves something behind that a later handler could find."""
     return (step.kind == EFFECT) | (step.kind == CALL) | (step.kind == OUTBOX)
 
@@ -28,8 +29,6 @@ def count_slot(sim: Sim, row: int, step: StepRules) -> EffectSlot:
     """Count one more occurrence of the step's effect or outbox row, and return its slot."""
     request = sim.state.requests[row]
     slot = slot_of(sim, request.job, sim.state.handlers[row].first_slot + step.first_slot)
-    if not slot.count:
-        slot.first_happened = sim.state.jobs[request.job].admissions
     slot.count += 1
     return slot
 
@@ -87,16 +86,15 @@ def overwrite(sim: Sim, row: int, step: StepRules) -> None:
 
 
 @portable_large
-def was_done(sim: Sim, row: int, step: StepRules, before: int) -> bool:
-    """Return whether the step has results, and all had happened before admission `before`."""
+def _is_done(sim: Sim, row: int, step: StepRules) -> bool:
+    """Return whether the step has results, and all of them stand."""
     first = sim.state.handlers[row].first_slot + step.first_slot
     count = step.end_slot - step.first_slot if step.kind == CALL else 1
     has_any_result = False
     for index in range(first, first + count):
         if sim.rules.slot_effects[index] != PLACEHOLDER:
             has_any_result = True
-            slot = slot_of(sim, sim.state.requests[row].job, index)
-            if not slot.count or slot.first_happened >= before:
+            if not slot_of(sim, sim.state.requests[row].job, index).count:
                 return False
     return has_any_result
 
@@ -105,11 +103,32 @@ def was_done(sim: Sim, row: int, step: StepRules, before: int) -> bool:
 def all_are_done(sim: Sim, row: int) -> bool:
     """Return whether every result of the request's handler has already happened."""
     request = sim.state.requests[row]
-    next_admission = sim.state.jobs[request.job].admissions + 1
     index = sim.rules.services[request.service].first_step
     while sim.rules.steps[index].kind != ANSWER:
         step = sim.rules.steps[index]
-        if has_result(step) and not was_done(sim, row, step, next_admission):
+        if _has_result(step) and not _is_done(sim, row, step):
             return False
         index += 1
     return True
+
+
+@portable_rare
+def list_done_steps(sim: Sim, row: int) -> None:
+    """List the steps that a handler finds done as it takes over. It sees no later change."""
+    handler, start = sim.rare.handlers[row], sim.state.requests[row].step
+    index = start
+    while sim.rules.steps[index].kind != ANSWER:
+        index += 1
+    while index > start and not sim.state.stop_reason:
+        step = sim.rules.steps[index]
+        if _has_result(step) and _is_done(sim, row, step):
+            handler.done_steps = push_step(sim, handler.done_steps, index)
+        index -= 1
+
+
+@portable_rare
+def drop_done_steps(sim: Sim, row: int) -> None:
+    """Forget the listed steps that a handler has not reached by its end."""
+    handler = sim.rare.handlers[row]
+    while handler.done_steps:
+        handler.done_steps = pop_step(sim, handler.done_steps)

@@ -23,7 +23,7 @@ from receipt_gap.service.engine.counting import service_totals
 from receipt_gap.service.engine.event_log import log_request
 from receipt_gap.service.engine.kinds import BROKEN, IN_PROGRESS, NOTHING, SUCCESS
 from receipt_gap.service.engine.network import happens_to, is_within, reply
-from receipt_gap.service.engine.pools import free_request
+from receipt_gap.service.engine.pools import free_request, pop_step
 from receipt_gap.service.engine.portable import NEVER, portable, portable_large, portable_rare
 from receipt_gap.service.engine.rules import (
     ANSWER,
@@ -62,6 +62,8 @@ def begin(sim: Sim, row: int) -> bool:
     checkpoint = state.records[record].checkpoint if record else 0
     request.step, request.answer = service.first_step + checkpoint, SUCCESS
     handler.unsaved_from, handler.has_committed = checkpoint, 0
+    if handler.skips_done_steps:
+        effects.list_done_steps(sim, row)
     work = _draw_work(sim, service, request, sim.rules.steps[request.step])
     ends = _work_ends_at(sim, service, work)
     log_request(sim, kinds.ADMITTED, row, NOTHING, ends)
@@ -200,11 +202,12 @@ def _wait_for_calls(sim: Sim, row: int) -> None:
 @portable_rare
 def _skip_done_steps(sim: Sim, row: int) -> StepRules:
     """Skip the steps that an earlier handler has done, and return the first other step."""
-    request = sim.state.requests[row]
+    request, handler = sim.state.requests[row], sim.rare.handlers[row]
     while True:
         step = sim.rules.steps[request.step]
-        if not (effects.has_result(step) and effects.was_done(sim, row, step, request.admission)):
+        if not handler.done_steps or sim.rare.listed_steps[handler.done_steps].step != request.step:
             return step
+        handler.done_steps = pop_step(sim, handler.done_steps)
         log_request(sim, kinds.SKIPPED, row, NOTHING, NOTHING)
         has_work_after = step.kind == CALL and not sim.rules.links[step.link].is_parallel
         request.step += 2 if has_work_after else 1
@@ -345,6 +348,8 @@ def _free_worker(sim: Sim, row: int, has_failed: bool) -> None:
         interruptions.end(sim, row)
     if service.undoes_from:
         undo.drop_the_rest(sim, row, has_failed)
+    if state.handlers[row].skips_done_steps:
+        effects.drop_done_steps(sim, row)
     if service.workers < NEVER:
         totals = service_totals(sim, request.service)
         ticks = min(state.now, state.loaded_until) - min(request.began, state.loaded_until)

@@ -66,10 +66,20 @@ def new_record(state: RunState) -> int:
 
 
 @portable
-def new_planned_undo(sim: Sim) -> int:
-    """Return an unused row for a planned undo, whose fields the caller must set."""
-    pool = sim.rare.undo_pool
-    return _take(sim.state, pool, sim.rare.undos[pool.free].next, MAX_CALLS, TOO_MANY_CALLS)
+def push_step(sim: Sim, head: int, step: int) -> int:
+    """Put a step at the front of the list that starts at `head`, and return the new head."""
+    pool, listed = sim.rare.listed_step_pool, sim.rare.listed_steps
+    row = _take(sim.state, pool, listed[pool.free].next, MAX_CALLS, TOO_MANY_CALLS)
+    listed[row].step, listed[row].next = step, head
+    return row
+
+
+@portable
+def pop_step(sim: Sim, head: int) -> int:
+    """Free the front of a list of steps, and return the new head."""
+    pool, first = sim.rare.listed_step_pool, sim.rare.listed_steps[head]
+    rest, first.next, pool.free = first.next, pool.free, head
+    return rest
 
 
 @portable

@@ -110,7 +110,6 @@ class EffectSlot:
     """How often one expected effect of one job has happened. See graph.py for slots."""
 
     count: Int32 = 0
-    first_happened: Int32 = 0  # the job's count of admissions at that time
     admission: Int32 = 0  # which admission last caused it
     gap: Int32 = 0  # why that request was admitted
     # The latest attempt to cause it. Once that call is freed, this is the attempt outside it.
@@ -405,9 +404,10 @@ class RareCall:
 
 @dataclass(slots=True)
 class RareHandler:
-    """More fields of the request in the same row, for undo and for a connection that breaks."""
+    """More fields of the request in the same row, for undo, takeover and broken connections."""
 
     undos: Row = 0  # heads the list of its planned undos, latest first
+    done_steps: Row = 0  # heads the list of the steps ahead that it found done when it took over
     thrown_cause: Int32 = 0
     partner: Row = 0  # A request and the one that stands for its break name each other.
     thrown_kind: Int8 = 0  # the event that will end it, or 0 unless it is undoing its calls
@@ -415,8 +415,8 @@ class RareHandler:
 
 
 @dataclass(slots=True)
-class PlannedUndo:
-    """A call that a handler has started, and will undo if it throws."""
+class ListedStep:
+    """One entry in a handler's list of the calls to undo, or of the steps to skip."""
 
     step: Row = 0
     next: Row = 0
@@ -426,14 +426,14 @@ class PlannedUndo:
 class RareState:
     """The part of a run's state that few studies use, and that the others never touch."""
 
-    undo_pool: Pool = part(Pool)
+    listed_step_pool: Pool = part(Pool)
     entity_records: int = 0  # how many records the entities hold, which last until the seed ends
     entities: list[Entity] = rows(MAX_ENTITIES, Entity)
     jobs: list[EntityJob] = rows(MAX_CALLS + _SPARE, EntityJob)
     slots: list[SlotExtras] = rows(MAX_OPEN_SLOTS + 3 * MAX_SLOTS, SlotExtras)
     calls: list[RareCall] = rows(MAX_CALLS + _SPARE, RareCall)
     handlers: list[RareHandler] = rows(MAX_REQUESTS + _SPARE, RareHandler)
-    undos: list[PlannedUndo] = rows(MAX_CALLS + _SPARE, PlannedUndo)
+    listed_steps: list[ListedStep] = rows(MAX_CALLS + _SPARE, ListedStep)
 
 
 @dataclass(slots=True)

@@ -8,7 +8,7 @@ from receipt_gap.service.engine.counting import extras_of_slot, slot_of
 from receipt_gap.service.engine.event_log import log_effect
 from receipt_gap.service.engine.kinds import SUCCESS
 from receipt_gap.service.engine.network import reply
-from receipt_gap.service.engine.pools import new_planned_undo
+from receipt_gap.service.engine.pools import pop_step, push_step
 from receipt_gap.service.engine.portable import portable, portable_large, portable_rare
 from receipt_gap.service.engine.rules import StepRules
 from receipt_gap.service.engine.state import Sim
@@ -18,9 +18,7 @@ from receipt_gap.service.engine.state import Sim
 def plan(sim: Sim, row: int, step: StepRules) -> None:
     """List the call that a handler is starting, to be undone if the handler throws."""
     request, handler = sim.state.requests[row], sim.rare.handlers[row]
-    planned_row = new_planned_undo(sim)
-    planned = sim.rare.undos[planned_row]
-    planned.step, planned.next, handler.undos = request.step, handler.undos, planned_row
+    handler.undos = push_step(sim, handler.undos, request.step)
     first = sim.state.handlers[row].first_slot
     for index in range(first + step.first_slot, first + step.end_slot):
         extras_of_slot(sim, request.job, index).is_undoable = 1
@@ -29,11 +27,10 @@ def plan(sim: Sim, row: int, step: StepRules) -> None:
 @portable
 def _take_latest(sim: Sim, row: int) -> StepRules:
     """Remove a handler's latest planned undo, and return the step of the call that it is for."""
-    handler, pool = sim.rare.handlers[row], sim.rare.undo_pool
-    planned_row = handler.undos
-    planned = sim.rare.undos[planned_row]
-    handler.undos, planned.next, pool.free = planned.next, pool.free, planned_row
-    return sim.rules.steps[planned.step]
+    handler = sim.rare.handlers[row]
+    step = sim.rare.listed_steps[handler.undos].step
+    handler.undos = pop_step(sim, handler.undos)
+    return sim.rules.steps[step]
 
 
 @portable_rare
