@@ -224,6 +224,23 @@ class CalmDrawer(Drawer):
         return replace(super().service(name, callees), **calm, drop_abandoned=False)
 
 
+class TakeoverDrawer(CalmDrawer):
+    """Has short leases and timeouts, so a retry often reconciles while the first run goes on."""
+
+    def chance(self):
+        return super().chance() * 4
+
+    def design(self, has_steps):
+        reconciles = {"reserve": "yes", "recovery": "reconcile", "transaction": "none"}
+        return replace(super().design(has_steps), **reconciles, stores=1)
+
+    def layer(self, key, is_innermost):
+        return replace(super().layer(key, is_innermost), attempts=3, timeout=self.time(4, 25))
+
+    def service(self, name, callees):
+        return replace(super().service(name, callees), lease=self.time(1, 6), renew=None)
+
+
 def drawn_graph(seed, jobs=12, drawer=Drawer):
     """Return the world and the policy that a seed gives."""
     draw = drawer(seed)

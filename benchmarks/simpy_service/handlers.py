@@ -88,7 +88,7 @@ class Request:
     released: simpy.Event
     # If this is false, requests held behind its claim wait for its end, whatever the record does.
     may_end_early = True
-    is_cut_off = False  # whether its connection has broken
+    breaks_at = inf  # when its connection breaks, unless the handler has ended before that tick
 
     def __init__(self, server: Host, attempt: Attempt, number: int, key: Hashable) -> None:
         self.server, self.attempt, self.number, self.key = server, attempt, number, key
@@ -172,10 +172,11 @@ class Request:
             self.released, now, reset = self.env.event(), self.env.now, self.service.reset_at or 0
             record.held.append(self.released)
             assert record.owner
-            if not record.owner.may_end_early and self.design.on_error != "release-any":
-                self.released = (
-                    self.env.event() if record.owner.ended.triggered else record.owner.ended
-                )
+            if self.design.on_error != "release-any":
+                if record.owner.ended.triggered:
+                    self.released = self.env.event()  # Only the lease or a reset can free it.
+                elif not record.owner.may_end_early:
+                    self.released = record.owner.ended
             wakes = min(record.until, reset if now < reset else inf)
             if wakes < inf:
                 self.released = self.released | self.env.timeout(wakes - now)
@@ -211,7 +212,7 @@ class Request:
             return self.service.error_answer
         finally:
             worker.leave()
-            self.ended.succeed()
+            self.ended.succeed(self.env.now)
 
     def _plan_break(self) -> None:
         draws, chance = self.trip.draws, self.service.connection_breaks
@@ -220,13 +221,12 @@ class Request:
         work = sum(map(self._draw_work, self.server.actions[self.first_action :]))
         moment = draws.pick("break-moment", self.number, int(work))
         after = time_for(moment, self.service.pause, self.env.now)
-        self.is_cut_off = not after
+        self.breaks_at = self.env.now + after
         self.env.process(self._break(after))
 
     def _break(self, after: float) -> Process:
         yield self.env.timeout(after)
-        if self.is_cut_off or not self.ended.triggered:
-            self.is_cut_off = True
+        if not self.ended.triggered or self.ended.value == self.env.now:
             yield from self.server.send_back(self.attempt, self.number, "disconnected")
 
     def _steps_or_undo(self, worker: Worker) -> Process:
@@ -323,7 +323,11 @@ class Request:
         if action.kind == "commit":
             self.has_committed = True
             self._complete("success")
-        elif (record := self._checkpoint_record()) and not record.answer and index >= record.resumes_at:
+        elif (
+            (record := self._checkpoint_record())
+            and not record.answer
+            and index >= record.resumes_at
+        ):
             record.resumes_at, record.checkpoint_written = index + 1, self.env.now
 
     def _trip(self, action: Action) -> Trip:

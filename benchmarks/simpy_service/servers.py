@@ -181,4 +181,4 @@ class Server(Host):
             waiting.attempt.leave_queue()
             is_dropped = self.service.drop_abandoned and waiting.attempt.is_given_up
             waiting.turn.succeed(None if is_dropped else waiting.check_record())
-        return None if request.is_cut_off and answer != "lost" else answer
+        return None if request.breaks_at <= self.env.now and answer != "lost" else answer

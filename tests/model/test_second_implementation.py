@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from graphs import drawn_graph, enriched_graph
+from graphs import Drawer, TakeoverDrawer, drawn_graph, enriched_graph
 from receipt_gap.service import runs
 from receipt_gap.service.distributions import FRACTION_BITS, ROLLS, Distribution
 from receipt_gap.service.engine import draws
@@ -98,3 +98,19 @@ def differences(world, stack, seed=9001, compiled=False):
 def test_each_job_has_the_same_sends_effects_and_latency(graphs):
     for number in graphs:
         assert differences(*drawn_graph(number), compiled=number % 3 == 0) == [], number
+
+
+@pytest.mark.parametrize(
+    ("drawer", "graphs"),
+    [
+        (Drawer, range(150)),
+        (TakeoverDrawer, (182, 393, 1021)),  # a late undo, a dead owner and a break after a pause
+        pytest.param(Drawer, range(150, 1200), marks=pytest.mark.slow),
+        pytest.param(TakeoverDrawer, range(400), marks=pytest.mark.slow),
+    ],
+    ids=lambda value: getattr(value, "__name__", str(value)),
+)
+def test_it_is_so_with_second_calls_entities_parallel_calls_and_undo(drawer, graphs):
+    for number in graphs:
+        world, stack = enriched_graph(number, drawer=drawer)
+        assert differences(world, stack, compiled=number % 3 == 0) == [], number
