@@ -2,7 +2,8 @@
 
     make bench                   everything
     make bench ONLY="engines"    some of: engines, service, engine_rates, commands, replay, frozen,
-                                 large, service_sweep, published_sweep, coverage, learn
+                                 large, service_sweep, published_sweep, coverage, fix_times,
+                                 fix_tuning, learn
 
 Exits with 1 if a target is missed.
 """
@@ -23,6 +24,7 @@ from time import perf_counter
 
 import simpy_model
 import simpy_service
+from fix_search import fix_times, fix_tuning
 from interval_coverage import coverage
 from learning import learn
 from measuring import (
@@ -281,7 +283,7 @@ def main(wanted: list[str]) -> int:
     """Run these parts, or with none all of them, and return 1 if a target is missed."""
     every_part = (
         *(engines, service, engine_rates, commands, replay, frozen, large),
-        *(service_sweep, published_sweep, coverage, learn),
+        *(service_sweep, published_sweep, coverage, fix_times, fix_tuning, learn),
     )
     parts = {part.__name__: part for part in every_part}
     if unknown := set(wanted) - set(parts):

@@ -1,11 +1,12 @@
 """Choosing a recommendation, alternatives that really differ, and what others could change."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from receipt_gap.service.receivers import FIRST_SERVICE
 from receipt_gap_commands.fix import ranking
-from receipt_gap_commands.fix.changes import NO_CHANGES, Change, Changes, Move, Space
+from receipt_gap_commands.fix.changes import Change, Changes, Move, Space
 from receipt_gap_commands.fix.design_moves import design_space
 from receipt_gap_commands.fix.ranking import Outcome
 from receipt_gap_commands.fix.retry_moves import retry_space
@@ -54,16 +55,8 @@ def advise(trials: Trials, keep: Collection[str] = ()) -> Advice:
     space = free.only(lambda change: change.service in ours)
 
     best = Search(trials, sites, space).run(trials.budget)
-    finalists, allowance = [Finalist(best)], trials.budget // _SIDE_SEARCHES
-    if best.changes and best.meets_limits:
-        smallest = Search(trials, sites, space, is_minimal=True).run(allowance)
-        if _effort(smallest.changes) < _effort(best.changes):
-            finalists.append(Finalist(smallest, "with less to change"))
-    if best.meets_limits and all(_has_code(each.result.changes) for each in finalists):
-        settings = space.only(lambda change: not change.is_code)
-        result = Search(trials, sites, settings, is_minimal=True).run(allowance)
-        finalists.append(Finalist(result, "with settings alone"))
-    alternatives = [each for each in finalists[1:] if _is_worth_showing(each.result, best, trials)]
+    allowance = trials.budget // _SIDE_SEARCHES
+    alternatives = list(islice(_alternatives(trials, sites, space, best, allowance), 2))
 
     # A service whose retention is a named product's, such as Stripe's, is surely not the user's.
     unclaimed = {name for name in stated if not stated[name] and not sites.has_named_window(name)}
@@ -75,7 +68,29 @@ def advise(trials: Trials, keep: Collection[str] = ()) -> Advice:
             wider = free.only(lambda change: change.service in ours | unclaimed)
         result = Search(trials, sites, wider).run(allowance, start=best.changes)
         elsewhere = _gain_elsewhere(trials, best, result, unclaimed)
-    return Advice([finalists[0], *alternatives], elsewhere)
+    return Advice([Finalist(best), *alternatives], elsewhere)
+
+
+def _alternatives(
+    trials: Trials, sites: Sites, space: Space, best: Result, allowance: int
+) -> Iterator[Finalist]:
+    """Yield fixes that do what is needed with less, or without some kind of change."""
+    if not best.changes or not best.meets_limits:
+        return
+    shown = [best]
+    restrictions: dict[str, Callable[[Change], bool]] = {
+        "with less to change": lambda change: True,
+        "with settings alone": lambda change: not change.is_code,
+        "with no change of design": lambda change: not change.path.endswith(".design"),
+    }
+    for number, (distinction, is_allowed) in enumerate(restrictions.items()):
+        if number and any(all(map(is_allowed, each.changes)) for each in shown):
+            continue
+        result = Search(trials, sites, space.only(is_allowed), is_minimal=True).run(allowance)
+        is_distinct = bool(number) or _effort(result.changes) < _effort(best.changes)
+        if is_distinct and _is_worth_showing(result, best, trials):
+            shown.append(result)
+            yield Finalist(result, distinction)
 
 
 def _outlasting_leases(designs: Space, retries: Space) -> Iterator[Move]:
@@ -103,10 +118,6 @@ def _effort(changes: Changes) -> float:
     return sum(sorted(change.effort for change in changes))
 
 
-def _has_code(changes: Changes) -> bool:
-    return any(change.is_code for change in changes)
-
-
 def _is_worth_showing(other: Result, best: Result, trials: Trials) -> bool:
     """Whether an alternative differs in more than its numbers, and does most of what is needed."""
 
@@ -115,8 +126,7 @@ def _is_worth_showing(other: Result, best: Result, trials: Trials) -> bool:
 
     if not other.changes or kinds(other.changes) == kinds(best.changes) or not other.meets_limits:
         return False
-    today = trials.trial(NO_CHANGES, other.sample)
-    assert today
+    today = trials.today_on(other.sample)
     for outcome, count in other.trial.seen.items():
         is_limited = any(ranking.is_limited(outcome, limit) for limit in trials.study.require)
         if count > 2 * today.seen.get(outcome, 0) and not is_limited:

@@ -10,8 +10,6 @@ from receipt_gap_commands.fix.changes import NO_CHANGES
 from receipt_gap_commands.fix.confirmation import Confirmation, confirm, verdict_on
 from receipt_gap_commands.fix.ranking import Outcome
 from receipt_gap_commands.fix.trials import Trials
-from receipt_gap_workflow.harms import HARMS
-from receipt_gap_workflow.stats.before_after import Observed
 from receipt_gap_workflow.study.possible import Possible
 
 
@@ -39,6 +37,7 @@ class Answer(NamedTuple):
     possible_today: dict[Outcome, Possible]
     elsewhere: Elsewhere | None
     search_met_limits: bool
+    search_saw_harm: bool  # in its best candidate, and more than once or twice
     is_cut_short: bool
     candidates: int
 
@@ -49,18 +48,14 @@ class Answer(NamedTuple):
         verdict = verdict_on(best)
         if verdict == "meets":
             return Status.FIXED if has_fix else Status.NO_CHANGE_NEEDED
-        if self.is_cut_short and (verdict or not has_fix or _has_harm(best)):
+        if self.is_cut_short and (verdict or not has_fix or self.search_saw_harm):
             return Status.OUT_OF_BUDGET
         if verdict:
             is_surely_short = verdict == "fails" and not self.search_met_limits
             return Status.NOT_ENOUGH if is_surely_short else Status.UNCONFIRMED
         if has_fix:
             return Status.FIXED
-        return Status.NOT_ENOUGH if _has_harm(best) else Status.NO_CHANGE_NEEDED
-
-
-def _has_harm(observed: Observed) -> bool:
-    return any(observed.summary.measures[harm.jobs].mean for harm in HARMS.values())
+        return Status.NOT_ENOUGH if self.search_saw_harm else Status.NO_CHANGE_NEEDED
 
 
 def find_answer(case_file: CaseFile, budget: int, keep: Collection[str] = ()) -> Answer:
@@ -73,6 +68,7 @@ def find_answer(case_file: CaseFile, budget: int, keep: Collection[str] = ()) ->
         possible_today=trials.possible(NO_CHANGES),
         elsewhere=advice.elsewhere,
         search_met_limits=best.meets_limits,
+        search_saw_harm=bool(best.trial.seen),
         is_cut_short=best.is_cut_short,
         candidates=trials.candidates,
     )

@@ -90,10 +90,12 @@ def confirm(trials: Trials, advice: Advice) -> Confirmation:
         )
 
     fixes = [confirmed(*each) for each in enumerate(finalists, start=1)]
-    if trials.study.require and fixes:
-        best = max(VERDICTS.index(verdict_on(fix.observed) or "meets") for fix in fixes)
-        fixes = [fix for fix in fixes if verdict_on(fix.observed) == VERDICTS[best]]
-        fixes = fixes if VERDICTS[best] == "meets" else fixes[:1]
+    if trials.study.require:
+        # No fix is offered whose verdict is worse than another's, or than that of no change.
+        verdicts = [verdict_on(side) for side in (today, *(fix.observed for fix in fixes))]
+        best = next(verdict for verdict in reversed(VERDICTS) if verdict in verdicts)
+        fixes = [fix for fix in fixes if verdict_on(fix.observed) == best]
+        fixes = fixes if best == "meets" else fixes[:1]
     return Confirmation(today, fixes)
 
 
@@ -119,7 +121,7 @@ def _seeds_needed(trials: Trials, result: Result) -> int:
         sample.runs,
         *(each.seeds_to_decide or 0 for each in (verdict.limits if verdict else ())),
     ]
-    jobs = max(max(runs) * sample.jobs_per_run, trials.samples()[:2][-1].jobs)
+    jobs = max(max(runs) * sample.jobs_per_run, trials.usual_sample.jobs)
     jobs_per_run = world.jobs
     needed = ceil(jobs / jobs_per_run)
     if not jobs_are_independent(world, case.policy):

@@ -14,6 +14,7 @@ from receipt_gap_commands.fix.sites import CallSite, Sites, time_text
 from receipt_gap_workflow.lab_wording import what_to_build
 from receipt_gap_workflow.study.service.words import nearest_design
 from receipt_gap_workflow.text import Json
+from receipt_gap_workflow.units import rough_duration
 
 _ANY_HARM = frozenset([Symptom.REPEATS, Symptom.FAILURES, Symptom.POSSIBLE])
 _REPEATS = frozenset([Symptom.REPEATS, Symptom.POSSIBLE])
@@ -47,6 +48,7 @@ _NEEDS_OF_A_CALLER = {
     ),
     ("recovery", "reconcile"): ("every service that {} calls must offer such a look-up", 3),
 }
+_LONG_TRANSACTION = 10  # seconds
 _RELAY_BACKOFF = {"base": "1s", "cap": "60s", "jitter": "equal"}
 _RELAY_ATTEMPTS = "20"  # where it cannot be left to go on until it succeeds
 _RETENTIONS = (3600, 86400, 3 * 86400, 7 * 86400, 30 * 86400)  # seconds
@@ -133,7 +135,9 @@ def _design_changes(sites: Sites, service: Service) -> Iterator[tuple[Change, ..
     if not sites.case_file.service(service.name) and service.name == FIRST_SERVICE:
         return  # the instant receiver has no design to change
     start = service.design or Design()
-    others = [NAMED["unique-row"], *(changed(start, switches) for switches in _SWITCH_SETS)]
+    # A service with no design is only given one that can recover from a crash.
+    sets = (switches for switches in _SWITCH_SETS if service.design or "recovery" in switches)
+    others = [NAMED["unique-row"], *(changed(start, switches) for switches in sets)]
     seconds = sites.round_up(max(2 * sites.slowest_request(service.name), Fraction(10)))
     lease = Change(
         f"{service.name}.lease",
@@ -162,6 +166,14 @@ def _design_change(sites: Sites, service: Service, design: Design) -> Change:
     needs = [_NEEDS[switch] for switch in switches.items() if switch in _NEEDS]
     if any(step.call for step in service.calls):
         needs += [_NEEDS_OF_A_CALLER[key] for key in switches.items() if key in _NEEDS_OF_A_CALLER]
+    usual_time = sites.request_time(service.name, 0.5)
+    if (
+        "transaction" in switches
+        and design.transaction != "none"
+        and usual_time > _LONG_TRANSACTION
+    ):
+        length = rough_duration(float(usual_time))
+        needs.append((f"in {{}}, each transaction would last about {length}", 6))
     name, differences = nearest_design(design)
     by_key = bool(differences) and "design" in sites.case_file.service(service.name)
     value = switches if by_key else {"like": name, **differences}

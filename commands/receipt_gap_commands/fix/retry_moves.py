@@ -63,6 +63,13 @@ def _rungs(changes: dict[Any, Change], now: Fraction | float) -> list[Change | N
     return [with_own[value] for value in sorted(with_own)]
 
 
+def _giving_up_sooner(dial: Dial) -> Dial:
+    """Mark the rungs below the study's own time limit as retrying less."""
+    position = dial.rungs.index(None)
+    shorter = [rung and replace(rung, retries_less=True) for rung in dial.rungs[:position]]
+    return dial._replace(rungs=[*shorter, *dial.rungs[position:]])
+
+
 def retry_space(sites: Sites) -> Space:
     """Return the dials and moves of every layer, and of every service that can be overloaded."""
     moves, dials = list[Move](), list[Dial]()
@@ -140,11 +147,6 @@ class _LayerOptions:
         """Return times from a little over what most requests take, to twice the slowest's."""
         sites = self._sites
         shortest = max(sites.request_time(self._callee, 0.9) * Fraction(5, 4), _SHORTEST_TIMEOUT)
-        if not sites.limits_latency and isinstance(now, Fraction):
-            # Only a limit on latency is a reason to cut off requests that would have succeeded.
-            shortest = max(
-                shortest, min(now, max(sites.slowest_request(self._callee), Fraction(1)))
-            )
         longest = max(2 * attempts * sites.slowest_request(self._callee), Fraction(1))
         if sites.has_queue(self._callee) and isinstance(now, Fraction):
             longest = max(longest, 4 * now)
@@ -160,7 +162,14 @@ class _LayerOptions:
         template = self._change("timeout", "", "give {} a timeout of VALUE")
         times = self._sensible_timeouts(now, self._inner_attempts())
         # A shorter timeout leaves time for more retries within a deadline or a key's life.
-        return time_dial(template, now, times, _SEEN, _SEEN, self._callee)
+        dial = _giving_up_sooner(time_dial(template, now, times, _SEEN, _SEEN, self._callee))
+        if self._sites.limits_latency:
+            return dial
+        # It takes a good reason to cut off a request that would have succeeded.
+        safe = min(now, max(float(self._sites.slowest_request(self._callee)), 1))
+        tight = {time_text(time) for time in times if time < safe}
+        rungs = [replace(r, effort=6) if r and r.value in tight else r for r in dial.rungs]
+        return dial._replace(rungs=rungs)
 
     def _deadline(self) -> Dial | None:
         if self._layer.deadline is None and self._layer.preset != "grpc":
@@ -168,10 +177,7 @@ class _LayerOptions:
         now = self._seconds(self._layer.deadline)
         template = self._change("deadline", "", "give {} a deadline of VALUE for the whole call")
         times = self._sensible_timeouts(2 * now, attempts=2)
-        dial = time_dial(template, now, times, _LOAD, _SEEN, self._callee)
-        own = dial.rungs.index(None)
-        shorter = [rung and replace(rung, retries_less=True) for rung in dial.rungs[:own]]
-        return dial._replace(rungs=[*shorter, *dial.rungs[own:]])
+        return _giving_up_sooner(time_dial(template, now, times, _LOAD, _SEEN, self._callee))
 
     def _backoff(self) -> Dial | None:
         layer, sites = self._layer, self._sites

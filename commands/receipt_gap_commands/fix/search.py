@@ -20,7 +20,7 @@ _FAR_PAST_LIMIT = 2  # a figure so many times its limit needs no larger sample
 _GAIN = 0.05  # in points: less than this is no improvement
 _AS_GOOD = 0.5  # in points: values of a number that differ by less are chosen among by their cost
 _SAME_LOAD, _SAME_LATENCY = 1.005, 1.1  # as ratios
-_STRIDES = (1, 3, 100)  # the numbers of rungs by which a dial is turned
+_STRIDES = (1, 3, 6, 9, 100)  # the numbers of rungs by which a dial is turned
 _IMMEDIATE_ATTEMPTS = 3  # more attempts than this are advised only with a wait between them
 
 
@@ -50,15 +50,15 @@ class Search:
     ) -> None:
         self._trials, self._sites, self._space, self._is_minimal = trials, sites, space, is_minimal
         self._order = {change: position for position, change in enumerate(space.changes)}
-        self._sample, self._best = trials.samples()[0], NO_CHANGES
+        self._sample, self._best = trials.samples[0], NO_CHANGES
         self._pursued: set[tuple[Symptom, str]] = set()
 
     def run(self, allowance: int, start: Changes = NO_CHANGES) -> Result:
-        """Search from `start`, which is never undone, for at most so many simulated sends."""
+        """Search from `start`, for at most so many simulated sends."""
         trials = self._trials
         trials.stop_at, self._best, is_cut_short = trials.spent + allowance, start, True
         with suppress(OutOfBudget):
-            for number, sample in enumerate(trials.samples()):
+            for number, sample in enumerate(trials.samples):
                 if not trials.trial(self._best, sample):
                     self._best = start  # a longer run met a job that never ends
                 # Past the second sample, trials are dear, so only what is newly seen is pursued.
@@ -118,8 +118,7 @@ class Search:
         )
 
     def _points_of_trial(self, trial: Trial) -> float:
-        today = self._trials.trial(NO_CHANGES, self._sample)
-        assert today
+        today = self._trials.today_on(self._sample)
         points = sum(ranking.points_of_limit(*each) for each in trial.shares_of_limits.items())
         sought = self._harms_to_lessen(trial)
         for outcome, count in trial.seen.items():

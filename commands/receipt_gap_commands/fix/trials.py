@@ -74,13 +74,16 @@ class Trials:
         # Reading and checking a candidate take about as long as simulating this many sends.
         slots = len(graph_of(today.setting.world).job_slots)
         self._overhead = 30_000 + 10_000 * len(today.setting.services) + 300 * slots
+        self.samples = self._growing_samples()
+        # No answer is accepted on less than this.
+        self.usual_sample = self.samples[:2][-1]
 
     @property
     def candidates(self) -> int:
         """How many sets of changes have been looked at."""
         return len(self._cases) - 1
 
-    def samples(self) -> list[Sample]:
+    def _growing_samples(self) -> list[Sample]:
         """Return samples that grow tenfold, up to one that the budget can pay for 25 times."""
         world, samples = self.today.setting.world, list[Sample]()
         sends_per_job, sends = self.today.size.sends / world.jobs, _SMALLEST_SAMPLE
@@ -138,7 +141,7 @@ class Trials:
             case = self.case(changes)
             self._spend(changes, self._overhead)
             try:
-                self._trials[changes, sample] = case and self._simulate(case, sample)
+                self._trials[changes, sample] = case and self._simulate(changes, case, sample)
             except Failure:  # as when a relay passes the limit on one job's sends
                 if not changes:
                     raise
@@ -146,16 +149,31 @@ class Trials:
                 self.spent += self.budget // 50
         return self._trials[changes, sample]
 
+    def today_on(self, sample: Sample) -> Trial:
+        """Return what the unchanged case does. For a large sample, a smaller one is scaled up."""
+        small = min(sample, self.usual_sample, key=lambda each: each.jobs)
+        trial = self.trial(NO_CHANGES, small)
+        assert trial
+        scale = sample.jobs / small.jobs
+        return trial._replace(seen={harm: count * scale for harm, count in trial.seen.items()})
+
     def verdict(self, changes: Changes, sample: Sample) -> CaseVerdict | None:
         """Judge the study's limits on a sample, with the intervals that a run would have."""
         if self.study.require and (changes, sample) not in self._verdicts:
             case = self.case(changes)
             assert case
+            self.simulated_jobs += sample.jobs
             self._verdicts[changes, sample] = _evaluate(case, sample, self.study).require
         return self._verdicts.get((changes, sample))
 
-    def _simulate(self, case: ServiceCase, sample: Sample) -> Trial:
-        summary = _evaluate(case, sample, replace(self.study, require=(), makes_stress_runs=False))
+    def _simulate(self, changes: Changes, case: ServiceCase, sample: Sample) -> Trial:
+        # A verdict on jobs that share state takes stress runs, and so is made only on demand.
+        if sample != self.samples[0] and jobs_are_independent(case.setting.world, case.policy):
+            summary = _evaluate(case, sample, self.study)
+            self._verdicts[changes, sample] = summary.require
+        else:
+            unjudged = replace(self.study, require=(), makes_stress_runs=False)
+            summary = _evaluate(case, sample, unjudged)
         assert summary.jobs
         cost = Cost.of(summary.jobs)
         self.simulated_jobs += sample.jobs

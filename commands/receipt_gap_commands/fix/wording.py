@@ -10,7 +10,7 @@ from receipt_gap_commands.fix.advice import Elsewhere
 from receipt_gap_commands.fix.answer import Answer, Status
 from receipt_gap_commands.fix.changes import Change, Changes
 from receipt_gap_commands.fix.confirmation import Fix, verdict_on
-from receipt_gap_commands.fix.ranking import STUCK, Outcome, is_on_a_harm
+from receipt_gap_commands.fix.ranking import STUCK, Outcome
 from receipt_gap_workflow.harms import DUPLICATE, HARMS
 from receipt_gap_workflow.present import before_after, wording
 from receipt_gap_workflow.stats.before_after import FigureChange, Observed
@@ -22,7 +22,7 @@ from receipt_gap_workflow.text import Json, counted, listed, wrapped
 _SCREEN_LINES = 38  # which leaves room for the lines about a saved study
 # The most changed paths, and the most figures that are no worse, shown for the recommendation and
 # for each alternative. The first row with which the text fits on a screen is used.
-_ROOMS = (((16, 12), (8, 6)), ((12, 8), (6, 3)), ((10, 6), (4, 2)), ((4, 3), (2, 1)))
+_ROOMS = (((16, 12), (8, 6)), ((12, 8), (6, 3)), ((10, 6), (4, 2)), ((10, 3), (2, 1)))
 _MOST_NAMES = 5
 _CAN_BE = {LOST: "lost", STUCK: "blocked by a dead worker's claim"}
 _CONDITIONS = {
@@ -52,7 +52,11 @@ def _details(answer: Answer, results: Path, *room: tuple[int, int]) -> Iterator[
         yield [f"{heading}:", *_fix_lines(answer, fix, *most)]
     if not confirmation.fixes:
         today = confirmation.today
-        sentences = [*_limit_sentences(today, today), remaining(today, answer.possible_today)]
+        sentences = [
+            *_harms_seen(today),
+            *_limit_sentences(today, today),
+            remaining(today, answer.possible_today),
+        ]
         yield list(map(wrapped, sentences))
     yield (
         [wrapped(elsewhere_text(confirmation.today, answer.elsewhere))] if answer.elsewhere else []
@@ -81,10 +85,10 @@ def headline(answer: Answer) -> str:
             }.get(verdict_on(today), "with this fix it meets its limits.")
             cut_short = f" The search stopped at its budget. {larger_budget}"
             return words + cut_short * answer.is_cut_short
+        case Status.NO_CHANGE_NEEDED if require:
+            return "no change is needed. It meets its limits."
         case Status.NO_CHANGE_NEEDED:
-            return (
-                f"no change is needed. {'It meets its limits' if require else 'No harm was seen'}."
-            )
+            return "no change is needed. The search saw no harm often enough to act on."
         case Status.NOT_ENOUGH if require:
             return f"NO FIX. Nothing that the search may change is enough for: {unmet}."
         case Status.NOT_ENOUGH:
@@ -116,11 +120,19 @@ def _fix_lines(answer: Answer, fix: Fix, most_paths: int, most_figures: int) -> 
     yield from (wrapped(sentence, "  ") for sentence in sentences)
 
 
+def _harms_seen(observed: Observed) -> Iterator[str]:
+    assert observed.summary.jobs
+    shares = {harm: observed.summary.jobs.per_job[harm.jobs].mean for harm in HARMS.values()}
+    seen = [f"{wording.per_million(n)} {harm.adjective}" for harm, n in shares.items() if n]
+    if seen:
+        yield f"Per million jobs: {listed(seen)}."
+
+
 def _limit_sentences(today: Observed, after: Observed) -> Iterator[str]:
-    """Give each limit that is not met, and each that is newly met and has no row of its own."""
+    """Give each limit that is not met, and each newly met one that has no row among the harms."""
     for limit, judged in after.verdicts.items():
-        is_newly_met = today.verdicts[limit].verdict != "meets" and not is_on_a_harm(limit)
-        if judged.verdict != "meets" or is_newly_met:
+        has_row = any(harm.jobs in limit.measure for harm in HARMS.values())
+        if judged.verdict != "meets" or not (has_row or today.verdicts[limit].verdict == "meets"):
             figures = (limited_figure(side.summary, limit) for side in (today, after))
             values = dict.fromkeys(wording.limited_amount(limit, figure) for figure in figures)
             mark = wording.MARKS[judged.verdict]

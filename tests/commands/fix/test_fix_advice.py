@@ -180,3 +180,12 @@ def test_the_undo_of_a_parallel_call_is_given_retries():
     fixed = Fixed(EXAMPLES / "saga.yaml", "refund-once", ["once", "via"], budget=20)
     assert fixed.code == 0
     assert int(fixed.changes["receiver.steps.parallel.parallel.bank.undo.attempts"]) > 1
+
+
+@slow
+def test_a_batch_can_be_given_checkpoints_and_a_long_job_gets_no_long_transaction():
+    batch = Fixed(EXAMPLES / "batch.yaml", "from-the-start", budget=20)
+    assert any("checkpoint" in str(fix["changes"]) for fix in batch.fixes)
+    long_job = Fixed(EXAMPLES / "long-job.yaml", "default heartbeat.timeout=15s", budget=20)
+    assert "temporal.heartbeat.timeout" in long_job.changes
+    assert long_job.changes.get("receiver.design") != "unique-row"

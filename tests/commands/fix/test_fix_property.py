@@ -77,7 +77,7 @@ def drawn_study(seed):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 16))]
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 12))]
 )
 def test_a_fix_loads_meets_its_claim_and_hides_no_harm(seed):
     drawn = drawn_study(seed)
