@@ -93,18 +93,17 @@ def test_slow_work_gets_more_time_or_a_repeat_waits():
 
 
 @slow
-@pytest.mark.parametrize("keep", [[], ["design"]])
-def test_a_lease_that_outlasts_every_retry_gets_a_fix_that_runs(keep):
-    fixed = Fixed(STUDIES / "long-lease.yaml", keep=keep)
+def test_a_lease_that_outlasts_every_retry_gets_a_fix_that_runs():
+    fixed = Fixed(STUDIES / "long-lease.yaml")
     before, after = fixed.rates("missed")
     assert fixed.code == 0 and before > 90_000 and after < 100
-    assert ("receiver.lease" in fixed.changes) == bool(keep)
+    assert any("receiver.lease" in fix["changes"] for fix in fixed.fixes)
 
 
 @slow
 def test_a_chain_forwards_each_key_to_a_unique_row():
     names = ["receiver", "s1", "s2", "s3", "s4"]
-    fixed = Fixed(owning("chain-of-five", *names[1:]))
+    fixed = Fixed(owning("chain-of-five", *names[1:]), budget=40)
     keys = {f"{a}.steps.{b}.via.key": "forwarded" for a, b in pairwise(names)}
     assert fixed.changes == keys | {f"{name}.design": "unique-row" for name in names}
     assert fixed.rates("duplicated_jobs")[1] == 0

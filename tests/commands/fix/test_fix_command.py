@@ -103,6 +103,8 @@ def test_bad_requests_are_refused_before_any_search(cli):
 @pytest.mark.slow
 def test_a_fix_is_confirmed_saved_and_audited_whatever_the_cores():
     path = study_with_files()
+    # With no `max`, the file could not show that the limit is met.
+    path.write_text(WITH_FILES.replace("{work: data/work.csv}, ", ""))
     done = finish(receipt_gap("fix", path, "--json", "--write", "new/fixed.yaml", "--cores", "1"))
     assert done.code == 0, done.err
     answer = json.loads(done.out)
