@@ -11,6 +11,7 @@ from receipt_gap_commands.fix.case_file import CaseFile, study_text
 from receipt_gap_commands.fix.confirmation import FIRST_FRESH_SEED
 from receipt_gap_commands.fix.trials import FIRST_SEARCH_SEED
 from receipt_gap_workflow.errors import InputError
+from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.study_file import load_file, read_study
 
 WITH_FILES = """
@@ -120,7 +121,10 @@ def test_a_fix_is_confirmed_saved_and_audited_whatever_the_cores():
     assert (verdicts["fails"], verdicts["meets"]) == (1, len(answer["fixes"]))
     assert finish(receipt_gap("verify", results)).code == 0
 
-    saved, confirmed = read_study(Path("new/fixed.yaml")), read_study(results / "study.yaml")
+    saved, confirmed = (
+        read_study(Path("new/fixed.yaml")),
+        read_study(results / layout.STUDY_FILES[0]),
+    )
     [recommended] = confirmed.select("recommended")
     assert (saved.settings[0].world, saved.settings[0].policies, saved.seeds) == (
         recommended.world,
