@@ -77,7 +77,9 @@ def derive(
     write_json(scratch / layout.STUDY, to_json(study))
     write_json(scratch / layout.VERIFICATION, record)
     if (folder / layout.REPORT).exists():
-        page = report.render(overview_of(study, read_reduced([working_file])), record, lab_results)
+        overview = overview_of(study, read_reduced([working_file]))
+        copy = (folder / copy_name).read_bytes() if copy_hash else b""
+        page = report.render(overview, record, lab_results, copy_name, copy)
         write_atomically(scratch / layout.REPORT, page.encode())
     if study.scenarios and (folder / layout.DESIGNS).exists():
         write_csv(scratch / layout.DESIGNS, lab.design_rows(lab.design_space()))

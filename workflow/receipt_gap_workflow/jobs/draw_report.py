@@ -8,11 +8,11 @@ from receipt_gap_workflow.pipeline import shards
 from receipt_gap_workflow.pipeline.plan import Plan
 from receipt_gap_workflow.pipeline.receipts import ClosingWords
 from receipt_gap_workflow.present import terminal
+from receipt_gap_workflow.present.findings import fix_options
 from receipt_gap_workflow.present.overview import Overview, overview_of
 from receipt_gap_workflow.present.report.page import render
 from receipt_gap_workflow.results import documents, notes
 from receipt_gap_workflow.results.reduction import read_reduced
-from receipt_gap_workflow.results.replay_commands import option_words
 from receipt_gap_workflow.sources import PUBLISHED_DIGEST
 from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.text import Json, write_json
@@ -37,7 +37,8 @@ def run(
     totals = running.finish(lambda: _line_digest(plan, outcomes))
     verification = documents.verification(study, totals, lab_cases, study.source_hashes, plan.copy)
     write_json(record, verification)
-    write_atomically(page, render(overview, verification, lab_results).encode())
+    html = render(overview, verification, lab_results, plan.copy.name, plan.file.content)
+    write_atomically(page, html.encode())
     write_json(words, _closing_words(plan, overview, verification)._asdict())
 
 
@@ -57,18 +58,6 @@ def _closing_words(plan: Plan, overview: Overview, verification: Json) -> Closin
     return ClosingWords(
         results=terminal.results_text(overview),
         verbose_results=terminal.results_text(overview, is_verbose=True),
-        fix_options=_fix_options(overview),
+        fix_options=fix_options(overview.study, overview.most_urgent(1)[0]),
         last_lines="\n".join(last_lines),
     )
-
-
-def _fix_options(overview: Overview) -> list[str] | None:
-    """Return the options of `receipt-gap fix` for the worst case, if that needs a fix."""
-    study, [row] = overview.study, overview.most_urgent(1)
-    needs_fix = row.verdict == "fails" if row.verdict else bool(row.causes)
-    if not study.tick or not needs_fix:
-        return None
-    options = {"setting": row.setting.label} if len(study.settings) > 1 else {}
-    if len(study.policy_names) > 1:
-        options["policy"] = row.policy
-    return option_words(options)

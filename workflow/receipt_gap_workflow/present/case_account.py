@@ -12,6 +12,7 @@ from receipt_gap_workflow.present.overview import (
     Overview,
     ShownLimit,
 )
+from receipt_gap_workflow.present.premises import premises
 from receipt_gap_workflow.stats.verdicts import Verdict
 from receipt_gap_workflow.study.measures import CONFIRMED_LATENCIES, NOT_RECOVERED
 from receipt_gap_workflow.study.possible import Possible, possibilities
@@ -116,6 +117,13 @@ class CaseAccount:
             if keys := list(dict.fromkeys(key for each in answers for key in each.keys)):
                 sentences.append(f"{start}: {', '.join(keys)}.")
         return sentences
+
+    def assumptions(self) -> str:
+        """Say what the result rests on, if the case meets its limits or, with none, is unharmed."""
+        row = self._row
+        is_good = row.verdict == "meets" if row.verdict else not self._overview.harms_of(row)
+        clauses = premises(row.case, self._overview.study) if is_good else []
+        return f"This assumes that {'; '.join(clauses)}." if clauses else ""
 
     def other_limits(self) -> list[str]:
         """Judge each limit that is not beside a harm, as in "p99 latency below 2s: FAILS, 3s"."""

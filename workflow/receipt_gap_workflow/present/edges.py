@@ -39,7 +39,12 @@ def edges(study: Study, cases: Iterable[JudgedCase]) -> list[Edge]:
 
     There are none unless the study has limits.
     """
-    key = _finest_numeric_key(study) if study.require else None
+    return along_sweep(study, cases) if study.require else []
+
+
+def along_sweep(study: Study, cases: Iterable[JudgedCase]) -> list[Edge]:
+    """Do as `edges` does for any study. A verdict may be any phrase, such as "shows no harm"."""
+    key = _finest_numeric_key(study)
     if key is None:
         return []
     has_named_settings = study.settings[0].name != study.settings[-1].name

@@ -1,40 +1,57 @@
 """A study's answer in a few sentences, for someone who reads nothing else."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
-from receipt_gap.lab.designs import Design
 from receipt_gap_workflow.harms import HARM_OF_FIGURE
 from receipt_gap_workflow.present import wording
-from receipt_gap_workflow.present.causes import cause_words
+from receipt_gap_workflow.present.edges import Edge, JudgedCase, along_sweep
 from receipt_gap_workflow.present.overview import MEDIAN_RECOVERY, CaseRow, Overview
-from receipt_gap_workflow.present.premises import premises
+from receipt_gap_workflow.results.replay_commands import option_words
 from receipt_gap_workflow.stats.verdicts import VERDICTS
-from receipt_gap_workflow.study.analyses import analysis_of
 from receipt_gap_workflow.study.measures import NOT_RECOVERED
 from receipt_gap_workflow.study.phrases import case_words
-from receipt_gap_workflow.study.service.words import design_words
-from receipt_gap_workflow.study.settings import Setting
+from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import counted, listed
 
-_MOST_NAMED, _MOST_HARM_ITEMS, _MOST_ASSUMPTION_ITEMS = 4, 6, 3
-_MOST_CASES_SEARCHED = 40  # for their assumptions, which takes many searches for each
+_MOST_NAMED = 4
 _COUNTS_PER_WORLD = {"duplicates": "duplicates a world", "missed": "missed jobs a world"}
-
-
-class FindingItem(NamedTuple):
-    """One item in a list of findings, about a case or a group of cases."""
-
-    name: str
-    design: str  # in words, if the study's cases differ in it
-    words: str
 
 
 def row_name(overview: Overview, row: CaseRow) -> str:
     """Name a case as a sentence would."""
     return case_words(overview.study, row.setting, row.policy)
+
+
+def harm_amounts(overview: Overview, row: CaseRow) -> str:
+    """List how much of each harm was seen in a case. The list is empty if none was."""
+    amounts = [_amount(row, harm) for harm in overview.harms_of(row)]
+    return listed(amounts) if amounts else ""
+
+
+def undecided_reasons(overview: Overview, rows: Iterable[CaseRow]) -> list[str]:
+    """Write a sentence for each reason that leaves any of these cases undecided."""
+    rows_by_reason = defaultdict[str, list[CaseRow]](list)
+    for row in rows:
+        if row.require and row.verdict == "undecided":
+            rows_by_reason[wording.to_decide(row.require)].append(row)
+    sentences = []
+    for reason, (first, *others) in rows_by_reason.items():
+        more = f" and {len(others):,} more" if others else ""
+        sentences.append(f"Undecided, {row_name(overview, first)}{more}: {reason}.")
+    return sentences
+
+
+def fix_options(study: Study, row: CaseRow) -> list[str] | None:
+    """Return the options of `receipt-gap fix` that choose a case, or None if it needs no fix."""
+    needs_fix = row.verdict == "fails" if row.verdict else bool(row.causes)
+    if not study.tick or not needs_fix:
+        return None
+    options = {"setting": row.setting.label} if len(study.settings) > 1 else {}
+    if len(study.policy_names) > 1:
+        options["policy"] = row.policy
+    return option_words(options)
 
 
 class StudyFindings:
@@ -46,14 +63,13 @@ class StudyFindings:
             default = replace(study, settings=study.settings[:1])
             overview = Overview(default, overview.rows[: len(study.policy_names)])
             self._where = " in the default setting"
-        self._overview, self._rows = overview, overview.rows
+        self.overview, self._rows = overview, overview.rows
         harmed = set(overview.harmed_rows)
         self._unharmed = [row for row in self._rows if row not in harmed]
-        self._varies_design = len(set(map(_receiver_design, overview.study.settings))) > 1
 
     def answer(self) -> list[str]:
         """Give the verdict, or the recovery and the harms if the study has no limits."""
-        study, groups = self._overview.study, self._overview.by_verdict
+        study, groups = self.overview.study, self.overview.by_verdict
         if not study.require:
             return [*self._recovery_sentences(), self._harm_sentence()]
         verdict = next(verdict for verdict in VERDICTS if groups[verdict])
@@ -67,69 +83,50 @@ class StudyFindings:
         return [f"{mark} ({alike} of {counted(len(row.limits), 'limit')}), in {jobs}."]
 
     def sentences(self) -> list[str]:
-        """Give the answer, and whatever it does not say of recovery and harm."""
-        sentences = [*self.answer(), *self._recovery_sentences()]
-        if self._unharmed or len(self._rows) > 1:  # `harmed` describes a lone harmed case
-            sentences.append(self._harm_sentence())
-        return list(dict.fromkeys(sentences))
+        """Give the recovery and the answer, and name the cases that meet the limits."""
+        sentences = list(dict.fromkeys([*self._recovery_sentences(), *self.answer()]))
+        meeting = self.overview.by_verdict["meets"]
+        if 0 < len(meeting) < len(self._rows) and not (self.overview.edges or self.verdicts()):
+            sentences.append(f"The limits are met by {self._names(meeting)}.")
+        return sentences
 
-    def harmed(self) -> list[FindingItem]:
-        """List each harmed case with its main causes or, if there are many, each cause's cases."""
-        rows = self._overview.harmed_rows
-        if len(rows) <= _MOST_HARM_ITEMS:
-            return [
-                FindingItem(self._name(row), self._design(row), " ".join(self._harms(row)))
-                for row in rows
-            ]
-        groups = defaultdict[tuple[str, str], list[CaseRow]](list)
-        for row in rows:
-            for harm in self._overview.harms_of(row):
-                if causes := self._causes(row, harm):
-                    _, commonest = causes[0]
-                    groups[harm, commonest].append(row)
-        largest = sorted(groups, key=lambda group: -len(groups[group]))[:_MOST_HARM_ITEMS]
-        items = [self._group_item(harm, cause, groups[harm, cause]) for harm, cause in largest]
-        if rest := len(groups) - len(items):
-            words = f"{counted(rest, 'rarer cause')}, in causes.csv."
-            items.append(FindingItem("The rest", "", words))
-        return items
+    def verdicts(self) -> list[tuple[CaseRow, str]]:
+        """If the cases are few, pair each with the figures that gave it its verdict."""
+        if not self.overview.study.require or len(self._rows) > _MOST_NAMED or self.overview.edges:
+            return []
+        return [(row, "; ".join(_deciding_figures(row))) for row in self._rows]
 
-    def assumed(self) -> list[FindingItem]:
-        """List the assumptions of the cases that meet the limits, or else of the unharmed ones."""
-        overview, groups = self._overview, defaultdict[tuple[str, str], list[CaseRow]](list)
-        good = overview.by_verdict["meets"] if overview.study.require else self._unharmed
-        for row in good[:_MOST_CASES_SEARCHED]:
-            if clauses := premises(row.case, overview.study):
-                groups[self._design(row), "; ".join(clauses)].append(row)
-        items = []
-        for (design, words), rows in list(groups.items())[:_MOST_ASSUMPTION_ITEMS]:
-            verb = "assumes" if len(rows) == 1 else "assume"
-            items.append(FindingItem(self._names(rows, most=1), design, f"{verb} that {words}."))
-        if rest := len(groups) - len(items):
-            items.append(FindingItem("The rest", "", f"{rest:,} more sets of assumptions."))
-        if rest := len(good[_MOST_CASES_SEARCHED:]):
-            words = "may assume more; run one with --setting to see."
-            items.append(FindingItem(counted(rest, "other case"), "", words))
-        return items
+    def where_each_holds(self) -> list[Edge]:
+        """Follow each policy along a swept number: its verdict, or with no limits, its harms."""
+        if self.overview.study.require:
+            return self.overview.edges
+        cases = (JudgedCase(row.setting, row.policy, self._outcome(row)) for row in self._rows)
+        return along_sweep(self.overview.study, cases)
 
-    def _name(self, row: CaseRow) -> str:
-        return row_name(self._overview, row)
+    def close_to_collapse(self) -> str:
+        """Name the cases that are close to collapse, if there are any."""
+        rows = [row for row in self._rows if row.near_collapse]
+        return f"Close to collapse, or past it: {self._names(rows)}." if rows else ""
 
-    def _names(self, rows: Sequence[CaseRow], joiner: str = "and", most: int = _MOST_NAMED) -> str:
-        names = [self._name(row) for row in rows[:most]]
-        has_several_names = len(names) > 1
-        if len(rows) > most:
-            names.append(f"{len(rows) - most:,} more")
-        if has_several_names and any("," in name for name in names):
+    def _outcome(self, row: CaseRow) -> str:
+        if self.overview.has_recovery and row.figures[NOT_RECOVERED].value:
+            return "does not always recover"
+        harms = self.overview.harms_of(row)
+        if not harms:
+            return "shows no harm"
+        verb = "has" if all(_is_sure(row, harm) for harm in harms) else "may have"
+        return f"{verb} {listed([HARM_OF_FIGURE[harm].adjective for harm in harms])} jobs"
+
+    def _names(self, rows: Sequence[CaseRow], joiner: str = "and") -> str:
+        names = [row_name(self.overview, row) for row in rows[:_MOST_NAMED]]
+        if len(rows) > _MOST_NAMED:
+            names.append(f"{len(rows) - _MOST_NAMED:,} more")
+        if len(names) > 1 and any("," in name for name in names):
             return f"{'; '.join(names[:-1])}; {joiner} {names[-1]}"
         return listed(names, joiner)
 
-    def _design(self, row: CaseRow) -> str:
-        design = _receiver_design(row.setting) if self._varies_design else None
-        return design_words(design) if design else ""
-
     def _recovery_sentences(self) -> list[str]:
-        if not self._overview.has_recovery:
+        if not self.overview.has_recovery:
             return []
         rows = [row for row in self._rows if row.setting.disturbances]
         stuck = [row for row in rows if row.figures[NOT_RECOVERED].value]
@@ -152,73 +149,48 @@ class StudyFindings:
         names = (NOT_RECOVERED, MEDIAN_RECOVERY)
         if any(row.figures[name].bound for row in self._rows for name in names):
             words = f"with latencies at their slowest, {words}"
-        return [f"{_capitalised(words)}."]
+        return [f"{words[0].upper()}{words[1:]}."]
 
     def _harm_sentence(self) -> str:
-        harms = self._overview.study.harm_figures
+        harms = self.overview.study.harm_figures
         kinds = listed([HARM_OF_FIGURE[name].adjective for name in harms], "or")
         if self._unharmed:
-            is_every_case = len(self._rows) > 1 and not self._overview.harmed_rows
+            is_every_case = len(self._rows) > 1 and not self.overview.harmed_rows
             which = "any case" if is_every_case else self._names(self._unharmed, "or")
             words = f"No {kinds} job was seen for {which}{self._where}"
             if most := max(row.figures[h].high or 0 for row in self._unharmed for h in harms):
-                unit = self._overview.study.model.harm_unit
+                unit = self.overview.study.model.harm_unit
                 amount = wording.amount(harms[0], most)
                 words += f"; each 95% interval ends at or below {amount} {unit}"
             return f"{words}."
         if len(self._rows) == 1:
             [row] = self._rows
-            amounts = [_amount(row, harm) for harm in self._overview.harms_of(row)]
-            return f"{row.policy} has {listed(amounts)}."
-
-        def is_surely_harmed(row: CaseRow) -> bool:
-            return any(row.figures[h].value and row.figures[h].bound != "at most" for h in harms)
-
-        verb = "has" if all(map(is_surely_harmed, self._rows)) else "may have"
+            return f"{row.policy} has {harm_amounts(self.overview, row)}."
+        is_certain = all(any(_is_sure(row, harm) for harm in harms) for row in self._rows)
+        verb = "has" if is_certain else "may have"
         return f"Every case {verb} some {kinds} jobs{self._where}."
 
-    def _group_item(self, harm: str, cause: str, rows: Sequence[CaseRow]) -> FindingItem:
-        worst = max(rows, key=lambda row: row.figures[harm].value or 0)
-        name, amount = self._name(worst), _amount(worst, harm)
-        if len(rows) == 1:
-            return FindingItem(name, self._design(worst), f"{amount}, mostly because {cause}.")
-        up_to = "" if worst.figures[harm].bound else "up to "
-        words = f"{up_to}{amount}, for {name}, mostly because {cause}."
-        return FindingItem(counted(len(rows), "case"), "", words)
 
-    def _harms(self, row: CaseRow) -> Iterator[str]:
-        for position, harm in enumerate(self._overview.harms_of(row)):
-            causes, amount = self._causes(row, harm), _amount(row, harm)
-            if position:  # it starts a sentence, and may start with "at most"
-                amount = _capitalised(amount)
-            if len(causes) == 1 and causes[0][0] == "100%":
-                yield f"{amount}, because {causes[0][1]}."
-                continue
-            yield f"{amount}."
-            for share, words in causes:
-                yield f"In {share} of {HARM_OF_FIGURE[harm].plural}, {words}."
-
-    def _causes(self, row: CaseRow, figure: str) -> list[tuple[str, str]]:
-        """Return the share and the words of each main cause of the harm that a figure counts."""
-        harm = HARM_OF_FIGURE[figure]
-        if words := analysis_of(row.case).only_cause(harm):
-            return [("100%", words)]
-        causes = (cause for cause in row.causes if cause.harm is harm)
-        return [(c.share_words, cause_words(*c.rows).replace("`", "")) for c in causes]
+def _deciding_figures(row: CaseRow) -> Iterator[str]:
+    for shown in row.limits:
+        if shown.judged.verdict == row.verdict:
+            yield f"{wording.limited(shown.judged.limit)}: {wording.judged_figure(shown)}"
 
 
-def _receiver_design(setting: Setting) -> Design | None:
-    return setting.services[0].design if setting.services else None
-
-
-def _capitalised(words: str) -> str:
-    return words[0].upper() + words[1:]
+def _is_sure(row: CaseRow, harm: str) -> bool:
+    """Whether a harm was seen, and its figure is more than an upper bound."""
+    return bool(row.figures[harm].value) and row.figures[harm].bound != "at most"
 
 
 def _amount(row: CaseRow, harm: str) -> str:
     """Say how much of a harm a case has, and in which effects if it has several."""
     subject = _COUNTS_PER_WORLD.get(harm, wording.title(harm))
-    effects = [name for name, rates in row.effects.items() if harm in rates and rates[harm].value]
+    effects = [
+        name
+        for name, rates in row.effects.items()
+        if harm in rates and rates[harm].value
+        if (name, HARM_OF_FIGURE[harm].name) not in row.setting.tolerated
+    ]
     if effects and len(row.effects) > 1:
         if len(effects) > _MOST_NAMED:
             effects[_MOST_NAMED:] = ["more"]

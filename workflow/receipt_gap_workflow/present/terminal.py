@@ -1,6 +1,5 @@
 """The text that a run prints when it ends: its verdict, and what the user needs in order to act."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from textwrap import fill
@@ -9,9 +8,8 @@ from typing import NamedTuple
 from receipt_gap_workflow.present import wording
 from receipt_gap_workflow.present.case_account import CaseAccount, HarmLine
 from receipt_gap_workflow.present.causes import explained, hidden_key_notes
-from receipt_gap_workflow.present.findings import StudyFindings, row_name
+from receipt_gap_workflow.present.findings import StudyFindings, row_name, undecided_reasons
 from receipt_gap_workflow.present.overview import HEADLINE_MEASURES, CaseRow, Overview
-from receipt_gap_workflow.present.premises import premises
 from receipt_gap_workflow.results import notes
 from receipt_gap_workflow.results.replay_commands import ReplayCommands
 from receipt_gap_workflow.study.phrases import short_label
@@ -99,13 +97,9 @@ class _Screen:
         answer = " ".join(StudyFindings(self._overview).answer())
         yield self._wrapped(f"{self._study.name}: {answer}")
         yield from self._edges()
-        undecided = defaultdict[str, list[CaseRow]](list)
-        for row in self._overview.by_verdict["undecided"]:
-            if row.require and row not in self._in_full:
-                undecided[wording.to_decide(row.require)].append(row)
-        for reason, rows in list(undecided.items())[: self._room.edges // 2]:
-            others = f" and {len(rows) - 1:,} more" if len(rows) > 1 else ""
-            yield self._wrapped(f"Undecided, {self._name(rows[0])}{others}: {reason}.")
+        others = (row for row in self._overview.rows if row not in self._in_full)
+        reasons = undecided_reasons(self._overview, others)
+        yield from map(self._wrapped, reasons[: self._room.edges // 2])
 
     def _edges(self) -> Iterator[str]:
         """Say where the verdicts change. Series that always meet are the first to be left out."""
@@ -144,9 +138,8 @@ class _Screen:
         yield self._wrapped(account.performance(), "  ")
         if row.require and row.verdict == "undecided":
             yield self._wrapped(f"Undecided: {wording.to_decide(row.require)}.", "  ")
-        is_good = row.verdict == "meets" if row.verdict else not self._overview.harms_of(row)
-        if is_good and (clauses := premises(row.case, self._study)):
-            yield self._wrapped(f"This assumes that {'; '.join(clauses)}.", "  ")
+        if assumptions := account.assumptions():
+            yield self._wrapped(assumptions, "  ")
         for shared in self._overview.causes_to_act_on(row)[: room.causes]:
             cause = explained(self._study, row.case, shared)
             what = f"{cause.share} of {cause.harm.plural}"

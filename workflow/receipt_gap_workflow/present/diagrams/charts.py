@@ -7,6 +7,7 @@ import io
 import json
 import re
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from math import ceil
@@ -30,6 +31,7 @@ LIBRARY = f"matplotlib {matplotlib.__version__}"
 DRAWING = re.compile(r"(?<=<!--drawing-->).*?(?=<!--/drawing-->)", re.DOTALL)
 
 _WIDTH, _LINE, _FONT_SIZE = 350, 15, 12  # a setting is drawn as a pixel
+_CURVE_HEIGHT, _TRIANGLE = 164, 7
 _INK, _RULE = "#010101", "#020202"  # replaced by the page's own colours
 _STYLE: Any = {
     "svg.fonttype": "none",
@@ -49,13 +51,15 @@ _ONE_AT_A_TIME = Lock()  # matplotlib's settings are global, and the replay has 
 
 
 @contextmanager
-def _axes(height: float, left: float, bottom: float) -> Iterator[Axes]:
+def _axes(height: float, left: float, bottom: float, top: float = 8) -> Iterator[Axes]:
+    """Give axes of this height, with these margins around them."""
+    whole = bottom + height + top
     with _ONE_AT_A_TIME, matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()  # a user's own settings must not reach an audited file
         matplotlib.rcParams.update(_STYLE)
         warnings.filterwarnings("ignore", "Glyph")  # the browser has the fonts
-        canvas = Canvas(figsize=(_WIDTH / 72, height / 72))
-        box = (left / _WIDTH, bottom / height, 1 - (left + 26) / _WIDTH, 1 - (bottom + 8) / height)
+        canvas = Canvas(figsize=(_WIDTH / 72, whole / 72))
+        box = (left / _WIDTH, bottom / whole, 1 - (left + 26) / _WIDTH, height / whole)
         yield canvas.add_axes(box)
 
 
@@ -87,8 +91,7 @@ def _scale(low: float, high: float, count: int = 4) -> tuple[list[float], list[s
 
 def _labelled_rows(
     labels: Sequence[str],
-    low: float,
-    high: float,
+    top: float,
     draw: Callable[[Axes, int, float], None],
     label: str,
     data: object,
@@ -96,7 +99,7 @@ def _labelled_rows(
     """Draw a row for each label. A label has whole lines above its row, so it is never cut."""
     wrapped = [lettering.wrapped(text, _FONT_SIZE, _WIDTH - 14) for text in labels]
     height = sum(_LINE * (len(lines) + 1.3) for lines in wrapped)
-    with _axes(height + 30, left=10, bottom=22) as axes:
+    with _axes(height, left=10, bottom=22) as axes:
         y = 0.0
         for index, lines in enumerate(wrapped):
             for line in lines:
@@ -104,15 +107,20 @@ def _labelled_rows(
                 axes.text(0, y - 2, line, transform=axes.get_yaxis_transform())
             draw(axes, index, y + _LINE * 0.55)
             y += _LINE * 1.3
-        ticks, texts = _scale(low, high)
+        ticks, texts = _scale(0, top)
         axes.set_xticks(ticks, texts)
         axes.set(xlim=(ticks[0], ticks[-1]), ylim=(height, 0), yticks=[])
         axes.grid(axis="x")
         return _finished(axes, label, data)
 
 
-def dots(rows: Sequence[tuple[str, Mark, Pen]], label: str) -> Markup:
-    """Draw a dot for each value, and a bar for its interval. A value of zero is a hollow dot."""
+def dots(
+    rows: Sequence[tuple[str, Mark, Pen]], top: float, limit: float | None, label: str
+) -> Markup:
+    """Draw a dot for each value, a bar for its interval, and an upright stroke at any `limit`.
+
+    A value of zero is a hollow dot.
+    """
 
     def draw(axes: Axes, index: int, y: float) -> None:
         _, (value, low, high), (colour, _) = rows[index]
@@ -121,12 +129,14 @@ def dots(rows: Sequence[tuple[str, Mark, Pen]], label: str) -> Markup:
         if value is not None:
             fill = colour if value else "none"
             axes.plot([value], [y], "o", color=colour, markerfacecolor=fill, clip_on=False)
+        if limit is not None:
+            axes.plot([limit], [y], "|", color=_INK, markersize=13, clip_on=False)
 
-    top = max(value or 0 for _, mark, _ in rows for value in mark)
-    return _labelled_rows([row[0] for row in rows], 0, top, draw, label, [row[:2] for row in rows])
+    top = max(top, limit or 0)
+    return _labelled_rows([row[0] for row in rows], top, draw, label, [row[:2] for row in rows])
 
 
-def boxes(rows: Sequence[tuple[str, Sequence[int], Pen]], label: str) -> Markup:
+def boxes(rows: Sequence[tuple[str, Sequence[int], Pen]], top: float, label: str) -> Markup:
     """Draw box plots of all seeds, the middle 90% and the middle half, and mark the median."""
 
     def draw(axes: Axes, index: int, y: float) -> None:
@@ -134,8 +144,7 @@ def boxes(rows: Sequence[tuple[str, Sequence[int], Pen]], label: str) -> Markup:
         axes.hlines([y] * 3, [least, p5, p25], [most, p95, p75], colour, linewidths=[1, 3, 8])
         axes.plot([median], [y], "|", color=_INK, markersize=11, clip_on=False)
 
-    top = max(spread[-1] for _, spread, _ in rows)
-    return _labelled_rows([row[0] for row in rows], 0, top, draw, label, [row[:2] for row in rows])
+    return _labelled_rows([row[0] for row in rows], top, draw, label, [row[:2] for row in rows])
 
 
 def _value_axis(axes: Axes, low: float, high: float) -> None:
@@ -156,13 +165,21 @@ def curves(
     values: Sequence[str],
     lines: Mapping[str, Sequence[Mark]],
     pens: Mapping[str, Pen],
+    top: float,
+    limit: float | None,
     label: str,
 ) -> Markup:
-    """Draw lines over evenly spaced values, with bands for intervals. A triangle marks never."""
-    places, top = range(len(values)), 0.0
+    """Draw lines over evenly spaced values, with bands for intervals and a rule at any `limit`.
+
+    A triangle marks never. Those of several lines are stacked above their value.
+    """
+    places, stacked = range(len(values)), Counter[int]()
+    deepest = max(marks.count(NEVER) for marks in zip(*lines.values(), strict=True))
+    above = _TRIANGLE * deepest
     title = lettering.wrapped(key, _FONT_SIZE, _WIDTH - 70)
-    with _axes(195 + _LINE * len(title), left=48, bottom=23 + _LINE * len(title)) as axes:
-        for order, (name, figures) in enumerate(lines.items()):
+    bottom = 23 + _LINE * len(title)
+    with _axes(_CURVE_HEIGHT, left=48, bottom=bottom, top=8 + above) as axes:
+        for name, figures in lines.items():
             middle, low, high = (
                 [float("nan") if value is None else value for value in column]
                 for column in zip(*figures, strict=True)
@@ -181,25 +198,26 @@ def curves(
             )
             never = [place for place in places if figures[place] == NEVER]
             axes.plot(
-                [place + 0.02 * order * (len(values) - 1) for place in never],
-                [1] * len(never),
+                never,
+                [1 + _TRIANGLE * (stacked[place] + 1) / _CURVE_HEIGHT for place in never],
                 "^",
                 color=colour,
                 transform=axes.get_xaxis_transform(),
                 clip_on=False,
             )
-            top = max(top, *(v for figure in figures for v in figure if v), 0)
+            stacked.update(never)
+        if limit is not None:
+            axes.axhline(limit, color=_INK, linewidth=0.8, clip_on=False)
         step = label_stride(values)
         axes.set_xticks(places[::step], values[::step])
         axes.set_xlabel("\n".join(title))
-        has_never = any(NEVER in marks for marks in lines.values())
-        _value_axis(axes, 0, top * (1.15 if has_never else 1))
+        _value_axis(axes, 0, max(top, limit or 0))
         return _finished(axes, label, {"values": values, "lines": lines})
 
 
 def bars(seeds: range, values: Sequence[int], pen: Pen, label: str) -> Markup:
     """Draw a bar for each seed's value."""
-    with _axes(150, left=40, bottom=38) as axes:
+    with _axes(104, left=40, bottom=38) as axes:
         axes.stairs(values, [n - 0.5 for n in range(len(seeds) + 1)], fill=True, color=pen.colour)
         axes.set_xticks([0, len(seeds) - 1], [f"{seeds[0]:,}", f"{seeds[-1]:,}"])
         axes.set_xlabel("seed")
@@ -225,7 +243,7 @@ def over_time(
 ) -> Markup:
     """Draw step lines over time. Each value lasts from one of the `edges` to the next."""
     unit, unit_name = next((unit, name) for least, unit, name in _TIME_UNITS if frame.end >= least)
-    with _axes(170, left=44, bottom=38) as axes:
+    with _axes(124, left=44, bottom=38) as axes:
         for start, end in frame.disturbances:
             axes.axvspan(start / unit, end / unit, color=DISTURBED, alpha=0.3, linewidth=0)
         for name, values in lines.items():

@@ -5,22 +5,25 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from receipt_gap.service.graph import effect_of, graph_of
+from receipt_gap.service.graph import Link, effect_of, graph_of
 from receipt_gap.service.receivers import Service, every_step
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld
+from receipt_gap_workflow.harms import DUPLICATE, STALE
 from receipt_gap_workflow.present import wording
 from receipt_gap_workflow.present.diagrams import lettering
 from receipt_gap_workflow.present.diagrams.svg import arrow, diagram, tag, text
 from receipt_gap_workflow.present.overview import Load
+from receipt_gap_workflow.study.phrases import attempts_text
 from receipt_gap_workflow.study.service.words import design_text
-from receipt_gap_workflow.text import counted
-from receipt_gap_workflow.units import number
+from receipt_gap_workflow.text import counted, listed
+from receipt_gap_workflow.units import number, percent
 
 _WIDTH, _LINE, _FONT_SIZE, _GAP, _PAD = 356, 16, 11.5, 10, 8
 _MOST_EFFECTS, _MOST_LANES = 8, 6
 
-Harms = Mapping[str, Sequence[str]]  # each effect's harms in words, if any were seen
+SENDER = ""  # stands for the sender among the services, and among the effects
+Harms = Mapping[str, Sequence[str]]  # in words, for each effect and perhaps for the SENDER
 
 
 class _Box(NamedTuple):
@@ -28,7 +31,28 @@ class _Box(NamedTuple):
     load: Load | None = None
 
 
-def _box(service: Service, load: Load, harms: Harms) -> _Box:
+def _sending_notes(link: Link) -> Iterator[str]:
+    """Say what a link does besides one call after another."""
+    if link.caller and link.is_undo:
+        attempts = " \u00d7 ".join(attempts_text(layer.attempts) for layer in link.stack.layers)
+        yield f"undone if {link.caller.name} fails, with {attempts}"
+    if link.stack.is_ordered:
+        yield "sends one job of an entity at a time"
+    for layer in link.stack.layers:
+        who = link.caller.name if link.caller else layer.name
+        if layer.second_call:
+            yield f"{who} makes {percent(float(layer.second_call.chance))} of its calls twice"
+        elif layer.delivers_twice:
+            yield f"{who} may deliver twice, at no stated rate"
+
+
+def _sender_box(link: Link, harms: Harms) -> _Box:
+    layers = " \u2192 ".join(layer.name for layer in link.stack.layers)
+    lines = [(f"sender: {layers}", "strong"), *((note, "note") for note in _sending_notes(link))]
+    return _Box([*lines, *((words, "duplicate") for words in harms.get(SENDER, ()))])
+
+
+def _box(service: Service, links: Sequence[Link], load: Load, harms: Harms) -> _Box:
     design = f", {design_text(service.design)}" if service.design else ""
     facts = [f"sends per job: {number(load.sends_per_job)}"]
     if service.workers:
@@ -36,10 +60,19 @@ def _box(service: Service, load: Load, harms: Harms) -> _Box:
         if load.longest_queue:
             facts.append(f"queue up to {load.longest_queue:,}")
     lines = [(service.name + design, "strong"), ("; ".join(facts), "note")]
+    notes = [
+        note for link in links if link.callee.name == service.name for note in _sending_notes(link)
+    ]
+    for step in every_step(service.steps):
+        if step.parallel:
+            notes.append(f"calls {listed([str(each.call) for each in step.parallel])} in parallel")
+    lines += [(note, "note") for note in dict.fromkeys(notes)]
     named = dict.fromkeys(step.effect for step in every_step(service.steps) if step.effect)
     effects = sorted(named if service.steps else [effect_of(service)], key=lambda e: not harms[e])
     for effect in effects[:_MOST_EFFECTS]:
-        words = "; ".join(harms[effect]) or "no harm seen"
+        # Naming the harms keeps this from reading as a verdict on the whole job.
+        repeat = STALE if effect in service.overwrites else DUPLICATE
+        words = "; ".join(harms[effect]) or f"none seen {repeat.adjective} or missed"
         lines.append((f"{effect}: {words}", "duplicate" if harms[effect] else "delivered"))
     if rest := len(effects[_MOST_EFFECTS:]):
         lines.append((f"and {counted(rest, 'more effect')}", "note"))
@@ -55,15 +88,15 @@ def system_diagram(
     world: ServiceWorld, stack: Stack, loads: Mapping[str, Load], harms: Harms, name: str
 ) -> Markup:
     """Draw the sender and the services of the case called `name`."""
-    layers = " \u2192 ".join(layer.name for layer in stack.layers)
-    boxes = {"": _Box([(f"sender: {layers}", "strong")])}
+    links = graph_of(world).every_link(stack)
+    boxes = {SENDER: _sender_box(links[0], harms)}
     for service in world.every_service:
-        boxes[service.name] = _box(service, loads[service.name], harms)
+        boxes[service.name] = _box(service, links[1:], loads[service.name], harms)
     calls = dict.fromkeys(
-        (link.caller.name if link.caller else "", link.callee.name)
-        for link in graph_of(world).links(stack)
+        (link.caller.name if link.caller else SENDER, link.callee.name, link.is_undo)
+        for link in links
     )
-    callers = list(dict.fromkeys(caller for caller, _ in calls))
+    callers = list(dict.fromkeys(caller for caller, _, _ in calls))
     left, y = 16 + 7 * min(len(callers), _MOST_LANES), 1
     parts, spans, width = list[Markup](), dict[str, tuple[int, int]](), _WIDTH - left - 1
     for key, box in boxes.items():
@@ -79,10 +112,10 @@ def system_diagram(
         y += _PAD + 2
         parts += [tag("rect", x=left, y=top, width=width, height=y - top, class_="box"), *inside]
         spans[key], y = (top, y), y + _GAP
-    for caller, callee in calls:
+    for caller, callee, is_undo in calls:
         x, start = 2 + 7 * (callers.index(caller) % _MOST_LANES), spans[caller][1] - 8
-        end = spans[callee][0] + 13
+        end = spans[callee][0] + (29 if is_undo else 13)
         parts.append(tag("path", d=f"M{left} {start}H{x}V{end}", class_="call"))
-        parts.append(arrow(x, end, left, end, "request"))
+        parts.append(arrow(x, end, left, end, "ack undo" if is_undo else "request"))
     description = ". ".join("; ".join(words for words, _ in box.lines) for box in boxes.values())
     return diagram(parts, _WIDTH, y, f"The services in {name}. {description}")

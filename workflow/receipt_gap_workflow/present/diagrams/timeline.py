@@ -74,9 +74,14 @@ def series_of(
     bins = list(_bins(ready, arrivals_end, spacing))
 
     def seconds(steps: range) -> float:
-        """Steps do not fit the jobs' spacing, so a bin lasts as long as its jobs took to come."""
+        """Steps do not fit the jobs' spacing, so a bin lasts as long as its jobs took to come.
+
+        The last jobs may fill only a part of their bin, and its other events take all of it.
+        """
         by_jobs = spacing * sum(ready[steps.start : steps.stop]) / seeds
-        return step * (by_jobs if by_jobs and abs(by_jobs - len(steps)) < 1.5 else len(steps))
+        is_short = last_arrival in steps and by_jobs < len(steps)
+        fits = by_jobs and abs(by_jobs - len(steps)) < 1.5 and not is_short
+        return step * (by_jobs if fits else len(steps))
 
     def rate(name: str, steps: range) -> float:
         return round(sum(sums[name][steps.start : steps.stop]) / seeds / seconds(steps), 6)

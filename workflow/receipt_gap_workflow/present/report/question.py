@@ -1,78 +1,55 @@
 """What a study asked, so that a reader who has only the page knows what each figure assumes."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable
-from itertools import groupby
+import json
+import re
+from itertools import groupby, takewhile
 from operator import attrgetter
 
 from receipt_gap_workflow.study.analyses import analysis_of, parameter_texts
 from receipt_gap_workflow.study.service.words import design_text, design_words
-from receipt_gap_workflow.study.settings import Case, Setting
+from receipt_gap_workflow.study.settings import Setting
 from receipt_gap_workflow.study.study import Study
 
-Facts = dict[str, str]  # the words for each parameter of a world, or for each policy
+_MOST_QUESTION_CHARACTERS = 600
+
+
+def written_question(study_file: bytes) -> str:
+    """Return the comment with which a study file starts, if it is short and asks a question."""
+    text = study_file.decode(json.detect_encoding(study_file), errors="replace")
+    lines = (line.strip() for line in text.splitlines() if "yaml-language-server:" not in line)
+    opening = "\n".join(lines).removeprefix("---").strip().splitlines()
+    comment = takewhile(lambda line: line.startswith("#"), opening)
+    words = " ".join(line.strip("# ") for line in comment).strip()
+    asks = re.search(r"[?\uff1f](?![\x21-\x7e])", words)  # the ? in a URL asks nothing
+    return words if asks and len(words) <= _MOST_QUESTION_CHARACTERS else ""
 
 
 class StudyQuestion:
-    """Describes once what most settings share, and then how each setting differs."""
+    """Describes the first setting, and then how each other named setting differs from it."""
 
     def __init__(self, study: Study) -> None:
         self._settings, self._tick = study.settings, study.tick
-        # The settings of a sweep mostly share their worlds or their policies.
-        self._described_worlds: dict[object, Facts] = {}
-        self._described_policies: dict[object, str] = {}
-        self.world = self._shared(map(self._world_facts, self._settings))
-        self.policies = self._shared(map(self._policy_facts, self._settings))
+        self.world = parameter_texts(study.settings[0], study.tick)
+        self.policies = self._policy_texts(study.settings[0])
 
-    def _world_facts(self, setting: Setting) -> Facts:
-        facts = self._described_worlds.get(setting.world)
-        if facts is None:
-            facts = self._described_worlds[setting.world] = parameter_texts(setting, self._tick)
-        return facts
+    def _policy_texts(self, setting: Setting) -> dict[str, str]:
+        return {
+            case.policy.name: analysis_of(case).policy_text(self._tick) for case in setting.cases
+        }
 
-    def _policy_facts(self, setting: Setting) -> Facts:
-        return {case.policy.name: self._policy_text(case) for case in setting.cases}
-
-    def _policy_text(self, case: Case) -> str:
-        text = self._described_policies.get(case.policy)
-        if text is None:
-            text = self._described_policies[case.policy] = analysis_of(case).policy_text(self._tick)
-        return text
-
-    def _shared(self, by_setting: Iterable[Facts]) -> Facts:
-        """Keep the facts that more than half of the settings have."""
-        counts = defaultdict[str, Counter[str]](Counter)
-        for facts in by_setting:
-            for name, words in facts.items():
-                counts[name][words] += 1
-        shared = {}
-        for name, versions in counts.items():
-            [(words, count)] = versions.most_common(1)
-            if 2 * count > len(self._settings):
-                shared[name] = words
-        return shared
-
-    def differences(self, setting: Setting) -> list[str]:
-        """List how a setting differs from what most settings share."""
-        world = dict.fromkeys(self.world, "none") | self._world_facts(setting)
-        policies = self._policy_facts(setting)
+    def _differences(self, setting: Setting) -> str:
+        world = dict.fromkeys(self.world, "none") | parameter_texts(setting, self._tick)
+        policies = self._policy_texts(setting).items()
         parts = [f"{key} {words}" for key, words in world.items() if words != self.world.get(key)]
-        return parts + [
-            f"{name}: {words}"
-            for name, words in policies.items()
-            if words != self.policies.get(name)
-        ]
+        parts += [f"{name}: {words}" for name, words in policies if words != self.policies[name]]
+        return "; ".join(parts)
 
     def named_settings(self) -> dict[str, str]:
-        """If several settings are named, say how each differs at all of its swept values."""
+        """If several settings are named, say how each differs at its first swept values."""
         if self._settings[0].name == self._settings[-1].name:
             return {}
-        described = {}
-        for name, settings in groupby(self._settings, key=attrgetter("name")):
-            first, *rest = map(self.differences, settings)
-            common = (part for part in first if all(part in other for other in rest))
-            described[name] = "; ".join(common)
-        return described
+        groups = groupby(self._settings, key=attrgetter("name"))
+        return {name: self._differences(next(settings)) for name, settings in groups}
 
     def designs(self) -> dict[str, str]:
         """Say what each design that the study uses would be in a real system."""

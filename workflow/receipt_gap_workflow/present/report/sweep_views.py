@@ -6,12 +6,10 @@ from itertools import islice
 from math import ceil, log, sqrt
 from typing import NamedTuple
 
-from markupsafe import Markup
-
-from receipt_gap_workflow.present import wording
 from receipt_gap_workflow.present.diagrams import charts
 from receipt_gap_workflow.present.diagrams.palette import Pen
-from receipt_gap_workflow.present.overview import CaseRow, Figure
+from receipt_gap_workflow.present.overview import CaseRow
+from receipt_gap_workflow.present.report.charted import CaptionedChart, ChartedFigure
 from receipt_gap_workflow.reading.durations import split_unit
 from receipt_gap_workflow.stats.verdicts import Verdict
 from receipt_gap_workflow.study.phrases import shown_value
@@ -22,19 +20,12 @@ MOST_PANELS, _MOST_CURVE_POINTS, _MAP_COLUMNS = 6, 250, 10
 _LEAST_SHADE, _MOST_SHADE = 14, 62  # per cent of the colour
 
 
-class CaptionedChart(NamedTuple):
-    """A chart and the caption above it."""
-
-    caption: str
-    chart: Markup
-
-
 class HeatCell(NamedTuple):
     """One cell of a heat map, or of its legend."""
 
     text: str
     shade: int
-    verdict: Verdict | None = None
+    verdict: Verdict | None = None  # on this figure alone
 
 
 class HeatMap(NamedTuple):
@@ -55,25 +46,6 @@ def axes_of(study: Study) -> dict[str, list[str]]:
         if len(values) > 1:
             axes[key] = list(values)
     return axes
-
-
-def in_shown_unit(measure: str, figure: Figure) -> charts.Mark:
-    """Scale a figure and its interval to the unit that `caption` names."""
-    if figure.is_untold:
-        return charts.UNTOLD
-    scale = 1e6 if measure in wording.SHOWN_PER_MILLION else 1
-    if measure in wording.SHOWN_AS_PERCENT:
-        scale = 100
-    values = figure.value, figure.low, figure.high
-    return tuple(None if value is None else float(f"{value * scale:.6g}") for value in values)
-
-
-def caption(measure: str) -> str:
-    """Name a figure and its unit."""
-    title = wording.title(measure)
-    if measure in wording.SHOWN_AS_PERCENT:
-        return f"{title}, %"
-    return f"{title}, seconds" if measure.endswith("_seconds") else title
 
 
 def panels(rows: Sequence[CaseRow], keys: Sequence[str]) -> dict[str, list[CaseRow]]:
@@ -99,20 +71,23 @@ def curve_notes(values: Sequence[str]) -> Iterator[str]:
         yield f"The axis has room to name one in {step} of them."
 
 
+def thinned(rows: Sequence[CaseRow], policies: int) -> list[CaseRow]:
+    """Keep the rows of as many swept values as a curve has room for."""
+    stride = ceil(len(rows) / policies / _MOST_CURVE_POINTS)
+    return [row for at, row in enumerate(rows) if at // policies % stride == 0]
+
+
 def curves(
-    key: str, rows: Sequence[CaseRow], measures: Sequence[str], pens: Mapping[str, Pen]
+    key: str, rows: Sequence[CaseRow], tops: Mapping[ChartedFigure, float], pens: Mapping[str, Pen]
 ) -> Iterator[CaptionedChart]:
-    """Draw a chart of each measure against one swept key, with a line for each policy."""
-    stride = ceil(len(rows) / len(pens) / _MOST_CURVE_POINTS)
-    by_policy = {name: [row for row in rows if row.policy == name][::stride] for name in pens}
+    """Draw each figure against one swept key, up to its top, with a line for each policy."""
+    by_policy = {name: [row for row in rows if row.policy == name] for name in pens}
     values = [shown_value(key, row.setting.swept[key]) for row in by_policy[rows[0].policy]]
-    for measure in measures:
-        lines = {
-            name: [in_shown_unit(measure, row.figures[measure]) for row in series]
-            for name, series in by_policy.items()
-        }
-        chart = charts.curves(key, values, lines, pens, f"{wording.title(measure)} by {key}")
-        yield CaptionedChart(caption(measure) + _never_note(lines, values), chart)
+    for figure, top in tops.items():
+        lines = {name: list(map(figure.mark, series)) for name, series in by_policy.items()}
+        label = f"{figure.title} by {key}"
+        chart = charts.curves(key, values, lines, pens, top, figure.drawn_limit, label)
+        yield CaptionedChart(figure.caption + _never_note(lines, values), chart)
 
 
 def _never_note(lines: Mapping[str, Sequence[charts.Mark]], values: Sequence[str]) -> str:
@@ -130,45 +105,39 @@ def _never_note(lines: Mapping[str, Sequence[charts.Mark]], values: Sequence[str
     return note
 
 
-def shade_ranges(
-    rows: Sequence[CaseRow], measures: Sequence[str]
-) -> dict[str, tuple[float, float]]:
-    """Return each measure's least and greatest value above zero, so that panels share shades."""
-    ranges = {}
-    for measure in measures:
-        values = [value for row in rows if (value := row.figures[measure].value)]
-        ranges[measure] = min(values, default=0), max(values, default=0)
-    return ranges
+def shade_range(figure: ChartedFigure, rows: Sequence[CaseRow]) -> tuple[float, float]:
+    """Return a figure's least and greatest value above zero, so that panels share shades."""
+    values = [value for row in rows if (value := figure.figure(row).value)]
+    return min(values, default=0), max(values, default=0)
 
 
 def heat_maps(
     axes: Mapping[str, Sequence[str]],
     rows: Sequence[CaseRow],
-    ranges: Mapping[str, tuple[float, float]],
+    figure: ChartedFigure,
+    shades: tuple[float, float],
 ) -> Iterator[HeatMap]:
-    """Map each measure under each policy. A wide map is cut up, to fit on a printed page."""
+    """Map one figure under each policy. A wide map is cut up, to fit on a printed page."""
     across, down = keys = list(islice(axes, 2))
-    for measure, (least, most) in ranges.items():
-        grids: dict[str, dict[str, list[HeatCell]]] = defaultdict(lambda: defaultdict(list))
-        for row in rows:
-            figure = row.figures[measure]
-            shade = 0 if figure.is_untold else _shade(figure.value, least, most)
-            cell = HeatCell(wording.estimate(measure, figure), shade, row.verdict)
-            grids[row.policy][shown_value(down, row.setting.swept[down])].append(cell)
-        legend = _legend(measure, least, most)
-        for policy, grid in grids.items():
-            title = f"{wording.title(measure)} under {policy}"
-            for start in range(0, len(axes[across]), _MAP_COLUMNS):
-                part = slice(start, start + _MAP_COLUMNS)
-                cells = {value: line[part] for value, line in grid.items()}
-                yield HeatMap(title, keys, axes[across][part], cells, legend)
+    grids: dict[str, dict[str, list[HeatCell]]] = defaultdict(lambda: defaultdict(list))
+    for row in rows:
+        shown = figure.figure(row)
+        shade = 0 if shown.is_untold else _shade(shown.value, *shades)
+        cell = HeatCell(figure.words(row), shade, figure.verdict(row))
+        grids[row.policy][shown_value(down, row.setting.swept[down])].append(cell)
+    legend = _legend(figure, *shades)
+    for policy, grid in grids.items():
+        for start in range(0, len(axes[across]), _MAP_COLUMNS):
+            part = slice(start, start + _MAP_COLUMNS)
+            cells = {value: line[part] for value, line in grid.items()}
+            yield HeatMap(f"{figure.title} under {policy}", keys, axes[across][part], cells, legend)
 
 
-def _legend(measure: str, least: float, most: float) -> list[HeatCell]:
+def _legend(figure: ChartedFigure, least: float, most: float) -> list[HeatCell]:
     values = {0, least, most}
     if least <= (middle := float(f"{sqrt(least * most):.2g}")) <= most:
         values.add(middle)
-    return [HeatCell(wording.amount(measure, v), _shade(v, least, most)) for v in sorted(values)]
+    return [HeatCell(figure.amount(value), _shade(value, least, most)) for value in sorted(values)]
 
 
 def _shade(value: float | None, least: float, most: float) -> int:
