@@ -205,7 +205,7 @@ def test_a_report_by_another_release_is_checked_if_it_can_be(cli, out):
     report = out / "report.html"
     write(re.sub('content="[0-9a-f]{64}"', f'content="{"0" * 64}"', report.read_text()), report)
     assert cli("verify", out).code == 0
-    replace_in(report, "What was asked", "The question")
+    replace_in(report, "What was simulated", "The question")
     assert cli("verify", out).code == 3
 
 

@@ -43,7 +43,7 @@ def height(page):
 
 def test_the_frozen_report(page, frozen_run):
     page.goto((frozen_run / "results/report.html").as_uri())
-    assert height(page) < 8000
+    assert height(page) < 7000
     text = unfolded(page).inner_text("body")
     for words in (
         "no key was there to stop the repeat",
@@ -473,7 +473,7 @@ def test_long_japanese_names_are_whole_on_a_phone(page):
         return e.scrollWidth > e.clientWidth + 1;
     }).map(e => e.outerHTML)"""
     assert page.locator("text, th, td, dt, dd, p, summary").evaluate_all(cut) == []
-    assert page.locator("#cases .sideways").evaluate_all(cut) == []
+    assert page.locator("#worst .diagram").count() and not page.locator(".sideways").evaluate_all(cut)
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
@@ -481,16 +481,16 @@ def test_each_row_says_which_limit_failed_and_on_what_figure(page):
     opened(
         page,
         f"{SMALL}tick: 1ms\ndefaults: {{jobs: 500, rate: 9/s, delay: 1ms, request_loss: 1e-9}}\n"
-        "policies: [{name: p, attempts: 1, timeout: 1s}]\nsweep: {ack_loss: [0, 0.05, 0.5]}\n"
+        "policies: [{name: p, attempts: 1, timeout: 1s}]\nsweep: {ack_loss: [0, 0.05, 0.7]}\n"
         "require: {confirmed_per_job: {above: 0.95}, latency_p50: {below: 5s}}",
     )
     assert "1 meets the limits, 1 fails and 1 is undecided" in page.inner_text("#found")
     failing = page.get_by_role("region", name="undecided or fail").locator("tbody").last
     share = pd.read_csv("results/studies/small/results.csv").confirmed_per_job[2]
     assert "confirmed per job above 0.95" in failing.locator(".fails").inner_text()
-    assert f"{share:.3g} \u2717" in failing.inner_text() and "ack loss 50%" in failing.inner_text()
-    assert "0%, 5%, 50%" in page.inner_text("#asked dl")
-    assert "\u25b2 is never: p at 50%" in page.inner_text("#sweep")
+    assert f"{share:.3g} \u2717" in failing.inner_text() and "ack loss 70%" in failing.inner_text()
+    assert "0%, 5%, 70%" in page.inner_text("#asked dl")
+    assert "\u25b2 is never: p at 70%" in page.inner_text("#sweep")
 
 
 @pytest.mark.parametrize(
