@@ -250,9 +250,7 @@ def test_it_says_which_design_has_no_harm_why_the_others_fail_and_what_it_assume
     opened(page, example("checkout", "jobs: 100000", "jobs: 4000") + "trajectories: none")
     assert "was seen for unique-row;" in page.inner_text("#found .lead")
     cases = {text.split()[0]: text for text in page.locator(".case").all_inner_texts()}
-    cache, lock, stored = (
-        cases[name] for name in ("cache", "redis-lock", "stored-errors")
-    )
+    cache, lock, stored = (cases[name] for name in ("cache", "redis-lock", "stored-errors"))
     assert "recorded only once the work is done" in cache and "Middleware that stores" in cache
     assert "its claim was released" in lock and "the error was stored" in stored
     assert "in the same transaction" in cases["unique-row"]
@@ -473,7 +471,9 @@ def test_long_japanese_names_are_whole_on_a_phone(page):
         return e.scrollWidth > e.clientWidth + 1;
     }).map(e => e.outerHTML)"""
     assert page.locator("text, th, td, dt, dd, p, summary").evaluate_all(cut) == []
-    assert page.locator("#worst .diagram").count() and not page.locator(".sideways").evaluate_all(cut)
+    assert page.locator("#worst .diagram").count() and not page.locator(".sideways").evaluate_all(
+        cut
+    )
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 

@@ -9,7 +9,7 @@ from receipt_gap.service.spec import ServiceWorld
 from receipt_gap_workflow.harms import EFFECT_HARMS, HARMS
 from receipt_gap_workflow.present import wording
 from receipt_gap_workflow.present.causes import cause_words
-from receipt_gap_workflow.present.diagrams.system_diagram import system_diagram
+from receipt_gap_workflow.present.diagrams.system_diagram import SENDER, system_diagram
 from receipt_gap_workflow.present.overview import Load
 from receipt_gap_workflow.stats.service_estimator import summarise_causes
 from receipt_gap_workflow.stats.tally import Timeline
@@ -71,6 +71,8 @@ def inside(world: ServiceWorld, stack: Stack, run: Measured) -> Json:
         effect: [counted(totals[name], words) for name, words in _HARMS.items() if totals[name]]
         for effect, totals in effects.items()
     }
+    if unconfirmed := int(run.totals["unconfirmed"][0]):
+        harms[SENDER] = [counted(unconfirmed, "unconfirmed job")]
     # A fault that harmed several effects equally often is listed once.
     rows_by_fault = defaultdict(list)
     for row in summarise_causes(run.causes, world.jobs):

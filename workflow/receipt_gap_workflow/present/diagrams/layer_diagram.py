@@ -114,10 +114,13 @@ class _Lanes:
     def __init__(self, log: _EventLog, sender_only: bool, is_narrow: bool) -> None:
         world, stack = log.world, log.stack
         services = [FIRST_SERVICE] if sender_only else [each.name for each in world.every_service]
-        self.titles = [*(layer.name for layer in stack.layers), "Receiver", *services[1:]]
-        self.titles += [] if log.newer_job is None else [f"job {log.newer_job}"]
+        names = [*(layer.name for layer in stack.layers), "Receiver", *services[1:]]
+        names += [] if log.newer_job is None else [f"job {log.newer_job}"]
         self.depth, self.places = len(stack.layers), list[int]()
-        halves = [ceil(1.1 * lettering.width(name, _FONT_SIZE) / 2) + 5 for name in self.titles]
+        size = 1.1 * _FONT_SIZE  # since a title is bold
+        self.titles = [lettering.wrapped(name, size, _NARROW / 2) for name in names]
+        widths = (max(lettering.width(line, size) for line in title) for title in self.titles)
+        halves = [ceil(width / 2) + 5 for width in widths]
         bars = [0] * self.depth + [log.bars_room(name) for name in services]
         bars += [] if log.newer_job is None else [0]
         share = (_NARROW - 24 - sum(bars)) // len(halves)  # of a narrow page, for each lane
@@ -129,7 +132,9 @@ class _Lanes:
         self.end = self.places[-1] + bars[-1]
         # On a narrow page the titles take turns on several lines.
         least = min(after - x for x, after in pairwise(self.places))
-        self.title_lines = min(ceil(2 * max(halves) / least), len(halves)) if is_narrow else 1
+        turns = min(ceil(2 * max(halves) / least), len(halves)) if is_narrow else 1
+        self._lines_per_title = max(map(len, self.titles))
+        self.title_lines = turns * self._lines_per_title
         self._halves, self.width = halves, max(self.end, self.places[-1] + halves[-1])
         self.services = dict(zip(services, self.places[self.depth :], strict=False))
         self.layers = self.places[: self.depth]
@@ -140,11 +145,15 @@ class _Lanes:
 
     def lifelines(self, bottom: int) -> Iterator[Markup]:
         """Draw each lane's line and title."""
-        tops = [36 + _LINE * (n % self.title_lines) for n in range(len(self.places))]
-        for x, y in zip(self.places, tops, strict=True):
+        ends = [
+            22 + _LINE * (n * self._lines_per_title % self.title_lines + self._lines_per_title)
+            for n in range(len(self.places))
+        ]
+        for x, y in zip(self.places, ends, strict=True):
             yield tag("line", x1=x, y1=y + 5, x2=x, y2=bottom, class_="lifeline")
-        for title, x, y, half in zip(self.titles, self.places, tops, self._halves, strict=True):
-            yield text(title, max(x, half), y, "middle strong")
+        for title, x, y, half in zip(self.titles, self.places, ends, self._halves, strict=True):
+            for above, line in enumerate(title, start=1 - len(title)):
+                yield text(line, max(x, half), y + _LINE * above, "middle strong")
 
 
 def layer_diagram(
