@@ -1,17 +1,19 @@
-"""Rerunning a seed on the interpreted engine, with one kind of fault kept from one job."""
+"""Rerunning a seed on the interpreted engine, with some faults kept from one job."""
 
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from itertools import zip_longest
+from typing import NamedTuple
 from unittest.mock import patch
 
 from receipt_gap.service import runs
 from receipt_gap.service.engine import (
     agenda,
     calls,
+    causes,
     handlers,
     interruptions,
     kinds,
-    network,
     queues,
     records,
 )
@@ -54,10 +56,10 @@ def _changed(rules, values):
 
 
 class _Suppression:
-    """The patches that keep the fault that a cause names from one job, at the place it names."""
+    """The patches that keep a fault from one job, from the tick `since` onward."""
 
-    def __init__(self, world, why, job):
-        self.graph, self.why, self.job = graph_of(world), why, job
+    def __init__(self, world, why, job, since):
+        self.graph, self.why, self.job, self.since = graph_of(world), why, job, since
 
     def is_at_service(self, service):
         return list(self.graph.services)[service] == self.why.service
@@ -66,7 +68,8 @@ class _Suppression:
         return self.graph.places[step.place] == (self.why.service, self.why.step)
 
     def is_for_job(self, sim, call_or_request):
-        return sim.state.jobs[call_or_request.job].number == self.job
+        is_in_time = sim.state.now >= self.since
+        return is_in_time and sim.state.jobs[call_or_request.job].number == self.job
 
     def service_of(self, sim, call):
         return sim.rules.links[sim.rules.layers[call.layer].link].service
@@ -101,9 +104,7 @@ class _Suppression:
         original = getattr(modules[0], name)
 
         def without_fault(sim, row, *more):
-            call = sim.state.calls[
-                row if original is network.send else sim.state.requests[row].call
-            ]
+            call = sim.state.calls[row if name == "send" else sim.state.requests[row].call]
             rules = sim.rules.services[self.service_of(sim, call)]
             with _changed(rules, values if self.applies_to(sim, call) else {}):
                 return original(sim, row, *more)
@@ -167,26 +168,81 @@ class _Suppression:
         return False
 
 
-def harm_done(world, stack, seed, job, why):
-    """Return how often a job suffers the harm that a cause names."""
+class Fault(NamedTuple):
+    """What a row of causes.csv says went wrong, and where."""
+
+    fault: str
+    service: str
+    step: str
+
+    @classmethod
+    def named_by(cls, why):
+        return cls(why.fault, why.service, why.step)
+
+
+class Rerun(NamedTuple):
+    """One job's fate in a rerun."""
+
+    harm: int  # how often it suffered the harm, by its events
+    blamed: list[Fault]  # for that harm
+    events: list[tuple[int, int]]  # the tick and type of each
+
+
+def rerun(world, stack, why, seen, suppressed):
+    """Rerun the job that a cause cites, with each fault in `suppressed` off from its tick."""
+    graph, count, blamed = graph_of(world), causes.count, []
+
+    def count_and_keep(sim, job, harm, effect, cause):
+        is_that_harm = causes.HARMS[harm] == why.harm and why.effect in ("", graph.effects[effect])
+        if job.number == seen.job and is_that_harm:
+            blamed.append(Fault.named_by(causes.named(cause, graph)))
+        count(sim, job, harm, effect, cause)
+
     if not jobs_share_state(world, stack):
-        world = replace(world, jobs=job + 1)  # The later jobs would only take time.
-    watch = runs.Watch(range(job, job + 1), lists_jobs=True)
-    run = runs.run(world, stack, range(seed, seed + 1), compiled=False, watch=watch)
+        world = replace(world, jobs=seen.job + 1)  # The later jobs would only take time.
+    watch = runs.Watch(range(seen.job, seen.job + 1), lists_jobs=True)
+    with ExitStack() as patches:
+        patches.enter_context(patch.object(causes, "count", count_and_keep))
+        for fault, since in suppressed.items():
+            for each in _Suppression(world, fault, seen.job, since).patches():
+                patches.enter_context(each)
+        run = runs.run(world, stack, range(seen.seed, seen.seed + 1), compiled=False, watch=watch)
+    events = list(zip(run.events["tick"].tolist(), run.events["type"].tolist(), strict=True))
+    return Rerun(_harm_in(run, graph, why, seen.job), blamed, events)
+
+
+def _harm_in(run, graph, why, job):
     if why.harm == "unconfirmed":
         return 1 - run.jobs["confirmed"][job]
-    graph = graph_of(world)
     types = run.events["type"][run.events["effect"] == graph.effects.index(why.effect)]
     if why.harm == "duplicate":
         return (types == kinds.DUPLICATE).sum()
     return graph.job_slots.count(why.effect) - (types == kinds.FIRST_EFFECT).sum()
 
 
-def suppressing_helps(world, stack, why, seen):
-    """Return whether the job that a cause cites suffers less of its harm without its fault."""
-    before = harm_done(world, stack, seen.seed, seen.job, why)
-    assert before > 0
-    with ExitStack() as patches:
-        for each in _Suppression(world, why, seen.job).patches():
-            patches.enter_context(each)
-        return harm_done(world, stack, seen.seed, seen.job, why) < before
+def role_of(fault, world, stack, why, seen):
+    """Say whether the job that a cause cites is harmed less without a fault.
+
+    It is "alone" if so. Without one fault a job goes further, and may meet another that it never
+    reached before. So each fault that takes over is suppressed too, from where the reruns part. The
+    fault is "masked" if the harm still happens without those, and is less without it as well.
+    """
+    with_it, without_it = (rerun(world, stack, why, seen, off) for off in ({}, {fault: 0}))
+    assert with_it.harm > 0
+    pairs = zip_longest(with_it.events, without_it.events, fillvalue=(NEVER, 0))
+    parting = next((min(old, new)[0] for old, new in pairs if old != new), 0)
+    others = {}
+    while with_it.harm:
+        if without_it.harm < with_it.harm:
+            return "masked" if others else "alone"
+        taking_over = [
+            other
+            for other in without_it.blamed
+            if other.fault in SUPPRESSIBLE and other not in (fault, *others)
+        ]
+        if not taking_over:
+            break
+        others[taking_over[0]] = parting
+        with_it = rerun(world, stack, why, seen, others)
+        without_it = rerun(world, stack, why, seen, others | {fault: 0})
+    return "no cause"

@@ -1,12 +1,14 @@
 """The cause of each harm, against cases worked out by hand and against reruns without it."""
 
+from collections import Counter
+
 import pytest
 from test_service_answers import summary, text
 
 from graphs import CalmDrawer, Drawer, drawn_graph
-from helpers import run_jobs
+from helpers import run_jobs, study
 from receipt_gap.service import runs
-from suppression import SUPPRESSIBLE, suppressing_helps
+from suppression import SUPPRESSIBLE, Fault, rerun, role_of
 
 JOBS = "jobs: 300, rate: 1/s"
 RETRIES = "attempts: 40, timeout: 10s, key: per-operation"
@@ -98,6 +100,12 @@ MISSES = {
         RETRIES,
         {"effect crash receiver processing blocked"},
     ),
+    "the crash that left a claim, though no retry reached it": (
+        "jobs: 1, retention: 1d, request_outage: {from: 1s, to: 1h}, receiver: {processing: 2s, "
+        "design: redis-lock, lease: 1h, crash_before_effect: 100%}",
+        RETRIES,
+        {"effect crash receiver processing gave-up"},
+    ),
     "each effect that is lacking, with no timeout to end the call": (
         f"{JOBS}, request_loss: 10%, receiver: {{steps: [{{effect: a}}, {{effect: b}}]}}",
         "attempts: 1",
@@ -140,27 +148,45 @@ def test_each_effect_has_its_own_shares():
     assert f"{shares['a', 'crash']:.0%} (a), 100% (b) of duplicates: a worker of" in ran.said
 
 
-def share_that_hold(graphs, drawer, jobs):
-    """Return the share of causes whose job is harmed less when it is rerun without the fault."""
-    results = []
+def roles(graphs, drawer, jobs):
+    """Count the roles that the faults named in these graphs' causes have in the jobs they cite."""
+    counts = Counter()
     for number in graphs:
         world, stack = drawn_graph(number, jobs, drawer)
         run = runs.run(world, stack, range(9001 + number, 9002 + number), compiled=False)
         assert "none" not in {why.fault for why in run.causes}
-        results += (
-            suppressing_helps(world, stack, why, seen)
+        counts.update(
+            role_of(Fault.named_by(why), world, stack, why, seen)
             for why, seen in run.causes.items()
             if why.fault in SUPPRESSIBLE
         )
-    assert len(results) > len(graphs)
-    return sum(results) / len(results)
+    assert counts.total() > len(graphs)
+    return counts
+
+
+def test_suppressing_a_harmless_fault_that_struck_first_does_not_change_the_outcome():
+    defaults, policy, _ = DUPLICATES["a lost answer that a key contained is harmless"]
+    case = next(study(text(defaults.replace("300", "30").replace("50%", "80%"), policy)).cases)
+    world, stack = case.setting.world, case.policy
+    [(why, seen)] = runs.run(world, stack, range(9001, 9002), compiled=False).causes.items()
+    harmless = Fault("lost-answer", "bank", "")
+    events = [rerun(world, stack, why, seen, off).events for off in ({}, {harmless: 0})]
+    assert events[0] != events[1]
+    assert role_of(harmless, world, stack, why, seen) == "no cause"
+    assert role_of(Fault.named_by(why), world, stack, why, seen) == "alone"
 
 
 def test_suppressing_the_named_fault_changes_the_outcome():
-    assert share_that_hold(range(25), CalmDrawer, jobs=12) >= 0.85
+    assert roles(range(25), CalmDrawer, jobs=12)["no cause"] == 0
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("drawer", "jobs", "least"), [(CalmDrawer, 20, 0.9), (Drawer, 4, 0.6)])
-def test_suppressing_the_named_fault_changes_the_outcome_in_many_graphs(drawer, jobs, least):
-    assert share_that_hold(range(150), drawer, jobs) >= least
+@pytest.mark.parametrize(
+    ("drawer", "jobs", "alone", "no_cause"), [(CalmDrawer, 20, 0.93, 0.01), (Drawer, 4, 0.6, 0.1)]
+)
+def test_suppressing_the_named_fault_changes_the_outcome_in_many_graphs(
+    drawer, jobs, alone, no_cause
+):
+    counts = roles(range(150), drawer, jobs)
+    assert counts["alone"] >= alone * counts.total()
+    assert counts["no cause"] <= no_cause * counts.total()

@@ -231,6 +231,8 @@ def on_failed_call(sim: Sim, row: int, answer: int) -> None:
         cause = causes.not_retried(cause, listed_as)
     elif _never_met_the_record(cause) and _met_a_record(_last_to_get_through(sim, call)):
         cause = _last_to_get_through(sim, call)  # The later attempts would have fared no better.
+    elif _never_met_the_record(cause) and _left_a_claim(sim, call, _last_to_get_through(sim, call)):
+        cause = with_gap(_last_to_get_through(sim, call), causes.GAVE_UP)  # Nor might they here.
     elif gap == causes.NOT_RETRIED and call.attempts > 1:
         cause = with_gap(cause, causes.GAVE_UP)  # An inner layer did not retry, but this one did.
     call.cause = cause
@@ -244,6 +246,17 @@ def _last_to_get_through(sim: Sim, call: Call) -> int:
     while row and _never_met_the_record(cause):
         cause, row = sim.state.past_causes[row].cause, sim.state.past_causes[row].next
     return cause
+
+
+@portable_large
+def _left_a_claim(sim: Sim, call: Call, cause: int) -> bool:
+    """Return whether an attempt that failed by this cause leaves a record that blocks retries."""
+    design = sim.rules.services[sim.rules.links[sim.rules.layers[call.layer].link].service].design
+    if not design.reserves or design.rolls_back_claim:
+        return False
+    if fault_of(cause) == causes.ERROR:
+        return not design.releases_own and not design.releases_any
+    return fault_of(cause) == causes.CRASH or fault_of(cause) == causes.KILL
 
 
 @portable
