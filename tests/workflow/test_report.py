@@ -437,7 +437,7 @@ def test_it_says_why_a_verdict_is_undecided(page):
         "policies: [{name: c, attempts: 5, timeout: 30s, key: none}]\n"
         "require: {duplicated_jobs_per_million: {below: 500000}}",
     )
-    assert re.search("Undecided, c: no stated fault can break.*ack_loss", page.inner_text("header"))
+    assert re.search("Undecided, c: the faults .* left out.*ack_loss", page.inner_text("header"))
     assert "by an unstated fault" in page.inner_text(".harms") and not page.locator(".fix").count()
 
 

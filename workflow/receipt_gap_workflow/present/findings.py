@@ -9,7 +9,7 @@ from receipt_gap_workflow.present import wording
 from receipt_gap_workflow.present.edges import Edge, JudgedCase, along_sweep
 from receipt_gap_workflow.present.overview import MEDIAN_RECOVERY, CaseRow, Overview
 from receipt_gap_workflow.results.replay_commands import option_words
-from receipt_gap_workflow.stats.verdicts import VERDICTS
+from receipt_gap_workflow.stats.verdicts import VERDICTS, overall
 from receipt_gap_workflow.study.measures import NOT_RECOVERED
 from receipt_gap_workflow.study.phrases import case_words
 from receipt_gap_workflow.study.study import Study
@@ -31,11 +31,13 @@ def harm_amounts(overview: Overview, row: CaseRow) -> str:
 
 
 def undecided_reasons(overview: Overview, rows: Iterable[CaseRow]) -> list[str]:
-    """Write a sentence for each reason that leaves any of these cases undecided."""
+    """Write a sentence for each reason that leaves a limit undecided in any of these cases."""
     rows_by_reason = defaultdict[str, list[CaseRow]](list)
     for row in rows:
         if row.require and row.verdict == "undecided":
             rows_by_reason[wording.to_decide(row.require)].append(row)
+        elif limits := [each.judged for each in row.limits if each.judged.verdict == "undecided"]:
+            rows_by_reason[wording.to_decide(overall(limits))].append(row)  # another limit fails
     sentences = []
     for reason, (first, *others) in rows_by_reason.items():
         more = f" and {len(others):,} more" if others else ""

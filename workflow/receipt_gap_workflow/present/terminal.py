@@ -17,6 +17,7 @@ from receipt_gap_workflow.text import SCREEN_COLUMNS, counted, table, wrapped
 
 # A screen has 40 lines. The rest are for the study's size, its progress and the closing lines.
 _MOST_LINES = 32
+_LINES_FOR_A_REASON = 6
 _NAME_COLUMNS, _HEADER_COLUMNS, _CELL_COLUMNS = 40, 11, 20
 
 
@@ -97,9 +98,11 @@ class _Screen:
         answer = " ".join(StudyFindings(self._overview).answer())
         yield self._wrapped(f"{self._study.name}: {answer}")
         yield from self._edges()
-        others = (row for row in self._overview.rows if row not in self._in_full)
-        reasons = undecided_reasons(self._overview, others)
-        yield from map(self._wrapped, reasons[: self._room.edges // 2])
+        rows = dict.fromkeys([*self._in_full, *self._overview.by_verdict["undecided"]])
+        # A reason ends with the keys to state, so it is cut short later than other paragraphs are.
+        most_lines = max(self._room.paragraph_lines, _LINES_FOR_A_REASON)
+        for reason in undecided_reasons(self._overview, rows)[: max(self._room.edges // 2, 1)]:
+            yield wrapped(reason, most_lines=most_lines)
 
     def _edges(self) -> Iterator[str]:
         """Say where the verdicts change. Series that always meet are the first to be left out."""
@@ -115,8 +118,8 @@ class _Screen:
         if len(self._in_full) < len(overview.rows) and self._room.table_rows:
             rows = overview.best_and_worst(self._room.table_rows)
             yield _cases_table(overview, rows, overview.columns)
-            if len(rows) < len(overview.rows):
-                yield f"These are the best and worst of {len(overview.rows):,} cases."
+            if rest := len(overview.rows) - len(rows):
+                yield f"... and {counted(rest, 'more case')}, in the report."
         if len(overview.pairs) <= self._room.edges:
             yield from map(self._wrapped, _pair_lines(overview, len(overview.pairs)))
 
@@ -136,8 +139,6 @@ class _Screen:
         if rest := len(limits[room.limits :]):
             yield f"  ... and {counted(rest, 'more limit')}, in the report."
         yield self._wrapped(account.performance(), "  ")
-        if row.require and row.verdict == "undecided":
-            yield self._wrapped(f"Undecided: {wording.to_decide(row.require)}.", "  ")
         if assumptions := account.assumptions():
             yield self._wrapped(assumptions, "  ")
         for shared in self._overview.causes_to_act_on(row)[: room.causes]:

@@ -49,6 +49,7 @@ _TITLES = {
     },
     **{name: f"p{100 * float(share):g} recovery" for name, share in RECOVERIES.items()},
 }
+_TITLES_PER_MILLION = {f"{harm.jobs}_per_million": _TITLES[harm.rate] for harm in HARMS.values()}
 CANNOT_TELL: dict[CannotTell, str] = {
     "no-disturbance": "no disturbance",
     "no-later-job": "cannot tell: no job comes after",
@@ -167,7 +168,7 @@ def limited(rule: Limit) -> str:
     effect, _, name = rule.measure.rpartition(".")
     if name in SHOWN_PER_MILLION or (name in _TITLES and name not in PER_JOB):
         return title(name)
-    words = name.replace("_", " ")
+    words = _TITLES_PER_MILLION.get(name, name.replace("_", " "))
     if effect:
         return f"{words} ({effect})"
     return f"mean {words}" if name in MEASURES else words
