@@ -160,3 +160,60 @@ def test_cannot_tell_is_never_shown_as_not_recovered():
     for words in (" ".join(ran.said.split()), Path("out/report.html").read_text()):
         assert "cannot tell" in words
         assert "had not recovered" not in words and "is never" not in words
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        "receiver.workers: 500",
+        "receiver.steps.1.work: {mean: 10ms}",
+        "delay: {mean: 1ms}",
+        "ack_outage: {from: 2h, to: 3h}",
+        "receiver.pause: {from: 2h, to: 3h}",
+        "receiver.kills: {every: 1s, grace: 30s}",
+    ],
+)
+def test_a_wait_that_never_came_does_not_stand_in_for_the_faults_behind_a_duplicate(changes):
+    assert "ack_loss" in keys_asked_for(required(changes=changes))
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        "horizon: 1d",
+        "budget: 1000000",
+        "receiver.workers: 500, receiver.queue: 500",
+        "receiver.rate_limit: {rate: 1000/s, burst: 1000}",
+    ],
+)
+def test_room_that_never_ran_out_does_not_stand_in_for_the_faults_behind_a_miss(changes):
+    assert "request_loss" in keys_asked_for(required("missed_per_job: {below: 50%}", changes))
+
+
+def test_a_slow_answer_or_an_outage_that_the_runs_met_is_judged_on_them():
+    assert required(changes="receiver.steps.1.work: {mean: 300ms}")["verdict"] == "meets"
+    outage = "request_outage: {from: 1s, to: 2s}"
+    assert required("missed_per_job: {below: 50%}", outage)["verdict"] == "meets"
+
+
+def test_a_lost_answer_does_not_stand_in_for_the_faults_that_keep_a_later_step_from_running():
+    receiver = (
+        "steps: [{call: stock, via: {attempts: 3, timeout: 1s, key: forwarded}}, {effect: a}]"
+    )
+    more = "ack_loss: 5%, services: {stock: {processing: 5ms, design: unique-row}}"
+    [[case]] = summaries(lone(receiver, "a.missed_per_million: {below: 500000}", more))
+    assert "stock.unavailable" in keys_asked_for(case["require"])
+
+
+def test_one_reason_names_the_faults_behind_every_limit():
+    keys = keys_asked_for(required(f"{CHARGES}, missed_per_job: {{below: 50%}}"))
+    assert {"ack_loss", "request_loss"} <= set(keys)
+
+
+@pytest.mark.parametrize(("stated", "verdict"), [("", "undecided"), ("queue_wait: 1s", "meets")])
+def test_a_time_that_a_run_takes_as_zero_must_be_stated_if_the_limit_rests_on_it(stated, verdict):
+    receiver = "design: {like: unique-row, expires: yes}, processing: 20ms"
+    policy = f"preset: temporal, key: per-operation, {stated}"
+    [[case]] = summaries(lone(receiver, DUPLICATES, "retention: 5min, ack_loss: 1%", policy))
+    assert case["require"]["verdict"] == verdict
+    assert stated or "state `c.queue_wait`" in case["require"]["because"]

@@ -12,7 +12,9 @@ from receipt_gap_workflow.text import Json, counted, listed
 if TYPE_CHECKING:  # it loads numpy, which `window` has no use for
     from receipt_gap_workflow.stats.verdicts import Doubt
 
-_UNSTATED_FAULTS = "no stated fault can break the limit on `{}`; give a chance, or 0, to {keys}"
+_UNSTATED_FAULTS = (
+    "the faults that could break a limit are left out; give a chance, or 0, to {keys}"
+)
 _DOUBTS = {
     "assumed-key": "{}'s key is assumed; state its `key`",
     "guessed-value": "{}",
@@ -26,6 +28,8 @@ _DOUBTS = {
     "unstated-faults": _UNSTATED_FAULTS,
     "unstated-step-faults": _UNSTATED_FAULTS + ". With `steps`, a chance is a step's `error` or "
     "`crash`",
+    "unstated-times": "a time that could break a limit is left out, so a run takes it as zero; "
+    "state {keys}",
     "unrated-redelivery": "{} can deliver twice, at no stated rate; give it `delivers_twice: "
     "{{chance: 0.1%, after: 1s}}` with your own values, or `delivers_twice: no`",
     "cases-disagree": "{}",

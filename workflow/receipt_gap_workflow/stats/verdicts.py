@@ -22,14 +22,15 @@ class Doubt(NamedTuple):
         "ends-too-soon",  # some runs might have recovered after their last job
         "no-disturbance",  # a limit on recovery, in a setting with nothing to recover from
         "already-failing",  # or in runs whose jobs were failing before the disturbance
-        "unstated-faults",  # only faults with no stated chance can break the limit in the subject
+        "unstated-faults",  # only faults with no stated chance can break the limit
         "unstated-step-faults",  # the same, where some of those chances belong to steps
+        "unstated-times",  # it can be broken only if a time that a run takes as zero is long
         "unrated-redelivery",  # a layer has `delivers_twice: yes`, which a run never does
         "cases-disagree",  # a latency file's worst and best cases lean different ways
         "near-collapse",  # the interval allows for a run that collapses; the subject is the sign
     ]
     subject: str = ""  # the layer's name, the guess, or what the latency files leave open
-    keys: tuple[str, ...] = ()  # of the unstated faults
+    keys: tuple[str, ...] = ()  # of the unstated faults or times
 
 
 class LimitVerdict(NamedTuple):
@@ -121,4 +122,7 @@ def overall(limit_verdicts: Iterable[LimitVerdict]) -> CaseVerdict:
     hardest = [judged for judged in undecided if not judged.seeds_to_decide] or undecided
     doubts = [judged.doubt for judged in hardest if judged.doubt]
     doubt = min(doubts, key=lambda doubt: doubt.kind == "near-collapse", default=None)
+    if doubt and doubt.keys:  # so that one edit of the study settles every such limit
+        keys = (key for other in doubts if other.kind == doubt.kind for key in other.keys)
+        doubt = doubt._replace(keys=tuple(dict.fromkeys(keys)))
     return CaseVerdict(verdict, limits, seeds_to_decide, doubt)

@@ -15,6 +15,7 @@ from receipt_gap.fields import CHANCE, declarations, values_of
 from receipt_gap.lab.designs import NAMED, changed
 from receipt_gap.lab.machine import CheckedHarm
 from receipt_gap.lab.systems import System, SystemThreat, broken, restricted_to
+from receipt_gap.service.distributions import INSTANT, Distribution, constant
 from receipt_gap.service.graph import graph_of
 from receipt_gap.service.receivers import (
     ENDINGS,
@@ -36,6 +37,8 @@ from receipt_gap.service.worst.graphs import WorstSystem
 _CHANCES = [field.name for field in declarations(Service) if field.kind == CHANCE]
 # In a service with steps, these keys can only be 0, and stand for each step that states no chance.
 _OF_EACH_STEP = {"error_after_effect": "error", "crash": "crash"}
+_DELAYS = ("workers", "queue", "max_wait", "rate_limit", "stalls", "slowdown", "pause")
+_FAULTY_SPANS = ("incident", "request_outage", "ack_outage")
 # The values of switches that ask something of a real system, each with a value that does not.
 _WEAKER_SWITCHES = {
     ("fencing", "yes"): "no",
@@ -227,6 +230,48 @@ def without_rates(world: ServiceWorld) -> ServiceWorld:
     if world.entities or any(service.workers for service in world.every_service):
         return world  # its load decides how long a request can queue, or which can overtake
     return replace(world, jobs=1, job_interval=0, arrives_at_random=False)
+
+
+def without_delays(world: ServiceWorld) -> ServiceWorld:
+    """Return the world with its faults alone: all is quick, and no capacity or budget runs out.
+
+    The checker allows for any wait in a queue and for the far end of any tail, though a run may
+    never come near them. A fault that needs slow work, or comes after the last job, goes too.
+    """
+
+    def quick(work: Distribution | None) -> Distribution | None:
+        return work if work in (None, INSTANT) else constant(1)
+
+    def prompt(service: Service) -> Service:
+        spans = {name: getattr(service, name) for name in _FAULTY_SPANS}
+        last_job = world.jobs * world.job_interval + 1
+        too_late = [name for name, span in spans.items() if span and span.start > last_job]
+        removed: dict[str, Any] = dict.fromkeys([*_DELAYS, *too_late])
+        return replace(
+            _with_steps(service, lambda step: replace(step, work=quick(step.work))),
+            processing=quick(service.processing),
+            delay=INSTANT,
+            drop_abandoned=False,
+            kills=None if service.kills and service.kills.grace else service.kills,
+            **removed,
+        )
+
+    return replace(_with_services(world, prompt), horizon=None, budget=None)
+
+
+def without_claims(world: ServiceWorld) -> ServiceWorld:
+    """Take the design from each service that neither throws nor dies, and so abandons no claim."""
+
+    def uncommitted(step: Step) -> Step:
+        return replace(step, commit=False, work=INSTANT) if step.commit else step
+
+    def unclaimed(service: Service) -> Service:
+        has_errors = any(step.error for step in every_step(service.steps)) or service.throws_early
+        if has_errors or any(service.endings) or service.may_crash:
+            return service
+        return replace(_with_steps(service, uncommitted), design=None)
+
+    return _with_services(world, unclaimed)
 
 
 @lru_cache(maxsize=1024)
