@@ -217,3 +217,10 @@ def test_a_time_that_a_run_takes_as_zero_must_be_stated_if_the_limit_rests_on_it
     [[case]] = summaries(lone(receiver, DUPLICATES, "retention: 5min, ack_loss: 1%", policy))
     assert case["require"]["verdict"] == verdict
     assert stated or "state `c.queue_wait`" in case["require"]["because"]
+
+
+def test_a_failing_case_says_once_and_in_full_why_another_limit_is_undecided():
+    limits = f"{DUPLICATES}, latency_p50: {{below: 1ms}}"
+    said = " ".join(run_jobs(lone("processing: 20ms", limits, policy="key: none")).said.split())
+    assert "FAILS" in said and said.count("or 0, to") == 1
+    assert "and `receiver.connection_breaks`." in said
