@@ -39,6 +39,7 @@ WINDOW_OPTIONS = {
     "backoff": "such as base=1s,factor=2,cap=30s,jitter=full",
     "connect_timeout": "how long connecting may take besides (default: the preset's)",
     "queue_wait": "the longest that an attempt waits in a queue of tasks or messages",
+    "delivers_twice": "yes, no, or a second call such as chance=0.1%%,after=5min",
     "deadline": "when a call ends, whatever attempts are left",
     "wrapper": "how many times an outer loop calls the client",
     "wrapper_wait": "how long that loop waits between calls, such as 30s",

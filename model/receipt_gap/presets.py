@@ -299,7 +299,8 @@ PRESETS = {
         f"are a guess at your maxReceiveCount, {_GUESSED_ATTEMPTS} A "
         "failure is silence, and the earlier consumer goes on working. It sends no key. A standard "
         "queue can also deliver twice by itself, which `window` allows for and a run leaves out "
-        f"unless `delivers_twice` has a rate; for a FIFO queue, set delivers_twice: no. "
+        "unless `delivers_twice` has a rate; for a FIFO queue, set delivers_twice: no. Both copies "
+        "have the message's ID, so a key that is made from it is `per-operation`. "
         f"{_PREFETCHING}",
     ),
     "sidekiq": Preset(

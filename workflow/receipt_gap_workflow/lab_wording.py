@@ -8,6 +8,7 @@ from receipt_gap.lab.repairs import Cost, NewViolations, Repair
 from receipt_gap.lab.scenario import Moment, Playback
 from receipt_gap.lab.search import Threat, Witness
 from receipt_gap.lab.systems import Consequence, Finding, Trace
+from receipt_gap_workflow.text import listed
 
 LOOKS_LIKE = {
     "cache": "Middleware that stores the response once the handler has returned.",
@@ -92,6 +93,8 @@ _NEEDS = {
     "connect_timeout": "{of}'s `connect_timeout` (--connect-timeout)",
     "attempts": "{of}'s `attempts` (--attempts), since its preset's number is only a guess",
     "backoff": "{of}'s `backoff` (--backoff), since its preset's waits are only a guess",
+    "delivers_twice": "{of}'s `delivers_twice` (--delivers-twice) as `no` or with a `chance` and "
+    "an `after`, since a second call may come at any time",
     "queue": "{of} a `max_wait`, or a limit on a FIFO `queue`, since a retry may wait any time",
     "deadline": "{of}'s `deadline` (--deadline), which the config's missing listener decides",
     "processing": "{of}'s `design` and `processing` (--design, --processing), or a `deadline`, "
@@ -189,6 +192,14 @@ def lost_job_lines(layer_names: Iterable[str]) -> Iterator[str]:
     """Yield a warning for each layer that loses a job when its worker dies."""
     for name in layer_names:
         yield f"Also, a job can be lost: {name} may not deliver it again if its worker dies."
+
+
+def left_standing_lines(effects: list[str]) -> Iterator[str]:
+    """Yield what to do about effects that can stand although their job has failed."""
+    if effects:
+        yield f"Also, a job that fails can leave {listed(effects)} standing."
+        yield "No design rules that out: any undo may fail, and a worker that dies undoes nothing."
+        yield "To bound it, run with limits on `partial_per_million` and `unconfirmed_per_million`."
 
 
 def never_seen_words(witnesses: Iterable[Witness]) -> list[str]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from receipt_gap.lab.handlers import HANDLER_HARMS
 from receipt_gap.lab.machine import CheckedHarm
 from receipt_gap.lab.search import THREATS, Situation, Verdict, search_all, situations_of
-from receipt_gap.lab.systems import Finding, System
+from receipt_gap.lab.systems import Finding, System, harms_in
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.worst.assessment import assess
 from receipt_gap.service.worst.graphs import Faults
@@ -26,6 +26,8 @@ from receipt_gap_workflow.text import Json, json_text, listed, numbered, table
 _OPTIONS_OF_ONE_DESIGN = ("design", "set", "file", "requests", "faults", "max_states", "save")
 _USUAL_THREATS = ("overlap", "crash", "error", "slow")
 _WORST_FIRST: tuple[Verdict, ...] = ("violated", "inconclusive", "holds")
+# Any undo may fail, so `left_standing` would fail every design that has one, and pass it without.
+_DECIDING_HARMS = [harm for harm in HANDLER_HARMS if harm != "left_standing"]
 USUAL_FAULTS = Faults(absent_may_happen=True, against=frozenset(_USUAL_THREATS))
 
 
@@ -85,13 +87,15 @@ class _CheckedCase:
 
     def __init__(self, setting: ServiceSetting, stack: Stack, question: StudyQuestion) -> None:
         self._setting, self._policy = setting.label, stack.name
-        assessment = assess(setting.world, stack, question.faults)
+        assessment = assess(setting.world, stack, question.faults, _DECIDING_HARMS)
         self._findings, self._doubtful = assessment.findings, assessment.needs
         self._needs = sorted({key for keys in assessment.needs.values() for key in keys})
         self._loses_jobs = assessment.versions[0].layers_that_lose_jobs()
         self._wrong_replays = wrong_replays(assessment.versions[0].system, question.other_requests)
         self.verdict: Verdict = "inconclusive" if self._needs else "holds"
-        if self._wrong_replays or any(finding.counterexamples for finding in self._findings):
+        possible = harms_in(self._findings)
+        self._standing = sorted(effect for effect, harm in possible if harm == "left_standing")
+        if self._wrong_replays or any(harm in _DECIDING_HARMS for _, harm in possible):
             self.verdict = "violated"
 
     def as_json(self) -> Json:
@@ -120,7 +124,7 @@ class _CheckedCase:
         if harm not in finding.judged_harms:
             return ""
         if harm in finding.counterexamples:
-            return "VIOLATED"
+            return "VIOLATED" if harm in _DECIDING_HARMS else "possible"
         return "inconclusive" if (finding.effect, harm) in self._doubtful else "holds"
 
     def lines(self) -> Iterator[str]:
@@ -138,6 +142,7 @@ class _CheckedCase:
         headings = ["effect", "at", "key", *harms]
         yield table(headings, rows, text_columns=len(headings))
         yield from lab_wording.lost_job_lines(self._loses_jobs)
+        yield from lab_wording.left_standing_lines(self._standing)
         for title, trace in traces.items():
             yield from (f"\n{title}:", *numbered(lab_wording.trace_words(trace)))
         for service, steps in self._wrong_replays.items():

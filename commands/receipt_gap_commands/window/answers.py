@@ -98,6 +98,7 @@ class Answer:
     unknowns: list[str] = field(default_factory=list)
     needs: list[str] = field(default_factory=list)
     loses_jobs: list[str] = field(default_factory=list)
+    copies: int = 1  # how many times over second calls can make the sends
 
     @property
     def safe(self) -> bool | None:
@@ -127,8 +128,15 @@ class Answer:
         """Yield what the user needs in order to act: the limits of safety, and counterexamples."""
         if self.safe is False and isinstance(self.case, ServiceCase):
             yield from break_lines(self.case)
+        if "key-changes" in self.causes and self.max_safe_attempts == 0:
+            yield (
+                "A second call (`delivers_twice`) makes a key of its own. If both calls carry the "
+                "same one, such as a message's ID, the key is `per-operation`."
+            )
         yield f"Most sends for one job: {_count(self.attempts)}"
         yield f"Most sends that are safe: {_count(self.max_safe_attempts)}"
+        if self.copies > 1:
+            yield f"Both count second calls, so they are {self.copies} times the `attempts` to set."
         queueing = f", of which queueing: {self.length(self.queueing)}" * (self.queueing != 0)
         yield f"Longest span from first arrival to last: {self.length(self.span)}{queueing}"
         yield f"Key retention: {self.length(self.retention, 'forever')}"
@@ -235,6 +243,7 @@ def _service_answer(case: ServiceCase, tick: Tick) -> Answer:
             finite_count(worst.sends), lambda send, late: finite(worst.leaves(send, late))
         ),
         threats=threats,
+        copies=worst.copies,
         unknowns=assessment.unknowns,
         needs=assessment.needs_of(assessment.findings[0].effect),
         loses_jobs=assessment.versions[0].layers_that_lose_jobs(),

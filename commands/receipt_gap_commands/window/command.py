@@ -87,10 +87,15 @@ def _wrapper_wait(study: Study) -> str:
     return words
 
 
-def _backoff(node: Node) -> Node:
-    if node.is_word("none"):
+def _parts(node: Node, example: str, *words: str) -> Node:
+    """Read an option that is one of `words`, or else NAME=VALUE pairs such as `example`."""
+    if node.is_word(*words):
         return node
-    return node.holding(assignments([node.text()], node.origin, "base=1s"))
+    return node.holding(assignments([node.text()], node.origin, example))
+
+
+def _backoff(node: Node) -> Node:
+    return _parts(node, "base=1s", "none")
 
 
 def _read_options(given: dict[str, Node]) -> tuple[Study, list[str]]:
@@ -160,6 +165,8 @@ def _policy(given: dict[str, Node], at: Node) -> Named:
         raise InputError("with no --client, say which --key the stack sends")
     if "backoff" in given:
         given["backoff"] = _backoff(given["backoff"])
+    if twice := given.get("delivers_twice"):
+        given["delivers_twice"] = _parts(twice, "chance=0.1%,after=5min", "yes", "no")
     between = {key: given.pop(key) for key in ("wrapper_wait", "wrapper_backoff") if key in given}
     if len(between) > 1 or (between and "wrapper" not in given):
         raise InputError("give --wrapper, and one of --wrapper-wait and --wrapper-backoff")

@@ -160,7 +160,7 @@ class Layer(Checked):
         Custom(Flag(), "`yes`, `no`, or `{chance, after}`", parts=("chance", "after")),
         False,
         "with that `chance`, it starts a second, independent call for the same job, `after` a "
-        "distribution of time. `yes` means at an unknown rate, and only `window` uses that",
+        "distribution of time. With `yes` both are unknown, so only the checker allows for it",
         says="may deliver twice by itself",
         since=3,
     )

@@ -187,9 +187,15 @@ def test_no_run_of_the_service_model_passes_its_window(world, stack, at_the_edge
     [
         ("--client tenacity --timeout 1s --attempts 2", ["tenacity.key"]),
         ("--client temporal --timeout 1s --attempts 2", ["temporal.queue_wait", "temporal.key"]),
-        ("--client sqs-consumer --key per-operation --attempts 9", ["sqs-consumer.queue_wait"]),
+        (
+            "--client sqs-consumer --key per-operation --attempts 9",
+            ["sqs-consumer.queue_wait", "sqs-consumer.delivers_twice"],
+        ),
         *(
-            (f"--client {name} --key per-operation --queue-wait 1s", [f"{name}.attempts"])
+            (
+                f"--client {name} --key per-operation --queue-wait 1s --delivers-twice no",
+                [f"{name}.attempts"],
+            )
             for name in ("sqs-consumer", "celery-redis", "kafka-consumer", "nginx")
         ),
         ("--client grpc --timeout 1s --key per-operation", ["grpc.attempts", "grpc.backoff"]),
@@ -209,11 +215,18 @@ def test_safe_never_rests_on_what_was_not_stated(cli, options, needs):
     assert done.out.startswith("UNKNOWN") and needs[0].partition(".")[2] in done.out.split("\n")[0]
 
 
+STATED_SQS = "--client sqs-consumer --retention 1h --queue-wait 1min --attempts 10"
+
+
 @pytest.mark.parametrize(
     ("options", "code"),
     [
         ("--client sqs-consumer --key per-operation --retention forever", 0),
-        ("--client sqs-consumer --key per-call --retention 1h --queue-wait 1min --attempts 10", 0),
+        (f"{STATED_SQS} --key per-call", 1),
+        (f"{STATED_SQS} --key per-call --delivers-twice no", 0),
+        (f"{STATED_SQS} --key per-operation", 3),
+        (f"{STATED_SQS} --key per-operation --delivers-twice chance=0.1%,after=5min", 0),
+        (f"{STATED_SQS} --key per-operation --delivers-twice chance=0.1%,after=55min", 1),
         ("--client grpc --deadline 10s --key per-operation --retention 1min", 0),
         ("--client sqs-consumer --key per-operation --retention 1h --queue-wait 10min", 1),
         ("--client sqs-consumer --attempts 1 --retention forever", 1),  # it can deliver twice

@@ -114,7 +114,26 @@ def test_a_charge_can_stand_after_its_job_has_failed(cli):
     }
     assert "A job that fails can still leave charge standing." in printed(cli)
     assert "request 1 tries to undo its call of pay, and that fails" in printed(cli)
-    assert "left_standing of charge" in cli("lab", "check", "--study", "study.yaml").out
+    checked = cli("lab", "check", "--study", "study.yaml")
+    assert checked.code == 0 and "VIOLATED" not in checked.out
+    assert "left_standing of charge" in checked.out and "`partial_per_million`" in checked.out
+
+
+@pytest.mark.parametrize(
+    ("undo", "design", "against", "code"),
+    [
+        (True, "unique-row", [], 1),
+        (True, "stored-errors", [], 1),
+        (True, "stored-errors", ["--against", "error,slow"], 0),
+        (False, "unique-row", [], 0),
+    ],
+)
+def test_which_sagas_pass_the_lab_if_their_sender_retries(cli, undo, design, against, code):
+    defaults = saga("forwarded", "design: unique-row", f"design: {design}")
+    if not undo:
+        defaults = defaults.replace(", undo: {attempts: 1, timeout: 1s}", "")
+    harms(cli, f"retention: forever, {defaults}", KEYED)
+    assert cli("lab", "check", "--study", "study.yaml", *against).code == code
 
 
 @pytest.mark.parametrize(
@@ -147,7 +166,28 @@ def test_a_second_call(cli, design, key, after, duplicates):
     defaults = f"retention: 1h, receiver: {{design: {design}, processing: 200ms, {NO_FAULTS}}}"
     policy = f"attempts: 1, timeout: 5s, key: {key}, delivers_twice: {{chance: 1%, after: {after}}}"
     assert harms(cli, defaults, policy) == {"effect": {"duplicate"} if duplicates else set()}
-    assert "Most sends for one job: 2" in printed(cli)
+    assert "Most sends for one job: 2" in printed(cli) and "2 times the `attempts`" in printed(cli)
+
+
+@pytest.mark.parametrize("in_a_call", [False, True])
+@pytest.mark.parametrize(
+    ("key", "retention", "code"),
+    [("per-call", "forever", 1), ("per-operation", "1h", 3), ("per-operation", "forever", 0)],
+)
+def test_a_second_call_with_no_rate_may_have_a_new_key_or_come_at_any_time(
+    cli, in_a_call, key, retention, code
+):
+    layer = f"name: p, {RETRIES}, key: {key}, delivers_twice: yes"
+    service = "design: unique-row, processing: 1s"
+    defaults = f"retention: {retention}, receiver: {{{service}}}"
+    if in_a_call:
+        defaults = calling(f"{{call: pay, via: {{{layer}}}}}", f"{service}, retention: {retention}")
+        layer = "name: sender, attempts: 1"
+    write(f"{SMALL}tick: 1ms\ndefaults: {{jobs: 1, {defaults}}}\npolicies: [{{{layer}}}]")
+    for command in (["window"], ["lab", "check", "--study"]):
+        done = cli(*command, "study.yaml")
+        assert done.code == code, done.err or done.out
+        assert ("p's `delivers_twice`" in " ".join(done.out.split())) == (code == 3)
 
 
 @pytest.mark.parametrize(("design", "duplicates"), [("cache", True), ("unique-row", False)])

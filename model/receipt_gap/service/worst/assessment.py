@@ -71,6 +71,7 @@ def assess(
     deciding: Collection[CheckedHarm] = HANDLER_HARMS,
 ) -> Assessment:
     """Find every harm that is possible, and the `deciding` harms that unknowns could add."""
+    world, stack = unstated.with_second_calls(world, stack)
     queued = [service for service in world.every_service[1:] if service.workers]
     queue_keys = [f"{service.name}.queue" for service in queued]
     # A queue with no limit is an unknown. A search against named threats takes it at its worst.

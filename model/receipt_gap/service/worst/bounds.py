@@ -109,6 +109,8 @@ class WorstCase:
         self._is_only_sender = is_only_sender
         self.layers = tuple(_with_every_wait(layer, world) for layer in stack.layers)
         attempts = attempts or [limit(layer.attempts) for layer in stack.layers]
+        # Only a run's ceilings meet a plain `delivers_twice: yes`, and stored intervals rest on
+        # this count. A verdict first gives it a second call: see `unstated.with_second_calls`.
         self._attempts = [
             max(count, 2) if layer.delivers_twice and not layer.second_call else count
             for count, layer in zip(attempts, stack.layers, strict=True)

@@ -10,7 +10,7 @@ from receipt_gap.backoff import MAX_ROWS
 from receipt_gap.model import MAX_TICKS
 from receipt_gap.service.distributions import MAX_DRAW, Distribution, whole_ticks
 from receipt_gap.service.receivers import FIRST_SERVICE, RECEIVER_CHANCES, Receiver, Step
-from receipt_gap.service.senders import Layer, Stack
+from receipt_gap.service.senders import Layer, SecondCall, Stack
 from receipt_gap.service.spec import ServiceWorld, every_layer
 from receipt_gap.service.worst.bounds import Bound, waits_after_any_answer
 
@@ -28,6 +28,7 @@ _AT_WORST: dict[str, dict[str, Any]] = {
     "attempts": {"attempts": None},
     "deadline": {"deadline": None},
     "backoff": {"waits": _ANY_WAIT},
+    "delivers_twice": {"second_call": SecondCall(SOME_CHANCE, ANY_TIME)},
 }
 
 
@@ -62,6 +63,18 @@ def without_breaks(world: ServiceWorld) -> ServiceWorld:
 
     services = tuple(map(stated, world.services))
     return replace(world, receiver=stated(world.receiver), services=services)
+
+
+def with_second_calls(world: ServiceWorld, stack: Stack) -> tuple[ServiceWorld, Stack]:
+    """Give each plain `delivers_twice: yes` a second call, whose delay is an unknown."""
+
+    def with_second_call(layer: Layer) -> Layer:
+        if not layer.delivers_twice or layer.second_call:
+            return layer
+        at_once = SecondCall(SOME_CHANCE, up_to(0))
+        return replace(layer, second_call=at_once, unstated=(*layer.unstated, "delivers_twice"))
+
+    return _with_every_layer(world, stack, with_second_call)
 
 
 def answer_time_key(service: str) -> str:
@@ -113,8 +126,7 @@ def at_worst(
 
     def worst_handler(handler: R, name: str) -> R:
         def worst_step(step: Step) -> Step:
-            work = step.work and worst_times(step.work, key)
-            return _with_step_layers(replace(step, work=work), worst_layer)
+            return replace(step, work=step.work and worst_times(step.work, key))
 
         key = _max_key(name, "processing")
         processing = handler.processing and worst_times(handler.processing, key)
@@ -132,15 +144,14 @@ def at_worst(
         delay=worst_times(world.delay, _max_key(FIRST_SERVICE, "delay")),
         services=tuple(services),
     )
-    return world, _with_layers(stack, worst_layer)
+    return _with_every_layer(world, stack, worst_layer)
 
 
 def rounded(world: ServiceWorld, stack: Stack) -> tuple[ServiceWorld, Stack]:
     """Return the world and the stack with their times in whole ticks, as a run has them."""
 
     def rounded_handler(handler: R) -> R:
-        steps = _with_steps(handler.steps, lambda step: _with_step_layers(step, _rounded_layer))
-        return _changed(handler, lease=whole_ticks(handler.lease), steps=steps)
+        return _changed(handler, lease=whole_ticks(handler.lease))
 
     services = tuple(
         _changed(rounded_handler(service), retention=whole_ticks(service.retention))
@@ -148,7 +159,7 @@ def rounded(world: ServiceWorld, stack: Stack) -> tuple[ServiceWorld, Stack]:
     )
     receiver, retention = rounded_handler(world.receiver), whole_ticks(world.retention)
     world = _changed(world, receiver=receiver, retention=retention, services=services)
-    return world, _with_layers(stack, _rounded_layer)
+    return _with_every_layer(world, stack, _rounded_layer)
 
 
 def _rounded_layer(layer: Layer) -> Layer:
@@ -170,13 +181,23 @@ def _changed(part: _Part, **fields: object) -> _Part:
     return replace(part, **fields)  # type: ignore[arg-type]
 
 
-def _with_layers(stack: Stack, change: Callable[[Layer], Layer]) -> Stack:
-    return _changed(stack, layers=tuple(map(change, stack.layers)))
+def _with_every_layer(
+    world: ServiceWorld, stack: Stack, change: Callable[[Layer], Layer]
+) -> tuple[ServiceWorld, Stack]:
+    """Change the layers of the policy, of each call and of each undo."""
 
+    def changed_stack(stack: Stack) -> Stack:
+        return _changed(stack, layers=tuple(map(change, stack.layers)))
 
-def _with_step_layers(step: Step, change: Callable[[Layer], Layer]) -> Step:
-    via, undo = (stack and _with_layers(stack, change) for stack in (step.via, step.undo))
-    return _changed(step, via=via, undo=undo)
+    def changed_step(step: Step) -> Step:
+        via, undo = (stack and changed_stack(stack) for stack in (step.via, step.undo))
+        return _changed(step, via=via, undo=undo)
+
+    def changed_handler(handler: R) -> R:
+        return _changed(handler, steps=_with_steps(handler.steps, changed_step))
+
+    receiver, services = changed_handler(world.receiver), map(changed_handler, world.services)
+    return _changed(world, receiver=receiver, services=tuple(services)), changed_stack(stack)
 
 
 def _with_steps(steps: tuple[Step, ...], change: Callable[[Step], Step]) -> tuple[Step, ...]:

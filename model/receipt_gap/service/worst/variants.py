@@ -115,8 +115,12 @@ class Variant:
         return {way for way, harms in self._harms_by_way.items() if (effect, harm) in harms}
 
     @cached_property
+    def _with_second_calls(self) -> tuple[ServiceWorld, Stack]:
+        return unstated.with_second_calls(self.world, self.stack)
+
+    @cached_property
     def _as_run(self) -> tuple[ServiceWorld, Stack]:
-        return unstated.rounded(self.world, self.stack)
+        return unstated.rounded(*self._with_second_calls)
 
     @cached_property
     def _system(self) -> System:
@@ -162,7 +166,7 @@ class Variant:
 
     def unknowns(self) -> list[str]:
         """List the keys of the times and settings that the study leaves out, and a run guesses."""
-        keys = unstated.unknowns(self.world, self.stack)
+        keys = unstated.unknowns(*self._with_second_calls)
         if self.world.receiver.is_one_instant:
             return keys
         untimed = (s.name for s in self.world.every_service if not (s.steps or s.processing))
@@ -170,7 +174,7 @@ class Variant:
 
     def at_worst(self, *unknowns: str) -> "Variant":
         """Take these unknowns at their worst."""
-        return Variant(*unstated.at_worst(self.world, self.stack, unknowns))
+        return Variant(*unstated.at_worst(*self._with_second_calls, unknowns))
 
     def assumptions(self) -> Iterator[Assumption]:
         """Yield what the study assumes, starting with what a real system is least sure to do."""
