@@ -20,12 +20,14 @@ from shops import only, problems
 pytestmark = pytest.mark.real
 
 FILE = (HERE / "probe.yaml").read_text()
+# The packages have no lease to wait for, and their races show in the bursts.
+PACKAGE_FILE = FILE.partition("restart")[0] + "patience: 1s\nsettle: 300ms\nrounds: 5\n"
 ALWAYS = ("retry", "overlap", "hangup", "error", "changed", "other", "near-keys")
 
 
 @pytest.fixture(autouse=True)
 def few_copies_suffice(monkeypatch):
-    """The probe still tries for its usual number, but a busy machine may not land them."""
+    """A busy machine may not land the usual number."""
     monkeypatch.setattr(overlap, "MIN_NEAR_COPIES", 3)
 
 
@@ -44,6 +46,7 @@ def test_the_probe_finds_what_the_lab_does(cli, monkeypatch, stores, postgresql,
     query = "select count(*) from charges where reference = '{operation}'"
     effects = f"effects: {{command: {json.dumps(['psql', '-XAtc', query, postgresql])}}}\n#"
     text = FILE.replace("effects:", effects) + f"checks: [retry, {', '.join(threats)}]"
+    text += "\npatience: 3s\nsettle: 300ms\nrounds: 5"  # The lease of redis-lock is 2 s.
     with running(design, *stores, "--linger", "0.6") as variables:
         seen, fits = probed(cli, monkeypatch, variables, text)
 
@@ -61,9 +64,7 @@ def test_asgi_idempotency_header(cli, monkeypatch, start_server):
     with start_server(
         lambda port: [*uvicorn, "--port", port], stderr=subprocess.DEVNULL
     ) as address:
-        seen, _ = probed(
-            cli, monkeypatch, {"SERVICE": f"http://{address}"}, FILE.partition("restart")[0]
-        )
+        seen, _ = probed(cli, monkeypatch, {"SERVICE": f"http://{address}"}, PACKAGE_FILE)
     faults = {"error": ["stuck"], "changed": ["wrong_replay"], "other": ["wrong_replay"]}
     assert seen == {name: faults.get(name, []) for name in ALWAYS}
 
@@ -75,9 +76,7 @@ def test_django_idempotency_key(cli, monkeypatch, start_server):
     with start_server(
         lambda port: [sys.executable, script, port], stderr=subprocess.DEVNULL
     ) as address:
-        seen, _ = probed(
-            cli, monkeypatch, {"SERVICE": f"http://{address}"}, FILE.partition("restart")[0]
-        )
+        seen, _ = probed(cli, monkeypatch, {"SERVICE": f"http://{address}"}, PACKAGE_FILE)
     holding = ("retry", "other", "near-keys")
     assert seen == {name: [] if name in holding else ["duplicate"] for name in ALWAYS}
 
@@ -105,7 +104,9 @@ def test_a_lock_in_redis_that_is_not_followed_by_a_second_read(probe, redis, rea
         store.delete(f"lock {key}")
         return 201, {"id": key}
 
-    text = only("overlap").replace("rounds: 2\ncopies: 4\n", "")
+    text = only("overlap")
+    if not reads_again:  # The race is narrow, so it gets the default effort, which ends on a find.
+        text = text.replace("rounds: 2\ncopies: 4\n", "")
     assert problems(probe(service, text, "--json")) == (
         {} if reads_again else {"overlap": "duplicate"}
     )

@@ -108,6 +108,10 @@ _REDELIVERY_FIX = (
     "acknowledge a job, and mark it as done, only after its effect, and have it delivered again "
     "after an error"
 )
+_FAILING_REPEAT_FIX = (
+    "treat a repeat of finished work as a success; if a unique index rejects it, catch that error "
+    "and give the first result"
+)
 _FIX_FOR_DIAGNOSIS = {
     Diagnosis.RECORDS_LOST_ON_RESTART: "keep the records in a store that survives a restart",
     Diagnosis.RACE_AT_COMPLETION: (
@@ -128,6 +132,8 @@ def fixes_for(result: ProbeResult, name: CheckName) -> list[str]:
         return fixes
     if result.is_asynchronous and check.violations == [Violation.LOST_WORK]:
         return [_REDELIVERY_FIX]
+    if check.violations == result.checks["retry"].violations == [Violation.STUCK]:
+        return [_FAILING_REPEAT_FIX]
     is_worker = result.is_asynchronous or bool(target.send_command)
     transport_words = _WORKER_WORDS if is_worker else _HTTP_WORDS
     # If even a plain repeat is done again, that comes before anything subtler.
@@ -163,8 +169,8 @@ def fixes_outside_lab(check: CheckResult) -> list[str]:
     for trial in check.evidence:
         if trial.changed_identifier and trial.violations == [Violation.WRONG_REPLAY]:
             fixes.append(
-                f"replay the first result, whose {trial.changed_identifier} was another; "
-                "if that may differ, list the fields that may not in `same`"
+                f"answer a repeat with the first result, as its `{trial.changed_identifier}` "
+                "changed; if that is allowed, list the fields that must not change in `same`"
             )
     return fixes
 

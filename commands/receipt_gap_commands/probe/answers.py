@@ -26,6 +26,7 @@ class Answer(NamedTuple):
     headers: Mapping[str, str] = MappingProxyType({})  # The names are in lower case.
     is_success: bool = False
     is_refusal: bool = False
+    is_from_command: bool = False  # If so, no server gave the status, and it is not shown.
 
     @property
     def _has_content(self) -> bool:
@@ -47,7 +48,10 @@ class Answer(NamedTuple):
         return self._has_content and _shape(self.body) == _shape(other.body)
 
     def __str__(self) -> str:
-        return self.problem or f"{self.status} {self.body.decode(errors='replace')}"
+        text = self.body.decode(errors="replace")
+        if self.is_from_command:
+            return f"{'done' if self.status == 200 else 'failed:'} {text}"
+        return self.problem or f"{self.status} {text}"
 
 
 class AnswerPattern(NamedTuple):
@@ -93,8 +97,9 @@ class AnswerRules(NamedTuple):
         """
         if self.identifier_paths is not None:
             return {path: json_field(answer.body, path) for path in self.identifier_paths}
-        result_path = self.success.path if self.success else ""
-        usual_paths = ("id", "data.id", f"{result_path}.id")
+        usual_paths = ["id", "data.id"]
+        if self.success and self.success.path:
+            usual_paths.append(f"{self.success.path}.id")
         values = {path: json_field(answer.body, path) for path in usual_paths}
         if answer.status in (201, 303):
             values["Location"] = urlsplit(answer.headers.get("location", "")).path or None

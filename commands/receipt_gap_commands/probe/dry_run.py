@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from urllib.parse import unquote
 
 from receipt_gap_commands.probe.checks import crash, failures, overlap, repeats
-from receipt_gap_commands.probe.checks.catalog import CHECKS, unmet_need
+from receipt_gap_commands.probe.checks.catalog import CHECKS, require_named_checks, unmet_need
 from receipt_gap_commands.probe.placeholders import Placeholders
 from receipt_gap_commands.probe.target import PLAIN, RequestTemplate, Target, Variant
 from receipt_gap_commands.probe.verdicts import CheckName
@@ -14,6 +14,7 @@ from receipt_gap_workflow.units import rough_duration
 
 def dry_run_lines(target: Target) -> Iterator[str]:
     """Yield the requests that a probe would send, and a table of how much each check would do."""
+    require_named_checks(target)
     for template, _ in target.setup_requests:
         yield f"Before each operation: {template.method} {template.url}"
         yield from _content_lines(template)

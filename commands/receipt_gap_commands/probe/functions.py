@@ -4,10 +4,14 @@ import inspect
 import json
 from collections.abc import Callable, Collection, Mapping, Sized
 from dataclasses import dataclass, field
+from pathlib import PurePath
+from traceback import extract_tb
 from typing import Any
 
 from receipt_gap_commands.probe.wire import ProbeError
 from receipt_gap_workflow.reading.document import Node
+
+_ASYNC_HINT = "give a plain function, which may call asyncio.run"
 
 
 @dataclass(frozen=True)
@@ -20,15 +24,21 @@ class Function:
     def __call__(self, values: Mapping[str, Any]) -> object:
         """Call it with the values that it asks for. Raise ProbeError if it raises."""
         try:
-            return self.call(**{name: values[name] for name in self.placeholders})
+            result = self.call(**{name: values[name] for name in self.placeholders})
         except Exception as error:
-            raise ProbeError(f"it raised {error!r}") from error
+            frame = extract_tb(error.__traceback__)[-1]
+            place = f"{PurePath(frame.filename).name}:{frame.lineno}"
+            raise ProbeError(f"{place} raised {error!r}") from error
+        if inspect.iscoroutine(result):
+            result.close()
+            raise ProbeError(f"it returned a coroutine, which never ran; {_ASYNC_HINT}")
+        return result
 
 
 def read_function(node: Node, call: Callable[..., object], names: Collection[str]) -> Function:
     """Return a function that is given those of `names` that it has as parameters."""
     if inspect.iscoroutinefunction(call):
-        node.fail("is async; give a plain function, which may call asyncio.run")
+        node.fail(f"is async; {_ASYNC_HINT}")
     try:
         signature = inspect.signature(call)
         wanted = [name for name in signature.parameters if name in names]

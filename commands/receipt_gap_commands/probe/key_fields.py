@@ -25,7 +25,10 @@ def fields_of(request: Request) -> dict[str, str]:
     }
     body = request.get_data(as_text=True)
     xml = dict(_XML_LEAF.findall(body)) if body.lstrip().startswith("<") else {}
-    return headers | request.values.to_dict() | xml | dict(_json_leaves(json_field(body, "")))
+    body_fields = xml | dict(_json_leaves(json_field(body, "")))
+    # curl and urllib label any body as a form, and a field's name would then hold its values.
+    parameters = request.args if body_fields else request.values
+    return headers | parameters.to_dict() | body_fields
 
 
 def _json_leaves(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
@@ -59,6 +62,16 @@ def possible_keys(operations: Sequence[Sequence[Mapping[str, str]]]) -> list[str
         if is_kept and len({sends[0][path] for sends in operations}) == len(operations):
             paths.append(path)
     return sorted(paths, key=is_named_like_a_key, reverse=True)
+
+
+def changed_paths(sends: Sequence[Mapping[str, str]]) -> list[str]:
+    """Return the fields of the body and the query that were not the same in all of these sends.
+
+    A field that comes and goes is not named, since it may be an opaque body read as a form.
+    """
+    paths = {path for send in sends for path in send if not path.startswith(_HEADER_PREFIX)}
+    changed = [path for path in paths if len({send.get(path) for send in sends}) > 1]
+    return sorted({path if all(path in send for send in sends) else "the body" for path in changed})
 
 
 def setting_for(path: str) -> tuple[str, str]:

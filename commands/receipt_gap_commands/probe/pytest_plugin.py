@@ -41,7 +41,7 @@ def gap_probe(request: pytest.FixtureRequest) -> Callable[..., dict[str, Any]]:
         else:
             if report.exit_code == 0:
                 return report.as_json()
-            account = "\n".join([report.headline(), "", *report.lines()])
+            account = "\n".join([report.headline(), "", *report.lines(lists_skipped=False)])
         pytest.fail(account, pytrace=False)
 
     return probe

@@ -24,6 +24,7 @@ from receipt_gap_commands.probe.verdicts import (
 from receipt_gap_workflow.text import Json, counted, listed, table
 from receipt_gap_workflow.units import rough_duration
 
+_STEPS_AT_EACH_END = 4
 _PROVIDER_KEY_SENTENCES = {
     ProviderKey.NONE: "The provider got no key in {place}.",
     ProviderKey.CHANGED: "The provider's key changed across retries.",
@@ -75,13 +76,15 @@ class ProbeReport:
             for name, check in self._result.checks.items()
             if check.verdict in (Verdict.VIOLATED, Verdict.INCONCLUSIVE)
         ]
-        return "; ".join(failures) or "no check failed, or none could run"
+        return "; ".join(failures)
 
-    def lines(self) -> Iterator[str]:
+    def lines(self, lists_skipped: bool = True) -> Iterator[str]:
         """Yield a table of the verdicts, their reasons, each violation's evidence and a summary."""
         checks = self._result.checks
         rows = [
-            [name, CHECKS[name].description, _verdict_cell(check)] for name, check in checks.items()
+            [name, CHECKS[name].description, _verdict_cell(check)]
+            for name, check in checks.items()
+            if lists_skipped or check.verdict is not Verdict.SKIPPED
         ]
         yield table(["check", "does", "verdict"], rows, text_columns=3)
         notes = [
@@ -111,11 +114,7 @@ class ProbeReport:
         for trial in self._result.checks[name].evidence:
             yield f"{name}: {listed(trial.violations)}, with {counted(trial.effects, 'effect')}"
             yield f"  operation {trial.ids['operation']}, key {trial.ids['key']}"
-            runs = groupby(_timeline(trial), key=lambda entry: (entry.action, entry.result))
-            for (action, result), entries in runs:
-                times = [entry.at for entry in entries]
-                repeats = f" ({len(times)} times, to {times[-1]:.2f}s)" if len(times) > 1 else ""
-                yield f"  {times[0]:6.2f}s  {action} -> {result}{repeats}"
+            yield from _timeline_lines(trial)
         for number, fix in enumerate(self._fixes.get(name, [])):
             yield wrapped(f"{'Or' if number else 'Fix'}: {fix}.", indent="  ")
 
@@ -177,6 +176,19 @@ def _timeline(trial: Trial) -> list[LogEntry]:
     """Return a trial's log in order, with times in seconds from its first entry."""
     entries = sorted(trial.log)
     return [entry._replace(at=entry.at - entries[0].at) for entry in entries]
+
+
+def _timeline_lines(trial: Trial) -> list[str]:
+    """Return a line for each run of equal steps in a trial. A long log loses its middle."""
+    lines = []
+    runs = groupby(_timeline(trial), key=lambda entry: (entry.action, entry.result))
+    for (action, result), entries in runs:
+        times = [entry.at for entry in entries]
+        repeats = f" ({len(times)} times, to {times[-1]:.2f}s)" if len(times) > 1 else ""
+        lines.append(f"  {times[0]:6.2f}s  {action} -> {result}{repeats}")
+    if len(middle := lines[_STEPS_AT_EACH_END:-_STEPS_AT_EACH_END]) > 1:
+        lines[_STEPS_AT_EACH_END:-_STEPS_AT_EACH_END] = [f"      ...  {len(middle)} more steps"]
+    return lines
 
 
 def _trial_json(trial: Trial) -> Json:

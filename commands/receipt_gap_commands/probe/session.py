@@ -136,7 +136,8 @@ class ProbeSession:
         if count != 1:
             raise ProbeError(
                 f"a lone request had {float(count):g} effects, and not exactly one, so nothing was "
-                "checked; see that `effects` counts this {operation}'s effects, or has its `step`"
+                "checked; see that `effects` gives the number of this {operation}'s effects (a "
+                "list counts as its length), or has its `step`"
             )
 
     def record_work_time(self, first: Answer) -> None:

@@ -224,7 +224,9 @@ class Trial:
         except ProbeError as error:
             status, output = 500, str(error).encode()
         ended_at = monotonic()
-        return Answer(status, output, "", sent_at, ended_at, ended_at - sent_at)
+        return Answer(
+            status, output, "", sent_at, ended_at, ended_at - sent_at, is_from_command=True
+        )
 
     def _read_counter(self) -> Fraction:
         """Return the reading of `effects`, in units of one effect."""

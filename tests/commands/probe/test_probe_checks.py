@@ -145,6 +145,11 @@ def test_what_a_repeat_is_answered(probe, replay, more, expected):
     assert bool(fixes) == (not answer["designs"]) == bool(expected)
 
 
+def test_the_field_that_changed_is_named_as_same_takes_it(probe):
+    _, fixes, _ = answer_of(probe, Replaying(lambda _: (200, {"id": "other"})), only("retry"))
+    assert "its `id` changed" in fixes
+
+
 def test_same_must_name_a_field_of_the_answer(probe):
     assert "`same` names receipt" in probe(Shop(), FILE + "same: receipt").err
 

@@ -151,6 +151,23 @@ def test_one_key_for_different_operations_is_a_violation(probe_steps):
     assert done.code == 1 and "violated: wrong_replay" in done.out
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("old", "new", "part"),
+    [
+        ('{"meta"', '{"at": time.time(), "meta"', "at"),
+        ("url, body,", 'url, f"secret {time.time()}".encode(),', "the body"),
+        ("Request(url", 'Request(f"{url}/{time.time()}"', "the path"),
+    ],
+)
+def test_a_request_that_changes_under_its_key_does_not_pass(cli, old, new, part):
+    script = CLIENT.replace(old, new).replace("timeout=0.1)", "timeout=0.1); break")
+    client = [sys.executable, "-Sc", script, "{url}", "1", "2", "outside"]
+    done = cli("probe-client", "--", *client)
+    assert done.code == 3 and f"kept their key, but changed {part}." in done.out
+    assert "secret" not in done.out
+
+
 def test_an_endless_client_is_stopped_and_named(probe_client):
     done = probe_client("{url} 1000000 1 outside", "--json", "--patience", "1s")
     assert problems(done) == {**dict.fromkeys((*RISKY, "429"), "endless"), "hang": "inconclusive"}

@@ -16,6 +16,8 @@ from receipt_gap_commands.probe.checks import failures, overlap
 from servers import serving
 from shops import FILE, Shop, only, problems
 
+CRASH_ONLY = "checks: [crash]\nsettle: 100ms\npatience: 1s"
+
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
@@ -79,7 +81,7 @@ def test_refusing_a_finished_key_is_a_fault_unless_the_file_says_so(probe):
 
 
 def test_a_violation_shows_its_requests_counts_and_fix(probe):
-    done = probe(Shop("releases"), only("error", "crash"), "--junit", "out/probe.xml")
+    done = probe(Shop("releases"), only("error"), "--junit", "out/probe.xml")
     account = (
         "POST, made to fail -> 500",
         "POST -> 201",
@@ -160,12 +162,14 @@ def test_requests_too_quick_to_overlap_or_cut(probe, monkeypatch):
     ("design", "expected"), [("orders", {"error": "duplicate"}), ("orders-key-forwarded", {})]
 )
 def test_the_orders_demo_charges_twice_unless_it_forwards_its_key(design, expected):
-    assert problems(finish(start(sys.executable, HERE / "demo.py", design, "--json"))) == expected
+    # The test of the README runs the demo's `overlap`, which takes longer than all the rest.
+    demo = start(sys.executable, HERE / "demo.py", design, "--json", "--checks=retry,hangup,error")
+    assert problems(finish(demo)) == expected
 
 
 @pytest.mark.slow
 def test_a_real_crash(cli, monkeypatch):
-    write((HERE / "probe.yaml").read_text() + "checks: [crash]\nsettle: 100ms", "probe.yaml")
+    write((HERE / "probe.yaml").read_text() + CRASH_ONLY, "probe.yaml")
     for design, expected in (("cache", {"crash": "duplicate"}), ("unique-row", {})):
         with running(design) as variables:
             for name, value in variables.items():
@@ -176,7 +180,7 @@ def test_a_real_crash(cli, monkeypatch):
 @pytest.mark.slow
 def test_a_slow_restart_is_aimed_ahead_of_the_effect(cli, monkeypatch):
     text = (HERE / "probe.yaml").read_text().replace("kill -USR1", "sleep 0.7; kill -USR1")
-    write(text + "checks: [crash]\nsettle: 100ms", "probe.yaml")
+    write(text + CRASH_ONLY, "probe.yaml")
     with running("cache", "--work", "2.4", "--linger", "0.45") as variables:
         for name, value in variables.items():
             monkeypatch.setenv(name, value)
@@ -297,6 +301,19 @@ def test_checks_on_the_command_line_replace_the_files(probe):
     assert [name for name in checks if checks[name]["operations"]] == ["retry", "new-key"]
     assert "--checks: unknown check 'retyr'" in probe(None, FILE, "--checks", "retyr").err
     assert "--checks: is empty" in probe(None, FILE, "--checks", "").err
+
+
+@pytest.mark.parametrize("options", [[], ["--dry-run"]])
+def test_a_named_check_that_cannot_run_is_refused_before_anything_is_sent(probe, options):
+    requests = []
+    done = probe(requests.append, FILE, "--checks", "retry,crash", *options)
+    assert (done.code, requests) == (2, []) and "`crash` needs a `restart`" in done.err
+
+
+def test_a_long_log_loses_its_middle(probe):
+    done = probe(Shop("no claim"), only("overlap").replace("copies: 4", "copies: 40"))
+    assert "more steps" in done.out and "count effects ->" in done.out
+    assert len(done.out.splitlines()) <= 40
 
 
 def test_the_starter_is_a_whole_file_and_replaces_nothing(cli):

@@ -157,7 +157,7 @@ def test_a_private_certificate(probe):
 def test_a_consumer_is_sent_messages_by_a_command(cli, mode, expected):
     consume = f"import sys, json; open(json.load(sys.stdin)['id'], '{mode}').write('x')"
     text = f"send: {{command: {json.dumps([sys.executable, '-Sc', consume])}}}\n{QUICK}"
-    text += 'body: {id: "{operation}"}\nchecks: [retry, hangup]\n'
+    text += 'body: {id: "{operation}"}\nchecks: retry\n'
     text += """effects: {command: [sh, -c, 'cat "$0" | wc -c', "{operation}"]}"""
     assert problems(cli("probe", write(text), "--json")) == expected
 

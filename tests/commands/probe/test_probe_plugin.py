@@ -1,10 +1,12 @@
 """The pytest plugin, which these tests get through its entry point as any user's do."""
 
+import asyncio
 import json
 import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from threading import Lock
 from urllib.request import ProxyHandler, Request, build_opener
@@ -41,6 +43,75 @@ def test_a_sound_service_passes_and_a_faulty_one_fails_with_the_account(gap_prob
         with pytest.raises(Failed, match=r"^error is violated: duplicate\n") as failure:
             gap_probe(keys | QUICK | {"checks": "error", "fail_after_effect": {"X-Fail": 1}})
     assert "count effects -> 2" in str(failure.value) and "Fix: " in str(failure.value)
+    assert "skipped" not in str(failure.value)
+
+
+def test_a_send_that_takes_one_call_at_a_time_hides_a_race(gap_probe):
+    effects = Counter()
+
+    def keys_with(connection):
+        def consume(operation):
+            with connection:
+                if not effects[operation]:
+                    time.sleep(0.1)
+                    effects[operation] += 1
+
+        keys = {"send": consume, "effects": lambda operation: effects[operation], "rounds": 1}
+        return QUICK | keys | {"checks": "overlap"}
+
+    with pytest.raises(Failed, match=r"(?s)^overlap is inconclusive.*one operation at a time"):
+        gap_probe(keys_with(Lock()))
+    with pytest.raises(Failed, match=r"^overlap is violated: duplicate"):
+        gap_probe(keys_with(nullcontext()))
+
+
+def test_a_send_that_locks_each_operation_holds(gap_probe):
+    effects, locks = Counter(), {}
+
+    def consume(operation):
+        with locks.setdefault(operation, Lock()):
+            if not effects[operation]:
+                time.sleep(0.05)
+                effects[operation] += 1
+
+    keys = QUICK | {"send": consume, "checks": "overlap", "rounds": 1}
+    gap_probe(keys | {"effects": lambda operation: effects[operation]})
+
+
+def test_a_consumer_that_fails_on_a_repeat_is_told_to_catch_the_error(gap_probe):
+    rows = Counter()
+
+    def insert(operation):
+        if rows[operation]:
+            raise LookupError("unique index")
+        rows[operation] += 1
+
+    def mended(operation):
+        with suppress(LookupError):
+            insert(operation)
+
+    keys = QUICK | {"effects": lambda operation: rows[operation]}
+    with pytest.raises(Failed, match=r"(?s)`send` -> failed: .*LookupError.*catch that\s+error"):
+        gap_probe(keys | {"send": insert})
+    gap_probe(keys | {"send": mended})
+
+
+def test_a_service_on_the_tests_own_event_loop(gap_probe):
+    rows = set()
+
+    async def consume(operation):
+        rows.add(operation)
+
+    async def test():
+        loop = asyncio.get_running_loop()
+
+        def send(operation):
+            return asyncio.run_coroutine_threadsafe(consume(operation), loop).result(5)
+
+        keys = {"send": send, "effects": lambda operation: int(operation in rows)}
+        return await asyncio.to_thread(gap_probe, QUICK | keys)
+
+    assert asyncio.run(test())["checks"]["retry"]["verdict"] == "holds"
 
 
 def test_functions_get_the_values_that_they_name(gap_probe):
@@ -153,7 +224,9 @@ async def coroutine(operation):
         ({"effects": lambda reference: 0}, "effects: .* any of: operation, key, number"),
         ({"effects": lambda key: 0}, "count by {operation}"),
         ({"effects": coroutine}, "is async"),
-        ({"effects": lambda: 1 / 0}, "could not be counted: it raised ZeroDivisionError"),
+        ({"effects": lambda: 1 / 0}, "could not be counted: test_probe_plugin.py:.* raised Zero"),
+        ({"send": lambda operation: coroutine(operation)}, "failed: it returned a coroutine"),
+        ({"checks": ["retry", "crash"]}, "`crash` needs a `restart`"),
         ({"effects": lambda: None}, "expected a number"),
         ({"body": {"a": object()}}, "type object cannot be used"),
         ({"send": lambda: None}, "nothing tells one operation from another"),

@@ -14,6 +14,7 @@ from receipt_gap_commands.probe.target import Target, Variant
 from receipt_gap_commands.probe.verdicts import CheckName, Violation
 from receipt_gap_commands.probe.wire import ProbeError
 from receipt_gap_workflow import progress
+from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.units import rough_duration
 
 _LONGEST_UNASKED_WAIT = 600
@@ -76,12 +77,20 @@ def unmet_need(target: Target, name: CheckName) -> str:
     return ""
 
 
+def require_named_checks(target: Target) -> None:
+    """Raise InputError if a check was asked for and cannot run, as skipping it would pass."""
+    for name in target.named_checks:
+        if need := unmet_need(target, name):
+            raise InputError(f"the check `{name}` needs {need}; give that, or leave the check out")
+
+
 def run_checks(target: Target, listen: Listener = listening) -> ProbeResult:
     """Run every check that the target allows, and return what they showed.
 
     This raises ProbeError if the stand-in cannot listen, or if a lone request does not succeed
     with exactly one effect. `listen` serves the target's provider while the checks run.
     """
+    require_named_checks(target)
     results = {name: CheckResult(unmet_need=unmet_need(target, name)) for name in CHECKS}
     names = [name for name, result in results.items() if not result.unmet_need]
     names.sort(key=lambda name: name == "crash")  # It goes last, since it disturbs the service.
@@ -99,7 +108,7 @@ def run_checks(target: Target, listen: Listener = listening) -> ProbeResult:
             except ProbeError as error:
                 session.result.doubt = str(error)
         session.settle(target.patience)
-    if names and session.counts_by_operation and session.baseline.violations:
+    if session.counts_by_operation and session.baseline.violations:
         # The baseline belongs to no check, so the first check reports its late duplicate.
         results[names[0]].trials.append(session.baseline)
     if session.is_asynchronous and not target.states_patience:

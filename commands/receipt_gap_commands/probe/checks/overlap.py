@@ -25,7 +25,7 @@ from receipt_gap_workflow.units import rough_duration
 _BURST_ROUNDS = 5
 # The race at completion is narrow, so a verdict of "holds" needs this many copies near it.
 MIN_NEAR_COPIES = 30
-_TIMED_ROUNDS = 150
+_TIMED_ROUNDS = 400  # A busy machine may land one copy in ten rounds.
 _WANTED_NEAR_COPIES = 100
 _LEAST_SECONDS = 6
 _USUAL_MOST_SECONDS = 30
@@ -72,7 +72,9 @@ def check_overlap(session: ProbeSession) -> None:
             "the work follows the answer, and nothing shows when it ends or that two workers ran "
             "at once; a `provider` would"
         )
-    elif target.urls and not was_refused_early:
+    elif target.send_command:
+        _require_concurrent_sends(session)
+    elif not was_refused_early:
         _require_concurrent_server(session)
     if Violation.DUPLICATE not in session.result.violations:
         with ThreadPoolExecutor(THREADS) as executor:  # Rounds share it, as threads start slowly.
@@ -130,7 +132,7 @@ def _race_completions(session: ProbeSession, executor: ThreadPoolExecutor) -> No
         f"{rough_duration(NEAR_SECONDS)} before {moment}, over {counted(rounds, 'operation')}"
     )
     if near_copies < MIN_NEAR_COPIES:
-        raise ProbeError(f"{account}, and {MIN_NEAR_COPIES} are needed; {_hint(session, rounds)}")
+        raise ProbeError(f"{account}, and {MIN_NEAR_COPIES} are needed; {_hint(session)}")
     session.result.caveat = account
 
 
@@ -153,13 +155,33 @@ def _wait_out_rate_limit(target: Target) -> NoReturn:
     raise ProbeError("a rate limit stopped the copies before the first had ended; lift it")
 
 
-def _hint(session: ProbeSession, rounds: int) -> str:
+def _hint(session: ProbeSession) -> str:
     """Say what may bring more copies near completion."""
     if session.target.send_command and session.work_seconds > NEAR_SECONDS:
         return "give a quicker `send`, such as a function from pytest"
-    if rounds < most_timed_rounds(session.target):
-        return f"set `rounds` above {rounds}, give the service more workers, or use an idle machine"
     return f"give the service more workers and an idle machine, and {SLOW_DOWN_HINT}"
+
+
+def _send_together(session: ProbeSession, operations: int) -> dict[Trial, Answer]:
+    """Send several operations at once. None is judged, as their effects may be counted as one."""
+    trials = [session.new_trial(is_judged=False)]
+    trials += [Trial(session.target, fresh_ids()) for _ in range(operations - 1)]
+    with ThreadPoolExecutor(operations) as executor:
+        return dict(zip(trials, executor.map(Trial.send, trials), strict=True))
+
+
+def _require_concurrent_sends(session: ProbeSession) -> None:
+    """Raise unless `send` can do two operations at once, so that they end close together."""
+    for _ in range(_CONCURRENCY_TRIES):
+        answers = _send_together(session, operations=2).values()
+        first, second = sorted(answers, key=lambda answer: answer.ended_at)
+        are_close = second.ended_at - first.ended_at < first.service_seconds / 2
+        if first.is_success and second.is_success and are_close:
+            return
+    raise ProbeError(
+        "`send` did one operation at a time, so the copies never overlapped; see that its calls "
+        f"share no lock or connection, and {SLOW_DOWN_HINT}"
+    )
 
 
 def _require_concurrent_workers(session: ProbeSession) -> None:
@@ -168,10 +190,7 @@ def _require_concurrent_workers(session: ProbeSession) -> None:
     assert provider
     session.settle()
     provider.peak_concurrency = 0
-    trials = [session.new_trial(is_judged=False)]
-    trials += [Trial(session.target, fresh_ids()) for _ in range(3)]
-    with ThreadPoolExecutor(len(trials)) as executor:
-        list(executor.map(Trial.send, trials))
+    trials = list(_send_together(session, operations=4))
     deadline = monotonic() + session.patience
     while sum(trial.count_effects() for trial in trials) < len(trials) and monotonic() < deadline:
         sleep(0.05)

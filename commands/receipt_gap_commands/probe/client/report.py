@@ -111,6 +111,12 @@ class ClientReport:
                 f"in each run. If the server takes {value} as the key, add "
                 f"{option_name(setting)} {quote(value)}."
             )
+        if changes := sorted({part for run in runs for part in run.changes_under_one_key}):
+            yield (
+                f"Retries kept their key, but changed {_names_text(changes)}. A server that "
+                "compares requests would refuse them, or do the work again. Build the request "
+                "once, outside every retry loop."
+            )
         sharing = [run for run in runs if run.key_problem in (KeyProblem.SHARED, KeyProblem.REUSED)]
         if sharing:
             which = "every run" if len(sharing) == len(runs) else "more than one run"
@@ -142,12 +148,14 @@ class ClientReport:
             return "its key may be elsewhere"
         if run.key_problem:
             return "other runs had the same key"
+        if run.changes_under_one_key:
+            return "the request changed"
         return "" if run.waits else "it did not retry"
 
 
 def _names_text(names: list[str]) -> str:
     """List the first few of some names that came from the client, in a form safe to print."""
-    more = ", ..." if len(names) > _MAX_NAMES_SHOWN else ""
+    more = " and others" if len(names) > _MAX_NAMES_SHOWN else ""
     return Placeholders().redact(", ".join(names[:_MAX_NAMES_SHOWN]) + more)
 
 

@@ -15,7 +15,7 @@ from typing import IO, Literal, NamedTuple
 from uuid import uuid4
 
 from receipt_gap_commands.probe import wire
-from receipt_gap_commands.probe.key_fields import is_named_like_a_key, possible_keys
+from receipt_gap_commands.probe.key_fields import changed_paths, is_named_like_a_key, possible_keys
 from receipt_gap_commands.probe.placeholders import Placeholders
 from receipt_gap_commands.probe.replies import Reply, error_reply
 from receipt_gap_commands.probe.stand_in import EffectCall, StandIn, application_for, listening
@@ -82,6 +82,15 @@ class ClientRun(NamedTuple):
         return set(self.keys) == {1}
 
     @property
+    def changes_under_one_key(self) -> list[str]:
+        """The parts of the request that changed between sends, if all of them had the same key."""
+        if not self.kept_one_key:
+            return []
+        has_moved = len({call.route for call in self.calls}) > 1
+        fields = changed_paths([call.fields for call in self.calls])
+        return ["the path", *fields] if has_moved else fields
+
+    @property
     def waits(self) -> list[float]:
         """The seconds from the end of each send to the next, or 0 where the two overlapped."""
         return [
@@ -112,7 +121,8 @@ class ClientRun(NamedTuple):
         if self.violations:
             return Verdict.VIOLATED
         is_whole = self.calls and not self.was_stopped
-        return Verdict.HOLDS if is_whole and not self.key_problem else Verdict.INCONCLUSIVE
+        is_in_doubt = self.key_problem or self.changes_under_one_key
+        return Verdict.HOLDS if is_whole and not is_in_doubt else Verdict.INCONCLUSIVE
 
 
 class ClientResult(NamedTuple):
