@@ -4,7 +4,6 @@ It shares no code with the engine or with `learn`. Times are in seconds.
 """
 
 import json
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from math import inf
@@ -33,18 +32,15 @@ class Node:
     error: float = 0  # the chance that it fails after its last stage
     method: str = "POST"
     stages: list[list[tuple["Node", Retries]]] = field(default_factory=list)
-    clock_error: float = 0
     is_traced: bool = True
 
 
 class Simulator:
-    """Runs jobs, and counts those in which each service succeeded more than once."""
+    """Runs jobs, and keeps their spans."""
 
     def __init__(self, root: Node, retries: Retries, seed: int) -> None:
-        self.completed_twice = Counter[str]()
         self._root, self._retries, self._random = root, retries, Random(seed)
         self._spans: list[tuple[str, dict[str, Any]]] = []
-        self._completed = Counter[str]()
         self._trace_id = ""
 
     def lines(self, jobs: int, per_second: float = 50, jobs_per_line: int = 50) -> Iterator[str]:
@@ -54,8 +50,6 @@ class Simulator:
             now += self._random.expovariate(per_second)
             self._trace_id = self._random.randbytes(16).hex()
             self._call(client, "", self._root, self._retries, now)
-            self.completed_twice.update(name for name, runs in self._completed.items() if runs > 1)
-            self._completed.clear()
             if job % jobs_per_line == 0 or job == jobs:
                 yield otlp_line(self._spans)
                 self._spans.clear()
@@ -94,7 +88,6 @@ class Simulator:
             if has_failed := not all(succeeded for _, succeeded in calls):
                 break
         status = 500 if has_failed or self._random.random() < node.error else 200
-        self._completed[node.name] += status == 200
         attributes = {
             "http.request.method": node.method,
             "url.path": path,
@@ -118,8 +111,7 @@ class Simulator:
     ) -> None:
         if status:
             attributes["http.response.status_code"] = status
-        start, end = (seconds + node.clock_error for seconds in times)
-        span = otlp_span(self._trace_id, span_id, parent, kind, start, end, attributes)
+        span = otlp_span(self._trace_id, span_id, parent, kind, *times, attributes)
         span |= {"name": node.method, "status": {} if status == 200 else {"code": 2}}
         self._spans.append((node.name, span))
 

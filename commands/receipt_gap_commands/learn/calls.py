@@ -59,6 +59,10 @@ class Run(Struct, gc=False):
         """Whether the server's own span was seen."""
         return self.span.kind is SERVER
 
+    def calls_to(self, callee: Operation) -> list["Call"]:
+        """Return its calls of one operation, in order."""
+        return [call for call in self.calls if call.callee == callee]
+
 
 class Call(Struct, gc=False):
     """All the attempts of one operation, through all its layers."""
@@ -66,6 +70,7 @@ class Call(Struct, gc=False):
     callee: Operation
     spans: list[Span]  # the outermost layer's attempts
     runs: list[Run]  # one for each send
+    may_be_repeat: bool = False  # of the call before it, although that was not seen to fail
 
     @property
     def start(self) -> float:
@@ -320,7 +325,7 @@ def _own_attempts(spans: Sequence[Span]) -> list[Attempt]:
         outcome = span.outcome
         if outcome is CANCELLED and span is not spans[-1]:
             outcome = TIMED_OUT  # Its sender went on, so it was the sender that gave up.
-        elif outcome is ERROR and span.children:
+        elif outcome is ERROR and not span.has_status and span.children:
             served = span.children[-1]
             if served.end - served.start > span.end - span.start:
                 outcome = TIMED_OUT
@@ -340,7 +345,7 @@ def _implied_attempts(spans: Sequence[Span], parent: Span | None) -> list[Attemp
         return [*attempts, Attempt(last.start, last.end, last.outcome)]
     seconds = max(parent.end - parent.start - (last.start - spans[0].start), 0)
     outcome = parent.outcome
-    if outcome is ERROR and last.end - last.start > seconds:
+    if outcome is ERROR and not parent.has_status and last.end - last.start > seconds:
         outcome = TIMED_OUT
     if outcome is TIMED_OUT and parent.kind is not PROXY:
         # The timeout is the parent's, unless this attempt had as long as an earlier one.

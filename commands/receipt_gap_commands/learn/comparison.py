@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import bdtr, bdtrc, ndtr
 
 from receipt_gap.service.receivers import FIRST_SERVICE
 from receipt_gap_commands.learn.jobs import Observation
@@ -17,8 +18,7 @@ Measure = Literal["sends", "failures", "repeats", "p50", "p99"]
 Verdict = Literal["agrees", "disagrees", "too few jobs", "not in the data"]
 
 _FEWEST_JOBS = 30
-# Figures disagree if they differ by more than this many standard errors of the observed one, and
-# by a further share of it.
+# Figures disagree if they differ by more than this many standard errors, and by a further share.
 _STANDARD_ERRORS = 3
 _TOLERANCE = 0.1
 
@@ -35,18 +35,19 @@ class Compared(NamedTuple):
 
 def compare(study: Study, seen: Observation, system: System) -> list[Compared]:
     """Compare the study's first case with the jobs that it was learned from."""
-    predicted = evaluate(study.settings[0].cases[0], study.seeds[:1], study).jobs
+    case = study.settings[0].cases[0]
+    predicted = evaluate(case, study.seeds[:1], study).jobs
     assert predicted
     jobs, confirmed, rows = seen.jobs, seen.confirmed_seconds, []
     for operation, name in service_names(system).items():
         sends = predicted.services[FIRST_SERVICE if operation == seen.entry else name].sends_per_job
-        rows.append(_rate("sends", seen.sends[operation], jobs, sends.mean, name))
-    rows.append(
-        _rate("failures", jobs - len(confirmed), jobs, 1 - predicted.per_job["confirmed"].mean)
-    )
+        rows.append(_sends(name, seen.sends[operation], jobs, sends.mean))
+    simulated = case.setting.world.jobs
+    failed = 1 - predicted.per_job["confirmed"].mean
+    rows.append(_share("failures", jobs - len(confirmed), jobs, failed, simulated))
     if not system.only_reads:
         duplicated = predicted.per_job["duplicated_jobs"].mean
-        rows.append(_rate("repeats", seen.jobs_with_possible_repeats, jobs, duplicated))
+        rows.append(_share("repeats", seen.jobs_with_possible_repeats, jobs, duplicated, simulated))
     if seen.hides_retries:
         rows = [
             row
@@ -66,14 +67,24 @@ def _verdict(agrees: bool, has_enough_jobs: bool) -> Verdict:
     return "disagrees" if not agrees else "agrees" if has_enough_jobs else "too few jobs"
 
 
-def _rate(measure: Measure, count: int, jobs: int, predicted: float, service: str = "") -> Compared:
+def _share(measure: Measure, count: int, jobs: int, predicted: float, simulated: int) -> Compared:
+    """Compare a share of the jobs, by the binomial chance of the count if the study were right."""
+    # The second term allows for what is too rare to have shown in the simulation.
+    slack = _TOLERANCE * min(predicted, 1 - predicted) + _STANDARD_ERRORS / simulated
+    as_few = bdtr(count, jobs, max(predicted - slack, 0))
+    as_many = bdtrc(count - 1, jobs, min(predicted + slack, 1))
+    verdict = _verdict(min(as_few, as_many) >= ndtr(-_STANDARD_ERRORS), jobs >= _FEWEST_JOBS)
+    return Compared(measure, "", count / jobs, predicted, verdict)
+
+
+def _sends(service: str, count: int, jobs: int, predicted: float) -> Compared:
     observed = count / jobs
-    # What varies is taken as a Poisson count. For sends, it is those beyond a job's usual ones.
-    usual = int(min(observed, predicted) + 0.1) if measure == "sends" else 0
+    # The sends beyond a job's usual ones are taken as a Poisson count.
+    usual = int(min(observed, predicted) + 0.1)
     varying = max(abs(observed - usual), abs(predicted - usual), 1 / jobs)
     margin = _STANDARD_ERRORS * sqrt(varying / jobs) + _TOLERANCE * varying
     verdict = _verdict(abs(predicted - observed) <= margin, jobs >= _FEWEST_JOBS)
-    return Compared(measure, service, observed, predicted, verdict)
+    return Compared("sends", service, observed, predicted, verdict)
 
 
 def _latency(

@@ -5,9 +5,9 @@ import gzip
 import io
 import re
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,14 +15,24 @@ import msgspec
 
 from receipt_gap_commands.learn import traces
 from receipt_gap_commands.learn.logs import LogReader
-from receipt_gap_commands.learn.spans import Recording, merged_operations
+from receipt_gap_commands.learn.spans import (
+    CLIENT,
+    OK,
+    PROXY,
+    Operation,
+    Recording,
+    merged_operations,
+)
 from receipt_gap_workflow import progress
 from receipt_gap_workflow.errors import InputError
+from receipt_gap_workflow.latency.cells import decimal_mark
+from receipt_gap_workflow.latency.measurements import Unreadable
 from receipt_gap_workflow.units import size_text
 
 MAX_RECORDS = 5_000_000  # spans or rows, over all the files
 MAX_BYTES = 10**10  # of all the files, as they are stored
 MAX_DOCUMENT_BYTES = 10**9  # of one line, or of a document that is not in lines
+_TOO_MANY = f"there are more than the limit of {MAX_RECORDS:,} spans or rows; give a shorter time"
 _HEAD_BYTES = 2**20
 _HAS_SPANS = re.compile(rb'"(resourceSpans|batches|spans)"\s*:\s*\[')
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
@@ -47,10 +57,7 @@ def read_files(paths: Sequence[Path], column_names: Mapping[str, str]) -> Record
             reader = _FileReader(path, file, recording, log)
             for share_read in reader.read():
                 if recording.records > MAX_RECORDS:
-                    raise InputError(
-                        f"there are more than the limit of {MAX_RECORDS:,} spans or rows; "
-                        "give a shorter time"
-                    )
+                    raise InputError(_TOO_MANY)
                 done = earlier_bytes + int(stored.tell() * share_read)
                 progress.report(done, total_bytes, f"Read {done / total_bytes:.0%}")
         earlier_bytes += path.stat().st_size
@@ -59,6 +66,7 @@ def read_files(paths: Sequence[Path], column_names: Mapping[str, str]) -> Record
     if recording.is_log:
         log.finish()
     _merge_operations(recording)
+    _separate_loops_over_queries(recording)
     return recording
 
 
@@ -69,6 +77,27 @@ def _merge_operations(recording: Recording) -> None:
     if merged:
         for span in chain(*recording.traces.values()):
             span.operation = merged.get(span.operation, span.operation)
+
+
+def _separate_loops_over_queries(recording: Recording) -> None:
+    """Make the query part of the target, for each operation that is seen to loop over queries.
+
+    Otherwise it is no part of it, since a retry may carry a new time or signature there.
+    """
+    votes = Counter[Operation]()
+    for spans in recording.traces.values():
+        siblings = defaultdict(list)
+        for span in spans:
+            if span.query and span.kind in (CLIENT, PROXY):
+                siblings[span.operation, span.parent, span.target].append(span)
+        for (operation, _, _), alike in siblings.items():
+            if len({span.query for span in alike}) > 1:
+                answered = {span.query for span in alike if span.outcome is OK}
+                votes[operation] += 1 if len(answered) > 1 else -1
+    if looping := +votes:
+        for span in chain(*recording.traces.values()):
+            if span.operation in looping:
+                span.target ^= span.query
 
 
 class _FileReader:
@@ -97,8 +126,13 @@ class _FileReader:
             if not is_log:
                 yield from self._read_traces(head)
                 return
-            for row in self._json_rows() if head.startswith(b"{") else self._csv_rows(head):
-                self._log.add(row, f"{self._path.name}:{self._line}")
+            if head.startswith(b"{"):
+                rows, decimal = self._json_rows(), None
+            else:
+                delimiter = max(",;\t", key=head[:2000].decode(errors="replace").count)
+                rows, decimal = self._csv_rows(delimiter), self._decimal_mark(delimiter)
+            for row in rows:
+                self._log.add(row, f"{self._path.name}:{self._line}", decimal)
                 if self._recording.records % 1000 == 1:
                     yield 1
         except (ValueError, OverflowError, RecursionError, msgspec.DecodeError, csv.Error) as error:
@@ -130,8 +164,26 @@ class _FileReader:
     def _json_rows(self) -> Iterator[dict[str, Any]]:
         return (_decode_row(line) for line in self._lines() if line.strip())
 
-    def _csv_rows(self, head: bytes) -> Iterator[dict[str, Any]]:
-        delimiter = max(",;\t", key=head[:2000].decode(errors="replace").count)
+    def _decimal_mark(self, delimiter: str) -> str:
+        """Read a CSV's durations ahead, since any of them may show whether 1.013 is 1,013."""
+        start, lines = self._file.tell(), dict[str, int]()
+        rows = self._csv_rows(delimiter)
+        for row in islice(rows, MAX_RECORDS):
+            lines.setdefault(self._log.duration_cell(row), self._line)
+        if next(rows, None):
+            raise ValueError(_TOO_MANY)
+        self._file.seek(start)
+        try:
+            return decimal_mark(lines, delimiter, {})
+        except Unreadable as error:
+            problem = str(error).partition(";")[0]  # Its advice is for a study's options.
+            self._line = next((lines[cell] for cell in lines if repr(cell) in problem), 1)
+            raise ValueError(
+                f"{problem}; write durations with one decimal mark and no other, "
+                "as in 1013 or 1.0130"
+            ) from None
+
+    def _csv_rows(self, delimiter: str) -> Iterator[dict[str, Any]]:
         text = io.TextIOWrapper(self._file, encoding="utf-8", errors="replace", newline="")
         reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
         headings: list[str] = []

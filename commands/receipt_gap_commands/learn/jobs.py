@@ -1,7 +1,7 @@
 """Choosing the entry point, and counting what happened to each of its jobs."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import mode
 
@@ -56,6 +56,7 @@ class Observation:
     sends: dict[Operation, int]
     repeats: dict[Operation, Repeats]
     jobs_with_possible_repeats: int  # of any operation but a read
+    writes_sent_again: Counter[Operation]  # calls that may be repeats, with no failure before them
     broken_traces: int  # those in which a span in the middle is missing
     sampled_share: float | None  # if the spans state one. It is 0 if the sample is uneven.
     # The rest are the recording's.
@@ -93,6 +94,7 @@ def observe(recording: Recording, root_name: str | None) -> tuple[Observation, O
         observer = Observer(callees, loops)
         jobs += (observer.call(spans, (None, entry)) for spans in first_attempts)
 
+    writes_sent_again = _mark_writes_sent_again(observer)
     repeats = defaultdict[Operation, Repeats](Repeats)
     repeated = sum(_add_repeats(*each, repeats) for each in zip(trace_ids, jobs, strict=True))
     seconds = max(job.start for job in jobs) - min(job.start for job in jobs)
@@ -106,6 +108,7 @@ def observe(recording: Recording, root_name: str | None) -> tuple[Observation, O
         sends={operation: len(runs) for operation, runs in observer.runs.items()},
         repeats=dict(repeats),
         jobs_with_possible_repeats=repeated,
+        writes_sent_again=writes_sent_again,
         broken_traces=sum(_is_broken(roots[trace_id]) for trace_id in set(trace_ids)),
         sampled_share=shares.pop() if len(shares) == 1 else 0,
         records=recording.records,
@@ -177,7 +180,7 @@ def _loops_taken_for_retries(observer: Observer) -> set[Link]:
             continue
         clean, retried = [], []
         for run in observer.runs[caller]:
-            attempts = [len(call.spans) for call in run.calls if call.callee == callee]
+            attempts = [len(call.spans) for call in run.calls_to(callee)]
             if attempts and max(attempts) > 1:
                 retried.append(sum(attempts))
             elif attempts:
@@ -187,34 +190,65 @@ def _loops_taken_for_retries(observer: Observer) -> set[Link]:
     return loops
 
 
+def _mark_writes_sent_again(observer: Observer) -> Counter[Operation]:
+    """Mark and count the further calls to one target, where a handler usually writes only once.
+
+    A hedge looks like this, and so does a retry of several calls, or of one that is still running.
+    """
+    marked = Counter[Operation]()
+    for caller, callee in observer.layers:
+        if not caller or callee.is_read:
+            continue
+        runs = observer.runs.get(caller, ())
+        by_run = [calls for run in runs if (calls := run.calls_to(callee))]
+        several = [calls for calls in by_run if len(calls) > 1]
+        if 2 * len(several) >= len(by_run):
+            continue
+        for calls in several:
+            targets = set[int]()
+            for call in calls:
+                last = call.spans[-1]
+                if last.target in targets:
+                    call.may_be_repeat = True
+                    marked[callee] += 1
+                if last.outcome is not REJECTED:
+                    targets.add(last.target)
+    return marked
+
+
 def _has_retry(calls: Sequence[Call]) -> bool:
-    return any(len(call.runs) > 1 or _has_retry(call.runs[0].calls) for call in calls)
+    return any(
+        len(call.runs) > 1 or call.may_be_repeat or _has_retry(call.runs[0].calls) for call in calls
+    )
 
 
 def _add_repeats(trace_id: str, job: Call, repeats: dict[Operation, Repeats]) -> bool:
     """Add the job's ID to the operations that it repeated, and return whether one is a write."""
     if not _has_retry([job]):
         return False
-    completed, possible = Counter[_Place](), Counter[_Place]()
-    for place, run in _placed_runs([job], ()):
-        completed[place] += run.outcome is OK
-        possible[place] += run.outcome not in (REJECTED, REFUSED)
-    for operation in _repeated(completed):
+    completed = _repeated(place for place, run in _placed_runs([job], False) if run.outcome is OK)
+    possible = _repeated(
+        place for place, run in _placed_runs([job], True) if run.outcome not in (REJECTED, REFUSED)
+    )
+    for operation in completed:
         repeats[operation].completed.append(trace_id)
-    for operation in _repeated(possible):
+    for operation in possible:
         repeats[operation].possible.append(trace_id)
-    return not all(operation.is_read for operation in _repeated(possible))
+    return not all(operation.is_read for operation in possible)
 
 
-def _repeated(runs: Counter[_Place]) -> dict[Operation, None]:
-    return dict.fromkeys(place[-1][0] for place, count in runs.items() if count > 1)
+def _repeated(places: Iterable[_Place]) -> dict[Operation, None]:
+    return dict.fromkeys(place[-1][0] for place, runs in Counter(places).items() if runs > 1)
 
 
-def _placed_runs(calls: Sequence[Call], parent: _Place) -> Iterator[tuple[_Place, Run]]:
-    earlier = Counter[Operation]()
+def _placed_runs(
+    calls: Sequence[Call], assume_repeats: bool, parent: _Place = ()
+) -> Iterator[tuple[_Place, Run]]:
+    numbers = Counter[Operation]()
     for call in calls:
-        place = (*parent, (call.callee, earlier[call.callee]))
-        earlier[call.callee] += 1
+        if not (assume_repeats and call.may_be_repeat):
+            numbers[call.callee] += 1
+        place = (*parent, (call.callee, numbers[call.callee]))
         for run in call.runs:
             yield place, run
-            yield from _placed_runs(run.calls, place)
+            yield from _placed_runs(run.calls, assume_repeats, place)

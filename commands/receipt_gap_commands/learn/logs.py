@@ -28,6 +28,7 @@ from receipt_gap_commands.learn.spans import (
     envoy_outcome,
     http_outcome,
     path_of,
+    query_hash,
     without_ids,
 )
 from receipt_gap_workflow.errors import InputError, suggest
@@ -50,7 +51,7 @@ COLUMNS = {
     "attempt_durations": "upstream_response_time",
 }
 _MOST_ATTEMPTS = 1000
-_EMPTY = (None, "", "-")
+_EMPTY = (None, "", "-", "null", "NULL", "None", "undefined")
 _LIST_SEPARATOR = re.compile(r", | : ")  # nginx's, between servers and between groups of them
 
 
@@ -105,14 +106,19 @@ class LogReader:
         is_envoy = comparable(heading) == "duration" and "responsecode" in spelt
         return columns, unit or unit_of(heading) or ("ms" if is_envoy else None)
 
-    def add(self, row: Mapping[str, Any], place: str) -> None:
-        """Add a row. `place` stands for its ID if it has none."""
+    def duration_cell(self, row: Mapping[str, str]) -> str:
+        """Return a row's duration as it is written."""
+        columns, _ = self._columns(tuple(row))
+        return row[columns["duration"]].strip()
+
+    def add(self, row: Mapping[str, Any], place: str, decimal: str | None) -> None:
+        """Add a row. `place` stands for its ID if it has none, and `decimal` is a CSV's mark."""
         columns, unit = self._columns(tuple(row))
         cells = {column: row[key] for column, key in columns.items() if row[key] not in _EMPTY}
         cell = {
             column: str(value).strip().removesuffix(".0") for column, value in cells.items()
         }.get
-        seconds = _seconds(cell("duration", ""), unit, columns["duration"])
+        seconds = _seconds(cell("duration", ""), unit, columns["duration"], decimal)
         if "start" in columns:
             start = _moment(cell("start", ""))
         else:
@@ -125,8 +131,9 @@ class LogReader:
         operation = self._operation("proxy", name, method, service or "server")
         flags = cell("flags", "")
         outcome = envoy_outcome(flags) or _outcome(cell("status", "0"))
-        identity = hash((start, seconds, cell("attempts"), path, outcome))
+        identity = hash((start, seconds, cell("attempts"), url, outcome))
         span = Span(identity, 0, start, start + seconds, operation, CLIENT, outcome, hash(path))
+        span.query = query_hash(url)
         span.is_resend = True  # Rows with the same ID and path are attempts, however they ended.
         request_id = cell("id", place)
         spans = self._recording.traces[request_id]
@@ -135,7 +142,9 @@ class LogReader:
         self._recording.records += 1
         if {"attempt_statuses", "attempt_durations"} <= columns.keys():
             self._has_lists = True
-            spans += _listed_attempts(span, cell("attempt_statuses"), cell("attempt_durations"))
+            if durations := cell("attempt_durations"):
+                span.kind = PROXY
+                spans += _listed_attempts(span, cell("attempt_statuses", "-"), durations, decimal)
         elif (count := cell("attempts", "0")) != "0":
             if not count.isdecimal() or int(count) > _MOST_ATTEMPTS:
                 raise ValueError(f"its attempts are not a count from 0 to {_MOST_ATTEMPTS:,}")
@@ -166,12 +175,12 @@ class LogReader:
                 recording.traces[request_id] += _counted_attempts(request, count, timeout)
 
 
-def _seconds(cell: str, unit: str | None, heading: str) -> float:
+def _seconds(cell: str, unit: str | None, heading: str, decimal: str | None) -> float:
     if not unit and cell[-1:].isdecimal():
         raise ValueError(f"{heading} has no unit; give it, as in --column duration={heading}:ms")
     try:
-        if "," not in cell:
-            return nanoseconds_of(cell, unit) / 1e9
+        if decimal or "," not in cell:
+            return nanoseconds_of(cell, unit, decimal or "point") / 1e9
     except ValueError:
         pass
     raise ValueError(f"{heading} is {cell[:40]!r}, which is not a duration such as 0.25 or 250ms")
@@ -180,7 +189,7 @@ def _seconds(cell: str, unit: str | None, heading: str) -> float:
 def _moment(cell: str) -> float:
     """Return a timestamp in seconds since 1970."""
     try:
-        if ":" not in cell and isfinite(number := float(cell)):
+        if ":" not in cell and isfinite(number := float(cell.replace(",", "."))):
             while number > 1e11:  # It counts milliseconds, microseconds or nanoseconds.
                 number /= 1000
             return number
@@ -215,13 +224,12 @@ def _attempts(request: Span, endings: list[tuple[float, Outcome]]) -> list[Span]
     return attempts
 
 
-def _listed_attempts(request: Span, statuses: str | None, durations: str | None) -> list[Span]:
-    if not durations:
-        return []
-    request.kind = PROXY
-    outcomes = map(_outcome, _LIST_SEPARATOR.split(statuses or "-"))
+def _listed_attempts(
+    request: Span, statuses: str, durations: str, decimal: str | None
+) -> list[Span]:
+    outcomes = map(_outcome, _LIST_SEPARATOR.split(statuses))
     seconds = [
-        _seconds(cell.replace("-", "0"), "s", "an attempt's time")
+        _seconds(cell.replace("-", "0"), "s", "an attempt's time", decimal)
         for cell in _LIST_SEPARATOR.split(durations)
     ]
     return _attempts(request, list(zip(seconds, outcomes, strict=False)))

@@ -65,16 +65,17 @@ def warnings(seen: Observation, system: System) -> list[str]:
             f"The study leaves out calls to {names}, which form a cycle or pass its limits, and so "
             "it misses their repeats."
         )
-    if names := _services(list(system.writes_sent_again)):
+    if names := _services(list(seen.writes_sent_again)):
         lines.append(
-            f"In {counted(sum(system.writes_sent_again.values()), 'run')}, a write to {names} was "
-            "sent again after it had succeeded. That is taken as a loop, and may be a repeat."
+            f"A write to {names} was sent again {counted(seen.writes_sent_again.total(), 'time')} "
+            "before any had failed. That may be a loop, a hedge or a retry. It counts as a "
+            "possible repeat, and the study leaves it out."
         )
     return lines
 
 
 def _services(operations: Sequence[Operation]) -> str:
-    return _some(list(dict.fromkeys(plain_name(each.service) for each in operations)))
+    return _some(list(dict.fromkeys(plain_name(each.service) or "service" for each in operations)))
 
 
 def _some(words: Sequence[str]) -> str:
@@ -135,7 +136,7 @@ def _attempts_text(seen: Observation, system: System) -> list[str]:
             ]
         )
     if not rows:
-        return [] if seen.hides_retries else ["No retry and no timeout shows.", ""]
+        return [] if seen.hides_retries else ["No retry and no timeout shows in these jobs.", ""]
     headers = ("sender", "operation", "attempts: calls", "timeout", "waits")
     return [table(headers, rows[:_MOST_ROWS], len(headers)), *_more(rows, "layer"), ""]
 
@@ -148,7 +149,7 @@ def _more(rows: Sequence[object], noun: str) -> list[str]:
 def _repeats_text(seen: Observation) -> list[str]:
     writes = [(each, repeats) for each, repeats in seen.repeats.items() if not each.is_read]
     if not writes:
-        return [] if seen.hides_retries else ["No retry was seen to repeat a write.", ""]
+        return [] if seen.hides_retries else ["None of these jobs was seen to repeat a write.", ""]
     writes.sort(key=lambda pair: (-len(pair[1].completed), -len(pair[1].possible)))
     rows = []
     for operation, repeats in writes[:_MOST_ROWS]:

@@ -81,7 +81,6 @@ class System(NamedTuple):
     services: list[FittedService]  # The first is the entry point.
     layers: dict[Link, list[FittedLayer]]  # for every link, even one that the services leave out
     writes_left_out: list[Operation]  # for a cycle of calls, or for the limits of a study
-    writes_sent_again: dict[Operation, int]  # runs that sent a lone write again after it succeeded
 
     @property
     def only_reads(self) -> bool:
@@ -96,7 +95,7 @@ def fit_system(seen: Observation, samples: Observer) -> System:
     planner = _Planner(samples)
     planner.plan(seen.entry, ())
     services = [_fit(each, samples.runs[each], stages) for each, stages in planner.stages.items()]
-    return System(services, layers, list(planner.writes_left_out), dict(planner.writes_sent_again))
+    return System(services, layers, list(planner.writes_left_out))
 
 
 class _Planner:
@@ -105,7 +104,6 @@ class _Planner:
     def __init__(self, seen: Observer) -> None:
         self.stages: dict[Operation, list[Stage]] = {}
         self.writes_left_out: dict[Operation, None] = {}
-        self.writes_sent_again = Counter[Operation]()
         self._seen, self._calls_left = seen, MAX_CALLS
         self._callees = defaultdict[Operation | None, list[Operation]](list)
         for caller, callee in seen.layers:
@@ -132,8 +130,6 @@ class _Planner:
             complete = [run for run in calling if run.outcome is OK] or calling
             samples[callee] = complete[:: len(complete) // _RUNS_FOR_ORDER + 1]
             call = _fit_call(callee, calling, samples[callee], succeeded)
-            if call.calls_per_run == 1 and not callee.is_read:
-                self.writes_sent_again.update(callee for r in complete if _sends_again(r, callee))
             # The model has no branches. A rare read joins the handler's own work, and in the worse
             # case a rare write is made every time.
             if callee not in self._writers and 2 * call.made.times < call.made.of:
@@ -154,17 +150,8 @@ class _Planner:
                 stages.append(Stage([call]))
 
 
-def _calls_to(run: Run, callee: Operation) -> list[Call]:
-    return [call for call in run.calls if call.callee == callee]
-
-
-def _sends_again(run: Run, callee: Operation) -> bool:
-    targets = [call.spans[0].target for call in run.calls if call.callee == callee]
-    return len(set(targets)) < len(targets)
-
-
 def _fit_call(callee: Operation, runs: list[Run], sample: list[Run], succeeded: int) -> FittedCall:
-    calls = [_calls_to(run, callee) for run in sample]
+    calls = [run.calls_to(callee) for run in sample]
     failed = [r for r in runs if any(c.callee == callee and c.has_failed for c in r.calls)]
     is_async = [_is_async(each[0], run) for each, run in zip(calls, sample, strict=True)]
     at_once = 1 if mean(is_async) > 0.5 else median_high(map(_most_at_once, calls))
@@ -204,7 +191,7 @@ def _is_beside(call: FittedCall, other: FittedCall, runs: list[Run]) -> bool:
     """Return whether two calls can share a stage, and usually overlap."""
     if call.is_async or other.is_async or Stage([call]).rounds != Stage([other]).rounds:
         return False
-    pairs = ((_calls_to(run, call.callee), _calls_to(run, other.callee)) for run in runs)
+    pairs = ((run.calls_to(call.callee), run.calls_to(other.callee)) for run in runs)
     overlaps = [_overlap(ours[0], theirs[0]) for ours, theirs in pairs if theirs]
     return 2 * sum(overlaps) > len(overlaps)
 

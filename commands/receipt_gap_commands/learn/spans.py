@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-_READ_VERBS = frozenset(("GET", "HEAD", "OPTIONS", "SELECT", "MGET", "HGET", "HGETALL", "FIND"))
+READ_VERBS = frozenset(("GET", "HEAD", "OPTIONS", "SELECT", "MGET", "HGET", "HGETALL", "FIND"))
 _SEPARATORS = re.compile(r"([/\s:,=]+)")
 # A word is taken for an ID if it starts with a digit, has two, or has an @ or an escape.
 _ID = re.compile(r"(?<![^/\s:,=])(?:\d|[^/\s:,=\d@%]*+(?:[@%]|\d[^/\s:,=\d@%]*+[\d@%]))[^/\s:,=]*")
@@ -51,13 +51,15 @@ class Operation(NamedTuple):
 
     service: str
     name: str
-    verb: str = ""  # an HTTP method, an RPC's method or a database's command
+    # An HTTP method or a database's command in capitals, or an RPC's method as it is spelt. An RPC
+    # may be called Get or Select whatever it does, so it is never a read.
+    verb: str = ""
     peer: str = ""  # the service that is called, if the span names it
 
     @property
     def is_read(self) -> bool:
         """Whether the verb says that it changes nothing."""
-        return self.verb.upper() in _READ_VERBS
+        return self.verb in READ_VERBS
 
     def __str__(self) -> str:
         return f"{self.service} {self.name}".strip()
@@ -74,7 +76,9 @@ class Span(Struct, gc=False):
     kind: Kind
     outcome: Outcome
     target: int = 0  # of the path or statement, which a retry shares and a loop's calls may not
+    query: int = 0  # of the URL's query, if it has one
     is_resend: bool = False  # whether it is marked as a retry
+    has_status: bool = True  # An error with none may be a timeout that does not say so.
     children: Sequence["Span"] = ()
 
 
@@ -118,6 +122,11 @@ def path_of(url: str) -> str:
     """Return a URL's path, without its host or its query."""
     path = url.partition("?")[0].partition("#")[0]
     return "/" + path.partition("://")[2].partition("/")[2] if "://" in path else path
+
+
+def query_hash(url: str) -> int:
+    """Return a hash of a URL's query, or 0 if it has none."""
+    return hash(url.partition("?")[2])
 
 
 def without_ids(name: str) -> str:

@@ -244,7 +244,7 @@ class _Writer:
 
 def _about(service: FittedService) -> str:
     operation = service.operation
-    return f"a read, since it is a {operation.verb.upper()}" if operation.is_read else ""
+    return f"a read, since it is a {operation.verb}" if operation.is_read else ""
 
 
 def _work(key: str, service: FittedService) -> _Line:

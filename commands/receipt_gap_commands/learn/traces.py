@@ -15,6 +15,7 @@ from receipt_gap_commands.learn.spans import (
     OK,
     PRODUCER,
     PROXY,
+    READ_VERBS,
     REFUSED,
     REJECTED,
     SERVER,
@@ -29,6 +30,7 @@ from receipt_gap_commands.learn.spans import (
     envoy_outcome,
     http_outcome,
     path_of,
+    query_hash,
     without_ids,
 )
 
@@ -39,7 +41,8 @@ _ATTRIBUTES = {
     "url": "url.full url.path http.url http.target",
     "status": "http.response.status_code http.status_code",
     "grpc_status": "rpc.grpc.status_code grpc.status_code",
-    "command": "rpc.method db.operation db.operation.name",
+    "rpc": "rpc.method",
+    "command": "db.operation db.operation.name",
     "statement": "db.statement db.query.text sql.query",
     "peer": "peer.service",
     "system": "db.system db.system.name messaging.system rpc.service",
@@ -80,10 +83,23 @@ _REASONS = {
     CANCELLED: re.compile(r"cancell?ed|AbortError", re.IGNORECASE),
 }
 _SQL_VERB = re.compile(r"\s*(select|insert|update|delete|commit|[hm]?[gs]et)\b", re.IGNORECASE)
+# A statement that begins as a read may still write: by a second statement, by INTO, or by calling
+# any function but these, some of which are SQL's own words.
+_HARMLESS = (
+    "select|from|join|on|using|where|and|or|not|in|any|all|exists|as|by|over|having|when|then|else"
+    "|union|values|count|sum|min|max|avg|coalesce|cast|lower|upper|now"
+)
+_MAY_WRITE = re.compile(
+    rf";\s*\S|\A\s*[hm]?get\b.*\n\s*\S|\b(into|nextval|next value)\b"
+    rf"|\b(?!(?:{_HARMLESS})\b)\w++[\"`\]]?\s*\(",
+    re.IGNORECASE,
+)
 _HTTP_NAME = re.compile(r"(?:HTTP )?(GET|HEAD|OPTIONS|POST|PUT|PATCH|DELETE)( /|$)")
 # A host outside the cluster may be a customer's, so only these give a service its name.
 _INTERNAL_HOST = re.compile(r"(?!localhost)([a-z][\w-]*)(\.[\w-]+\.svc[\w.]*)?(:\d+)?")
 _THRESHOLD = re.compile(r"\bot=(?:[^,]*;)?th:([0-9a-f]{1,14})")
+
+_UNSET = (None, 0, "0")
 
 _Facts = dict[str, Any]
 
@@ -276,13 +292,14 @@ def _span(
     kind = _KINDS.get(fact("kind"), INTERNAL)
     if kind is SERVER and fact("component") == "proxy":
         kind = PROXY
-    target, verb, peer = name, fact("method") or fact("command") or "", ""
+    target, query, peer = name, 0, ""
+    verb = str(fact("method", "")).upper() or fact("rpc") or str(fact("command", "")).upper()
     if "url" in facts:
-        target = path_of(str(facts["url"]))
+        url = str(facts["url"])
+        target, query = path_of(url), query_hash(url)
     elif "statement" in facts:
         target = str(facts["statement"])
-        if not verb and (first_word := _SQL_VERB.match(target)):
-            verb = first_word[1].upper()
+        verb = _statement_verb(target, str(verb))
     if not verb and (named := _HTTP_NAME.match(name)):
         verb = named[1]
     if "method" in facts and ("route" in facts or "url" in facts):
@@ -303,12 +320,22 @@ def _span(
         kind,
         _outcome(facts),
         hash(target),
-        fact("resends") not in (None, 0, "0"),
+        query,
+        fact("resends") not in _UNSET,
+        fact("status") not in _UNSET or "grpc_status" in facts,
     )
 
 
 # The cache makes like spans share one tuple.
 _operation = lru_cache(maxsize=2**14)(Operation)
+
+
+@lru_cache(maxsize=1024)
+def _statement_verb(statement: str, stated_verb: str) -> str:
+    """Return a statement's verb, or CALL for one that has a read's verb and may write."""
+    first_word = _SQL_VERB.match(statement)
+    verb = stated_verb or (first_word[1].upper() if first_word else "")
+    return "CALL" if verb in READ_VERBS and _MAY_WRITE.search(statement) else verb
 
 
 @lru_cache(maxsize=1024)

@@ -92,6 +92,15 @@ def test_it_says_where_the_study_is_wrong(cli):
     assert warning in cli("learn", traces).out and warning in Path("study.yaml").read_text()
 
 
+def test_failures_that_come_in_bursts_are_said_to_disagree(cli):
+    """15% of jobs fail, and a study of independent failures gives 4%."""
+    failed = order(*(charge(n, n + 9, status=500) for n in (0, 20, 40)), status=500)
+    traces = write(otlp_line(spans_of(*[failed] * 15, *[order(charge(0, 9))] * 85)), "t")
+    rows = json.loads(cli("learn", traces, "--json").out)["comparison"]
+    disagreeing = {row["measure"] for row in rows if row["verdict"] == "disagrees"}
+    assert disagreeing == {"failures", "repeats"}
+
+
 def test_an_existing_file_is_kept(cli):
     write("mine")
     done = cli("learn", write(otlp_line(spans_of(RETRIED)), "t"))
@@ -117,9 +126,74 @@ def test_a_call_to_another_path_is_not_a_retry():
     assert not Learned(spans_of(order(*calls))).repeats
 
 
-def test_a_write_that_is_sometimes_sent_twice_is_pointed_out():
-    learned = Learned(spans_of(*[order(charge(0, 9))] * 3, order(charge(0, 9), charge(10, 19))))
-    assert "In 1 run, a write to payments was sent again" in learned.warnings
+def reserve(start, end):
+    return span("orders", CLIENT, start, end, span("stock", SERVER, start, end), path="/reserve")
+
+
+@pytest.mark.parametrize(
+    ("calls", "repeats"),
+    [
+        ([reserve(0, 9), reserve(10, 19)], {"stock": (0, 1)}),
+        ([reserve(0, 500), reserve(300, 309)], {"stock": (0, 1)}),
+        (
+            [reserve(0, 9), charge(10, 19, status=500), reserve(50, 59), charge(60, 69)],
+            {"stock": (0, 1), "payments": (0, 1)},
+        ),
+        ([reserve(0, 9), charge(10, 19, status=401), charge(20, 29)], {}),
+    ],
+    ids=["twice", "a hedge", "a retry of both calls", "after a rejection"],
+)
+def test_a_lone_write_that_is_sent_again_is_a_possible_repeat(calls, repeats):
+    learned = Learned(spans_of(*[order(reserve(0, 9), charge(10, 19))] * 3, order(*calls)))
+    assert learned.repeats == repeats and learned.seen.jobs_with_possible_repeats == bool(repeats)
+    assert ("A write to stock was sent again 1 time " in learned.warnings) == bool(repeats)
+
+
+def test_a_query_tells_calls_apart_only_where_a_loop_over_queries_shows():
+    def job(*queries, first_status=200):
+        return order(
+            *(
+                charge(10 * n, 10 * n + 9, status=200 if n else first_status, path=f"/pay?{query}")
+                for n, query in enumerate(queries)
+            )
+        )
+
+    went_on, retried = job("a", "b", first_status=500), job("a", "a", "b", first_status=500)
+    assert Learned(spans_of(job("a"), went_on)).repeats == {"payments": (0, 1)}
+    loops = [job("a", "b"), job("a", "b", "c")] * 2
+    assert not Learned(spans_of(*loops, went_on)).repeats
+    assert Learned(spans_of(*loops, went_on, retried)).repeats == {"payments": (0, 1)}
+
+
+def test_rows_of_one_request_that_loop_over_queries_are_not_attempts():
+    rows = [envoy_row(n, 9, 1) | {"path": f"/pay?item={n}", "request_id": "a"} for n in range(3)]
+    learned = Learned(json_lines(*rows))
+    assert learned.seen.jobs == 3 and not learned.repeats
+
+
+def test_a_word_for_no_id_joins_no_rows():
+    rows = [envoy_row(second, 9, 1) | {"request_id": "null"} for second in range(3)]
+    assert Learned(json_lines(*rows)).seen.jobs == 3
+
+
+@pytest.mark.parametrize(
+    ("attributes", "is_read"),
+    [
+        ({"db.statement": "select count(*) from t where a in (1, 2) and (b or c);"}, True),
+        ({"db.operation": "find"}, True),
+        ({"db.statement": "GET key"}, True),
+        ({"db.statement": "GET key\nINCR key"}, False),
+        ({"db.statement": "SELECT charge_card(42)", "db.operation": "SELECT"}, False),
+        ({"db.statement": 'SELECT * FROM "billing"."charge" (42)'}, False),
+        ({"db.statement": "SELECT nextval('invoices')"}, False),
+        ({"db.statement": "SELECT 1; UPDATE t SET a = a + 1"}, False),
+        ({"db.statement": "select * into copy from t"}, False),
+        ({"rpc.method": "Select"}, False),
+    ],
+)
+def test_what_only_begins_as_a_read_is_a_write(attributes, is_read):
+    learned = Learned(spans_of(order(("orders", CLIENT, 0, 5, attributes, ()))))
+    assert learned.system.services[1].operation.is_read == is_read
 
 
 def test_an_error_may_have_followed_the_effect_and_a_refusal_cannot():
@@ -129,6 +203,14 @@ def test_an_error_may_have_followed_the_effect_and_a_refusal_cannot():
     assert learned.repeats == {"payments": (0, 1)}
     payments = learned.defaults["services"]["payments"]
     assert (payments["error_after_effect"], payments["unavailable"]) == ("33.3%", "25%")
+
+
+@pytest.mark.parametrize(
+    ("ending", "timeout"), [({"status": 500}, None), ({"error": "true"}, "100ms")]
+)
+def test_an_error_whose_server_goes_on_is_a_timeout_unless_it_was_answered(ending, timeout):
+    learned = Learned(spans_of(order(charge(0, 100, 150, **ending), charge(200, 210))))
+    assert learned.steps[2]["via"].get("timeout") == timeout
 
 
 def test_only_a_verb_makes_a_read():
@@ -357,6 +439,20 @@ def test_a_csv_with_a_row_for_each_attempt():
     assert (learned.layers[0]["timeout"], learned.layers[0]["waits"]) == ("500ms", ["200ms"])
 
 
+def durations_csv(*durations):
+    rows = (f"180000000{second},5;{cell};200\n" for second, cell in enumerate(durations))
+    return "start;duration_ms;status\n" + "".join(rows)
+
+
+@pytest.mark.parametrize(
+    ("cells", "milliseconds"),
+    [(["1.013", "20,5"], [1013, 20.5]), (["1.013", "0.020"], [1.013, 0.02])],
+)
+def test_a_csvs_other_durations_show_its_decimal_mark(cells, milliseconds):
+    seconds = Learned(durations_csv(*cells)).seen.confirmed_seconds
+    assert 1000 * seconds == pytest.approx(milliseconds, abs=0.001)
+
+
 GOOD = otlp_line(spans_of(RETRIED))
 PRETTY = FORMS["one document"](spans_of(RETRIED))
 HEADER = "start_time,duration_ms,status\n2027-01-02T10:00:00Z,5,200\n"
@@ -374,6 +470,9 @@ HEADER = "start_time,duration_ms,status\n2027-01-02T10:00:00Z,5,200\n"
         (HEADER + "2027-01-02T10:00:00Z,-5,200\n", "line 3: duration_ms is '-5'"),
         (HEADER + "2027-01-02T10:00:00Z,5\n", "line 3: has 2 cells"),
         (HEADER.replace("_ms", ""), "--column duration=duration:ms"),
+        (durations_csv("20", "1.013"), "line 3: '1.013' can be read two ways"),
+        (HEADER + '2027-01-02T10:00:00Z,"1,013",200\n', "line 3: '1,013' can be read two ways"),
+        (durations_csv("2.5", "2,5"), "mixes decimal points and decimal commas"),
         (CSV, "--column duration=NAME"),
         (
             '1.2.3.4 - - [02/Jan/2027:10:00:00 +0000] "GET / HTTP/1.1" 200\n' * 2,

@@ -1,9 +1,11 @@
-"""Simulated runs of generated graphs become spans, from which `learn` recovers the parameters."""
+"""The engine's runs of generated graphs become spans, and `learn` recovers the parameters."""
 
 import json
-from math import exp, inf, sqrt
+from collections import Counter
+from math import exp, sqrt
 from pathlib import Path
 from random import Random
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -12,69 +14,154 @@ from helpers import replace_in, write
 from receipt_gap_commands.learn.command import fit_files
 from receipt_gap_commands.learn.percentiles import fit_percentiles
 from receipt_gap_workflow.stats.evaluation import evaluate
+from receipt_gap_workflow.study.service.events import events_of
 from receipt_gap_workflow.study.study_file import read_study
-from traced_runs import Node, Retries, Simulator
+from traced_runs import Node, Retries, Simulator, otlp_line, otlp_span
+
+JOBS, TICKS_PER_SECOND = 600, 100_000
+TIMED_OUT = {"error": "true", "error.type": "ReadTimeout"}
+
+
+class Service(NamedTuple):
+    """A generated service, with the retries of its one caller. Times are in milliseconds."""
+
+    caller: str
+    method: str
+    median: int
+    error: float
+    clock_error: int
+    attempts: int
+    timeout: int | None
+    wait: int
+    stages: list[list[str]]
 
 
 def generated_graph(seed):
-    """Return the root, and each node by name with the retries of its caller."""
-    random, nodes = Random(seed), {}
+    random, graph = Random(seed), {}
 
-    def node(depth):
-        name, median = (
-            f"service-{'abcdefghijklmnopqrstuvwxyz'[len(nodes)]}",
-            random.uniform(0.02, 0.2),
-        )
-        made = Node(name, median, error=random.choice([0, 0.05, 0.1]))
-        made.method, made.clock_error = (
-            random.choice(["POST", "POST", "GET"]),
-            random.uniform(-5, 5),
-        )
+    def add(caller, depth):
+        name = f"service-{chr(ord('a') + len(graph))}" if depth else "receiver"
+        median = random.randint(20, 200)
         is_leaf = depth == 2 or (depth == 1 and random.random() < 0.7)
-        # About one attempt in six outlasts this.
-        timeout = round(1.6 * median, 2) if is_leaf and random.random() < 0.7 else inf
-        retries = Retries(random.choice([1, 2, 3]), timeout, random.choice([0, 0.05, 0.2]))
-        nodes[name] = made, retries
+        graph[name] = service = Service(
+            caller,
+            method=random.choice(["POST", "POST", "GET"]) if depth else "POST",
+            median=median,
+            error=random.choice([0, 0.05, 0.1]),
+            clock_error=random.randint(-5000, 5000),
+            attempts=random.choice([1, 2, 3]),
+            # About one attempt in six outlasts this.
+            timeout=int(round(1.6 * median, -1)) if is_leaf and random.random() < 0.7 else None,
+            wait=random.choice([0, 50, 200]),
+            stages=[],
+        )
         for _ in range(0 if is_leaf else random.randint(1, 2)):
-            made.stages.append([node(depth + 1) for _ in range(random.choice([1, 1, 2]))])
-        return made, retries
+            service.stages.append([add(name, depth + 1) for _ in range(random.choice([1, 1, 2]))])
+        return name
 
-    return node(0), nodes
+    add("app", 0)
+    return graph
+
+
+def study_of(graph):
+    def layer(service):
+        timeout = {"timeout": f"{service.timeout}ms"} if service.timeout else {}
+        return {"attempts": service.attempts, "waits": [f"{service.wait}ms"], **timeout}
+
+    def handler(name, service):
+        steps = [{"work": {"p50": f"{service.median}ms", "p99": f"{3.2 * service.median:.0f}ms"}}]
+        steps += [{"effect": name}] if service.method == "POST" else []
+        for stage in service.stages:
+            calls = [{"call": callee, "via": layer(graph[callee])} for callee in stage]
+            steps.append({"parallel": calls} if calls[1:] else calls[0])
+        steps[-1]["error"] = f"{service.error:.0%}"
+        return {"steps": steps}
+
+    services = {name: handler(name, service) for name, service in graph.items()}
+    world = {"jobs": JOBS, "rate": "20/s", "receiver": services.pop("receiver")}
+    return {
+        "name": "generated",
+        "tick": "10us",
+        "seeds": 2,
+        "defaults": world | {"services": services, "delay": "1ms"},
+        "policies": [{"name": "app", "layers": [{"name": "app", **layer(graph["receiver"])}]}],
+    }
+
+
+def spans_of(events, graph):
+    """Only leaves time out, so a call's parent is the job's latest send to its caller."""
+    latest, parents, began, spans = {}, {}, {}, []
+
+    def close(event, send, is_server, status):
+        service, span_id = graph[event.service], f"{'server' if is_server else 'client'}{send}"
+        host = event.service if is_server else service.caller
+        error = graph[host].clock_error / 1000 if host in graph else 0
+        times = (
+            tick / TICKS_PER_SECOND + error for tick in (began[event.job, span_id], event.tick)
+        )
+        attributes = {"http.method": service.method, "url.path": f"/{event.service}"}
+        attributes |= {"http.status_code": status} if status else TIMED_OUT
+        parent, kind = (f"client{send}", 2) if is_server else (parents[event.job, send], 3)
+        spans.append((host, otlp_span(str(event.job), span_id, parent, kind, *times, attributes)))
+
+    for event in events:
+        job, send, status = event.job, event.attempt, 200 if event.answer == "success" else 500
+        if event.type == "send":
+            latest[job, event.service], began[job, f"client{send}"] = send, event.tick
+            caller = graph[event.service].caller
+            parents[job, send] = f"server{latest[job, caller]}" if caller in graph else ""
+        elif event.type == "admitted":
+            began[job, f"server{send}"] = event.tick
+        elif event.type == "timeout":
+            close(event, latest[job, event.service], False, None)
+        elif event.type in ("ack", "ack-ignored"):
+            close(event, send, True, status)
+            if event.type == "ack":
+                close(event, send, False, status)
+    return spans
+
+
+def jobs_with(events, times, is_counted):
+    """Count, for each service, the jobs with at least so many such events."""
+    counts = Counter((event.service, event.job) for event in events if is_counted(event))
+    return Counter(service for (service, _), count in counts.items() if count >= times)
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(2), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 20))]
+    "seed", [*range(2), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 12))]
 )
 def test_the_parameters_of_a_generated_graph_are_recovered(seed):
-    (root, retries), nodes = generated_graph(seed)
-    simulator = Simulator(root, retries, seed)
-    path = write("".join(simulator.lines(600, per_second=20)), "traces.jsonl")
-    seen, system = fit_files([path], {}, None)
+    graph = generated_graph(seed)
+    [case] = read_study(write(json.dumps(study_of(graph)), "generated.json")).cases
+    events = events_of(case, 9001 + seed, None)
+    seen, system = fit_files([write(otlp_line(spans_of(events, graph)), "traces")], {}, None)
 
-    assert seen.jobs == 600 and seen.jobs_per_second == pytest.approx(20, rel=0.15)
-    completed = {each.service: len(repeats.completed) for each, repeats in seen.repeats.items()}
-    assert {name: n for name, n in completed.items() if n} == +simulator.completed_twice
-    assert {service.operation.service for service in system.services} == nodes.keys()
+    assert seen.jobs == JOBS and seen.jobs_per_second == pytest.approx(20, rel=0.15)
+    completed = Counter({each.service: len(r.completed) for each, r in seen.repeats.items()})
+    assert completed == jobs_with(events, 2, lambda e: "ack" in e.type and e.answer == "success")
+    possible = {
+        each.service: len(r.possible) for each, r in seen.repeats.items() if not each.is_read
+    }
+    assert possible == jobs_with(events, 1, lambda event: event.type == "duplicate")
+    assert {service.operation.service for service in system.services} == graph.keys()
     layers = {callee.service: layer for (_, callee), [layer] in system.layers.items()}
     for service in system.services:
-        node, retries = nodes[service.operation.service]
-        assert service.operation.is_read == (node.method == "GET")
-        assert service.work[50] == pytest.approx(node.median + 0.001, rel=0.12)
+        true = graph[service.operation.service]
+        assert service.operation.is_read == (true.method == "GET")
+        assert 1000 * service.work[50] == pytest.approx(true.median + 1, rel=0.12)
         stages = [{call.callee.service for call in stage.calls} for stage in service.stages[1:]]
-        assert stages == [{callee.name for callee, _ in stage} for stage in node.stages]
+        assert stages == list(map(set, true.stages))
         *earlier, (errors, runs) = (stage.errors for stage in service.stages)
         assert not any(share.times for share in earlier)
-        assert errors / runs == pytest.approx(node.error, abs=4 * sqrt(node.error / runs))
+        assert errors / runs == pytest.approx(true.error, abs=4 * sqrt(true.error / runs))
 
-        layer = layers[node.name]
-        assert layer.timeout == (
-            None if retries.timeout == inf else f"{1000 * retries.timeout:.0f}ms"
-        )
-        assert set(layer.waits.get("waits", ())) <= {f"{1000 * retries.wait:.0f}ms"}
+        layer = layers[service.operation.service]
+        assert layer.timeout == (true.timeout and f"{true.timeout}ms")
+        assert set(layer.waits.get("waits", ())) <= {f"{true.wait}ms"}
         # Attempts are right if they are called measured, and otherwise never too few.
         if layer.attempts_basis == "measured":
-            assert layer.attempts == retries.attempts
-        assert layer.attempts >= retries.attempts
+            assert layer.attempts == true.attempts
+        assert layer.attempts >= true.attempts
 
 
 def shop(timeout, is_traced=True):
