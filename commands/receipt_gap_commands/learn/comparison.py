@@ -95,9 +95,8 @@ def _latency(
     margin = _STANDARD_ERRORS * sqrt(share * (1 - share) / len(seconds))
     shares = np.clip([share - margin, share, share + margin], 0, 1)
     low, observed, high = map(float, np.quantile(seconds, shares, method="inverted_cdf"))
-    low, high = low if share > margin else 0, high if share + margin < 1 else inf
-    agrees = predicted is not None and low * (1 - _TOLERANCE) <= predicted <= high * (
-        1 + _TOLERANCE
-    )
+    low = low * (1 - _TOLERANCE) if share > margin else 0
+    high = high * (1 + _TOLERANCE) if share + margin < 1 else inf
+    agrees = predicted is not None and low <= predicted <= high
     verdict = _verdict(agrees, len(seconds) >= _FEWEST_JOBS and high < inf)
     return Compared(measure, "", observed, predicted, verdict)

@@ -86,6 +86,8 @@ def _separate_loops_over_queries(recording: Recording) -> None:
     """
     votes = Counter[Operation]()
     for spans in recording.traces.values():
+        if len({span.query for span in spans if span.query}) < 2:
+            continue
         siblings = defaultdict(list)
         for span in spans:
             if span.query and span.kind in (CLIENT, PROXY):
@@ -135,7 +137,11 @@ class _FileReader:
                 self._log.add(row, f"{self._path.name}:{self._line}", decimal)
                 if self._recording.records % 1000 == 1:
                     yield 1
-        except (ValueError, OverflowError, RecursionError, msgspec.DecodeError, csv.Error) as error:
+        except csv.Error as error:
+            raise InputError(
+                f"{self._path}, line {self._line}: is neither JSON nor CSV: {error}"
+            ) from None
+        except (ValueError, OverflowError, RecursionError, msgspec.DecodeError) as error:
             raise InputError(f"{self._path}, line {self._line}: {error}") from None
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise InputError(f"{self._path}: is not a whole gzip file: {error}") from None
@@ -220,7 +226,5 @@ def _line_of(error: msgspec.DecodeError, content: bytes) -> int:
         offset = 0
     else:
         byte = re.search(r"\(byte (\d+)\)", str(error))
-        offset = (
-            int(byte[1]) if byte else len(content.rstrip())
-        )  # It has no byte if it is cut short.
+        offset = int(byte[1]) if byte else len(content.rstrip())  # or else it is cut short
     return content.count(b"\n", 0, offset) + 1

@@ -20,7 +20,6 @@ from receipt_gap_commands.learn.spans import (
     PROXY,
     TIMED_OUT,
     UNAVAILABLE,
-    Operation,
     Outcome,
     Recording,
     Span,
@@ -29,6 +28,7 @@ from receipt_gap_commands.learn.spans import (
     http_outcome,
     path_of,
     query_hash,
+    shared_operation,
     without_ids,
 )
 from receipt_gap_workflow.errors import InputError, suggest
@@ -72,7 +72,6 @@ class LogReader:
     def __init__(self, recording: Recording, given_names: Mapping[str, str]) -> None:
         self._recording, self._given_names = recording, given_names
         self._columns = lru_cache(maxsize=256)(self._find_columns)
-        self._operation = lru_cache(maxsize=2**14)(Operation)
         self._attempt_counts: list[tuple[str, Span, int]] = []
         self._has_repeated_ids = self._has_lists = False
 
@@ -128,7 +127,7 @@ class LogReader:
             method, url = url.split()[:2]
         path, service = path_of(url), cluster_name(cell("service", ""))
         name = without_ids(f"{method} {path}".strip())
-        operation = self._operation("proxy", name, method, service or "server")
+        operation = shared_operation("proxy", name, method, service or "server")
         flags = cell("flags", "")
         outcome = envoy_outcome(flags) or _outcome(cell("status", "0"))
         identity = hash((start, seconds, cell("attempts"), url, outcome))

@@ -153,14 +153,14 @@ class _Planner:
 def _fit_call(callee: Operation, runs: list[Run], sample: list[Run], succeeded: int) -> FittedCall:
     calls = [run.calls_to(callee) for run in sample]
     failed = [r for r in runs if any(c.callee == callee and c.has_failed for c in r.calls)]
-    is_async = [_is_async(each[0], run) for each, run in zip(calls, sample, strict=True)]
-    at_once = 1 if mean(is_async) > 0.5 else median_high(map(_most_at_once, calls))
+    is_async = mean(_is_async(each[0], run) for each, run in zip(calls, sample, strict=True)) > 0.5
+    at_once = 1 if is_async else median_high(map(_most_at_once, calls))
     return FittedCall(
         callee,
         Share(sum(run.outcome is OK for run in runs), succeeded),
         median_high(map(len, calls)),
         min(at_once, _MOST_AT_ONCE),
-        mean(is_async) > 0.5,
+        is_async,
         Share(sum(run.outcome <= REJECTED for run in failed), len(failed)),
     )
 

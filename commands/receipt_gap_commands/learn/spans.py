@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -63,6 +64,10 @@ class Operation(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.service} {self.name}".strip()
+
+
+# The cache makes like spans share one tuple.
+shared_operation = lru_cache(maxsize=2**14)(Operation)
 
 
 class Span(Struct, gc=False):

@@ -27,7 +27,8 @@ from receipt_gap_workflow.units import percent, rough_duration
 
 _WIDTH = 100
 _RESERVED = {*keys_of(ServiceWorld), *PRESETS, *POLICIES, "caller", "none", "timeout", "duration"}
-_PRIVATE = re.compile(r"\S*[@%?=/]\S*|(\d+\.){3}\d+|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+# A word with a sign of an e-mail address or a URL, an IP address, or a UUID.
+_PRIVATE = re.compile(r"\S*[@%?=/]\S*|(\d+\.){3}\d+|\w{8}(-\w{4}){3}-\w{12}")
 
 
 class _Line(NamedTuple):

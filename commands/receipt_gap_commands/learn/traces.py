@@ -22,7 +22,6 @@ from receipt_gap_commands.learn.spans import (
     TIMED_OUT,
     UNAVAILABLE,
     Kind,
-    Operation,
     Outcome,
     Recording,
     Span,
@@ -31,6 +30,7 @@ from receipt_gap_commands.learn.spans import (
     http_outcome,
     path_of,
     query_hash,
+    shared_operation,
     without_ids,
 )
 
@@ -60,14 +60,12 @@ _ATTRIBUTES = {
     "sample_rate": "SampleRate",
 }
 _FACT_OF = {key: fact for fact, keys in _ATTRIBUTES.items() for key in keys.split()}
-_OTLP_KINDS = {2: SERVER, 3: CLIENT, 4: PRODUCER, 5: SERVER}
-_NAMED_KINDS = dict(
-    zip(("server", "client", "producer", "consumer"), _OTLP_KINDS.values(), strict=True)
-)
 _KINDS: dict[Any, Kind] = {
-    **_OTLP_KINDS,
-    **_NAMED_KINDS,
-    **{f"SPAN_KIND_{name.upper()}": kind for name, kind in _NAMED_KINDS.items()},
+    spelling: kind
+    for number, (name, kind) in enumerate(
+        {"server": SERVER, "client": CLIENT, "producer": PRODUCER, "consumer": SERVER}.items(), 2
+    )
+    for spelling in (number, str(number), name, f"SPAN_KIND_{name.upper()}")
 }
 _GRPC_OUTCOMES = {
     "0": OK,
@@ -241,7 +239,7 @@ def _add_otlp(batch: _ResourceSpans, recording: Recording) -> None:
         is_tail_sampled = any(mark.key.startswith("tailsampling.") for mark in marks)
         for raw in scope.spans:
             facts = {_FACT_OF[a.key]: _plain(a.value) for a in raw.attributes if a.key in _FACT_OF}
-            if raw.status and raw.status.code in (2, "STATUS_CODE_ERROR"):
+            if raw.status and raw.status.code in (2, "2", "STATUS_CODE_ERROR"):
                 events = _decode_events(raw.events) or ()
                 attributes = (attribute for event in events for attribute in event.attributes)
                 reasons = [_plain(a.value) for a in attributes if a.key in _REASON_KEYS]
@@ -316,7 +314,7 @@ def _span(
         hash(parent) if parent and parent.strip("0") else 0,
         start,
         max(start, end),
-        _operation(service, without_ids(name), str(verb), str(peer)),
+        shared_operation(service, without_ids(name), str(verb), str(peer)),
         kind,
         _outcome(facts),
         hash(target),
@@ -324,10 +322,6 @@ def _span(
         fact("resends") not in _UNSET,
         fact("status") not in _UNSET or "grpc_status" in facts,
     )
-
-
-# The cache makes like spans share one tuple.
-_operation = lru_cache(maxsize=2**14)(Operation)
 
 
 @lru_cache(maxsize=1024)

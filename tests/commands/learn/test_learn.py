@@ -312,7 +312,8 @@ def test_no_private_text_reaches_the_study():
     def job(user):
         url = f"https://{user}:secret@{user}.example.com/hook/{user}?token=secret"
         hook = "orders", CLIENT, 0, 9, {"http.method": "POST", "http.url": url}, ()
-        mail = span("mailer alice@example.com 10.1.2.3", SERVER, 10, 19, path=f"/to/{user}")
+        mailer = "mailer alice@example.com 10.1.2.3 6F9619FF-BEEF-D011-B42D-00C04FC964FF"
+        mail = span(mailer, SERVER, 10, 19, path=f"/to/{user}")
         return order(hook, mail, path=f"/users/{user}/orders/8675309")
 
     for users in (["alice"], [f"alice{a}{b}" for a in "abcdefg" for b in "abcdefg"]):
@@ -378,6 +379,7 @@ FORMS = {
     "kinds by name": lambda spans: otlp_line(spans).replace(
         '"kind":3', '"kind":"SPAN_KIND_CLIENT"'
     ),
+    "kinds as text": lambda spans: otlp_line(spans).replace('"kind":3', '"kind":"3"'),
     "Jaeger": as_jaeger,
 }
 
@@ -473,6 +475,7 @@ HEADER = "start_time,duration_ms,status\n2027-01-02T10:00:00Z,5,200\n"
         (durations_csv("20", "1.013"), "line 3: '1.013' can be read two ways"),
         (HEADER + '2027-01-02T10:00:00Z,"1,013",200\n', "line 3: '1,013' can be read two ways"),
         (durations_csv("2.5", "2,5"), "mixes decimal points and decimal commas"),
+        ("# my traces\n" + GOOD, "is neither JSON nor CSV"),
         (CSV, "--column duration=NAME"),
         (
             '1.2.3.4 - - [02/Jan/2027:10:00:00 +0000] "GET / HTTP/1.1" 200\n' * 2,
