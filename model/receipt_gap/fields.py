@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from fractions import Fraction
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from receipt_gap.model import MAX_TICKS
 
@@ -64,9 +64,9 @@ class Text(Kind):
 
 @dataclass(frozen=True)
 class Choice(Kind):
-    """One of a fixed set of words."""
+    """One of a fixed set of words. By default, they are those of the field's `Literal` type."""
 
-    values: tuple[str, ...]
+    values: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -142,6 +142,7 @@ def declarations(of: Any) -> tuple[Declared, ...]:
         given = member.metadata["declared"]
         completed.append(
             given._replace(
+                kind=Choice(get_args(member.type)) if given.kind == Choice() else given.kind,
                 name=member.name,
                 key=given.key or member.name,
                 default=member.default,

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any
+from typing import Any, Literal
 
 from receipt_gap.fields import Checked, Choice, Count, declarations, declared
 
@@ -14,56 +14,58 @@ MAX_STORES = 1000
 class Design(Checked):
     """What a receiver does with an idempotency key."""
 
-    identity: str = declared(Choice(("key", "operation")), "key", "what a record is filed under")
-    scope: str = declared(
-        Choice(("principal", "global")),
+    identity: Literal["key", "operation"] = declared(
+        Choice(), "key", "what a record is filed under"
+    )
+    scope: Literal["principal", "global"] = declared(
+        Choice(),
         "principal",
         "whether each caller (*principal*) has its own records",
     )
-    reserve: str = declared(
-        Choice(("yes", "no")), "yes", "whether a request claims the record before its effect"
+    reserve: Literal["yes", "no"] = declared(
+        Choice(), "yes", "whether a request claims the record before its effect"
     )
-    check_fingerprint: str = declared(
-        Choice(("yes", "no")),
+    check_fingerprint: Literal["yes", "no"] = declared(
+        Choice(),
         "yes",
         "whether another operation, destination, amount or asset is refused",
     )
-    expires: str = declared(
-        Choice(("yes", "no")), "no", "whether a completed record can be deleted"
+    expires: Literal["yes", "no"] = declared(
+        Choice(), "no", "whether a completed record can be deleted"
     )
-    recovery: str = declared(
-        Choice(("none", "takeover", "reconcile")),
+    recovery: Literal["none", "takeover", "reconcile"] = declared(
+        Choice(),
         "none",
         "what an arrival does with a claim whose lease has run out; needs `reserve`",
     )
-    fencing: str = declared(
-        Choice(("yes", "no")),
+    fencing: Literal["yes", "no"] = declared(
+        Choice(),
         "no",
         "whether only the claim's present owner may act; needs a recovery",
     )
-    admission: str = declared(
-        Choice(("atomic", "read-then-write")),
+    admission: Literal["atomic", "read-then-write"] = declared(
+        Choice(),
         "atomic",
         "whether checking and claiming are one step or two; two need `reserve`",
     )
-    on_error: str = declared(
-        Choice(("keep", "release", "release-any", "store")),
+    on_error: Literal["keep", "release", "release-any", "store"] = declared(
+        Choice(),
         "keep",
         "whether an error leaves the claim, deletes it if still its own, deletes any unfinished "
         "claim (as a blocked request then does too), or is stored and replayed",
     )
-    transaction: str = declared(
-        Choice(("none", "record", "record-and-effect")),
+    transaction: Literal["none", "record", "record-and-effect"] = declared(
+        Choice(),
         "none",
         "what a crash or an error rolls back; needs `reserve`, and no recovery",
     )
-    busy: str = declared(
-        Choice(("refuse", "wait", "acknowledge")),
+    busy: Literal["refuse", "wait", "acknowledge"] = declared(
+        Choice(),
         "refuse",
         "whether a request that meets a live claim is refused, held, or told that the work is done",
     )
-    provider_key: str = declared(
-        Choice(("none", "lasting", "expiring")),
+    provider_key: Literal["none", "lasting", "expiring"] = declared(
+        Choice(),
         "none",
         "whether the effect carries the key to a provider that ignores repeats",
     )

@@ -13,7 +13,7 @@ from functools import cache, lru_cache
 from itertools import accumulate, pairwise
 from math import ceil, floor
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from receipt_gap.backoff import nearest_tick
 from receipt_gap.fields import CHANCE, REQUIRED, Choice, Duration, Itself, Many, declared
@@ -22,7 +22,7 @@ ROLLS = 2**62  # A roll is a uniform random integer below this.
 FRACTION_BITS = 20  # A table's values are in fixed point, with this many bits after the point.
 MAX_DRAW = 10**12  # The longest time, in ticks.
 MAX_BANDS = 2**17
-KINDS = ("uniform", "exponential", "percentiles", "samples")
+Family = Literal["uniform", "exponential", "percentiles", "samples"]
 
 _DECIMALS = Context(prec=40)
 _PI = Decimal("3.141592653589793238462643383279502884197")
@@ -55,7 +55,7 @@ class Distribution:
     `weights` holds each percentile's share (0 for `min`, 1 for `max`), or each sample's count.
     """
 
-    kind: str = declared(Choice(KINDS), REQUIRED, "its family")
+    kind: Family = declared(Choice(), REQUIRED, "its family")
     ticks: tuple[Ticks, ...] = declared(Many(Duration()), REQUIRED, "its values")
     weights: tuple[Ticks, ...] = declared(Many(Duration()), (), "a number for each value")
     unseen: Fraction | None = declared(
@@ -70,7 +70,11 @@ class Distribution:
 
     def __post_init__(self) -> None:
         count = {"uniform": 2, "exponential": 1}.get(self.kind, len(self.weights))
-        if self.kind not in KINDS or len(self.ticks) != count or not 0 < count <= MAX_BANDS:
+        if (
+            self.kind not in get_args(Family)
+            or len(self.ticks) != count
+            or not 0 < count <= MAX_BANDS
+        ):
             raise ValueError("a distribution's kind and values do not fit together")
         if any(a > b for a, b in pairwise((0, *self.ticks, MAX_DRAW))):
             raise ValueError(f"a distribution's values must rise, from 0 to {MAX_DRAW:,} ticks")

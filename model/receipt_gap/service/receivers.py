@@ -137,8 +137,8 @@ class Step(Checked):
         "writes to the service's own store. Under `transaction: record-and-effect` it counts only "
         "at the commit",
     )
-    overwrites: str = declared(
-        Choice(("no", "yes", "if-newer")),
+    overwrites: Literal["no", "yes", "if-newer"] = declared(
+        Choice(),
         "no",
         "whether the `effect` sets a value of the job's entity. A repeat is then no duplicate, but "
         "a write after a newer job's is stale. `if-newer` skips such a write",
@@ -165,8 +165,8 @@ class Step(Checked):
         "through these layers, to reverse the effect",
         since=4,
     )
-    on_failure: str = declared(
-        Choice(("throw", "continue")), "throw", "what the handler does if its `call` fails"
+    on_failure: Literal["throw", "continue"] = declared(
+        Choice(), "throw", "what the handler does if its `call` fails"
     )
     commit: bool = declared(
         Flag(),
@@ -288,15 +288,15 @@ class Receiver(Checked):
         "sender hears `unavailable`",
         since=4,
     )
-    crashes: str = declared(
-        Choice(("heard", "silent")),
+    crashes: Literal["heard", "silent"] = declared(
+        Choice(),
         "heard",
         "a crash breaks the connection, and is heard at once as `unavailable`, unless `silent`",
         since=3,
         before="silent",
     )
-    error_answer: str = declared(
-        Choice(("error", "unavailable")), "error", "what a failed handler answers", since=3
+    error_answer: Literal["error", "unavailable"] = declared(
+        Choice(), "error", "what a failed handler answers", since=3
     )
     workers: int | None = declared(
         Count(1, none=NO_LIMIT), None, "how many requests run at once", is_shared=True
@@ -307,7 +307,9 @@ class Receiver(Checked):
     drop_abandoned: bool = declared(
         Flag(), False, "whether a queued request is skipped once its attempt has been given up"
     )
-    order: str = declared(Choice(("fifo", "lifo")), "fifo", "which queued request is next", since=3)
+    order: Literal["fifo", "lifo"] = declared(
+        Choice(), "fifo", "which queued request is next", since=3
+    )
     max_wait: Ticks | None = declared(
         TIME_LIMIT, None, "a request that has been queued for this long is refused", since=3
     )

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, lru_cache
 from itertools import islice
+from typing import Literal, get_args
 
-from receipt_gap.backoff import ATTEMPTS, BACKOFF, KEYS, MAX_ROWS, Backoff, Wrapper, check_length
+from receipt_gap.backoff import ATTEMPTS, BACKOFF, MAX_ROWS, Backoff, Key, Wrapper, check_length
 from receipt_gap.fields import (
     CHANCE,
     REQUIRED,
@@ -31,7 +32,8 @@ from receipt_gap.service.mechanisms.budget import RetryBudget
 from receipt_gap.service.mechanisms.quota import Quota
 from receipt_gap.service.mechanisms.throttle import Throttling
 
-FAILURES = ("timeout", "unavailable", "error", "in_progress", "throttled")
+Failure = Literal["timeout", "unavailable", "error", "in_progress", "throttled"]
+FAILURES: tuple[str, ...] = get_args(Failure)
 # A request is `refused` before any work, while a `broken` connection can follow an effect.
 KINDS_OF_UNAVAILABLE = ("refused", "broken")
 RETRIABLE = (*FAILURES, *KINDS_OF_UNAVAILABLE)
@@ -89,8 +91,8 @@ class Layer(Checked):
         "how many in one call. With no limit, give a `deadline`, `horizon` or `budget`",
     )
     timeout: Ticks | None = declared(TIME_LIMIT, None, "how long an attempt waits")
-    timeout_from: str = declared(
-        Choice(("sent", "taken")),
+    timeout_from: Literal["sent", "taken"] = declared(
+        Choice(),
         "sent",
         "with `taken`, a request's wait for a worker counts against neither the `timeout` nor the "
         "`heartbeat`. It matters only in the innermost layer",
@@ -232,8 +234,8 @@ class Layer(Checked):
         says="retries other answers that can follow an effect",
         since=4,
     )
-    key: str = declared(
-        Choice((*KEYS, "forwarded", "per-entity")),
+    key: Literal[Key, "forwarded", "per-entity"] = declared(
+        Choice(),
         "none",
         "how long one idempotency key lasts. The innermost layer that states one decides, and a "
         "preset makes its own only if it is given none. In a `via`, `forwarded` derives it from "
@@ -271,8 +273,8 @@ class Layer(Checked):
         says="hears nothing of a crash",
         since=3,
     )
-    timeout_answer: str = declared(
-        Choice(FAILURES),
+    timeout_answer: Failure = declared(
+        Choice(),
         "timeout",
         "what it passes outward once it has timed out",
         is_internal=True,

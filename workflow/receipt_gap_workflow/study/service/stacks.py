@@ -6,7 +6,7 @@ from fractions import Fraction
 from functools import partial
 from typing import Any, NamedTuple
 
-from receipt_gap.backoff import MAX_ROWS, Backoff, nearest_tick
+from receipt_gap.backoff import MAX_ROWS, Backoff, Key, nearest_tick
 from receipt_gap.fields import keys_of
 from receipt_gap.model import POLICIES
 from receipt_gap.presets import PRESETS, Preset, in_ticks
@@ -196,7 +196,7 @@ def _read_layer(written: Named, setting_timeout: Node | None, context: Context) 
     layer, preset = Layer(name), None
     chosen = fields["preset"].choice([*PRESETS, *POLICIES], "preset") if "preset" in fields else ""
     if chosen in POLICIES:
-        key = "per-operation" if POLICIES[chosen].keyed else "none"
+        key: Key = "per-operation" if POLICIES[chosen].keyed else "none"
         layer = Layer(name, attempts=POLICIES[chosen].attempts, key=key, accepts_late_acks=True)
     elif chosen:
         preset = PRESETS[chosen]
