@@ -311,9 +311,10 @@ def test_the_fix_command_of_a_failing_case_runs(page):
 @pytest.mark.parametrize(
     ("start", "question"),
     [
-        ("# Is it safe?\n# It retries.\n\n# A note.\n", "Is it safe? It retries."),
+        ("# Is it safe?\n# It retries.\n\n# A note.\n", "Is it safe?"),
+        ("# For Acme, who must not know. Is it safe?\n", ""),
         ("---\n# yaml-language-server: $schema=x?\n## Is <b> safe?\n", "Is <b> safe?"),
-        ("# \u5b89\u5168\uff1f\u306f\u3044\n", "\u5b89\u5168\uff1f\u306f\u3044"),
+        ("# \u5b89\u5168\uff1f\u306f\u3044\n", "\u5b89\u5168\uff1f"),
         ("# Copyright us. See https://example.com/?page=1\n", ""),
         ("seeds: 3\n# Why three?\n", ""),
     ],

@@ -10,18 +10,22 @@ from receipt_gap_workflow.study.service.words import design_text, design_words
 from receipt_gap_workflow.study.settings import Setting
 from receipt_gap_workflow.study.study import Study
 
-_MOST_QUESTION_CHARACTERS = 600
+_MOST_QUESTION_CHARACTERS = 200
 
 
 def written_question(study_file: bytes) -> str:
-    """Return the comment with which a study file starts, if it is short and asks a question."""
+    """Return the first sentence of a study file's opening comment, if that is a short question.
+
+    The rest of the comment stays out, since a report is mailed and a comment may be private.
+    """
     text = study_file.decode(json.detect_encoding(study_file), errors="replace")
     lines = (line.strip() for line in text.splitlines() if "yaml-language-server:" not in line)
     opening = "\n".join(lines).removeprefix("---").strip().splitlines()
     comment = takewhile(lambda line: line.startswith("#"), opening)
     words = " ".join(line.strip("# ") for line in comment).strip()
-    asks = re.search(r"[?\uff1f](?![\x21-\x7e])", words)  # the ? in a URL asks nothing
-    return words if asks and len(words) <= _MOST_QUESTION_CHARACTERS else ""
+    end = re.search(r"[.!?\u3002\uff1f](?![\x21-\x7e])", words)  # a URL's marks end nothing
+    is_question = end and end[0] in "?\uff1f" and end.end() <= _MOST_QUESTION_CHARACTERS
+    return words[: end.end()] if end and is_question else ""
 
 
 class StudyQuestion:
