@@ -23,7 +23,8 @@ def presets(_: Namespace) -> int:
     print("Clients. A wait starts when an attempt has failed, and a range is a uniform pick.\n")
     for name, preset in PRESETS.items():
         schedule = layer_text(in_ticks(preset.layer, _TICK), _TICK)
-        _show(f"{name} ({preset.version})", schedule, preset.assumes, f"Source: {preset.source}")
+        note = preset.note(preset.layer.unstated)
+        _show(f"{name} ({preset.version})", schedule, note, f"Source: {preset.source}")
     print("Receivers' key windows, as of December 2026.\n")
     for name, window in KEY_WINDOWS.items():
         _show(

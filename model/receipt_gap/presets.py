@@ -1,6 +1,6 @@
 """Real clients' retry defaults and real receivers' key windows. Times are in seconds."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from fractions import Fraction
 from typing import Literal, NamedTuple
@@ -15,13 +15,14 @@ from receipt_gap.service.senders import BackoffAfter, Heartbeat, Layer
 class Preset(NamedTuple):
     """A real client's defaults, with their source and what the preset assumes.
 
-    The fields after `assumes` tell a study's reader how this client's settings affect each other.
+    The later fields tell a study's reader how this client's settings affect each other.
     """
 
     layer: Layer  # with times in seconds
     version: str
     source: str
     assumes: str
+    attempts_guess: str = ""  # said only of a layer that gives no `attempts`
     # botocore's other defaults for DynamoDB, as a study file would write them.
     for_dynamodb: Mapping[str, object] = {}
     # whether its key is known without asking, is the caller's, or is seldom there
@@ -34,6 +35,13 @@ class Preset(NamedTuple):
     has_no_timeout: bool = False  # true if it has none by design, and not for want of a setting
     has_only_a_deadline: bool = False  # whether users set a deadline, and no timeout per attempt
     has_a_budget_per_proxy: bool = False
+
+    def note(self, unstated: Collection[str]) -> str:
+        """Return what it assumes of a layer that leaves the keys in `unstated` to the preset."""
+        if self.attempts_guess and "attempts" in unstated:
+            caveat = "No SAFE or `meets` rests on that guess; give `attempts`."
+            return f"{self.assumes} {self.attempts_guess} {caveat}"
+        return self.assumes
 
 
 class KeyWindow(NamedTuple):
@@ -62,7 +70,6 @@ _PREFETCHING = (
     "The clock starts when a worker takes the job. A worker that prefetches starts it early: "
     "for that, set timeout_from: sent."
 )
-_GUESSED_ATTEMPTS = "so no SAFE or `meets` rests on them; give `attempts`."
 _BOTOCORE = (
     "Few AWS operations have an idempotency token, so `key` is as you state it. "
     "Config's max_attempts counts retries: N there is N + 1 attempts here. "
@@ -244,10 +251,10 @@ PRESETS = {
         ),
         version="1.22",
         source="proxy_next_upstream in nginx's proxy module, and the program itself",
-        assumes="Each server in the upstream is tried once, and none is marked as down. The 2 "
-        f"attempts are a guess at their number, {_GUESSED_ATTEMPTS} The method "
+        assumes="Each server in the upstream is tried once, and none is marked as down. The method "
         "is PUT or DELETE, or `non_idempotent` is set; for a plain POST set retry_on: refused. It "
         f"leaves out the extra try after a reused connection fails. {_REFUSALS} {_PASSES_KEY_ON}",
+        attempts_guess="The 2 attempts are a guess at the number of servers.",
     ),
     "urllib3": Preset(
         _layer(
@@ -295,9 +302,10 @@ PRESETS = {
         ),
         version="December 2026",
         source="VisibilityTimeout and maxReceiveCount in botocore's SQS service model",
-        assumes="With no redrive policy, attempts go on until the message expires. The 10 here "
-        f"are a guess at your maxReceiveCount, {_GUESSED_ATTEMPTS} A "
-        "failure is silence, and the earlier consumer goes on working. It sends no key. A standard "
+        attempts_guess="With no redrive policy, attempts go on until the message expires. The 10 "
+        "here are a guess at your maxReceiveCount.",
+        assumes="The queue does not hear of a failure. It delivers again after its timeout, even "
+        "if the earlier consumer is still working. It sends no key. A standard "
         "queue can also deliver twice by itself, which `window` allows for and a run leaves out "
         "unless `delivers_twice` has a rate; for a FIFO queue, set delivers_twice: no. Both copies "
         "have the message's ID, so a key that is made from it is `per-operation`. "
@@ -334,12 +342,12 @@ PRESETS = {
         version="5.7",
         source="visibility_timeout in kombu's Redis transport, and acks_late in the celery package",
         assumes="`acks_late`, so a task that is still running after the visibility timeout, which "
-        "is `timeout`, is delivered again by kombu's next scan, up to 100 s later. Celery sets no "
-        f"limit on that. The 10 attempts are this preset's, {_GUESSED_ATTEMPTS} A task that "
+        "is `timeout`, is delivered again by kombu's next scan, up to 100 s later. A task that "
         "throws is acknowledged. So is one whose child process is killed, and every crash or kill "
         "is taken to be that, so its job is lost. If the whole worker dies, or you have "
         "`task_reject_on_worker_lost`, set crashed_jobs: retried; a run then waits out the "
         f"timeout. It leaves out autoretry and ETAs. {_PREFETCHING} {_PASSES_KEY_ON}",
+        attempts_guess="Celery sets no limit on deliveries, so the 10 attempts are a guess.",
     ),
     "bullmq": Preset(
         _layer(
@@ -372,10 +380,10 @@ PRESETS = {
         source="max.poll.interval.ms in Kafka's ConsumerConfig; its session timeout and heartbeat "
         "interval are from secondary pages",
         assumes="A job is one poll's batch, whose offsets are committed after it is handled; write "
-        "it with `repeat`. A late commit fails, and the new owner starts the batch again. Kafka "
-        f"sets no limit on that. The 10 attempts are this preset's, {_GUESSED_ATTEMPTS} It leaves "
-        "out auto-commit, the time to rebalance, and the order within a partition. "
+        "it with `repeat`. A late commit fails, and the new owner starts the batch again. "
+        "It leaves out auto-commit, the time to rebalance, and the order within a partition. "
         f"{_PREFETCHING} {_PASSES_KEY_ON}",
+        attempts_guess="Kafka sets no limit on deliveries, so the 10 attempts are a guess.",
     ),
 }
 

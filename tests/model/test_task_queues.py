@@ -173,3 +173,15 @@ def test_crashed_jobs_is_refused_where_it_would_do_nothing():
 def test_a_request_is_held_no_longer_than_the_jobs_other_requests_work(cli):
     options = "--client sidekiq --key per-operation --retention 24h --attempts 5 --queue-wait 1min"
     assert cli("window", *options.split(), "--design", "unique-row", "--processing", "5s").code == 0
+
+
+@pytest.mark.parametrize("preset", ["sqs-consumer", "celery-redis", "kafka-consumer", "nginx"])
+def test_a_presets_note_asks_for_attempts_only_while_some_layer_leaves_them_out(preset):
+    stated, guessed = f"{{name: stated, preset: {preset}, attempts: 3}}", preset
+
+    def asks(*policies):
+        notes = study(text_of("jobs: 1, delay: 1s", *policies)).assumptions
+        return "give `attempts`" in notes[preset]
+
+    assert not asks(stated)
+    assert asks(guessed) and asks(guessed, stated) and asks(stated, guessed)

@@ -91,7 +91,7 @@ class Answer:
     queueing: Ticks | None
     longest_job: Ticks | None
     retention: Ticks | None
-    shortest_retention: Ticks | None  # None if none is enough
+    shortest_retention: Ticks | None  # None if no retention makes it safe
     leaves: list[tuple[int, Ticks | None, Ticks | None]]  # a send's number, earliest and latest
     threats: Sequence[str] = ()
     counterexamples: dict[CheckedHarm, list[str]] = field(default_factory=dict)
@@ -140,8 +140,10 @@ class Answer:
         queueing = f", of which queueing: {self.length(self.queueing)}" * (self.queueing != 0)
         yield f"Longest span from first arrival to last: {self.length(self.span)}{queueing}"
         yield f"Key retention: {self.length(self.retention, 'forever')}"
-        shortest = self.length(self.shortest_retention, "none is enough")
-        yield f"Shortest retention that is safe: {shortest}"
+        if self.shortest_retention is not None:
+            yield f"Shortest retention that is safe: {self.length(self.shortest_retention)}"
+        else:
+            yield "No finite retention makes this safe."
         if self.tick:
             yield f"Longest that a job can take: {self.length(self.longest_job)}"
         if self.unknowns:

@@ -34,6 +34,13 @@ def test_temporal_against_sqs(cli):
     assert answer["shortest_safe_retention"] == 599
 
 
+def test_it_says_when_no_retention_is_safe(cli):
+    assert "Shortest retention that is safe: 597.001s" in cli(*TEMPORAL, "--attempts", 10).out
+    without_a_key = cli(*TEMPORAL, "--attempts", 10, "--key", "none").out
+    assert "No finite retention makes this safe." in without_a_key
+    assert "Shortest retention" not in without_a_key
+
+
 @pytest.mark.parametrize(
     ("options", "code", "most"),
     [

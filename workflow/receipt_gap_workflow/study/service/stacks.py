@@ -201,7 +201,7 @@ def _read_layer(written: Named, setting_timeout: Node | None, context: Context) 
     elif chosen:
         preset = PRESETS[chosen]
         layer = replace(at.build(in_ticks, preset.layer, tick), name=name, preset=chosen)
-        context.assumptions[chosen] = f"{chosen} ({preset.version}): {preset.assumes}"
+        context.assumptions.setdefault(chosen, _preset_note(chosen, unstated=()))
     if config := read_config(chosen, fields, context):
         keys = Node("", config.where).holding_plain(config.keys).entries()
         named = {key: replace(node, path=key) for key, node in keys.items()}
@@ -218,11 +218,17 @@ def _read_layer(written: Named, setting_timeout: Node | None, context: Context) 
     elif setting_timeout:  # the setting's wins over the preset's
         fields = {"timeout": setting_timeout, **fields}
     layer = _changed(layer, preset, fields, at, context)
+    if preset and "attempts" in layer.unstated:  # One note serves all of a preset's layers.
+        context.assumptions[chosen] = _preset_note(chosen, layer.unstated)
     if preset and preset.idle_timeout and not config and layer.deadline is None:
         layer = at.build(partial(replace, layer), deadline=preset.idle_timeout / tick)
     if preset and preset.has_a_budget_per_proxy and layer.retry_budget:
         context.assumptions[f"{layer.instances} proxies of {name}"] = _proxies_note(layer)
     return layer
+
+
+def _preset_note(name: str, unstated: tuple[str, ...]) -> str:
+    return f"{name} ({PRESETS[name].version}): {PRESETS[name].note(unstated)}"
 
 
 def _proxies_note(layer: Layer) -> str:
