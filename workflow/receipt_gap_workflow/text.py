@@ -14,7 +14,7 @@ from receipt_gap_workflow.files import replacing, write_atomically
 
 Json = dict[str, Any]
 
-SCREEN_COLUMNS = 100
+SCREEN_COLUMNS, SCREEN_LINES = 100, 40
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False).encode
 
@@ -33,13 +33,16 @@ def table(
     return tabulate(rows, headers, style, disable_numparse=True, colalign=align if rows else None)
 
 
-def wrapped(words: str, indent: str = "", most_lines: int | None = None) -> str:
+def wrapped(
+    words: str, indent: str = "", most_lines: int | None = None, break_long_words: bool = True
+) -> str:
     """Wrap a paragraph to the screen. Its later lines are indented further than its first."""
     return fill(
         words,
         SCREEN_COLUMNS,
         initial_indent=indent,
         subsequent_indent=f"{indent}  ",
+        break_long_words=break_long_words,
         break_on_hyphens=False,
         max_lines=most_lines,
         placeholder=" ...",
@@ -62,6 +65,12 @@ def listed(words: Sequence[str], joiner: str = "and") -> str:
     if len(words) < 2:
         return "".join(words)
     return f"{', '.join(words[:-1])} {joiner} {words[-1]}"
+
+
+def first_few(names: Sequence[str], most: int) -> list[str]:
+    """Keep at most so many names, and put a count such as "3 more" in place of the rest."""
+    rest = len(names) - most
+    return [*names[:most], f"{rest:,} more"] if rest > 0 else list(names)
 
 
 class Streamed(NamedTuple):

@@ -13,9 +13,8 @@ from receipt_gap_workflow.stats.before_after import CaseChange
 from receipt_gap_workflow.study.changed_inputs import InputChange
 from receipt_gap_workflow.study.phrases import shown_label
 from receipt_gap_workflow.study.settings import Case
-from receipt_gap_workflow.text import Json, counted, listed
+from receipt_gap_workflow.text import SCREEN_COLUMNS, SCREEN_LINES, Json, counted, first_few, listed
 
-_WIDTH, _HEIGHT = 100, 40
 _MOST_NAMES = 3
 _MOST_INPUTS = 8  # lines of them, in a terminal
 _MOST_IN_MARKDOWN = 20  # inputs, and also cases
@@ -32,8 +31,7 @@ def _case_name(case: Case) -> str:
 
 
 def _some(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMES
-    return listed([*names[:_MOST_NAMES], f"{more:,} more"] if more > 0 else names)
+    return listed(first_few(names, _MOST_NAMES))
 
 
 def _some_cases(cases: Sequence[Case]) -> str:
@@ -140,7 +138,9 @@ def as_text(diff: StudyDiff) -> str:
     """Write the comparison on one screen, with as many of the gravest cases as fit."""
 
     def wrapped(text: str, indent: str = "") -> list[str]:
-        return wrap(text, _WIDTH, initial_indent=indent, subsequent_indent="    ", max_lines=2)
+        return wrap(
+            text, SCREEN_COLUMNS, initial_indent=indent, subsequent_indent="    ", max_lines=2
+        )
 
     lines = wrapped(_headline(diff))
     lines += [line for note in _notes(diff) for line in wrapped(note)]
@@ -150,14 +150,14 @@ def as_text(diff: StudyDiff) -> str:
         lines += _as_many_as_fit(shown, len(inputs), _MOST_INPUTS, "  ", "input")
     blocks = []
     cases = _gravest_first(diff)
-    for case, change in cases[:_HEIGHT]:
+    for case, change in cases[:SCREEN_LINES]:
         heading = f"{_case_name(case.pair.head)}: {_how_compared(case, change)}"
         details = [*_findings(case, change), *words.figure_lines(change)]
         parts = [wrapped(line, "  ") for line in details]
         block = ["", *wrapped(heading)]
-        room = _HEIGHT - len(lines) - len(block) - 2
+        room = SCREEN_LINES - len(lines) - len(block) - 2
         blocks.append(block + _as_many_as_fit(parts, len(parts), room, "  ", "figure"))
-    lines += _as_many_as_fit(blocks, len(cases), _HEIGHT - len(lines), "", "case")
+    lines += _as_many_as_fit(blocks, len(cases), SCREEN_LINES - len(lines), "", "case")
     return inert("\n".join(lines))
 
 

@@ -16,7 +16,7 @@ from receipt_gap_commands.learn.study_text import (
     service_names,
     things_to_fill_in,
 )
-from receipt_gap_workflow.text import Json, counted, listed, table
+from receipt_gap_workflow.text import Json, counted, first_few, listed, table
 from receipt_gap_workflow.units import percent, rough_duration
 
 _WIDTH = 100
@@ -79,8 +79,7 @@ def _services(operations: Sequence[Operation]) -> str:
 
 
 def _some(words: Sequence[str]) -> str:
-    more = [f"{len(words) - _MOST_ROWS} more"] if len(words) > _MOST_ROWS else []
-    return listed([*words[:_MOST_ROWS], *more])
+    return listed(first_few(words, _MOST_ROWS))
 
 
 def disagreements(compared: Sequence[Compared]) -> list[str]:

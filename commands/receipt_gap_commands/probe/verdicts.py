@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from enum import Enum, StrEnum, auto
-from textwrap import fill
 from typing import Literal, NamedTuple
 from xml.etree import ElementTree
 
+from receipt_gap_workflow import text
 from receipt_gap_workflow.errors import inert
 
 DISCLAIMER = "A probe can find a fault, and can never prove its absence."
@@ -67,15 +67,8 @@ def verdict_text(verdict: Verdict, reason: str) -> str:
 
 
 def wrapped(paragraph: str, indent: str = "") -> str:
-    """Fit a paragraph to a terminal, with its later lines indented a little further."""
-    return fill(
-        paragraph,
-        width=100,
-        initial_indent=indent,
-        subsequent_indent=f"{indent}  ",
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
+    """Wrap a paragraph to the screen, and keep a long word, such as a URL, whole."""
+    return text.wrapped(paragraph, indent, break_long_words=False)
 
 
 class JUnitCase(NamedTuple):

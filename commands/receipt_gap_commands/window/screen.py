@@ -7,11 +7,10 @@ from textwrap import wrap
 
 from receipt_gap_commands.window.answers import VERDICT_WORDS, WORST_FIRST, Answer, worst_of
 from receipt_gap_commands.window.graph_answers import GraphAnswer
-from receipt_gap_workflow.text import counted, listed
+from receipt_gap_workflow.text import SCREEN_COLUMNS, SCREEN_LINES, counted, listed
 
 AnyAnswer = Answer | GraphAnswer
 
-_WIDTH, _HEIGHT = 100, 40
 _LINES_OF_A_PARAGRAPH = 6
 _MOST_SWEEP_ROWS, _MOST_REASONS, _MOST_NAMES = 8, 4, 3
 _ASSUMES = "This is a property of the model. It assumes:"
@@ -28,7 +27,7 @@ def one_screen(answers: Sequence[AnyAnswer], assumes: Sequence[str]) -> list[str
     paragraphs += worst.lines()
     more = "every case" if len(answers) > 1 else "more"
     ending = ["", f"--verbose shows {more}, with its bounds and all that it assumes."]
-    height = _HEIGHT - len(ending)
+    height = SCREEN_LINES - len(ending)
     # A safe verdict is only as good as its assumptions, so they are sure of half the screen.
     lines = _fitted(paragraphs, height // 2 if worst.safe else height - 1)
     if assumes:
@@ -49,7 +48,11 @@ def in_full(answers: Sequence[AnyAnswer], assumes: Sequence[str]) -> Iterator[st
 def _wrapped(paragraph: str, most_lines: int | None = None) -> list[str]:
     indent = " " * (len(paragraph) - len(paragraph.lstrip()) + 2)
     lines = wrap(
-        paragraph, _WIDTH, subsequent_indent=indent, break_on_hyphens=False, max_lines=most_lines
+        paragraph,
+        SCREEN_COLUMNS,
+        subsequent_indent=indent,
+        break_on_hyphens=False,
+        max_lines=most_lines,
     )
     return lines or [""]
 

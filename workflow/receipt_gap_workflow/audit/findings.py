@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from receipt_gap_workflow.errors import inert
+from receipt_gap_workflow.text import first_few
 
 _MOST_PER_FILE, _MOST_UNCHECKED = 10, 30
 _VERDICTS = {
@@ -39,9 +40,7 @@ class AuditFindings:
 
     def __str__(self) -> str:
         lines = list(self.notes)
-        if names := self.unchecked[:_MOST_UNCHECKED]:
-            if more := len(self.unchecked) - len(names):
-                names.append(f"{more:,} more")
+        if names := first_few(self.unchecked, _MOST_UNCHECKED):
             lines.append(f"Not checked: {', '.join(names)}.")
         lines += [*self.other_source, *self.differences, _VERDICTS[self.exit_code]]
         return inert("\n".join(lines))

@@ -11,7 +11,7 @@ from receipt_gap_workflow.results.replay_commands import ReplayCommands
 from receipt_gap_workflow.stats.summary import CauseSummary
 from receipt_gap_workflow.study.settings import Case
 from receipt_gap_workflow.study.study import Study
-from receipt_gap_workflow.text import listed
+from receipt_gap_workflow.text import first_few, listed
 
 _MAIN_SHARE, _MOST_PER_HARM, _MOST_EFFECTS_NAMED = 0.1, 3, 3
 _BAD_UNDOS = ("undone", "undo-failed", "after-undo", "no-undo")
@@ -52,8 +52,7 @@ class ExplainedCause(NamedTuple):
 
 
 def _some_of(effects: Sequence[str]) -> str:
-    rest = len(effects) - _MOST_EFFECTS_NAMED
-    return listed([*effects[:_MOST_EFFECTS_NAMED], *([f"{rest} more"] if rest > 0 else [])])
+    return listed(first_few(effects, _MOST_EFFECTS_NAMED))
 
 
 def _shared_causes(harm: Harm, causes: Sequence[CauseSummary]) -> list[SharedCause]:

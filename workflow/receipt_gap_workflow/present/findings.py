@@ -13,7 +13,7 @@ from receipt_gap_workflow.stats.verdicts import VERDICTS, overall
 from receipt_gap_workflow.study.measures import NOT_RECOVERED
 from receipt_gap_workflow.study.phrases import case_words
 from receipt_gap_workflow.study.study import Study
-from receipt_gap_workflow.text import counted, listed
+from receipt_gap_workflow.text import counted, first_few, listed
 
 _MOST_NAMED = 4
 _COUNTS_PER_WORLD = {"duplicates": "duplicates a world", "missed": "missed jobs a world"}
@@ -26,8 +26,7 @@ def row_name(overview: Overview, row: CaseRow) -> str:
 
 def harm_amounts(overview: Overview, row: CaseRow) -> str:
     """List how much of each harm was seen in a case. The list is empty if none was."""
-    amounts = [_amount(row, harm) for harm in overview.harms_of(row)]
-    return listed(amounts) if amounts else ""
+    return listed([_amount(row, harm) for harm in overview.harms_of(row)])
 
 
 def undecided_reasons(overview: Overview, rows: Iterable[CaseRow]) -> list[str]:
@@ -120,9 +119,7 @@ class StudyFindings:
         return f"{verb} {listed([HARM_OF_FIGURE[harm].adjective for harm in harms])} jobs"
 
     def _names(self, rows: Sequence[CaseRow], joiner: str = "and") -> str:
-        names = [row_name(self.overview, row) for row in rows[:_MOST_NAMED]]
-        if len(rows) > _MOST_NAMED:
-            names.append(f"{len(rows) - _MOST_NAMED:,} more")
+        names = first_few([row_name(self.overview, row) for row in rows], _MOST_NAMED)
         if len(names) > 1 and any("," in name for name in names):
             return f"{'; '.join(names[:-1])}; {joiner} {names[-1]}"
         return listed(names, joiner)

@@ -22,7 +22,7 @@ from receipt_gap_workflow.study.service.events import (
 )
 from receipt_gap_workflow.study.settings import ServiceCase, ServiceSetting, Tick
 from receipt_gap_workflow.study.study import FORMAT_VERSION
-from receipt_gap_workflow.text import Json, listed
+from receipt_gap_workflow.text import Json, first_few, listed
 from receipt_gap_workflow.units import clock_text
 
 _WORDS = {kind.name: kind.words for kind in EVENTS}
@@ -186,8 +186,7 @@ class Narrator:
             else self._effect_name(of_name[0])
             for name, of_name in by_name.items()
         ]
-        more = len(names) - _MOST_EFFECTS_NAMED
-        return listed(names[:_MOST_EFFECTS_NAMED] + ([f"{more:,} more"] if more > 0 else []))
+        return listed(first_few(names, _MOST_EFFECTS_NAMED))
 
 
 class ServiceEventLog(NamedTuple):
