@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 from fractions import Fraction
+from typing import get_args
 
 from hypothesis import strategies as st
 
-from receipt_gap.backoff import JITTERS, KEYS, Backoff
+from receipt_gap.backoff import JITTERS, Backoff, Key
 from receipt_gap.lab.designs import CHOICES, Design
 from receipt_gap.model import HASH_RANGE, MAX_TICKS, POLICIES, Delays, Outage, Policy, World
 from receipt_gap.service.distributions import Distribution
@@ -161,7 +162,7 @@ layers = st.builds(
     queue_wait=st.none() | st.none() | st.integers(0, 9),
     delivers_twice=st.sampled_from([False, False, False, True]),
     timeout_answer=st.sampled_from(["timeout", "timeout", "unavailable"]),
-    key=st.sampled_from([*KEYS, "per-operation"]),
+    key=st.sampled_from([*get_args(Key), "per-operation"]),
 )
 heartbeats = st.builds(Heartbeat, st.integers(1, 4), st.integers(1, 12))
 stacks = st.builds(Stack, st.just("drawn"), st.lists(layers, min_size=1, max_size=3).map(tuple))

@@ -68,9 +68,7 @@ def run_plan(plan: Plan, cores: str, options: Namespace | None = None) -> int:
 
 
 def _size_line(study: Study) -> str:
-    engine = "interpreted"
-    if workload.is_compiled(study):
-        engine = "compiled"
+    engine = "compiled" if workload.is_compiled(study) else "interpreted"
     return (
         f"{study.name}: {counted(study.runs, 'run')} ({counted(len(study.settings), 'setting')} x "
         f"{counted(len(study.seeds), 'seed')} x "

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from math import ceil
-from typing import Literal, get_args
+from typing import Literal
 
 from receipt_gap.fields import (
     REQUIRED,
@@ -22,7 +22,6 @@ from receipt_gap.fields import (
 from receipt_gap.model import MAX_TICKS
 
 Key = Literal["none", "per-operation", "per-call", "per-attempt"]
-KEYS = get_args(Key)
 JITTERS = {
     "none": (Fraction(1), Fraction(1)),
     "full": (Fraction(0), Fraction(1)),

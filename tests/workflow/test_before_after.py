@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from helpers import study
-from receipt_gap_workflow.present.before_after import case_lines
+from receipt_gap_workflow.present.before_after import figure_lines, findings
 from receipt_gap_workflow.stats import significance
 from receipt_gap_workflow.stats.before_after import (
     Figure,
@@ -51,7 +51,7 @@ def test_the_figures_are_those_of_a_run_and_read_as_before_and_after():
     ]
     change = compare(observed(base), observed(head))
     expected = f"duplicated jobs {rates[0]:,.0f} -> {rates[1]:,.0f} per million, worse"
-    assert " ".join(case_lines(change)[0].split()) == expected
+    assert " ".join(figure_lines(change)[0].split()) == expected
     assert change.is_worse
     assert not compare(observed(head), observed(base)).is_worse
 
@@ -91,7 +91,7 @@ def test_a_limit_that_is_no_longer_met_is_worse_though_no_harm_is():
     head = service("0%", require=require, work="60ms")
     change = compare(observed(base), observed(head))
     assert change.is_worse
-    assert case_lines(change)[0] == "no longer met: p99 latency below 200ms (meets -> fails)"
+    assert next(findings(change)) == "no longer met: p99 latency below 200ms (meets -> fails)"
 
 
 def test_every_figure_that_a_limit_may_name_can_be_tested():

@@ -101,9 +101,6 @@ _NEEDS = {
     "since a failure can come at any time while nothing ends an attempt",
     "max": "a `max` for the file of {of}, since a request can be slower than every sample",
 }
-_COSTS = {
-    "error-is-final": "work that throws before its effect is never done, though it is retried",
-}
 _NEW_HARMS: dict[CheckedHarm, str] = {
     "stuck": " A claim stays, and nothing in this design can release it.",
     "lost_work": " A caller has been told that the work is done, and it never will be.",
@@ -231,7 +228,7 @@ def cost_words(costs: Iterable[Cost]) -> list[str]:
             violations = " and ".join(cost.violations)
             lines.append(f"{violations} can now happen when {THREAT_MEANINGS[cost.threat]}")
         else:
-            lines.append(_COSTS[cost])
+            lines.append("work that throws before its effect is never done, though it is retried")
     return lines
 
 

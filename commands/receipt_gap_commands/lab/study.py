@@ -8,7 +8,6 @@ from receipt_gap.lab.handlers import HANDLER_HARMS
 from receipt_gap.lab.machine import CheckedHarm
 from receipt_gap.lab.search import THREATS, Situation, Verdict, search_all, situations_of
 from receipt_gap.lab.systems import Finding, System, harms_in
-from receipt_gap.service.senders import Stack
 from receipt_gap.service.worst.assessment import assess
 from receipt_gap.service.worst.graphs import Faults
 from receipt_gap_commands.finding import find_study
@@ -19,7 +18,7 @@ from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.present.causes import hidden_key_notes
 from receipt_gap_workflow.reading.document import normalised
 from receipt_gap_workflow.results import notes
-from receipt_gap_workflow.study.settings import ServiceSetting
+from receipt_gap_workflow.study.settings import ServiceCase
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import Json, json_text, listed, numbered, table
 
@@ -31,11 +30,11 @@ _DECIDING_HARMS = [harm for harm in HANDLER_HARMS if harm != "left_standing"]
 USUAL_FAULTS = Faults(absent_may_happen=True, against=frozenset(_USUAL_THREATS))
 
 
-class StudyQuestion(NamedTuple):
+class _Question(NamedTuple):
     """The cases of a study to judge, and the threats to judge them against."""
 
     study: Study
-    cases: list[tuple[ServiceSetting, Stack]]
+    cases: list[ServiceCase]
     threats: list[str]
     faults: Faults
 
@@ -52,26 +51,24 @@ class StudyQuestion(NamedTuple):
         return situations_of(threats) if threats else []
 
 
-def read_question(options: Namespace) -> StudyQuestion:
+def _read_question(options: Namespace) -> _Question:
     """Read `--study`, `--setting` and `--against`."""
     for key in _OPTIONS_OF_ONE_DESIGN:
-        if getattr(options, key, None):
+        if getattr(options, key):
             given = "a design" if key == "design" else option_name(key)
             raise InputError(f"--study has its own designs and requests; leave out {given}")
     study = find_study(options.study, options.setting)
     if not study.settings[0].services:
         raise InputError("--study: a study with no `tick` has no handlers; give a design instead")
-    cases = []
-    for setting in study.select(normalised(options.setting)) if options.setting else study.settings:
-        assert isinstance(setting, ServiceSetting)
-        cases += [(setting, stack) for stack in setting.policies]
+    settings = study.select(normalised(options.setting)) if options.setting else study.settings
+    cases = [case for each in settings for case in each.cases if isinstance(case, ServiceCase)]
     if not options.against:
-        return StudyQuestion(study, cases, list(_USUAL_THREATS), USUAL_FAULTS)
+        return _Question(study, cases, list(_USUAL_THREATS), USUAL_FAULTS)
     threats = chosen(options.against, "--against", THREATS, "threat")
-    return StudyQuestion(study, cases, list(threats), Faults(against=frozenset(threats)))
+    return _Question(study, cases, list(threats), Faults(against=frozenset(threats)))
 
 
-def wrong_replays(system: System, situations: list[Situation]) -> dict[str, list[str]]:
+def _wrong_replays(system: System, situations: list[Situation]) -> dict[str, list[str]]:
     """Return a counterexample for each service that can hand a request another's answer."""
     counterexamples = {}
     for name, handler in system.handlers.items():
@@ -85,13 +82,14 @@ def wrong_replays(system: System, situations: list[Situation]) -> dict[str, list
 class _CheckedCase:
     """The verdict on one policy in one setting."""
 
-    def __init__(self, setting: ServiceSetting, stack: Stack, question: StudyQuestion) -> None:
+    def __init__(self, case: ServiceCase, question: _Question) -> None:
+        setting, stack = case
         self._setting, self._policy = setting.label, stack.name
         assessment = assess(setting.world, stack, question.faults, _DECIDING_HARMS)
         self._findings, self._doubtful = assessment.findings, assessment.needs
         self._needs = sorted({key for keys in assessment.needs.values() for key in keys})
         self._loses_jobs = assessment.versions[0].layers_that_lose_jobs()
-        self._wrong_replays = wrong_replays(assessment.versions[0].system, question.other_requests)
+        self._wrong_replays = _wrong_replays(assessment.versions[0].system, question.other_requests)
         self.verdict: Verdict = "inconclusive" if self._needs else "holds"
         possible = harms_in(self._findings)
         self._standing = sorted(effect for effect, harm in possible if harm == "left_standing")
@@ -151,8 +149,8 @@ class _CheckedCase:
 
 def check(options: Namespace) -> Verdict:
     """Print the verdict on every case of a study, and return the worst."""
-    question = read_question(options)
-    cases = [_CheckedCase(setting, stack, question) for setting, stack in question.cases]
+    question = _read_question(options)
+    cases = [_CheckedCase(case, question) for case in question.cases]
     verdicts = {case.verdict for case in cases}
     verdict = next(verdict for verdict in _WORST_FIRST if verdict in verdicts)
     if options.json:

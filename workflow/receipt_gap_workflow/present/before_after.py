@@ -141,11 +141,6 @@ def figure_lines(change: CaseChange) -> list[str]:
     return [f"{figure_name(each.figure):{width}}  {figure_text(each)}" for each in shown]
 
 
-def case_lines(change: CaseChange) -> list[str]:
-    """Write all that differs between two cases."""
-    return [*findings(change), *figure_lines(change)]
-
-
 def change_json(change: CaseChange) -> Json:
     """Return all that differs between two cases, and the figures that do not."""
     return {

@@ -13,7 +13,7 @@ from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import read_rate, read_seconds
 from receipt_gap_workflow.reading.sweeps import Swept
-from receipt_gap_workflow.study.phrases import shown_value
+from receipt_gap_workflow.study.phrases import has_several_names, shown_value
 from receipt_gap_workflow.study.settings import Setting
 from receipt_gap_workflow.study.study import Study
 
@@ -47,10 +47,9 @@ def along_sweep(study: Study, cases: Iterable[JudgedCase]) -> list[Edge]:
     key = _finest_numeric_key(study)
     if key is None:
         return []
-    has_named_settings = study.settings[0].name != study.settings[-1].name
     series = defaultdict[str, list[JudgedCase]](list)
     for case in cases:
-        names = [case.setting.name, case.policy] if has_named_settings else [case.policy]
+        names = [case.setting.name, case.policy] if has_several_names(study) else [case.policy]
         names += [f"{k}={shown_value(k, v)}" for k, v in case.setting.swept.items() if k != key]
         series[", ".join(names)].append(case)
     return [

@@ -29,14 +29,15 @@ def shown_label(setting: Setting) -> str:
     return " ".join([setting.name, *values])
 
 
-def _has_several_names(study: Study) -> bool:
+def has_several_names(study: Study) -> bool:
+    """Return whether the settings differ by name, and not only by their swept values."""
     return study.settings[0].name != study.settings[-1].name
 
 
 def short_label(study: Study, setting: Setting) -> str:
     """Return the shown label, without the name if all the study's settings have the same one."""
     label = shown_label(setting)
-    return label if _has_several_names(study) else label.removeprefix(f"{setting.name} ")
+    return label if has_several_names(study) else label.removeprefix(f"{setting.name} ")
 
 
 def time_range(low: Ticks, high: Ticks, tick: Tick) -> str:
@@ -77,8 +78,7 @@ def listed_retries(attempts: int | None) -> range:
 
 def case_words(study: Study, setting: Setting, policy: str) -> str:
     """Name a case in a sentence. A swept design goes by its name alone."""
-
-    parts = [setting.name] if _has_several_names(study) else []
+    parts = [setting.name] if has_several_names(study) else []
     if len(study.settings) > 1:
         parts += [_swept_words(key, value) for key, value in setting.swept.items()]
     where = ", ".join(parts)
