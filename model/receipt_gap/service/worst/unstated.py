@@ -132,7 +132,9 @@ def at_worst(
         processing = handler.processing and worst_times(handler.processing, key)
         if answer_time_key(name) in keys:
             processing = ANY_TIME
-        return replace(handler, processing=processing, steps=_with_steps(handler.steps, worst_step))
+        return replace(
+            handler, processing=processing, steps=changed_steps(handler.steps, worst_step)
+        )
 
     services = []
     for service in world.services:
@@ -194,18 +196,21 @@ def _with_every_layer(
         return _changed(step, via=via, undo=undo)
 
     def changed_handler(handler: R) -> R:
-        return _changed(handler, steps=_with_steps(handler.steps, changed_step))
+        return _changed(handler, steps=changed_steps(handler.steps, changed_step))
 
     receiver, services = changed_handler(world.receiver), map(changed_handler, world.services)
     return _changed(world, receiver=receiver, services=tuple(services)), changed_stack(stack)
 
 
-def _with_steps(steps: tuple[Step, ...], change: Callable[[Step], Step]) -> tuple[Step, ...]:
+def changed_steps(
+    steps: tuple[Step, ...], change: Callable[[Step], Step], in_parallel: bool = True
+) -> tuple[Step, ...]:
+    """Change each step, with those inside a batch and, if asked, those inside `parallel`."""
     return tuple(
         _changed(
             change(step),
-            steps=_with_steps(step.steps, change),
-            parallel=_with_steps(step.parallel, change),
+            steps=changed_steps(step.steps, change, in_parallel),
+            parallel=changed_steps(step.parallel, change) if in_parallel else step.parallel,
         )
         for step in steps
     )

@@ -329,15 +329,7 @@ def _with_steps(
     service: Service, change: Callable[[Step], Step], in_parallel: bool = False
 ) -> Service:
     """Change each step. The calls inside `parallel` take no chances, so they are optional."""
-
-    def changed_step(step: Step) -> Step:
-        if step.steps:
-            step = replace(step, steps=tuple(map(changed_step, step.steps)))
-        if step.parallel and in_parallel:
-            step = replace(step, parallel=tuple(map(change, step.parallel)))
-        return change(step)
-
-    return replace(service, steps=tuple(map(changed_step, service.steps)))
+    return replace(service, steps=unstated.changed_steps(service.steps, change, in_parallel))
 
 
 def _weakened(service: Service, assumption: Assumption) -> Service:
