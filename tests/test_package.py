@@ -11,7 +11,7 @@ import yaml
 from packaging.requirements import Requirement
 
 from helpers import ROOT
-from receipt_gap_workflow.imports import imported_names
+from receipt_gap_workflow.sources import imported_names
 
 FOLDERS = ["reading", "latency", "configs", "study", "stats", "results", "present", "audit", "jobs"]
 

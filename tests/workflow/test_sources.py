@@ -11,8 +11,8 @@ import pytest
 
 from helpers import ROOT, SERVICE, SMALL, finish, run_jobs, start, write
 from receipt_gap_workflow import sources
-from receipt_gap_workflow.imports import imported_files, imported_names, modules_in
 from receipt_gap_workflow.pipeline import request
+from receipt_gap_workflow.sources import imported_files, imported_names, modules_in
 
 MODULES = modules_in(sources.MODEL, sources.PACKAGE)
 PRINT_LOADED = """

@@ -1,10 +1,15 @@
-"""Reading `require`. A limit that is ambiguous, or that nothing could fail, is refused."""
+"""Reading `require` and `tolerate`, which say what a study accepts.
+
+A limit that is ambiguous, or that nothing could fail, is refused.
+"""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import inf
 
-from receipt_gap_workflow.harms import STALE
-from receipt_gap_workflow.reading.document import Node
+from receipt_gap_workflow.errors import suggest
+from receipt_gap_workflow.harms import EFFECT_HARMS, STALE
+from receipt_gap_workflow.reading.document import Node, normalised
 from receipt_gap_workflow.reading.durations import read_seconds, split_unit
 from receipt_gap_workflow.study.measures import (
     CONFIRMED_LATENCIES,
@@ -19,7 +24,7 @@ from receipt_gap_workflow.study.measures import (
     harm_behind,
     limitable,
 )
-from receipt_gap_workflow.study.settings import SERVICE, Setting
+from receipt_gap_workflow.study.settings import SERVICE, ServiceSetting, Setting
 from receipt_gap_workflow.study.study import FORMAT_VERSION, Limit
 
 _ALIASES = {
@@ -114,3 +119,32 @@ def _read_bound(measure: str, bound: Node, names_its_unit: bool) -> float:
     if measure.endswith("_seconds") and (unit or not names_its_unit):
         return float(read_seconds(bound))
     return float(bound.number(0, 10**15))
+
+
+def with_tolerated(node: Node, settings: Sequence[Setting]) -> list[Setting]:
+    """Read `tolerate`, and give each setting the accepted harms of the effects that it has."""
+    timed = [setting for setting in settings if isinstance(setting, ServiceSetting)]
+    if not timed:
+        node.fail("needs named effects, and so real time; add `tick: 1ms` to the study")
+    # A sweep's settings share their worlds, and should go on doing so.
+    examples = {id(setting.world): setting for setting in timed}
+    effects = dict.fromkeys(effect for each in examples.values() for effect in each.effects)
+    tolerated = _read_tolerated(node, list(effects))
+    worlds = {
+        key: replace(each.world, tolerated=tuple(p for p in tolerated if p[0] in each.effects))
+        for key, each in examples.items()
+    }
+    return [replace(setting, world=worlds[id(setting.world)]) for setting in timed]
+
+
+def _read_tolerated(node: Node, effects: list[str]) -> list[tuple[str, str]]:
+    """Return each effect with each of its harms, sorted so that their order changes no hash."""
+    names = [harm.name for harm in EFFECT_HARMS]
+    if not isinstance(node.value, dict) and not node.is_word("", "null", "~"):
+        node.fail("name each effect with its harms, as in `tolerate: {email: [duplicate, missed]}`")
+    pairs = set()
+    for written, harms in node.entries().items():
+        if (effect := normalised(written)) not in effects:
+            harms.fail(f"unknown effect {effect!r}; {suggest(effect, effects)}")
+        pairs |= {(effect, harm.choice(names, "harm")) for harm in harms.as_list()}
+    return sorted(pairs)

@@ -20,12 +20,11 @@ from receipt_gap_workflow.study import layout, limits, workload
 from receipt_gap_workflow.study.analyses import analysis_of
 from receipt_gap_workflow.study.published.reading import PublishedReader
 from receipt_gap_workflow.study.published.worlds import ALIASES
-from receipt_gap_workflow.study.requirements import read_limits
+from receipt_gap_workflow.study.requirements import read_limits, with_tolerated
 from receipt_gap_workflow.study.service.reading import ServiceReader
 from receipt_gap_workflow.study.settings import Setting
 from receipt_gap_workflow.study.stored import is_stored, read_stored
 from receipt_gap_workflow.study.study import Study, StudyFile
-from receipt_gap_workflow.study.tolerating import with_tolerated
 
 KEYS = {
     key: key_only(key, Custom(Text(), written), about, absent=absent)
