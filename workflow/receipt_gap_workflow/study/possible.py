@@ -1,7 +1,7 @@
 """Whether each harm can happen to each effect of a case at all, and what the answer rests on.
 
-A run says how often a harm happened. If it saw none, that may be luck, a safe design, or only that
-the study gives no chance to the faults that cause it. `possibilities(case)` tells these apart.
+A run says how often a harm happened. If it saw none, the harm may be rare, the design may be safe,
+or the study may give no chance to the faults that cause it. `possibilities` tells these apart.
 """
 
 from collections.abc import Callable, Sequence

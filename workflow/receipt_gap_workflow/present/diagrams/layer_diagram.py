@@ -58,8 +58,8 @@ class _EventLog:
         harms = (n for n, event in enumerate(events) if event.type in ("duplicate", "stale"))
         self.rows = kept_rows(len(events), MAX_ROWS, next(filter(self._is_own, harms), None))
         self.narrator = Narrator(world, stack, tick)
-        story = list(self.narrator.story(events, ready.job))
-        self.words = {n: story[n] for n in self.rows if isinstance(n, int)}
+        sentences = list(self.narrator.describe_all(events, ready.job))
+        self.words = {n: sentences[n] for n in self.rows if isinstance(n, int)}
         self.newer_job = next((event.job for event in events if self.is_of_newer_job(event)), None)
         self.records = defaultdict[str, list[tuple[int | None, int | None]]](list)  # by service
         for event in (events[n] for n in self.words if events[n].type in ("claimed", "completed")):

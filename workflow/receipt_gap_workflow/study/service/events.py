@@ -1,4 +1,4 @@
-"""The service model's events as typed records, and the choice of those that tell a job's story."""
+"""The service model's events as typed records, and the choice of those that concern one job."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from heapq import merge

@@ -129,8 +129,8 @@ class Narrator:
         )
         return None if is_heard else listener.name
 
-    def story(self, events: Iterable[JobEvent], job: int | None) -> Iterator[str]:
-        """Describe each event in turn, as part of one job's story, or with None of every job's."""
+    def describe_all(self, events: Iterable[JobEvent], job: int | None) -> Iterator[str]:
+        """Describe each event in turn, in the log of one job or, with None, of every job."""
         keys_sent = defaultdict[object, set[int]](set)
         for event in events:
             words = self.words(event)
@@ -203,7 +203,9 @@ class ServiceEventLog(NamedTuple):
         times = [clock_text(event.tick, tick) for event in events]
         time_width = max(10, *map(len, times))
         type_width = max(14, *(len(event.type) for event in events))
-        for event, time, words in zip(events, times, narrator.story(events, job), strict=True):
+        for event, time, words in zip(
+            events, times, narrator.describe_all(events, job), strict=True
+        ):
             yield f"  {time:>{time_width}}  {event.type:<{type_width}} {words}"
         if job is not None:
             yield f"  {narrator.outcome(events, job)}"
