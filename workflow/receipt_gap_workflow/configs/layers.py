@@ -50,12 +50,12 @@ def read_config(preset: str, fields: Mapping[str, Node], context: Context) -> Co
         context.configs[request] = context.stored_configs[request]
     elif request not in context.configs:
         path = context.folder / Path(given["config"].text()).expanduser()
-        reading = read(load_documents(path), given.get(chooser), Node("", str(path)))
+        reading = read(_load_documents(path), given.get(chooser), Node("", str(path)))
         context.configs[request] = asdict(reading.finish(path.name, ignored))
     return ConfigLayer(**context.configs[request])
 
 
-def load_documents(path: Path) -> list[Message]:
+def _load_documents(path: Path) -> list[Message]:
     """Return each document in a file, and each that a Kubernetes List or ConfigMap holds."""
     limit = _MAX_JSON_BYTES if path.suffix.lower() == ".json" else _MAX_YAML_BYTES
     return list(_unwrap(_parse(document.read_bytes(path, limit), path)))
