@@ -209,11 +209,6 @@ class Overview:
 
         return max((row for row in self.rows if row.worst), key=harms, default=None)
 
-    def most_harmed(self, count: int) -> list[CaseRow]:
-        """Return the most harmed rows in the study's order. A tie goes to the earlier row."""
-        chosen = set(nlargest(count, self.harmed_rows, key=self.badness))
-        return [row for row in self.harmed_rows if row in chosen]
-
     def urgency(self, row: CaseRow) -> tuple[int, list[float]]:
         """Return a sort key that is highest for the most harmed of the cases that fail."""
         return (-VERDICTS.index(row.verdict) if row.verdict else 0), self.badness(row)

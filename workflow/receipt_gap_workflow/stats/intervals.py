@@ -38,12 +38,12 @@ def _six_figures(value: float) -> float:
 
 
 def tidy(value: float) -> float:
-    """Return a whole number as an int, so that it is written with no decimal setting."""
+    """Return a whole number as an int, so that it is written with no decimal point."""
     return int(value) if float(value).is_integer() else value
 
 
 def twelve_figures(value: float) -> float:
-    """Round away the noise of floating-setting arithmetic."""
+    """Round away the noise of floating-point arithmetic."""
     return tidy(float(f"{value:.12g}"))
 
 

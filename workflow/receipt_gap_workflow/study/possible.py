@@ -106,7 +106,7 @@ def possibilities(case: Case) -> dict[EffectHarm, Possibility]:
 
 def outcomes_limited_by(limit: Limit, case: Case) -> list[EffectHarm]:
     """Return what a limit keeps rare, apart from what is tolerated. A limit on load keeps none."""
-    effect, name = limit.measure.rpartition(".")[::2]
+    effect, _, name = limit.measure.rpartition(".")
     measure, harm = measure_behind(name), harm_behind(name)
     if limit.side != ("above" if measure in ("confirmed", "delivered") else "below"):
         return []

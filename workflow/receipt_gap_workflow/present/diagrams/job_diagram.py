@@ -8,7 +8,7 @@ from markupsafe import Markup
 from receipt_gap_workflow.present.diagrams.layer_diagram import layer_diagram
 from receipt_gap_workflow.present.diagrams.message_diagram import message_diagram
 from receipt_gap_workflow.study.engines import engine_for
-from receipt_gap_workflow.study.service.events import story_of
+from receipt_gap_workflow.study.service.events import events_around_job
 from receipt_gap_workflow.study.settings import Case, ServiceCase, Tick
 
 
@@ -23,7 +23,7 @@ class WorstJob(NamedTuple):
 def job_diagram(case: Case, seed: int, job: int, tick: Tick, sender_only: bool = False) -> Markup:
     """Draw one job of a run. With `sender_only`, draw only what its sender can know."""
     if isinstance(case, ServiceCase):
-        events = story_of(case, seed, job)
+        events = events_around_job(case, seed, job)
         return layer_diagram(events, job, case.setting.world, case.policy, tick, sender_only)
     world = replace(case.setting.world, seed=seed)
     return message_diagram(world, case.policy, job, tick, sender_only)

@@ -71,7 +71,7 @@ def explained_events(case: ServiceCase, seed: int, job: int | None) -> list[JobE
     return job_events(watched_run(case, seed, job, explains=True).events, case.setting.world)
 
 
-def story_of(case: ServiceCase, seed: int, job: int) -> list[JobEvent]:
+def events_around_job(case: ServiceCase, seed: int, job: int) -> list[JobEvent]:
     """Return a job's events, among those of other jobs that are needed to understand them."""
     events = _each_write_once(_without_other_breakers(explained_events(case, seed, job), job))
     late_write = next((event for event in events if event.type in ("stale", "superseded")), None)

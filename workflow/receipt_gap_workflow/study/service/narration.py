@@ -15,9 +15,9 @@ from receipt_gap_workflow.study.service.engine import totals_of_one_seed
 from receipt_gap_workflow.study.service.events import (
     BREAKER_STATES,
     JobEvent,
+    events_around_job,
     explained_events,
     job_events,
-    story_of,
     watched_run,
 )
 from receipt_gap_workflow.study.settings import ServiceCase, ServiceSetting, Tick
@@ -199,7 +199,11 @@ class ServiceEventLog(NamedTuple):
         case = self.setting.case(policy_name)
         yield case.policy.name if job is None else f"{case.policy.name}, job {job}"
         narrator = Narrator(case.setting.world, case.policy, tick)
-        events = explained_events(case, seed, None) if job is None else story_of(case, seed, job)
+        events = (
+            explained_events(case, seed, None)
+            if job is None
+            else events_around_job(case, seed, job)
+        )
         times = [clock_text(event.tick, tick) for event in events]
         time_width = max(10, *map(len, times))
         type_width = max(14, *(len(event.type) for event in events))
