@@ -89,6 +89,24 @@ def test_a_harm_that_was_not_seen_is_said_to_be_impossible_or_to_need_an_unstate
     assert "gives no chance to: ack_loss" in without_key["The"]
 
 
+def test_a_retry_that_confirms_refunded_orders_is_the_worst_case_and_is_said_to_lose_them():
+    steps = (
+        "[{call: bank, via: {attempts: 1, key: forwarded}, undo: {attempts: 1}}, "
+        "{work: 1ms, error: 20%}, {effect: order}]"
+    )
+    policies = ", ".join(
+        f"{{name: p{n}, attempts: {n}, timeout: 1s, key: per-operation}}" for n in (1, 2)
+    )
+    ran = run_jobs(
+        f"{SMALL}tick: 1ms\npolicies: [{policies}]\n"
+        f"defaults: {{jobs: 100, rate: 1/s, receiver: {{steps: {steps}}}, "
+        "services: {bank: {processing: 5ms, effect: charge, design: unique-row}}}"
+    )
+    lost = ran.summary(policy=1)["lost_per_job"]["mean"]
+    assert ran.said_in_full.count("are lost") == 1 and "study.yaml --policy p2" in ran.said
+    assert lost and f"{lost * 1e6:,.0f} jobs per million are lost" in ran.said_in_full
+
+
 def test_the_fix_command_names_the_failing_case_and_follows_a_study_that_has_moved():
     text = (
         f"{SMALL}tick: 1ms\ndefaults: {{jobs: 200, rate: 9/s, delay: 1ms, ack_loss: 30%}}\n"

@@ -17,8 +17,10 @@ from receipt_gap_workflow.stats.verdicts import Verdict
 from receipt_gap_workflow.study.measures import CONFIRMED_LATENCIES, NOT_RECOVERED
 from receipt_gap_workflow.study.possible import Possible, possibilities
 from receipt_gap_workflow.text import listed
+from receipt_gap_workflow.units import rough_duration
 
 ANY_EFFECT = "any"
+_MOST_KEYS = 6
 _POSSIBLE_WORDS = {
     Possible.YES: "yes",
     Possible.IF_UNSTATED: "by an unstated fault",
@@ -115,6 +117,8 @@ class CaseAccount:
         for possible, start in _UNSTATED_WORDS.items():
             answers = (each for each in self._possibilities.values() if each.possible is possible)
             if keys := list(dict.fromkeys(key for each in answers for key in each.keys)):
+                if rest := len(keys[_MOST_KEYS:]):
+                    keys[_MOST_KEYS:] = [f"and {rest} more"]
                 sentences.append(f"{start}: {', '.join(keys)}.")
         return sentences
 
@@ -144,7 +148,11 @@ class CaseAccount:
         p50, p99 = CONFIRMED_LATENCIES
         if figures[p50].value is not None:
             sentence += f", with p50 {self._estimate(p50)} and p99 {self._estimate(p99)}"
-        sentences = [f"{sentence}.", f"Sends per job: {self._estimate('attempts_per_job')}."]
+        sentences = [
+            f"{sentence}.",
+            *self._kinds_of_missed(),
+            f"Sends per job: {self._estimate('attempts_per_job')}.",
+        ]
         if self._overview.has_credits:
             sentences.append(f"Credits per world: {self._estimate('credits')}.")
         loads = {name: wording.load(load) for name, load in self._row.loads.items()}
@@ -154,12 +162,24 @@ class CaseAccount:
             sentences.append(self.recovery())
         return " ".join(sentences)
 
+    def _kinds_of_missed(self) -> Iterator[str]:
+        """Point out the missed jobs that did not fail cleanly, which their rate alone hides."""
+        if lost := self._row.lost:
+            count = wording.per_million(lost)
+            yield f"{count} jobs per million are lost: confirmed, though an effect is missing."
+        if partial := self._row.partial:
+            count = wording.per_million(partial)
+            yield f"{count} per million are partial: they failed, and left an effect standing."
+
     def recovery(self) -> str:
         """Say how long the runs took to recover from the disturbance, and how many did not."""
         if self._row.figures[NOT_RECOVERED].is_untold:
             return f"Recovery: {self._estimate(NOT_RECOVERED)}."
         median, stuck = self._estimate(MEDIAN_RECOVERY), self._estimate(NOT_RECOVERED)
-        return f"Median recovery: {median}. Worlds not recovered: {stuck}."
+        watched, when = self._row.watched_seconds, ""
+        if watched is not None and self._row.figures[NOT_RECOVERED].value:
+            when = f" by their last job, {rough_duration(watched)} or more after the disturbance"
+        return f"Median recovery: {median}. Worlds not recovered{when}: {stuck}."
 
     def _estimate(self, measure: str) -> str:
         return wording.estimate(measure, self._row.figures[measure])

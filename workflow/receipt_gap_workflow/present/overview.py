@@ -115,6 +115,9 @@ class CaseRow:
     cannot_tell: CannotTell | None = None  # why, if some run cannot tell whether it recovered
     causes: list[SharedCause] = field(default_factory=list)  # the main ones of each harm
     loads: dict[str, Load] = field(default_factory=dict)  # by service
+    lost: float = 0  # the share of jobs that were missed, and confirmed all the same
+    partial: float = 0  # the share that were missed, and left some effect standing
+    watched_seconds: float | None = None  # the least time that a run went on after a disturbance
     # In a large study, only the first rows have these.
     effects: dict[str, dict[str, Figure]] = field(default_factory=dict)  # by name and by rate
     spreads: dict[str, list[int]] = field(default_factory=dict)  # min, p5, p25 to p95, and max
@@ -198,7 +201,10 @@ class Overview:
         """Return a sort key in which a storm counts for more than any other harm."""
         storm = (NOT_RECOVERED, MEDIAN_RECOVERY) if self.has_recovery else ()
         figures = (row.figures[name] for name in (*storm, *self.study.harm_figures))
-        return [0 if f.is_untold else inf if f.value is None else f.value for f in figures]
+        values = [0 if f.is_untold else inf if f.value is None else f.value for f in figures]
+        # A missed job that nobody knows of is worse than one that failed in the open.
+        values.insert(len(storm) + 1, row.lost)
+        return values
 
     def worst(self) -> CaseRow | None:
         """Return the row whose worst run is the worst of all, or None if no job was harmed."""
@@ -297,6 +303,8 @@ def _case_row(setting: Setting, case: CaseSummary, names: list[str], is_detailed
         row.sample, row.causes = case.jobs.sample, main_causes(case.jobs.causes)
         row.near_collapse = case.jobs.near_collapse
         row.cannot_tell = case.jobs.recovery.cannot_tell
+        row.lost, row.partial = case.jobs.per_job["lost"].mean, case.jobs.per_job["partial"].mean
+        row.watched_seconds = case.jobs.recovery.watched_seconds
         row.loads = {name: _load(service) for name, service in case.jobs.services.items()}
         if is_detailed or len(case.jobs.effects) <= _FEW_EFFECTS:
             row.effects = {

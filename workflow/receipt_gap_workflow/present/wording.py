@@ -127,6 +127,8 @@ def estimate(measure: str, figure: Figure) -> str:
 
 def interval(measure: str, figure: Figure) -> str:
     """Write a figure's interval, or nothing if it has none."""
+    if figure.too_few and _is_unseen(measure, figure):
+        return "too few seeds to bound it"
     if figure.too_few:
         ends = amount(measure, figure.too_few.least), amount(measure, figure.too_few.most)
         return f"too few seeds; saw {' to '.join(dict.fromkeys(ends))}"
