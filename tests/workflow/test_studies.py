@@ -93,7 +93,7 @@ def test_a_service_study_speaks_of_jobs_and_seconds():
     assert row.duplicates_per_job_ci_low < row.duplicates_per_job == outcomes.duplicates.mean() / 20
     assert (
         0 < row.latency_p50_seconds < row.latency_p90_seconds
-        and row.worlds_not_recovered_share == 0
+        and pd.isna(row.worlds_not_recovered_share)  # there is no disturbance to recover from
     )
     timeline, events = (pd.read_parquet(ran.out / name) for name in ("timeline.parquet", "events"))
     assert timeline.sends.sum() == outcomes.attempts.mean() == sum(events.type == "send") / 4

@@ -303,7 +303,8 @@ def _case_row(setting: Setting, case: CaseSummary, names: list[str], is_detailed
         row.sample, row.causes = case.jobs.sample, main_causes(case.jobs.causes)
         row.near_collapse = case.jobs.near_collapse
         row.cannot_tell = case.jobs.recovery.cannot_tell
-        row.lost, row.partial = case.jobs.per_job["lost"].mean, case.jobs.per_job["partial"].mean
+        if "lost" in (rates := case.jobs.per_job):  # results of format 2 lack both
+            row.lost, row.partial = rates["lost"].mean, rates["partial"].mean
         row.watched_seconds = case.jobs.recovery.watched_seconds
         row.loads = {name: _load(service) for name, service in case.jobs.services.items()}
         if is_detailed or len(case.jobs.effects) <= _FEW_EFFECTS:
