@@ -84,6 +84,7 @@ def test_worse_latency_is_shown_and_fails_only_through_a_limit(diff, workers):
         (("today: {}", "today: {}\n  later: {ack_loss: 9%}"), 0, "Cases added, and not run"),
         (("below: 50ms", "below: 40ms"), 0, "require.latency_p50_seconds.below: 0.05 -> 0.04"),
         (("count: 4", "count: 6", "jobs: 2000", "jobs: 900"), 0, "unpaired seeds"),
+        (("jobs: 2000", "jobs: 200"), 3, "Under half as many jobs are run"),
         (("below: 50ms", "below: 5ms"), 1, "no longer met, now that it is tighter"),
         (("below: 50ms", "below: 5s", "mean: 20ms", "mean: 90ms"), 1, "no longer met: p50"),
         (("today", "now", "ack_loss: 1%", "ack_loss: 5%"), 1, "Taken to be renamed"),
@@ -99,6 +100,29 @@ def test_worse_latency_is_shown_and_fails_only_through_a_limit(diff, workers):
 def test_the_outcome_of_an_edit(diff, changes, code, words):
     done = diff(LIMITED, edited(LIMITED, *changes))
     assert done.code == code and words in done.out, done.out
+
+
+def calling_a_bank(steps):
+    bank = "\n  services: {bank: {processing: 5ms, effect: charge, unavailable: 5%}}"
+    old_steps = "[{work: {mean: 20ms}}, {effect: order}, {effect: email}]"
+    return edited(BASE, old_steps, steps + bank, "attempts: 3", "attempts: 1")
+
+
+def test_a_failure_that_is_now_swallowed_fails_though_no_more_jobs_are_missed(diff):
+    base, head = map(calling_a_bank, ("[{call: bank}]", "[{call: bank, on_failure: continue}]"))
+    worse, better = diff(base, head), diff(head, base)
+    assert (worse.code, better.code) == (1, 0)
+    assert "now possible: lost jobs (charge); was impossible" in worse.out
+    assert re.search(r"lost jobs +0 -> [45]\d,\d+ per million, worse", worse.out)
+    assert re.search(r"missed jobs +[\d,]+ per million, unchanged", worse.out)
+
+
+def test_an_undo_that_is_dropped_fails_though_no_more_jobs_are_missed(diff):
+    base = calling_a_bank(
+        "[{call: bank, undo: {attempts: 5}}, {work: 1ms, error: 9%}, {effect: a}]"
+    )
+    done = diff(base, edited(base, ", undo: {attempts: 5}", ""))
+    assert done.code == 1 and re.search(r"partial jobs +0 -> [\d,]+ per million, worse", done.out)
 
 
 def test_a_harm_that_has_become_possible_fails_though_no_run_shows_it(diff):

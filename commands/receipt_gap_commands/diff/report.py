@@ -70,6 +70,8 @@ def _notes(diff: StudyDiff) -> Iterator[str]:
         yield f"Limits dropped or loosened: {_some(list(map(wording.limit, limits)))}."
     if diff.dropped_cases:
         yield f"Cases dropped: {_some_cases(diff.dropped_cases)}."
+    if shrunken := diff.shrunken_cases:
+        yield f"Under half as many jobs are run, which can hide a harm: {_some_cases(shrunken)}."
     if effects := dict.fromkeys(name for case in diff.cases for name in case.dropped_effects):
         yield f"Effects dropped: {_some(list(effects))}."
     if any(case.tolerates_other_harms for case in diff.cases):
@@ -216,6 +218,7 @@ def as_json(diff: StudyDiff) -> Json:
         "inputs": [change._asdict() for change in diff.inputs],
         "weakened_limits": [limit._asdict() for limit in diff.weakened_limits],
         "dropped_cases": list(map(_names_json, diff.dropped_cases)),
+        "shrunken_cases": list(map(_names_json, diff.shrunken_cases)),
         "added_cases": list(map(_names_json, diff.added_cases)),
         "cases": list(map(_case_json, diff.cases)),
     }

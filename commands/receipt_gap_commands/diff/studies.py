@@ -113,10 +113,23 @@ class StudyDiff(NamedTuple):
         ]
 
     @property
+    def shrunken_cases(self) -> list[Case]:
+        """The head's cases whose runs are shorter, and have under half as many jobs in all.
+
+        Fresh seeds make up for a head with few seeds, but not for one with few jobs in each.
+        """
+        return [
+            head
+            for base, head, _ in (case.pair for case in self.cases)
+            if (jobs := head.setting.world.jobs) < (old_jobs := base.setting.world.jobs)
+            and 2 * jobs * len(self.head.seeds) < old_jobs * len(self.base.seeds)
+        ]
+
+    @property
     def outcome(self) -> Outcome:
         """The gravest outcome of any case. A head that checks less than its base needs review."""
         outcomes = {case.outcome for case in self.cases}
-        if self.dropped_cases or self.weakened_limits:
+        if self.dropped_cases or self.weakened_limits or self.shrunken_cases:
             outcomes.add(Outcome.NEEDS_REVIEW)
         return next(outcome for outcome in Outcome if outcome in outcomes)
 
@@ -202,7 +215,7 @@ def _measure(base: Study, head: Study, cases: int, may_run_more: bool) -> Measur
     change = compare(before, after, cases)
     if may_run_more and not _is_same_system(before.case, after.case):
         # Unpaired seeds would hide a small rise, and a head with few seeds would hide any.
-        could_fail = not change.is_worse and (change.may_be_worse or base.seeds != head.seeds)
+        could_fail = not change.is_worse and (change.may_be_worse or not change.is_paired)
         if could_fail or (cases <= _FEW_CASES and change.has_too_few_seeds):
             change = confirm(change, before, after, cases)
     met = [limit for limit in base.require if before.verdicts[limit].verdict == "meets"]

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from receipt_gap_workflow.harms import HARMS
+from receipt_gap_workflow.harms import HARMS, MISSED
 from receipt_gap_workflow.present import wording
 from receipt_gap_workflow.results.notes import doubt_text
 from receipt_gap_workflow.stats.before_after import (
     HARM_OF_MEASURE,
+    KINDS_OF_MISSED,
     CaseChange,
     Figure,
     FigureChange,
@@ -37,8 +38,10 @@ def figure_name(figure: Figure) -> str:
         return wording.title(figure.measure)
     if figure.kind == "load":
         return f"sends to {figure.of}" if figure.of else "sends"
-    harm = HARM_OF_MEASURE[figure.measure]
-    name = f"{harm.adjective} jobs" if figure.measure == harm.jobs else harm.plural
+    if harm := HARM_OF_MEASURE.get(figure.measure):
+        name = f"{harm.adjective} jobs" if figure.measure == harm.jobs else harm.plural
+    else:
+        name = f"{figure.measure} jobs"
     return f"{name} ({figure.of})" if figure.of else name
 
 
@@ -68,6 +71,7 @@ def shown_figures(change: CaseChange) -> list[FigureChange]:
 
     A harm is shown for each effect that has it, and for whole jobs unless that says the same. The
     count of a harm's occurrences is shown only if it moved when the jobs that suffered it did not.
+    Lost and partial jobs are shown if they are worse, or are better while missed jobs are not.
     What is worse comes first and what is unchanged last, in case the list is cut short.
     """
     figures = [each.figure for each in change.figures]
@@ -80,6 +84,10 @@ def shown_figures(change: CaseChange) -> list[FigureChange]:
             return True
         if not (each.before or each.after):
             return False
+        if figure.measure in KINDS_OF_MISSED:
+            return each.trend == "worse" or (
+                each.trend == "better" and (MISSED.jobs, "better") not in trends
+            )
         if figure.measure != (of_jobs := HARM_OF_MEASURE[figure.measure].jobs):
             has_moved_alone = (of_jobs, each.trend) not in trends
             if each.trend not in ("worse", "better") or not has_moved_alone:
@@ -119,7 +127,8 @@ def limit_text(change: LimitChange) -> str:
 
 def possibility_text(change: PossibilityChange) -> str:
     """Say that a harm has become possible or impossible, and what it was before."""
-    name = figure_name(Figure("harm", HARMS[change.harm].jobs, change.effect))
+    measure = HARMS[change.harm].jobs if change.harm in HARMS else change.harm
+    name = figure_name(Figure("harm", measure, change.effect))
     before, after = _POSSIBLE[change.before], _POSSIBLE[change.after]
     return f"now {after}: {name}; was {before}{_if_tolerated(change)}"
 

@@ -21,7 +21,7 @@ import numpy as np
 
 from receipt_gap.model import RANGES
 from receipt_gap.service.runs import Ints
-from receipt_gap_workflow.harms import HARMS
+from receipt_gap_workflow.harms import HARMS, MISSED
 from receipt_gap_workflow.stats import significance
 from receipt_gap_workflow.stats.estimator import Estimator, samples_past
 from receipt_gap_workflow.stats.evaluation import (
@@ -42,14 +42,22 @@ from receipt_gap_workflow.stats.summary import CaseSummary
 from receipt_gap_workflow.stats.tally import JobTally
 from receipt_gap_workflow.stats.verdicts import VERDICTS, LimitVerdict
 from receipt_gap_workflow.study import measures
-from receipt_gap_workflow.study.possible import Possible, possibilities
+from receipt_gap_workflow.study.possible import (
+    LOST,
+    EffectHarm,
+    Possible,
+    checked_case,
+    possibilities,
+)
 from receipt_gap_workflow.study.runs import Block
-from receipt_gap_workflow.study.settings import Case
+from receipt_gap_workflow.study.settings import Case, ServiceCase
 from receipt_gap_workflow.study.study import FORMAT_VERSION, Limit, Study
 
 Trend = Literal["worse", "better", "unchanged", "may be noise", "too few seeds to tell"]
 
 HARM_OF_MEASURE = {name: harm for harm in HARMS.values() for name in (harm.jobs, harm.measure)}
+# A missed job is worse if it was confirmed, or left an effect standing. Only whole jobs have these.
+KINDS_OF_MISSED = (LOST, "partial")
 
 _LATENCIES = ("latency_p50_seconds", "latency_p99_seconds")
 _MOST_PAIRS = 4096  # with more seeds than this, several are added up to make each pair
@@ -210,7 +218,7 @@ def observe(
 
 def _counts_by_seed(block: Block) -> Iterator[tuple[Figure, Ints]]:
     totals = dict(zip(block.names, block.values[0], strict=True))
-    for measure in HARM_OF_MEASURE:
+    for measure in (*HARM_OF_MEASURE, *KINDS_OF_MISSED):
         if measure in totals:
             yield Figure("harm", measure), totals[measure]
     yield Figure("load", "attempts"), totals["attempts"]
@@ -248,19 +256,27 @@ def changed_possibilities(before: Case, after: Case) -> Iterator[PossibilityChan
 
     An effect that is new is held to the worst that this harm could do to any effect before.
     """
-    were = {key: answer.possible for key, answer in possibilities(before).items()}
-    for key, answer in possibilities(after).items():
+    were = _possible_harms(before)
+    for key, now in _possible_harms(after).items():
         of_any_effect = (possible for (_, harm), possible in were.items() if harm == key.harm)
         was = were.get(key) or min(of_any_effect, key=list(Possible).index, default=None)
-        if was and was is not answer.possible:
-            change = PossibilityChange(
-                *key, was, answer.possible, _both_tolerate(before, after, *key)
-            )
+        if was and was is not now:
+            change = PossibilityChange(*key, was, now, _both_tolerate(before, after, *key))
             if key in were or change.is_worse:
                 yield change
 
 
+def _possible_harms(case: Case) -> dict[EffectHarm, Possible]:
+    answers = possibilities(case)
+    if isinstance(case, ServiceCase):
+        checked = checked_case(case.setting.world, case.policy)
+        lost = (EffectHarm(effect, LOST) for effect in case.setting.effects)
+        answers |= {key: checked.possibility(*key) for key in lost}
+    return {key: answer.possible for key, answer in answers.items()}
+
+
 def _both_tolerate(before: Case, after: Case, effect: str, harm: str) -> bool:
+    harm = MISSED.name if harm == LOST else harm
     return all((effect, harm) in case.setting.tolerated for case in (before, after))
 
 
@@ -356,7 +372,7 @@ class _Test:
         values = twelve_figures(before.mean), twelve_figures(after.mean)
         hint = significance.poisson_score(before, after)
         change = self._change(figure, *values, self._score(figure), hint)
-        if figure.kind != "harm":
+        if figure.measure not in HARM_OF_MEASURE:
             return change
         old, new = self._sides
         harm = HARM_OF_MEASURE[figure.measure].name
