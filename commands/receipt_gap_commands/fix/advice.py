@@ -42,9 +42,9 @@ class Advice(NamedTuple):
     elsewhere: Elsewhere | None
 
 
-def advise(trials: Trials, keep: Collection[str] = ()) -> Advice:
-    """Search for changes to the case of `trials`, leaving alone the paths in `keep`."""
-    sites = Sites(trials.case_file, trials.today, trials.study.require)
+def advise(trials: Trials) -> Advice:
+    """Search for changes to the case of `trials`, leaving alone the paths that it keeps."""
+    sites, keep = Sites(trials.case_file, trials.today, trials.study.require), trials.keep
     designs, retries = design_space(sites), retry_space(sites)
     moves = [*designs.moves, *retries.moves, *_outlasting_leases(designs, retries)]
     everything = Space(moves, [*designs.dials, *retries.dials])

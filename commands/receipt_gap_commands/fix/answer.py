@@ -60,8 +60,8 @@ class Answer(NamedTuple):
 
 def find_answer(case_file: CaseFile, budget: int, keep: Collection[str] = ()) -> Answer:
     """Search with a budget of so many sends, and confirm the finalists. Nothing is written."""
-    trials = Trials(case_file, budget)
-    advice = advise(trials, keep)
+    trials = Trials(case_file, budget, keep)
+    advice = advise(trials)
     best = advice.finalists[0].result
     return Answer(
         confirmation=confirm(trials, advice),

@@ -47,12 +47,15 @@ class Change:
         return {self.path: self.value}
 
     def is_kept_by(self, kept: Collection[str]) -> bool:
-        """Return whether `--keep` forbids this change.
+        """Return whether `--keep` names this change, or one of the keys that it sets."""
+        keys = self.value if isinstance(self.value, dict) else ()
+        paths = (self.path, *self.also_changes, *(f"{self.path}.{key}" for key in keys))
+        return any(is_kept(path, kept) for path in paths)
 
-        A kept name is any run of a path's parts, so `timeout` keeps every timeout.
-        """
-        paths = [f".{path}." for path in (self.path, *self.also_changes)]
-        return any(f".{name}." in path for name in kept for path in paths)
+
+def is_kept(path: str, kept: Collection[str]) -> bool:
+    """A kept name is any run of a path's parts, so `timeout` keeps every timeout."""
+    return any(f".{name}." in f".{path}." for name in kept)
 
 
 Changes = frozenset[Change]  # at most one for each path

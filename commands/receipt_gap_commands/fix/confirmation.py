@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from receipt_gap.service.spec import jobs_are_independent
+from receipt_gap.service.worst.graphs import Faults, WorstSystem
 from receipt_gap_commands.fix.advice import Advice, Finalist
 from receipt_gap_commands.fix.case_file import CaseFile, flow_text, require_same_case, study_text
 from receipt_gap_commands.fix.changes import Changes, new_values
@@ -32,6 +33,20 @@ _FEWEST_SEEDS_IF_SHARED = 5  # where jobs share state, each seed is only one sam
 _MOST_SEEDS = 10**6
 
 
+class WorstJob(NamedTuple):
+    """The most seconds and sends that the policy allows one job. Either may be infinite."""
+
+    seconds: float
+    sends: float
+
+    @classmethod
+    def of(cls, case: ServiceCase) -> "WorstJob":
+        """Take the bounds that `window` gives. They hold in an outage, which a run may not have."""
+        world = case.setting.world
+        bounds = WorstSystem(world, case.policy, Faults()).entry
+        return cls(float(bounds.longest_job / world.ticks_a_second), float(bounds.sends))
+
+
 class Fix(NamedTuple):
     """Some changes, and what they did on fresh seeds."""
 
@@ -42,6 +57,7 @@ class Fix(NamedTuple):
     observed: Observed
     change: CaseChange  # from the case as it is
     possible: dict[Outcome, Possible]
+    worst_job: tuple[WorstJob, WorstJob]  # before and after
 
 
 class Confirmation(NamedTuple):
@@ -87,6 +103,7 @@ def confirm(trials: Trials, advice: Advice) -> Confirmation:
             observed=observed,
             change=compare(today, observed),
             possible=trials.possible(changes),
+            worst_job=(WorstJob.of(trials.today), WorstJob.of(case)),
         )
 
     fixes = [confirmed(*each) for each in enumerate(finalists, start=1)]

@@ -115,7 +115,8 @@ class _LayerOptions:
     def _change(self, key: str, value: Any, words: str, **more: Any) -> Change:
         site = self._site
         if "config" in site.written:
-            overridden = "the study overrides the deployed config of {}, so change that file too"
+            file = site.written["config"].text()
+            overridden = f"the study overrides the deployed config, {file}, so change that file too"
             more["caveats"] = (*more.get("caveats", ()), overridden)
         return Change(f"{site.path}.{key}", value, words, site.title, self._call.owner, **more)
 

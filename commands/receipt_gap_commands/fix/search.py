@@ -1,7 +1,8 @@
 """A local search over sets of changes, on samples that grow until the limits can be judged.
 
 On each sample it makes every move that helps, drops the changes that no longer earn their place,
-and then turns each number to the value with the least load and latency.
+and then turns each number to the value with the least load and latency. Last, it raises any timeout
+that only adds load.
 """
 
 from collections.abc import Iterator
@@ -20,6 +21,8 @@ _FAR_PAST_LIMIT = 2  # a figure so many times its limit needs no larger sample
 _GAIN = 0.05  # in points: less than this is no improvement
 _AS_GOOD = 0.5  # in points: values of a number that differ by less are chosen among by their cost
 _SAME_LOAD, _SAME_LATENCY = 1.005, 1.1  # as ratios
+_LESS_LOAD = 0.95  # as a ratio: 5% less load is worth one more changed setting
+_TIDYING = 5  # the last step of a search gets its allowance divided by this
 _STRIDES = (1, 3, 6, 9, 100)  # the numbers of rungs by which a dial is turned
 _IMMEDIATE_ATTEMPTS = 3  # more attempts than this are advised only with a wait between them
 
@@ -68,6 +71,12 @@ class Search:
                 if number and self._are_limits_settled():
                     break
             is_cut_short = False
+        trials.stop_at = trials.spent + allowance // _TIDYING
+        with suppress(OutOfBudget):
+            if is_cut_short:
+                self._drop_needless_changes()  # a move may have brought some that do nothing
+            elif self._best and not self._is_minimal:
+                self._lengthen_wasteful_timeouts()
         trials.stop_at = trials.spent + trials.budget
         return Result(self._best, self._sample, self._trial_of_best(), is_cut_short)
 
@@ -231,6 +240,21 @@ class Search:
         ours = [change for change in self._best if change in self._order]
         for change in sorted(ours, key=lambda change: (-change.effort, -self._order[change])):
             self._move_if_better(self._best - {change}, by=0)
+
+    def _lengthen_wasteful_timeouts(self) -> None:
+        """Raise each timeout that harms no job, but whose needless retries add much load."""
+        start, smallest = self._best, self._trials.samples[0]
+        for dial in self._space.dials:
+            own = dial.rungs.index(None)
+            if not dial.path.endswith(".timeout") or dial.position_in(self._best) != own:
+                continue
+            longest = dial.turned_to(len(dial.rungs) - 1, self._best)
+            now, then = (self._trials.trial(each, smallest) for each in (self._best, longest))
+            if now and then and then.cost.sends < _LESS_LOAD * now.cost.sends:
+                self._move_if_better(longest, by=-1 - _AS_GOOD)  # the change itself counts 1
+        if self._best != start:
+            for dial in self._space.dials:
+                self._settle(dial)
 
     def _settle(self, dial: Dial) -> None:
         """Among the values that do as well, take the least load, and then the least latency.

@@ -4,6 +4,7 @@ All candidates meet the same random draws. Work is counted in sends and not in s
 search ends at the same point on every machine.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 from math import ceil
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from typing import NamedTuple
 from receipt_gap.service.graph import graph_of
 from receipt_gap.service.spec import jobs_are_independent, uses_entities
 from receipt_gap_commands.fix.case_file import CaseFile
-from receipt_gap_commands.fix.changes import NO_CHANGES, Changes, applied
+from receipt_gap_commands.fix.changes import NO_CHANGES, Changes, applied, is_kept
 from receipt_gap_commands.fix.ranking import (
     Cost,
     Outcome,
@@ -24,6 +25,7 @@ from receipt_gap_workflow.errors import Failure
 from receipt_gap_workflow.stats.evaluation import evaluate
 from receipt_gap_workflow.stats.summary import CaseSummary
 from receipt_gap_workflow.stats.verdicts import CaseVerdict
+from receipt_gap_workflow.study.changed_inputs import changed_inputs
 from receipt_gap_workflow.study.possible import Possible
 from receipt_gap_workflow.study.settings import ServiceCase
 from receipt_gap_workflow.study.study import Limit, Study
@@ -60,10 +62,10 @@ class Trial(NamedTuple):
 class Trials:
     """Tries changes to one case, and keeps every answer. None stands for an invalid candidate."""
 
-    def __init__(self, case_file: CaseFile, budget: int) -> None:
+    def __init__(self, case_file: CaseFile, budget: int, keep: Collection[str] = ()) -> None:
         self.case_file, self.study, self.budget = case_file, case_file.read(), budget
         self.spent = self.simulated_jobs = 0
-        self.stop_at = budget
+        self.stop_at, self.keep = budget, keep
         self._cases: dict[Changes, ServiceCase | None] = {}
         self._possible: dict[Changes, dict[Outcome, Possible]] = {}
         self._trials: dict[tuple[Changes, Sample], Trial | None] = {}
@@ -116,7 +118,7 @@ class Trials:
         progress.report(min(self.spent, self.budget), self.budget, line)
 
     def case(self, changes: Changes) -> ServiceCase | None:
-        """Return the changed case, unless the study's reader refuses it."""
+        """Return the changed case, unless the reader refuses it or a kept input has changed."""
         if changes not in self._cases:
             self._spend(changes, self._overhead / 2)
             try:
@@ -124,7 +126,10 @@ class Trials:
             except Failure:
                 case = None
             assert case is None or isinstance(case, ServiceCase)
-            self._cases[changes] = case
+            # A rewritten step changes inputs under paths that its change does not name.
+            inputs = changed_inputs(self.today, case) if case and self.keep else []
+            is_forbidden = any(is_kept(each.path, self.keep) for each in inputs)
+            self._cases[changes] = None if is_forbidden else case
         return self._cases[changes]
 
     def possible(self, changes: Changes) -> dict[Outcome, Possible]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from math import inf
 from pathlib import Path
 
 from receipt_gap.service.graph import effect_of
@@ -9,7 +10,7 @@ from receipt_gap.service.receivers import Service, every_step
 from receipt_gap_commands.fix.advice import Elsewhere
 from receipt_gap_commands.fix.answer import Answer, Status
 from receipt_gap_commands.fix.changes import Change, Changes
-from receipt_gap_commands.fix.confirmation import Fix, verdict_on
+from receipt_gap_commands.fix.confirmation import Fix, WorstJob, verdict_on
 from receipt_gap_commands.fix.ranking import STUCK, Outcome
 from receipt_gap_workflow.harms import DUPLICATE, HARMS
 from receipt_gap_workflow.present import before_after, wording
@@ -18,11 +19,18 @@ from receipt_gap_workflow.stats.figures import limited_figure
 from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.possible import LOST, Possible
 from receipt_gap_workflow.text import Json, counted, listed, wrapped
+from receipt_gap_workflow.units import rough_duration
 
-_SCREEN_LINES = 38  # which leaves room for the lines about a saved study
+_SCREEN_LINES = 39  # which leaves room for the line about a saved study
 # The most changed paths, and the most figures that are no worse, shown for the recommendation and
 # for each alternative. The first row with which the text fits on a screen is used.
-_ROOMS = (((16, 12), (8, 6)), ((12, 8), (6, 3)), ((10, 6), (4, 2)), ((10, 3), (2, 1)))
+_ROOMS = (
+    ((16, 12), (8, 6)),
+    ((12, 8), (6, 3)),
+    ((10, 6), (4, 2)),
+    ((10, 2), (2, 2)),
+    ((10, 2), (2, 1)),
+)
 _MOST_NAMES = 5
 _CAN_BE = {LOST: "lost", STUCK: "blocked by a dead worker's claim"}
 _CONDITIONS = {
@@ -111,13 +119,27 @@ def _fix_lines(answer: Answer, fix: Fix, most_paths: int, most_figures: int) -> 
     yield from _figure_lines(fix, most_figures)
     worse = newly_possible(answer.possible_today, fix)
     sentences = [
+        *_worst_job_sentences(*fix.worst_job),
         *_limit_sentences(today, fix.observed),
         *caveats(fix.changes),
-        *_ruled_out(answer.possible_today, fix),
+        *(_ruled_out(answer.possible_today, fix) if is_first else ()),
         *([f"WORSE: {'; '.join(worse)}."] if worse else []),
         remaining(fix.observed, fix.possible, says_why=is_first),
     ]
     yield from (wrapped(sentence, "  ") for sentence in sentences)
+
+
+def _worst_job_sentences(before: WorstJob, after: WorstJob) -> Iterator[str]:
+    """Say if a job can now take longer or send more, which a run with no outage does not show."""
+    clauses = []
+    if after.seconds > before.seconds:
+        time = rough_duration(after.seconds) if after.seconds < inf else "any time"
+        clauses.append(f"take {time} (was {rough_duration(before.seconds)})")
+    if after.sends > before.sends:
+        sends = f"{after.sends:,.0f}" if after.sends < inf else "any number of"
+        clauses.append(f"make {sends} sends (was {before.sends:,.0f})")
+    if clauses:
+        yield f"At worst, as in an outage, a job can now {' and '.join(clauses)}."
 
 
 def _harms_seen(observed: Observed) -> Iterator[str]:
@@ -140,9 +162,11 @@ def _limit_sentences(today: Observed, after: Observed) -> Iterator[str]:
 
 
 def _figure_lines(fix: Fix, most: int) -> Iterator[str]:
-    """Show every figure that is worse and every harm that has risen, and others as room allows."""
+    """Show what is worse, each harm that has risen and a changed p99, and others as room allows."""
 
-    def has_risen(each: FigureChange) -> bool:
+    def is_needed(each: FigureChange) -> bool:
+        if each.figure.measure == "latency_p99_seconds":
+            return each.trend != "unchanged"
         is_a_harm = each.figure.kind == "harm"
         return each.trend == "worse" or (is_a_harm and (each.after or 0) > (each.before or 0))
 
@@ -151,9 +175,9 @@ def _figure_lines(fix: Fix, most: int) -> Iterator[str]:
         for each in before_after.shown_figures(fix.change)
         if each.figure.kind == "harm" or each.trend in ("worse", "better") or not each.figure.of
     ]
-    others = [each for each in figures if not has_risen(each)]
-    others.sort(key=lambda each: (each.figure.kind != "harm", each.trend != "better"))
-    shown = [each for each in figures if has_risen(each) or each in others[:most]]
+    others = [each for each in figures if not is_needed(each)]
+    others.sort(key=lambda each: (each.trend != "better", each.figure.kind != "harm"))
+    shown = [each for each in figures if is_needed(each) or each in others[:most]]
     width = max(len(before_after.figure_name(each.figure)) for each in shown)
     for each in shown:
         yield f"  {before_after.figure_name(each.figure):{width}}  {before_after.figure_text(each)}"
@@ -303,6 +327,10 @@ def answer_json(answer: Answer, results: Path) -> Json:
                 "verdict": verdict_on(fix.observed),
                 "unmet_limits": unmet_limits(fix.observed),
                 "figures": before_after.change_json(fix.change)["figures"],
+                "worst_job": {
+                    side: {key: n if n < inf else None for key, n in worst._asdict().items()}
+                    for side, worst in zip(("before", "after"), fix.worst_job, strict=True)
+                },
                 "possible": outcomes(fix.possible),
                 "newly_possible": newly_possible(answer.possible_today, fix),
             }

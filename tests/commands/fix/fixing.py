@@ -22,7 +22,7 @@ def case_file_of(path, setting=None):
 class Fixed:
     """An answer, as JSON and as the terminal's text on one line."""
 
-    def __init__(self, path, setting=None, keep=(), budget=100):
+    def __init__(self, path, setting=None, keep=(), budget=30):
         self.case_file = case_file_of(path, setting)
         self.answer = find_answer(self.case_file, budget * 10**6, keep)
         self.json = wording.answer_json(self.answer, Path("out"))

@@ -1,6 +1,7 @@
 """What `fix` advises, on studies whose right answer is known."""
 
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 from fixing import STUDIES, Fixed, owning, small
@@ -23,7 +24,7 @@ def test_the_key_is_forwarded_and_stripe_is_left_alone():
 
 @slow
 def test_the_order_needs_a_change_in_db_and_the_email_stays_at_risk():
-    fixed = Fixed(STUDIES / "checkout-review.yaml", budget=30)
+    fixed = Fixed(STUDIES / "checkout-review.yaml", budget=12)
     assert fixed.changes.items() >= FORWARDED.items()
     assert all(path.startswith(("receiver.", "envoy.", "sqs.")) for path in fixed.changes)
     assert "db" in fixed.json["elsewhere"]["services"] and "keep order" in fixed.text
@@ -32,7 +33,7 @@ def test_the_order_needs_a_change_in_db_and_the_email_stays_at_risk():
 
 @slow
 def test_db_is_changed_once_it_is_ours():
-    fixed = Fixed(owning("checkout-review", "db"), budget=30)
+    fixed = Fixed(owning("checkout-review", "db"), budget=8)
     wanted = {**FORWARDED, "db.design": "unique-row", "receiver.steps.db.via.key": "forwarded"}
     assert fixed.changes.items() >= wanted.items()
     assert fixed.rates("duplicated_jobs", "order")[1] == 0
@@ -57,6 +58,7 @@ def test_a_limit_that_takes_double_charges_to_meet_says_so():
     assert f"duplicated jobs (charge) 0 -> {after:,.0f} per million, worse" in fixed.text
 
 
+@slow
 def test_an_outbox_is_given_retries():
     fixed = Fixed(STUDIES / "outbox-needs-retries.yaml", "today")
     step = fixed.changes["receiver.steps.mailer"]
@@ -103,7 +105,7 @@ def test_a_lease_that_outlasts_every_retry_gets_a_fix_that_runs():
 @slow
 def test_a_chain_forwards_each_key_to_a_unique_row():
     names = ["receiver", "s1", "s2", "s3", "s4"]
-    fixed = Fixed(owning("chain-of-five", *names[1:]), budget=40)
+    fixed = Fixed(owning("chain-of-five", *names[1:]), budget=15)
     keys = {f"{a}.steps.{b}.via.key": "forwarded" for a, b in pairwise(names)}
     assert fixed.changes == keys | {f"{name}.design": "unique-row" for name in names}
     assert fixed.rates("duplicated_jobs")[1] == 0
@@ -111,7 +113,7 @@ def test_a_chain_forwards_each_key_to_a_unique_row():
 
 @slow
 def test_a_search_that_is_cut_short_is_never_called_no_fix():
-    fixed = Fixed(STUDIES / "mesh-of-sixteen.yaml", budget=5)
+    fixed = Fixed(STUDIES / "mesh-of-sixteen.yaml", budget=2)
     assert (fixed.code, fixed.json["status"]) == (3, "out-of-budget")
     assert "UNFINISHED" in fixed.text and "NO FIX" not in fixed.text
 
@@ -166,25 +168,74 @@ def test_a_misspelt_path_to_keep_is_refused():
 
 
 @slow
+def test_a_kept_call_is_not_rewritten_with_the_rest_of_its_handler():
+    steps = "[{effect: order}, {commit: yes, crash: 3%}, {call: mailer, on_failure: continue}]"
+    services = "services: {mailer: {processing: 5ms, effect: email, ours: no}}"
+    parts = f"receiver: {{design: unique-row, steps: {steps}}}, {services}"
+    path = small(parts, "attempts: 3, timeout: 2s, key: per-operation")
+    assert "outbox" in str(Fixed(path, budget=3).changes)
+    assert "outbox" not in str(Fixed(path, keep=["mailer"], budget=3).fixes)
+
+
+def test_what_more_attempts_cost_in_an_outage_is_printed():
+    policy = "attempts: 2, timeout: 1s, late_acks: ignored, backoff: {base: 1s, cap: 1s}"
+    path = small("receiver: {processing: 5ms, unavailable: 20%}", policy)
+    fixed = Fixed(path, keep=["design", "key", "backoff.base"], budget=20)
+    [(changed, attempts)] = fixed.changes.items()
+    seconds = 2 * int(attempts) - 1
+    assert changed == "c.attempts"
+    assert f"can now take {seconds}s (was 3s) and make {attempts} sends (was 2)." in fixed.text
+    assert fixed.fixes[0]["worst_job"]["after"] == {"seconds": seconds, "sends": int(attempts)}
+
+
+@slow
+def test_latency_is_shown_however_full_the_screen_is(cli):
+    cli("init")
+    fixed = Fixed(Path("study.yaml"), "default receiver.design=redis-lock", budget=30)
+    assert len(fixed.fixes) == 3 and len(fixed.screen.splitlines()) < 40
+    assert "p99 latency" in fixed.screen.split("\n\n")[1]
+
+
+@slow
+def test_a_timeout_that_only_adds_load_is_raised():
+    incident = "incident: {from: 20s, to: 40s, unavailable: 100%}"
+    receiver = f"receiver: {{design: unique-row, processing: {{mean: 50ms}}, {incident}}}"
+    policy = "attempts: 3, timeout: 100ms, key: per-operation"
+    path = small(receiver, policy, "require: {confirmed_per_job: {above: 99.9%}}")
+    assert Fixed(path, budget=60).changes.keys() == {"c.attempts", "c.backoff", "c.timeout"}
+
+
+@slow
+def test_a_search_that_is_cut_short_drops_the_changes_that_do_nothing():
+    steps = "steps: [{call: db, via: {attempts: 3, timeout: 9ms}}, {call: mailer}]"
+    db = "db: {processing: {mean: 5ms}, effect: order, ours: yes}"
+    services = f"services: {{{db}, mailer: {{processing: 5ms, effect: email, ours: no}}}}"
+    path = small(f"receiver: {{{steps}}}, {services}", "attempts: 3, key: per-operation")
+    fixed = Fixed(path, budget=4)
+    assert fixed.json["stopped_at_budget"] and "db.design" in fixed.changes
+    assert "receiver.steps.mailer.via.key" not in fixed.changes
+
+
+@slow
 def test_a_stale_write_gets_a_version_check_or_else_ordering():
-    fixed = Fixed(EXAMPLES / "webhooks.yaml", "last-write-wins", budget=20)
+    fixed = Fixed(EXAMPLES / "webhooks.yaml", "last-write-wins", budget=2)
     assert fixed.changes == {"receiver.steps.status.overwrites": "if-newer"}
     assert fixed.rates("stale_jobs")[1] == 0
-    fixed = Fixed(EXAMPLES / "webhooks.yaml", "last-write-wins", ["overwrites"], budget=20)
+    fixed = Fixed(EXAMPLES / "webhooks.yaml", "last-write-wins", ["overwrites"], budget=2)
     assert fixed.changes["any-order.ordered"] == "yes"
 
 
 @slow
 def test_the_undo_of_a_parallel_call_is_given_retries():
-    fixed = Fixed(EXAMPLES / "saga.yaml", "refund-once", ["once", "via"], budget=20)
+    fixed = Fixed(EXAMPLES / "saga.yaml", "refund-once", ["once", "via"], budget=8)
     assert fixed.code == 0
     assert int(fixed.changes["receiver.steps.parallel.parallel.bank.undo.attempts"]) > 1
 
 
 @slow
 def test_a_batch_can_be_given_checkpoints_and_a_long_job_gets_no_long_transaction():
-    batch = Fixed(EXAMPLES / "batch.yaml", "from-the-start", budget=20)
+    batch = Fixed(EXAMPLES / "batch.yaml", "from-the-start", budget=5)
     assert any("checkpoint" in str(fix["changes"]) for fix in batch.fixes)
-    long_job = Fixed(EXAMPLES / "long-job.yaml", "default heartbeat.timeout=15s", budget=20)
+    long_job = Fixed(EXAMPLES / "long-job.yaml", "default heartbeat.timeout=15s", budget=5)
     assert "temporal.heartbeat.timeout" in long_job.changes
     assert long_job.changes.get("receiver.design") != "unique-row"

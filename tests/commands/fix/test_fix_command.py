@@ -1,6 +1,7 @@
 """The command itself: its refusals, its results folder, and the study that it saves."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -106,7 +107,8 @@ def test_a_fix_is_confirmed_saved_and_audited_whatever_the_cores():
     path = study_with_files()
     # With no `max`, the file could not show that the limit is met.
     path.write_text(WITH_FILES.replace("{work: data/work.csv}, ", ""))
-    done = finish(receipt_gap("fix", path, "--json", "--write", "new/fixed.yaml", "--cores", "1"))
+    fix_it = partial(receipt_gap, "fix", path, "--json", "--budget", "10")
+    done = finish(fix_it("--write", "new/fixed.yaml", "--cores", "1"))
     assert done.code == 0, done.err
     answer = json.loads(done.out)
     fix, seeds = answer["fixes"][0], answer["seeds"]
@@ -131,5 +133,5 @@ def test_a_fix_is_confirmed_saved_and_audited_whatever_the_cores():
         recommended.policies,
         confirmed.seeds,
     )
-    again = finish(receipt_gap("fix", path, "--json", "--cores", "2"))
+    again = finish(fix_it("--cores", "2"))
     assert json.loads(again.out) == answer

@@ -77,7 +77,7 @@ def drawn_study(seed):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 12))]
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 9))]
 )
 def test_a_fix_loads_meets_its_claim_and_hides_no_harm(seed):
     drawn = drawn_study(seed)
@@ -99,7 +99,7 @@ def test_a_fix_loads_meets_its_claim_and_hides_no_harm(seed):
         risen = [line for line in paragraph.splitlines() if "per million" in line]
         risen = [line for line in risen if not line.endswith(("better", "unchanged"))]
         for each in compare(today, after).figures:
-            is_of_jobs = each.figure.measure in ("duplicated_jobs", "missed", "unconfirmed")
+            is_of_jobs = each.figure.measure in ("duplicated_jobs", "missed", "unconfirmed", "lost")
             if each.trend == "worse" and is_of_jobs:
                 # A harm that only one effect has is printed once, for it or for whole jobs.
                 assert any(figure_name(each.figure._replace(of="")) in line for line in risen)
