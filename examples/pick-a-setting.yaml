@@ -13,7 +13,7 @@ sweep:
   attempts: [2, 3, 4, 5, 6, 8]
   timeout: [500ms, 2s, 10s, 30s]
 policies:
-  - {name: client, preset: temporal, key: per-operation}
+  - {name: client, preset: temporal, key: per-operation, queue_wait: 0s}
 require:
   worlds_with_duplicate: {below: 0.1%}
   worlds_with_missed: {below: 1%}
