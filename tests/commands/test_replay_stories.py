@@ -198,6 +198,18 @@ def test_the_senders_numbers_do_not_give_away_a_handlers_calls(serve, page):
     expect(page.locator("#job .outcome")).to_have_text("In the end, the job is not confirmed.")
 
 
+def test_the_services_drawing_counts_unconfirmed_jobs(serve, page):
+    page.goto(serve(one_job("processing: 1ms", "attempts: 1, timeout: 1s", ", ack_loss: 100%")))
+    expect(page.locator("#services svg")).to_contain_text("1 unconfirmed job")
+
+
+def test_the_causes_add_up_to_the_duplicates_of_all_effects(serve, page):
+    steps, policy = "steps: [{effect: seat}, {effect: charge}]", "attempts: 3, timeout: 1s"
+    page.goto(serve(one_job(steps, policy, ", ack_loss: 100%")))
+    counts = page.locator("#causes b", has_text="of the duplicates").all_inner_texts()
+    assert sum(int(words.split()[0]) for words in counts) == 4
+
+
 def test_show_after_a_job_has_been_opened(serve, page):
     page.goto(serve(SERVICE))
     page.locator("#jobs th a").nth(2).click()

@@ -574,3 +574,15 @@ def test_print_keeps_intervals_legible_and_a_legend_with_its_charts(page):
     together = """all => all.map(e => e.closest('.panel')).map(own =>
         Boolean(own.querySelector('.chart')) && getComputedStyle(own).breakInside)"""
     assert page.locator(".legend").evaluate_all(together) == ["avoid"] * 3
+
+
+def test_a_case_is_readable_on_a_phone(page):
+    page.set_viewport_size({"width": 390, "height": 700})
+    as_it_opens(
+        page,
+        example("saga", "jobs: 20000", "jobs: 300") + "  charge.missed_per_million: {below: 1}\n",
+    )
+    assert page.locator(".harms .rate").first.bounding_box()["width"] >= 90
+    lines_of_each = "all => all.map(e => e.getClientRects().length)"
+    assert set(page.locator(".case .option").evaluate_all(lines_of_each)) == {1}
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390

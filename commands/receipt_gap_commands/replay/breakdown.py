@@ -6,7 +6,7 @@ from receipt_gap.service.receivers import Service
 from receipt_gap.service.runs import Measured
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld
-from receipt_gap_workflow.harms import EFFECT_HARMS, HARMS
+from receipt_gap_workflow.harms import DUPLICATE, EFFECT_HARMS, HARMS
 from receipt_gap_workflow.present import wording
 from receipt_gap_workflow.present.causes import cause_words
 from receipt_gap_workflow.present.diagrams.system_diagram import SENDER, system_diagram
@@ -78,7 +78,13 @@ def inside(world: ServiceWorld, stack: Stack, run: Measured) -> Json:
     for row in summarise_causes(run.causes, world.jobs):
         rows_by_fault[row.harm, row.times, row.job, row.fault, row.service, row.step].append(row)
     causes = [
-        {"harm": HARMS[harm].plural, "times": times, "job": job, "words": cause_words(*rows)}
+        {
+            "harm": HARMS[harm].plural,
+            # Each effect's duplicate counts in the totals, but a harmed job counts only once.
+            "times": times * len(rows) if harm == DUPLICATE.name else times,
+            "job": job,
+            "words": cause_words(*rows),
+        }
         for (harm, times, job, *_), rows in rows_by_fault.items()
     ]
     system = system_diagram(world, stack, loads, harms, stack.name)

@@ -28,11 +28,12 @@ class SharedCause(NamedTuple):
     @property
     def share_words(self) -> str:
         """Its share of the harm, such as "90%", or "90% (charge), 40% (email)" if they differ."""
-        percents = {effect: f"{share:.0%}" for effect, share in self.shares.items()}
+        percents = {effect: _whole_percent(share) for effect, share in self.shares.items()}
         if len(set(percents.values())) == 1:
             return next(iter(percents.values()))
         if len(set(percents.values())) > _MOST_EFFECTS_NAMED:
-            return f"{min(self.shares.values()):.0%} to {max(self.shares.values()):.0%}"
+            least, most = min(self.shares.values()), max(self.shares.values())
+            return f"{_whole_percent(least)} to {_whole_percent(most)}"
         effects_by_percent = defaultdict(list)
         for effect in dict.fromkeys(row.effect for row in self.rows):
             effects_by_percent[percents[effect]].append(effect)
@@ -49,6 +50,11 @@ class ExplainedCause(NamedTuple):
     words: str
     in_terminal: str
     in_browser: str
+
+
+def _whole_percent(share: float) -> str:
+    """Round a share, but never so that a cause that did harm reads as 0%."""
+    return "under 1%" if 0 < share <= 0.005 else f"{share:.0%}"
 
 
 def _some_of(effects: Sequence[str]) -> str:
