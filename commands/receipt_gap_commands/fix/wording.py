@@ -175,8 +175,12 @@ def _figure_lines(fix: Fix, most: int) -> Iterator[str]:
         for each in before_after.shown_figures(fix.change)
         if each.figure.kind == "harm" or each.trend in ("worse", "better") or not each.figure.of
     ]
-    others = [each for each in figures if not is_needed(each)]
-    others.sort(key=lambda each: (each.trend != "better", each.figure.kind != "harm"))
+    def priority(each: FigureChange) -> tuple[bool, bool]:
+        """A harm that remains, or has surely ended, comes before any other figure."""
+        is_better = each.trend == "better"
+        return each.figure.kind == "harm" and (is_better or bool(each.after)), is_better
+
+    others = sorted((each for each in figures if not is_needed(each)), key=priority, reverse=True)
     shown = [each for each in figures if is_needed(each) or each in others[:most]]
     width = max(len(before_after.figure_name(each.figure)) for each in shown)
     for each in shown:
