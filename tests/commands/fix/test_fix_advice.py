@@ -211,7 +211,7 @@ def test_a_search_that_is_cut_short_drops_the_changes_that_do_nothing():
     db = "db: {processing: {mean: 5ms}, effect: order, ours: yes}"
     services = f"services: {{{db}, mailer: {{processing: 5ms, effect: email, ours: no}}}}"
     path = small(f"receiver: {{{steps}}}, {services}", "attempts: 3, key: per-operation")
-    fixed = Fixed(path, budget=4)
+    fixed = Fixed(path, budget=3)
     assert fixed.json["stopped_at_budget"] and "db.design" in fixed.changes
     assert "receiver.steps.mailer.via.key" not in fixed.changes
 
