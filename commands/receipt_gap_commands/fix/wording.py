@@ -175,6 +175,7 @@ def _figure_lines(fix: Fix, most: int) -> Iterator[str]:
         for each in before_after.shown_figures(fix.change)
         if each.figure.kind == "harm" or each.trend in ("worse", "better") or not each.figure.of
     ]
+
     def priority(each: FigureChange) -> tuple[bool, bool]:
         """A harm that remains, or has surely ended, comes before any other figure."""
         is_better = each.trend == "better"
