@@ -150,6 +150,7 @@ def reference() -> Iterator[str]:
     yield "# Keys\n\nEvery key of a [study file](studies.md). `make docs` writes this page from the"
     yield "declarations, and `receipt-gap schema` prints them as a JSON Schema for editors."
     sections = {"The file": KEYS} | {title: keys_of(of) for title, of in _SECTIONS.items()}
+    sections["Only under `services`"] = {key.key: key for key in Service.ALSO_TAKES}
     for title, keys in sections.items():
         yield f"\n## {title}\n\n| key | is | meaning | if absent |\n|---|---|---|---|"
         yield from _rows(keys)

@@ -29,6 +29,10 @@ def test_the_shipped_schema_and_the_manuals_keys_are_current(cli):
     assert cli("schema", "--markdown").out == (ROOT / "docs/keys.md").read_text(), "run `make docs`"
 
 
+def test_the_manuals_keys_include_those_that_only_a_named_service_takes(cli):
+    assert "| `ours` |" in cli("schema", "--markdown").out
+
+
 def test_the_schema_takes_every_example_and_refuses_a_slip():
     check = jsonschema.Draft202012Validator(json.loads(SCHEMA.read_text()))
     assert len(STUDIES) > 9
