@@ -12,6 +12,8 @@ from receipt_gap.fields import CHANCE, declarations, values_of
 from receipt_gap.model import simulate
 from receipt_gap.service import runs
 from receipt_gap.service.receivers import ENDINGS, LOSSES, Hop, Receiver, Service
+from receipt_gap.service.spec import every_layer
+from receipt_gap.service.worst.variants import Variant
 from receipt_gap_workflow.harms import EFFECT_HARMS
 from receipt_gap_workflow.study.possible import (
     LOST,
@@ -222,3 +224,17 @@ def test_whatever_a_run_does_is_possible_with_its_stated_faults(drawer, seeds):
             assert answer(*outcome).possible is Possible.YES, (seed, outcome)
         if run.totals["lost"].any():
             assert any(answer(e, LOST).possible is Possible.YES for e in run.effects), seed
+
+
+def test_an_undo_that_may_be_delivered_twice_is_sent_once_in_the_case_as_it_is_run():
+    steps = "[{call: bank, undo: {attempts: 1, delivers_twice: yes}}, {effect: order}]"
+    [case] = study(
+        "name: s\ntick: 1ms\nseeds: 1\npolicies: [{name: c, attempts: 1}]\n"
+        f"defaults: {{jobs: 10, rate: 1/s, receiver: {{steps: {steps}}}, "
+        "services: {bank: {processing: 5ms, effect: charge}}}"
+    ).cases
+    once = Variant(case.setting.world, case.policy).with_layers(
+        lambda layer: replace(layer, delivers_twice=False)
+    )
+    assert any(layer.delivers_twice for layer in every_layer(case.setting.world, case.policy))
+    assert not any(layer.delivers_twice for layer in every_layer(once.world, once.stack))

@@ -16,10 +16,9 @@ from receipt_gap_commands.learn.study_text import (
     service_names,
     things_to_fill_in,
 )
-from receipt_gap_workflow.text import Json, counted, first_few, listed, table
+from receipt_gap_workflow.text import SCREEN_COLUMNS, Json, counted, first_few, listed, table
 from receipt_gap_workflow.units import percent, rough_duration
 
-_WIDTH = 100
 _MOST_ROWS = 3  # of each list in the terminal. --json has them all.
 _IDS_IN_JSON = 20
 
@@ -203,14 +202,17 @@ def as_text(
     topics = listed([item.partition(".")[0].lower() for item in things_to_fill_in(system)])
     return "\n".join(
         [
-            fill(heading, _WIDTH),
+            fill(heading, SCREEN_COLUMNS),
             "",
             *_attempts_text(seen, system),
             *_repeats_text(seen),
             table(("", "observed", "predicted", ""), rows).replace("disagrees", "DISAGREES"),
             "",
-            *(fill(note, _WIDTH) for note in notes),
-            fill(f"Wrote {out}. Its top says what to fill in: {topics}.{_key(system)}", _WIDTH),
+            *(fill(note, SCREEN_COLUMNS) for note in notes),
+            fill(
+                f"Wrote {out}. Its top says what to fill in: {topics}.{_key(system)}",
+                SCREEN_COLUMNS,
+            ),
             f"Then: receipt-gap run {shlex.quote(str(out))}",
         ]
     )

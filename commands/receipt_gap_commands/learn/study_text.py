@@ -22,10 +22,9 @@ from receipt_gap_commands.learn.layers import ASSUMED_ATTEMPTS, FittedLayer
 from receipt_gap_commands.learn.percentiles import UNSEEN_FACTOR, UNSEEN_PERCENTILE
 from receipt_gap_commands.learn.services import FittedCall, FittedService, Share, Stage, System
 from receipt_gap_commands.learn.spans import Operation
-from receipt_gap_workflow.text import counted
+from receipt_gap_workflow.text import SCREEN_COLUMNS, counted
 from receipt_gap_workflow.units import percent, rough_duration
 
-_WIDTH = 100
 _RESERVED = {*keys_of(ServiceWorld), *PRESETS, *POLICIES, "caller", "none", "timeout", "duration"}
 # A word with a sign of an e-mail address or a URL, an IP address, or a UUID.
 _PRIVATE = re.compile(r"\S*[@%?=/]\S*|(\d+\.){3}\d+|\w{8}(-\w{4}){3}-\w{12}")
@@ -98,9 +97,9 @@ def study_text(system: System, seen: Observation, warnings: Sequence[str]) -> st
         *warnings,
         "To fill in, since the data cannot show it:",
     ]
-    comments = [line for paragraph in head for line in wrap(paragraph, _WIDTH - 2)]
+    comments = [line for paragraph in head for line in wrap(paragraph, SCREEN_COLUMNS - 2)]
     for item in things_to_fill_in(system):
-        comments += wrap(item, _WIDTH - 2, initial_indent="- ", subsequent_indent="  ")
+        comments += wrap(item, SCREEN_COLUMNS - 2, initial_indent="- ", subsequent_indent="  ")
     defaults = [
         _Line(f"jobs: {_jobs_to_run(seen)}"),
         _rate(seen),
@@ -144,16 +143,19 @@ def _rate(seen: Observation) -> _Line:
 
 def _laid_out(line: _Line) -> str:
     """Put a comment beside its line, or above it if there is no room."""
-    if len(whole := f"{line.text}  # {line.comment}" if line.comment else line.text) <= _WIDTH:
+    if (
+        len(whole := f"{line.text}  # {line.comment}" if line.comment else line.text)
+        <= SCREEN_COLUMNS
+    ):
         return f"{whole}\n"
     indent = " " * (len(line.text) - len(line.text.lstrip()))
     above = wrap(
-        line.comment, _WIDTH, initial_indent=f"{indent}# ", subsequent_indent=f"{indent}# "
+        line.comment, SCREEN_COLUMNS, initial_indent=f"{indent}# ", subsequent_indent=f"{indent}# "
     )
     text = line.text
-    if len(text) > _WIDTH:  # Only a list in brackets is this long.
-        start, _, end = text[:_WIDTH].rpartition(", ")
-        text = f"{start},\n{indent}    {end}{text[_WIDTH:]}"
+    if len(text) > SCREEN_COLUMNS:  # Only a list in brackets is this long.
+        start, _, end = text[:SCREEN_COLUMNS].rpartition(", ")
+        text = f"{start},\n{indent}    {end}{text[SCREEN_COLUMNS:]}"
     return "\n".join([*above, text, ""])
 
 

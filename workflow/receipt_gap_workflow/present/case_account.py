@@ -16,7 +16,7 @@ from receipt_gap_workflow.present.premises import premises
 from receipt_gap_workflow.stats.verdicts import Verdict
 from receipt_gap_workflow.study.measures import CONFIRMED_LATENCIES, NOT_RECOVERED
 from receipt_gap_workflow.study.possible import Possible, possibilities
-from receipt_gap_workflow.text import listed
+from receipt_gap_workflow.text import first_few, listed
 from receipt_gap_workflow.units import rough_duration
 
 ANY_EFFECT = "any"
@@ -117,9 +117,7 @@ class CaseAccount:
         for possible, start in _UNSTATED_WORDS.items():
             answers = (each for each in self._possibilities.values() if each.possible is possible)
             if keys := list(dict.fromkeys(key for each in answers for key in each.keys)):
-                if rest := len(keys[_MOST_KEYS:]):
-                    keys[_MOST_KEYS:] = [f"and {rest} more"]
-                sentences.append(f"{start}: {', '.join(keys)}.")
+                sentences.append(f"{start}: {listed(first_few(keys, _MOST_KEYS))}.")
         return sentences
 
     def assumptions(self) -> str:

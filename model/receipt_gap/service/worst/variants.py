@@ -158,6 +158,8 @@ class Variant:
             return replace(stack, layers=tuple(map(change, stack.layers)))
 
         def changed_step(step: Step) -> Step:
+            if step.undo:
+                step = replace(step, undo=changed_stack(step.undo, step.callee))
             return replace(step, via=changed_stack(step.via, step.callee)) if step.via else step
 
         with_steps = partial(_with_steps, change=changed_step, in_parallel=True)
