@@ -246,7 +246,7 @@ def test_a_copy_in_an_older_folder_fails_nothing_on_its_worst_case_alone():
 def test_check_and_one_setting_through_the_workflow():
     write(text())
     done = finish(receipt_gap("run", "study.yaml", "--check"))
-    assert done.code == 1 and "1 is undecided" in done.out
+    assert done.code == 1 and "UNDECIDED (1 of 1 limit)" in done.out
     done = finish(receipt_gap("run", "study.yaml", "--setting", "default"))
     assert done.code == 0 and "equals the record" in done.out and "at most" in done.out
 

@@ -50,7 +50,7 @@ def later_release(tmp_path):
     for path, before, added in (
         (
             model / "service/senders.py",
-            "    timeout_answer: str",
+            "    timeout_answer: Failure",
             f'    patience: int = declared(Count(), 7, "new", since={later})\n',
         ),
         (
