@@ -119,6 +119,7 @@ def test_the_checkout_table():
     )
 
 
+@pytest.mark.slow
 def test_the_storm_table():
     plain, dropping = summaries((EXAMPLES / "retry-storm.yaml").read_text())
     rows = [*plain, dropping[1]]

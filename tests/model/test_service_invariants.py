@@ -84,6 +84,7 @@ def test_sharding_changes_nothing(world, stack, seed):
     assert TALLY.write(replace(first + rest, block_hashes=whole.block_hashes)) == TALLY.write(whole)
 
 
+@pytest.mark.slow
 def test_reusing_a_row_changes_nothing(monkeypatch):
     """A number that outlived its row would tie a result to the seeds that shared its shard."""
 

@@ -118,6 +118,7 @@ def test_a_search_that_is_cut_short_is_never_called_no_fix():
     assert "UNFINISHED" in fixed.text and "NO FIX" not in fixed.text
 
 
+@pytest.mark.slow
 def test_a_keyless_email_has_no_fix_and_the_limit_that_remains_is_named():
     limits = "require: {duplicated_jobs_per_job: {below: 1%}, missed_per_job: {below: 1%}}"
     fixed = Fixed(small(KEYLESS, "attempts: 3, timeout: 1s", limits), keep=["design"])

@@ -115,6 +115,7 @@ def test_nodes_with_stores_of_their_own(probe):
     assert problems(done) == {"overlap": "duplicate"}
 
 
+@pytest.mark.slow
 def test_effects_that_land_late_are_counted(probe):
     assert problems(
         probe(Shop("releases", lag=0.3), only("retry", "error", "other"), "--json")
@@ -227,6 +228,7 @@ def test_no_service(cli):
     assert done.code == 2 and "no connection" in done.err
 
 
+@pytest.mark.slow
 def test_a_form_a_list_in_json_and_a_command_with_no_shell(probe):
     shop, text = Shop(), only("retry").replace("body: {", "form: {meta: {a: [1.50]}, ")
 

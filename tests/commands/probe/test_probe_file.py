@@ -27,6 +27,7 @@ def keyed_by(shop, key_of):
     return service
 
 
+@pytest.mark.slow
 def test_a_webhook_gets_no_key_header(probe):
     text = f"url: URL\nkey_header: none\nchecks: [retry, near-keys]\n{COUNTED}"
     text += "body: {id: {number}, reference: {operation}}"
@@ -89,6 +90,7 @@ def test_a_raw_body_is_signed_as_it_is_sent(probe, monkeypatch, sign, is_valid):
 @pytest.mark.parametrize(
     ("quirks", "expected"), [((), {}), (("keeps",), {"error": "stuck"})], ids=["sound", "stuck"]
 )
+@pytest.mark.slow
 def test_graphql_fails_with_200(probe, quirks, expected):
     shop = Shop(*quirks)
 

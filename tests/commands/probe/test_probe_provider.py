@@ -62,11 +62,13 @@ def test_the_provider_counts_fails_and_holds(probe_worker, quirks, provider, exp
     assert "unique-row" not in json.loads(done.out)["designs"]
 
 
+@pytest.mark.slow
 def test_calls_that_name_no_operation_are_counted_one_operation_at_a_time(probe_worker):
     done = probe_worker([], "retry, error", "keys: yes", "{amount: 10}")
     assert problems(done) == {"error": "duplicate"}
 
 
+@pytest.mark.slow
 def test_a_worker_behind_a_202_is_killed_after_its_effect(probe_worker):
     assert problems(probe_worker(["queues"], "retry, crash", None)) == {"crash": "duplicate"}
 
@@ -91,6 +93,7 @@ def test_advice_for_a_worker_that_calls_a_provider(probe_worker, provider, advic
         assert fix.startswith(start) and "delivered again" in fix and "transaction" not in fix
 
 
+@pytest.mark.slow
 def test_records_that_do_not_survive_a_restart(probe_worker):
     crash = json.loads(probe_worker(["forgets"], "crash").out)["checks"]["crash"]
     assert crash["reason"] == "duplicate (its records do not survive a restart)"
