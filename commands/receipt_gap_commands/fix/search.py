@@ -245,8 +245,8 @@ class Search:
         """Raise each timeout that harms no job, but whose needless retries add much load."""
         start, smallest = self._best, self._trials.samples[0]
         for dial in self._space.dials:
-            own = dial.rungs.index(None)
-            if not dial.path.endswith(".timeout") or dial.position_in(self._best) != own:
+            stated = dial.rungs.index(None)
+            if not dial.path.endswith(".timeout") or dial.position_in(self._best) != stated:
                 continue
             longest = dial.turned_to(len(dial.rungs) - 1, self._best)
             now, then = (self._trials.trial(each, smallest) for each in (self._best, longest))
@@ -262,13 +262,13 @@ class Search:
         Of those it takes the nearest to the study's own value, but not one next to a value that
         does worse if there is another.
         """
-        position, own = dial.position_in(self._best), dial.rungs.index(None)
-        if position is None or position == own:
+        position, stated = dial.position_in(self._best), dial.rungs.index(None)
+        if position is None or position == stated:
             return
         to_beat, good = self._points(self._best) + _AS_GOOD, [position]
         for direction in (-1, 1):
             rung = position + direction
-            while 0 <= rung < len(dial.rungs) and rung != own:
+            while 0 <= rung < len(dial.rungs) and rung != stated:
                 if self._points(dial.turned_to(rung, self._best), to_beat) >= to_beat:
                     break
                 good.append(rung)
@@ -282,7 +282,7 @@ class Search:
         def preference(rung: int) -> tuple[bool, bool, int]:
             # Each further attempt is itself a margin of safety.
             is_a_time = not dial.path.endswith(".attempts")
-            is_at_edge = is_a_time and rung + (1 if rung < own else -1) not in good
-            return costs[rung].seconds > least_latency, is_at_edge, abs(rung - own)
+            is_at_edge = is_a_time and rung + (1 if rung < stated else -1) not in good
+            return costs[rung].seconds > least_latency, is_at_edge, abs(rung - stated)
 
         self._best = dial.turned_to(min(costs, key=preference), self._best)
