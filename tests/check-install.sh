@@ -18,7 +18,11 @@ check() {
   "$command" run | tail -n 1 | grep "2,560 of 2,560 outcomes match the published ones"
   "$command" verify >/dev/null
   "$command" init >/dev/null
-  "$command" run study.yaml | tail -n 1 | grep "1 meets the limits"
+  "$command" run study.yaml | grep "1 meets the limits"
+  "$command" diff study.yaml results/studies/my-study >/dev/null
+  "$command" fix study.yaml --setting 'default receiver.design=cache' | grep "^Recommended"
+  seq 10 59 | sed 's/.*/{"time": "2026-01-01T00:00:&Z", "duration_ms": &, "status": 200}/' >log.jsonl
+  "$command" learn log.jsonl --out learned.yaml | grep "^Wrote learned.yaml"
   "$command" schema >/dev/null
   "$command" world --study my-study --setting 'default receiver.design=cache' --job 0 | grep "is ready"
   "$command" probe --init >/dev/null
