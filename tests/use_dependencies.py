@@ -101,6 +101,26 @@ def probe_with_a_stand_in():
     assert "The provider's key changed across retries." in done.stdout, done
 
 
+def learn_from_a_trace():
+    """Uses msgspec."""
+    spans = [
+        {
+            "traceId": f"{n:032x}",
+            "spanId": f"{n:016x}",
+            "name": "POST /pay",
+            "kind": 2,
+            "startTimeUnixNano": str(n * 10**9),
+            "endTimeUnixNano": str(n * (10**9 + 10**6)),
+        }
+        for n in range(1, 51)
+    ]
+    resource = {"attributes": [{"key": "service.name", "value": {"stringValue": "shop"}}]}
+    trace = {"resourceSpans": [{"resource": resource, "scopeSpans": [{"spans": spans}]}]}
+    Path("trace.json").write_text(json.dumps(trace))
+    print(receipt_gap("learn", "trace.json", "--out", "learned.yaml"))
+    print(Path("learned.yaml").read_text())
+
+
 def show_a_progress_bar():
     """Uses Rich, which draws only on a terminal."""
     screen, terminal = pty.openpty()
@@ -120,4 +140,5 @@ if __name__ == "__main__":
     with replay_server("--study", "service") as fetch:
         assert b"<svg" in fetch("")
     probe_with_a_stand_in()
+    learn_from_a_trace()
     show_a_progress_bar()
