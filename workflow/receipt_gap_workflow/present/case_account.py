@@ -171,7 +171,7 @@ class CaseAccount:
 
     def recovery(self) -> str:
         """Say how long the runs took to recover from the disturbance, and how many did not."""
-        if self._row.figures[NOT_RECOVERED].is_untold:
+        if self._row.figures[NOT_RECOVERED].is_inconclusive:
             return f"Recovery: {self._estimate(NOT_RECOVERED)}."
         median, stuck = self._estimate(MEDIAN_RECOVERY), self._estimate(NOT_RECOVERED)
         watched, when = self._row.watched_seconds, ""

@@ -6,7 +6,6 @@ A large sweep's full summaries would not fit in memory, so the overview keeps a 
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from heapq import nlargest, nsmallest
 from math import inf, isclose
 from typing import Literal, NamedTuple
 
@@ -78,8 +77,15 @@ class Figure(NamedTuple):
     bound: Bound = ""
 
     @property
-    def is_untold(self) -> bool:
-        """Whether it is a figure of recovery that the runs cannot tell."""
+    def severity(self) -> float:
+        """Its value for ranking harms, in which a time that never came is the worst of all."""
+        if self.is_inconclusive:
+            return 0
+        return inf if self.value is None else self.value
+
+    @property
+    def is_inconclusive(self) -> bool:
+        """Whether it is a figure of recovery, and the runs cannot tell if they recovered."""
         return bool(self.no_recovery and self.no_recovery.cannot_tell)
 
 
@@ -201,8 +207,8 @@ class Overview:
         """Return a sort key in which a storm counts for more than any other harm."""
         storm = (NOT_RECOVERED, MEDIAN_RECOVERY) if self.has_recovery else ()
         figures = (row.figures[name] for name in (*storm, *self.study.harm_figures))
-        values = [0 if f.is_untold else inf if f.value is None else f.value for f in figures]
-        # A missed job that nobody knows of is worse than one that failed in the open.
+        values = [figure.severity for figure in figures]
+        # Lost jobs rank after duplicates and before other missed jobs, since nobody knows of them.
         values.insert(len(storm) + 1, row.lost)
         return values
 
@@ -221,17 +227,29 @@ class Overview:
 
     def most_urgent(self, count: int) -> list[CaseRow]:
         """Return the rows that most need attention. A tie goes to the earlier row."""
-        return nlargest(count, self.rows, key=self.urgency)
+        return self._most_urgent_first[:count]
 
     def best_and_worst(self, count: int) -> list[CaseRow]:
         """Take each policy's best and worst rows in turn, and return them in the study's order."""
+        chosen = set(self._extremes_first[:count])
+        return [row for row in self.rows if row in chosen]
+
+    # The terminal tries several layouts, so a large sweep's rows are ranked only once.
+
+    @cached_property
+    def _most_urgent_first(self) -> list[CaseRow]:
+        return sorted(self.rows, key=self.urgency, reverse=True)
+
+    @cached_property
+    def _extremes_first(self) -> list[CaseRow]:
+        """Every policy's best row, then every policy's worst, then the second best, and so on."""
         policies, turns = len(self.study.policy_names), {}
         for first in range(policies):
-            ranked = sorted(self.rows[first::policies], key=self.urgency)
-            for rank, row in enumerate(ranked):
-                turns[row] = min(2 * rank, 2 * (len(ranked) - rank) - 1)
-        chosen = set(nsmallest(count, turns, key=turns.__getitem__))
-        return [row for row in self.rows if row in chosen]
+            best_first = sorted(self.rows[first::policies], key=self.urgency)
+            for from_best, row in enumerate(best_first):
+                from_worst = len(best_first) - 1 - from_best
+                turns[row] = min(2 * from_best, 2 * from_worst + 1)
+        return sorted(turns, key=turns.__getitem__)
 
     def causes_to_act_on(self, row: CaseRow) -> list[SharedCause]:
         """Return a row's main causes, first those of any harm that does not meet its limit."""
@@ -303,7 +321,7 @@ def _case_row(setting: Setting, case: CaseSummary, names: list[str], is_detailed
         row.sample, row.causes = case.jobs.sample, main_causes(case.jobs.causes)
         row.near_collapse = case.jobs.near_collapse
         row.cannot_tell = case.jobs.recovery.cannot_tell
-        if "lost" in (rates := case.jobs.per_job):  # results of format 2 lack both
+        if "lost" in (rates := case.jobs.per_job):  # format 2 counts neither these nor partial jobs
             row.lost, row.partial = rates["lost"].mean, rates["partial"].mean
         row.watched_seconds = case.jobs.recovery.watched_seconds
         row.loads = {name: _load(service) for name, service in case.jobs.services.items()}

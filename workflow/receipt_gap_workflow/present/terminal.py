@@ -24,30 +24,42 @@ _NAME_COLUMNS, _HEADER_COLUMNS, _CELL_COLUMNS = 40, 11, 20
 class _Room(NamedTuple):
     """The most that the text may have of each of its parts."""
 
-    cases_in_full: int
-    table_rows: int
-    edges: int  # and as many comparisons, and reasons for undecided cases
-    harms: int  # for each case in full, as are the next two
-    limits: int
-    causes: int
-    paragraph_lines: int
-    has_notes: bool
+    cases_in_full: int = 1
+    table_rows: int = 0
+    edges: int = 6  # It also bounds the comparisons, and the reasons for undecided cases.
+    # The next three are for each case that is given in full.
+    harms: int = 3
+    limits: int = 2
+    causes: int = 1
+    paragraph_lines: int = 2
+    has_notes: bool = False
 
 
-_VERBOSE = _Room(64, 64, 64, 1000, 1000, 1000, 1000, True)
-# The first of these with which the text fits on the screen is used.
+_VERBOSE = _Room(
+    cases_in_full=64,
+    table_rows=64,
+    edges=64,
+    harms=1000,
+    limits=1000,
+    causes=1000,
+    paragraph_lines=1000,
+    has_notes=True,
+)
+_THREE_CASES = _Room(cases_in_full=3, table_rows=3, harms=20, limits=8)
+_LONG_TABLE = _Room(table_rows=12, harms=12, limits=6, causes=2)
+# These are tried in order, from the most generous, until the text fits on the screen.
 _ROOMS = (
-    _Room(3, 3, 6, 20, 8, 3, 6, True),
-    _Room(3, 3, 6, 20, 8, 2, 4, False),
-    _Room(1, 12, 6, 12, 6, 2, 4, True),
-    _Room(1, 12, 6, 12, 6, 2, 3, False),
-    _Room(1, 8, 6, 8, 4, 1, 3, False),
-    _Room(1, 6, 6, 6, 3, 1, 2, False),
-    _Room(1, 4, 6, 4, 3, 1, 2, False),
-    _Room(1, 2, 6, 3, 2, 1, 2, False),
-    _Room(1, 0, 6, 3, 2, 1, 2, False),
-    _Room(1, 0, 3, 2, 2, 1, 2, False),
-    _Room(1, 0, 1, 1, 1, 1, 1, False),
+    _THREE_CASES._replace(causes=3, paragraph_lines=6, has_notes=True),
+    _THREE_CASES._replace(causes=2, paragraph_lines=4),
+    _LONG_TABLE._replace(paragraph_lines=4, has_notes=True),
+    _LONG_TABLE._replace(paragraph_lines=3),
+    _Room(table_rows=8, harms=8, limits=4, paragraph_lines=3),
+    _Room(table_rows=6, harms=6, limits=3),
+    _Room(table_rows=4, harms=4, limits=3),
+    _Room(table_rows=2),
+    _Room(),
+    _Room(edges=3, harms=2),
+    _Room(edges=1, harms=1, limits=1, paragraph_lines=1),
 )
 
 
@@ -159,9 +171,8 @@ class _Screen:
             for line in lines
             if line in kept
         ]
-        used = [at for at in range(len(headers)) if any(row[at] for row in cells)]
-        rows = [[headers[at] for at in used], *([row[at] for at in used] for row in cells)]
-        yield _plain_table(rows)
+        used = [column for column in range(len(headers)) if any(row[column] for row in cells)]
+        yield _plain_table([[row[column] for column in used] for row in (headers, *cells)])
         if rest := len(lines) - len(kept):
             yield f"  ... and {rest:,} more, in the report."
 

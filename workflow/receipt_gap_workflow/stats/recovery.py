@@ -51,15 +51,15 @@ class Recoveries:
             unsure, reason = self._unsure()
         share = seed_share(never, self._seeds)
         at_worst = seed_share(min(never + unsure, self._seeds), self._seeds)
-        is_untold = 2 * unsure > self._seeds
+        most_cannot_tell = 2 * unsure > self._seeds
         ticks = intervals.quantiles(self._ticks, RECOVERIES.values(), self._untimed)
         return RecoverySummary(
             quantiles={
-                name: None if is_untold else seconds(at)
+                name: None if most_cannot_tell else seconds(at)
                 for name, at in zip(RECOVERIES, ticks, strict=True)
             },
             not_recovered=None
-            if is_untold and not never
+            if most_cannot_tell and not never
             else share._replace(ci95=(share.ci95[0], at_worst.ci95[1])),
             seeds_still_draining=self._draining,
             seeds_with_no_later_job=self._no_later_job,

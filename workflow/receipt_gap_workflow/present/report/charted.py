@@ -75,7 +75,7 @@ class ChartedFigure(NamedTuple):
         A zero has no interval. Its upper bound would be a long bar for a harm that was not seen.
         """
         figure = self.figure(row)
-        if figure.is_untold:
+        if figure.is_inconclusive:
             return charts.UNTOLD
         if figure.value == 0 and not figure.bound:
             return 0, 0, 0

@@ -6,6 +6,7 @@ from itertools import groupby, takewhile
 from operator import attrgetter
 
 from receipt_gap_workflow.study.analyses import analysis_of, parameter_texts
+from receipt_gap_workflow.study.phrases import has_several_names
 from receipt_gap_workflow.study.service.words import design_text, design_words
 from receipt_gap_workflow.study.settings import Setting
 from receipt_gap_workflow.study.study import Study
@@ -32,17 +33,18 @@ class StudyQuestion:
     """Describes the first setting, and then how each other named setting differs from it."""
 
     def __init__(self, study: Study) -> None:
-        self._settings, self._tick = study.settings, study.tick
+        self._study = study
         self.world = parameter_texts(study.settings[0], study.tick)
         self.policies = self._policy_texts(study.settings[0])
 
     def _policy_texts(self, setting: Setting) -> dict[str, str]:
         return {
-            case.policy.name: analysis_of(case).policy_text(self._tick) for case in setting.cases
+            case.policy.name: analysis_of(case).policy_text(self._study.tick)
+            for case in setting.cases
         }
 
     def _differences(self, setting: Setting) -> str:
-        world = dict.fromkeys(self.world, "none") | parameter_texts(setting, self._tick)
+        world = dict.fromkeys(self.world, "none") | parameter_texts(setting, self._study.tick)
         policies = self._policy_texts(setting).items()
         parts = [f"{key} {words}" for key, words in world.items() if words != self.world.get(key)]
         parts += [f"{name}: {words}" for name, words in policies if words != self.policies[name]]
@@ -50,13 +52,13 @@ class StudyQuestion:
 
     def named_settings(self) -> dict[str, str]:
         """If several settings are named, say how each differs at its first swept values."""
-        if self._settings[0].name == self._settings[-1].name:
+        if not has_several_names(self._study):
             return {}
-        groups = groupby(self._settings, key=attrgetter("name"))
+        groups = groupby(self._study.settings, key=attrgetter("name"))
         return {name: self._differences(next(settings)) for name, settings in groups}
 
     def designs(self) -> dict[str, str]:
         """Say what each design that the study uses would be in a real system."""
-        services = (service for setting in self._settings for service in setting.services)
+        services = (service for setting in self._study.settings for service in setting.services)
         designs = dict.fromkeys(service.design for service in services)
         return {design_text(design): design_words(design) for design in designs if design}

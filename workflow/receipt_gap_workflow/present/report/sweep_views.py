@@ -122,7 +122,7 @@ def heat_maps(
     grids: dict[str, dict[str, list[HeatCell]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         shown = figure.figure(row)
-        shade = 0 if shown.is_untold else _shade(shown.value, *shades)
+        shade = 0 if shown.is_inconclusive else _shade(shown.value, *shades)
         cell = HeatCell(figure.words(row), shade, figure.verdict(row))
         grids[row.policy][shown_value(down, row.setting.swept[down])].append(cell)
     legend = _legend(figure, *shades)
