@@ -207,7 +207,7 @@ class BackloggedDrawer(CarefulDrawer):
 
 
 class CalmDrawer(Drawer):
-    """Has rare faults, long timeouts and nothing shared, so most harmed jobs meet one fault."""
+    """Has rare faults, long timeouts and nothing shared, so most harmed jobs have one fault."""
 
     def chance(self):
         return super().chance() / 8

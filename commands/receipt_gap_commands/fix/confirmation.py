@@ -1,4 +1,4 @@
-"""Running the finalists on seeds that no search has met, and keeping that as a results folder."""
+"""Running the finalists on seeds that no search has used, and keeping that as a results folder."""
 
 import sys
 from contextlib import redirect_stdout

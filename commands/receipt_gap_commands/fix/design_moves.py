@@ -10,7 +10,7 @@ from receipt_gap.lab.designs import NAMED, Design, changed
 from receipt_gap.service.receivers import FIRST_SERVICE, Service, every_step
 from receipt_gap_commands.fix.changes import LAST_RESORT, Change, Dial, Move, Space, Symptom
 from receipt_gap_commands.fix.retry_moves import time_dial
-from receipt_gap_commands.fix.sites import CallSite, Sites, time_text
+from receipt_gap_commands.fix.sites import CallSite, Sites, round_time_text
 from receipt_gap_workflow.lab_wording import what_to_build
 from receipt_gap_workflow.study.service.words import nearest_design
 from receipt_gap_workflow.text import Json
@@ -141,8 +141,8 @@ def _design_changes(sites: Sites, service: Service) -> Iterator[tuple[Change, ..
     seconds = sites.round_up(max(2 * sites.slowest_request(service.name), Fraction(10)))
     lease = Change(
         f"{service.name}.lease",
-        time_text(seconds),
-        "let a claim in {} lapse after " + time_text(seconds),
+        round_time_text(seconds),
+        "let a claim in {} lapse after " + round_time_text(seconds),
         service.name,
         service.name,
         effort=0.1,
@@ -192,7 +192,7 @@ def _design_change(sites: Sites, service: Service, design: Design) -> Change:
 
 
 def _renewal(sites: Sites, service: Service, lease: Fraction) -> Change:
-    every = time_text(max(sites.round_times(0, lease / 3)[:-1], default=sites.tick))
+    every = round_time_text(max(sites.round_times(0, lease / 3)[:-1], default=sites.tick))
     words = "have a running request in {} renew its lease every " + every
     return Change(f"{service.name}.renew", every, words, service.name, service.name, is_code=True)
 
@@ -299,7 +299,7 @@ def _outboxes(sites: Sites, call: CallSite) -> Iterator[Change]:
     timeout = sites.round_up(max(2 * sites.slowest_request(callee.name), Fraction(5)))
     yield replace(
         outbox,
-        value=partial(_as_outbox_of_refusals, timeout=time_text(timeout)),
+        value=partial(_as_outbox_of_refusals, timeout=round_time_text(timeout)),
         words="reach {} through an outbox whose relay, and client, retry only a refusal",
         effort=outbox.effort + LAST_RESORT / 2,
         caveats=(*outbox.caveats, loses),

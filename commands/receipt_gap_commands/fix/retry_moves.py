@@ -13,7 +13,7 @@ from typing import Any
 from receipt_gap.service.receivers import Service
 from receipt_gap.service.senders import FAILURES
 from receipt_gap_commands.fix.changes import LAST_RESORT, Change, Dial, Move, Space, Symptom
-from receipt_gap_commands.fix.sites import CallSite, LayerSite, Sites, time_text
+from receipt_gap_commands.fix.sites import CallSite, LayerSite, Sites, round_time_text
 from receipt_gap_workflow.text import listed
 
 _FAILURES, _LOAD = frozenset([Symptom.FAILURES]), frozenset([Symptom.LOAD])
@@ -50,7 +50,7 @@ def time_dial(
     service: str,
 ) -> Dial:
     """Return a dial of times. Each rung is the template, with the time in place of VALUE."""
-    changes = {time: _with_value(template, time_text(time)) for time in times}
+    changes = {time: _with_value(template, round_time_text(time)) for time in times}
     return Dial(template.path, _rungs(changes, now), lower_helps, higher_helps, service)
 
 
@@ -168,7 +168,7 @@ class _LayerOptions:
             return dial
         # It takes a good reason to cut off a request that would have succeeded.
         safe = min(now, max(float(self._sites.slowest_request(self._callee)), 1))
-        tight = {time_text(time) for time in times if time < safe}
+        tight = {round_time_text(time) for time in times if time < safe}
         rungs = [replace(r, effort=6) if r and r.value in tight else r for r in dial.rungs]
         return dial._replace(rungs=rungs)
 
@@ -192,7 +192,7 @@ class _LayerOptions:
         changes = {}
         for base in _BACKOFF_BASES:
             if base <= max(longest, float(now)) and base % sites.tick == 0:
-                first, cap = time_text(base), time_text(sites.round_up(10 * base))
+                first, cap = round_time_text(base), round_time_text(sites.round_up(10 * base))
                 # A real client keeps its own kind of jitter.
                 jitter = {} if layer.preset else {"jitter": "equal"}
                 words = f"have {{}} back off from {first} up to {cap}, with jitter"

@@ -192,7 +192,7 @@ def _layer_sites(
     ]
 
 
-def time_text(seconds: Fraction) -> str:
+def round_time_text(seconds: Fraction) -> str:
     """Write a round time in the unit that a person would choose."""
     fitting = (("d", 7 * 86400), ("h", 3600), ("min", 120), ("s", 1))
     unit = next((unit for unit, least in fitting if seconds >= least), "ms")

@@ -1,6 +1,6 @@
 """Trying candidates: reading each with the ordinary reader, checking it and simulating it.
 
-All candidates meet the same random draws. Work is counted in sends and not in seconds, so that a
+All candidates get the same random draws. Work is counted in sends and not in seconds, so that a
 search ends at the same point on every machine.
 """
 

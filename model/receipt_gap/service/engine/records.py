@@ -97,7 +97,7 @@ def _note_if_shared(sim: Sim, row: int, record: KeyRecord) -> None:
 
 @portable
 def _log_end(sim: Sim, kind: int, row: int) -> None:
-    """Log that a request's record has lapsed or expired, unless that is another job's story."""
+    """Log that a request's record has lapsed or expired, unless it belongs to another job."""
     record = _record(sim, row)
     if not _is_of_another_job(sim, row, record):
         log_earlier(sim, kind, row, record.owner, record.until)

@@ -33,8 +33,8 @@ def saga(undo):
     return one_job(f"steps: [{{parallel: [{calls}]}}]", more=services)
 
 
-# Each study's job 0, with what its story must say in this order, and how it must end.
-STORIES = {
+# Each study's job 0, with what its explanation must say in this order, and how it must end.
+EXPLAINED_JOBS = {
     "heartbeat": (
         one_job(
             "processing: 14h, pause: {from: 13h, to: 49251s}",
@@ -116,9 +116,9 @@ def in_order(phrases):
     return re.compile(".*".join(map(re.escape, phrases)), re.DOTALL)
 
 
-@pytest.mark.parametrize("name", STORIES)
+@pytest.mark.parametrize("name", EXPLAINED_JOBS)
 def test_the_page_and_the_terminal_tell_a_jobs_story(serve, page, cli, name):
-    text, phrases, ending = STORIES[name]
+    text, phrases, ending = EXPLAINED_JOBS[name]
     page.goto(serve(text) + "?job=0")
     expect(diagram(page)).to_contain_text(in_order(phrases))
     assert page.inner_text("#job .outcome").endswith(ending)
@@ -138,14 +138,14 @@ def test_a_timeout_is_not_blamed_on_a_heartbeat_that_came(cli):
 
 
 def test_work_is_drawn_on_after_its_connection_breaks(serve, page):
-    page.goto(serve(STORIES["broken connection"][0]))
+    page.goto(serve(EXPLAINED_JOBS["broken connection"][0]))
     work, effect = (diagram(page).locator(part) for part in ("rect.work", "circle.delivered"))
     bottom = int(work.get_attribute("y")) + int(work.get_attribute("height"))
     assert bottom == int(effect.get_attribute("cy"))
 
 
 def test_a_stale_write_has_the_newer_jobs_lane_and_is_counted(serve, page):
-    page.goto(serve(STORIES["stale write"][0]))
+    page.goto(serve(EXPLAINED_JOBS["stale write"][0]))
     expect(diagram(page).locator("text.middle.strong:not(.lost)")).to_have_text(
         ["app", "Receiver", "job 1"]
     )
@@ -162,8 +162,8 @@ def test_a_breakers_opening_trials_and_closing(serve, page):
     expect(page.locator("#breakers li")).to_contain_text(changes)
     closed, opened = (page.locator(".states i").nth(n).bounding_box()["width"] for n in (0, 1))
     assert closed / opened == pytest.approx(4.3 / 2.7, rel=0.02)
-    story = ["\u22122.7s", "opens for 2s", "starts its trials", "as a trial", "opens for 2s"]
-    expect(diagram(page)).to_contain_text(in_order(story))
+    phrases = ["\u22122.7s", "opens for 2s", "starts its trials", "as a trial", "opens for 2s"]
+    expect(diagram(page)).to_contain_text(in_order(phrases))
     page.locator("#breakers li a").last.click()
     expect(diagram(page)).to_contain_text(in_order(["as a trial", "the breaker closes"]))
     page.goto(address + "?job=20")
