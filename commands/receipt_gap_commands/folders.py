@@ -5,17 +5,14 @@ from argparse import Namespace
 from pathlib import Path
 
 from receipt_gap_workflow.errors import InputError
+from receipt_gap_workflow.files import write_new
 from receipt_gap_workflow.pipeline import receipts
 from receipt_gap_workflow.units import size_text
 
 
 def write_starter(starter: Path, file: Path, command: str) -> int:
     """Copy a starter file to a new file, and say which command to run on it."""
-    try:
-        with file.open("x", encoding="utf-8") as written:
-            written.write(starter.read_text(encoding="utf-8"))
-    except FileExistsError:
-        raise InputError(f"{file} exists already; name another file") from None
+    write_new(file, starter.read_bytes())
     print(f"Wrote {file}. Edit it, then: receipt-gap {command} {shlex.quote(str(file))}")
     return 0
 

@@ -17,7 +17,8 @@ from typing import IO
 
 from receipt_gap_workflow import progress, sources
 from receipt_gap_workflow.errors import InputError
-from receipt_gap_workflow.pipeline import launch, request, results_folder
+from receipt_gap_workflow.files import check_writable
+from receipt_gap_workflow.pipeline import launch, request
 from receipt_gap_workflow.pipeline.environment import substitute_variables
 from receipt_gap_workflow.pipeline.plan import Plan
 from receipt_gap_workflow.reading.document import Node
@@ -45,7 +46,7 @@ def run(options: Namespace) -> int:
         remarks = (*notes.assumptions(plan.study), *notes.omissions(plan.study))
         print(*remarks, f"Results go to {plan.out}", sep="\n")
         return 0
-    results_folder.check_writable(Path.cwd())
+    check_writable(Path.cwd())
     if code := run_plan(plan, cores, options):
         return code
     if words := launch.closing_words(plan, options.verbose):

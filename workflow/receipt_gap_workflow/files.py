@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from hashlib import file_digest
 from pathlib import Path
 from secrets import token_hex
+from tempfile import TemporaryFile
 
 from receipt_gap_workflow.errors import InputError
 
@@ -39,6 +40,29 @@ def write_atomically(path: Path, content: bytes) -> None:
     """Write a file so that a reader finds either the old content or all of the new."""
     with replacing(path) as partial:
         partial.write_bytes(content)
+
+
+def check_new(path: Path, option: str = "") -> None:
+    """Refuse a path that is taken, even by a broken link. `option` is how a user names another."""
+    if os.path.lexists(path):
+        how = f" with {option}" if option else ""
+        raise InputError(f"{path} exists already; name another file{how}")
+
+
+def write_new(path: Path, content: bytes, option: str = "") -> None:
+    """Write a file for the user, and never replace one. `option` is as for `check_new`."""
+    check_new(path, option)
+    with naming(path), path.open("xb") as file:
+        file.write(content)
+
+
+def check_writable(folder: Path) -> None:
+    """Create the folder if need be, and refuse it if no file can be written there."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"cannot write in {folder}: {error.strerror}") from None
 
 
 def remove(path: Path) -> None:
@@ -78,9 +102,10 @@ def locked(folder: Path, refusal: str | None = None, shared: bool = False) -> It
     handle = os.open(folder, os.O_RDONLY)
     mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
     try:
-        fcntl.flock(handle, mode | (fcntl.LOCK_NB if refusal else 0))
+        try:
+            fcntl.flock(handle, mode | (fcntl.LOCK_NB if refusal else 0))
+        except BlockingIOError:
+            raise InputError(refusal) from None
         yield
-    except BlockingIOError:
-        raise InputError(refusal) from None
     finally:
         os.close(handle)

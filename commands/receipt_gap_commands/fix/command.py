@@ -17,7 +17,7 @@ from receipt_gap_commands.fix.confirmation import (
 from receipt_gap_commands.run import read_cores
 from receipt_gap_workflow import progress
 from receipt_gap_workflow.errors import InputError, inert, suggest
-from receipt_gap_workflow.pipeline import results_folder
+from receipt_gap_workflow.files import check_new, check_writable, write_new
 from receipt_gap_workflow.present.before_after import input_text
 from receipt_gap_workflow.reading.document import Node, normalised
 from receipt_gap_workflow.study.settings import ServiceCase, ServiceSetting
@@ -34,7 +34,7 @@ def fix_study(options: Namespace) -> int:
     case = _chosen_case(study, options.setting, options.policy)
     case_file = CaseFile.of(file, case)
     # Whatever can be refused is refused before the search.
-    results_folder.check_writable(Path.cwd())
+    check_writable(Path.cwd())
     plan_results(case_file, {}, study.seeds, options.out)
     if options.write:
         _check_can_write(options.write, case_file)
@@ -75,9 +75,8 @@ def _title(study: Study, case: ServiceCase) -> str:
 
 
 def _check_can_write(path: Path, case_file: CaseFile) -> None:
-    if path.exists() or path.is_symlink():
-        raise InputError(f"--write: {path} exists already; give a new name, or remove it")
-    results_folder.check_writable(path.parent)
+    check_new(path, "--write")
+    check_writable(path.parent)
     _study_to_save(path, case_file, range(1, 2), [])
 
 
@@ -97,5 +96,4 @@ def _save(path: Path, case_file: CaseFile, answer: Answer) -> None:
         notes += wording.caveats(fix.changes)
         case_file = applied(case_file, fix.changes)
     file = _study_to_save(path, case_file, today.study.seeds, notes)
-    with path.open("xb") as saved:
-        saved.write(file.content)
+    write_new(path, file.content, "--write")

@@ -14,7 +14,7 @@ from receipt_gap_commands.learn.logs import read_column_options
 from receipt_gap_commands.learn.services import System, fit_system
 from receipt_gap_commands.learn.study_text import study_text
 from receipt_gap_workflow.errors import InputError, inert
-from receipt_gap_workflow.files import naming
+from receipt_gap_workflow.files import check_new, write_new
 from receipt_gap_workflow.study.study import StudyFile
 from receipt_gap_workflow.study.study_file import read_study
 from receipt_gap_workflow.text import json_text
@@ -23,8 +23,7 @@ from receipt_gap_workflow.text import json_text
 def learn(options: Namespace) -> int:
     """Say what the files show, write a study of it, and compare the two."""
     out: Path = options.out
-    if out.exists() or out.is_symlink():
-        raise InputError(f"{out} exists already; name another file with --out")
+    check_new(out, "--out")
     if not out.parent.is_dir():
         raise InputError(f"{out.parent} is not a folder; name another file with --out")
     seen, system = fit_files(options.files, read_column_options(options.column), options.root)
@@ -37,8 +36,7 @@ def learn(options: Namespace) -> int:
             f"this system does not fit in a study; choose a part of it with --root. {error}"
         ) from None
     warnings += report.disagreements(compared)
-    with naming(out), out.open("x", encoding="utf-8") as file:
-        file.write(study_text(system, seen, warnings))
+    write_new(out, study_text(system, seen, warnings).encode(), "--out")
     if options.json:
         sys.stdout.write(json_text(report.as_json(seen, system, compared, warnings, out)))
     else:

@@ -25,8 +25,7 @@ from receipt_gap_commands.probe.target import Target
 from receipt_gap_commands.probe.verdicts import JUnitCase, Verdict, junit_xml
 from receipt_gap_commands.probe.wire import ProbeError
 from receipt_gap_workflow.errors import InputError, inert
-from receipt_gap_workflow.files import write_atomically
-from receipt_gap_workflow.pipeline.results_folder import check_writable
+from receipt_gap_workflow.files import check_writable, write_atomically
 from receipt_gap_workflow.reading import document
 from receipt_gap_workflow.reading.document import Node, read_bytes
 from receipt_gap_workflow.text import json_text

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 
-from receipt_gap_workflow.pipeline import results_folder, workspace
+from receipt_gap_workflow.files import check_writable
+from receipt_gap_workflow.pipeline import workspace
 
 
 @contextmanager
@@ -24,7 +25,7 @@ def substitute_variables() -> Iterator[dict[str, str]]:
         yield variables
         return
     parent = workspace.ROOT.absolute() / "caches"
-    results_folder.check_writable(parent)
+    check_writable(parent)
     with TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as substitute:
         # numba follows XDG_CACHE_HOME too, if it cannot write beside the installed source.
         variables |= {"XDG_CACHE_HOME": substitute, "MPLCONFIGDIR": substitute}

@@ -16,7 +16,7 @@ from typing import Any
 
 from receipt_gap_workflow import sources
 from receipt_gap_workflow.errors import InputError, check_system, reported
-from receipt_gap_workflow.files import locked, remove, write_atomically
+from receipt_gap_workflow.files import check_writable, locked, remove, write_atomically
 from receipt_gap_workflow.pipeline import receipts, results_folder, shards, workspace
 from receipt_gap_workflow.pipeline.plan import Plan
 from receipt_gap_workflow.pipeline.request import requested_plan
@@ -78,7 +78,7 @@ class Launch:
     def __init__(self, plan: Plan, is_dry_run: bool = False) -> None:
         self.plan, self._began = plan, time() - 1
         self.locks = ExitStack()  # held for as long as Snakemake lives
-        results_folder.check_writable(workspace.ROOT)
+        check_writable(workspace.ROOT)
         self.locks.enter_context(locked(workspace.ROOT, shared=True))
         (workspace.ROOT / ".gitignore").write_text("*\n")
         self.out = self._visible_out()
@@ -130,7 +130,7 @@ class Launch:
         for table in layout.TABLES.values():
             remove(backups / table)
         if not current:
-            results_folder.check_writable(plan.out)
+            check_writable(plan.out)
         _set_stamp(self.stamp, current, [plan.out / name for name in plan.names])
         made = workspace.DESIGNS / plan.code / workspace.DESIGN_TABLE
         published = plan.out / layout.DESIGNS

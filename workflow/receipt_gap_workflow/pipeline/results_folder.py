@@ -2,14 +2,20 @@
 
 import json
 import re
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from receipt_gap_workflow.errors import InputError
-from receipt_gap_workflow.files import files_under, flush_to_disk, hash_file, locked, remove
+from receipt_gap_workflow.files import (
+    check_writable,
+    files_under,
+    flush_to_disk,
+    hash_file,
+    locked,
+    remove,
+)
 from receipt_gap_workflow.pipeline import receipts, workspace
 from receipt_gap_workflow.pipeline.plan import Plan
 from receipt_gap_workflow.sources import hash_source
@@ -84,15 +90,6 @@ def check_free(plan: Plan) -> None:
 
 def _is_part(path: Path, table: Path) -> bool:
     return path.parent == table and bool(_PART.fullmatch(path.name))
-
-
-def check_writable(folder: Path) -> None:
-    """Create the folder if need be, and refuse it if no file can be written there."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise InputError(f"cannot write in {folder}: {error.strerror}") from None
 
 
 @contextmanager
