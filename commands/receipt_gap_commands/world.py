@@ -9,12 +9,12 @@ from receipt_gap_commands.main import WORLD_OPTIONS, option_name
 from receipt_gap_workflow import sources
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.present import wording
+from receipt_gap_workflow.present.job_views import job_view_of
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.results import notes
 from receipt_gap_workflow.study import limits
 from receipt_gap_workflow.study.analyses import analysis_of, parameter_texts
 from receipt_gap_workflow.study.engines import engine_for
-from receipt_gap_workflow.study.event_logs import event_log_of
 from receipt_gap_workflow.study.measures import measures_in
 from receipt_gap_workflow.study.published.worlds import read_world
 from receipt_gap_workflow.study.runs import Run
@@ -42,7 +42,7 @@ def world(options: Namespace) -> int:
     for case in setting.cases:
         _check_size(case, options)
     if options.json:
-        print(json.dumps(event_log_of(setting).as_json(seed, job)))
+        print(json.dumps(job_view_of(setting).as_json(seed, job)))
         return 0
 
     parameters = parameter_texts(setting, study.tick)
@@ -50,7 +50,7 @@ def world(options: Namespace) -> int:
     shows_events = options.events or job is not None
     if shows_events:
         for policy in setting.policies:
-            print(*event_log_of(setting).lines(policy.name, seed, job, study.tick), "", sep="\n")
+            print(*job_view_of(setting).lines(policy.name, seed, job, study.tick), "", sep="\n")
     runs = {
         policy.name: engine_for(setting).inspect(policy.name, seed) for policy in setting.policies
     }

@@ -15,13 +15,13 @@ from receipt_gap.service.receivers import ENDINGS, LOSSES, Hop, Receiver, Servic
 from receipt_gap.service.spec import every_layer
 from receipt_gap.service.worst.variants import Variant
 from receipt_gap_workflow.harms import EFFECT_HARMS
+from receipt_gap_workflow.study.analyses import possibilities
 from receipt_gap_workflow.study.possible import (
     LOST,
     NOT_CONFIRMED,
     WHOLE_JOB,
     Possible,
     checked_case,
-    possibilities,
 )
 from receipt_gap_workflow.study.study_file import read_study
 

@@ -1,10 +1,10 @@
 """Deciding which case of one study is which case of another."""
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import replace
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
-from receipt_gap_workflow.study.settings import Case, ServiceCase
+from receipt_gap_workflow.study.settings import Case
 from receipt_gap_workflow.study.study import Study
 
 # A case is known by its names, or else by its inputs. Failing both, it is a guess.
@@ -36,9 +36,10 @@ def match_cases(base: Study, head: Study) -> Matching:
         setting, policy, swept = _names(case)
         return settings.get(setting, setting), policies.get(policy, policy), swept
 
+    inputs = attrgetter("without_names")
     matching = Matching([], list(base.cases), list(head.cases))
     matching = _pair_more(matching, "name", _names, _names)
-    matching = _pair_more(matching, "inputs", _unnamed, _unnamed)
+    matching = _pair_more(matching, "inputs", inputs, inputs)
     return _pair_more(matching, "guess", new_names, _names)
 
 
@@ -69,11 +70,3 @@ def _renamed(base_names: Iterable[str], head_names: Iterable[str]) -> dict[str, 
 
 def _names(case: Case) -> tuple[str, str, Hashable]:
     return case.setting.name, case.policy.name, frozenset(case.setting.swept.items())
-
-
-def _unnamed(case: Case) -> Hashable:
-    """A policy of one layer gives that layer its name."""
-    if not isinstance(case, ServiceCase):
-        return case.setting.world, replace(case.policy, name="")
-    layers = tuple(replace(layer, name="") for layer in case.policy.layers)
-    return case.setting.world, layers, case.policy.cost

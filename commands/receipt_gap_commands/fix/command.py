@@ -20,7 +20,7 @@ from receipt_gap_workflow.errors import InputError, inert, suggest
 from receipt_gap_workflow.files import check_new, check_writable, write_new
 from receipt_gap_workflow.present.before_after import input_text
 from receipt_gap_workflow.reading.document import Node, normalised
-from receipt_gap_workflow.study.settings import ServiceCase, ServiceSetting
+from receipt_gap_workflow.study.settings import ServiceCase, with_services
 from receipt_gap_workflow.study.study import Study, StudyFile
 from receipt_gap_workflow.study.study_file import load_file, read_study
 from receipt_gap_workflow.text import json_text
@@ -54,15 +54,13 @@ def fix_study(options: Namespace) -> int:
 
 
 def _chosen_case(study: Study, setting_name: str | None, policy_name: str | None) -> ServiceCase:
-    if not isinstance(study.settings[0], ServiceSetting):
-        raise InputError("`fix` needs a study in real time; add a `tick`, such as `tick: 1ms`")
+    refusal = "`fix` needs a study in real time; add a `tick`, such as `tick: 1ms`"
+    with_services(next(study.cases), refusal)
     setting, names = one_setting(study, setting_name), study.policy_names
-    assert isinstance(setting, ServiceSetting)
-    if policy_name:
-        return setting.case(Node(policy_name, "--policy").choice(names, "policy"))
-    if len(names) > 1:
+    if not policy_name and len(names) > 1:
         raise InputError(f"--policy: choose one of {len(names)}; {suggest('', names)}")
-    return setting.cases[0]
+    chosen = Node(policy_name, "--policy").choice(names, "policy") if policy_name else names[0]
+    return with_services(setting.case(chosen))
 
 
 def _title(study: Study, case: ServiceCase) -> str:

@@ -27,7 +27,7 @@ from receipt_gap_workflow.stats.summary import CaseSummary
 from receipt_gap_workflow.stats.verdicts import CaseVerdict
 from receipt_gap_workflow.study.changed_inputs import changed_inputs
 from receipt_gap_workflow.study.possible import Possible
-from receipt_gap_workflow.study.settings import ServiceCase
+from receipt_gap_workflow.study.settings import ServiceCase, with_services
 from receipt_gap_workflow.study.study import Limit, Study
 
 FIRST_SEARCH_SEED = 2_000_000_001
@@ -70,8 +70,7 @@ class Trials:
         self._possible: dict[Changes, dict[Outcome, Possible]] = {}
         self._trials: dict[tuple[Changes, Sample], Trial | None] = {}
         self._verdicts: dict[tuple[Changes, Sample], CaseVerdict | None] = {}
-        today = next(self.study.cases)
-        assert isinstance(today, ServiceCase)
+        today = with_services(next(self.study.cases))
         self.today = self._cases[NO_CHANGES] = today
         # Reading and checking a candidate take about as long as simulating this many sends.
         slots = len(graph_of(today.setting.world).job_slots)
@@ -122,10 +121,9 @@ class Trials:
         if changes not in self._cases:
             self._spend(changes, self._overhead / 2)
             try:
-                case = next(applied(self.case_file, changes).read().cases)
+                case = with_services(next(applied(self.case_file, changes).read().cases))
             except Failure:
                 case = None
-            assert case is None or isinstance(case, ServiceCase)
             # A rewritten step changes inputs under paths that its change does not name.
             inputs = changed_inputs(self.today, case) if case and self.keep else []
             is_forbidden = any(is_kept(each.path, self.keep) for each in inputs)

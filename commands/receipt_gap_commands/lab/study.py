@@ -18,7 +18,7 @@ from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.present.causes import hidden_key_notes
 from receipt_gap_workflow.reading.document import normalised
 from receipt_gap_workflow.results import notes
-from receipt_gap_workflow.study.settings import ServiceCase
+from receipt_gap_workflow.study.settings import ServiceCase, with_services
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import Json, json_text, listed, numbered, table
 
@@ -58,10 +58,9 @@ def _read_question(options: Namespace) -> _Question:
             given = "a design" if key == "design" else option_name(key)
             raise InputError(f"--study has its own designs and requests; leave out {given}")
     study = find_study(options.study, options.setting)
-    if not study.settings[0].services:
-        raise InputError("--study: a study with no `tick` has no handlers; give a design instead")
     settings = study.select(normalised(options.setting)) if options.setting else study.settings
-    cases = [case for each in settings for case in each.cases if isinstance(case, ServiceCase)]
+    refusal = "--study: a study with no `tick` has no handlers; give a design instead"
+    cases = [with_services(case, refusal) for setting in settings for case in setting.cases]
     if not options.against:
         return _Question(study, cases, list(_USUAL_THREATS), USUAL_FAULTS)
     threats = chosen(options.against, "--against", THREATS, "threat")

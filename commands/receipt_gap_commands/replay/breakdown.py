@@ -14,7 +14,7 @@ from receipt_gap_workflow.present.overview import Load
 from receipt_gap_workflow.stats.service_estimator import summarise_causes
 from receipt_gap_workflow.stats.tally import Timeline
 from receipt_gap_workflow.study.runs import Run
-from receipt_gap_workflow.study.settings import Case, ServiceCase, Tick
+from receipt_gap_workflow.study.settings import ServiceCase, Tick
 from receipt_gap_workflow.text import Json, counted
 
 _HARMS = {harm.jobs: f"{harm.adjective} job" for harm in EFFECT_HARMS}
@@ -29,11 +29,6 @@ def _load(service: Service, run: Measured, jobs: int) -> Load:
     return Load(totals["sends"] / jobs, busy, wasted, totals["longest_queue"])
 
 
-def sender_knows_sends(case: Case) -> bool:
-    """The outermost of several layers sees its own attempts, and not the sends that they cause."""
-    return not isinstance(case, ServiceCase) or len(case.policy.layers) == 1
-
-
 def over_time(
     case: ServiceCase, runs: list[Run], chosen: int, tick: Tick, sender_only: bool
 ) -> Json:
@@ -46,7 +41,7 @@ def over_time(
     all_series = [timeline.series_of(sums, 1, case.setting.world, tick) for sums in timelines]
     series, pens = all_series[chosen], timeline.shown_pens(sender_only)
     if sender_only:
-        if not sender_knows_sends(case):
+        if not case.sender_sees_every_send:
             del pens["sends"]
         series = series._replace(disturbances=[], flows={name: series.flows[name] for name in pens})
         all_series = [series]

@@ -6,9 +6,9 @@ from itertools import pairwise
 
 from receipt_gap.service.runs import Measured
 from receipt_gap.service.spec import every_layer
+from receipt_gap_workflow.present.narration import Narrator
 from receipt_gap_workflow.study.service.events import BREAKER_STATES, JobEvent, explained_events
-from receipt_gap_workflow.study.service.narration import Narrator
-from receipt_gap_workflow.study.settings import Case, ServiceCase, Tick
+from receipt_gap_workflow.study.settings import ServiceCase, Tick
 from receipt_gap_workflow.text import Json
 from receipt_gap_workflow.units import clock_text
 
@@ -20,9 +20,9 @@ def _layers_with_breakers(case: ServiceCase) -> list[int]:
     return [number for number, layer in enumerate(layers) if layer.breaker]
 
 
-def changes_of(case: Case, seed: int) -> list[JobEvent]:
+def changes_of(case: ServiceCase, seed: int) -> list[JobEvent]:
     """Return every change of state of a run's breakers. A case with none is not run."""
-    if not (isinstance(case, ServiceCase) and _layers_with_breakers(case)):
+    if not _layers_with_breakers(case):
         return []
     return [event for event in explained_events(case, seed, job=0) if event.type in BREAKER_STATES]
 

@@ -12,6 +12,7 @@ from receipt_gap_workflow.present.diagrams.message_diagram import message_diagra
 from receipt_gap_workflow.present.diagrams.palette import pens
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.sources import FROZEN_STUDY
+from receipt_gap_workflow.study import stored
 from receipt_gap_workflow.study.published.events import published_world_json
 from receipt_gap_workflow.study.published.storing import controls
 from receipt_gap_workflow.study.published.worlds import ALIASES, read_world
@@ -86,11 +87,8 @@ def read_link(query: Mapping[str, list[str]]) -> World:
 def add_pages(app: Flask) -> None:
     """Add the page, and the endpoints from which it fetches runs and diagrams."""
     defaults = {"seed": World.seed, **controls(World(), every=True)}
-    settings = {
-        setting.name: controls(setting.world, every=False)
-        for setting in read_stacks(FROZEN_STUDY).settings
-        if isinstance(setting.world, World)
-    }
+    frozen = read_stacks(FROZEN_STUDY)
+    settings = {setting.name: stored.controls(frozen, setting) for setting in frozen.settings}
 
     @app.get("/")
     def page() -> str:

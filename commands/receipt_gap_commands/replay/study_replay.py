@@ -16,18 +16,17 @@ from receipt_gap.service.runs import Ints
 from receipt_gap_commands.replay import breakdown, breakers
 from receipt_gap_workflow.errors import InputError, suggest
 from receipt_gap_workflow.present import wording
-from receipt_gap_workflow.present.diagrams.job_diagram import job_diagram
 from receipt_gap_workflow.present.edges import JudgedCase, edges
+from receipt_gap_workflow.present.job_views import job_view_of
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.results import notes
 from receipt_gap_workflow.study import limits
 from receipt_gap_workflow.study.analyses import analysis_of, parameter_texts
 from receipt_gap_workflow.study.engines import engine_for
-from receipt_gap_workflow.study.event_logs import event_log_of
 from receipt_gap_workflow.study.measures import measures_in
 from receipt_gap_workflow.study.phrases import shown_label
 from receipt_gap_workflow.study.runs import Run
-from receipt_gap_workflow.study.settings import Case, ServiceCase
+from receipt_gap_workflow.study.settings import Case, with_services
 from receipt_gap_workflow.study.stored import world_hash
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import Json
@@ -58,7 +57,7 @@ class StudyReplay:
         self.world_hash = lru_cache(lambda index: world_hash(study, study.settings[index]))
         self._breaker_changes = lru_cache(maxsize=limits.MAX_POLICIES)(
             lambda setting, policy, seed: breakers.changes_of(
-                study.settings[setting].cases[policy], seed
+                with_services(study.settings[setting].cases[policy]), seed
             )
         )
 
@@ -140,7 +139,8 @@ class StudyReplay:
         listed = order[(selection.page - 1) * JOBS_A_PAGE :][:JOBS_A_PAGE].tolist()
         job = selection.job if selection.job is not None else next(iter(listed), 0)
         more: Json = {"over_time": None, "breakers": None, "system": None}
-        if run.measured and isinstance(case, ServiceCase):
+        if run.measured:
+            case = with_services(case)
             more["over_time"] = breakdown.over_time(
                 case, runs, selection.policy, study.tick, selection.sender_only
             )
@@ -154,11 +154,13 @@ class StudyReplay:
             "world": parameter_texts(setting, study.tick),
             "policy": analysis_of(case).policy_text(study.tick),
             "totals": self._totals(selection, runs),
-            "knows_sends": not selection.sender_only or breakdown.sender_knows_sends(case),
+            "knows_sends": not selection.sender_only or case.sender_sees_every_send,
             "jobs": [self._job_row(run.jobs, number) for number in listed],
             "pages": ceil(len(order) / JOBS_A_PAGE),
             "job": job,
-            "diagram": job_diagram(case, selection.seed, job, study.tick, selection.sender_only),
+            "diagram": job_view_of(setting).diagram(
+                case.policy.name, selection.seed, job, study.tick, selection.sender_only
+            ),
         }
 
     def _totals(self, selection: Selection, runs: Sequence[Run]) -> dict[str, list[int | None]]:
@@ -170,7 +172,7 @@ class StudyReplay:
         cases: Sequence[Case] = self.study.settings[selection.setting].cases
         for measure in ("credits", "attempts"):
             totals[measure] = [
-                run.totals[measure] if breakdown.sender_knows_sends(case) else None
+                run.totals[measure] if case.sender_sees_every_send else None
                 for run, case in zip(runs, cases, strict=True)
             ]
         return totals
@@ -225,5 +227,5 @@ def add_pages(app: Flask, study: Study, cases: Sequence[JudgedCase]) -> None:
         setting, job = study.settings[selection.setting], selection.job or 0
         if problems or replay.has_changed(request.args, selection):
             return Response("There is no such run.", status=404, mimetype="text/plain")
-        runs = event_log_of(setting).as_json(selection.seed, job)
+        runs = job_view_of(setting).as_json(selection.seed, job)
         return Response(json.dumps(runs) + "\n", mimetype="application/json")

@@ -1,6 +1,6 @@
 """What `window` says of one policy and a lone receiver, in either model."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from math import inf
@@ -13,8 +13,8 @@ from receipt_gap.service.receivers import Receiver
 from receipt_gap.service.worst.assessment import assess, is_unsafe_only_by_breaks, retry_window
 from receipt_gap.service.worst.bounds import Bound
 from receipt_gap_workflow import lab_wording
+from receipt_gap_workflow.study.analyses import analysis_of
 from receipt_gap_workflow.study.phrases import time_range
-from receipt_gap_workflow.study.published import words as published_words
 from receipt_gap_workflow.study.service import words as service_words
 from receipt_gap_workflow.study.settings import Case, PublishedCase, ServiceCase, Tick
 from receipt_gap_workflow.study.study import Study
@@ -99,6 +99,7 @@ class Answer:
     needs: list[str] = field(default_factory=list)
     loses_jobs: list[str] = field(default_factory=list)
     copies: int = 1  # how many times over second calls can make the sends
+    advice_on_breaks: Callable[[], Iterable[str]] = tuple  # it takes a search of its own
 
     @property
     def safe(self) -> bool | None:
@@ -126,8 +127,8 @@ class Answer:
 
     def lines(self) -> Iterator[str]:
         """Yield what the user needs in order to act: the limits of safety, and counterexamples."""
-        if self.safe is False and isinstance(self.case, ServiceCase):
-            yield from break_lines(self.case)
+        if self.safe is False:
+            yield from self.advice_on_breaks()
         if "key-changes" in self.causes and self.max_safe_attempts == 0:
             yield (
                 "A second call (`delivers_twice`) makes a key of its own. If both calls carry the "
@@ -198,13 +199,6 @@ class Answer:
         }
 
 
-def answer_for(case: Case, tick: Tick) -> Answer:
-    """Work out the worst case of a policy in a setting whose receiver has no steps."""
-    if isinstance(case, ServiceCase):
-        return _service_answer(case, tick)
-    return _published_answer(case, tick)
-
-
 def _leaves(
     sends: int | None, leaves: Callable[[int, bool], Ticks | None]
 ) -> list[tuple[int, Ticks | None, Ticks | None]]:
@@ -225,7 +219,8 @@ def finite_count(bound: Bound) -> int | None:
     return None if bound == inf else int(bound)
 
 
-def _service_answer(case: ServiceCase, tick: Tick) -> Answer:
+def service_answer(case: ServiceCase, tick: Tick) -> Answer:
+    """Work out the worst case of a policy whose receiver has no steps."""
     world, stack = case.setting.world, case.policy
     assessment = assess(world, stack, deciding=DECIDING_HARMS)
     worst, threats, causes, max_safe_sends, shortest_retention = retry_window(assessment)
@@ -246,6 +241,7 @@ def _service_answer(case: ServiceCase, tick: Tick) -> Answer:
         ),
         threats=threats,
         copies=worst.copies,
+        advice_on_breaks=lambda: break_lines(case),
         unknowns=assessment.unknowns,
         needs=assessment.needs_of(assessment.findings[0].effect),
         loses_jobs=assessment.versions[0].layers_that_lose_jobs(),
@@ -253,13 +249,14 @@ def _service_answer(case: ServiceCase, tick: Tick) -> Answer:
     )
 
 
-def _published_answer(case: PublishedCase, tick: Tick) -> Answer:
+def published_answer(case: PublishedCase, tick: Tick) -> Answer:
+    """Work out the worst case of a policy of the published model."""
     world, policy = case.setting.world, case.policy
     window = published.assess(world, policy)
     schedule = Schedule(world, replace(policy, attempts=window.attempts or MAX_SENDS_LISTED))
     return Answer(
         case=case,
-        description=published_words.policy_text(policy, tick),
+        description=analysis_of(case).policy_text(tick),
         tick=tick,
         causes=window.causes,
         attempts=window.attempts,

@@ -10,8 +10,9 @@ from receipt_gap_commands.main import WINDOW_OPTIONS, option_name
 from receipt_gap_commands.options import assignments, chosen
 from receipt_gap_commands.window import screen
 from receipt_gap_commands.window.answers import (
-    answer_for,
     assumptions,
+    published_answer,
+    service_answer,
     worst_of,
 )
 from receipt_gap_commands.window.graph_answers import GraphAnswer
@@ -24,7 +25,7 @@ from receipt_gap_workflow.reading.values import read_value
 from receipt_gap_workflow.results import notes
 from receipt_gap_workflow.study import limits
 from receipt_gap_workflow.study.service.reading import ServiceReader
-from receipt_gap_workflow.study.settings import Case, ServiceCase
+from receipt_gap_workflow.study.settings import Case, ServiceCase, with_services
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.study.study_file import read_stacks
 from receipt_gap_workflow.text import json_text
@@ -73,13 +74,15 @@ def window(options: Namespace) -> int:
 
 
 def _answer(case: Case, study: Study) -> screen.AnyAnswer:
-    if isinstance(case, ServiceCase) and case.setting.world.is_graph:
+    if not isinstance(case, ServiceCase):
+        return published_answer(case, study.tick)
+    if case.setting.world.is_graph:
         return GraphAnswer(case, study.tick)
-    return answer_for(case, study.tick)
+    return service_answer(case, study.tick)
 
 
 def _wrapper_wait(study: Study) -> str:
-    answer = answer_for(next(study.cases), study.tick)
+    answer = service_answer(with_services(next(study.cases)), study.tick)
     words = "The wrapper does not wait between its calls; if yours does, give --wrapper-wait."
     if answer.safe and answer.retention and answer.span is not None and study.tick:
         spare = duration_text((answer.retention - answer.span) * study.tick)

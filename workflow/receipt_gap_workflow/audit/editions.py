@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from receipt_gap.fields import declarations
 from receipt_gap.lab.designs import Design
-from receipt_gap.service.spec import jobs_are_independent
-from receipt_gap_workflow.study.settings import ServiceCase
+from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.study import Study
 
 # By the format that first had them. A field or a measure is derived only from its own `since` on.
@@ -58,10 +57,8 @@ def edition_of(study: Study) -> Edition:
             added += names
     corrected: dict[str, tuple[str, ...]] = {}
     if study.rules == "service-1":
-        cases = (case for case in study.cases if isinstance(case, ServiceCase))
-        samples_jobs = all(jobs_are_independent(case.setting.world, case.policy) for case in cases)
+        samples_jobs = all(case.has_independent_jobs for case in study.cases)
         corrected = _CORRECTED if samples_jobs else _CORRECTED | _CORRECTED_BY_SEED
-    has_causes = isinstance(next(iter(study.cases)), ServiceCase)
-    if study.format_version == 3 and has_causes:
+    if study.format_version == 3 and layout.BREAKDOWNS["causes"] in layout.summaries_of(study):
         corrected = corrected | _CORRECTED_SINCE_FORMAT_3
     return Edition(tuple(added), corrected)

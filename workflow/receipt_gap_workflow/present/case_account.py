@@ -14,8 +14,9 @@ from receipt_gap_workflow.present.overview import (
 )
 from receipt_gap_workflow.present.premises import premises
 from receipt_gap_workflow.stats.verdicts import Verdict
+from receipt_gap_workflow.study.analyses import possibilities
 from receipt_gap_workflow.study.measures import CONFIRMED_LATENCIES, NOT_RECOVERED
-from receipt_gap_workflow.study.possible import Possible, possibilities
+from receipt_gap_workflow.study.possible import Possible
 from receipt_gap_workflow.text import first_few, listed
 from receipt_gap_workflow.units import rough_duration
 

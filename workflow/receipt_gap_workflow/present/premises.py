@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from receipt_gap.service.receivers import FIRST_SERVICE
 from receipt_gap.service.worst.variants import Assumption, AssumptionKind
-from receipt_gap_workflow.study.possible import assumptions_behind
+from receipt_gap_workflow.study.analyses import assumptions_behind
 from receipt_gap_workflow.study.settings import Case
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import listed

@@ -42,15 +42,14 @@ from receipt_gap_workflow.stats.summary import CaseSummary
 from receipt_gap_workflow.stats.tally import JobTally
 from receipt_gap_workflow.stats.verdicts import VERDICTS, LimitVerdict
 from receipt_gap_workflow.study import measures
+from receipt_gap_workflow.study.analyses import possibilities, possibilities_of
 from receipt_gap_workflow.study.possible import (
     LOST,
     EffectHarm,
     Possible,
-    checked_case,
-    possibilities,
 )
 from receipt_gap_workflow.study.runs import Block
-from receipt_gap_workflow.study.settings import Case, ServiceCase
+from receipt_gap_workflow.study.settings import Case
 from receipt_gap_workflow.study.study import FORMAT_VERSION, Limit, Study
 
 Trend = Literal["worse", "better", "unchanged", "may be noise", "too few seeds to tell"]
@@ -267,11 +266,8 @@ def changed_possibilities(before: Case, after: Case) -> Iterator[PossibilityChan
 
 
 def _possible_harms(case: Case) -> dict[EffectHarm, Possible]:
-    answers = possibilities(case)
-    if isinstance(case, ServiceCase):
-        checked = checked_case(case.setting.world, case.policy)
-        lost = (EffectHarm(effect, LOST) for effect in case.setting.effects)
-        answers |= {key: checked.possibility(*key) for key in lost}
+    lost = [EffectHarm(effect, LOST) for effect in case.setting.effects]
+    answers = possibilities(case) | possibilities_of(case, lost)
     return {key: answer.possible for key, answer in answers.items()}
 
 

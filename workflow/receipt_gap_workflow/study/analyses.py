@@ -1,12 +1,16 @@
-"""Choosing the analysis for a case, and describing a setting or a study with it."""
+"""Choosing the analysis for a case, and the questions that are put to it."""
 
+from collections.abc import Sequence
+
+from receipt_gap.service.worst.variants import Assumption
 from receipt_gap_workflow.study import workload
 from receipt_gap_workflow.study.analysis import Analysis
+from receipt_gap_workflow.study.possible import EffectHarm, Possibility, outcomes_limited_by
 from receipt_gap_workflow.study.published.analysis import PublishedAnalysis
 from receipt_gap_workflow.study.sampling import SAMPLE_SIZE
 from receipt_gap_workflow.study.service.analysis import ServiceAnalysis
 from receipt_gap_workflow.study.settings import Case, ServiceCase, Setting, Tick
-from receipt_gap_workflow.study.study import FORMAT_VERSION, Study
+from receipt_gap_workflow.study.study import FORMAT_VERSION, Limit, Study
 
 
 def analysis_of(case: Case) -> Analysis:
@@ -14,6 +18,36 @@ def analysis_of(case: Case) -> Analysis:
     if isinstance(case, ServiceCase):
         return ServiceAnalysis(case)
     return PublishedAnalysis(case)
+
+
+def possibilities(case: Case) -> dict[EffectHarm, Possibility]:
+    """Return whether each harm can happen to each effect of a case, in the order of the harms.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from receipt_gap_workflow.study.study_file import read_study
+        >>> case = next(read_study(Path("examples/outbox.yaml")).cases)
+        >>> answers = possibilities(case)
+        >>> answers["event", "missed"].possible, answers["order", "duplicate"].possible
+        (<Possible.YES: 'yes'>, <Possible.NO: 'no'>)
+    """
+    return possibilities_of(case, analysis_of(case).harms())
+
+
+def possibilities_of(case: Case, outcomes: Sequence[EffectHarm]) -> dict[EffectHarm, Possibility]:
+    """Return whether each of these outcomes can happen, if the case's model has it."""
+    analysis = analysis_of(case)
+    return {outcome: answer for outcome in outcomes if (answer := analysis.possibility(outcome))}
+
+
+def assumptions_behind(case: Case, limits: Sequence[Limit]) -> list[Assumption]:
+    """Return what the limited harms rest on. With no limits, that is each harm to an effect."""
+    outcomes = [outcome for limit in limits for outcome in outcomes_limited_by(limit, case)]
+    if not limits:
+        of_effects = (outcome for outcome in analysis_of(case).harms() if outcome.effect)
+        outcomes = [outcome for outcome in of_effects if outcome not in case.setting.tolerated]
+    answers = possibilities_of(case, outcomes).values()
+    return list(dict.fromkeys(each for answer in answers for each in answer.assumptions))
 
 
 def parameter_texts(setting: Setting, tick: Tick) -> dict[str, str]:

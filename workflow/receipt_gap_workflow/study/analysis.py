@@ -1,9 +1,11 @@
 """The interface for what can be said of a case without running it, and its records."""
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeAlias
 
+from receipt_gap.lab.designs import Design
 from receipt_gap_workflow.harms import Harm
 from receipt_gap_workflow.study.measures import MEASURES
+from receipt_gap_workflow.study.possible import EffectHarm, Possibility
 from receipt_gap_workflow.study.settings import Tick
 
 
@@ -21,6 +23,23 @@ class EndlessWait(NamedTuple):
 
     sender: str
     key: str  # that would end the wait
+
+
+class DefaultText(str):
+    """A value that a study need not write, and which is left out when a whole part is shown."""
+
+
+class DesignText(str):
+    """A design as it is shown whole, with its switches."""
+
+    design: Design
+
+
+# A case's inputs in the words of a study file, under the keys that it would use.
+InputTree: TypeAlias = "str | dict[str, InputTree]"
+InputKeys: TypeAlias = dict[str, InputTree]
+ABSENT = DefaultText("none")
+ORDER = ""  # the key under which a list of steps or layers has the order of its items
 
 
 class Analysis(Protocol):
@@ -50,6 +69,12 @@ class Analysis(Protocol):
     def endless_retrier(self) -> str | None:
         """Name a sender that could retry for ever if the run had no horizon."""
 
+    def harms(self) -> list[EffectHarm]:
+        """Return each harm that the model has, with each effect that could suffer it."""
+
+    def possibility(self, outcome: EffectHarm) -> Possibility | None:
+        """Return whether an outcome can happen, or None if the model does not have it."""
+
     def only_cause(self, harm: Harm) -> str | None:
         """Say how this harm comes about, if the model has just one way to do it."""
 
@@ -58,6 +83,9 @@ class Analysis(Protocol):
 
     def policy_text(self, tick: Tick) -> str:
         """Describe the policy's attempts, timeouts, waits and keys in one line."""
+
+    def inputs(self, tick: Tick) -> tuple[InputKeys, InputKeys]:
+        """Return every input of the setting, and every input of the policy."""
 
     def how_computed(self, is_compiled: bool, sample: str, version: int) -> str:
         """Say what computes the runs, and what checks that `sample` of them in that format."""

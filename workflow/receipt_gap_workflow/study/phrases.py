@@ -1,5 +1,8 @@
 """Words that the descriptions of both models use."""
 
+from collections.abc import Sequence
+from fractions import Fraction
+
 from receipt_gap.model import World
 from receipt_gap.service.distributions import Ticks
 from receipt_gap.service.receivers import RECEIVER_CHANCES
@@ -7,7 +10,7 @@ from receipt_gap.service.spec import ServiceWorld
 from receipt_gap_workflow.study.settings import Setting, Tick
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import counted
-from receipt_gap_workflow.units import percent, time_text
+from receipt_gap_workflow.units import decimal_text, percent, time_text
 
 MOST_WAITS = 8
 _CHANCES = {"request_loss", "ack_loss", "error", "share", "failures", *RECEIVER_CHANCES}
@@ -90,3 +93,13 @@ def case_words(study: Study, setting: Setting, policy: str) -> str:
 def _swept_words(key: str, value: object) -> str:
     name = key.removeprefix("receiver.").removesuffix("design").replace(".", " ").replace("_", " ")
     return f"{name.strip()} {shown_value(key, value)}".strip()
+
+
+def list_text(items: Sequence[str]) -> str:
+    """Write a list as a study file would."""
+    return f"[{', '.join(items)}]"
+
+
+def chance_text(share: Fraction) -> str:
+    """Write a chance as an exact percentage."""
+    return f"{decimal_text(100 * share)}%"

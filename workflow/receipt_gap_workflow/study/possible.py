@@ -1,7 +1,8 @@
 """Whether each harm can happen to each effect of a case at all, and what the answer rests on.
 
 A run says how often a harm happened. If it saw none, the harm may be rare, the design may be safe,
-or the study may give no chance to the faults that cause it. `possibilities` tells these apart.
+or the study may give no chance to the faults that cause it. `analyses.possibilities` tells these
+apart, in the terms that are defined here.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,21 +12,18 @@ from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple, TypeVar, get_args
 
 from receipt_gap.lab.machine import CheckedHarm
-from receipt_gap.model import Policy, World, timeout_of
-from receipt_gap.published import window
 from receipt_gap.service.graph import graph_of
 from receipt_gap.service.senders import Layer, Stack
 from receipt_gap.service.spec import ServiceWorld, every_layer
 from receipt_gap.service.worst.variants import (
     Assumption,
-    AssumptionKind,
     Fault,
     Variant,
     without_rates,
 )
-from receipt_gap_workflow.harms import DUPLICATE, HARMS, MISSED, STALE, UNCONFIRMED
+from receipt_gap_workflow.harms import DUPLICATE, MISSED, STALE, UNCONFIRMED
 from receipt_gap_workflow.study.measures import harm_behind, measure_behind
-from receipt_gap_workflow.study.settings import Case, ServiceCase
+from receipt_gap_workflow.study.settings import Case
 from receipt_gap_workflow.study.study import Limit
 
 T = TypeVar("T")
@@ -83,27 +81,6 @@ class EffectHarm(NamedTuple):
     harm: str
 
 
-def possibilities(case: Case) -> dict[EffectHarm, Possibility]:
-    """Return whether each harm can happen to each effect of a case, in the order of the harms.
-
-    Example:
-        >>> from pathlib import Path
-        >>> from receipt_gap_workflow.study.study_file import read_study
-        >>> case = next(read_study(Path("examples/outbox.yaml")).cases)
-        >>> answers = possibilities(case)
-        >>> answers["event", "missed"].possible, answers["order", "duplicate"].possible
-        (<Possible.YES: 'yes'>, <Possible.NO: 'no'>)
-    """
-    if not isinstance(case, ServiceCase):
-        return _of_published(case.setting.world, case.policy)
-    checked = checked_case(case.setting.world, case.policy)
-    return {
-        EffectHarm(effect, harm.name): checked.possibility(effect, harm.name)
-        for harm in HARMS.values()
-        for effect in (case.setting.effects if harm.harms_an_effect else [WHOLE_JOB])
-    }
-
-
 def outcomes_limited_by(limit: Limit, case: Case) -> list[EffectHarm]:
     """Return what a limit keeps rare, apart from what is tolerated. A limit on load keeps none."""
     effect, _, name = limit.measure.rpartition(".")
@@ -119,20 +96,6 @@ def outcomes_limited_by(limit: Limit, case: Case) -> list[EffectHarm]:
     effects = [effect] if effect else case.setting.effects or [PUBLISHED_EFFECT]
     counted = (each for each in effects if (each, harm.name) not in case.setting.tolerated)
     return [EffectHarm(each, LOST if measure == LOST else harm.name) for each in counted]
-
-
-def assumptions_behind(case: Case, limits: Sequence[Limit]) -> list[Assumption]:
-    """Return what the limited harms rest on. With no limits, that is each harm to an effect."""
-    outcomes = [outcome for limit in limits for outcome in outcomes_limited_by(limit, case)]
-    if not limits:
-        of_effects = (outcome for outcome in possibilities(case) if outcome.effect)
-        outcomes = [outcome for outcome in of_effects if outcome not in case.setting.tolerated]
-    if isinstance(case, ServiceCase):
-        checked = checked_case(case.setting.world, case.policy)
-        answers = [checked.possibility(*outcome) for outcome in outcomes]
-    else:
-        answers = [answer for key, answer in possibilities(case).items() if key in outcomes]
-    return list(dict.fromkeys(each for answer in answers for each in answer.assumptions))
 
 
 class CheckedCase:
@@ -278,31 +241,3 @@ def _causes_among(candidates: list[T], is_enough: Callable[[Sequence[T]], bool])
         if is_enough(others):
             needed = others
     return needed
-
-
-def _of_published(world: World, policy: Policy) -> dict[EffectHarm, Possibility]:
-    """Every fault of this model has a chance by default, so a chance of 0 is a stated one."""
-
-    def impossible(*assumptions: Assumption) -> Possibility:
-        return Possibility(Possible.NO, find_assumptions=lambda: assumptions)
-
-    worst = window.assess(world, policy)
-    is_late = timeout_of(world, policy) <= 2 * max(world.delays.highs)
-    sent_once = Assumption(AssumptionKind.NO_REDELIVERY)
-    if worst.safe and (worst.attempts or 2) < 2:
-        duplicate = impossible(sent_once)
-    elif worst.safe:
-        kinds = (AssumptionKind.ONE_STEP, AssumptionKind.RETENTION, AssumptionKind.KEY)
-        duplicate = impossible(*map(Assumption, kinds))
-    elif world.ack_loss or world.ack_outage or is_late:
-        duplicate = Possibility(Possible.YES)
-    else:
-        duplicate = impossible(Assumption(AssumptionKind.NO_FAULT, name="ack_loss"), sent_once)
-    if world.request_loss or world.request_outage or world.horizon or world.budget is not None:
-        missed = Possibility(Possible.YES)
-    else:
-        missed = impossible(Assumption(AssumptionKind.NO_FAULT, name="request_loss"))
-    return {
-        EffectHarm(PUBLISHED_EFFECT, DUPLICATE.name): duplicate,
-        EffectHarm(PUBLISHED_EFFECT, MISSED.name): missed,
-    }

@@ -121,20 +121,17 @@ def _read_bound(measure: str, bound: Node, names_its_unit: bool) -> float:
     return float(bound.number(0, 10**15))
 
 
-def with_tolerated(node: Node, settings: Sequence[Setting]) -> list[Setting]:
+def with_tolerated(node: Node, settings: Sequence[ServiceSetting]) -> list[ServiceSetting]:
     """Read `tolerate`, and give each setting the accepted harms of the effects that it has."""
-    timed = [setting for setting in settings if isinstance(setting, ServiceSetting)]
-    if not timed:
-        node.fail("needs named effects, and so real time; add `tick: 1ms` to the study")
     # A sweep's settings share their worlds, and should go on doing so.
-    examples = {id(setting.world): setting for setting in timed}
+    examples = {id(setting.world): setting for setting in settings}
     effects = dict.fromkeys(effect for each in examples.values() for effect in each.effects)
     tolerated = _read_tolerated(node, list(effects))
     worlds = {
         key: replace(each.world, tolerated=tuple(p for p in tolerated if p[0] in each.effects))
         for key, each in examples.items()
     }
-    return [replace(setting, world=worlds[id(setting.world)]) for setting in timed]
+    return [replace(setting, world=worlds[id(setting.world)]) for setting in settings]
 
 
 def _read_tolerated(node: Node, effects: list[str]) -> list[tuple[str, str]]:

@@ -4,13 +4,14 @@ A *setting* is a set of parameters, swept values included. A *case* is one polic
 They only describe runs: `engines.py` does the running.
 """
 
-from collections.abc import Callable
+from abc import abstractmethod
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, fields, is_dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 from math import ceil
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 from receipt_gap import model, service
 from receipt_gap.measures import DECLARED
@@ -22,8 +23,9 @@ from receipt_gap.service.estimate import sends_per_job
 from receipt_gap.service.graph import graph_of
 from receipt_gap.service.receivers import Service, Span
 from receipt_gap.service.senders import Stack
-from receipt_gap.service.spec import ServiceWorld
+from receipt_gap.service.spec import ServiceWorld, jobs_are_independent
 from receipt_gap_workflow import sources
+from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.study.measures import CONFIRMED_LATENCIES, HARMS, SHARES
 from receipt_gap_workflow.text import Json
 
@@ -114,6 +116,16 @@ class PublishedCase(NamedTuple):
         return ()
 
     @property
+    def has_independent_jobs(self) -> bool:
+        """Jobs take turns to be sent, so each one affects the others."""
+        return False
+
+    @property
+    def sender_sees_every_send(self) -> bool:
+        """A policy of this model makes every send itself."""
+        return True
+
+    @property
     def timeout(self) -> int | None:
         """The ticks for which a send waits for its answer."""
         return self.policy.timeout or self.setting.world.timeout
@@ -122,6 +134,11 @@ class PublishedCase(NamedTuple):
     def size(self) -> RunSize:
         """How large one run is."""
         return self.setting.sizes[self.policy.name]
+
+    @property
+    def without_names(self) -> Hashable:
+        """A value that is equal for two cases that differ only in their names."""
+        return self.setting.world, replace(self.policy, name="")
 
 
 class ServiceCase(NamedTuple):
@@ -145,9 +162,28 @@ class ServiceCase(NamedTuple):
         """How large one run is."""
         return self.setting.sizes[self.policy.name]
 
+    @property
+    def has_independent_jobs(self) -> bool:
+        """Whether no job can affect another, so that each job is a sample of its own."""
+        return jobs_are_independent(self.setting.world, self.policy)
+
+    @property
+    def sender_sees_every_send(self) -> bool:
+        """The outermost of several layers sees its own attempts, and not the sends they cause."""
+        return len(self.policy.layers) == 1
+
+    @property
+    def without_names(self) -> Hashable:
+        """A value that is equal for two cases that differ only in their names."""
+        layers = tuple(replace(layer, name="") for layer in self.policy.layers)
+        return self.setting.world, layers, self.policy.cost
+
+
+_CaseT = TypeVar("_CaseT", PublishedCase, ServiceCase)
+
 
 @dataclass(frozen=True)
-class _NamedSetting:
+class _NamedSetting(Generic[_CaseT]):
     name: str  # as the study file has it. All the settings of one sweep share it
     swept: dict[str, int | float | str]
 
@@ -156,9 +192,23 @@ class _NamedSetting:
         """The name and the swept values, which together tell it from every other setting."""
         return " ".join([self.name, *(f"{key}={value}" for key, value in self.swept.items())])
 
+    @property
+    @abstractmethod
+    def cases(self) -> list[_CaseT]:
+        """A case for each policy."""
+
+    def case(self, policy_name: str) -> _CaseT:
+        """Return the case of the policy that has this name."""
+        return {case.policy.name: case for case in self.cases}[policy_name]
+
+    def with_policies(self, *names: str) -> Self:
+        """Return the setting with only these policies, in this order."""
+        policies = tuple(self.case(name).policy for name in names)
+        return replace(self, policies=policies)  # type: ignore[call-arg]
+
 
 @dataclass(frozen=True)
-class PublishedSetting(_NamedSetting):
+class PublishedSetting(_NamedSetting[PublishedCase]):
     """A setting of the published model, which has none of the service model's parts."""
 
     world: World
@@ -186,14 +236,6 @@ class PublishedSetting(_NamedSetting):
         """A case for each policy."""
         return [PublishedCase(self, policy) for policy in self.policies]
 
-    def case(self, policy_name: str) -> PublishedCase:
-        """Return the case of the policy that has this name."""
-        return {case.policy.name: case for case in self.cases}[policy_name]
-
-    def with_policies(self, *names: str) -> Self:
-        """Return the setting with only these policies, in this order."""
-        return replace(self, policies=tuple(self.case(name).policy for name in names))
-
     @property
     def columns(self) -> Json:
         """The value of each of PARAMETERS, with the longest delay for `delay`."""
@@ -218,7 +260,7 @@ class PublishedSetting(_NamedSetting):
 
 
 @dataclass(frozen=True)
-class ServiceSetting(_NamedSetting):
+class ServiceSetting(_NamedSetting[ServiceCase]):
     """A setting of the service model."""
 
     world: ServiceWorld
@@ -236,14 +278,6 @@ class ServiceSetting(_NamedSetting):
     def cases(self) -> list[ServiceCase]:
         """A case for each policy."""
         return [ServiceCase(self, policy) for policy in self.policies]
-
-    def case(self, policy_name: str) -> ServiceCase:
-        """Return the case of the policy that has this name."""
-        return {case.policy.name: case for case in self.cases}[policy_name]
-
-    def with_policies(self, *names: str) -> Self:
-        """Return the setting with only these policies, in this order."""
-        return replace(self, policies=tuple(self.case(name).policy for name in names))
 
     @property
     def most_seeds(self) -> int:
@@ -331,3 +365,10 @@ def _at_fastest(part: Any) -> Any:
 
 Setting = PublishedSetting | ServiceSetting
 Case = PublishedCase | ServiceCase
+
+
+def with_services(case: Case, refusal: str = "this needs a study with a `tick`") -> ServiceCase:
+    """Return the case for a feature that only the service model has, or refuse it."""
+    if not isinstance(case, ServiceCase):
+        raise InputError(refusal)
+    return case

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from receipt_gap.model import RANGES
 from receipt_gap_workflow.codec import (
@@ -53,6 +53,7 @@ class _Storage(NamedTuple):
     distribution: Callable[[int], Codec]
     world: Callable[[Codec, int], Codec]  # given the codec of its distributions
     policy: Callable[[Codec, int], Codec]
+    controls: Callable[[Any, Study], Json]  # of a world
     needs_tick: bool
 
 
@@ -62,6 +63,7 @@ _STORAGE = {
         lambda _: published.DELAYS,
         lambda distributions, _: published.world_codec(distributions),
         lambda _, __: published.POLICY,
+        lambda world, study: published.controls(world, every=study.tick is not None),
         needs_tick=False,
     ),
     SERVICE: _Storage(
@@ -69,6 +71,7 @@ _STORAGE = {
         service.distribution_codec,
         service.world_codec,
         service.policy_codec,
+        lambda world, study: service.controls(world, study.format_version),
         needs_tick=True,
     ),
 }
@@ -198,9 +201,7 @@ def read_stored(path: Path) -> Study:
 
 def controls(study: Study, setting: Setting) -> Json:
     """Return a setting's parameters as results.json lists them."""
-    if isinstance(setting, ServiceSetting):
-        return service.controls(setting.world, study.format_version)
-    return published.controls(setting.world, every=study.tick is not None)
+    return _STORAGE[study.model].controls(setting.world, study)
 
 
 @cache

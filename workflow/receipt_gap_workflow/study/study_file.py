@@ -22,7 +22,7 @@ from receipt_gap_workflow.study.published.reading import PublishedReader
 from receipt_gap_workflow.study.published.worlds import ALIASES
 from receipt_gap_workflow.study.requirements import read_limits, with_tolerated
 from receipt_gap_workflow.study.service.reading import ServiceReader
-from receipt_gap_workflow.study.settings import Setting
+from receipt_gap_workflow.study.settings import Setting, with_services
 from receipt_gap_workflow.study.stored import is_stored, read_stored
 from receipt_gap_workflow.study.study import Study, StudyFile
 
@@ -129,8 +129,11 @@ def _interpret(
         for choices in product(*axes):
             settings.append(reader.read_setting(source, policies, choices))
             _check_setting(settings[-1], source, policies, seeds if to_run else None)
-    if "tolerate" in top:
-        settings = with_tolerated(top["tolerate"], settings)
+    if tolerate := top.get("tolerate"):
+        if "tick" not in top:
+            tolerate.fail("needs named effects, and so real time; add `tick: 1ms` to the study")
+        timed = [with_services(setting.cases[0]).setting for setting in settings]
+        settings = [*with_tolerated(tolerate, timed)]
     context = reader.context
     return Study(
         name=name,

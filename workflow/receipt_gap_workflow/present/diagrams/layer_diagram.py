@@ -15,8 +15,8 @@ from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld
 from receipt_gap_workflow.present.diagrams import lettering
 from receipt_gap_workflow.present.diagrams.svg import arrow, diagram, kept_rows, tag, text
+from receipt_gap_workflow.present.narration import Narrator
 from receipt_gap_workflow.study.service.events import BREAKER_STATES, JobEvent, known_to_sender
-from receipt_gap_workflow.study.service.narration import Narrator
 from receipt_gap_workflow.text import counted
 from receipt_gap_workflow.units import clock_text
 

@@ -14,7 +14,7 @@ from receipt_gap_workflow.present.findings import fix_options, harm_amounts, row
 from receipt_gap_workflow.present.overview import CaseRow, Figure, Overview
 from receipt_gap_workflow.study.analyses import analysis_of
 from receipt_gap_workflow.study.service.words import design_words
-from receipt_gap_workflow.study.settings import ServiceCase
+from receipt_gap_workflow.study.settings import with_services
 
 _MOST_DESCRIBED, _MOST_ALL_OPEN = 6, 3
 
@@ -85,9 +85,9 @@ def _fix_command(overview: Overview, row: CaseRow, study_file: str) -> str:
 
 
 def _drawing(overview: Overview, row: CaseRow) -> Markup | None:
-    case = row.case
-    if not (isinstance(case, ServiceCase) and row.effects):
+    if not row.effects:
         return None
+    case = with_services(row.case)
 
     def harms_seen(effect: str, rates: dict[str, Figure]) -> list[str]:
         return [

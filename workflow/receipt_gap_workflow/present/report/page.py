@@ -18,10 +18,10 @@ from receipt_gap_workflow.present import wording
 from receipt_gap_workflow.present.case_account import CaseAccount
 from receipt_gap_workflow.present.causes import hidden_key_notes
 from receipt_gap_workflow.present.diagrams import charts, timeline
-from receipt_gap_workflow.present.diagrams.job_diagram import worst_job
 from receipt_gap_workflow.present.diagrams.message_diagram import ordering_diagram
 from receipt_gap_workflow.present.diagrams.palette import pens
 from receipt_gap_workflow.present.findings import StudyFindings, row_name, undecided_reasons
+from receipt_gap_workflow.present.job_views import worst_job
 from receipt_gap_workflow.present.overview import COMPARED_MEASURES, CaseRow, Overview
 from receipt_gap_workflow.present.report import TEMPLATES, sweep_views
 from receipt_gap_workflow.present.report.cases import described_cases
@@ -38,7 +38,7 @@ from receipt_gap_workflow.stats.verdicts import Verdict
 from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.measures import NOT_RECOVERED
 from receipt_gap_workflow.study.phrases import shown_label
-from receipt_gap_workflow.study.settings import ServiceCase
+from receipt_gap_workflow.study.settings import with_services
 from receipt_gap_workflow.text import Json
 
 _MOST_LEAD_CHARTS, _MOST_LEAD_ROWS, _MOST_DOTS, _MOST_SEED_BARS = 2, 6, 48, 400
@@ -145,7 +145,7 @@ class ReportSections:
         rows = sorted(overview.timelines, key=overview.badness, reverse=True)
         all_series = [
             timeline.series_of(
-                overview.timelines[row], seeds, _service_case(row).setting.world, tick
+                overview.timelines[row], seeds, with_services(row.case).setting.world, tick
             )
             for row in rows
         ]
@@ -275,13 +275,6 @@ def _extremes(figure: ChartedFigure, rows: Sequence[CaseRow]) -> list[CaseRow]:
     highest = nlargest(_MOST_LEAD_ROWS // 2, rows, key=height)
     others = (row for row in rows if row not in highest)
     return [*highest, *reversed(nsmallest(_MOST_LEAD_ROWS // 2, others, key=height))]
-
-
-def _service_case(row: CaseRow) -> ServiceCase:
-    """Only a study with services has the sections that call this."""
-    case = row.case
-    assert isinstance(case, ServiceCase)
-    return case
 
 
 def render(

@@ -1,13 +1,29 @@
 """The ceilings, limits and description of a case of the service model."""
 
+from functools import cached_property
+
 from receipt_gap.presets import PRESETS
 from receipt_gap.service.engine.measurements import MAX_EVENTS, MAX_JOB_SENDS
 from receipt_gap.service.graph import Link, graph_of
 from receipt_gap.service.spec import ServiceWorld, most_run_sends
-from receipt_gap_workflow.harms import Harm
-from receipt_gap_workflow.study.analysis import Analysis, Ceilings, EndlessWait, sends_problem
+from receipt_gap_workflow.harms import HARMS, Harm
+from receipt_gap_workflow.study.analysis import (
+    Analysis,
+    Ceilings,
+    EndlessWait,
+    InputKeys,
+    sends_problem,
+)
+from receipt_gap_workflow.study.possible import (
+    WHOLE_JOB,
+    CheckedCase,
+    EffectHarm,
+    Possibility,
+    checked_case,
+)
 from receipt_gap_workflow.study.service import words
 from receipt_gap_workflow.study.service.ceilings import most_sends, service_ceilings
+from receipt_gap_workflow.study.service.inputs import stack_inputs, world_inputs
 from receipt_gap_workflow.study.settings import ServiceCase, Tick
 
 
@@ -62,6 +78,20 @@ class ServiceAnalysis(Analysis):
                 return _sender_of(link)
         return None
 
+    def harms(self) -> list[EffectHarm]:
+        return [
+            EffectHarm(effect, harm.name)
+            for harm in HARMS.values()
+            for effect in (self._case.setting.effects if harm.harms_an_effect else [WHOLE_JOB])
+        ]
+
+    def possibility(self, outcome: EffectHarm) -> Possibility:
+        return self._checked.possibility(*outcome)
+
+    @cached_property
+    def _checked(self) -> CheckedCase:
+        return checked_case(self._world, self._policy)
+
     def only_cause(self, harm: Harm) -> None:
         """Name none, since this model's runs record their causes."""
 
@@ -70,6 +100,9 @@ class ServiceAnalysis(Analysis):
 
     def policy_text(self, tick: Tick) -> str:
         return words.policy_text(self._policy, tick)
+
+    def inputs(self, tick: Tick) -> tuple[InputKeys, InputKeys]:
+        return world_inputs(self._world, tick), stack_inputs(self._policy, tick)
 
     def how_computed(self, is_compiled: bool, sample: str, version: int) -> str:
         if not is_compiled:

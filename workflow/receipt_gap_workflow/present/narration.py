@@ -2,27 +2,18 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
-from receipt_gap.service import RULES
 from receipt_gap.service.engine.kinds import EVENTS
 from receipt_gap.service.graph import OUTBOX_ROW, PLACEHOLDER, graph_of
 from receipt_gap.service.receivers import FIRST_SERVICE, every_step
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld, every_layer
-from receipt_gap_workflow.study.service import storing
-from receipt_gap_workflow.study.service.engine import totals_of_one_seed
 from receipt_gap_workflow.study.service.events import (
     BREAKER_STATES,
     JobEvent,
-    events_around_job,
-    explained_events,
-    job_events,
-    watched_run,
 )
-from receipt_gap_workflow.study.settings import ServiceCase, ServiceSetting, Tick
-from receipt_gap_workflow.study.study import FORMAT_VERSION
-from receipt_gap_workflow.text import Json, first_few, listed
+from receipt_gap_workflow.study.settings import Tick
+from receipt_gap_workflow.text import first_few, listed
 from receipt_gap_workflow.units import clock_text
 
 _WORDS = {kind.name: kind.words for kind in EVENTS}
@@ -187,44 +178,3 @@ class Narrator:
             for name, of_name in by_name.items()
         ]
         return listed(first_few(names, _MOST_EFFECTS_NAMED))
-
-
-class ServiceEventLog(NamedTuple):
-    """The `EventLog` of a setting of the service model."""
-
-    setting: ServiceSetting
-
-    def lines(self, policy_name: str, seed: int, job: int | None, tick: Tick) -> Iterator[str]:
-        """Yield a heading, a line for each event, and for one job its outcome."""
-        case = self.setting.case(policy_name)
-        yield case.policy.name if job is None else f"{case.policy.name}, job {job}"
-        narrator = Narrator(case.setting.world, case.policy, tick)
-        events = (
-            explained_events(case, seed, None)
-            if job is None
-            else events_around_job(case, seed, job)
-        )
-        times = [clock_text(event.tick, tick) for event in events]
-        time_width = max(10, *map(len, times))
-        type_width = max(14, *(len(event.type) for event in events))
-        for event, time, words in zip(
-            events, times, narrator.describe_all(events, job), strict=True
-        ):
-            yield f"  {time:>{time_width}}  {event.type:<{type_width}} {words}"
-        if job is not None:
-            yield f"  {narrator.outcome(events, job)}"
-
-    def as_json(self, seed: int, job: int | None) -> Json:
-        """Return each policy's layers, totals and events."""
-        return {"rules": RULES, "runs": [_run_json(case, seed, job) for case in self.setting.cases]}
-
-
-def _run_json(case: ServiceCase, seed: int, job: int | None) -> Json:
-    world, measured = case.setting.world, watched_run(case, seed, job)
-    return {
-        "policy": case.policy.name,
-        "layers": [layer.name for layer in every_layer(world, case.policy)],
-        "config": {"seed": seed} | storing.controls(world, FORMAT_VERSION),
-        "summary": totals_of_one_seed(measured),
-        "events": [event._asdict() for event in job_events(measured.events, world)],
-    }
