@@ -17,9 +17,9 @@ from receipt_gap_workflow.errors import Failure
 from receipt_gap_workflow.latency.distributions import names_a_file
 from receipt_gap_workflow.latency.exports import TOOLS
 from receipt_gap_workflow.reading import document, sweeps
-from receipt_gap_workflow.reading.context import Context
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.policies import Named, named_fields
+from receipt_gap_workflow.reading.values import Context
 from receipt_gap_workflow.study.published.worlds import ALIASES
 from receipt_gap_workflow.study.service import paths, stacks
 from receipt_gap_workflow.study.service.reading import swept_policy

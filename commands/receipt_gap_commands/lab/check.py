@@ -31,9 +31,8 @@ from receipt_gap_workflow import lab_wording
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.files import write_atomically
 from receipt_gap_workflow.reading import document
-from receipt_gap_workflow.reading.designs import with_switches
 from receipt_gap_workflow.reading.document import Node
-from receipt_gap_workflow.reading.scenarios import Lab, load_lab
+from receipt_gap_workflow.reading.scenarios import Lab, load_lab, with_switches
 from receipt_gap_workflow.results import lab as results
 from receipt_gap_workflow.text import Json, counted, json_text, listed, numbered, table
 

@@ -17,11 +17,10 @@ from receipt_gap_commands.window.answers import (
 )
 from receipt_gap_commands.window.graph_answers import GraphAnswer
 from receipt_gap_workflow.errors import InputError
-from receipt_gap_workflow.reading.context import Context
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import read_tick
 from receipt_gap_workflow.reading.policies import Named
-from receipt_gap_workflow.reading.values import read_value
+from receipt_gap_workflow.reading.values import Context, read_value
 from receipt_gap_workflow.results import notes
 from receipt_gap_workflow.study import limits
 from receipt_gap_workflow.study.service.reading import ServiceReader

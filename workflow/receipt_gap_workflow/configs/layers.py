@@ -12,8 +12,8 @@ from receipt_gap_workflow.configs.messages import TEMPLATE_MARK, Message
 from receipt_gap_workflow.configs.reading import ConfigLayer
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.reading import document
-from receipt_gap_workflow.reading.context import Context
 from receipt_gap_workflow.reading.document import Node
+from receipt_gap_workflow.reading.values import Context
 from receipt_gap_workflow.sources import hash_json
 
 CONFIG_KEYS = ("config", "route", "method", "ignore")

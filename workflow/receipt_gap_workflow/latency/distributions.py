@@ -7,10 +7,9 @@ from fractions import Fraction
 from receipt_gap.service.distributions import MAX_DRAW, Distribution, Ticks, constant
 from receipt_gap_workflow.latency import files
 from receipt_gap_workflow.latency.exports import TOOLS, UNSUPPORTED_TOOLS
-from receipt_gap_workflow.reading.context import Context
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import exact_ticks, read_seconds
-from receipt_gap_workflow.reading.values import reads
+from receipt_gap_workflow.reading.values import Context, reads
 from receipt_gap_workflow.readings import Reading
 from receipt_gap_workflow.sources import hash_json
 

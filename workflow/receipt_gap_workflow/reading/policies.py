@@ -8,9 +8,8 @@ from typing import NamedTuple
 from receipt_gap.backoff import JITTERS, Backoff
 from receipt_gap.model import POLICIES
 from receipt_gap.presets import PRESETS
-from receipt_gap_workflow.reading.context import Context
 from receipt_gap_workflow.reading.document import Node
-from receipt_gap_workflow.reading.values import read_part, reads
+from receipt_gap_workflow.reading.values import Context, read_part, reads
 
 
 class Named(NamedTuple):

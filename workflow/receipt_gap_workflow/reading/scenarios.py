@@ -1,11 +1,14 @@
 """Reading the lab's files: requests, designs, scenarios and what is expected of them."""
 
 import re
+from collections.abc import Mapping
+from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
-from receipt_gap.lab.designs import MAX_STORES, NAMED, Design
+from receipt_gap.fields import keys_of
+from receipt_gap.lab.designs import CHOICES, CORE_SWITCHES, MAX_STORES, NAMED, SWITCHES, Design
 from receipt_gap.lab.machine import CHECKED_HARMS, DECISIONS, Request
 from receipt_gap.lab.scenario import (
     ARRIVALS,
@@ -18,8 +21,8 @@ from receipt_gap.lab.scenario import (
 )
 from receipt_gap_workflow import sources
 from receipt_gap_workflow.reading import document
-from receipt_gap_workflow.reading.designs import read_design
 from receipt_gap_workflow.reading.document import NUMBER, Node
+from receipt_gap_workflow.reading.values import Context, read_field
 
 COUNTS = ("effects", "duplicates", "unresolved", "wrong_replays")
 MAX_REQUESTS = 100
@@ -65,9 +68,37 @@ def read_lab(root: Node) -> Lab:
     for node in top.get("scenarios", root.holding([])).items():
         scenario = _read_scenario(node, lab)
         if any(other.name == scenario.name for other in lab.scenarios):
-            node.fail(f"the name {scenario.name!r} is repeated; give each scenario its entry")
+            node.fail(f"the name {scenario.name!r} is repeated; give each scenario its own")
         lab.scenarios.append(scenario)
     return lab
+
+
+def read_design(node: Node, known: Mapping[str, Design] = NAMED) -> Design:
+    """Read a name, or {like: NAME, SWITCH: VALUE, ...}, or a value for every core switch."""
+    if isinstance(node.value, str):
+        return known[node.choice(known, "design")]
+    switches = dict(node.fields(("like", *SWITCHES)))
+    if like := switches.pop("like", None):
+        return with_switches(known[like.choice(known, "design")], switches, node)
+    if missing := [switch for switch in CORE_SWITCHES if switch not in switches]:
+        node.fail(f"has no {', '.join(missing)}; give every switch, or start from `like: ledger`")
+    return with_switches(Design(), switches, node)
+
+
+def with_switches(base: Design, switches: Mapping[str, Node], at: Node) -> Design:
+    """Return `base` with some switches changed, or refuse a combination that cannot work."""
+    design = replace(base, **{name: _read_switch(name, node) for name, node in switches.items()})
+    if need := design.unmet_need():
+        at.fail(need)
+    return design
+
+
+def _read_switch(switch: str, node: Node) -> Any:
+    if switch not in CHOICES:
+        return int(read_field(keys_of(Design)[switch], node, Context()))
+    if "yes" in CHOICES[switch]:
+        return "yes" if node.flag() else "no"
+    return node.holding(node.text().lower()).choice(CHOICES[switch])
 
 
 def _read_requests(node: Node) -> dict[str, Request]:
@@ -125,7 +156,7 @@ def _impossible_order(before: str | None, event: str, name: str) -> str | None:
             return f"{name} has only read so far; put 'claim {name}' before this"
     elif event in ARRIVALS:
         if before:
-            return f"{name} has already arrived; give the retry a request of its entry"
+            return f"{name} has already arrived; give the retry a request of its own"
     elif not before:
         return f"{name} has not arrived yet; put 'arrive {name}' before this"
     elif before in ENDINGS:

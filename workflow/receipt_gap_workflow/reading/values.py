@@ -1,16 +1,40 @@
 """Reading any declared field from its node, by the kind that it is declared to have."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from functools import partial
 from math import floor
+from pathlib import Path
 from typing import Any, TypeVar
 
 from receipt_gap import fields
 from receipt_gap.fields import REQUIRED, Declared, Kind, keys_of
-from receipt_gap_workflow.reading.context import Context
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import exact_ticks, read_ticks
+from receipt_gap_workflow.readings import Reading
+from receipt_gap_workflow.text import Json
+
+
+@dataclass
+class Context:
+    """What a study's readers need to know, and what they collect on the way."""
+
+    stated_tick: Fraction | None = None  # in seconds
+    folder: Path = Path()
+    # A results folder's copy of a study takes its measurements from the study.json beside it.
+    stored: dict[str, Reading] = field(default_factory=dict)
+    readings: dict[str, Reading] = field(default_factory=dict)
+    stored_configs: dict[str, Json] = field(default_factory=dict)
+    configs: dict[str, Json] = field(default_factory=dict)
+    assumptions: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def tick(self) -> Fraction:
+        """The length of a tick in seconds, for readers that are used only where there is one."""
+        assert self.stated_tick
+        return self.stated_tick
+
 
 # Each is given the node, the context, and the value that it overrides.
 Reader = Callable[[Node, Context, Any], Any]
@@ -29,11 +53,11 @@ def reads(key: str) -> Callable[[R], R]:
     return mark
 
 
-def read_field(field: Declared, node: Node, context: Context, over: Any = None) -> Any:
+def read_field(declared: Declared, node: Node, context: Context, over: Any = None) -> Any:
     """Read a declared field. `over` is the value that it overrides, if there is one."""
-    if isinstance(field.kind, fields.Custom):
-        return _CUSTOM[field.key](node, context, over)
-    return read_value(field.kind, node, context, over)
+    if isinstance(declared.kind, fields.Custom):
+        return _CUSTOM[declared.key](node, context, over)
+    return read_value(declared.kind, node, context, over)
 
 
 def read_value(kind: Kind, node: Node, context: Context, over: Any = None) -> Any:
@@ -70,19 +94,20 @@ def read_fields(
     """Read those of `nodes` that are fields of the class `of`, and return them by field name."""
     values = {}
     for key, node in nodes.items():
-        field = keys_of(of).get(key)
-        if field and field.name:
-            values[field.name] = read_field(field, node, context, getattr(over, field.name, None))
+        declared = keys_of(of).get(key)
+        if declared and (name := declared.name):
+            values[name] = read_field(declared, node, context, getattr(over, name, None))
     return values
 
 
-def is_required(field: Declared) -> bool:
+def is_required(declared: Declared) -> bool:
     """Return whether a file must give this field."""
-    return field.absent == "required" or (field.default is REQUIRED and not field.absent)
+    return declared.absent == "required" or (declared.default is REQUIRED and not declared.absent)
 
 
 def read_part(of: type, node: Node, context: Context, over: Any = None) -> Any:
     """Read an instance of the class `of`. Over a preset's, the file need give only the changes."""
-    required = [] if over else [key for key, field in keys_of(of).items() if is_required(field)]
-    values = read_fields(of, node.fields(keys_of(of), required), context, over)
+    keys = keys_of(of)
+    required = [] if over else [key for key in keys if is_required(keys[key])]
+    values = read_fields(of, node.fields(keys, required), context, over)
     return node.build(partial(replace, over) if over else of, **values)

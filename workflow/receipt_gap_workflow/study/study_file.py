@@ -12,10 +12,10 @@ from receipt_gap.model import POLICIES, RANGES
 from receipt_gap.service.receivers import Receiver
 from receipt_gap_workflow import sources
 from receipt_gap_workflow.reading import document, sweeps
-from receipt_gap_workflow.reading.context import Context
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import read_tick
 from receipt_gap_workflow.reading.policies import Named, named_fields
+from receipt_gap_workflow.reading.values import Context
 from receipt_gap_workflow.study import layout, limits, workload
 from receipt_gap_workflow.study.analyses import analysis_of
 from receipt_gap_workflow.study.published.reading import PublishedReader

@@ -10,11 +10,10 @@ from receipt_gap.presets import PRESETS
 from receipt_gap.published.clients import Client, as_policy
 from receipt_gap.service.senders import Layer, Stack
 from receipt_gap.service.spec import ServiceWorld
-from receipt_gap_workflow.reading.context import Context
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.policies import Named, is_exempt
 from receipt_gap_workflow.reading.sweeps import Choice, overlay
-from receipt_gap_workflow.reading.values import read_field, read_fields
+from receipt_gap_workflow.reading.values import Context, read_field, read_fields
 from receipt_gap_workflow.study.published.worlds import read_world
 from receipt_gap_workflow.study.settings import PARAMETERS, PublishedSetting
 

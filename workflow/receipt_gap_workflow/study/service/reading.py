@@ -7,10 +7,10 @@ from receipt_gap.fields import keys_of
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld
 from receipt_gap_workflow.errors import suggest
-from receipt_gap_workflow.reading.context import Context
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.policies import Named, is_exempt
 from receipt_gap_workflow.reading.sweeps import Choice, overlay
+from receipt_gap_workflow.reading.values import Context
 from receipt_gap_workflow.study.service import paths, stacks, worlds
 from receipt_gap_workflow.study.service.rounding import rounding_problem
 from receipt_gap_workflow.study.settings import ServiceSetting

@@ -10,11 +10,10 @@ from receipt_gap.service.receivers import FIRST_SERVICE, LOSSES, Receiver, Servi
 from receipt_gap.service.senders import Layer, Stack
 from receipt_gap.service.spec import MAX_SERVICES, ServiceWorld
 from receipt_gap_workflow.errors import suggest
-from receipt_gap_workflow.reading.context import Context
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.policies import Named, named_fields
 from receipt_gap_workflow.reading.sweeps import spelt_out
-from receipt_gap_workflow.reading.values import read_fields, reads
+from receipt_gap_workflow.reading.values import Context, read_fields, reads
 from receipt_gap_workflow.study.service import stacks
 
 

@@ -21,11 +21,10 @@ from receipt_gap.service.senders import (
 )
 from receipt_gap_workflow.configs.layers import read_config
 from receipt_gap_workflow.configs.reading import ConfigLayer
-from receipt_gap_workflow.reading.context import Context
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import exact_ticks
 from receipt_gap_workflow.reading.policies import Named, named_fields
-from receipt_gap_workflow.reading.values import read_field, read_fields, read_part, reads
+from receipt_gap_workflow.reading.values import Context, read_field, read_fields, read_part, reads
 from receipt_gap_workflow.study.service.words import layer_text
 from receipt_gap_workflow.units import duration_text
 

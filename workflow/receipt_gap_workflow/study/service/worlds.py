@@ -11,11 +11,10 @@ from receipt_gap.service.distributions import Ticks
 from receipt_gap.service.graph import graph_of
 from receipt_gap.service.spec import ServiceWorld
 from receipt_gap_workflow.latency import distributions  # noqa: F401  (for its readers)
-from receipt_gap_workflow.reading.context import Context
-from receipt_gap_workflow.reading.designs import read_design
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import exact_ticks, read_rate, read_ticks, split_unit
-from receipt_gap_workflow.reading.values import read_fields, reads
+from receipt_gap_workflow.reading.scenarios import read_design
+from receipt_gap_workflow.reading.values import Context, read_fields, reads
 from receipt_gap_workflow.study.service import services
 
 
