@@ -2,19 +2,17 @@
 
 from argparse import Namespace
 from fractions import Fraction
-from textwrap import fill
 
 from receipt_gap.presets import KEY_WINDOWS, PRESETS, in_ticks
 from receipt_gap_workflow.study.service.words import layer_text
+from receipt_gap_workflow.text import wrapped
 from receipt_gap_workflow.units import duration_text
 
 _TICK = Fraction(1, 1000)
 
 
 def _show(title: str, *paragraphs: str) -> None:
-    indented = (
-        fill(text, 100, initial_indent="  ", subsequent_indent="  ") for text in paragraphs if text
-    )
+    indented = (wrapped(text, "  ", later_indent="  ") for text in paragraphs if text)
     print(title, *indented, "", sep="\n")
 
 

@@ -34,14 +34,24 @@ def table(
 
 
 def wrapped(
-    words: str, indent: str = "", most_lines: int | None = None, break_long_words: bool = True
+    words: str,
+    indent: str = "",
+    most_lines: int | None = None,
+    break_long_words: bool = True,
+    later_indent: str | None = None,
 ) -> str:
-    """Wrap a paragraph to the screen. Its later lines are indented further than its first."""
+    """Wrap a paragraph to the screen, and never at a hyphen, which may be part of a name.
+
+    Unless `later_indent` is given, its later lines start two columns further in than its first.
+    """
+    if later_indent is None:
+        leading_spaces = len(words) - len(words.lstrip())
+        later_indent = indent + " " * (leading_spaces + 2)
     return fill(
         words,
         SCREEN_COLUMNS,
         initial_indent=indent,
-        subsequent_indent=f"{indent}  ",
+        subsequent_indent=later_indent,
         break_long_words=break_long_words,
         break_on_hyphens=False,
         max_lines=most_lines,

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from textwrap import shorten, wrap
+from textwrap import shorten
 
 from receipt_gap_commands.diff.studies import CaseDiff, Outcome, StudyDiff
 from receipt_gap_workflow.errors import inert
@@ -13,7 +13,7 @@ from receipt_gap_workflow.stats.before_after import CaseChange
 from receipt_gap_workflow.study.changed_inputs import InputChange
 from receipt_gap_workflow.study.phrases import shown_label
 from receipt_gap_workflow.study.settings import Case
-from receipt_gap_workflow.text import SCREEN_COLUMNS, SCREEN_LINES, Json, counted, first_few, listed
+from receipt_gap_workflow.text import SCREEN_LINES, Json, counted, first_few, listed, wrapped
 
 _MOST_NAMES = 3
 _MOST_INPUTS = 8  # lines of them, in a terminal
@@ -139,24 +139,22 @@ def _left_out(count: int, noun: str) -> str:
 def as_text(diff: StudyDiff) -> str:
     """Write the comparison on one screen, with as many of the gravest cases as fit."""
 
-    def wrapped(text: str, indent: str = "") -> list[str]:
-        return wrap(
-            text, SCREEN_COLUMNS, initial_indent=indent, subsequent_indent="    ", max_lines=2
-        )
+    def two_lines(text: str, indent: str = "") -> list[str]:
+        return wrapped(text, indent, most_lines=2, later_indent="    ").split("\n")
 
-    lines = wrapped(_headline(diff))
-    lines += [line for note in _notes(diff) for line in wrapped(note)]
+    lines = two_lines(_headline(diff))
+    lines += [line for note in _notes(diff) for line in two_lines(note)]
     if inputs := _inputs(diff):
         lines += ["", "Changed inputs"]
-        shown = [wrapped(text + reach, "  ") for text, reach in inputs[:_MOST_INPUTS]]
+        shown = [two_lines(text + reach, "  ") for text, reach in inputs[:_MOST_INPUTS]]
         lines += _as_many_as_fit(shown, len(inputs), _MOST_INPUTS, "  ", "input")
     blocks = []
     cases = _gravest_first(diff)
     for case, change in cases[:SCREEN_LINES]:
         heading = f"{_case_name(case.pair.head)}: {_how_compared(case, change)}"
         details = [*_findings(case, change), *words.figure_lines(change)]
-        parts = [wrapped(line, "  ") for line in details]
-        block = ["", *wrapped(heading)]
+        parts = [two_lines(line, "  ") for line in details]
+        block = ["", *two_lines(heading)]
         room = SCREEN_LINES - len(lines) - len(block) - 2
         blocks.append(block + _as_many_as_fit(parts, len(parts), room, "  ", "figure"))
     lines += _as_many_as_fit(blocks, len(cases), SCREEN_LINES - len(lines), "", "case")

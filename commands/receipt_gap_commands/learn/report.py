@@ -4,7 +4,6 @@ import shlex
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from textwrap import fill
 
 from receipt_gap_commands.learn.comparison import Compared
 from receipt_gap_commands.learn.jobs import Observation, Repeats
@@ -16,7 +15,7 @@ from receipt_gap_commands.learn.study_text import (
     service_names,
     things_to_fill_in,
 )
-from receipt_gap_workflow.text import SCREEN_COLUMNS, Json, counted, first_few, listed, table
+from receipt_gap_workflow.text import Json, counted, first_few, listed, table, wrapped
 from receipt_gap_workflow.units import percent, rough_duration
 
 _MOST_ROWS = 3  # of each list in the terminal. --json has them all.
@@ -202,16 +201,16 @@ def as_text(
     topics = listed([item.partition(".")[0].lower() for item in things_to_fill_in(system)])
     return "\n".join(
         [
-            fill(heading, SCREEN_COLUMNS),
+            wrapped(heading, later_indent=""),
             "",
             *_attempts_text(seen, system),
             *_repeats_text(seen),
             table(("", "observed", "predicted", ""), rows).replace("disagrees", "DISAGREES"),
             "",
-            *(fill(note, SCREEN_COLUMNS) for note in notes),
-            fill(
+            *(wrapped(note, later_indent="") for note in notes),
+            wrapped(
                 f"Wrote {out}. Its top says what to fill in: {topics}.{_key(system)}",
-                SCREEN_COLUMNS,
+                later_indent="",
             ),
             f"Then: receipt-gap run {shlex.quote(str(out))}",
         ]

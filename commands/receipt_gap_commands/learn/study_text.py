@@ -6,7 +6,6 @@ The only text that it takes from the data is services' names and verbs, and thos
 
 import re
 from collections.abc import Iterator, Sequence
-from textwrap import wrap
 from typing import NamedTuple
 
 import yaml
@@ -22,7 +21,7 @@ from receipt_gap_commands.learn.layers import ASSUMED_ATTEMPTS, FittedLayer
 from receipt_gap_commands.learn.percentiles import UNSEEN_FACTOR, UNSEEN_PERCENTILE
 from receipt_gap_commands.learn.services import FittedCall, FittedService, Share, Stage, System
 from receipt_gap_commands.learn.spans import Operation
-from receipt_gap_workflow.text import SCREEN_COLUMNS, counted
+from receipt_gap_workflow.text import SCREEN_COLUMNS, counted, wrapped
 from receipt_gap_workflow.units import percent, rough_duration
 
 _RESERVED = {*keys_of(ServiceWorld), *PRESETS, *POLICIES, "caller", "none", "timeout", "duration"}
@@ -97,9 +96,8 @@ def study_text(system: System, seen: Observation, warnings: Sequence[str]) -> st
         *warnings,
         "To fill in, since the data cannot show it:",
     ]
-    comments = [line for paragraph in head for line in wrap(paragraph, SCREEN_COLUMNS - 2)]
-    for item in things_to_fill_in(system):
-        comments += wrap(item, SCREEN_COLUMNS - 2, initial_indent="- ", subsequent_indent="  ")
+    comments = [wrapped(paragraph, "# ", later_indent="# ") for paragraph in head]
+    comments += [wrapped(item, "# - ", later_indent="#   ") for item in things_to_fill_in(system)]
     defaults = [
         _Line(f"jobs: {_jobs_to_run(seen)}"),
         _rate(seen),
@@ -122,7 +120,7 @@ def study_text(system: System, seen: Observation, warnings: Sequence[str]) -> st
     ]
     if system.only_reads:
         lines.append(_Line("tolerate: {read: [duplicate, missed]}"))
-    return "".join(f"# {line}\n" for line in comments) + "".join(map(_laid_out, lines))
+    return "".join(f"{comment}\n" for comment in comments) + "".join(map(_laid_out, lines))
 
 
 def _jobs_to_run(seen: Observation) -> int:
@@ -149,9 +147,7 @@ def _laid_out(line: _Line) -> str:
     ):
         return f"{whole}\n"
     indent = " " * (len(line.text) - len(line.text.lstrip()))
-    above = wrap(
-        line.comment, SCREEN_COLUMNS, initial_indent=f"{indent}# ", subsequent_indent=f"{indent}# "
-    )
+    above = wrapped(line.comment, f"{indent}# ", later_indent=f"{indent}# ").splitlines()
     text = line.text
     if len(text) > SCREEN_COLUMNS:  # Only a list in brackets is this long.
         start, _, end = text[:SCREEN_COLUMNS].rpartition(", ")

@@ -3,11 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
-from textwrap import wrap
 
 from receipt_gap_commands.window.answers import VERDICT_WORDS, WORST_FIRST, Answer, worst_of
 from receipt_gap_commands.window.graph_answers import GraphAnswer
-from receipt_gap_workflow.text import SCREEN_COLUMNS, SCREEN_LINES, counted, listed
+from receipt_gap_workflow.text import SCREEN_LINES, counted, listed, wrapped
 
 AnyAnswer = Answer | GraphAnswer
 
@@ -42,26 +41,14 @@ def in_full(answers: Sequence[AnyAnswer], assumes: Sequence[str]) -> Iterator[st
         paragraphs += [_verdict(answer), f"{_name(answer)}: {answer.description}"]
         paragraphs += [*answer.lines(), *answer.details(), ""]
     for paragraph in (*paragraphs, _ASSUMES, *(f"  {text}" for text in assumes)):
-        yield from _wrapped(paragraph)
-
-
-def _wrapped(paragraph: str, most_lines: int | None = None) -> list[str]:
-    indent = " " * (len(paragraph) - len(paragraph.lstrip()) + 2)
-    lines = wrap(
-        paragraph,
-        SCREEN_COLUMNS,
-        subsequent_indent=indent,
-        break_on_hyphens=False,
-        max_lines=most_lines,
-    )
-    return lines or [""]
+        yield wrapped(paragraph)
 
 
 def _fitted(paragraphs: Iterable[str], height: int) -> list[str]:
     """Return the lines of as many paragraphs as fit, and a mark if some are left out."""
     lines: list[str] = []
     for paragraph in paragraphs:
-        more = _wrapped(paragraph, _LINES_OF_A_PARAGRAPH)
+        more = wrapped(paragraph, most_lines=_LINES_OF_A_PARAGRAPH).split("\n")
         if len(lines) + len(more) >= height:
             return [*lines, "[...]"]
         lines += more
