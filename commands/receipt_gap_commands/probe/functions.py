@@ -2,8 +2,9 @@
 
 import inspect
 import json
-from collections.abc import Callable, Collection, Mapping, Sized
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from numbers import Number
 from pathlib import PurePath
 from traceback import extract_tb
 from typing import Any
@@ -58,7 +59,14 @@ def as_output(value: object) -> bytes:
 
 
 def as_count(value: object) -> bytes:
-    """Return the result of an `effects` function as output. A collection counts as its length."""
-    if isinstance(value, Sized) and not isinstance(value, str | bytes | Mapping):
-        value = len(value)
+    """Return the result of an `effects` function as output, or raise if it is not a count.
+
+    A collection is refused, because its length is not the count if a row holds that. A bool is
+    refused, because it cannot count a second effect.
+    """
+    if isinstance(value, bool) or not isinstance(value, Number | str | bytes):
+        raise ProbeError(
+            f"expected a number, and got a value of type {type(value).__name__}; return len(rows) "
+            "if there is a row for each effect, or take the count out of its row"
+        )
     return as_output(value)

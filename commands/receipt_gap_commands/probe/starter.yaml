@@ -6,7 +6,7 @@
 url: http://127.0.0.1:8000/charges   # or a list, if there are several nodes
 body: {amount: 10, reference: "{operation}"}   # JSON; write `form:` in its place for a form
 
-# How many effects an operation has had: a number, or a JSON list.
+# How many effects an operation has had: a number, or a JSON list with an item for each.
 effects: {url: "http://127.0.0.1:8000/count?reference={operation}"}
 # effects: {url: "http://127.0.0.1:8000/charges?reference={operation}", path: data}
 # effects: {command: [psql, -Atc, "select count(*) from charges where reference = '{operation}'"]}

@@ -26,6 +26,9 @@ from receipt_gap_commands.probe.verdicts import Violation
 from receipt_gap_commands.probe.wire import HttpRequest, ProbeError
 from receipt_gap_workflow.reading.document import NUMBER
 
+# Databases and their APIs give these names to the count of a group of rows.
+_COUNT_COLUMN = re.compile(r"_?count(\(.*\))?", re.IGNORECASE)
+
 
 class LogEntry(NamedTuple):
     """One thing that the probe did in a trial, and what came of it."""
@@ -259,6 +262,7 @@ def _parse_count(content: bytes, path: str, step: Fraction | None) -> Fraction:
         wanted = f"JSON with {path} in it" if path else "a number or a JSON list"
         raise ProbeError(f"expected {wanted}, and got: {text}")
     if isinstance(value, list):
+        _refuse_grouped_rows(value)
         return len(value) / (step or Fraction(1))
     if step and re.fullmatch(NUMBER, str(value)):
         return Fraction(str(value)) / step
@@ -268,3 +272,14 @@ def _parse_count(content: bytes, path: str, step: Fraction | None) -> Fraction:
             f"balance: {text}"
         )
     return Fraction(str(value))
+
+
+def _refuse_grouped_rows(rows: list[object]) -> None:
+    """Raise if a row has a count and no ID, as one from GROUP BY does."""
+    for row in rows:
+        columns = row if isinstance(row, dict) and "id" not in row else {}
+        if column := next(filter(_COUNT_COLUMN.fullmatch, columns), None):
+            raise ProbeError(
+                f"a row has `{column}` in it and no `id`, so it may stand for several effects; "
+                "give the number alone, or point `path` at it, or list each effect with its `id`"
+            )

@@ -219,6 +219,26 @@ def test_nothing_is_checked_unless_a_lone_request_has_one_effect(probe, service,
     assert cause in ElementTree.parse("probe.xml").find(".//error").get("message")
 
 
+@pytest.mark.parametrize(
+    ("rows_for", "code", "words"),
+    [
+        (lambda count: [{"reference": "a", "count": count}], 2, "a row has `count` in it"),
+        (lambda count: [{"COUNT(*)": count}], 2, "a row has `COUNT(*)` in it"),
+        (lambda count: [{"id": row, "count": 3} for row in range(count)], 1, "with 2 effects"),
+    ],
+)
+def test_a_list_of_grouped_counts_cannot_hide_a_duplicate(probe, rows_for, code, words):
+    shop = Shop(work=0)
+
+    def grouping(request):
+        shop.records.clear()
+        status, body = shop(request)
+        return (status, {}) if request.body else (200, rows_for(body) if body else [])
+
+    done = probe(grouping, only("retry"))
+    assert done.code == code and words in done.out + done.err
+
+
 def test_no_service(cli):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))

@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+import sqlite3
 import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext, suppress
+from contextlib import closing, nullcontext, suppress
+from decimal import Decimal
 from pathlib import Path
 from threading import Lock
 from urllib.request import ProxyHandler, Request, build_opener
@@ -128,7 +130,7 @@ def test_functions_get_the_values_that_they_name(gap_probe):
     keys = QUICK | {
         "send": consume,
         "body": {"id": "{number}", "text": "10", "paid": True, "note": None, "file": Path("a")},
-        "effects": lambda number: [row for row in rows if row["id"] == number],
+        "effects": lambda number: sum(row["id"] == number for row in rows),
         "restart": restart,
         "checks": ["retry", "crash"],
     }
@@ -142,6 +144,33 @@ def test_a_function_with_no_parameter_counts_all_effects(gap_probe):
     keys = {"send": lambda operation: effects.update([operation]), "effects": effects.total}
     with pytest.raises(Failed, match="All effects were counted"):
         gap_probe(keys | QUICK)
+
+
+@pytest.mark.parametrize(
+    ("read", "outcome"),
+    [
+        (lambda cursor: cursor.fetchall(), "expected a number, and got a value of type list"),
+        (lambda cursor: cursor.fetchone() or (), "type tuple"),
+        (lambda cursor: cursor.fetchone() or 0, "type tuple"),
+        (lambda cursor: {count for (count,) in cursor}, "type set"),
+        (lambda cursor: bool(cursor.fetchone()), "type bool"),
+        (lambda cursor: cursor, "type Cursor"),
+        (lambda cursor: sum(count for (count,) in cursor), "^retry is violated: duplicate"),
+        (lambda cursor: Decimal(sum(count for (count,) in cursor)), "^retry is violated"),
+    ],
+)
+def test_a_row_that_holds_the_count_cannot_hide_a_duplicate(gap_probe, read, outcome):
+    query = "select count(*) from charges where reference = ? group by reference"
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.execute("create table charges (reference)")
+        keys = {
+            "send": lambda operation: database.execute(
+                "insert into charges values (?)", [operation]
+            ),
+            "effects": lambda operation: read(database.execute(query, [operation])),
+        }
+        with pytest.raises(Failed, match=outcome):
+            gap_probe(QUICK | keys)
 
 
 def test_the_provider_listens_before_a_probe_and_takes_each_probes_settings(
