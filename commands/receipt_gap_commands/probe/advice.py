@@ -1,18 +1,16 @@
 """Choosing the one or two changes that fit a violated check, the effect and the transport.
 
-Each change carries the lab's switches that it stands for, and a test has the lab confirm that they
-remove the violation. The fixes for faults that the lab lacks are tried on services in the tests.
+test_probe_advice.py gives the lab's switches that each change stands for, and has the lab confirm
+that they remove the violation. The fixes for faults that the lab lacks are tried on test services.
 """
 
-from collections.abc import Mapping
 from enum import Enum, auto
 from pathlib import PurePath
-from typing import NamedTuple
 
-from receipt_gap_commands.probe.functions import Function
-from receipt_gap_commands.probe.session import QUOTED_KEY_HINT, CheckResult, ProbeResult
+from receipt_gap_commands.probe.session import QUOTED_KEY_HINT, CheckResult, ProbeSession
 from receipt_gap_commands.probe.target import Target
 from receipt_gap_commands.probe.verdicts import CheckName, Diagnosis, Violation
+from receipt_gap_commands.probe.wire import Function
 
 _SQL_CLIENTS = ("psql", "mysql", "mariadb", "sqlite3", "sqlcmd")
 
@@ -26,80 +24,47 @@ class EffectKind(Enum):
     UNKNOWN = auto()
 
 
-class Change(NamedTuple):
-    """Something to build. Its words may hold {wait} and {refuse}, which depend on the transport."""
-
-    words: str
-    switches: Mapping[str, str | int]
-
-
-_CLAIM: dict[str, str | int] = {
-    "reserve": "yes",
-    "admission": "atomic",
-    "stores": 1,
-    "busy": "refuse",
-}
-_LEASE = _CLAIM | {"transaction": "none"}
-_STORE = Change(
-    "store each key with its result, in one store that every node shares", {"stores": 1}
-)
-_ATOMIC_CLAIM = Change(
-    "claim the key before the work, in one atomic step such as an insert under a unique index, in "
-    "a store that every node shares; if a copy finds the claim unfinished, leave the claim "
-    "alone and {wait}",
-    _CLAIM | {"on_error": "keep"},
-)
-_TRANSACTION = Change(
-    "insert the key under a unique index, in the same database transaction as the effect",
-    _CLAIM
-    | {"transaction": "record-and-effect", "recovery": "none", "fencing": "no"}
-    | {"busy": "wait", "on_error": "keep"},
-)
-_FORWARDED_KEY = Change(
+# A change may hold {wait} and {refuse}, which stand for words that depend on the transport.
+_STORE = "store each key with its result, in one store that every node shares"
+_TRANSACTION = "insert the key under a unique index, in the same database transaction as the effect"
+_FORWARDED_KEY = (
     "make the call's idempotency key from the request's, so that every try sends the same one; "
-    "let a retry take over a claim that has failed or lapsed, and while one is live, {wait}",
-    _LEASE | {"provider_key": "lasting", "recovery": "takeover", "on_error": "release"},
+    "let a retry take over a claim that has failed or lapsed, and while one is live, {wait}"
 )
-_RECONCILE = Change(
+_RECONCILE = (
     "keep the claim when the call fails, under a lease that outlasts any call; until that lapses, "
-    "{wait}, and after it, look the first call up and make it again only if it had no effect",
-    _LEASE | {"recovery": "reconcile", "on_error": "keep"},
+    "{wait}, and after it, look the first call up and make it again only if it had no effect"
 )
-_CHANGE_FOR_CHECK: dict[CheckName, Change] = {
+_CHANGE_FOR_CHECK: dict[CheckName, str] = {
     "retry": _STORE,
     "near-keys": _STORE,
-    "overlap": _ATOMIC_CLAIM,
-    "changed": Change(
+    "overlap": (
+        "claim the key before the work, in one atomic step such as an insert under a unique index, "
+        "in a store that every node shares; if a copy finds the claim unfinished, leave the claim "
+        "alone and {wait}"
+    ),
+    "changed": (
         "file each record under the key without the body, and store a hash of the body in it; if "
-        "the key comes with another body, {refuse}",
-        {"identity": "key", "check_fingerprint": "yes", "stores": 1},
+        "the key comes with another body, {refuse}"
     ),
-    "other": Change(
-        "file each record under the caller and the key together",
-        {"scope": "principal", "stores": 1},
-    ),
-    "expiry": Change(
-        "keep each finished record for all of `retention`", {"expires": "no", "stores": 1}
-    ),
-    "new-key": Change(
-        "file each record under the operation's own ID, such as the order's, and not under the key",
-        {"identity": "operation", "stores": 1},
+    "other": "file each record under the caller and the key together",
+    "expiry": "keep each finished record for all of `retention`",
+    "new-key": (
+        "file each record under the operation's own ID, such as the order's, and not under the key"
     ),
 }
-# These are for an interrupted request. Each has the condition on which it depends, if any.
-_CHANGES_FOR_EFFECT: dict[EffectKind, list[tuple[str, Change]]] = {
-    EffectKind.DATABASE_WRITE: [("", _TRANSACTION)],
-    EffectKind.CALL_WITH_KEY: [("", _FORWARDED_KEY)],
+# These are for the other checks, which interrupt a request.
+_CHANGES_FOR_EFFECT = {
+    EffectKind.DATABASE_WRITE: [_TRANSACTION],
+    EffectKind.CALL_WITH_KEY: [_FORWARDED_KEY],
     EffectKind.CALL_WITHOUT_KEY: [
-        (
-            "if the real provider ignores a repeated key, say so with `keys: yes`, and ",
-            _FORWARDED_KEY,
-        ),
-        ("if it does not, ", _RECONCILE),
+        "if the real provider ignores a repeated key, say so with `keys: yes`, and "
+        + _FORWARDED_KEY,
+        f"if it does not, {_RECONCILE}",
     ],
     EffectKind.UNKNOWN: [
-        ("if the effect is a write to your own database, ", _TRANSACTION),
-        ("if it is a call to a system that ignores a repeated key, ", _FORWARDED_KEY),
+        f"if the effect is a write to your own database, {_TRANSACTION}",
+        f"if it is a call to a system that ignores a repeated key, {_FORWARDED_KEY}",
     ],
 }
 _HTTP_WORDS = {"wait": "answer 409", "refuse": "answer 422"}
@@ -125,21 +90,21 @@ _FIX_FOR_DIAGNOSIS = {
 }
 
 
-def fixes_for(result: ProbeResult, name: CheckName) -> list[str]:
+def fixes_for(session: ProbeSession, name: CheckName) -> list[str]:
     """Return what to change for a violated check. Of two fixes, each says when it fits."""
-    target, check = result.target, result.checks[name]
+    target, check = session.target, session.checks[name]
     if fixes := fixes_outside_lab(check):
         return fixes
-    if result.is_asynchronous and check.violations == [Violation.LOST_WORK]:
+    if session.is_asynchronous and check.violations == [Violation.LOST_WORK]:
         return [_REDELIVERY_FIX]
-    if check.violations == result.checks["retry"].violations == [Violation.STUCK]:
+    if check.violations == session.checks["retry"].violations == [Violation.STUCK]:
         return [_FAILING_REPEAT_FIX]
-    is_worker = result.is_asynchronous or bool(target.send_command)
+    is_worker = session.is_asynchronous or bool(target.send_command)
     transport_words = _WORKER_WORDS if is_worker else _HTTP_WORDS
     # If even a plain repeat is done again, that comes before anything subtler.
-    forgets_keys = Violation.DUPLICATE in result.checks["retry"].violations
+    forgets_keys = Violation.DUPLICATE in session.checks["retry"].violations
     changes = changes_for("retry" if forgets_keys else name, _effect_kind(target, check))
-    fixes = [condition + change.words.format(**transport_words) for condition, change in changes]
+    fixes = [change.format(**transport_words) for change in changes]
     if forgets_keys and name == "retry" and target.may_want_quoted_key:
         fixes.append(QUOTED_KEY_HINT)
     if name == "overlap" and not forgets_keys:
@@ -149,10 +114,10 @@ def fixes_for(result: ProbeResult, name: CheckName) -> list[str]:
     return fixes
 
 
-def changes_for(name: CheckName, effect: EffectKind) -> list[tuple[str, Change]]:
-    """Return the alternative changes for a check, each with the words of its condition."""
+def changes_for(name: CheckName, effect: EffectKind) -> list[str]:
+    """Return the alternative changes for a check. Of two, each starts with its condition."""
     if name in _CHANGE_FOR_CHECK:
-        return [("", _CHANGE_FOR_CHECK[name])]
+        return [_CHANGE_FOR_CHECK[name]]
     return _CHANGES_FOR_EFFECT[effect]
 
 

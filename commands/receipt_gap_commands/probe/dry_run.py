@@ -76,6 +76,7 @@ def _size(target: Target, name: CheckName) -> str:
         ),
         "hangup": f"up to {2 * hangups} operations",
         "error": f"up to {errors} operations",
+        # One more kill comes at rest, and another if the last one missed its request.
         "crash": f"up to {len(crash.KILL_AT) + 2} kills, with {target.restart_command}",
         "changed": "2 operations",
         "other": "2 operations",

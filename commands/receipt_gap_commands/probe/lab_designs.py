@@ -3,16 +3,15 @@
 This is the only module of the probe that uses the lab.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from functools import cache
-from typing import NamedTuple
 
 from receipt_gap.lab.designs import NAMED, Design, changed
 from receipt_gap.lab.repairs import Repair, changes_of
 from receipt_gap.lab.scenario import USUAL
 from receipt_gap.lab.search import Fault, Situation, search
 from receipt_gap_commands.probe.advice import fixes_outside_lab
-from receipt_gap_commands.probe.session import ProbeResult
+from receipt_gap_commands.probe.session import ProbeSession
 from receipt_gap_commands.probe.verdicts import CheckName, Verdict, Violation
 
 
@@ -47,55 +46,34 @@ _MAX_CHANGES = 3
 _MAX_DESIGNS = 12
 
 
-class Candidate(NamedTuple):
-    """One of the lab's named designs, perhaps with some switches changed."""
-
-    like: str
-    changes: Repair
-
-    @property
-    def design(self) -> Design:
-        """The named design with the changes applied."""
-        return changed(NAMED[self.like], self.changes)
-
-    def as_json(self) -> str | Repair:
-        """Return the candidate in the form that a study's `receiver.design` takes."""
-        return {"like": self.like, **self.changes} if self.changes else self.like
-
-
-def fitting_designs(result: ProbeResult) -> list[Candidate]:
+def fitting_designs(session: ProbeSession) -> list[str | Repair]:
     """Return the designs that explain every verdict, with the fewest changes to a named one.
 
-    There are none if any fault is one that the lab lacks.
+    Each is in the form that a study's `receiver.design` takes. There are none if any fault is one
+    that the lab lacks.
     """
-    if any(check.violations and fixes_outside_lab(check) for check in result.checks.values()):
+    if any(check.violations and fixes_outside_lab(check) for check in session.checks.values()):
         return []
     observed = {
-        name: check.violations
-        for name, check in result.checks.items()
-        if check.verdict in (Verdict.HOLDS, Verdict.VIOLATED)
+        name: session.checks[name].violations
+        for name in _SITUATIONS
+        if session.checks[name].verdict in (Verdict.HOLDS, Verdict.VIOLATED)
     }
-    may_roll_back = not (result.effect_outlived_error or result.target.provider)
-    checks = [check for check in _SITUATIONS if check in observed]
-    if not checks:
+    if not observed:
         return []
+    may_roll_back = not (session.effect_outlived_error or session.target.provider)
     for change_count in range(_MAX_CHANGES + 1):
-        fitting = {}  # Two candidates may be the same design, which is then listed once.
-        for candidate in _candidates(change_count):
-            design = candidate.design
-            if design.transaction == "record-and-effect" and not may_roll_back:
-                continue
-            if all(_explains(design, check, observed[check]) for check in checks):
-                fitting[design] = candidate
+        fitting: dict[Design, str | Repair] = {}  # A design that comes up twice is listed once.
+        for name, named_design in NAMED.items():
+            for changes in changes_of(named_design, _VARIED_SWITCHES, change_count):
+                design = changed(named_design, changes)
+                if design.transaction == "record-and-effect" and not may_roll_back:
+                    continue
+                if all(_explains(design, check, seen) for check, seen in observed.items()):
+                    fitting[design] = {"like": name, **changes} if changes else name
         if fitting:
             return list(fitting.values())[:_MAX_DESIGNS]
     return []
-
-
-def _candidates(change_count: int) -> Iterator[Candidate]:
-    for name, design in NAMED.items():
-        for changes in changes_of(design, _VARIED_SWITCHES, change_count):
-            yield Candidate(name, changes)
 
 
 @cache

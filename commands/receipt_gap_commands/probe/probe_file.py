@@ -1,5 +1,6 @@
 """Reading a probe file into a `Target`. Every error names the line that caused it."""
 
+import inspect
 import re
 import ssl
 from collections.abc import Callable, Collection, Mapping
@@ -8,24 +9,25 @@ from types import MappingProxyType
 
 from receipt_gap_commands.probe.answers import AnswerPattern, AnswerRules
 from receipt_gap_commands.probe.checks.catalog import CHECKS
-from receipt_gap_commands.probe.functions import read_function
 from receipt_gap_commands.probe.placeholders import GENERATED_NAMES, uses_any
 from receipt_gap_commands.probe.provider import Provider
 from receipt_gap_commands.probe.replies import DEFAULT_REPLY, Reply
 from receipt_gap_commands.probe.request_reader import BODY_KEYS, RequestReader, one_or_more
-from receipt_gap_commands.probe.signatures import FORMATS, Signature, default_format
 from receipt_gap_commands.probe.stand_in import StandIn
 from receipt_gap_commands.probe.target import (
     AFTER_EFFECT,
     BEFORE_EFFECT,
+    SIGNATURE_FORMATS,
     Command,
     EffectCounter,
     FailurePoint,
     Headers,
     SetupRequest,
+    Signature,
     Target,
 )
 from receipt_gap_commands.probe.verdicts import CheckName
+from receipt_gap_commands.probe.wire import ASYNC_HINT, Function
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import read_seconds
 
@@ -91,12 +93,7 @@ def read_target(
             root.fail(f"the probe makes {name} itself; remove it from the headers")
     plain = reader.request(fields, "", headers | key_header)
 
-    counter = None
-    if "effects" in functions:
-        function = _read_command("effects", fields, functions, reader)
-        counter = _checked_counter(fields["effects"], reader, EffectCounter(command=function))
-    elif "effects" in fields:
-        counter = _read_counter(fields["effects"], reader)
+    counter = _read_counter(fields, functions, reader) if "effects" in fields else None
 
     target = Target(
         placeholders=reader.placeholders,
@@ -145,10 +142,20 @@ def read_wait(node: Node, longest: int = _LONGEST_WAIT) -> float:
 
 def _read_command(key: str, fields: Fields, functions: Functions, reader: RequestReader) -> Command:
     """Return the function or the command that a key gives, or an empty list if it is absent."""
-    if key in functions:
-        names = reader.placeholders.names + (["body"] if key == "send" else [])
-        return read_function(fields[key], functions[key], names)
-    return reader.command(fields[key]) if key in fields else []
+    if key not in functions:
+        return reader.command(fields[key]) if key in fields else []
+    if inspect.iscoroutinefunction(functions[key]):
+        fields[key].fail(f"is async; {ASYNC_HINT}")
+    names = reader.placeholders.names + (["body"] if key == "send" else [])
+    try:
+        signature = inspect.signature(functions[key])
+        wanted = [name for name in signature.parameters if name in names]
+        signature.bind(**dict.fromkeys(wanted))
+    except (TypeError, ValueError):
+        fields[key].fail(
+            f"its arguments are passed by name, so call them any of: {', '.join(names)}"
+        )
+    return Function(functions[key], {name: "{" + name + "}" for name in wanted})
 
 
 def read_check_names(node: Node) -> list[CheckName]:
@@ -203,7 +210,10 @@ def _read_signature(node: Node, reader: RequestReader) -> Signature:
     fields = node.fields(("header", "hmac_sha256", "format"), ("header", "hmac_sha256"))
     # Reading it as a header with no value checks the name, and puts it in title case.
     [header] = reader.headers(node.holding({fields["header"].text(): node.holding("")}))
-    format_name = fields["format"].choice(FORMATS) if "format" in fields else default_format(header)
+    implied = (name for name, known in SIGNATURE_FORMATS.items() if header in known.known_headers)
+    format_name = next(implied, "hex")
+    if "format" in fields:
+        format_name = fields["format"].choice(SIGNATURE_FORMATS)
     secret = fields["hmac_sha256"]
     signature = Signature(header, reader.placeholders.read_template(secret), format_name)
     try:
@@ -238,7 +248,25 @@ def _read_answer_pattern(node: Node) -> AnswerPattern:
     return AnswerPattern([status.count(200, 599) for status in statuses], path, value)
 
 
-def _read_counter(node: Node, reader: RequestReader) -> EffectCounter:
+def _read_counter(fields: Fields, functions: Functions, reader: RequestReader) -> EffectCounter:
+    """Read `effects`, and work out whether it counts one operation's effects or all of them."""
+    if "effects" in functions:
+        counter = EffectCounter(command=_read_command("effects", fields, functions, reader))
+    else:
+        counter = _read_url_or_command(fields["effects"], reader)
+    if uses_any(["key"], counter):
+        fields["effects"].fail(
+            "a duplicate may be filed under another key, so count by {operation}"
+        )
+    names_operation = uses_any(
+        reader.placeholders.names, counter.url, counter.command, counter.path
+    )
+    # A saved value in a header is a login, which operations may share, so it does not count.
+    names_operation |= uses_any(GENERATED_NAMES, counter.headers)
+    return counter._replace(counts_by_operation=names_operation)
+
+
+def _read_url_or_command(node: Node, reader: RequestReader) -> EffectCounter:
     if isinstance(node.value, str):
         node = node.holding({"url": node})
     fields = node.fields(("url", "command", "headers", "path", "step"))
@@ -251,19 +279,7 @@ def _read_counter(node: Node, reader: RequestReader) -> EffectCounter:
     step = fields["step"].number(-(10**18), 10**18) if "step" in fields else None
     if step == 0:
         fields["step"].fail("is how far one effect moves the number, so cannot be 0")
-    return _checked_counter(node, reader, EffectCounter(url, command, headers, path, step))
-
-
-def _checked_counter(node: Node, reader: RequestReader, counter: EffectCounter) -> EffectCounter:
-    """Return the counter with `counts_by_operation` set, or fail if it counts by key."""
-    if uses_any(["key"], counter):
-        node.fail("a duplicate may be filed under another key, so count by {operation}")
-    names_operation = uses_any(
-        reader.placeholders.names, counter.url, counter.command, counter.path
-    )
-    # A saved value in a header is a login, which operations may share, so it does not count.
-    names_operation |= uses_any(GENERATED_NAMES, counter.headers)
-    return counter._replace(counts_by_operation=names_operation)
+    return EffectCounter(url, command, headers, path, step)
 
 
 def _read_provider(node: Node, reader: RequestReader) -> Provider:

@@ -37,11 +37,11 @@ def gap_probe(request: pytest.FixtureRequest) -> Callable[..., dict[str, Any]]:
                 keys, allow_hosts, lambda: request.getfixturevalue("gap_provider")
             )
         except (InputError, ProbeError) as error:
-            account = str(error).replace("add --allow-host", "pass `allow_hosts` a list with")
+            message = str(error).replace("add --allow-host", "pass `allow_hosts` a list with")
         else:
             if report.exit_code == 0:
                 return report.as_json()
-            account = "\n".join([report.headline(), "", *report.lines(lists_skipped=False)])
-        pytest.fail(account, pytrace=False)
+            message = "\n".join([report.headline(), "", *report.lines(lists_skipped=False)])
+        pytest.fail(message, pytrace=False)
 
     return probe

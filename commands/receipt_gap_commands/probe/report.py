@@ -9,8 +9,8 @@ from receipt_gap_commands.probe.checks.catalog import CHECKS, REDELIVERY_HINT
 from receipt_gap_commands.probe.key_fields import setting_for
 from receipt_gap_commands.probe.lab_designs import fitting_designs
 from receipt_gap_commands.probe.placeholders import GENERATED_NAMES
-from receipt_gap_commands.probe.provider import ProviderKey
-from receipt_gap_commands.probe.session import CheckResult, ProbeResult
+from receipt_gap_commands.probe.provider import ProviderKey, classify_keys, overlooked_key
+from receipt_gap_commands.probe.session import CheckResult, ProbeSession
 from receipt_gap_commands.probe.trials import LogEntry, Trial
 from receipt_gap_commands.probe.verdicts import (
     DISCLAIMER,
@@ -38,14 +38,17 @@ _PROVIDER_KEY_SENTENCES = {
 class ProbeReport:
     """A probe's result with its advice, ready to print."""
 
-    def __init__(self, result: ProbeResult) -> None:
-        self._result = result
+    def __init__(self, session: ProbeSession) -> None:
+        self._session = session
+        self._provider_key = (
+            classify_keys(session.provider_accounts) if session.target.provider else None
+        )
         self._fixes = {
-            name: fixes_for(result, name)
-            for name, check in result.checks.items()
+            name: fixes_for(session, name)
+            for name, check in session.checks.items()
             if check.violations
         }
-        self.exit_code = verdicts.exit_code(check.verdict for check in result.checks.values())
+        self.exit_code = verdicts.exit_code(check.verdict for check in session.checks.values())
 
     def as_json(self) -> Json:
         """Return what `--json` prints."""
@@ -59,13 +62,13 @@ class ProbeReport:
                 "evidence": [_trial_json(trial) for trial in check.evidence],
                 "fixes": self._fixes.get(name, []),
             }
-            for name, check in self._result.checks.items()
+            for name, check in self._session.checks.items()
         }
         return {
             "checks": checks,
-            "designs": [design.as_json() for design in fitting_designs(self._result)],
-            "provider_key": self._result.provider_key,
-            "watched_seconds": round(self._result.watched_seconds, 3),
+            "designs": fitting_designs(self._session),
+            "provider_key": self._provider_key,
+            "watched_seconds": round(self._session.watched_seconds, 3),
             "scope": DISCLAIMER,
         }
 
@@ -73,14 +76,14 @@ class ProbeReport:
         """Return one line that names the checks which did not hold."""
         failures = [
             f"{name} is {_verdict_cell(check)}"
-            for name, check in self._result.checks.items()
+            for name, check in self._session.checks.items()
             if check.verdict in (Verdict.VIOLATED, Verdict.INCONCLUSIVE)
         ]
         return "; ".join(failures)
 
     def lines(self, lists_skipped: bool = True) -> Iterator[str]:
         """Yield a table of the verdicts, their reasons, each violation's evidence and a summary."""
-        checks = self._result.checks
+        checks = self._session.checks
         rows = [
             [name, CHECKS[name].description, _verdict_cell(check)]
             for name, check in checks.items()
@@ -105,13 +108,13 @@ class ProbeReport:
             JUnitCase(
                 name, check.verdict, self._reason(check), "\n".join(self._violation_lines(name))
             )
-            for name, check in self._result.checks.items()
+            for name, check in self._session.checks.items()
         ]
         return verdicts.junit_xml(cases)
 
     def _violation_lines(self, name: CheckName) -> Iterator[str]:
         """Yield the event logs that show a check's violations, and then the fixes."""
-        for trial in self._result.checks[name].evidence:
+        for trial in self._session.checks[name].evidence:
             yield f"{name}: {listed(trial.violations)}, with {counted(trial.effects, 'effect')}"
             yield f"  operation {trial.ids['operation']}, key {trial.ids['key']}"
             yield from _timeline_lines(trial)
@@ -119,13 +122,14 @@ class ProbeReport:
             yield wrapped(f"{'Or' if number else 'Fix'}: {fix}.", indent="  ")
 
     def _summary_lines(self) -> Iterator[str]:
-        result, target = self._result, self._result.target
-        if target.provider and result.provider_key:
-            yield _PROVIDER_KEY_SENTENCES[result.provider_key].format(
+        session, target = self._session, self._session.target
+        if target.provider and self._provider_key:
+            yield _PROVIDER_KEY_SENTENCES[self._provider_key].format(
                 place=target.provider.stand_in.key_place
             )
-            if result.overlooked_key:
-                setting, value = setting_for(target.placeholders.redact(result.overlooked_key))
+            path = overlooked_key(session.provider_accounts)
+            if path and self._provider_key is ProviderKey.NONE:
+                setting, value = setting_for(target.placeholders.redact(path))
                 yield (
                     f"{value} stayed the same across retries. If that is the key, add "
                     f"`{setting}: {value}` to `provider`."
@@ -133,14 +137,14 @@ class ProbeReport:
             others = target.placeholders.redact(", ".join(sorted(target.provider.other_requests)))
             if others:
                 yield f"It gave its usual answer to these too, and counted nothing: {others}."
-        subject = "Every operation was" if result.counts_by_operation else "All effects were"
-        watched = rough_duration(result.watched_seconds)
+        subject = "Every operation was" if session.counts_by_operation else "All effects were"
+        watched = rough_duration(session.watched_seconds)
         yield f"{subject} counted again at the end; the last was watched for {watched}."
         yield DISCLAIMER
 
     def _reason(self, check: CheckResult) -> str:
         """Return all that there is to say about a verdict, as one text."""
-        summary, note = _summary(check), self._note(check)
+        summary, note = _violations_or_need(check), self._note(check)
         return f"{summary} ({note})" if summary and note else summary or note
 
     def _note(self, check: CheckResult) -> str:
@@ -151,25 +155,25 @@ class ProbeReport:
             return check.caveat
         if check.diagnosis is Diagnosis.RECORDS_LOST_ON_RESTART:
             return "its records do not survive a restart"
-        patience = rough_duration(self._result.target.patience)
+        patience = rough_duration(self._session.target.patience)
         notes = []
         if Violation.STUCK in check.violations and not check.diagnosis:
             notes.append(f"retries got nowhere for {patience}; `patience` must exceed any lease")
         if trial := check.witnesses.get(Violation.LOST_WORK):
             waited = rough_duration(trial.watched_seconds)
             notes.append(f"no effect came in the {waited} that the probe waited")
-            if self._result.is_asynchronous:
+            if self._session.is_asynchronous:
                 notes.append(REDELIVERY_HINT)
         return "; ".join(notes)
 
 
-def _summary(check: CheckResult) -> str:
+def _violations_or_need(check: CheckResult) -> str:
     """Return a check's violations, or what it needs in order to run."""
     return f"needs {check.unmet_need}" if check.unmet_need else ", ".join(check.violations)
 
 
 def _verdict_cell(check: CheckResult) -> str:
-    return verdicts.verdict_text(check.verdict, _summary(check))
+    return verdicts.verdict_text(check.verdict, _violations_or_need(check))
 
 
 def _timeline(trial: Trial) -> list[LogEntry]:

@@ -1,4 +1,4 @@
-"""The state that the checks of one probe share, and the results that they leave."""
+"""The state that the checks of one probe share, and what they have shown."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from time import monotonic, sleep
 
 from receipt_gap_commands.probe.answers import Answer
 from receipt_gap_commands.probe.placeholders import Ids
-from receipt_gap_commands.probe.provider import ProviderKey
+from receipt_gap_commands.probe.provider import OperationAccount
 from receipt_gap_commands.probe.target import PLAIN, Target, Variant
 from receipt_gap_commands.probe.trials import Trial, fresh_ids
 from receipt_gap_commands.probe.verdicts import CheckName, Diagnosis, Verdict, Violation
@@ -59,20 +59,6 @@ class CheckResult:
         return Verdict.INCONCLUSIVE if self.doubt else Verdict.HOLDS
 
 
-@dataclass(frozen=True)
-class ProbeResult:
-    """All that a probe learned about a service."""
-
-    target: Target
-    checks: dict[CheckName, CheckResult]
-    provider_key: ProviderKey | None  # It is None if the target has no provider.
-    overlooked_key: str | None  # A field of the provider's calls may be their key.
-    is_asynchronous: bool  # The work is done after the answer, as by a queue's worker.
-    counts_by_operation: bool
-    effect_outlived_error: bool
-    watched_seconds: float  # The last operation was watched this long for late effects.
-
-
 class ProbeSession:
     """One run of the probe, which starts trials for the checks and watches them for late effects.
 
@@ -80,13 +66,14 @@ class ProbeSession:
     exactly one effect, because no later count would then mean anything.
     """
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, checks: dict[CheckName, CheckResult]) -> None:
         self.target = target
+        self.checks = checks
         self.result = CheckResult()  # This belongs to the check that is running.
         self.work_seconds = target.timeout  # It falls to the time of the quickest first request.
         self.counts_by_operation = True
-        self.effect_outlived_error = False
-        self.watched_seconds = 0.0
+        self.effect_outlived_error = False  # If one did, errors do not roll effects back.
+        self.watched_seconds = 0.0  # The last operation was watched this long for late effects.
         self._watched: list[tuple[Trial, CheckResult]] = []
         self._settle_seconds = target.settle
 
@@ -95,6 +82,7 @@ class ProbeSession:
         # A service rightly holds its claim while the work runs, so patience starts after that.
         self.patience = target.patience + self.baseline_answer.service_seconds
         self.had_effect_when_answered = self.baseline.count_effects() > 0
+        # An asynchronous service does the work after its answer, as a queue's worker does.
         self.is_asynchronous = (
             self.baseline_answer.status == 202 or not self.had_effect_when_answered
         )
@@ -108,6 +96,14 @@ class ProbeSession:
         account = self.baseline.account
         if account and not all(account.is_named_by(call) for call in account.calls):
             self.counts_by_operation = False
+
+    @property
+    def provider_accounts(self) -> list[OperationAccount]:
+        """The provider's accounts of the operations that should have reached it under one key."""
+        trials = [self.baseline]
+        for result in self.checks.values():
+            trials += result.trials
+        return [trial.account for trial in trials if trial.account and trial.is_one_request]
 
     def _send_baseline(self) -> Answer:
         trial = self.baseline

@@ -1,22 +1,24 @@
 """The service to probe, as its probe file describes it, and the requests that it is sent."""
 
+import hmac
 import json
+import os
 import ssl
+from base64 import b64decode, b64encode
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
+from time import time
 from types import MappingProxyType
 from typing import Any, Final, Literal, NamedTuple
 from urllib.parse import urlencode
 
 from receipt_gap_commands.probe.answers import AnswerRules
-from receipt_gap_commands.probe.functions import Function
 from receipt_gap_commands.probe.placeholders import Ids, Placeholders, uses_any
 from receipt_gap_commands.probe.provider import Provider
-from receipt_gap_commands.probe.signatures import Signature
 from receipt_gap_commands.probe.verdicts import CheckName
-from receipt_gap_commands.probe.wire import HttpRequest
+from receipt_gap_commands.probe.wire import Function, HttpRequest
 
 Headers = dict[str, str]
 Command = Sequence[str] | Function  # A sequence holds the templates of a program's arguments.
@@ -67,6 +69,55 @@ class EffectCounter(NamedTuple):
     path: str = ""
     step: Fraction | None = None  # One effect moves a balance by this much.
     counts_by_operation: bool = False  # If it counts all effects, operations run one at a time.
+
+
+class SignatureFormat(NamedTuple):
+    """A way to sign a webhook with HMAC-SHA256. `Signature.headers` fills in its texts."""
+
+    known_headers: tuple[str, ...]  # These header names imply this format.
+    header_value: str
+    signed_prefix: str = ""  # This is signed in front of the body.
+    extra_headers: Mapping[str, str] = MappingProxyType({})
+
+
+SIGNATURE_FORMATS = {
+    "hex": SignatureFormat((), "{hex}"),
+    "base64": SignatureFormat(("X-Shopify-Hmac-Sha256",), "{base64}"),
+    "github": SignatureFormat(("X-Hub-Signature-256",), "sha256={hex}"),
+    "stripe": SignatureFormat(("Stripe-Signature",), "t={time},v1={hex}", "{time}."),
+    "slack": SignatureFormat(
+        ("X-Slack-Signature",), "v0={hex}", "v0:{time}:", {"X-Slack-Request-Timestamp": "{time}"}
+    ),
+    "standard": SignatureFormat(
+        ("Webhook-Signature", "Svix-Signature"),
+        "v1,{base64}",
+        "{key}.{time}.",
+        {"{vendor}-Id": "{key}", "{vendor}-Timestamp": "{time}"},
+    ),
+}
+
+
+class Signature(NamedTuple):
+    """The probe file's `sign`. The secret still has its placeholders."""
+
+    header: str
+    secret: str
+    format: str
+
+    def headers(self, secret: str, body: bytes, key: str) -> dict[str, str]:
+        """Return the headers that sign a body. Raise ValueError if the secret does not suit."""
+        layout = SIGNATURE_FORMATS[self.format]
+        secret_bytes = os.fsencode(secret)
+        if self.format == "standard":
+            secret_bytes = b64decode(secret_bytes.removeprefix(b"whsec_") + b"==")
+        parts = {"time": int(time()), "key": key, "vendor": self.header.rpartition("-")[0]}
+        message = layout.signed_prefix.format(**parts).encode() + body
+        digest = hmac.digest(secret_bytes, message, "sha256")
+        parts |= {"hex": digest.hex(), "base64": b64encode(digest).decode()}
+        headers = {self.header: layout.header_value.format(**parts)}
+        for name, value in layout.extra_headers.items():
+            headers[name.format(**parts)] = value.format(**parts)
+        return headers
 
 
 class Variant(NamedTuple):

@@ -1,10 +1,12 @@
 """Trials. A trial is one fresh operation: its requests, their answers, and its effects."""
 
 import itertools
+import json
 import re
 from collections.abc import Callable
 from fractions import Fraction
 from math import ceil
+from numbers import Number
 from secrets import randbelow
 from time import monotonic, sleep
 from typing import Any, NamedTuple
@@ -12,7 +14,6 @@ from uuid import uuid4
 
 from receipt_gap_commands.probe import wire
 from receipt_gap_commands.probe.answers import TIMED_OUT, Answer, AnswerRules, as_text, json_field
-from receipt_gap_commands.probe.functions import Function, as_count, as_output
 from receipt_gap_commands.probe.placeholders import Ids
 from receipt_gap_commands.probe.target import (
     PLAIN,
@@ -23,7 +24,7 @@ from receipt_gap_commands.probe.target import (
     Variant,
 )
 from receipt_gap_commands.probe.verdicts import Violation
-from receipt_gap_commands.probe.wire import HttpRequest, ProbeError
+from receipt_gap_commands.probe.wire import Function, HttpRequest, ProbeError
 from receipt_gap_workflow.reading.document import NUMBER
 
 # Databases and their APIs give these names to the count of a group of rows.
@@ -217,7 +218,7 @@ class Trial:
             status = 200
             if isinstance(send, Function):
                 body = target.placeholders.fill_json(target.template(variant, 0).body, ids)
-                output = as_output(send({**ids, "body": body}))
+                output = _as_output(send({**ids, "body": body}))
             else:
                 command = [target.placeholders.fill(word, ids) for word in send]
                 output = wire.output_of(command, target.folder, target.timeout, request.body)
@@ -243,7 +244,14 @@ class Trial:
 
     def _fetch_count(self, counter: EffectCounter) -> bytes:
         if isinstance(counter.command, Function):
-            return as_count(counter.command(self.ids))
+            count = counter.command(self.ids)
+            # A row may hold the count and so keep its length, and a bool cannot count to two.
+            if isinstance(count, bool) or not isinstance(count, Number | str | bytes):
+                raise ProbeError(
+                    f"expected a number, and got a value of type {type(count).__name__}; return "
+                    "len(rows) if there is a row for each effect, or take the count out of its row"
+                )
+            return _as_output(count)
         if counter.url is None:
             command = [self.fill(word) for word in counter.command]
             return wire.output_of(command, self.target.folder, self.target.timeout)
@@ -252,6 +260,15 @@ class Trial:
             redirect = "a redirect, which is not followed: " if answer.status // 100 == 3 else ""
             raise ProbeError(f"its URL gave {redirect}{answer}")
         return answer.body
+
+
+def _as_output(value: object) -> bytes:
+    """Return a function's result as a command would have printed it."""
+    if isinstance(value, bytes):
+        return value
+    if isinstance(value, str):
+        return value.encode()
+    return json.dumps(value, default=str).encode()
 
 
 def _parse_count(content: bytes, path: str, step: Fraction | None) -> Fraction:

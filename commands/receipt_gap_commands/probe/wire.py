@@ -1,27 +1,32 @@
-"""Sending one request, or running one command, within limits of time and size.
+"""Sending one request, running one command, or calling one of the user's functions.
 
-This uses http.client because it follows no redirect, knows no proxy and never retries.
+Requests and commands have limits of time and size. This uses http.client because it follows no
+redirect, knows no proxy and never retries.
 """
 
 import http.client
+import inspect
 import io
 import os
 import signal
 import socket
 import ssl
 import subprocess
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryFile
 from threading import Timer
 from time import monotonic
-from typing import IO, Any, NamedTuple
+from traceback import extract_tb
+from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
 from receipt_gap_commands.probe.answers import DROPPED, TIMED_OUT, UNREACHABLE, Answer
 
 MAX_BYTES = 2 * 10**6
+ASYNC_HINT = "give a plain function, which may call asyncio.run"
 
 
 class ProbeError(Exception):
@@ -36,6 +41,27 @@ class HttpRequest(NamedTuple):
     headers: dict[str, str]
     body: bytes = b""
     tls: ssl.SSLContext | None = None
+
+
+@dataclass(frozen=True)
+class Function:
+    """A function that a test gives in place of the command `effects`, `restart` or `send`."""
+
+    call: Callable[..., object] = field(repr=False)
+    placeholders: dict[str, str]  # This maps each parameter to its placeholder, such as {key}.
+
+    def __call__(self, values: Mapping[str, Any]) -> object:
+        """Call it with the values that it asks for. Raise ProbeError if it raises."""
+        try:
+            result = self.call(**{name: values[name] for name in self.placeholders})
+        except Exception as error:
+            frame = extract_tb(error.__traceback__)[-1]
+            place = f"{Path(frame.filename).name}:{frame.lineno}"
+            raise ProbeError(f"{place} raised {error!r}") from error
+        if inspect.iscoroutine(result):
+            result.close()
+            raise ProbeError(f"it returned a coroutine, which never ran; {ASYNC_HINT}")
+        return result
 
 
 class _WholeLineReader(io.BufferedReader):
@@ -144,13 +170,12 @@ def exchange(
 
 def output_of(command: Sequence[str], folder: Path, timeout: float, stdin: bytes = b"") -> bytes:
     """Run a command and return its output. Raise ProbeError if it fails or passes a limit."""
-    with (
-        TemporaryFile() as stderr,
-        _file_with(stdin) as source,
-        start(command, cwd=folder, stdin=source, stdout=subprocess.PIPE, stderr=stderr) as process,
-    ):
-        assert process.stdout
-        with _time_limit(timeout, lambda: os.killpg(process.pid, signal.SIGKILL)):
+    with TemporaryFile() as source, TemporaryFile() as stderr:
+        source.write(stdin)
+        source.seek(0)
+        process = start(command, cwd=folder, stdin=source, stdout=subprocess.PIPE, stderr=stderr)
+        with process, _time_limit(timeout, lambda: os.killpg(process.pid, signal.SIGKILL)):
+            assert process.stdout
             output = process.stdout.read(MAX_BYTES + 1)
             if len(output) > MAX_BYTES:
                 os.killpg(process.pid, signal.SIGKILL)
@@ -168,14 +193,6 @@ def run(command: Sequence[str], folder: Path, timeout: float) -> None:
         _time_limit(timeout, lambda: os.killpg(process.pid, signal.SIGKILL)),
     ):
         _check_exit(process.wait(), timeout, b"")
-
-
-@contextmanager
-def _file_with(content: bytes) -> Iterator[IO[bytes]]:
-    with TemporaryFile() as file:
-        file.write(content)
-        file.seek(0)
-        yield file
 
 
 def start(command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":

@@ -6,6 +6,7 @@ import pytest
 
 from receipt_gap.lab.designs import NAMED, changed
 from receipt_gap.lab.search import search, situation_of
+from receipt_gap_commands.probe import advice
 from receipt_gap_commands.probe.advice import EffectKind, changes_for
 from receipt_gap_commands.probe.checks.catalog import CHECKS
 from shops import Shop, only
@@ -13,6 +14,31 @@ from shops import Shop, only
 THREATS = {"retry": [], "near-keys": [], "hangup": ["overlap", "crash", "error"]}
 # What each check can find wrong with a design.
 FAULTS = [{}, {"stores": 2}, {"scope": "global"}, {"check_fingerprint": "no"}, {"expires": "yes"}]
+
+CLAIM = {"reserve": "yes", "admission": "atomic", "stores": 1, "busy": "refuse"}
+LEASE = CLAIM | {"transaction": "none"}
+FOR_CHECK = advice._CHANGE_FOR_CHECK
+# The lab's switches that each piece of advice stands for.
+SWITCHES = {
+    advice._STORE: {"stores": 1},
+    advice._TRANSACTION: CLAIM
+    | {"transaction": "record-and-effect", "recovery": "none", "fencing": "no"}
+    | {"busy": "wait", "on_error": "keep"},
+    advice._FORWARDED_KEY: LEASE
+    | {"provider_key": "lasting", "recovery": "takeover", "on_error": "release"},
+    advice._RECONCILE: LEASE | {"recovery": "reconcile", "on_error": "keep"},
+    FOR_CHECK["overlap"]: CLAIM | {"on_error": "keep"},
+    FOR_CHECK["changed"]: {"identity": "key", "check_fingerprint": "yes", "stores": 1},
+    FOR_CHECK["other"]: {"scope": "principal", "stores": 1},
+    FOR_CHECK["expiry"]: {"expires": "no", "stores": 1},
+    FOR_CHECK["new-key"]: {"identity": "operation", "stores": 1},
+}
+
+
+def switches_of(change):
+    """Return the switches of a change, which may start with a condition. Fail if it has none."""
+    [switches] = [switches for words, switches in SWITCHES.items() if change.endswith(words)]
+    return switches
 
 
 @pytest.mark.parametrize("check", CHECKS)
@@ -22,9 +48,9 @@ def test_each_change_leaves_no_violation_in_any_named_design(check):
     designs = {changed(design, fault) for design in NAMED.values() for fault in FAULTS}
     assert any(search(design, situation).violations for design in designs)
     mended = {
-        changed(design, change.switches)
+        changed(design, switches_of(change))
         for effect in EffectKind
-        for _, change in changes_for(check, effect)
+        for change in changes_for(check, effect)
         for design in designs
     }
     for design in mended:

@@ -7,8 +7,7 @@ from typing import NamedTuple
 from wsgiref.types import WSGIApplication
 
 from receipt_gap_commands.probe.checks import crash, failures, overlap, repeats
-from receipt_gap_commands.probe.provider import ProviderKey, classify_keys, overlooked_key
-from receipt_gap_commands.probe.session import CheckResult, ProbeResult, ProbeSession
+from receipt_gap_commands.probe.session import CheckResult, ProbeSession
 from receipt_gap_commands.probe.stand_in import StandIn, listening
 from receipt_gap_commands.probe.target import Target, Variant
 from receipt_gap_commands.probe.verdicts import CheckName, Violation
@@ -84,8 +83,8 @@ def require_named_checks(target: Target) -> None:
             raise InputError(f"the check `{name}` needs {need}; give that, or leave the check out")
 
 
-def run_checks(target: Target, listen: Listener = listening) -> ProbeResult:
-    """Run every check that the target allows, and return what they showed.
+def run_checks(target: Target, listen: Listener = listening) -> ProbeSession:
+    """Run every check that the target allows, and return the session with their results.
 
     This raises ProbeError if the stand-in cannot listen, or if a lone request does not succeed
     with exactly one effect. `listen` serves the target's provider while the checks run.
@@ -97,7 +96,7 @@ def run_checks(target: Target, listen: Listener = listening) -> ProbeResult:
     with ExitStack() as stack:
         if provider := target.provider:
             stack.enter_context(listen(provider.stand_in, provider.application))
-        session = ProbeSession(target)
+        session = ProbeSession(target, results)
         for done, name in enumerate(names):
             progress.report(done, len(names) + 1)
             if name == "crash":
@@ -114,22 +113,7 @@ def run_checks(target: Target, listen: Listener = listening) -> ProbeResult:
     if session.is_asynchronous and not target.states_patience:
         _doubt_lost_work(results["error"])
         _doubt_lost_work(results["crash"])
-
-    trials = [session.baseline]
-    for result in results.values():
-        trials += result.trials
-    accounts = [trial.account for trial in trials if trial.account and trial.is_one_request]
-    provider_key = classify_keys(accounts) if target.provider else None
-    return ProbeResult(
-        target=target,
-        checks=results,
-        provider_key=provider_key,
-        overlooked_key=overlooked_key(accounts) if provider_key is ProviderKey.NONE else None,
-        is_asynchronous=session.is_asynchronous,
-        counts_by_operation=session.counts_by_operation,
-        effect_outlived_error=session.effect_outlived_error,
-        watched_seconds=session.watched_seconds,
-    )
+    return session
 
 
 def _doubt_lost_work(result: CheckResult) -> None:

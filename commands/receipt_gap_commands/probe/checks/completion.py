@@ -13,11 +13,10 @@ from time import monotonic, sleep
 from typing import NamedTuple
 
 from receipt_gap_commands.probe.answers import Answer
-from receipt_gap_commands.probe.functions import Function
 from receipt_gap_commands.probe.provider import CALL_SECONDS
 from receipt_gap_commands.probe.session import ProbeSession, send_in_background
 from receipt_gap_commands.probe.trials import Trial
-from receipt_gap_commands.probe.wire import ProbeError
+from receipt_gap_commands.probe.wire import Function, ProbeError
 
 NEAR_SECONDS = 0.01
 _PERIOD_SECONDS = 0.001

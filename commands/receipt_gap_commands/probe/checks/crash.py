@@ -8,12 +8,11 @@ from receipt_gap_commands.probe import wire
 from receipt_gap_commands.probe.answers import DROPPED, Answer
 from receipt_gap_commands.probe.checks.failures import retry_unanswered
 from receipt_gap_commands.probe.checks.repeats import repeat
-from receipt_gap_commands.probe.functions import Function
-from receipt_gap_commands.probe.provider import ProviderFault
+from receipt_gap_commands.probe.provider import Provider, ProviderFault
 from receipt_gap_commands.probe.session import SLOW_DOWN_HINT, ProbeSession, send_in_background
 from receipt_gap_commands.probe.trials import Trial
 from receipt_gap_commands.probe.verdicts import Diagnosis, Violation
-from receipt_gap_commands.probe.wire import ProbeError
+from receipt_gap_commands.probe.wire import Function, ProbeError
 from receipt_gap_workflow.units import rough_duration
 
 # These are fractions of the time that a request takes. None means as soon as its effect is seen.
@@ -33,9 +32,9 @@ def check_crash(session: ProbeSession) -> None:
     """Restart the service at rest, and then mid-request, as precisely as the target allows."""
     if _loses_records_on_restart(session):
         session.result.diagnosis = Diagnosis.RECORDS_LOST_ON_RESTART
-    elif session.target.provider:
+    elif provider := session.target.provider:
         for is_after_effect in (True, False):
-            _kill_during_provider_call(session, ProviderFault("hold", is_after_effect))
+            _kill_during_provider_call(session, provider, ProviderFault("hold", is_after_effect))
     elif session.is_asynchronous:
         _kill_background_worker(session)
     else:
@@ -64,9 +63,9 @@ def _may_have_expired(session: ProbeSession, first: Answer) -> bool:
     return retention is not None and monotonic() > first.sent_at + 0.9 * retention
 
 
-def _kill_during_provider_call(session: ProbeSession, hold: ProviderFault) -> None:
-    provider = session.target.provider
-    assert provider
+def _kill_during_provider_call(
+    session: ProbeSession, provider: Provider, hold: ProviderFault
+) -> None:
     trial = session.new_trial()
     trial.note("the provider", str(hold))
     with ThreadPoolExecutor(1) as executor, provider.injecting(hold):

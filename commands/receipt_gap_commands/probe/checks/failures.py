@@ -4,7 +4,7 @@ from time import sleep
 
 from receipt_gap_commands.probe.answers import DROPPED, TIMED_OUT, Answer
 from receipt_gap_commands.probe.checks.repeats import judge_refused_repeat, repeat
-from receipt_gap_commands.probe.provider import FaultAction, ProviderFault
+from receipt_gap_commands.probe.provider import FaultAction, Provider, ProviderFault
 from receipt_gap_commands.probe.session import MIN_WORK_SECONDS, SLOW_DOWN_HINT, ProbeSession
 from receipt_gap_commands.probe.target import AFTER_EFFECT, BEFORE_EFFECT, PLAIN, Variant
 from receipt_gap_commands.probe.trials import Trial
@@ -71,7 +71,8 @@ def _hang_up_on_background_work(session: ProbeSession) -> None:
     The answer may come too soon to be cut off, but the provider's call shows when the work runs.
     """
     retries_in_time = 0
-    for fraction in (*HANG_UP_AT, *[None] * IGNORED_ANSWERS):
+    never_cut = (None,) * IGNORED_ANSWERS
+    for fraction in HANG_UP_AT + never_cut:
         trial = session.new_trial()
         assert trial.account
         first = trial.send(hang_up_after=fraction * session.work_seconds if fraction else None)
@@ -82,7 +83,8 @@ def _hang_up_on_background_work(session: ProbeSession) -> None:
         if trial.account.was_called.wait(wait):
             retry = trial.send()
             call_ended_at = trial.account.calls[0].ended_at
-            retries_in_time += call_ended_at is None or retry.sent_at < call_ended_at
+            if call_ended_at is None or retry.sent_at < call_ended_at:
+                retries_in_time += 1
         retry_unanswered(session, trial, may_have_finished=True)
         if trial.flagged or trial.await_effects(1, session.patience) > 1:
             return
@@ -99,7 +101,7 @@ def check_error(session: ProbeSession) -> None:
     target = session.target
     if target.provider:
         for action, is_after_effect in PROVIDER_FAULTS:
-            _fail_at_provider(session, ProviderFault(action, is_after_effect))
+            _fail_at_provider(session, target.provider, ProviderFault(action, is_after_effect))
     elif len(target.failure_headers) == 1:
         missing = BEFORE_EFFECT if AFTER_EFFECT in target.failure_headers else AFTER_EFFECT
         session.result.caveat = f"with no `{missing}`, that side was not tried"
@@ -114,9 +116,7 @@ def check_error(session: ProbeSession) -> None:
             session.result.caveat = f"`{point}` makes it another request, so retries had it too"
 
 
-def _fail_at_provider(session: ProbeSession, fault: ProviderFault) -> None:
-    provider = session.target.provider
-    assert provider
+def _fail_at_provider(session: ProbeSession, provider: Provider, fault: ProviderFault) -> None:
     trial = session.new_trial()
     trial.note("the provider", str(fault))
     with provider.injecting(fault):

@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from receipt_gap_commands.probe.answers import Answer
 from receipt_gap_commands.probe.checks.completion import NEAR_SECONDS, THREADS, race_completion
+from receipt_gap_commands.probe.provider import Provider
 from receipt_gap_commands.probe.session import (
     MIN_WORK_SECONDS,
     SLOW_DOWN_HINT,
@@ -66,7 +67,7 @@ def check_overlap(session: ProbeSession) -> None:
         was_refused_early |= any(answer.ended_at < first.ended_at for answer in refusals)
 
     if session.is_asynchronous and target.provider:
-        _require_concurrent_workers(session)
+        _require_concurrent_workers(session, target.provider)
     elif not session.had_effect_when_answered:
         raise ProbeError(
             "the work follows the answer, and nothing shows when it ends or that two workers ran "
@@ -127,13 +128,13 @@ def _race_completions(session: ProbeSession, executor: ThreadPoolExecutor) -> No
         landed, moment = "were queued", "the provider answered the worker"
     elif session.is_asynchronous:
         moment = "the 202 (any work after it was not raced)"
-    account = (
+    summary = (
         f"{counted(near_copies, 'copy', 'copies')} {landed} in the last "
         f"{rough_duration(NEAR_SECONDS)} before {moment}, over {counted(rounds, 'operation')}"
     )
     if near_copies < MIN_NEAR_COPIES:
-        raise ProbeError(f"{account}, and {MIN_NEAR_COPIES} are needed; {_hint(session)}")
-    session.result.caveat = account
+        raise ProbeError(f"{summary}, and {MIN_NEAR_COPIES} are needed; {_hint(session)}")
+    session.result.caveat = summary
 
 
 def _needs_another_round(target: Target, rounds: int, near_copies: int, seconds: float) -> bool:
@@ -184,10 +185,8 @@ def _require_concurrent_sends(session: ProbeSession) -> None:
     )
 
 
-def _require_concurrent_workers(session: ProbeSession) -> None:
+def _require_concurrent_workers(session: ProbeSession, provider: Provider) -> None:
     """Send four operations at once, and raise unless two of their provider calls overlap."""
-    provider = session.target.provider
-    assert provider
     session.settle()
     provider.peak_concurrency = 0
     trials = list(_send_together(session, operations=4))
@@ -218,6 +217,7 @@ def _require_concurrent_server(session: ProbeSession) -> None:
             raise ProbeError(
                 f"each copy was answered too soon for them to overlap; {SLOW_DOWN_HINT}"
             )
+        # Several nodes work at once, and so does one that answered the ping well before the end.
         if len(set(urls)) > 1 or ping.ended_at < first.sent_at + 0.7 * session.work_seconds:
             return
     raise ProbeError(

@@ -157,8 +157,9 @@ def run_faults(command: Sequence[str], stand_in: StandIn, patience: float) -> Cl
 
     runs["hang"] = _without_waits_before_closing(runs["hang"], runs["dropped"])
 
-    keys_by_run = [{call.key for call in run.calls if call.key} for run in runs.values()]
-    runs_by_key = Counter(key for keys in keys_by_run for key in keys)
+    runs_by_key: Counter[str] = Counter()  # This is how many runs had each key.
+    for run in runs.values():
+        runs_by_key.update({call.key for call in run.calls if call.key})
     sends_by_run = [[call.fields for call in run.calls] for run in runs.values()]
     paths = [] if runs_by_key else possible_keys(sends_by_run)
     names_operation = any("{operation}" in word for word in command)
