@@ -43,6 +43,10 @@ def probe(options: Namespace) -> int:
 
 def probe_client(options: Namespace) -> int:
     """Run `receipt-gap probe-client`, and return its exit code."""
+    return _run_and_report(options, lambda: _try_client(options))
+
+
+def _try_client(options: Namespace) -> ClientReport:
     given = {key: getattr(options, key) for key in StandIn._fields}
     fields = {key: Node(text, option_name(key)) for key, text in given.items() if text is not None}
     if "answer" in fields:
@@ -54,7 +58,7 @@ def probe_client(options: Namespace) -> int:
         raise InputError("give the client's command after --, with {url} where it takes an address")
     if not (stand_in.port or any("{url}" in word for word in command)):
         raise InputError("put {url} in the command, or give the --port that it sends to")
-    return _run_and_report(options, lambda: ClientReport(run_faults(command, stand_in, patience)))
+    return ClientReport(run_faults(command, stand_in, patience))
 
 
 def _load_target(options: Namespace) -> Target:

@@ -194,5 +194,7 @@ def test_a_client_that_is_stopped_leaves_nothing_running(cli):
     ],
 )
 def test_no_verdict_without_a_send(cli, words, cause):
-    done = cli("probe-client", *words)
+    write("<testsuites/>", "earlier.xml")
+    done = cli("probe-client", "--junit", "earlier.xml", *words)
     assert (done.code, done.out) == (2, "") and cause in done.err
+    assert cause in ElementTree.parse("earlier.xml").find(".//error").get("message")
