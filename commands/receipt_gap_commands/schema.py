@@ -14,7 +14,7 @@ from receipt_gap.service.senders import Layer, Stack
 from receipt_gap.service.spec import ServiceWorld
 from receipt_gap_workflow.harms import EFFECT_HARMS
 from receipt_gap_workflow.reading.values import is_required
-from receipt_gap_workflow.study.published.worlds import ALIASES
+from receipt_gap_workflow.study.published.reading import ALIASES
 from receipt_gap_workflow.study.service.words import value_text
 from receipt_gap_workflow.study.study_file import KEYS
 from receipt_gap_workflow.text import Json

@@ -16,7 +16,7 @@ from receipt_gap_workflow.study import limits
 from receipt_gap_workflow.study.analyses import analysis_of, parameter_texts
 from receipt_gap_workflow.study.engines import engine_for
 from receipt_gap_workflow.study.measures import measures_in
-from receipt_gap_workflow.study.published.worlds import read_world
+from receipt_gap_workflow.study.published.reading import read_world
 from receipt_gap_workflow.study.runs import Run
 from receipt_gap_workflow.study.settings import Case, PublishedSetting, Setting
 from receipt_gap_workflow.study.study import Study

@@ -16,7 +16,7 @@ from receipt_gap.service.graph import graph_of
 from receipt_gap.service.spec import every_layer
 from receipt_gap_workflow.present.narration import Narrator
 from receipt_gap_workflow.study.service import checks
-from receipt_gap_workflow.study.service.ceilings import service_ceilings
+from receipt_gap_workflow.study.service.analysis import service_ceilings
 from receipt_gap_workflow.study.service.engine import ServiceEngine
 from receipt_gap_workflow.study.service.events import job_events
 from receipt_gap_workflow.study.settings import ServiceSetting

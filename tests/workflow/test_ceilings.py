@@ -4,7 +4,7 @@ from hypothesis import given, settings
 
 from receipt_gap.service import runs
 from receipt_gap.service.worst.assessment import duplicable
-from receipt_gap_workflow.study.service.ceilings import service_ceilings
+from receipt_gap_workflow.study.service.analysis import service_ceilings
 from strategies import seeds, services, stacks
 
 

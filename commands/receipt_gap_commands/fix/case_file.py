@@ -20,7 +20,7 @@ from receipt_gap_workflow.reading import document, sweeps
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.policies import Named, named_fields
 from receipt_gap_workflow.reading.values import Context
-from receipt_gap_workflow.study.published.worlds import ALIASES
+from receipt_gap_workflow.study.published.reading import ALIASES
 from receipt_gap_workflow.study.service import paths, stacks
 from receipt_gap_workflow.study.service.reading import swept_policy
 from receipt_gap_workflow.study.settings import Case, ServiceCase

@@ -14,8 +14,8 @@ from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.sources import FROZEN_STUDY
 from receipt_gap_workflow.study import stored
 from receipt_gap_workflow.study.published.events import published_world_json
+from receipt_gap_workflow.study.published.reading import ALIASES, read_world
 from receipt_gap_workflow.study.published.storing import controls
-from receipt_gap_workflow.study.published.worlds import ALIASES, read_world
 from receipt_gap_workflow.study.study_file import read_stacks
 
 # The original's largest world, which still repaints within 100 ms.

@@ -424,7 +424,9 @@ def _sample_of_count(side: Observed, figure: Figure) -> Sample:
         unit = 10**6 if figure.kind == "harm" else 1
         return _sample(side, estimator.evidence(figure.measure), unit / jobs)
     if figure.kind == "harm":
-        return _sample_of_limit(side, Limit(f"{figure.of}.{figure.measure}_per_million", "", 0))
+        return _sample_of_limit(
+            side, Limit(f"{figure.of}.{figure.measure}_per_million", "below", 0)
+        )
     assert estimator.tally.jobs
     most = estimator.ceilings.sends_by_service[figure.of]
     by_seed = histogram_of(estimator.tally.jobs.services[figure.of]["sends"])

@@ -98,11 +98,11 @@ class Headroom:
         return self._allowing(by_seed, lambda run: run.histograms[measure], ceilings.job[measure])
 
     def on_effect(self, by_seed: Evidence, effect: str, measure: str, one_job: int) -> Evidence:
-        """Do so for a harm to one effect, to which one job can add at most `one_job`."""
+        """Add the allowance for a harm to one effect. One job can add at most `one_job` to it."""
         return self._allowing(by_seed, lambda run: _by_job(run).effects[effect][measure], one_job)
 
     def on_service(self, by_seed: Evidence, service: str, load: str) -> Evidence:
-        """Do so for one measure of a service's load."""
+        """Add the allowance for one measure of a service's load."""
         return self._allowing(by_seed, lambda run: _by_job(run).services[service][load], 1)
 
     def _allowing(
@@ -111,8 +111,8 @@ class Headroom:
         if not self._needs_stress_runs:
             return evidence._replace(allowance=Allowance(one_job=one_job))
         assert self._stressed
-        shrink = float(self._shrink)
-        under_stress = {value * shrink: n for value, n in counts_in(self._stressed).items()}
+        scale = float(self._count_scale)
+        under_stress = {value * scale: n for value, n in counts_in(self._stressed).items()}
         lowest, highest = evidence.histogram[0][0], evidence.histogram[-1][0]
         allowance = _allowance(under_stress, lowest, highest, one_job)
         if self._seeds == 1:
@@ -130,7 +130,7 @@ class Headroom:
         under_stress: dict[float, int] = {}
         for run in self._stress_latencies:
             past = samples_past(limit, run.latencies, run.unanswered, tick).histogram
-            count = intervals.total_of(past) * float(self._shrink)
+            count = intervals.total_of(past) * float(self._count_scale)
             under_stress[count] = under_stress.get(count, 0) + 1
         total, all_jobs = intervals.total_of(pooled.histogram), self._world.jobs * self._seeds
         mean = total / self._seeds
@@ -164,7 +164,7 @@ class Headroom:
 
     def _collapses_under_stress(self, stressed: PolicyTally) -> bool:
         # Over the same length of time, a system with headroom confirms more jobs, and never fewer.
-        return self._has_collapse(stressed, self._shrink * stress.LOAD)
+        return self._has_collapse(stressed, self._count_scale * stress.LOAD)
 
     def _is_saturated(self, service: Service, load: Histograms) -> bool:
         """Whether the queue could grow without end, although these runs end before it does harm."""
@@ -199,7 +199,7 @@ class Headroom:
         return stress.stressed(self._world, self._case.policy, len(self._stress_seeds), busy)
 
     @cached_property
-    def _shrink(self) -> Fraction:
+    def _count_scale(self) -> Fraction:
         """What to multiply a stress run's count by, for a run with the stated number of jobs."""
         return Fraction(self._world.jobs, self._harsher[0].jobs)
 
@@ -219,8 +219,10 @@ class Headroom:
 
     @cached_property
     def _stress_latencies(self) -> list[JobTally] | None:
-        each = [self._run(range(seed, seed + 1)) for seed in self._stress_seeds]
-        return [_by_job(run) for run in each if run] if all(each) else None
+        """The tally of each stress run alone, or None if any of them could not finish."""
+        tallies = [self._run(range(seed, seed + 1)) for seed in self._stress_seeds]
+        finished = [_by_job(run) for run in tallies if run]
+        return finished if len(finished) == len(tallies) else None
 
     def _run(self, seeds: range) -> PolicyTally | None:
         """Tally some stress runs, or return None if one became a storm too large to finish."""
@@ -235,7 +237,9 @@ class Headroom:
         return tally(Block(seeds, names, values, [measured]), (), lists_runs=False).policies[0]
 
 
-def blaming_collapse(judged: LimitVerdict, evidence: Evidence, sign: CollapseSign) -> LimitVerdict:
+def with_collapse_as_doubt(
+    judged: LimitVerdict, evidence: Evidence, sign: CollapseSign
+) -> LimitVerdict:
     """Give collapse as the reason why a limit is undecided, if it widened the interval."""
     is_a_share_of_seeds = evidence.ceiling == 1 and not evidence.pooled
     return judged if is_a_share_of_seeds else judged._replace(doubt=Doubt("near-collapse", sign))

@@ -51,6 +51,7 @@ class Recoveries:
             unsure, reason = self._unsure()
         share = seed_share(never, self._seeds)
         at_worst = seed_share(min(never + unsure, self._seeds), self._seeds)
+        not_recovered = share._replace(ci95=(share.ci95[0], at_worst.ci95[1]))
         most_cannot_tell = 2 * unsure > self._seeds
         ticks = intervals.quantiles(self._ticks, RECOVERIES.values(), self._untimed)
         return RecoverySummary(
@@ -58,9 +59,7 @@ class Recoveries:
                 name: None if most_cannot_tell else seconds(at)
                 for name, at in zip(RECOVERIES, ticks, strict=True)
             },
-            not_recovered=None
-            if most_cannot_tell and not never
-            else share._replace(ci95=(share.ci95[0], at_worst.ci95[1])),
+            not_recovered=None if most_cannot_tell and not never else not_recovered,
             seeds_still_draining=self._draining,
             seeds_with_no_later_job=self._no_later_job,
             watched_seconds=seconds(min(self._watched, default=None)),
@@ -85,9 +84,9 @@ class Recoveries:
         if self._tells_apart and not self._is_disturbed:
             return judged.doubted(Doubt("no-disturbance"))
         if judged.is_as_seen:
-            is_unsure = self._tells_apart and self._unsure()[1]
-            if is_unsure and (judged.verdict == "meets" or judged.seen is None):
-                is_failing = self._unsure()[1] == "already-failing"
+            reason = self._unsure()[1] if self._tells_apart else None
+            if reason and (judged.verdict == "meets" or judged.seen is None):
+                is_failing = reason == "already-failing"
                 return judged.doubted(Doubt("already-failing" if is_failing else "ends-too-soon"))
             return judged
         past = total_of(self.evidence_on(limit)[0].histogram)

@@ -8,12 +8,11 @@ from functools import lru_cache
 from receipt_gap.service.engine.measurements import DUPLICATE_BUCKETS, Why, Witnessed
 from receipt_gap.service.graph import graph_of
 from receipt_gap.service.receivers import Service
-from receipt_gap.service.spec import jobs_are_independent
 from receipt_gap_workflow.harms import DUPLICATE, HARMS, STALE
 from receipt_gap_workflow.stats import intervals, verdicts
 from receipt_gap_workflow.stats.best_case import lacks_best_case
 from receipt_gap_workflow.stats.estimator import Estimator, mean_interval, samples_past
-from receipt_gap_workflow.stats.headroom import Headroom, blaming_collapse
+from receipt_gap_workflow.stats.headroom import Headroom, with_collapse_as_doubt
 from receipt_gap_workflow.stats.intervals import (
     CACHE_SIZE,
     Evidence,
@@ -42,6 +41,7 @@ from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.measures import (
     CONFIRMED_LATENCIES,
     COUNTS_OF_JOBS,
+    HARMED_JOBS,
     LATENCIES,
     NOT_RECOVERED,
     OF_AN_EFFECT,
@@ -55,8 +55,6 @@ from receipt_gap_workflow.study.service import guesses
 from receipt_gap_workflow.study.settings import ServiceCase
 from receipt_gap_workflow.study.study import Limit, Study
 
-_HARMED_JOBS = {harm.jobs for harm in HARMS.values()}
-
 
 class ServiceEstimator(Estimator):
     """Turns one policy's tally of the service model into its summary."""
@@ -68,7 +66,7 @@ class ServiceEstimator(Estimator):
         self.world, self.stack = case.setting.world, case.policy
         self._by_job, self._tick = tally.jobs, study.tick
         self._all_jobs = self.world.jobs * self.seeds
-        self.samples_jobs = jobs_are_independent(self.world, self.stack)
+        self.samples_jobs = case.has_independent_jobs
         self.may_collapse = not self.samples_jobs
         self._headroom = self._near_collapse = None
         has_stress_runs = study.makes_stress_runs and study.format_version >= layout.HEADROOM_SINCE
@@ -172,7 +170,7 @@ class ServiceEstimator(Estimator):
         """Estimate the rates per job, latency and recovery, and break them down."""
         per_job = {}
         for measure, by_seed in self.by_seed.items():
-            unseen = self._unseen_share_in(measure) if measure in _HARMED_JOBS else None
+            unseen = self._unseen_share_in(measure) if measure in HARMED_JOBS else None
             per_job[measure] = _rate_per_job(
                 by_seed, evidence[measure], self.may_collapse, self.world.jobs, unseen
             )
@@ -227,7 +225,7 @@ class ServiceEstimator(Estimator):
         evidence = self._effect_evidence(effect, measure)
         low, high = rounded(mean_interval(evidence, self.may_collapse), scale)
         high += 10**6 * self._unseen_share_in(f"{effect}.{measure}")
-        if measure in _HARMED_JOBS:
+        if measure in HARMED_JOBS:
             high = min(high, 10**6)
         mean = total_of(self._by_job.effects[effect][measure].items()) / self.seeds * scale
         return Estimate(twelve_figures(mean), rounded((low, high)))
@@ -274,10 +272,11 @@ class ServiceEstimator(Estimator):
             doubt = doubt_of_omission(self._case, limit, summary)
         if doubt:
             return judged.doubted(doubt)
-        if (judged := self._recoveries.with_doubts(judged)).doubt:
+        judged = self._recoveries.with_doubts(judged)
+        if judged.doubt:
             return judged
         if self._near_collapse and judged.verdict == "undecided":
-            return blaming_collapse(judged, self.evidence_on(limit)[0], self._near_collapse)
+            return with_collapse_as_doubt(judged, self.evidence_on(limit)[0], self._near_collapse)
         return judged
 
     def _doubt(self, judged: LimitVerdict) -> Doubt | None:

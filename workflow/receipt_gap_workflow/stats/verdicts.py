@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple, get_args
 
 from receipt_gap_workflow.stats.intervals import CACHE_SIZE, Evidence, Interval, seeds_for
-from receipt_gap_workflow.study.study import Limit
+from receipt_gap_workflow.study.study import Limit, Side
 
 Verdict = Literal["fails", "undecided", "meets"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)  # the worst comes first
@@ -67,7 +67,7 @@ class CaseVerdict(NamedTuple):
     doubt: Doubt | None = None
 
 
-def verdict_of(side: str, bound: float, interval: Interval) -> Verdict:
+def verdict_of(side: Side, bound: float, interval: Interval) -> Verdict:
     """Decide a limit only if the whole interval is on one side of its bound."""
     low, high = interval
     if side == "below":
@@ -93,7 +93,7 @@ def judge(
 
 
 @lru_cache(maxsize=CACHE_SIZE)
-def _seeds_to_decide(side: str, bound: float, evidence: Evidence, seeds: int) -> int | None:
+def _seeds_to_decide(side: Side, bound: float, evidence: Evidence, seeds: int) -> int | None:
     def is_decided(repeats: int) -> bool:
         return verdict_of(side, bound, evidence.interval(repeats)) != "undecided"
 

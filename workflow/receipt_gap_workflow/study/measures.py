@@ -14,7 +14,7 @@ ORIGINAL_NAMES = {"request_loss": "requestLoss", "ack_loss": "ackLoss", "reset_a
 SHARES = {"worlds_with_duplicate": "duplicates", "worlds_with_missed": "missed"}
 
 WORST_BY = tuple(harm.measure for harm in harms.HARMS.values())  # what ranks runs, in this order
-HARMS = tuple(harm.jobs for harm in harms.HARMS.values())
+HARMED_JOBS = tuple(harm.jobs for harm in harms.HARMS.values())
 # What the service model adds.
 PER_JOB = {f"{measure}_per_job": measure for measure in MEASURES}
 NOT_RECOVERED = "worlds_not_recovered"
@@ -88,7 +88,10 @@ def measure_behind(figure: str) -> str | None:
     if name in CONFIRMED_LATENCIES:
         return None
     prefixes = {**SHARES, **{measure: measure for measure in MEASURES}}
-    return next((of for start, of in prefixes.items() if f"{name}_".startswith(f"{start}_")), None)
+    for prefix, measure in prefixes.items():
+        if name == prefix or name.startswith(f"{prefix}_"):
+            return measure
+    return None
 
 
 def harm_behind(figure: str) -> harms.Harm | None:

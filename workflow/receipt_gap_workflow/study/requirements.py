@@ -25,7 +25,7 @@ from receipt_gap_workflow.study.measures import (
     limitable,
 )
 from receipt_gap_workflow.study.settings import SERVICE, ServiceSetting, Setting
-from receipt_gap_workflow.study.study import FORMAT_VERSION, Limit
+from receipt_gap_workflow.study.study import FORMAT_VERSION, Limit, Side
 
 _ALIASES = {
     **{name.removesuffix("_seconds"): name for name in (*LATENCIES, *RECOVERIES)},
@@ -72,7 +72,8 @@ def read_limits(node: Node, settings: Sequence[Setting], seeds: int) -> tuple[Li
         effect, _, figure = measure.rpartition(".")
         if figure.startswith(STALE.jobs) and not (effect in overwriting if effect else overwriting):
             bounds.fail("can never fail, since only an effect with `overwrites` can be stale")
-        for side, bound in bounds.fields(("below", "above")).items():
+        for key, bound in bounds.fields(("below", "above")).items():
+            side: Side = "below" if key == "below" else "above"
             value = _read_bound(figure, bound, names_its_unit=measure in node.entries())
             if side == "below" and not value:
                 bound.fail("no number of seeds can show that; give a small limit such as 0.001")
@@ -128,7 +129,9 @@ def with_tolerated(node: Node, settings: Sequence[ServiceSetting]) -> list[Servi
     effects = dict.fromkeys(effect for each in examples.values() for effect in each.effects)
     tolerated = _read_tolerated(node, list(effects))
     worlds = {
-        key: replace(each.world, tolerated=tuple(p for p in tolerated if p[0] in each.effects))
+        key: replace(
+            each.world, tolerated=tuple(pair for pair in tolerated if pair[0] in each.effects)
+        )
         for key, each in examples.items()
     }
     return [replace(setting, world=worlds[id(setting.world)]) for setting in settings]

@@ -26,7 +26,7 @@ from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld, jobs_are_independent
 from receipt_gap_workflow import sources
 from receipt_gap_workflow.errors import InputError
-from receipt_gap_workflow.study.measures import CONFIRMED_LATENCIES, HARMS, SHARES
+from receipt_gap_workflow.study.measures import CONFIRMED_LATENCIES, HARMED_JOBS, SHARES
 from receipt_gap_workflow.text import Json
 
 Tick = Fraction | None  # the clock's step in seconds, if the study has one
@@ -60,7 +60,7 @@ class Model(NamedTuple):
         return tuple(name for name, since in self.counts if since <= version)
 
 
-_HARM_RATES = tuple(f"{harm}_per_job" for harm in HARMS)
+_HARM_RATES = tuple(f"{harm}_per_job" for harm in HARMED_JOBS)
 PUBLISHED = Model(
     rules=(model.RULES,),
     source_files=sources.published_files,

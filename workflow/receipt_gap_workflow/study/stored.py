@@ -138,7 +138,7 @@ def to_json(study: Study) -> Json:
     return {
         "format_version": study.format_version,
         "rules": study.rules,
-        "tick_seconds": study.tick and str(study.tick),
+        "tick_seconds": str(study.tick) if study.tick else None,
         **{name: codec.write(values[name]) for name, codec in schema.fields().items()},
         "policies": schema.policies.rows(),
         "distributions": schema.distributions.rows(),
@@ -181,7 +181,8 @@ def _check_fits_together(study: Study) -> None:
         raise ValueError("two of its policies have the same name")
     if not {limit.measure for limit in study.require} <= set(limitable_in(study.settings)):
         raise ValueError("it limits an unknown measure")
-    if _STORAGE[study.model].needs_tick if study.tick is None else study.tick <= 0:
+    lacks_tick = study.tick is None and _STORAGE[study.model].needs_tick
+    if lacks_tick or (study.tick is not None and study.tick <= 0):
         raise ValueError("its tick has no length")
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from receipt_gap_workflow import sources
 from receipt_gap_workflow.errors import InputError, suggest
@@ -15,6 +15,8 @@ from receipt_gap_workflow.study.settings import Case, Model, Setting
 from receipt_gap_workflow.text import Json
 
 FORMAT_VERSION = 4
+
+Side = Literal["below", "above"]  # of its bound, on which a limit allows a figure to be
 
 _SWEPT_KINDS = ["int", "float", "str"]  # from the narrowest to the widest
 
@@ -30,7 +32,7 @@ class Limit(NamedTuple):
     """One entry of a study's `require`."""
 
     measure: str
-    side: str  # "below" or "above"
+    side: Side
     bound: float
 
 

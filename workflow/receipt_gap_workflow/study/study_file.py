@@ -18,8 +18,7 @@ from receipt_gap_workflow.reading.policies import Named, named_fields
 from receipt_gap_workflow.reading.values import Context
 from receipt_gap_workflow.study import layout, limits, workload
 from receipt_gap_workflow.study.analyses import analysis_of
-from receipt_gap_workflow.study.published.reading import PublishedReader
-from receipt_gap_workflow.study.published.worlds import ALIASES
+from receipt_gap_workflow.study.published.reading import ALIASES, PublishedReader
 from receipt_gap_workflow.study.requirements import read_limits, with_tolerated
 from receipt_gap_workflow.study.service.reading import ServiceReader
 from receipt_gap_workflow.study.settings import Setting, with_services

@@ -123,9 +123,8 @@ def _running_counts(events: dict[str, Ints], world: ServiceWorld, cost: int) -> 
     sends = so_far(kinds.SEND, where=events["service"] == 0)
     succeeded = (events["layer"] == 0) & (events["answer"] == kinds.SUCCESS)
     successes = np.flatnonzero(succeeded & (events["type"] == kinds.RETURN))
-    _, first_of_job = np.unique(
-        events["job"][successes], return_index=True
-    )  # it may have two calls
+    # A job that is delivered twice can succeed twice.
+    _, first_of_job = np.unique(events["job"][successes], return_index=True)
     met_key = so_far(kinds.REPLAYED, kinds.BLOCKED, kinds.ACKNOWLEDGED, kinds.REPEAT_IGNORED)
     counts = {
         "tick": ticks,

@@ -67,7 +67,7 @@ def job_events(columns: Mapping[str, Ints], world: ServiceWorld) -> list[JobEven
 
 
 def explained_events(case: ServiceCase, seed: int, job: int | None) -> list[JobEvent]:
-    """Return what `events_of` does, with missed heartbeats, trials and every breaker's changes."""
+    """Return a job's events, with its missed heartbeats and trials, and every breaker's changes."""
     return job_events(watched_run(case, seed, job, explains=True).events, case.setting.world)
 
 

@@ -3,7 +3,7 @@
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld, every_layer
 from receipt_gap.service.worst import unstated
-from receipt_gap_workflow.study.service.ceilings import service_ceilings
+from receipt_gap_workflow.study.service.analysis import service_ceilings
 
 # More attempts can only raise the figures whose names start with these.
 _COSTS_OF_RETRYING = ("duplicate", "attempts", "credits", "suppressed")

@@ -60,7 +60,7 @@ def stressed(
         jobs=min(jobs, MAX_JOBS),
         job_interval=max(gap, _SHORTEST_GAP) if is_random else floor(gap),
         arrives_at_random=is_random,
-        budget=world.budget and floor(world.budget * LOAD),
+        budget=None if world.budget is None else floor(world.budget * LOAD),
         receiver=strained(harsher.receiver, FIRST_SERVICE),
         services=tuple(strained(service, service.name) for service in harsher.services),
     )
