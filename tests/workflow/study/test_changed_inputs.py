@@ -6,7 +6,7 @@ from helpers import study
 from receipt_gap_workflow.present.before_after import input_text
 from receipt_gap_workflow.study.changed_inputs import changed_inputs
 
-ORDERS = (Path(__file__).parents[2] / "examples/orders.yaml").read_text()
+ORDERS = (Path(__file__).parents[3] / "examples/orders.yaml").read_text()
 ORDERS = ORDERS.replace("  key-forwarded: {receiver.steps.stripe.via.key: forwarded}\n", "")
 PUBLISHED = "name: p\nseeds: 4\nsettings: {only: {}}\npolicies: [{name: p, attempts: 3}]\n"
 
