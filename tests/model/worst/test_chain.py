@@ -18,7 +18,7 @@ from receipt_gap.service import runs
 from receipt_gap.service.receivers import RECEIVER_CHANCES
 from receipt_gap.service.worst.assessment import assess, duplicable
 from receipt_gap_commands.lab.study import USUAL_FAULTS
-from receipt_gap_workflow.study.service import ceilings
+from receipt_gap_workflow.study.service import analysis
 from receipt_gap_workflow.study.service.events import job_events
 
 GUESSES = ("key", "attempts", "backoff", "queue_wait", "connect_timeout", "deadline")
@@ -52,7 +52,7 @@ def drawn_case(number, jobs, drawer, graph):
 
 def has_stuck_job(world, stack, events):
     """Whether a failed request's claim blocked two retries for good, or every retry of its job."""
-    most_sends = ceilings.most_sends(world, stack)["receiver"]
+    most_sends = analysis.most_sends(world, stack)["receiver"]
     designs = {service.name: service.design for service in world.every_service}
     by_handler = defaultdict(list)
     for event in events:
@@ -76,7 +76,7 @@ def has_stuck_job(world, stack, events):
 def harms_in_a_run(world, stack, seeds, compiled):
     """Each effect and harm. The effect is None where the run does not say which it was."""
     run = runs.run(world, stack, seeds, compiled, steps=1)
-    for name, most in ceilings.most_sends(world, stack).items():
+    for name, most in analysis.most_sends(world, stack).items():
         assert run.services[name]["sends"].max() <= most * world.jobs
     harms = {(name, "duplicate") for name, e in run.effects.items() if e["duplicates"].any()}
     harms |= {(why.effect, "lost_work") for why in run.causes if why.gap in GAPS_OF_LOST_WORK}
