@@ -21,7 +21,6 @@ from receipt_gap_commands.fix.case_file import CaseFile
 from receipt_gap_commands.fix.changes import Changes, Space
 from receipt_gap_commands.fix.retry_moves import retry_space
 from receipt_gap_commands.fix.search import Search
-from receipt_gap_commands.fix.sites import Sites
 from receipt_gap_commands.fix.trials import Sample, Trials
 from receipt_gap_workflow.sources import ROOT
 from receipt_gap_workflow.study.settings import ServiceCase
@@ -103,9 +102,8 @@ def _tuned(world: str, policy: str, limits: str) -> Iterator[Figure]:
     case = next(read_study(file).cases)
     assert isinstance(case, ServiceCase)
     trials = Trials(CaseFile.of(file, case), _BUDGET)
-    sites = Sites(trials.case_file, case, trials.study.require)
-    space = retry_space(sites).only(lambda change: change.path.endswith(_TUNED))
-    result = Search(trials, sites, space).run(_BUDGET)
+    space = retry_space(trials.sites).only(lambda change: change.path.endswith(_TUNED))
+    result = Search(trials, space).run(_BUDGET)
     # The others get the smallest sample on which the search ever accepts an answer.
     searched_jobs, sample = trials.simulated_jobs, trials.usual_sample
 

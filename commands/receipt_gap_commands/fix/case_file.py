@@ -8,11 +8,13 @@ import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import yaml
 
+from receipt_gap.service.receivers import FIRST_SERVICE
 from receipt_gap_workflow.errors import Failure
 from receipt_gap_workflow.latency.distributions import names_a_file
 from receipt_gap_workflow.latency.exports import TOOLS
@@ -23,12 +25,11 @@ from receipt_gap_workflow.reading.values import Context
 from receipt_gap_workflow.study.published.reading import ALIASES
 from receipt_gap_workflow.study.service import paths, stacks
 from receipt_gap_workflow.study.service.reading import swept_policy
-from receipt_gap_workflow.study.settings import Case, ServiceCase
+from receipt_gap_workflow.study.settings import Case, ServiceCase, with_services
 from receipt_gap_workflow.study.study import Study, StudyFile
 from receipt_gap_workflow.study.study_file import context_of, read_variant
 from receipt_gap_workflow.text import Json, wrapped
 
-_KEPT_KEYS = ("require", "tolerate")
 _DISTRIBUTION_KEYS = ("processing", "work", "for", "delay", "after")
 
 
@@ -48,22 +49,23 @@ class CaseFile:
         root = document.parse(file.content, file.path)
         top = root.entries()
         policy = _policy(root, case.policy.name)
-        one = cls(file.path, root, context_of(top["tick"], file.path), {}, policy)
+        case_file = cls(file.path, root, context_of(top["tick"], file.path), {}, policy)
         parts = [top["defaults"]] if "defaults" in top else []
         if "settings" in top:
             parts.append(top["settings"].entries()[case.setting.name])
         for part in parts:
             given = part.entries().items()
             whole = {ALIASES.get(key, key): node for key, node in given if "." not in key}
-            one = replace(one, world=paths.merged(one.world, whole))
+            case_file = replace(case_file, world=paths.merged(case_file.world, whole))
             for key, node in given:
-                one = one.changed(key, node) if "." in key else one
+                if "." in key:
+                    case_file = case_file.changed(key, node)
         swept = case.setting.swept
         for axis in sweeps.read_axes(top["sweep"], swept, ALIASES) if swept else ():
             choice = next(choice for choice in axis if choice.shown == swept[choice.key])
-            one = one.changed(choice.key, choice.node)
-        require_same_case(next(one.read().cases), case)
-        return one
+            case_file = case_file.changed(choice.key, choice.node)
+        require_same_case(case_file.case, case)
+        return case_file
 
     def changed(self, path: str, value: Node) -> Self:
         """Return the case with a new value at a path, which is written as in a sweep."""
@@ -79,9 +81,8 @@ class CaseFile:
 
     def service(self, name: str) -> dict[str, Node]:
         """Return the keys that are written for a service. The instant receiver has none."""
-        node = (
-            self.world.get(name) if name == "receiver" else self.world["services"].entries()[name]
-        )
+        services = self.world if name == FIRST_SERVICE else self.world["services"].entries()
+        node = services.get(name)
         return node.entries() if node and not node.is_word("none") else {}
 
     def node_at(self, path: str) -> Node | None:
@@ -104,22 +105,29 @@ class CaseFile:
         node = self.node_at(path)
         return node and node.plain()
 
-    def _entries(self) -> dict[str, Node]:
+    def _document(self) -> Node:
         top = self.root.entries()
-        return {
+        entries: dict[str, Node] = {
             **{key: top[key] for key in ("name", "tick", "seeds")},
             "defaults": self.root.holding(dict(self.world)),
             "policies": self.root.holding([_node_of(self.policy)]),
-            **{key: top[key] for key in _KEPT_KEYS if key in top},
+            **{key: top[key] for key in ("require", "tolerate") if key in top},
         }
+        return self.root.holding(entries)
 
-    def read(self) -> Study:
-        """Return the study of this one case, or raise the reader's InputError."""
-        return read_variant(self.root.holding(self._entries()), self.path, self.context)
+    @cached_property
+    def study(self) -> Study:
+        """The study of this one case. The reader raises an InputError if it is not valid."""
+        return read_variant(self._document(), self.path, self.context)
+
+    @property
+    def case(self) -> ServiceCase:
+        """The case, as the reader resolves it."""
+        return with_services(next(self.study.cases))
 
     def plain(self, name: str, seeds: range, folder: Path | None = None) -> Json:
         """Return the study as plain data. With `folder`, it names its data files from there."""
-        study = self.root.holding(self._entries()).plain()
+        study = self._document().plain()
         if folder:
             for key in ("defaults", "policies"):
                 study[key] = _moved(study[key], key, self.path.parent, folder)
@@ -135,11 +143,9 @@ def require_same_case(read_again: Case, case: Case) -> None:
 
 def _policy(root: Node, name: str) -> Named:
     # A study that lists no policies has the frozen four.
-    for item in root.entries().get("policies", root.holding_plain([name])).items():
-        written_name, fields = named_fields(item, stacks.POLICY_KEYS)
-        if written_name == name:
-            return Named(name, fields, item)
-    raise LookupError(name)
+    items = root.entries().get("policies", root.holding_plain([name])).items()
+    policies = (Named(*named_fields(item, stacks.POLICY_KEYS), item) for item in items)
+    return next(policy for policy in policies if policy.name == name)
 
 
 def _node_of(named: Named) -> Node:
@@ -178,20 +184,20 @@ class _PlainDumper(yaml.SafeDumper):
         super().increase_indent(flow, indentless=False)
 
 
+def _as_yaml(value: Any, flow: bool | None) -> str:
+    return yaml.dump(
+        value, None, _PlainDumper, default_flow_style=flow, sort_keys=False, allow_unicode=True
+    )
+
+
 def flow_text(value: Any) -> str:
     """Write plain data as YAML on one line."""
-    text = yaml.dump(
-        value, None, _PlainDumper, default_flow_style=True, sort_keys=False, allow_unicode=True
-    )
-    return " ".join(text.split())
+    return " ".join(_as_yaml(value, flow=True).split())
 
 
 def study_text(study: Json, path: Path, comments: list[str]) -> str:
     """Write a study in the format that its file's name implies. JSON has no comments."""
     if path.suffix.lower() == ".json":
         return json.dumps(study, indent=2, ensure_ascii=False) + "\n"
-    body = yaml.dump(
-        study, None, _PlainDumper, default_flow_style=None, sort_keys=False, allow_unicode=True
-    )
     lines = (line for comment in comments for line in wrapped(comment).splitlines())
-    return "".join(f"# {line}\n" for line in lines) + str(body)
+    return "".join(f"# {line}\n" for line in lines) + _as_yaml(study, flow=None)

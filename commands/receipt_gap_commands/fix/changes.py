@@ -53,13 +53,23 @@ class Change:
         return any(is_kept(path, kept) for path in paths)
 
 
+def service_change(name: str, key: str, value: Any, words: str, **more: Any) -> Change:
+    """Return a change to one of a service's own keys."""
+    return Change(f"{name}.{key}", value, words, subject=name, service=name, **more)
+
+
 def is_kept(path: str, kept: Collection[str]) -> bool:
-    """A kept name is any run of a path's parts, so `timeout` keeps every timeout."""
+    """Return whether `--keep` names consecutive parts of a path. `timeout` keeps every timeout."""
     return any(f".{name}." in f".{path}." for name in kept)
 
 
 Changes = frozenset[Change]  # at most one for each path
 NO_CHANGES: Changes = frozenset()
+
+
+def effort_of(changes: Changes) -> float:
+    """Add up the efforts. They are sorted so that a set's order cannot change the rounding."""
+    return sum(sorted(change.effort for change in changes))
 
 
 class Move(NamedTuple):
@@ -79,6 +89,11 @@ class Dial(NamedTuple):
     higher_helps: frozenset[Symptom]
     service: str
 
+    @property
+    def stated(self) -> int:
+        """The position of the study's own value."""
+        return self.rungs.index(None)
+
     def position_in(self, changes: Changes) -> int | None:
         """Return the rung that these changes are on, or None if they set a value off the dial."""
         change = next((change for change in changes if change.path == self.path), None)
@@ -87,7 +102,8 @@ class Dial(NamedTuple):
     def turned_to(self, position: int, changes: Changes) -> Changes:
         """Return the changes with this dial on another rung."""
         others = frozenset(change for change in changes if change.path != self.path)
-        return others | {change for change in [self.rungs[position]] if change}
+        change = self.rungs[position]
+        return others | {change} if change else others
 
 
 class Space(NamedTuple):
@@ -130,11 +146,8 @@ def _in_order(case_file: CaseFile, changes: Changes) -> list[Change]:
     paths, implied = {change.path for change in changes}, {}
     for change in changes:
         step, via, _ = change.path.rpartition(".via.")
-        if (
-            via
-            and not case_file.node_at(f"{step}.via")
-            and not paths & {step, f"{step}.via.attempts"}
-        ):
+        is_given_attempts = step in paths or f"{step}.via.attempts" in paths
+        if via and not is_given_attempts and not case_file.node_at(f"{step}.via"):
             implied[step] = Change(f"{step}.via.attempts", "1", "", "")
     every = [*changes, *implied.values()]
     return sorted(every, key=lambda change: (change.path.endswith(".steps"), change.path))

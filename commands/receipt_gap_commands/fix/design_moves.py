@@ -8,7 +8,15 @@ from typing import Any
 
 from receipt_gap.lab.designs import NAMED, Design, changed
 from receipt_gap.service.receivers import FIRST_SERVICE, Service, every_step
-from receipt_gap_commands.fix.changes import LAST_RESORT, Change, Dial, Move, Space, Symptom
+from receipt_gap_commands.fix.changes import (
+    LAST_RESORT,
+    Change,
+    Dial,
+    Move,
+    Space,
+    Symptom,
+    service_change,
+)
 from receipt_gap_commands.fix.retry_moves import time_dial
 from receipt_gap_commands.fix.sites import CallSite, Sites, round_time_text
 from receipt_gap_workflow.lab_wording import what_to_build
@@ -48,6 +56,7 @@ _NEEDS_OF_A_CALLER = {
     ),
     ("recovery", "reconcile"): ("every service that {} calls must offer such a look-up", 3),
 }
+_LEASE = "let a claim in {} lapse after VALUE"
 _LONG_TRANSACTION = 10  # seconds
 _RELAY_BACKOFF = {"base": "1s", "cap": "60s", "jitter": "equal"}
 _RELAY_ATTEMPTS = "20"  # where it cannot be left to go on until it succeeds
@@ -60,13 +69,12 @@ def design_space(sites: Sites) -> Space:
     keys = [_key_changes(call) for call in keyed_calls]
     designs = {name: list(_design_changes(sites, each)) for name, each in sites.services.items()}
 
-    def key_into(name: str) -> list[Change]:
+    def keys_into(name: str) -> list[Change]:
         """Return the changes that bring one key for each job all the way to a service."""
         return [
             options[0]
             for call, options in zip(keyed_calls, keys, strict=True)
-            if options
-            and not _has_lasting_key(call)
+            if call.stack.key not in ("per-operation", "forwarded")
             and name in sites.reached_from(call.callee.name)
         ]
 
@@ -76,38 +84,31 @@ def design_space(sites: Sites) -> Space:
         for name, options in designs.items()
         if options and sites.services[name].design != NAMED["unique-row"]
     ]
-    every_key = [change for name in sites.services for change in key_into(name)]
+    every_key = [change for name in sites.services for change in keys_into(name)]
     moves = [Move(tuple(dict.fromkeys([*every_key, *unique_rows])), _ANY_HARM, FIRST_SERVICE)]
     for call, options in zip(keyed_calls, keys, strict=True):
         moves += [Move((change,), _ANY_HARM, call.callee.name) for change in options]
     for name, service in sites.services.items():
-        moves.append(Move(tuple(key_into(name)), _ANY_HARM, name))
+        moves.append(Move(tuple(keys_into(name)), _ANY_HARM, name))
         for design in designs[name]:
-            moves += [
-                Move(design, _ANY_HARM, name),
-                Move((*key_into(name), *design), _ANY_HARM, name),
-            ]
+            moves.append(Move(design, _ANY_HARM, name))
+            moves.append(Move((*keys_into(name), *design), _ANY_HARM, name))
         for change in _step_list_changes(service):
             moves.append(Move((change,), _ANY_HARM, name))
             moves += [Move((change, *design), _ANY_HARM, name) for design in designs[name][:1]]
         if service.lease and not service.renew:
-            moves.append(
-                Move((_renewal(sites, service, service.lease * sites.tick),), _REPEATS, name)
-            )
+            renewal = _renewal(sites, name, service.lease * sites.tick)
+            moves.append(Move((renewal,), _REPEATS, name))
     for call in keyed_calls:
         for outbox in _outboxes(sites, call):
             moves.append(Move((outbox,), _ANY_HARM, call.callee.name))
             # An outbox's row is saved once only if its own service recognises a repeat.
-            saved_once = [c for c in unique_rows if c.service == call.owner] + key_into(call.owner)
-            keys_too = key_into(call.callee.name) if call.callee.design else []
+            saved_once = [c for c in unique_rows if c.service == call.owner] + keys_into(call.owner)
+            keys_too = keys_into(call.callee.name) if call.callee.design else []
             moves.append(Move((outbox, *saved_once, *keys_too), _ANY_HARM, call.callee.name))
     moves += _moves_against_stale_writes(sites)
     dials = [dial for service in sites.services.values() for dial in _dials(sites, service)]
     return Space(moves, dials)
-
-
-def _has_lasting_key(call: CallSite) -> bool:
-    return call.stack.key in ("per-operation", "forwarded")
 
 
 def _key_changes(call: CallSite) -> list[Change]:
@@ -139,21 +140,14 @@ def _design_changes(sites: Sites, service: Service) -> Iterator[tuple[Change, ..
     sets = (switches for switches in _SWITCH_SETS if service.design or "recovery" in switches)
     others = [NAMED["unique-row"], *(changed(start, switches) for switches in sets)]
     seconds = sites.round_up(max(2 * sites.slowest_request(service.name), Fraction(10)))
-    lease = Change(
-        f"{service.name}.lease",
-        round_time_text(seconds),
-        "let a claim in {} lapse after " + round_time_text(seconds),
-        service.name,
-        service.name,
-        effort=0.1,
-    )
+    time = round_time_text(seconds)
+    lease = service_change(service.name, "lease", time, _LEASE.replace("VALUE", time), effort=0.1)
     for design in dict.fromkeys(others):
-        can_be_read = not design.unmet_need() and not (
-            service.steps and design.provider_key != "none"
-        )
-        if design != service.design and can_be_read:
-            needs_lease = design.recovery != "none" and not service.lease
-            yield (_design_change(sites, service, design), *([lease] if needs_lease else []))
+        if design.unmet_need() or (service.steps and design.provider_key != "none"):
+            continue  # the reader would refuse it
+        if design != service.design:
+            change = _design_change(sites, service, design)
+            yield (change, lease) if design.recovery != "none" and not service.lease else (change,)
 
 
 def _design_change(sites: Sites, service: Service, design: Design) -> Change:
@@ -167,22 +161,17 @@ def _design_change(sites: Sites, service: Service, design: Design) -> Change:
     if any(step.call for step in service.calls):
         needs += [_NEEDS_OF_A_CALLER[key] for key in switches.items() if key in _NEEDS_OF_A_CALLER]
     usual_time = sites.request_time(service.name, 0.5)
-    if (
-        "transaction" in switches
-        and design.transaction != "none"
-        and usual_time > _LONG_TRANSACTION
-    ):
+    if switches.get("transaction", "none") != "none" and usual_time > _LONG_TRANSACTION:
         length = rough_duration(float(usual_time))
         needs.append((f"in {{}}, each transaction would last about {length}", 6))
     name, differences = nearest_design(design)
     by_key = bool(differences) and "design" in sites.case_file.service(service.name)
     value = switches if by_key else {"like": name, **differences}
-    return Change(
-        path=f"{service.name}.design",
+    return service_change(
+        service.name,
+        "design",
         value={key: str(each) for key, each in value.items()} if differences else name,
         words=f"in {{}}, {words}",
-        subject=service.name,
-        service=service.name,
         effort=1 + min(len(switches), 3) / 10 + sum(effort for _, effort in needs),
         caveats=tuple(caveat for caveat, _ in needs),
         is_code=True,
@@ -191,10 +180,10 @@ def _design_change(sites: Sites, service: Service, design: Design) -> Change:
     )
 
 
-def _renewal(sites: Sites, service: Service, lease: Fraction) -> Change:
+def _renewal(sites: Sites, name: str, lease: Fraction) -> Change:
     every = round_time_text(max(sites.round_times(0, lease / 3)[:-1], default=sites.tick))
     words = "have a running request in {} renew its lease every " + every
-    return Change(f"{service.name}.renew", every, words, service.name, service.name, is_code=True)
+    return service_change(name, "renew", every, words, is_code=True)
 
 
 def _dials(sites: Sites, service: Service) -> Iterator[Dial]:
@@ -202,52 +191,35 @@ def _dials(sites: Sites, service: Service) -> Iterator[Dial]:
     if service.lease:
         slowest = sites.slowest_request(name)
         # A lease that a healthy request can outlast is never advised, unless it is renewed.
-        shortest = (
-            3 * service.renew * sites.tick if service.renew else max(2 * slowest, Fraction(5))
-        )
-        yield time_dial(
-            Change(f"{name}.lease", "", "let a claim in {} lapse after VALUE", name, name),
-            service.lease * sites.tick,
-            sites.round_times(shortest, max(2 * slowest, Fraction(30))),
-            frozenset([Symptom.FAILURES]),
-            _REPEATS,
-            name,
-        )
+        shortest = max(2 * slowest, Fraction(5))
+        if service.renew:
+            shortest = 3 * service.renew * sites.tick
+        times = sites.round_times(shortest, max(2 * slowest, Fraction(30)))
+        template, now = service_change(name, "lease", "", _LEASE), service.lease * sites.tick
+        yield time_dial(template, now, times, frozenset([Symptom.FAILURES]), _REPEATS, name)
     if service.retention and not sites.has_named_window(name):
         now = service.retention * sites.tick
-        path = "retention" if name == FIRST_SERVICE else f"{name}.retention"
-        yield time_dial(
-            Change(
-                path,
-                "",
-                "keep keys in {} for VALUE",
-                name,
-                name,
-                also_changes=(f"{name}.retention",),
-            ),
-            now,
-            [Fraction(seconds) for seconds in _RETENTIONS if seconds > now],
-            frozenset(),
-            _REPEATS,
-            name,
-        )
+        times = [Fraction(seconds) for seconds in _RETENTIONS if seconds > now]
+        template = service_change(name, "retention", "", "keep keys in {} for VALUE")
+        if name == FIRST_SERVICE:  # whose retention a study gives outside `receiver`
+            template = replace(template, path="retention", also_changes=(template.path,))
+        yield time_dial(template, now, times, frozenset(), _REPEATS, name)
 
 
 def _step_list_changes(service: Service) -> Iterator[Change]:
     """Yield the rewritings of a whole handler: checkpoints, and a commit that comes last."""
     path, steps = f"{service.name}.steps", list(every_step(service.steps))
-    rewriting = partial(Change, path, subject=service.name, service=service.name, is_code=True)
-    acts = [step for step in steps if step.effect or step.call]
-    is_long = len(acts) > 1 or any(step.repeat for step in steps)
+    rewriting = partial(service_change, service.name, "steps", effort=2, is_code=True)
+    effects_and_calls = [step for step in steps if step.effect or step.call]
+    is_long = len(effects_and_calls) > 1 or any(step.repeat for step in steps)
     if is_long and not any(step.checkpoint for step in steps):
         words = "in {}, save a checkpoint after each effect and call, and resume from it"
-        yield rewriting(_with_checkpoints, words, effort=2, also_changes=(f"{path}.checkpoint",))
+        yield rewriting(_with_checkpoints, words, also_changes=(f"{path}.checkpoint",))
     commit = next((n for n, step in enumerate(service.steps) if step.commit), len(steps))
     if any(step.call for step in service.steps[commit:]):
         yield rewriting(
             _with_outbox_before_commit,
             "in {}, turn each call after the commit into an outbox that retries, saved before it",
-            effort=2,
             caveats=("{} answers before those calls are made",),
             also_changes=(f"{path}.outbox",),
         )
@@ -317,7 +289,7 @@ def _ends_every_failure(service: Service) -> bool:
 
 
 def _as_outbox(step: Json, attempts: str) -> Json:
-    """A client with a preset or several layers stays as it is, and the relay goes round it."""
+    """Rewrite a call as an outbox. A preset or a stack of layers is kept, inside the relay."""
     via = step.get("via", {})
     retries = {"attempts": attempts, "backoff": _RELAY_BACKOFF}
     if isinstance(via, str):

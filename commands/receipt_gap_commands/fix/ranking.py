@@ -5,23 +5,26 @@ often it was seen, and by whether the checker finds it possible. Each change cou
 kept only if it removes a possible harm, or about a third of a harm that was seen.
 """
 
-from collections.abc import Iterator
+from functools import cache
 from math import inf, log2
 from typing import NamedTuple
 
 from receipt_gap_commands.fix.changes import Symptom
-from receipt_gap_workflow.harms import EFFECT_HARMS, HARMS, MISSED, UNCONFIRMED
+from receipt_gap_workflow.harms import EFFECT_HARMS, MISSED, UNCONFIRMED
+from receipt_gap_workflow.stats.before_after import HARM_OF_MEASURE, PARTIAL, is_tolerated
 from receipt_gap_workflow.stats.figures import limited_figure
 from receipt_gap_workflow.stats.summary import CaseSummary, JobSummary
-from receipt_gap_workflow.study.possible import LOST, WHOLE_JOB, Possible, checked_case
+from receipt_gap_workflow.study.measures import OF_LATENCY, measure_behind
+from receipt_gap_workflow.study.possible import LOST, WHOLE_JOB, EffectHarm, Possible, checked_case
 from receipt_gap_workflow.study.requirements import largest_value
 from receipt_gap_workflow.study.settings import ServiceCase
 from receipt_gap_workflow.study.study import Limit
 
+# By effect and harm. A harm here may also be LOST, STUCK or PARTIAL.
+PossibleHarms = dict[EffectHarm, Possible]
+
 STUCK = "stuck"  # the checker's word for a job whose every retry meets a dead worker's claim
-PARTIAL = "partial"
-UNMET_LIMIT = 1000
-_WITHOUT_MARGIN = 20
+_POINTS_IF_UNMET, _POINTS_WITHOUT_MARGIN = 1000, 20
 # A figure must stay within this share of its limit. Counts of harms are noisier than times.
 _MARGIN_OF_HARMS, _MARGIN_OF_OTHERS = 0.7, 0.9
 _NEVER = 1024  # how many times its limit a latency or a recovery counts as, if it never ends
@@ -38,56 +41,51 @@ _POINTS_IF_SEEN = {
     LOST: 1.0,
     PARTIAL: 1.0,
 }
+# The harms that a limit on each measure keeps rare.
+_LIMITED_HARMS = {
+    **{measure: {harm.name} for measure, harm in HARM_OF_MEASURE.items()},
+    **{measure: {MISSED.name, LOST, PARTIAL} for measure in ("delivered", "missed")},
+    LOST: {LOST},
+    PARTIAL: {PARTIAL},
+    "confirmed": {MISSED.name, UNCONFIRMED.name, PARTIAL},
+}
 
 
-class Outcome(NamedTuple):
-    """A harm, LOST, STUCK or PARTIAL, and the effect that suffers it or else WHOLE_JOB."""
-
-    effect: str
-    harm: str
-
-    @property
-    def symptom(self) -> Symptom:
-        """Which kind of change may lessen it."""
-        return Symptom.REPEATS if self.harm in _CHECKED else Symptom.FAILURES
+def symptom_of(harm: str) -> Symptom:
+    """Return which kind of change may lessen a harm."""
+    return Symptom.REPEATS if harm in _CHECKED else Symptom.FAILURES
 
 
-def possible_harms(case: ServiceCase) -> dict[Outcome, Possible]:
+def possible_harms(case: ServiceCase) -> PossibleHarms:
     """Return the harms that the checker cannot rule out, and that a design could."""
     checked = checked_case(case.setting.world, case.policy)
     answers = {
-        Outcome(effect, harm): checked.possibility(effect, harm).possible
+        EffectHarm(effect, harm): checked.possibility(effect, harm).possible
         for harm in _POINTS_IF_POSSIBLE
         for effect in case.setting.effects
     }
     return {
         outcome: answer
         for outcome, answer in answers.items()
-        if answer is not Possible.NO and not is_tolerated(outcome, case)
+        if answer is not Possible.NO and not is_tolerated(case, *outcome)
     }
 
 
-def is_tolerated(outcome: Outcome, case: ServiceCase) -> bool:
-    """Return whether the study's `tolerate` accepts a harm. A lost or stuck job is a missed one."""
-    harm = outcome.harm if outcome.harm in HARMS else MISSED.name
-    return (outcome.effect, harm) in case.setting.tolerated
-
-
-def seen_harms(case: ServiceCase, jobs: JobSummary, sampled_jobs: int) -> dict[Outcome, float]:
+def seen_harms(case: ServiceCase, jobs: JobSummary, sampled_jobs: int) -> dict[EffectHarm, float]:
     """Return how many jobs suffered each harm, leaving out those that are within the noise."""
     shares = {
-        Outcome(effect, harm.name): rates[harm.jobs].mean / 10**6
+        EffectHarm(effect, harm.name): rates[harm.jobs].mean / 10**6
         for effect, rates in jobs.effects.items()
         for harm in EFFECT_HARMS
-        if not is_tolerated(Outcome(effect, harm.name), case)
+        if not is_tolerated(case, effect, harm.name)
     }
     for name in (UNCONFIRMED.name, LOST, PARTIAL):
-        shares[Outcome(WHOLE_JOB, name)] = jobs.per_job[name].mean
+        shares[EffectHarm(WHOLE_JOB, name)] = jobs.per_job[name].mean
     counts = {outcome: round(share * sampled_jobs) for outcome, share in shares.items()}
     return {outcome: count for outcome, count in counts.items() if count > _NOISE}
 
 
-def points_of_possible(possible: dict[Outcome, Possible], before: dict[Outcome, Possible]) -> float:
+def points_of_possible(possible: PossibleHarms, before: PossibleHarms) -> float:
     """Count the possible harms. Making one possible never pays for ruling another out."""
     return sum(
         (_POINTS_IF_POSSIBLE[outcome.harm] + _POINTS_IF_NEW * (outcome not in before))
@@ -96,34 +94,27 @@ def points_of_possible(possible: dict[Outcome, Possible], before: dict[Outcome, 
     )
 
 
-def points_of_seen(outcome: Outcome, count: float) -> float:
+def points_of_seen(outcome: EffectHarm, count: float) -> float:
     """Count a harm that so many jobs suffered."""
     return _POINTS_IF_SEEN[outcome.harm] * log2(1 + max(count - _NOISE, 0) / 4)
 
 
-def is_limited(outcome: Outcome, limit: Limit) -> bool:
+def is_limited(outcome: EffectHarm, limit: Limit) -> bool:
     """Return whether a limit is on this harm."""
-    effect, _, name = limit.measure.rpartition(".")
-    return effect in ("", outcome.effect) and outcome.harm in _harms_in(name)
+    effect = limit.measure.rpartition(".")[0]
+    return effect in ("", outcome.effect) and outcome.harm in _limited_harms(limit)
 
 
-def _harms_in(measure: str) -> Iterator[str]:
-    if measure.startswith(("confirmed", "jobs_unanswered")):
-        yield from (MISSED.name, UNCONFIRMED.name, PARTIAL)
-    elif measure.startswith("delivered") or MISSED.name in measure:
-        yield from (MISSED.name, LOST, PARTIAL)
-    else:
-        yield from (name for name in (*HARMS, LOST, PARTIAL) if name in measure)
+@cache
+def _limited_harms(limit: Limit) -> set[str]:
+    """Return the harms that a limit is on. A limit on latency, load or recovery has none."""
+    measure = "confirmed" if limit.measure == "jobs_unanswered" else measure_behind(limit.measure)
+    return _LIMITED_HARMS.get(measure or "", set())
 
 
-def is_on_a_harm(limit: Limit) -> bool:
-    """Return whether a limit is on a harm, and not on latency, load or recovery."""
-    return any(_harms_in(limit.measure.rpartition(".")[2]))
-
-
-def is_ruled_out(limit: Limit, possible: dict[Outcome, Possible]) -> bool:
+def is_ruled_out(limit: Limit, possible: PossibleHarms) -> bool:
     """Return whether the checker shows that no number of jobs could break this limit."""
-    harms = set(_harms_in(limit.measure.rpartition(".")[2]))
+    harms = _limited_harms(limit)
     is_checked = bool(harms) and harms <= {*_CHECKED, LOST}
     return is_checked and not any(is_limited(outcome, limit) for outcome in possible)
 
@@ -145,10 +136,10 @@ def share_of_limit(limit: Limit, summary: CaseSummary, jobs: int, seeds: int) ->
 
 def points_of_limit(limit: Limit, share: float) -> float:
     """Count a limit that is broken, or that is met with too little margin."""
-    margin = _MARGIN_OF_HARMS if is_on_a_harm(limit) else _MARGIN_OF_OTHERS
+    margin = _MARGIN_OF_HARMS if _limited_harms(limit) else _MARGIN_OF_OTHERS
     if share <= margin:
         return 0
-    return (UNMET_LIMIT if share >= 1 else _WITHOUT_MARGIN) + 6 * log2(share / margin)
+    return (_POINTS_IF_UNMET if share >= 1 else _POINTS_WITHOUT_MARGIN) + 6 * log2(share / margin)
 
 
 class Cost(NamedTuple):
@@ -172,7 +163,6 @@ class Cost(NamedTuple):
 
 def symptoms_of(limit: Limit) -> set[Symptom]:
     """Return which kinds of change may help to meet a limit."""
-    harms = _harms_in(limit.measure.rpartition(".")[2])
     # A latency never ends if too many jobs fail.
-    others = {Symptom.LOAD, Symptom.FAILURES} if "latency" in limit.measure else {Symptom.LOAD}
-    return {Outcome(WHOLE_JOB, harm).symptom for harm in harms} or others
+    others = {Symptom.LOAD, Symptom.FAILURES} if limit.measure in OF_LATENCY else {Symptom.LOAD}
+    return set(map(symptom_of, _limited_harms(limit))) or others

@@ -12,19 +12,26 @@ from typing import Any
 
 from receipt_gap.service.receivers import Service
 from receipt_gap.service.senders import FAILURES
-from receipt_gap_commands.fix.changes import LAST_RESORT, Change, Dial, Move, Space, Symptom
-from receipt_gap_commands.fix.sites import CallSite, LayerSite, Sites, round_time_text
+from receipt_gap_commands.fix.changes import (
+    LAST_RESORT,
+    Change,
+    Dial,
+    Move,
+    Space,
+    Symptom,
+    service_change,
+)
+from receipt_gap_commands.fix.sites import NEARLY_ALL, CallSite, LayerSite, Sites, round_time_text
 from receipt_gap_workflow.text import listed
 
 _FAILURES, _LOAD = frozenset([Symptom.FAILURES]), frozenset([Symptom.LOAD])
-_SEEN = frozenset([Symptom.REPEATS, Symptom.FAILURES, Symptom.LOAD])
+_ANY_SEEN = frozenset([Symptom.REPEATS, Symptom.FAILURES, Symptom.LOAD])
 _ATTEMPTS = (1, 2, 3, 4, 5, 6, 8, 10)
 _ATTEMPTS_IN_BACKGROUND = (*_ATTEMPTS, 15, 20)
 _BACKOFF_BASES = [Fraction(base) for base in ("0.1", "0.25", "0.5", 1, 2, 5, 10, 30, 60, 300)]
 _SHORTEST_TIMEOUT = Fraction(1, 10)
-# The keys that each real client lets its user set. One that is not listed takes the first row's.
+# The keys that each real client lets its user set, if they are not just attempts and a timeout.
 _SETTABLE = {
-    "": "attempts timeout",
     "tenacity": "attempts timeout deadline backoff retry_on",
     "temporal": "attempts timeout deadline backoff heartbeat",
     "grpc": "attempts deadline backoff retry_on throttling",
@@ -50,24 +57,22 @@ def time_dial(
     service: str,
 ) -> Dial:
     """Return a dial of times. Each rung is the template, with the time in place of VALUE."""
-    changes = {time: _with_value(template, round_time_text(time)) for time in times}
+    changes = {}
+    for time in times:
+        text = round_time_text(time)
+        changes[time] = replace(template, value=text, words=template.words.replace("VALUE", text))
     return Dial(template.path, _rungs(changes, now), lower_helps, higher_helps, service)
 
 
-def _with_value(template: Change, text: str) -> Change:
-    return replace(template, value=text, words=template.words.replace("VALUE", text))
-
-
 def _rungs(changes: dict[Any, Change], now: Fraction | float) -> list[Change | None]:
-    with_own: dict[Any, Change | None] = {**changes, now: None}
-    return [with_own[value] for value in sorted(with_own)]
+    """Order the changes by their values, with None for the value that the study has now."""
+    return [None if value == now else changes[value] for value in sorted({*changes, now})]
 
 
 def _giving_up_sooner(dial: Dial) -> Dial:
     """Mark the rungs below the study's own time limit as retrying less."""
-    position = dial.rungs.index(None)
-    shorter = [rung and replace(rung, retries_less=True) for rung in dial.rungs[:position]]
-    return dial._replace(rungs=[*shorter, *dial.rungs[position:]])
+    shorter = [rung and replace(rung, retries_less=True) for rung in dial.rungs[: dial.stated]]
+    return dial._replace(rungs=[*shorter, *dial.rungs[dial.stated :]])
 
 
 def retry_space(sites: Sites) -> Space:
@@ -80,7 +85,7 @@ def retry_space(sites: Sites) -> Space:
             moves += layer.moves()
         # One layer's longer timeout does nothing while another layer gives up as early as before.
         patient = [change for layer in layers for change in layer.longest_limits()]
-        moves.append(Move(tuple(patient), _SEEN, call.callee.name))
+        moves.append(Move(tuple(patient), _ANY_SEEN, call.callee.name))
     for service in sites.services.values():
         if service.workers:
             moves += _overload_moves(service)
@@ -110,7 +115,7 @@ class _LayerOptions:
         if self._site.path.rpartition(".")[2] == "wrapper":
             return key in ("attempts", "backoff")
         preset = self._layer.preset
-        return not preset or key in _SETTABLE.get(preset, _SETTABLE[""]).split()
+        return not preset or key in _SETTABLE.get(preset, "attempts timeout").split()
 
     def _change(self, key: str, value: Any, words: str, **more: Any) -> Change:
         site = self._site
@@ -126,7 +131,9 @@ class _LayerOptions:
     def _attempts(self) -> Dial:
         now, at = self._layer.attempts or inf, self._call.at
         in_background = now > 10 or not self._layer.hears_failures or (at and at.step.outbox)
-        counts = _ATTEMPTS_IN_BACKGROUND if in_background else _ATTEMPTS
+        counts: Iterable[int] = _ATTEMPTS_IN_BACKGROUND if in_background else _ATTEMPTS
+        if self._layer.preset == "grpc":
+            counts = range(1, _MOST_GRPC_ATTEMPTS + 1)
         changes = {}
         for count in counts:
             words = f"let {{}} make up to {count} attempts"
@@ -139,9 +146,7 @@ class _LayerOptions:
             caveats=("whatever {} fails to send, or is refused, it never sends again",),
             retries_less=True,
         )
-        if self._layer.preset == "grpc":
-            changes = {n: change for n, change in changes.items() if n <= _MOST_GRPC_ATTEMPTS}
-        lower_helps = _SEEN if self._sites.has_queue(self._callee) else _SEEN - _FAILURES
+        lower_helps = _ANY_SEEN if self._sites.has_queue(self._callee) else _ANY_SEEN - _FAILURES
         return Dial(changes[1].path, _rungs(changes, now), lower_helps, _FAILURES, self._callee)
 
     def _sensible_timeouts(self, now: Fraction | float, attempts: int) -> list[Fraction]:
@@ -149,21 +154,19 @@ class _LayerOptions:
         sites = self._sites
         shortest = max(sites.request_time(self._callee, 0.9) * Fraction(5, 4), _SHORTEST_TIMEOUT)
         longest = max(2 * attempts * sites.slowest_request(self._callee), Fraction(1))
-        if sites.has_queue(self._callee) and isinstance(now, Fraction):
-            longest = max(longest, 4 * now)
-        if isinstance(now, Fraction):
-            longest = max(longest, now)
+        if isinstance(now, Fraction):  # and so not infinite
+            longest = max(longest, 4 * now if sites.has_queue(self._callee) else now)
         return sites.round_times(shortest, longest)
-
-    def _inner_attempts(self) -> int:
-        return min(prod(site.layer.attempts or 3 for site in self._inner), 3)
 
     def _timeout(self) -> Dial:
         now = self._seconds(self._layer.timeout)
         template = self._change("timeout", "", "give {} a timeout of VALUE")
-        times = self._sensible_timeouts(now, self._inner_attempts())
+        inner_attempts = prod(site.layer.attempts or 3 for site in self._inner)
+        times = self._sensible_timeouts(now, attempts=min(inner_attempts, 3))
         # A shorter timeout leaves time for more retries within a deadline or a key's life.
-        dial = _giving_up_sooner(time_dial(template, now, times, _SEEN, _SEEN, self._callee))
+        dial = _giving_up_sooner(
+            time_dial(template, now, times, _ANY_SEEN, _ANY_SEEN, self._callee)
+        )
         if self._sites.limits_latency:
             return dial
         # It takes a good reason to cut off a request that would have succeeded.
@@ -178,7 +181,7 @@ class _LayerOptions:
         now = self._seconds(self._layer.deadline)
         template = self._change("deadline", "", "give {} a deadline of VALUE for the whole call")
         times = self._sensible_timeouts(2 * now, attempts=2)
-        return _giving_up_sooner(time_dial(template, now, times, _LOAD, _SEEN, self._callee))
+        return _giving_up_sooner(time_dial(template, now, times, _LOAD, _ANY_SEEN, self._callee))
 
     def _backoff(self) -> Dial | None:
         layer, sites = self._layer, self._sites
@@ -196,26 +199,26 @@ class _LayerOptions:
                 # A real client keeps its own kind of jitter.
                 jitter = {} if layer.preset else {"jitter": "equal"}
                 words = f"have {{}} back off from {first} up to {cap}, with jitter"
-                changes[base] = self._change(
-                    "backoff", {"base": first, "cap": cap, **jitter}, words
-                )
+                backoff = {"base": first, "cap": cap, **jitter}
+                changes[base] = self._change("backoff", backoff, words)
         path = f"{self._site.path}.backoff"
-        lower_helps = _SEEN if layer.deadline else _SEEN - _FAILURES
-        return Dial(path, _rungs(changes, now), lower_helps, _SEEN, self._callee)
+        lower_helps = _ANY_SEEN if layer.deadline else _ANY_SEEN - _FAILURES
+        return Dial(path, _rungs(changes, now), lower_helps, _ANY_SEEN, self._callee)
 
     def _heartbeat(self) -> Dial | None:
         beat, sites = self._layer.heartbeat, self._sites
         if not beat:
             return None
         now, stalls = self._seconds(beat.timeout), self._call.callee.stalls
-        frozen = stalls.length.quantile(0.9999) * sites.tick if stalls else 0
+        frozen = stalls.length.quantile(NEARLY_ALL) * sites.tick if stalls else 0
         times = sites.round_times(3 * beat.every * sites.tick, max(2 * frozen, Fraction(now)))
         template = self._change("heartbeat.timeout", "", "give {} a heartbeat timeout of VALUE")
-        return time_dial(template, now, times, _LOAD, _SEEN, self._callee)
+        return time_dial(template, now, times, _LOAD, _ANY_SEEN, self._callee)
 
     def _higher(self, key: str) -> list[Change]:
-        rungs = self.dials[key].rungs if key in self.dials else [None]
-        return [rung for rung in rungs[rungs.index(None) :] if rung]
+        """Return the changes that raise a number, the smallest first."""
+        dial = self.dials.get(key)
+        return [rung for rung in dial.rungs[dial.stated :] if rung] if dial else []
 
     def longest_limits(self) -> list[Change]:
         """Return the longest timeout and deadline that this layer may be given."""
@@ -230,7 +233,7 @@ class _LayerOptions:
 
     def _options(self) -> Iterator[tuple[list[Change], frozenset[Symptom]]]:
         layer, callee, sites = self._layer, self._call.callee, self._sites
-        more_attempts = self._higher("attempts")[:4][-1:]
+        more_attempts = self._higher("attempts")[:4][-1:]  # four rungs up, or as far as they go
         for backoff in self._higher("backoff")[::2]:
             yield [*more_attempts, backoff, *self._higher("deadline")[-1:]], _FAILURES
         for answers in self._answers_to_add():
@@ -239,14 +242,13 @@ class _LayerOptions:
             yield [more], _FAILURES
             yield [more, *more_attempts, *self._higher("backoff")[:1]], _FAILURES
         if not self._inner and layer.retry_on != ("refused",):
+            caveat = "{} no longer retries a timeout or an error, so that work may never be done"
             only_refusals = self._change(
                 "retry_on",
                 ["refused"],
                 "have {} retry only a refusal, which comes before any work",
                 effort=LAST_RESORT,
-                caveats=(
-                    "{} no longer retries a timeout or an error, so that work may never be done",
-                ),
+                caveats=(caveat,),
                 retries_less=True,
             )
             yield [only_refusals], frozenset([Symptom.REPEATS])
@@ -254,10 +256,10 @@ class _LayerOptions:
             words = "have {} deliver a job again if its worker dies"
             yield [self._change("crashed_jobs", "retried", words)], _FAILURES
         if layer.hedge is not None:
-            yield [self._change("hedge", "none", "stop {} from hedging")], _SEEN - _FAILURES
+            yield [self._change("hedge", "none", "stop {} from hedging")], _ANY_SEEN - _FAILURES
         if callee.rate_limit and not layer.honours_retry_after:
-            yield [self._change("retry_after", "honoured", "have {} honour Retry-After")], _SEEN
-        if not layer.heartbeat and not self._inner and sites.request_time(callee.name, 0.5) >= 60:
+            yield [self._change("retry_after", "honoured", "have {} honour Retry-After")], _ANY_SEEN
+        if not (layer.heartbeat or self._inner) and sites.request_time(callee.name, 0.5) >= 60:
             words = "have the worker send {} a heartbeat every 10s, with a timeout of 60s"
             beat = {"every": "10s", "timeout": "60s"}
             yield [self._change("heartbeat", beat, words, is_code=True)], _LOAD | _FAILURES
@@ -269,7 +271,7 @@ class _LayerOptions:
                 change = self._change("retry_budget", budget, words, caveats=(caveat,))
                 yield [change], _LOAD | _FAILURES
         if sites.has_queue(callee.name):
-            yield from (([change], _SEEN) for change in self._overload_changes())
+            yield from (([change], _ANY_SEEN) for change in self._overload_changes())
 
     def _answers_to_add(self) -> Iterator[list[str]]:
         """Yield each failure that is not retried, and then all of them together."""
@@ -302,7 +304,7 @@ def _overload_moves(service: Service) -> Iterator[Move]:
     def move(key: str, value: str, words: str, effort: float, *caveats: str) -> Move:
         name = service.name
         change = Change(f"{name}.{key}", value, words, name, name, effort, caveats, is_code=True)
-        return Move((change,), _SEEN, name)
+        return Move((change,), _ANY_SEEN, name)
 
     if not service.drop_abandoned:
         yield move("drop_abandoned", "yes", "have {} skip a request whose caller has given up", 1)
@@ -321,15 +323,10 @@ def _shedding_dial(sites: Sites, service: Service) -> Dial:
         for layer in call.stack.layers
         if call.callee is service and layer.timeout
     ]
-    template = Change(
-        f"{name}.max_wait",
-        "",
-        "have {} refuse a request that has been queued for VALUE",
-        name,
-        name,
-        caveats=("{} sheds load, and a job whose every attempt is shed is missed",),
-    )
+    words = "have {} refuse a request that has been queued for VALUE"
+    caveat = "{} sheds load, and a job whose every attempt is shed is missed"
+    template = service_change(name, "max_wait", "", words, caveats=(caveat,))
     now = service.max_wait * sites.tick if service.max_wait else inf
     longest = max(timeouts, default=10 * sites.request_time(name))
     times = sites.round_times(sites.request_time(name, 0.5), longest)
-    return time_dial(template, now, times, _SEEN, _SEEN, name)
+    return time_dial(template, now, times, _ANY_SEEN, _ANY_SEEN, name)

@@ -8,14 +8,19 @@ that only adds load.
 from collections.abc import Iterator
 from contextlib import suppress
 from math import inf
-from typing import NamedTuple
 
 from receipt_gap_commands.fix import ranking
-from receipt_gap_commands.fix.changes import NO_CHANGES, Changes, Dial, Space, Symptom, combined
-from receipt_gap_commands.fix.ranking import Outcome
-from receipt_gap_commands.fix.sites import Sites
-from receipt_gap_commands.fix.trials import OutOfBudget, Sample, Trial, Trials
-from receipt_gap_workflow.study.possible import WHOLE_JOB
+from receipt_gap_commands.fix.changes import (
+    NO_CHANGES,
+    Changes,
+    Dial,
+    Space,
+    Symptom,
+    combined,
+    effort_of,
+)
+from receipt_gap_commands.fix.trials import OutOfBudget, Trial, Trials
+from receipt_gap_workflow.study.possible import WHOLE_JOB, EffectHarm
 
 _FAR_PAST_LIMIT = 2  # a figure so many times its limit needs no larger sample
 _GAIN = 0.05  # in points: less than this is no improvement
@@ -27,20 +32,6 @@ _STRIDES = (1, 3, 6, 9, 100)  # the numbers of rungs by which a dial is turned
 _IMMEDIATE_ATTEMPTS = 3  # more attempts than this are advised only with a wait between them
 
 
-class Result(NamedTuple):
-    """The best changes that a search found, and what they did on its last sample."""
-
-    changes: Changes
-    sample: Sample
-    trial: Trial
-    is_cut_short: bool
-
-    @property
-    def meets_limits(self) -> bool:
-        """Whether every figure was within its limit. Only a confirming run gives a verdict."""
-        return all(share < 1 for share in self.trial.shares_of_limits.values())
-
-
 class Search:
     """One search of a space.
 
@@ -48,37 +39,36 @@ class Search:
     that runs show. It then leaves the checker out.
     """
 
-    def __init__(
-        self, trials: Trials, sites: Sites, space: Space, is_minimal: bool = False
-    ) -> None:
-        self._trials, self._sites, self._space, self._is_minimal = trials, sites, space, is_minimal
+    def __init__(self, trials: Trials, space: Space, is_minimal: bool = False) -> None:
+        self._trials, self._space, self._is_minimal = trials, space, is_minimal
+        self.is_cut_short = True  # until it has finished within its allowance
         self._order = {change: position for position, change in enumerate(space.changes)}
         self._sample, self._best = trials.samples[0], NO_CHANGES
-        self._pursued: set[tuple[Symptom, str]] = set()
+        self._old_symptoms: set[tuple[Symptom, str]] = set()
 
-    def run(self, allowance: int, start: Changes = NO_CHANGES) -> Result:
-        """Search from `start`, for at most so many simulated sends."""
+    def run(self, allowance: int, start: Changes = NO_CHANGES) -> Trial:
+        """Search from `start` for at most so many simulated sends, and return the best trial."""
         trials = self._trials
-        trials.stop_at, self._best, is_cut_short = trials.spent + allowance, start, True
+        trials.stop_at, self._best = trials.spent + allowance, start
         with suppress(OutOfBudget):
             for number, sample in enumerate(trials.samples):
                 if not trials.trial(self._best, sample):
                     self._best = start  # a longer run met a job that never ends
-                # Past the second sample, trials are dear, so only what is newly seen is pursued.
-                self._pursued = self._symptoms() if number > 1 else set()
+                # Past the second sample, trials are costly, so only new symptoms are pursued.
+                self._old_symptoms = self._symptoms() if number > 1 else set()
                 self._sample = sample
                 self._descend()
                 if number and self._are_limits_settled():
                     break
-            is_cut_short = False
+            self.is_cut_short = False
         trials.stop_at = trials.spent + allowance // _TIDYING
         with suppress(OutOfBudget):
-            if is_cut_short:
+            if self.is_cut_short:
                 self._drop_needless_changes()  # a move may have brought some that do nothing
             elif self._best and not self._is_minimal:
                 self._lengthen_wasteful_timeouts()
         trials.stop_at = trials.spent + trials.budget
-        return Result(self._best, self._sample, self._trial_of_best(), is_cut_short)
+        return self._trial_of_best()
 
     def _trial_of_best(self) -> Trial:
         trial = self._trials.trial(self._best, self._sample)
@@ -87,11 +77,12 @@ class Search:
 
     def _are_limits_settled(self) -> bool:
         """Whether a larger sample would say no more about the limits."""
-        shares, possible = self._trial_of_best().shares_of_limits, self._trials.possible(self._best)
+        trial = self._trial_of_best()
+        shares, possible = trial.shares_of_limits, self._trials.possible(self._best)
         open_limits = [limit for limit in shares if not ranking.is_ruled_out(limit, possible)]
         if not open_limits or any(share > _FAR_PAST_LIMIT for share in shares.values()):
             return True
-        verdict = self._trials.verdict(self._best, self._sample)
+        verdict = self._trials.verdict(trial)
         assert verdict
         return verdict.verdict == "fails" or not any(
             judged.verdict == "undecided" and judged.seeds_to_decide
@@ -103,28 +94,22 @@ class Search:
 
     def _points(self, changes: Changes, to_beat: float = inf) -> float:
         """Return a candidate's points, or infinity once it is sure to have more than `to_beat`."""
-        points = sum(sorted(change.effort for change in changes)) + self._haste(changes)
+        points = effort_of(changes) + self._points_of_haste(changes)
         if points >= to_beat or not (trial := self._trials.trial(changes, self._sample)):
             return inf
         points += self._points_of_trial(trial)
         return inf if points >= to_beat else points + self._points_of_checker(changes)
 
-    def _haste(self, changes: Changes) -> float:
+    def _points_of_haste(self, changes: Changes) -> float:
         """Count each layer that is given many attempts with no wait between them."""
-        paths = {change.path for change in changes}
-        raised = {
-            change.path.removesuffix(".attempts")
-            for change in changes
-            if change.path.endswith(".attempts") and int(change.value) > _IMMEDIATE_ATTEMPTS
-            if not change.retries_less
-        }
-        layers = (site for call in self._sites.calls for site in call.layers if site.path in raised)
-        return 2 * sum(
-            site.layer.hears_failures
-            and not site.layer.wait_table[0][1]
-            and f"{site.path}.backoff" not in paths
-            for site in layers
-        )
+        by_path, points = {change.path: change for change in changes}, 0
+        for site in (site for call in self._trials.sites.calls for site in call.layers):
+            attempts = by_path.get(f"{site.path}.attempts")
+            if attempts and not attempts.retries_less and int(attempts.value) > _IMMEDIATE_ATTEMPTS:
+                waits = site.layer.wait_table[0][1] or f"{site.path}.backoff" in by_path
+                if site.layer.hears_failures and not waits:
+                    points += 2
+        return points
 
     def _points_of_trial(self, trial: Trial) -> float:
         today = self._trials.today_on(self._sample)
@@ -134,17 +119,20 @@ class Search:
             now = ranking.points_of_seen(outcome, count)
             rise = max(now - ranking.points_of_seen(outcome, today.seen.get(outcome, 0)), 0)
             # A harm that a change adds counts twice, so that no harm is just traded for another.
-            points += now * (outcome in sought) + rise * (not self._is_accepted(outcome, trial))
+            if not self._is_accepted(outcome, trial):
+                points += rise + (now if outcome in sought else 0)
         return points + trial.cost.points_over(today.cost)
 
-    def _is_accepted(self, outcome: Outcome, trial: Trial) -> bool:
+    def _is_accepted(self, outcome: EffectHarm, trial: Trial) -> bool:
         """Whether the study limits this harm, and every such limit is met with a margin."""
-        limits = [
-            each for each in trial.shares_of_limits.items() if ranking.is_limited(outcome, each[0])
+        points = [
+            ranking.points_of_limit(limit, share)
+            for limit, share in trial.shares_of_limits.items()
+            if ranking.is_limited(outcome, limit)
         ]
-        return bool(limits) and not any(ranking.points_of_limit(*each) for each in limits)
+        return bool(points) and not any(points)
 
-    def _harms_to_lessen(self, trial: Trial) -> list[Outcome]:
+    def _harms_to_lessen(self, trial: Trial) -> list[EffectHarm]:
         limits = trial.shares_of_limits
         unaccepted = (outcome for outcome in trial.seen if not self._is_accepted(outcome, trial))
         if self._is_minimal and limits:
@@ -167,23 +155,23 @@ class Search:
     def _symptoms(self) -> set[tuple[Symptom, str]]:
         """Return what is wrong with the best candidate, each with the effect that suffers it."""
         trial = self._trial_of_best()
-        symptoms = {(outcome.symptom, outcome.effect) for outcome in self._harms_to_lessen(trial)}
+        harms = self._harms_to_lessen(trial)
+        symptoms = {(ranking.symptom_of(harm), effect) for effect, harm in harms}
         for limit, share in trial.shares_of_limits.items():
             if ranking.points_of_limit(limit, share):
                 effect = limit.measure.rpartition(".")[0]
                 symptoms |= {(symptom, effect) for symptom in ranking.symptoms_of(limit)}
         if not self._is_minimal:
-            symptoms |= {
-                (Symptom.POSSIBLE, each.effect) for each in self._trials.possible(self._best)
-            }
+            possible = self._trials.possible(self._best)
+            symptoms |= {(Symptom.POSSIBLE, effect) for effect, _ in possible}
         return symptoms
 
     def _candidates(self) -> Iterator[tuple[Changes, bool]]:
         """Yield the neighbours that may help, and whether only the checker could show that."""
-        symptoms, best = self._symptoms() - self._pursued, self._best
+        symptoms, best = self._symptoms() - self._old_symptoms, self._best
 
         def helped(helps: frozenset[Symptom], service: str) -> set[Symptom]:
-            effects = {WHOLE_JOB, *self._sites.effects_under(service)}
+            effects = {WHOLE_JOB, *self._trials.sites.effects_under(service)}
             # A call that fails makes the whole handler fail, and be run again.
             return {
                 symptom
@@ -237,16 +225,15 @@ class Search:
             self._best = candidate
 
     def _drop_needless_changes(self) -> None:
-        ours = [change for change in self._best if change in self._order]
-        for change in sorted(ours, key=lambda change: (-change.effort, -self._order[change])):
+        in_space = [change for change in self._best if change in self._order]
+        for change in sorted(in_space, key=lambda each: (-each.effort, -self._order[each])):
             self._move_if_better(self._best - {change}, by=0)
 
     def _lengthen_wasteful_timeouts(self) -> None:
         """Raise each timeout that harms no job, but whose needless retries add much load."""
         start, smallest = self._best, self._trials.samples[0]
         for dial in self._space.dials:
-            stated = dial.rungs.index(None)
-            if not dial.path.endswith(".timeout") or dial.position_in(self._best) != stated:
+            if not dial.path.endswith(".timeout") or dial.position_in(self._best) != dial.stated:
                 continue
             longest = dial.turned_to(len(dial.rungs) - 1, self._best)
             now, then = (self._trials.trial(each, smallest) for each in (self._best, longest))
@@ -262,7 +249,7 @@ class Search:
         Of those it takes the nearest to the study's own value, but not one next to a value that
         does worse if there is another.
         """
-        position, stated = dial.position_in(self._best), dial.rungs.index(None)
+        position, stated = dial.position_in(self._best), dial.stated
         if position is None or position == stated:
             return
         to_beat, good = self._points(self._best) + _AS_GOOD, [position]

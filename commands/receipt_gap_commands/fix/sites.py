@@ -13,9 +13,8 @@ from receipt_gap_commands.fix.case_file import CaseFile
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.policies import Named, named_fields
 from receipt_gap_workflow.reading.sweeps import item_names
+from receipt_gap_workflow.study.measures import OF_LATENCY
 from receipt_gap_workflow.study.service import stacks
-from receipt_gap_workflow.study.settings import ServiceCase
-from receipt_gap_workflow.study.study import Limit
 from receipt_gap_workflow.units import SECONDS_IN, decimal_text
 
 _ROUND_TIMES = [
@@ -29,7 +28,7 @@ _ROUND_TIMES = [
     }.items()
     for number in numbers.split()
 ]
-_NEARLY_ALL = 0.9999
+NEARLY_ALL = 0.9999  # the quantile that is taken as a distribution's slowest time
 
 
 class StepSite(NamedTuple):
@@ -67,9 +66,10 @@ class CallSite(NamedTuple):
 class Sites:
     """The services, steps and calls of one case. Times are in seconds."""
 
-    def __init__(self, case_file: CaseFile, case: ServiceCase, limits: Sequence[Limit]) -> None:
-        self.limits_latency = any("latency" in limit.measure for limit in limits)
+    def __init__(self, case_file: CaseFile) -> None:
+        case, limits = case_file.case, case_file.study.require
         self.case_file, self.world, self.tick = case_file, case.setting.world, case.setting.tick
+        self.limits_latency = any(limit.measure in OF_LATENCY for limit in limits)
         self.services = {service.name: service for service in self.world.every_service}
         self.steps = [
             site
@@ -132,7 +132,7 @@ class Sites:
         graph = graph_of(self.world)
         return set(graph.slots[name]) & set(graph.effects)
 
-    def _request_time(self, name: str, share: float = _NEARLY_ALL) -> Fraction:
+    def _request_time(self, name: str, share: float = NEARLY_ALL) -> Fraction:
         """Estimate how long a request takes that meets no fault, with each step at a quantile."""
         service = self.services[name]
         seconds = (service.work.quantile(share) + 2 * service.delay.quantile(share)) * self.tick
@@ -148,11 +148,10 @@ class Sites:
         seconds = self.request_time(name)
         for service in (self.services[reached] for reached in sorted(self.reached_from(name))):
             if service.slowdown:
-                seconds += self.request_time(service.name) * max(
-                    service.slowdown.factor - 1, Fraction()
-                )
+                extra_share = max(service.slowdown.factor - 1, Fraction())
+                seconds += extra_share * self.request_time(service.name)
             if service.stalls:
-                seconds += service.stalls.length.quantile(_NEARLY_ALL) * self.tick
+                seconds += service.stalls.length.quantile(NEARLY_ALL) * self.tick
         return seconds
 
     def has_named_window(self, name: str) -> bool:

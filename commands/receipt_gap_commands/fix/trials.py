@@ -10,24 +10,20 @@ from math import ceil
 from typing import NamedTuple
 
 from receipt_gap.service.graph import graph_of
-from receipt_gap.service.spec import jobs_are_independent, uses_entities
+from receipt_gap.service.spec import uses_entities
+from receipt_gap_commands.fix import ranking
 from receipt_gap_commands.fix.case_file import CaseFile
 from receipt_gap_commands.fix.changes import NO_CHANGES, Changes, applied, is_kept
-from receipt_gap_commands.fix.ranking import (
-    Cost,
-    Outcome,
-    possible_harms,
-    seen_harms,
-    share_of_limit,
-)
+from receipt_gap_commands.fix.sites import Sites
 from receipt_gap_workflow import progress
 from receipt_gap_workflow.errors import Failure
 from receipt_gap_workflow.stats.evaluation import evaluate
 from receipt_gap_workflow.stats.summary import CaseSummary
 from receipt_gap_workflow.stats.verdicts import CaseVerdict
 from receipt_gap_workflow.study.changed_inputs import changed_inputs
-from receipt_gap_workflow.study.possible import Possible
-from receipt_gap_workflow.study.settings import ServiceCase, with_services
+from receipt_gap_workflow.study.measures import OF_SINGLE_JOBS
+from receipt_gap_workflow.study.possible import EffectHarm
+from receipt_gap_workflow.study.settings import ServiceCase
 from receipt_gap_workflow.study.study import Limit, Study
 
 FIRST_SEARCH_SEED = 2_000_000_001
@@ -54,27 +50,34 @@ class Sample(NamedTuple):
 class Trial(NamedTuple):
     """What one candidate did on one sample."""
 
-    seen: dict[Outcome, float]
+    changes: Changes
+    case: ServiceCase
+    sample: Sample
+    seen: dict[EffectHarm, float]  # how many jobs suffered each harm
     shares_of_limits: dict[Limit, float]
-    cost: Cost
+    cost: ranking.Cost
+
+    @property
+    def meets_limits(self) -> bool:
+        """Whether every figure was within its limit. Only a confirming run gives a verdict."""
+        return all(share < 1 for share in self.shares_of_limits.values())
 
 
 class Trials:
     """Tries changes to one case, and keeps every answer. None stands for an invalid candidate."""
 
     def __init__(self, case_file: CaseFile, budget: int, keep: Collection[str] = ()) -> None:
-        self.case_file, self.study, self.budget = case_file, case_file.read(), budget
+        self.case_file, self.study, self.budget = case_file, case_file.study, budget
+        self.today, self.sites = case_file.case, Sites(case_file)
         self.spent = self.simulated_jobs = 0
         self.stop_at, self.keep = budget, keep
-        self._cases: dict[Changes, ServiceCase | None] = {}
-        self._possible: dict[Changes, dict[Outcome, Possible]] = {}
+        self._cases: dict[Changes, ServiceCase | None] = {NO_CHANGES: self.today}
+        self._possible: dict[Changes, ranking.PossibleHarms] = {}
         self._trials: dict[tuple[Changes, Sample], Trial | None] = {}
         self._verdicts: dict[tuple[Changes, Sample], CaseVerdict | None] = {}
-        today = with_services(next(self.study.cases))
-        self.today = self._cases[NO_CHANGES] = today
         # Reading and checking a candidate take about as long as simulating this many sends.
-        slots = len(graph_of(today.setting.world).job_slots)
-        self._overhead = 30_000 + 10_000 * len(today.setting.services) + 300 * slots
+        slots = len(graph_of(self.today.setting.world).job_slots)
+        self._overhead = 30_000 + 10_000 * len(self.today.setting.services) + 300 * slots
         self.samples = self._growing_samples()
         # No answer is accepted on less than this.
         self.usual_sample = self.samples[:2][-1]
@@ -98,15 +101,13 @@ class Trials:
     def _runs_can_be_shortened(self) -> bool:
         """Whether a run's first jobs fare as its last do, and no limit is on whole runs."""
         world, stack = self.today.setting.world, self.today.policy
-        is_of_runs = (
-            not any(part in limit.measure for part in ("_per_", "latency_p"))
-            for limit in self.study.require
-        )
-        has_moments = world.disturbances or world.horizon or world.budget is not None
+        figures = (limit.measure.rpartition(".")[2] for limit in self.study.require)
+        limits_whole_runs = any(figure not in OF_SINGLE_JOBS for figure in figures)
+        has_timed_events = world.disturbances or world.horizon or world.budget is not None
         builds_up = any(each.workers or each.reset_at for each in world.every_service)
-        if any(is_of_runs) or has_moments or builds_up or uses_entities(world, stack):
+        if limits_whole_runs or has_timed_events or builds_up or uses_entities(world, stack):
             return False
-        return jobs_are_independent(world, stack) or world.jobs > _SMALLEST_SAMPLE
+        return self.today.has_independent_jobs or world.jobs > _SMALLEST_SAMPLE
 
     def _spend(self, changes: Changes, sends: float) -> None:
         """Refuse new work once the budget is spent. The unchanged case is always paid for."""
@@ -121,7 +122,7 @@ class Trials:
         if changes not in self._cases:
             self._spend(changes, self._overhead / 2)
             try:
-                case = with_services(next(applied(self.case_file, changes).read().cases))
+                case = applied(self.case_file, changes).case
             except Failure:
                 case = None
             # A rewritten step changes inputs under paths that its change does not name.
@@ -130,12 +131,12 @@ class Trials:
             self._cases[changes] = None if is_forbidden else case
         return self._cases[changes]
 
-    def possible(self, changes: Changes) -> dict[Outcome, Possible]:
+    def possible(self, changes: Changes) -> ranking.PossibleHarms:
         """Return the harms that the checker cannot rule out. An invalid candidate has none."""
         if changes not in self._possible:
             case = self.case(changes)
             self._spend(changes, 2 * self._overhead)
-            self._possible[changes] = possible_harms(case) if case else {}
+            self._possible[changes] = ranking.possible_harms(case) if case else {}
         return self._possible[changes]
 
     def trial(self, changes: Changes, sample: Sample) -> Trial | None:
@@ -160,29 +161,29 @@ class Trials:
         scale = sample.jobs / small.jobs
         return trial._replace(seen={harm: count * scale for harm, count in trial.seen.items()})
 
-    def verdict(self, changes: Changes, sample: Sample) -> CaseVerdict | None:
-        """Judge the study's limits on a sample, with the intervals that a run would have."""
-        if self.study.require and (changes, sample) not in self._verdicts:
-            case = self.case(changes)
-            assert case
-            self.simulated_jobs += sample.jobs
-            self._verdicts[changes, sample] = _evaluate(case, sample, self.study).require
-        return self._verdicts.get((changes, sample))
+    def verdict(self, trial: Trial) -> CaseVerdict | None:
+        """Judge the study's limits on a trial's sample, with the intervals of a run."""
+        key = trial.changes, trial.sample
+        if self.study.require and key not in self._verdicts:
+            self.simulated_jobs += trial.sample.jobs
+            self._verdicts[key] = _evaluate(trial.case, trial.sample, self.study).require
+        return self._verdicts.get(key)
 
     def _simulate(self, changes: Changes, case: ServiceCase, sample: Sample) -> Trial:
         # A verdict on jobs that share state takes stress runs, and so is made only on demand.
-        if sample != self.samples[0] and jobs_are_independent(case.setting.world, case.policy):
+        if sample != self.samples[0] and case.has_independent_jobs:
             summary = _evaluate(case, sample, self.study)
             self._verdicts[changes, sample] = summary.require
         else:
             unjudged = replace(self.study, require=(), makes_stress_runs=False)
             summary = _evaluate(case, sample, unjudged)
         assert summary.jobs
-        cost = Cost.of(summary.jobs)
+        cost = ranking.Cost.of(summary.jobs)
         self.simulated_jobs += sample.jobs
         self.spent += ceil(max(cost.sends, 1) * sample.jobs)
-        shares = {limit: share_of_limit(limit, summary, *sample) for limit in self.study.require}
-        return Trial(seen_harms(case, summary.jobs, sample.jobs), shares, cost)
+        seen, limits = ranking.seen_harms(case, summary.jobs, sample.jobs), self.study.require
+        shares = {limit: ranking.share_of_limit(limit, summary, *sample) for limit in limits}
+        return Trial(changes, case, sample, seen, shares, cost)
 
 
 def _evaluate(case: ServiceCase, sample: Sample, study: Study) -> CaseSummary:

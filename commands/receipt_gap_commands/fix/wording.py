@@ -8,22 +8,21 @@ from pathlib import Path
 from receipt_gap.service.graph import effect_of
 from receipt_gap.service.receivers import Service, every_step
 from receipt_gap_commands.fix.advice import Elsewhere
-from receipt_gap_commands.fix.answer import Answer, Status
+from receipt_gap_commands.fix.answer import Answer, Fix, Status, WorstJob
 from receipt_gap_commands.fix.changes import Change, Changes
-from receipt_gap_commands.fix.confirmation import Fix, WorstJob, verdict_on
-from receipt_gap_commands.fix.ranking import STUCK, Outcome
+from receipt_gap_commands.fix.ranking import STUCK, PossibleHarms
 from receipt_gap_workflow.harms import DUPLICATE, HARMS
 from receipt_gap_workflow.present import before_after, wording
 from receipt_gap_workflow.stats.before_after import FigureChange, Observed
 from receipt_gap_workflow.stats.figures import limited_figure
 from receipt_gap_workflow.study import layout
-from receipt_gap_workflow.study.possible import LOST, Possible
-from receipt_gap_workflow.text import Json, counted, listed, wrapped
+from receipt_gap_workflow.study.measures import measure_behind
+from receipt_gap_workflow.study.possible import LOST, EffectHarm, Possible
+from receipt_gap_workflow.text import SCREEN_LINES, Json, counted, listed, wrapped
 from receipt_gap_workflow.units import rough_duration
 
-_SCREEN_LINES = 39  # which leaves room for the line about a saved study
-# The most changed paths, and the most figures that are no worse, shown for the recommendation and
-# for each alternative. The first row with which the text fits on a screen is used.
+_Room = tuple[int, int]  # the most changed paths to show, and the most figures that are no worse
+# The room for the recommendation, and for each alternative. The first row that fits is used.
 _ROOMS = (
     ((16, 12), (8, 6)),
     ((12, 8), (6, 3)),
@@ -44,45 +43,37 @@ def answer_text(answer: Answer, title: str, results: Path) -> str:
     """Write the answer, on one screen if that can be done without hiding anything worse."""
     for room in _ROOMS:
         paragraphs = [[wrapped(f"{title}: {headline(answer)}")], *_details(answer, results, *room)]
-        text = "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
-        if text.count("\n") < _SCREEN_LINES:
+        text = "\n\n".join("\n".join(lines) for lines in paragraphs)
+        if len(text.split("\n")) < SCREEN_LINES:  # which leaves a line to name a saved study
             break
     return text
 
 
-def _details(answer: Answer, results: Path, *room: tuple[int, int]) -> Iterator[list[str]]:
-    confirmation = answer.confirmation
-
-    for number, fix in enumerate(confirmation.fixes):
-        heading = "Recommended" if answer.status is Status.FIXED else "The closest"
-        heading = f"Alternative {number}, {fix.distinction}" if number else heading
-        most = room[bool(number)]
-        yield [f"{heading}:", *_fix_lines(answer, fix, *most)]
-    if not confirmation.fixes:
-        today = confirmation.today
-        sentences = [
-            *_harms_seen(today),
-            *_limit_sentences(today, today),
-            remaining(today, answer.possible_today),
-        ]
-        yield list(map(wrapped, sentences))
-    yield (
-        [wrapped(elsewhere_text(confirmation.today, answer.elsewhere))] if answer.elsewhere else []
-    )
-    seeds, jobs = confirmation.today.study.seeds, confirmation.today.case.setting.world.jobs
-    yield [
-        wrapped(
-            f"Tried {counted(answer.candidates, 'candidate')}. The figures are the model's, from "
-            f"{counted(len(seeds) * jobs, 'job')} on fresh seeds."
-        ),
-        f"Report: {results / layout.REPORT}",
-    ]
+def _details(
+    answer: Answer, results: Path, room_for_first: _Room, room_for_others: _Room
+) -> Iterator[list[str]]:
+    """Yield the lines of each paragraph after the headline."""
+    today = answer.today
+    for fix in answer.fixes[:1]:
+        heading = "Recommended:" if answer.status is Status.FIXED else "The closest:"
+        yield [heading, *_fix_lines(answer, fix, *room_for_first)]
+    for number, fix in enumerate(answer.fixes[1:], start=1):
+        heading = f"Alternative {number}, {fix.distinction}:"
+        yield [heading, *_fix_lines(answer, fix, *room_for_others)]
+    if not answer.fixes:
+        sentences = [*_harms_seen(today), *_limit_sentences(today, today)]
+        yield list(map(wrapped, [*sentences, _remaining(today, answer.possible_today)]))
+    if answer.advice.elsewhere:
+        yield [wrapped(_elsewhere_text(today, answer.advice.elsewhere))]
+    jobs = counted(len(today.study.seeds) * today.case.setting.world.jobs, "job")
+    tried = f"Tried {counted(answer.candidates, 'candidate')}."
+    basis = f"The figures are the model's, from {jobs} on fresh seeds."
+    yield [wrapped(f"{tried} {basis}"), f"Report: {results / layout.REPORT}"]
 
 
 def headline(answer: Answer) -> str:
     """Say how the search ended."""
-    today, best = answer.confirmation.today, answer.confirmation.best
-    require = best.summary.require
+    require = answer.best.summary.require
     unmet = wording.deciding_limits(require) if require else ""
     larger_budget = "A larger --budget searches further."
     match answer.status:
@@ -90,9 +81,9 @@ def headline(answer: Answer) -> str:
             words = {
                 None: "it has no `require`, so this fix is the one that leaves the fewest harms.",
                 "meets": "it meets its limits as it is. This fix lessens other harms.",
-            }.get(verdict_on(today), "with this fix it meets its limits.")
+            }.get(answer.today.verdict, "with this fix it meets its limits.")
             cut_short = f" The search stopped at its budget. {larger_budget}"
-            return words + cut_short * answer.is_cut_short
+            return words + cut_short if answer.advice.is_cut_short else words
         case Status.NO_CHANGE_NEEDED if require:
             return "no change is needed. It meets its limits."
         case Status.NO_CHANGE_NEEDED:
@@ -110,21 +101,22 @@ def headline(answer: Answer) -> str:
 
 
 def _fix_lines(answer: Answer, fix: Fix, most_paths: int, most_figures: int) -> Iterator[str]:
-    today, is_first = answer.confirmation.today, fix is answer.confirmation.fixes[0]
+    today, is_first = answer.today, fix is answer.fixes[0]
     yield from (wrapped(f"- {sentence}", "  ") for sentence in instructions(fix.changes))
     inputs = fix.inputs
     yield from (wrapped(before_after.input_text(each), "    ") for each in inputs[:most_paths])
     if rest := len(inputs[most_paths:]):
         yield f"    ... and {rest:,} more, which --json lists."
-    yield from _figure_lines(fix, most_figures)
-    worse = newly_possible(answer.possible_today, fix)
+    figures = _chosen_figures(fix, most_figures)
+    yield from (f"  {line}" for line in before_after.figure_lines(figures))
+    worse = _newly_possible(answer.possible_today, fix)
     sentences = [
         *_worst_job_sentences(*fix.worst_job),
         *_limit_sentences(today, fix.observed),
         *caveats(fix.changes),
         *(_ruled_out(answer.possible_today, fix) if is_first else ()),
         *([f"WORSE: {'; '.join(worse)}."] if worse else []),
-        remaining(fix.observed, fix.possible, says_why=is_first),
+        _remaining(fix.observed, fix.possible, says_why=is_first),
     ]
     yield from (wrapped(sentence, "  ") for sentence in sentences)
 
@@ -153,7 +145,7 @@ def _harms_seen(observed: Observed) -> Iterator[str]:
 def _limit_sentences(today: Observed, after: Observed) -> Iterator[str]:
     """Give each limit that is not met, and each newly met one that has no row among the harms."""
     for limit, judged in after.verdicts.items():
-        has_row = any(harm.jobs in limit.measure for harm in HARMS.values())
+        has_row = any(harm.jobs == measure_behind(limit.measure) for harm in HARMS.values())
         if judged.verdict != "meets" or not (has_row or today.verdicts[limit].verdict == "meets"):
             figures = (limited_figure(side.summary, limit) for side in (today, after))
             values = dict.fromkeys(wording.limited_amount(limit, figure) for figure in figures)
@@ -161,8 +153,8 @@ def _limit_sentences(today: Observed, after: Observed) -> Iterator[str]:
             yield f"Limit: {wording.limit(limit)}: {' -> '.join(values)}, {mark}."
 
 
-def _figure_lines(fix: Fix, most: int) -> Iterator[str]:
-    """Show what is worse, each harm that has risen and a changed p99, and others as room allows."""
+def _chosen_figures(fix: Fix, most: int) -> list[FigureChange]:
+    """Choose what is worse, each harm that has risen, a changed p99, and so many others."""
 
     def is_needed(each: FigureChange) -> bool:
         if each.figure.measure == "latency_p99_seconds":
@@ -182,10 +174,7 @@ def _figure_lines(fix: Fix, most: int) -> Iterator[str]:
         return each.figure.kind == "harm" and (is_better or bool(each.after)), is_better
 
     others = sorted((each for each in figures if not is_needed(each)), key=priority, reverse=True)
-    shown = [each for each in figures if is_needed(each) or each in others[:most]]
-    width = max(len(before_after.figure_name(each.figure)) for each in shown)
-    for each in shown:
-        yield f"  {before_after.figure_name(each.figure):{width}}  {before_after.figure_text(each)}"
+    return [each for each in figures if is_needed(each) or each in others[:most]]
 
 
 def _names(names: Iterable[str]) -> str:
@@ -220,7 +209,7 @@ def _can_be(harm: str) -> str:
     return _CAN_BE.get(harm) or HARMS[harm].adjective
 
 
-def _possible_clauses(possible: dict[Outcome, Possible], adverb: str) -> list[str]:
+def _possible_clauses(possible: PossibleHarms, adverb: str) -> list[str]:
     """Group the effects that can suffer the same harms on the same condition."""
     harms = defaultdict[tuple[str, Possible], list[str]](list)
     for (effect, harm), answer in possible.items():
@@ -234,13 +223,13 @@ def _possible_clauses(possible: dict[Outcome, Possible], adverb: str) -> list[st
     ]
 
 
-def _ruled_out(before: dict[Outcome, Possible], fix: Fix) -> Iterator[str]:
+def _ruled_out(before: PossibleHarms, fix: Fix) -> Iterator[str]:
     ended = (each for each in before if each not in fix.possible and each.harm != STUCK)
     if clauses := _possible_clauses(dict.fromkeys(ended, Possible.YES), "no longer "):
         yield f"By the checker, {'; '.join(clauses)}."
 
 
-def newly_possible(before: dict[Outcome, Possible], fix: Fix) -> list[str]:
+def _newly_possible(before: PossibleHarms, fix: Fix) -> list[str]:
     """Say which harms have become possible, or have done so with the faults that are stated."""
     order = [*Possible]
     worse = {
@@ -250,30 +239,28 @@ def newly_possible(before: dict[Outcome, Possible], fix: Fix) -> list[str]:
     }
     for each in fix.change.possibilities:
         if each.is_worse:
-            worse[Outcome(each.effect, each.harm)] = each.after
+            worse[EffectHarm(each.effect, each.harm)] = each.after
     return _possible_clauses(worse, "now ")
 
 
-def remaining(observed: Observed, possible: dict[Outcome, Possible], says_why: bool = True) -> str:
+def _remaining(observed: Observed, possible: PossibleHarms, says_why: bool = True) -> str:
     """Say which harms the checker cannot rule out."""
     # Nearly every claim can be left behind by a crash, so that is said only if the study has one.
-    shown = {
-        o: answer for o, answer in possible.items() if o.harm != STUCK or answer is Possible.YES
-    }
+    shown = {key: how for key, how in possible.items() if key.harm != STUCK or how is Possible.YES}
     keyless = _keyless_effects(observed)
-    repeatable = [effect for effect in keyless if Outcome(effect, DUPLICATE.name) in shown]
+    repeatable = [effect for effect in keyless if EffectHarm(effect, DUPLICATE.name) in shown]
     for effect in repeatable:
-        shown.pop(Outcome(effect, DUPLICATE.name))
-        shown.pop(Outcome(effect, LOST), None)
+        shown.pop(EffectHarm(effect, DUPLICATE.name))
+        shown.pop(EffectHarm(effect, LOST), None)
     clauses = [f"{_names(repeatable)} can be repeated or lost"] if repeatable else []
     clauses += _possible_clauses(shown, "")
     if not clauses:
         return "Still possible: a job can fail once its attempts run out."
-    at_risk = [e for e in keyless if e in repeatable or Outcome(e, LOST) in shown]
+    at_risk = [e for e in keyless if e in repeatable or EffectHarm(e, LOST) in shown]
     text = f"Still possible: {'; '.join(clauses)}."
     if at_risk and says_why:
-        text += f" With no key for {_names(at_risk)}, no retry setting prevents both repeats"
-        text += " and loss."
+        names = _names(at_risk)
+        text += f" With no key for {names}, no retry setting prevents both repeats and loss."
     return text
 
 
@@ -289,7 +276,7 @@ def _keyless_effects(observed: Observed) -> list[str]:
     return [effect for each in services if not each.design for effect in _effects_of(each)]
 
 
-def elsewhere_text(today: Observed, elsewhere: Elsewhere) -> str:
+def _elsewhere_text(today: Observed, elsewhere: Elsewhere) -> str:
     """Say what only a change in another service would do."""
     owners = {effect: s.name for s in today.case.setting.services for effect in _effects_of(s)}
     ended = defaultdict[str, list[str]](list)
@@ -307,20 +294,18 @@ def elsewhere_text(today: Observed, elsewhere: Elsewhere) -> str:
 
 def answer_json(answer: Answer, results: Path) -> Json:
     """Return the answer with every change and every figure."""
-    confirmation, elsewhere = answer.confirmation, answer.elsewhere
-    today, seeds = confirmation.today, confirmation.today.study.seeds
+    today, seeds, elsewhere = answer.today, answer.today.study.seeds, answer.advice.elsewhere
 
-    def outcomes(possible: dict[Outcome, Possible]) -> list[Json]:
+    def outcomes(possible: PossibleHarms) -> list[Json]:
         return [each._asdict() | {"possible": value.value} for each, value in possible.items()]
 
     def unmet_limits(observed: Observed) -> list[Json]:
-        limits = observed.summary.require.limits if observed.summary.require else ()
-        unmet = (judged for judged in limits if judged.verdict != "meets")
-        return [judged.limit._asdict() | {"verdict": judged.verdict} for judged in unmet]
+        unmet = (judged for judged in observed.verdicts.values() if judged.verdict != "meets")
+        return list(map(before_after.verdict_json, unmet))
 
     return {
         "status": answer.status.value,
-        "verdict": verdict_on(today),
+        "verdict": today.verdict,
         "unmet_limits": unmet_limits(today),
         "possible": outcomes(answer.possible_today),
         "fixes": [
@@ -329,7 +314,7 @@ def answer_json(answer: Answer, results: Path) -> Json:
                 "changes": fix.values,
                 "words": instructions(fix.changes),
                 "notes": caveats(fix.changes),
-                "verdict": verdict_on(fix.observed),
+                "verdict": fix.observed.verdict,
                 "unmet_limits": unmet_limits(fix.observed),
                 "figures": before_after.change_json(fix.change)["figures"],
                 "worst_job": {
@@ -337,13 +322,13 @@ def answer_json(answer: Answer, results: Path) -> Json:
                     for side, worst in zip(("before", "after"), fix.worst_job, strict=True)
                 },
                 "possible": outcomes(fix.possible),
-                "newly_possible": newly_possible(answer.possible_today, fix),
+                "newly_possible": _newly_possible(answer.possible_today, fix),
             }
-            for name, fix in zip(confirmation.names, confirmation.fixes, strict=True)
+            for name, fix in answer.fixes_by_setting.items()
         ],
         "elsewhere": elsewhere
-        and {"services": elsewhere.services, "words": elsewhere_text(today, elsewhere)},
-        "stopped_at_budget": answer.is_cut_short,
+        and {"services": elsewhere.services, "words": _elsewhere_text(today, elsewhere)},
+        "stopped_at_budget": answer.advice.is_cut_short,
         "candidates": answer.candidates,
         "seeds": {"first": seeds.start, "count": len(seeds)},
         "results": str(results),

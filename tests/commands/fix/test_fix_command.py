@@ -8,9 +8,9 @@ import pytest
 from fixing import STUDIES, case_file_of, small
 
 from helpers import EXAMPLES, SERVICE, SMALL, finish, receipt_gap, study, write
+from receipt_gap_commands.fix.answer import FIRST_FRESH_SEED
 from receipt_gap_commands.fix.case_file import CaseFile, study_text
-from receipt_gap_commands.fix.confirmation import FIRST_FRESH_SEED
-from receipt_gap_commands.fix.trials import FIRST_SEARCH_SEED
+from receipt_gap_commands.fix.trials import FIRST_SEARCH_SEED, Trials
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.study_file import load_file, read_study
@@ -84,6 +84,24 @@ def test_a_setting_can_change_a_layer_and_a_whole_step():
     steps = "receiver: {steps: [{effect: a}, {work: 1ms}]}"
     path = small(steps, "attempts: 1", "settings: {b: {receiver.steps.2: {effect: b}}}")
     assert read_study(path).settings[0].effects == ("a", "b")
+
+
+@pytest.mark.parametrize(
+    ("figure", "is_shortened"),
+    [
+        ("missed_per_million", True),
+        ("order.missed_per_million", True),
+        ("latency_p99_seconds", True),
+        ("missed", False),
+        ("latency_max_seconds", False),
+        ("attempts_per_job_ci_high", False),
+    ],
+)
+def test_a_search_keeps_runs_whole_if_a_limit_depends_on_their_length(figure, is_shortened):
+    path = small("receiver: {effect: order}", "attempts: 1", f"require: {{{figure}: {{below: 5}}}}")
+    path.write_text(path.read_text().replace("jobs: 2000", "jobs: 100000"))
+    [smallest, *_] = Trials(case_file_of(path), budget=10**6).samples
+    assert (smallest.jobs_per_run < 100_000) == is_shortened
 
 
 def test_bad_requests_are_refused_before_any_search(cli):

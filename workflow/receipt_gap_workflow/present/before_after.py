@@ -14,11 +14,13 @@ from receipt_gap_workflow.stats.before_after import (
     LimitChange,
     PossibilityChange,
 )
+from receipt_gap_workflow.stats.verdicts import LimitVerdict
 from receipt_gap_workflow.study.changed_inputs import InputChange
 from receipt_gap_workflow.study.possible import Possible
 from receipt_gap_workflow.text import Json
 from receipt_gap_workflow.units import number
 
+_UNITS = {"harm": " per million", "latency": "", "load": " per job"}  # in the order shown
 _POSSIBLE = {
     Possible.YES: "possible",
     Possible.IF_UNSTATED: "possible through unstated faults",
@@ -62,8 +64,7 @@ def figure_text(change: FigureChange) -> str:
         # Rounding has hidden a change that is sure.
         before, after = (f"{value:,.8g}" for value in (change.before, change.after))
     values = before if change.trend == "unchanged" else f"{before} -> {after}"
-    unit = {"harm": " per million", "load": " per job", "latency": ""}[change.figure.kind]
-    return f"{values}{unit}, {change.trend}{_if_tolerated(change)}"
+    return f"{values}{_UNITS[change.figure.kind]}, {change.trend}{_if_tolerated(change)}"
 
 
 def shown_figures(change: CaseChange) -> list[FigureChange]:
@@ -100,19 +101,13 @@ def shown_figures(change: CaseChange) -> list[FigureChange]:
         )
         return not is_said_by_another or bool(figure.of) == has_several_effects
 
-    kinds = ("harm", "latency", "load")
-    shown = filter(is_shown, change.figures)
-    return sorted(
-        shown,
-        key=lambda each: (
-            each.trend != "worse",
-            each.trend == "unchanged",
-            kinds.index(each.figure.kind),
-        ),
-    )
+    def rank(each: FigureChange) -> tuple[bool, bool, int]:
+        return each.trend != "worse", each.trend == "unchanged", [*_UNITS].index(each.figure.kind)
+
+    return sorted(filter(is_shown, change.figures), key=rank)
 
 
-def limit_text(change: LimitChange) -> str:
+def _limit_text(change: LimitChange) -> str:
     """Say what has become of a limit."""
     before, after = change.before.verdict, change.after.verdict
     if after == "meets":
@@ -125,7 +120,7 @@ def limit_text(change: LimitChange) -> str:
     return f"{heading}: {wording.limit(change.after.limit)} ({before} -> {after}{caveat})"
 
 
-def possibility_text(change: PossibilityChange) -> str:
+def _possibility_text(change: PossibilityChange) -> str:
     """Say that a harm has become possible or impossible, and what it was before."""
     measure = HARMS[change.harm].jobs if change.harm in HARMS else change.harm
     name = figure_name(Figure("harm", measure, change.effect))
@@ -134,20 +129,21 @@ def possibility_text(change: PossibilityChange) -> str:
 
 
 def findings(change: CaseChange) -> Iterator[str]:
-    """Yield a sentence for each change in what is possible, and in the verdict on a limit."""
-    sentences = [
-        *((each.is_worse, possibility_text(each)) for each in change.possibilities),
-        *((each.is_worse, limit_text(each)) for each in change.limits),
-    ]
-    yield from (text for is_worse, text in sentences if is_worse)
-    yield from (text for is_worse, text in sentences if not is_worse)
+    """Yield a sentence for each change in what is possible or in a verdict, the worse first."""
+    for is_worse in (True, False):
+        yield from (_possibility_text(p) for p in change.possibilities if p.is_worse == is_worse)
+        yield from (_limit_text(limit) for limit in change.limits if limit.is_worse == is_worse)
 
 
-def figure_lines(change: CaseChange) -> list[str]:
-    """Write the figures that are worth showing, with their values in a column."""
-    shown = shown_figures(change)
-    width = max(len(figure_name(each.figure)) for each in shown)
-    return [f"{figure_name(each.figure):{width}}  {figure_text(each)}" for each in shown]
+def figure_lines(figures: list[FigureChange]) -> list[str]:
+    """Write a line for each figure, with the values in a column."""
+    width = max(len(figure_name(each.figure)) for each in figures)
+    return [f"{figure_name(each.figure):{width}}  {figure_text(each)}" for each in figures]
+
+
+def verdict_json(judged: LimitVerdict) -> Json:
+    """Return a limit with its verdict."""
+    return judged.limit._asdict() | {"verdict": judged.verdict}
 
 
 def change_json(change: CaseChange) -> Json:

@@ -10,11 +10,13 @@ Example:
     >>> worse = [change for change in compare(before, after).figures if change.trend == "worse"]
 """
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import reduce
+from itertools import chain
+from math import ceil
 from operator import add
+from statistics import fmean, pvariance
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -22,7 +24,7 @@ import numpy as np
 from receipt_gap.model import RANGES
 from receipt_gap.service.runs import Ints
 from receipt_gap_workflow.harms import HARMS, MISSED
-from receipt_gap_workflow.stats import significance
+from receipt_gap_workflow.stats import intervals, significance
 from receipt_gap_workflow.stats.estimator import Estimator, samples_past
 from receipt_gap_workflow.stats.evaluation import (
     blocks_of_one_case,
@@ -30,24 +32,14 @@ from receipt_gap_workflow.stats.evaluation import (
     study_of_one_case,
     summarise_setting,
 )
-from receipt_gap_workflow.stats.intervals import (
-    Evidence,
-    histogram_of,
-    total_of,
-    twelve_figures,
-    zeros_and_ones,
-)
+from receipt_gap_workflow.stats.intervals import Evidence, twelve_figures
 from receipt_gap_workflow.stats.significance import Sample, sample_of
 from receipt_gap_workflow.stats.summary import CaseSummary
 from receipt_gap_workflow.stats.tally import JobTally
-from receipt_gap_workflow.stats.verdicts import VERDICTS, LimitVerdict
+from receipt_gap_workflow.stats.verdicts import VERDICTS, LimitVerdict, Verdict
 from receipt_gap_workflow.study import measures
 from receipt_gap_workflow.study.analyses import possibilities, possibilities_of
-from receipt_gap_workflow.study.possible import (
-    LOST,
-    EffectHarm,
-    Possible,
-)
+from receipt_gap_workflow.study.possible import LOST, EffectHarm, Possible
 from receipt_gap_workflow.study.runs import Block
 from receipt_gap_workflow.study.settings import Case
 from receipt_gap_workflow.study.study import FORMAT_VERSION, Limit, Study
@@ -55,16 +47,18 @@ from receipt_gap_workflow.study.study import FORMAT_VERSION, Limit, Study
 Trend = Literal["worse", "better", "unchanged", "may be noise", "too few seeds to tell"]
 
 HARM_OF_MEASURE = {name: harm for harm in HARMS.values() for name in (harm.jobs, harm.measure)}
+PARTIAL = "partial"
 # A missed job is worse if it was confirmed, or left an effect standing. Only whole jobs have these.
-KINDS_OF_MISSED = (LOST, "partial")
+KINDS_OF_MISSED = (LOST, PARTIAL)
 
 _LATENCIES = ("latency_p50_seconds", "latency_p99_seconds")
 _MOST_PAIRS = 4096  # with more seeds than this, several are added up to make each pair
-_MOST_SEEDS_RUN_SINGLY = 512
+_MOST_BATCHES = 256  # with more seeds than this, several are run in each batch
 _MOST_RERUNS = 2
 _TESTS_PER_FIGURE = 2 * (1 + _MOST_RERUNS)  # paired and unpaired, on each set of seeds
 _SUSPICIOUS_SCORE = 2
-_LONGER_THAN_ANY_RUN = 10**30  # seconds
+_CONFIRMED = Limit("confirmed_per_job", "above", 0)
+_UNANSWERED = Limit(_LATENCIES[0], "above", 10**30)  # only a job that never ends is past it
 _FRESH_SEEDS_IF_SHARED = 64  # enough to be sure of a rise that nearly every seed shows
 
 
@@ -180,6 +174,11 @@ class Observed(NamedTuple):
     by_block: list[JobTally]  # for latencies, which a tally pools over its block of seeds
 
     @property
+    def verdict(self) -> Verdict | None:
+        """The verdict on all its limits, if it has any."""
+        return self.summary.require.verdict if self.summary.require else None
+
+    @property
     def verdicts(self) -> dict[Limit, LimitVerdict]:
         """The verdict on each limit of its study."""
         judged = self.summary.require.limits if self.summary.require else ()
@@ -187,19 +186,19 @@ class Observed(NamedTuple):
 
 
 def observe(
-    case: Case, seeds: range, study: Study | None = None, seed_by_seed: bool = False
+    case: Case, seeds: range, study: Study | None = None, in_batches: bool = False
 ) -> Observed:
     """Simulate a case as `evaluate` does, and keep each seed's counts so that they can be paired.
 
     A case from an older results folder is judged as it would be today, so both sides are alike.
-    `seed_by_seed` is slower, but keeps each seed's latencies too.
+    `in_batches` is slower, but gives many samples of latency where jobs share state.
     """
     study = replace(study_of_one_case(case, seeds, study), format_version=FORMAT_VERSION)
     setting, pairs = study.settings[0], min(len(seeds), _MOST_PAIRS)
     tallies, by_seed = [], dict[Figure, Ints]()
-    parts = [range(seed, seed + 1) for seed in seeds] if seed_by_seed else [seeds]
-    blocks = (block for part in parts for block in blocks_of_one_case(replace(study, seeds=part)))
-    for block, tally in blocks:
+    size = ceil(len(seeds) / _MOST_BATCHES) if in_batches and _shares_state(case) else len(seeds)
+    batches = (replace(study, seeds=seeds[at : at + size]) for at in range(0, len(seeds), size))
+    for block, tally in chain.from_iterable(map(blocks_of_one_case, batches)):
         tallies.append(tally)
         pair_of_seed = np.arange(block.seeds.start, block.seeds.stop) % pairs
         for figure, counts in _counts_by_seed(block):
@@ -213,6 +212,11 @@ def observe(
         summary = estimator.summary()  # which spares a second set of stress runs
     by_block = [jobs for each in tallies if (jobs := each.policies[0].jobs)]
     return Observed(case, study, summary, estimator, by_seed, by_block)
+
+
+def _shares_state(case: Case) -> bool:
+    """Whether jobs affect each other's latency. The published model has no latency."""
+    return bool(case.setting.services) and not case.has_independent_jobs
 
 
 def _counts_by_seed(block: Block) -> Iterator[tuple[Figure, Ints]]:
@@ -240,7 +244,7 @@ def compare(before: Observed, after: Observed, cases: int = 1) -> CaseChange:
     were = before.verdicts
     return CaseChange(
         figures=tuple(map(test.change_in, test.figures)),
-        possibilities=tuple(changed_possibilities(before.case, after.case)),
+        possibilities=tuple(_changed_possibilities(before.case, after.case)),
         limits=tuple(
             test.limit(were[limit], judged)
             for limit, judged in after.verdicts.items()
@@ -250,7 +254,7 @@ def compare(before: Observed, after: Observed, cases: int = 1) -> CaseChange:
     )
 
 
-def changed_possibilities(before: Case, after: Case) -> Iterator[PossibilityChange]:
+def _changed_possibilities(before: Case, after: Case) -> Iterator[PossibilityChange]:
     """Yield each harm that has become possible or impossible. Nothing is simulated.
 
     An effect that is new is held to the worst that this harm could do to any effect before.
@@ -260,7 +264,8 @@ def changed_possibilities(before: Case, after: Case) -> Iterator[PossibilityChan
         of_any_effect = (possible for (_, harm), possible in were.items() if harm == key.harm)
         was = were.get(key) or min(of_any_effect, key=list(Possible).index, default=None)
         if was and was is not now:
-            change = PossibilityChange(*key, was, now, _both_tolerate(before, after, *key))
+            both_tolerate = is_tolerated(before, *key) and is_tolerated(after, *key)
+            change = PossibilityChange(*key, was, now, both_tolerate)
             if key in were or change.is_worse:
                 yield change
 
@@ -271,9 +276,9 @@ def _possible_harms(case: Case) -> dict[EffectHarm, Possible]:
     return {key: answer.possible for key, answer in answers.items()}
 
 
-def _both_tolerate(before: Case, after: Case, effect: str, harm: str) -> bool:
-    harm = MISSED.name if harm == LOST else harm
-    return all((effect, harm) in case.setting.tolerated for case in (before, after))
+def is_tolerated(case: Case, effect: str, harm: str) -> bool:
+    """Return whether `tolerate` accepts a harm. A lost or stuck job counts as a missed one."""
+    return (effect, harm if harm in HARMS else MISSED.name) in case.setting.tolerated
 
 
 def confirm(change: CaseChange, before: Observed, after: Observed, cases: int = 1) -> CaseChange:
@@ -281,11 +286,11 @@ def confirm(change: CaseChange, before: Observed, after: Observed, cases: int = 
 
     The figures stay those of the first seeds. Only their trends, and what is sure, can change.
     """
-    seeds_run = 0
+    seeds_run, sides = 0, [before, after]
     for _ in range(_MOST_RERUNS):
-        seeds = _fresh_seeds(before, after)
-        before, after = (_observe_again(side, seeds) for side in (before, after))
-        test, seeds_run = _Test(before, after, cases), seeds_run + len(seeds)
+        seeds = _fresh_seeds(*sides)
+        sides = [observe(side.case, seeds, side.study, in_batches=True) for side in sides]
+        test, seeds_run = _Test(sides[0], sides[1], cases), seeds_run + len(seeds)
         if not test.needs_more_seeds():
             break
 
@@ -304,12 +309,6 @@ def confirm(change: CaseChange, before: Observed, after: Observed, cases: int = 
         ),
         fresh_seeds=seeds_run,
     )
-
-
-def _observe_again(side: Observed, seeds: range) -> Observed:
-    shares_state = bool(side.summary.jobs) and not side.estimator.samples_jobs
-    seed_by_seed = shares_state and len(seeds) <= _MOST_SEEDS_RUN_SINGLY
-    return observe(side.case, seeds, side.study, seed_by_seed)
 
 
 def _fresh_seeds(*sides: Observed) -> range:
@@ -370,20 +369,31 @@ class _Test:
         change = self._change(figure, *values, self._score(figure), hint)
         if figure.measure not in HARM_OF_MEASURE:
             return change
-        old, new = self._sides
         harm = HARM_OF_MEASURE[figure.measure].name
-        return change._replace(is_tolerated=_both_tolerate(old.case, new.case, figure.of, harm))
+        both_tolerate = all(is_tolerated(side.case, figure.of, harm) for side in self._sides)
+        return change._replace(is_tolerated=both_tolerate)
 
     def _latency(self, name: str) -> FigureChange:
         """Compare a quantile, by the share of jobs that are slower than the lower of its values."""
         summaries = (side.summary.jobs for side in self._sides)
         values = [jobs.latency.quantiles[name] for jobs in summaries if jobs]
         lower = min((value for value in values if value is not None), default=0)
-        before, after = (
-            _sample_of_limit(side, Limit(name, "above", lower)) for side in self._sides
-        )
-        scores = self._unpaired_score(before, after), significance.poisson_score(before, after)
-        return self._change(Figure("latency", name), values[0], values[1], *scores)
+        before, after = (_share_past(side, Limit(name, "above", lower)) for side in self._sides)
+        score = self._unpaired_score(before, after)
+        hint = significance.poisson_score(before, after)
+        if values.count(None) == 1:
+            score = max(score, self._score_of_never(name), key=abs)
+        return self._change(Figure("latency", name), values[0], values[1], score, hint)
+
+    def _score_of_never(self, name: str) -> float:
+        """Test whether just one side confirms too few jobs for a quantile ever to be reached.
+
+        A long queue makes the share of slow jobs vary so much by seed that it can hide this.
+        """
+        enough = float(measures.LATENCIES[name])
+        shares = (_sample_of_limit(side, _CONFIRMED) for side in self._sides)
+        capped = (share._replace(mean=min(share.mean, enough)) for share in shares)
+        return -self._unpaired_score(*capped)
 
     def limit(self, before: LimitVerdict, after: LimitVerdict) -> LimitChange:
         """Say whether the figure of a limit has surely moved the way that its verdict has."""
@@ -413,7 +423,7 @@ class _Test:
 
 
 def _sample(side: Observed, evidence: Evidence, unit: float = 1) -> Sample:
-    observations = sum(times for _, times in evidence.histogram)
+    observations = intervals.size_of(evidence.histogram)
     is_of_jobs = observations > len(side.study.seeds) and not evidence.pooled
     return sample_of(evidence, is_of_jobs, unit)
 
@@ -429,37 +439,35 @@ def _sample_of_count(side: Observed, figure: Figure) -> Sample:
         )
     assert estimator.tally.jobs
     most = estimator.ceilings.sends_by_service[figure.of]
-    by_seed = histogram_of(estimator.tally.jobs.services[figure.of]["sends"])
+    by_seed = intervals.histogram_of(estimator.tally.jobs.services[figure.of]["sends"])
     sample = _sample(side, Evidence(by_seed, most * jobs), 1 / jobs)
     return significance.as_jobs(sample, jobs, most) if estimator.samples_jobs else sample
 
 
 def _sample_of_limit(side: Observed, limit: Limit) -> Sample:
-    """A figure that describes these very seeds, such as a maximum, is tested on its measure."""
+    """Return the sample behind a limit. A figure such as a maximum is tested on its measure."""
     name = limit.measure
     if name in measures.as_seen(side.study.values):
         if name == "latency_max_seconds":
             limit = limit._replace(measure=_LATENCIES[0])
         elif name == "jobs_unanswered":
-            limit = Limit(_LATENCIES[0], "above", _LONGER_THAN_ANY_RUN)
+            limit = _UNANSWERED
         elif name in measures.UNRECOVERED:
             limit = limit._replace(measure=measures.NOT_RECOVERED)
         else:
             limit = limit._replace(measure=name.rpartition("_")[0].removesuffix("_ci"))
     if limit.measure in measures.LATENCIES:
-        return _sample(side, _jobs_past(side, limit))
+        return _share_past(side, limit)
     return _sample(side, side.estimator.evidence_on(limit)[0])
 
 
-def _jobs_past(side: Observed, limit: Limit) -> Evidence:
-    """Return the evidence on the share of jobs that are slower than a limit on latency."""
-    seeds, jobs, tick = len(side.study.seeds), side.case.setting.world.jobs, side.study.tick or 1
-    counts = [
-        total_of(samples_past(limit, block.latencies, block.unanswered, tick).histogram)
-        for block in side.by_block
-    ]
-    if side.estimator.samples_jobs:
-        return Evidence(zeros_and_ones(sum(counts), seeds * jobs), 1)
-    if len(counts) == seeds:
-        return Evidence(histogram_of(Counter(counts)), jobs, 1 / jobs)
-    return Evidence(zeros_and_ones(sum(counts), seeds * jobs), 1, pooled=jobs)
+def _share_past(side: Observed, limit: Limit) -> Sample:
+    """Return the sample behind the share of jobs that are slower than a limit on latency."""
+    seeds, tick = len(side.study.seeds), side.study.tick or 1
+    has_enough_blocks = len(side.by_block) >= min(seeds, _MOST_BATCHES // 2)
+    if side.estimator.samples_jobs or not has_enough_blocks:
+        return _sample(side, side.estimator.evidence_on(limit)[0])
+    blocks = (samples_past(limit, each.latencies, each.unanswered, tick) for each in side.by_block)
+    shares = [intervals.mean_of(block.histogram) for block in blocks]
+    one_job = 1 / (seeds * side.case.setting.world.jobs)
+    return Sample(fmean(shares), pvariance(shares), len(shares), is_of_jobs=False, step=one_job)

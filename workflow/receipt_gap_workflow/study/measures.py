@@ -28,6 +28,9 @@ CONFIRMED_LATENCIES = {
 }
 RECOVERIES = {f"recovery_p{name}_seconds": Fraction(f"0.{name}") for name in ("50", "95")}
 PER_MILLION = {f"{measure}_per_million": measure for measure in MEASURES}
+OF_LATENCY = (*LATENCIES, "latency_max_seconds")
+# The figures that describe one job, and so do not grow with the length of a run.
+OF_SINGLE_JOBS = (*PER_JOB, *PER_MILLION, *LATENCIES)
 UNRECOVERED = (
     "worlds_still_draining",
     "worlds_with_no_later_job",

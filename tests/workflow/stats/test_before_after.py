@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from helpers import study
-from receipt_gap_workflow.present.before_after import figure_lines, findings
+from receipt_gap_workflow.present.before_after import figure_lines, findings, shown_figures
 from receipt_gap_workflow.stats import significance
 from receipt_gap_workflow.stats.before_after import (
     Figure,
@@ -17,6 +17,7 @@ from receipt_gap_workflow.study.measures import limitable
 from receipt_gap_workflow.study.study import Limit
 
 DUPLICATED = Figure("harm", "duplicated_jobs")
+P99 = Figure("latency", "latency_p99_seconds")
 SEEDS = range(1001, 1005)
 
 
@@ -51,7 +52,7 @@ def test_the_figures_are_those_of_a_run_and_read_as_before_and_after():
     ]
     change = compare(observed(base), observed(head))
     expected = f"duplicated jobs {rates[0]:,.0f} -> {rates[1]:,.0f} per million, worse"
-    assert " ".join(figure_lines(change)[0].split()) == expected
+    assert " ".join(figure_lines(shown_figures(change))[0].split()) == expected
     assert change.is_worse
     assert not compare(observed(head), observed(base)).is_worse
 
@@ -71,6 +72,44 @@ def test_a_few_seeds_of_jobs_that_share_state_prove_nothing_until_more_are_run()
     confirmed = confirm(change, *sides)
     assert (trend(confirmed), confirmed.fresh_seeds) == ("worse", 64)
     assert [each[:3] for each in confirmed.figures] == [each[:3] for each in change.figures]
+
+
+def one_worker(jobs, rate, receiver="", work="{mean: 10ms}"):
+    return study(f"""
+name: s
+tick: 1ms
+seeds: 4
+defaults: {{jobs: {jobs}, rate: {rate}/s, receiver: {{processing: {work}, workers: 1, {receiver}}}}}
+policies: [{{name: p, attempts: 1, timeout: 10s}}]
+""")
+
+
+def test_a_p99_that_becomes_never_is_worse_however_much_the_queue_varies():
+    sides = [observed(one_worker(3000, 95, f"unavailable: {share}")) for share in ("0%", "2%")]
+    for before, after, expected in ((*sides, "worse"), (*sides[::-1], "better")):
+        change = compare(before, after)
+        assert trend(change, P99) not in ("worse", "better")  # on four seeds
+        assert trend(confirm(change, before, after), P99) == expected
+
+
+def test_a_p99_that_is_never_only_by_chance_is_not_worse():
+    seeds = range(1001, 1101)
+    slow = observed(one_worker(500, 50, "unavailable: 0%"), seeds)
+    fast = observed(one_worker(500, 50, "unavailable: 1.05%", work="1ms"), seeds)
+    [p99] = [each for each in compare(slow, fast).figures if each.figure == P99]
+    assert p99.after is None and p99.trend != "worse"
+
+
+def test_many_seeds_show_a_slower_p99_as_a_few_do():
+    seeds = range(1001, 1151)
+    sides = [observed(one_worker(100, rate), seeds) for rate in (50, 60)]
+    assert trend(confirm(compare(*sides), *sides), P99) == "worse"
+
+
+def test_batches_do_not_change_the_summary():
+    loaded, seeds = one_worker(50, 80), range(1001, 1302)
+    case = next(loaded.cases)
+    assert observe(case, seeds, loaded, in_batches=True).summary == evaluate(case, seeds, loaded)
 
 
 def test_short_runs_that_miss_a_rare_harm_are_no_better_than_long_ones():
