@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from typing import NamedTuple
 
-from receipt_gap_workflow.configs.messages import Message, names, walk
-from receipt_gap_workflow.configs.reading import Fields, Reading, agreed, duration
+from receipt_gap_workflow.configs.draft import Draft, Fields, agreed, duration
+from receipt_gap_workflow.configs.messages import MAX_COUNT, Message, names, walk
 from receipt_gap_workflow.reading.document import Node
 
 _DEFAULT_ATTEMPT_CAP = 5
@@ -53,19 +53,19 @@ class _Entry(NamedTuple):
         return f"{self.service}/{self.method}".strip("/") or "the default"
 
 
-def read(documents: Sequence[Message], wanted: Node | None, at: Node) -> Reading:
+def read(documents: Sequence[Message], wanted: Node | None, at: Node) -> Draft:
     """Read the entry for the method `wanted`, given as METHOD or SERVICE/METHOD."""
     entries = []
     for config in _method_configs(documents):
-        for name in config.children("name") or [config.child("name")]:
+        for name in config.children_or_empty("name"):
             entries.append(_Entry(name.text("service"), name.text("method"), config))
     if not entries:
         at.fail("has no methodConfig and no policy of gRPC's; give the service config")
     fitting = _fitting(entries, wanted) if wanted else entries
-    if reading := agreed(map(_read_entry, fitting)):
+    if draft := agreed(map(_read_entry, fitting)):
         if wanted and any(entry.method for entry in entries) and not fitting[0].method:
-            reading.notes.append(f"No entry names {wanted.text()} itself; check its spelling.")
-        return reading
+            draft.notes.append(f"No entry names {wanted.text()} itself; check its spelling.")
+        return draft
     problem = "several fit, and their settings differ" if fitting else "none fits"
     labels = [entry.label for entry in fitting or entries][:_MOST_LISTED]
     (wanted or at).fail(
@@ -82,9 +82,9 @@ def _method_configs(documents: Sequence[Message]) -> Iterator[Message]:
         elif document.has_any("timeout", "retry_policy", "hedging_policy"):
             yield document
         elif "retryable_status_codes" in document:
-            yield Message(document.node.holding({"retryPolicy": document.node}))
+            yield document.nested_in("retryPolicy")
         elif document.has_any("hedging_delay", "non_fatal_status_codes"):
-            yield Message(document.node.holding({"hedgingPolicy": document.node}))
+            yield document.nested_in("hedgingPolicy")
         else:
             for message in walk(document, names("metadata")):
                 yield from message.children("method_config")
@@ -134,98 +134,98 @@ def _services_called(name: str, services: Sequence[str]) -> list[str]:
     return [name] if name in services else [full for full in services if full.endswith(f".{name}")]
 
 
-def _read_entry(entry: _Entry) -> Reading:
-    config, reading = entry.config, Reading(where=f"the entry for {entry.label}")
-    reading.account_for(config, _METHOD_CONFIG)
+def _read_entry(entry: _Entry) -> Draft:
+    config, draft = entry.config, Draft(where=f"the entry for {entry.label}")
+    draft.account_for(config, _METHOD_CONFIG)
     for name in config.children("name"):
-        reading.account_for(name, _NAME)
-    reading.keys["timeout"] = "none"
-    reading.keys["deadline"] = duration(reading.seconds(config, "timeout", 0))
+        draft.account_for(name, _NAME)
+    draft.keys["timeout"] = "none"
+    draft.keys["deadline"] = duration(draft.seconds(config, "timeout", 0))
     if config.flag("wait_for_ready"):
-        _wait_for_ready(config, reading)
+        _wait_for_ready(config, draft)
 
     if "retry_policy" in config and "hedging_policy" in config:
         config.node.fail("has both retryPolicy and hedgingPolicy, which gRPC refuses; keep one")
     if "retry_policy" in config:
-        _read_retry_policy(config.child("retry_policy"), reading)
+        _read_retry_policy(config.child("retry_policy"), draft)
     elif "hedging_policy" in config:
-        _read_hedging_policy(config.child("hedging_policy"), reading)
+        _read_hedging_policy(config.child("hedging_policy"), draft)
     else:
-        reading.defaults.append("no retryPolicy, and so no retries")
-        reading.keys["attempts"] = "1"
+        draft.defaults.append("no retryPolicy, and so no retries")
+        draft.keys["attempts"] = "1"
     if config.parent is not None:
-        _read_service_config(config.parent, reading)
-    return reading
+        _read_service_config(config.parent, draft)
+    return draft
 
 
-def _wait_for_ready(config: Message, reading: Reading) -> None:
-    reading.notes.append(
+def _wait_for_ready(config: Message, draft: Draft) -> None:
+    draft.notes.append(
         "With waitForReady, an attempt waits for a connection instead of failing. `window` allows "
         "for that wait, and a run takes the connection to be ready."
     )
     if config.seconds("timeout"):
-        reading.keys["connect_timeout"] = reading.keys["deadline"]
+        draft.keys["connect_timeout"] = draft.keys["deadline"]
     else:
-        reading.unstated.append("connect_timeout")
+        draft.unstated.append("connect_timeout")
 
 
-def _read_service_config(service_config: Message, reading: Reading) -> None:
-    reading.account_for(service_config, _SERVICE_CONFIG)
+def _read_service_config(service_config: Message, draft: Draft) -> None:
+    draft.account_for(service_config, _SERVICE_CONFIG)
     if "retry_throttling" in service_config:
         throttling = service_config.child("retry_throttling")
-        reading.account_for(throttling, _THROTTLING)
-        reading.keys["throttling"] = {
+        draft.account_for(throttling, _THROTTLING)
+        draft.keys["throttling"] = {
             "tokens": throttling.scalar("max_tokens").text(),
             "ratio": throttling.scalar("token_ratio").text(),
         }
 
 
-def _read_retry_policy(policy: Message, reading: Reading) -> None:
-    reading.account_for(policy, _RETRY_POLICY)
+def _read_retry_policy(policy: Message, draft: Draft) -> None:
+    draft.account_for(policy, _RETRY_POLICY)
     if not policy.items("retryable_status_codes"):
         policy.node.fail("has no retryableStatusCodes, which gRPC requires; add them")
-    _read_codes(policy.items("retryable_status_codes"), reading)
+    _read_codes(policy.items("retryable_status_codes"), draft)
     for name in ("initial_backoff", "max_backoff"):
         if not policy.seconds(name):
             policy.node.fail(f"needs {name} to be above 0, as gRPC requires")
-    reading.keys["backoff"] = {
+    draft.keys["backoff"] = {
         "base": duration(policy.seconds("initial_backoff")),
         "cap": duration(policy.seconds("max_backoff")),
         "factor": policy.scalar("backoff_multiplier").text(),
     }
     if "max_attempts" in policy:
-        _read_attempts(policy, reading)
+        _read_attempts(policy, draft)
         return
-    reading.keys["attempts"] = "unlimited"
-    reading.keys["backoff"]["jitter"] = "full"
-    reading.notes.append(
+    draft.keys["attempts"] = "unlimited"
+    draft.keys["backoff"]["jitter"] = "full"
+    draft.notes.append(
         "The policy has no maxAttempts, which gRPC itself requires. It is read as Google's client "
         "libraries use it: they retry until the timeout, with full jitter."
     )
 
 
-def _read_hedging_policy(policy: Message, reading: Reading) -> None:
-    reading.account_for(policy, _HEDGING_POLICY)
-    _read_attempts(policy, reading)
-    _read_codes(policy.items("non_fatal_status_codes"), reading)
-    delay = reading.seconds(policy, "hedging_delay", 0)
-    reading.keys["hedge"] = duration(delay) if delay else "0s"
-    reading.keys["backoff"] = "none"
-    reading.notes.append("Go, C and Python do not hedge, and make one attempt under this policy.")
+def _read_hedging_policy(policy: Message, draft: Draft) -> None:
+    draft.account_for(policy, _HEDGING_POLICY)
+    _read_attempts(policy, draft)
+    _read_codes(policy.items("non_fatal_status_codes"), draft)
+    delay = draft.seconds(policy, "hedging_delay", 0)
+    draft.keys["hedge"] = duration(delay) if delay else "0s"
+    draft.keys["backoff"] = "none"
+    draft.notes.append("Go, C and Python do not hedge, and make one attempt under this policy.")
 
 
-def _read_attempts(policy: Message, reading: Reading) -> None:
-    attempts = policy.scalar("max_attempts").count(2, 2**32)
+def _read_attempts(policy: Message, draft: Draft) -> None:
+    attempts = policy.scalar("max_attempts").count(2, MAX_COUNT)
     if attempts > _DEFAULT_ATTEMPT_CAP:
-        reading.unstated.append("attempts")
-        reading.notes.append(
+        draft.unstated.append("attempts")
+        draft.notes.append(
             f"gRPC makes {_DEFAULT_ATTEMPT_CAP} of those {attempts:,} attempts, unless the client "
             "lifts that cap; if yours does, give `attempts`."
         )
-    reading.keys["attempts"] = str(min(attempts, _DEFAULT_ATTEMPT_CAP))
+    draft.keys["attempts"] = str(min(attempts, _DEFAULT_ATTEMPT_CAP))
 
 
-def _read_codes(nodes: Sequence[Node], reading: Reading) -> None:
+def _read_codes(nodes: Sequence[Node], draft: Draft) -> None:
     answers = set()
     for node in nodes:
         if node.text().isdecimal():
@@ -233,8 +233,8 @@ def _read_codes(nodes: Sequence[Node], reading: Reading) -> None:
         else:
             code = node.holding(node.text().upper()).choice(_CODES, "code")
         if code not in _ANSWERS_BY_CODE:
-            reading.retry_other_answer(code)
+            draft.retry_other_answer(code)
         answers.add(_ANSWERS_BY_CODE.get(code, "error"))
     if answers & {"in_progress", "throttled"}:
-        reading.notes.append("ABORTED or RESOURCE_EXHAUSTED is taken to come before any work.")
-    reading.keys["retry_on"] = sorted(answers)
+        draft.notes.append("ABORTED or RESOURCE_EXHAUSTED is taken to come before any work.")
+    draft.keys["retry_on"] = sorted(answers)

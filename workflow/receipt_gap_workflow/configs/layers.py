@@ -6,10 +6,10 @@ from dataclasses import asdict
 from pathlib import Path
 
 from receipt_gap_workflow.configs import grpc
+from receipt_gap_workflow.configs.draft import ConfigLayer
 from receipt_gap_workflow.configs.envoy import reader as envoy
 from receipt_gap_workflow.configs.istio import reader as istio
 from receipt_gap_workflow.configs.messages import TEMPLATE_MARK, Message
-from receipt_gap_workflow.configs.reading import ConfigLayer
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.reading import document
 from receipt_gap_workflow.reading.document import Node
@@ -50,8 +50,8 @@ def read_config(preset: str, fields: Mapping[str, Node], context: Context) -> Co
         context.configs[request] = context.stored_configs[request]
     elif request not in context.configs:
         path = context.folder / Path(given["config"].text()).expanduser()
-        reading = read(_load_documents(path), given.get(chooser), Node("", str(path)))
-        context.configs[request] = asdict(reading.finish(path.name, ignored))
+        draft = read(_load_documents(path), given.get(chooser), Node("", str(path)))
+        context.configs[request] = asdict(draft.finish(path.name, ignored))
     return ConfigLayer(**context.configs[request])
 
 

@@ -10,7 +10,7 @@ from receipt_gap_workflow.reading.durations import read_seconds
 
 TEMPLATE_MARK = r"\{\{|\{%|\$\{|\$\(|<%"
 _NULLS = ("", "null", "~", "None")
-_MAX_UINT32 = 2**32
+MAX_COUNT = 2**32  # protobuf's counts are uint32
 
 
 @lru_cache(maxsize=4096)
@@ -19,6 +19,7 @@ def canonical(name: str) -> str:
     return name.replace("_", "").lower()
 
 
+@lru_cache(maxsize=256)
 def names(text: str) -> frozenset[str]:
     """Return the canonical forms of field names that are separated by white space."""
     return frozenset(map(canonical, text.split()))
@@ -60,6 +61,18 @@ class Message:
         """Return a message with no fields, which stands for one that the file lacks."""
         return Message(self.node.holding({}))
 
+    def with_field(self, name: str, value: Node) -> "Message":
+        """Return a copy in which this field has that value."""
+        others = {key: node for key, node in self.fields() if canonical(key) != canonical(name)}
+        return Message(self.node.holding(others | {name: value}))
+
+    def nested_in(self, *path: str) -> "Message":
+        """Complete a fragment: return a message that holds this one at that path of fields."""
+        node = self.node
+        for name in reversed(path):
+            node = node.holding({name: node})
+        return Message(node)
+
     def is_under(self, *field_names: str) -> bool:
         """Return whether its parent holds it in one of these fields."""
         return self.key in map(canonical, field_names)
@@ -88,6 +101,10 @@ class Message:
     def children(self, name: str) -> list["Message"]:
         return [Message(item, self, name) for item in self.items(name)]
 
+    def children_or_empty(self, name: str) -> list["Message"]:
+        """Return a repeated field's messages, or one empty message if it has none."""
+        return self.children(name) or [self.child(name)]
+
     def texts(self, name: str) -> list[str]:
         return [_refuse_template(item).text() for item in self.items(name)]
 
@@ -113,7 +130,7 @@ class Message:
         return self.scalar(name).flag() if name in self else default
 
     def count(self, name: str, default: int = 0) -> int:
-        return self.scalar(name).count(0, _MAX_UINT32) if name in self else default
+        return self.scalar(name).count(0, MAX_COUNT) if name in self else default
 
     def seconds(self, name: str) -> Fraction:
         """Return a duration, which is 0 if it is absent."""

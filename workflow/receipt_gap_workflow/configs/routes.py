@@ -1,13 +1,13 @@
 """Choosing the route that a request takes, as Envoy does. Istio's proxies are Envoy too."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from itertools import groupby
 from typing import Generic, Literal, NoReturn, TypeVar
 
-from receipt_gap_workflow.configs.reading import Reading, agreed
+from receipt_gap_workflow.configs.draft import Draft, agreed
 from receipt_gap_workflow.reading.document import Node
 
 Settings = TypeVar("Settings")
@@ -37,36 +37,33 @@ class Match:
 
     def fit(self, path: str) -> Fit:
         """Return whether a request for this path passes the test."""
-        passes = self._passes(path)
-        if passes is False:
-            return Fit.NO
-        return Fit.MAYBE if passes is None or self.is_conditional else Fit.YES
-
-    def _passes(self, path: str) -> bool | None:
         pattern = self.pattern
         if self.ignores_case and self.kind != "regex":
             path, pattern = path.lower(), pattern.lower()
         match self.kind:
             case "exact":
-                return path == pattern
+                passes = path == pattern
             case "prefix":
-                return path.startswith(pattern)
+                passes = path.startswith(pattern)
             case "segments":
-                return path == pattern or path.startswith(f"{pattern}/")
+                passes = path == pattern or path.startswith(f"{pattern}/")
             case "regex" if "[:" not in pattern:  # Python reads RE2's named classes differently.
                 try:
-                    return bool(re.fullmatch(pattern, path, re.ASCII))
+                    passes = bool(re.fullmatch(pattern, path, re.ASCII))
                 except re.error:
-                    return None
-        return None
+                    return Fit.MAYBE
+            case _:
+                return Fit.MAYBE
+        if not passes:
+            return Fit.NO
+        return Fit.MAYBE if self.is_conditional else Fit.YES
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class VirtualHost:
     """A list of routes. A request goes to the host of its table whose domain fits best."""
 
-    identity: int
-    table: int
+    table: Hashable  # the same for all hosts of one route table
     domains: tuple[str, ...]
     ports: tuple[str, ...] = ()  # of the listeners that lead to it, where the file shows them
     ignores_port: bool = False
@@ -105,8 +102,8 @@ def read_chosen(
     routes: Sequence[Route[Settings]],
     wanted: Node | None,
     at: Node,
-    read_route: Callable[[Settings], Iterator[Reading]],
-) -> Reading:
+    read_route: Callable[[Settings], Iterator[Draft]],
+) -> Draft:
     """Read the route that `wanted` gives as a name, a number from 1, a path or HOST/PATH.
 
     If the request may take several routes, they must all give the same layer.
@@ -114,8 +111,16 @@ def read_chosen(
     numbers = {route: number for number, route in enumerate(routes, start=1)}
     at = wanted or at
 
+    def label(route: Route[Settings]) -> str:
+        name = route.names[0] if route.names else route.matches[0].pattern
+        return f"{numbers[route]} {name}".strip()
+
+    def label_with_host(route: Route[Settings]) -> str:
+        domains = route.host.domains
+        return label(route) if domains == ("*",) else f"{label(route)} (at {domains[0]})"
+
     def ask(problem: str, choices: Sequence[Route[Settings]]) -> NoReturn:
-        labels = [_label(numbers[route], route, True) for route in choices[:_MOST_LISTED]]
+        labels = [label_with_host(route) for route in choices[:_MOST_LISTED]]
         if len(choices) > _MOST_LISTED:
             labels.append(f"and {len(choices) - _MOST_LISTED:,} more")
         at.fail(
@@ -128,28 +133,19 @@ def read_chosen(
         ask("none fits", routes)
     forwarding = [route for route in fitting if route.forwards]
     if not forwarding:
-        first = _label(numbers[fitting[0]], fitting[0], True)
-        at.fail(f"route {first} answers by itself, and forwards nothing")
+        at.fail(f"route {label_with_host(fitting[0])} answers by itself, and forwards nothing")
 
-    def readings() -> Iterator[Reading]:
+    def drafts() -> Iterator[Draft]:
         for route in forwarding:
-            for reading in read_route(route.settings):
-                reading.where = f"route {_label(numbers[route], route, False)}"
-                yield reading
+            for draft in read_route(route.settings):
+                draft.where = f"route {label(route)}"
+                yield draft
 
-    if reading := agreed(readings()):
-        return reading
+    if draft := agreed(drafts()):
+        return draft
     if len(forwarding) == 1:
         at.fail("listeners with different settings share this route; keep one of them in the file")
     ask("several fit, and their settings differ", forwarding)
-
-
-def _label(number: int, route: Route[Settings], with_host: bool) -> str:
-    name = route.names[0] if route.names else route.matches[0].pattern
-    label = f"{number} {name}".strip()
-    if with_host and route.host.domains != ("*",):
-        return f"{label} (at {route.host.domains[0]})"
-    return label
 
 
 def _fitting(routes: Sequence[Route[Settings]], node: Node) -> Sequence[Route[Settings]]:
@@ -167,7 +163,7 @@ def _fitting(routes: Sequence[Route[Settings]], node: Node) -> Sequence[Route[Se
     if authority:
         routes = _at_authority(routes, authority.lower())
     fitting = []
-    for _, routes_of_host in groupby(routes, key=lambda route: route.host.identity):
+    for _, routes_of_host in groupby(routes, key=lambda route: route.host):
         for route in routes_of_host:
             fits = {match.fit(path) for match in route.matches}
             if route.host.transcodes and not _GRPC_PATH.fullmatch(path):
@@ -180,12 +176,13 @@ def _fitting(routes: Sequence[Route[Settings]], node: Node) -> Sequence[Route[Se
 
 
 def _at_authority(routes: Sequence[Route[Settings]], authority: str) -> list[Route[Settings]]:
+    """Keep the routes of the virtual host that fits best in each table."""
     port = authority.partition(":")[2]
     routes = [route for route in routes if port in route.host.ports] or routes
-    ranks = {host: host.rank(authority) for host in {route.host for route in routes}}
-    best: dict[int, tuple[int, int]] = {}
+    hosts = {route.host for route in routes}
+    ranks = {host: rank for host in hosts if (rank := host.rank(authority))}
+    best: dict[Hashable, tuple[int, int]] = {}
     for host, rank in ranks.items():
-        if rank:
-            best[host.table] = max(rank, best.get(host.table, rank))
-    chosen = {host for host, rank in ranks.items() if rank and rank == best[host.table]}
+        best[host.table] = max(rank, best.get(host.table, rank))
+    chosen = {host for host, rank in ranks.items() if rank == best[host.table]}
     return [route for route in routes if route.host in chosen]

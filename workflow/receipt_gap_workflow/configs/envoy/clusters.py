@@ -3,19 +3,16 @@
 from fractions import Fraction
 
 from receipt_gap.service.mechanisms.breaker import MAX_WINDOW
+from receipt_gap_workflow.configs import retries
+from receipt_gap_workflow.configs.draft import Draft, duration
 from receipt_gap_workflow.configs.envoy import fields
 from receipt_gap_workflow.configs.envoy.filters import check_filters
 from receipt_gap_workflow.configs.envoy.layout import Layout
-from receipt_gap_workflow.configs.envoy.runtime import Runtime
 from receipt_gap_workflow.configs.messages import Message
-from receipt_gap_workflow.configs.reading import Reading, duration
-from receipt_gap_workflow.configs.upstreams import (
-    ISTIO_CONNECT_TIMEOUT,
-    OUTLIER_NOTE,
-    RetryLimit,
-    Upstream,
-    set_upstream,
-)
+from receipt_gap_workflow.configs.retries import RetryLimit, Upstream
+from receipt_gap_workflow.reading.document import Node
+
+Runtime = dict[str, Node]  # Envoy's runtime keys, some of which override the config
 
 # These only find hosts. Others, such as an aggregate, pass the request on to further clusters.
 _PLAIN_CLUSTER_TYPES = ("dns", "strict_dns", "logical_dns", "dynamic_forward_proxy", "original_dst")
@@ -27,29 +24,26 @@ def is_from_istio(action: Message) -> bool:
     return any(name.startswith(("outbound|", "inbound|")) for name in _cluster_names(action))
 
 
-def read_clusters(action: Message, layout: Layout, runtime: Runtime, reading: Reading) -> None:
+def read_clusters(action: Message, layout: Layout, runtime: Runtime, draft: Draft) -> None:
     """Set the layer's keys from every cluster to which a route may send."""
     priority = _priority_of(action)
     upstreams = []
     for name in _cluster_names(action):
-        # A name is empty where the request chooses the cluster, and a fragment may give none.
-        clusters = [
-            cluster for cluster in layout.clusters if not name or cluster.text("name") in (name, "")
-        ]
+        clusters = layout.clusters_named(name)
         for cluster in clusters:
-            _check_cluster(cluster, layout, reading)
-            upstreams.append(_read_cluster(cluster, name, priority, runtime, reading))
+            _check_cluster(cluster, layout, draft)
+            upstreams.append(_read_cluster(cluster, name, priority, runtime, draft))
         if clusters:
             continue
-        reading.unstated.append("connect_timeout")
+        draft.unstated.append("connect_timeout")
         absent = f"The file has no cluster {name}".strip()
         if is_from_istio(action):
-            reading.notes.append(f"{absent}, so it has Istio's defaults.")
-            upstreams.append(Upstream(ISTIO_CONNECT_TIMEOUT, None))
+            draft.notes.append(f"{absent}, so it has Istio's defaults.")
+            upstreams.append(Upstream(retries.ISTIO_CONNECT_TIMEOUT, None))
         else:
-            reading.notes.append(f"{absent}, so it has Envoy's defaults.")
-            upstreams.append(_read_cluster(action.empty(), name, priority, runtime, reading))
-    set_upstream(upstreams, reading)
+            draft.notes.append(f"{absent}, so it has Envoy's defaults.")
+            upstreams.append(_read_cluster(action.empty(), name, priority, runtime, draft))
+    retries.set_upstream(upstreams, draft)
 
 
 def _cluster_names(action: Message) -> list[str]:
@@ -69,26 +63,26 @@ def _endpoints(cluster: Message) -> list[Message]:
     ]
 
 
-def _check_cluster(cluster: Message, layout: Layout, reading: Reading) -> None:
-    reading.account_for(cluster, fields.CLUSTER)
-    reading.account_for(cluster.child("circuit_breakers"), fields.CIRCUIT_BREAKERS)
-    reading.account_for(cluster.child("common_http_protocol_options"), fields.UPSTREAM_HTTP_OPTIONS)
-    check_filters(cluster.children("filters"), [], reading)
+def _check_cluster(cluster: Message, layout: Layout, draft: Draft) -> None:
+    draft.account_for(cluster, fields.CLUSTER)
+    draft.account_for(cluster.child("circuit_breakers"), fields.CIRCUIT_BREAKERS)
+    draft.account_for(cluster.child("common_http_protocol_options"), fields.UPSTREAM_HTTP_OPTIONS)
+    check_filters(cluster.children("filters"), [], draft)
     for node in cluster.entries("typed_extension_protocol_options").values():
         options = Message(node)
-        reading.account_for(options, fields.CLUSTER_HTTP_OPTIONS)
+        draft.account_for(options, fields.CLUSTER_HTTP_OPTIONS)
         common = options.child("common_http_protocol_options")
-        reading.account_for(common, fields.UPSTREAM_HTTP_OPTIONS)
-        check_filters(options.children("http_filters"), [], reading)
+        draft.account_for(common, fields.UPSTREAM_HTTP_OPTIONS)
+        check_filters(options.children("http_filters"), [], draft)
 
     cluster_type = cluster.child("cluster_type")
     if cluster_type and cluster_type.text("name").rpartition(".")[2] not in _PLAIN_CLUSTER_TYPES:
         danger = "is a type of cluster that may pass the request on to others"
-        reading.cannot_model(cluster_type.text("name"), cluster_type.node, danger, "cluster_type")
+        draft.cannot_model(cluster_type.text("name"), cluster_type.node, danger, "cluster_type")
     for address in _endpoints(cluster):
         if _leads_back(address, layout):
             danger = "is a cluster that leads to another listener here, which may retry too"
-            reading.cannot_model(cluster.text("name"), address.node, danger)
+            draft.cannot_model(cluster.text("name"), address.node, danger)
 
 
 def _leads_back(address: Message, layout: Layout) -> bool:
@@ -103,55 +97,45 @@ def _leads_back(address: Message, layout: Layout) -> bool:
 
 
 def _read_cluster(
-    cluster: Message, name: str, priority: str, runtime: Runtime, reading: Reading
+    cluster: Message, name: str, priority: str, runtime: Runtime, draft: Draft
 ) -> Upstream:
     thresholds = cluster.empty()
     for candidate in cluster.child("circuit_breakers").children("thresholds"):
         if _priority_of(candidate) == priority:
             thresholds = candidate
             break  # Envoy takes the first for each priority.
-    reading.account_for(thresholds, fields.THRESHOLDS)
+    draft.account_for(thresholds, fields.THRESHOLDS)
     prefix = f"circuit_breakers.{cluster.text('name', name)}.{priority}."
-    overrides = {
-        key.removeprefix(prefix): runtime[key] for key in runtime if key.startswith(prefix)
-    }
     return Upstream(
-        connect_timeout=reading.seconds(cluster, "connect_timeout", 5),
-        retry_limit=_retry_limit(thresholds, overrides, reading),
-        breaker=_breaker(cluster, reading),
+        connect_timeout=draft.seconds(cluster, "connect_timeout", 5),
+        retry_limit=_retry_limit(thresholds, runtime, prefix, draft),
+        breaker=_breaker(cluster, draft),
     )
 
 
-def _retry_limit(thresholds: Message, overrides: Runtime, reading: Reading) -> RetryLimit | None:
-    """`overrides` are the runtime's keys for these thresholds, which replace the config's."""
+def _retry_limit(
+    thresholds: Message, runtime: Runtime, prefix: str, draft: Draft
+) -> RetryLimit | None:
+    """The runtime's keys that start with `prefix` replace the fields of these thresholds."""
 
-    def count(message: Message, name: str, key: str) -> int:
-        if key not in overrides:
-            return reading.count(message, name, 3)
-        reading.notes.append(f"The runtime sets the cluster's {name}.")
-        return overrides[key].count(0, 2**32)
+    def overridden(message: Message, key_prefix: str, *field_names: str) -> Message:
+        for name in field_names:
+            if key_prefix + name in runtime:
+                draft.notes.append(f"The runtime sets the cluster's {name}.")
+                message = message.with_field(name, runtime[key_prefix + name])
+        return message
 
-    has_budget = any(key.startswith("retry_budget.") for key in overrides)
-    if not has_budget and "retry_budget" not in thresholds:
-        return RetryLimit(Fraction(0), count(thresholds, "max_retries", "max_retries"))
-
-    budget = thresholds.child("retry_budget")
-    reading.account_for(budget, fields.RETRY_BUDGET)
-    if budget.seconds("budget_interval"):
-        reading.limits.append("a retry budget with budget_interval")
-        return None
-    if "retry_budget.budget_percent" in overrides:
-        percent = overrides["retry_budget.budget_percent"].number(0, 100)
-    elif "budget_percent" in budget:
-        percent = budget.scalar("budget_percent").number(0, 100)
-    else:
-        reading.defaults.append("budget_percent 20")
-        percent = Fraction(20)
-    least = count(budget, "min_retry_concurrency", "retry_budget.min_retry_concurrency")
-    return RetryLimit(percent, least)
+    budget_prefix = f"{prefix}retry_budget."
+    if "retry_budget" in thresholds or any(key.startswith(budget_prefix) for key in runtime):
+        budget = thresholds.child("retry_budget")
+        draft.account_for(budget, fields.RETRY_BUDGET)
+        budget = overridden(budget, budget_prefix, "budget_percent", "min_retry_concurrency")
+        return retries.read_budget(budget, "budget_percent", draft)
+    thresholds = overridden(thresholds, prefix, "max_retries")
+    return RetryLimit(Fraction(0), draft.count(thresholds, "max_retries", 3))
 
 
-def _breaker(cluster: Message, reading: Reading) -> dict[str, str] | None:
+def _breaker(cluster: Message, draft: Draft) -> dict[str, str] | None:
     """Return the breaker that outlier detection amounts to if it can eject the only host."""
     if "outlier_detection" not in cluster:
         return None
@@ -162,26 +146,20 @@ def _breaker(cluster: Message, reading: Reading) -> dict[str, str] | None:
         "healthy_panic_threshold" in balancing
         and balancing.scalar("healthy_panic_threshold").number(0, 100) == 0
     )
-    may_eject_it = detection.count("max_ejection_percent", 10) == 100 or detection.flag(
-        "always_eject_one_host"
-    )
+    may_eject_all = detection.count("max_ejection_percent", 10) == 100
+    may_eject_it = may_eject_all or detection.flag("always_eject_one_host")
     is_enforced = detection.count("enforcing_consecutive_5xx", 100) == 100
-    if not (
-        has_one_host
-        and never_panics
-        and may_eject_it
-        and is_enforced
-        and 0 < failures <= MAX_WINDOW
-    ):
-        reading.notes.append(OUTLIER_NOTE)
+    acts_as_breaker = has_one_host and never_panics and may_eject_it and is_enforced
+    if not acts_as_breaker or not 0 < failures <= MAX_WINDOW:
+        draft.notes.append(retries.OUTLIER_NOTE)
         return None
-    reading.notes.append(
+    draft.notes.append(
         "Outlier detection can eject the only host, so it is modelled as a breaker. Envoy keeps a "
         "host out for longer than that: until its next sweep, and longer with each ejection."
     )
     return {
         "failures": "100%",
         "of": str(failures),
-        "open": duration(reading.seconds(detection, "base_ejection_time", 30)),
+        "open": duration(draft.seconds(detection, "base_ejection_time", 30)),
         "trials": str(failures),
     }

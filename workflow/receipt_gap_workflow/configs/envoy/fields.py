@@ -1,6 +1,6 @@
 """What each field on a request's path through Envoy can do. The names are those of Envoy 1.40."""
 
-from receipt_gap_workflow.configs.reading import Fields
+from receipt_gap_workflow.configs.draft import Fields
 
 _HEADER_CHANGES = "request_headers_to_add request_headers_to_remove"
 _RESPONSE_HEADERS = "response_headers_to_add response_headers_to_remove"

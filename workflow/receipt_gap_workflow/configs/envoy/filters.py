@@ -3,10 +3,9 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from receipt_gap_workflow.configs import headers
+from receipt_gap_workflow.configs.draft import Draft
 from receipt_gap_workflow.configs.envoy import fields
 from receipt_gap_workflow.configs.messages import Message, canonical, names, walk
-from receipt_gap_workflow.configs.reading import Reading
 
 # A filter's kind is the last part of its package, as in envoy.extensions.filters.http.cors.
 _HARMLESS = names("""
@@ -28,7 +27,7 @@ _KIND_IN_TYPE = re.compile(
 _KIND_IN_NAME = re.compile(r"envoy\.(?:filters\.)?(?:(?:http|network|listener)\.)?(\w+)")
 
 
-def check_filters(filters: Iterable[Message], scopes: Sequence[Message], reading: Reading) -> None:
+def check_filters(filters: Iterable[Message], scopes: Sequence[Message], draft: Draft) -> None:
     """Account for a chain of filters, and for the settings that a route gives them.
 
     `scopes` are the messages that may have `typed_per_filter_config`, with the narrowest first.
@@ -41,23 +40,21 @@ def check_filters(filters: Iterable[Message], scopes: Sequence[Message], reading
         name = each.text("name")
         narrowest = overrides[name][0] if name in overrides else each
         if not narrowest.flag("disabled"):
-            _check_filter(name, _config_of(each), each, reading)
+            _check_filter(name, _config_of(each), each, draft)
     for name, configs in overrides.items():
         if not configs[0].flag("disabled"):
             for config in configs:
                 is_wrapped = config.text("@type").endswith(".FilterConfig") and "config" in config
-                _check_filter(
-                    name, config.child("config") if is_wrapped else config, config, reading
-                )
+                settings = config.child("config") if is_wrapped else config
+                _check_filter(name, settings, config, draft)
 
 
-def check_header_changes(scope: Message, reading: Reading) -> None:
+def check_header_changes(scope: Message, draft: Draft) -> None:
     """Account for the headers that a route, or a message around it, adds or removes."""
     for option in scope.children("request_headers_to_add"):
-        _check_added(option, reading)
-    for field_name in ("request_headers_to_remove", "internal_only_headers"):
-        for name, node in zip(scope.texts(field_name), scope.items(field_name), strict=True):
-            headers.check_removed(name, node, reading)
+        _check_added(option, draft)
+    draft.account_for_removed_headers(scope, "request_headers_to_remove")
+    draft.account_for_removed_headers(scope, "internal_only_headers")
 
 
 def transcodes_paths(manager: Message) -> bool:
@@ -74,8 +71,8 @@ def _config_of(any_filter: Message) -> Message:
     return any_filter.child("typed_config" if "typed_config" in any_filter else "config")
 
 
-def _check_added(option: Message, reading: Reading) -> None:
-    headers.check_added(option.child("header").scalar("key").text(), option.node, reading)
+def _check_added(option: Message, draft: Draft) -> None:
+    draft.account_for_added_header(option.child("header").scalar("key").text(), option.node)
 
 
 def _kind_of(name: str, config: Message) -> str:
@@ -88,59 +85,58 @@ def _kind_of(name: str, config: Message) -> str:
     return match[1] if match else ""
 
 
-def _check_filter(name: str, config: Message, at: Message, reading: Reading) -> None:
+def _check_filter(name: str, config: Message, at: Message, draft: Draft) -> None:
     kind = _kind_of(name, config)
     if "type_url" in config:
         config = config.child("value")  # A TypedStruct holds the real config there.
     if kind in ("", "wasm") and _ISTIO_TELEMETRY.fullmatch(name):
         return
     if "config_discovery" in at:
-        reading.cannot_model(name, at.node, "is a filter whose config comes from a server", kind)
+        draft.cannot_model(name, at.node, "is a filter whose config comes from a server", kind)
     elif kind == "router":
-        _check_router(config, reading)
+        _check_router(config, draft)
     elif kind == "fault":
-        _check_fault(name, config, reading)
+        _check_fault(name, config, draft)
     elif kind == "header_mutation":
-        _check_header_mutation(config, reading)
+        _check_header_mutation(config, draft)
     elif canonical(kind) in _ONLY_REFUSE:
-        reading.limits.append(name or kind)
-        _check_limiters_headers(config, reading)
+        draft.limits.append(name or kind)
+        _check_limiters_headers(config, draft)
     elif canonical(kind) not in _HARMLESS:
         danger = "is a filter that may change, delay or repeat the request"
-        reading.cannot_model(name or kind, at.node, danger, kind)
+        draft.cannot_model(name or kind, at.node, danger, kind)
 
 
-def _check_router(config: Message, reading: Reading) -> None:
-    reading.account_for(config, fields.ROUTER)
+def _check_router(config: Message, draft: Draft) -> None:
+    draft.account_for(config, fields.ROUTER)
     if config.flag("respect_expected_rq_timeout"):
         danger = "replaces the route's timeout with the calling proxy's"
-        reading.cannot_model("respect_expected_rq_timeout", config.node, danger)
-    check_filters(config.children("upstream_http_filters"), [], reading)
+        draft.cannot_model("respect_expected_rq_timeout", config.node, danger)
+    check_filters(config.children("upstream_http_filters"), [], draft)
 
 
-def _check_fault(name: str, config: Message, reading: Reading) -> None:
+def _check_fault(name: str, config: Message, draft: Draft) -> None:
     """Istio always adds this filter, with no fault set."""
     if config.has_any("delay", "response_rate_limit"):
-        reading.cannot_model(name, config.node, "delays the request or its answer", "fault")
+        draft.cannot_model(name, config.node, "delays the request or its answer", "fault")
     elif "abort" in config:
-        reading.limits.append(name)
+        draft.limits.append(name)
 
 
-def _check_header_mutation(config: Message, reading: Reading) -> None:
-    reading.account_for(config, fields.HEADER_MUTATION_FILTER)
-    reading.account_for(config.child("mutations"), fields.HEADER_MUTATIONS)
+def _check_header_mutation(config: Message, draft: Draft) -> None:
+    draft.account_for(config, fields.HEADER_MUTATION_FILTER)
+    draft.account_for(config.child("mutations"), fields.HEADER_MUTATIONS)
     for mutation in config.child("mutations").children("request_mutations"):
-        reading.account_for(mutation, fields.HEADER_MUTATION)
-        if "remove" in mutation:
-            headers.check_removed(mutation.text("remove"), mutation.node, reading)
+        draft.account_for(mutation, fields.HEADER_MUTATION)
+        draft.account_for_removed_headers(mutation, "remove")
         if "append" in mutation:
-            _check_added(mutation.child("append"), reading)
+            _check_added(mutation.child("append"), draft)
 
 
-def _check_limiters_headers(config: Message, reading: Reading) -> None:
+def _check_limiters_headers(config: Message, draft: Draft) -> None:
     """A rate limit or a JWT check can also add headers to a request that it lets through."""
     for option in config.children("request_headers_to_add_when_not_enforced"):
-        _check_added(option, reading)
+        _check_added(option, draft)
     for provider in walk(config.child("providers"), skipping=()):
         for claim in provider.children("claim_to_headers"):
-            headers.check_added(claim.text("header_name"), claim.node, reading)
+            draft.account_for_added_header(claim.text("header_name"), claim.node)

@@ -37,7 +37,7 @@ class Layout:
         self._messages = _live_messages(documents)
         self.bootstraps = [message for message in self._messages if _is_bootstrap(message)]
         self.managers = [message for message in self._messages if _is_manager(message)]
-        self.clusters = [message for message in self._messages if _is_cluster(message)]
+        self._clusters = [(each.text("name"), each) for each in self._messages if _is_cluster(each)]
         self.listener_ports = {_port_of(manager) for manager in self.managers} - {""}
         self._tables = [message for message in self._messages if "virtual_hosts" in message]
 
@@ -46,11 +46,18 @@ class Layout:
         routes: list[Route[RoutePath]] = []
         for table in self._tables:
             for host in table.children("virtual_hosts"):
-                routes += self._routes_of(host, table, len(routes))
+                routes += self._routes_of(host, table)
         if not self._tables:
             for host in self._bare_hosts():
-                routes += self._routes_of(host, host.empty(), len(routes))
+                routes += self._routes_of(host, host.empty())
         return routes
+
+    def clusters_named(self, wanted: str) -> list[Message]:
+        """Return the clusters that a route may mean.
+
+        A route names none if the request chooses the cluster, and a fragment may have no name.
+        """
+        return [cluster for name, cluster in self._clusters if not wanted or name in (wanted, "")]
 
     def managers_without_routes(self) -> list[Message]:
         """Return the connection managers that name no route table of this file."""
@@ -74,26 +81,24 @@ class Layout:
             return hosts
         routes = []
         for document in self._documents:
-            node = document.node
             if document.has_any("match", "route"):
-                routes.append(node)
+                routes.append(document.node)
             elif document.has_any(*_POLICY_FIELDS):
-                routes.append(node.holding({"route": node.holding({"retry_policy": node})}))
+                routes.append(document.nested_in("route", "retry_policy").node)
             elif document.has_any(*_ACTION_FIELDS) and not _is_cluster(document):
-                routes.append(node.holding({"route": node}))
+                routes.append(document.nested_in("route").node)
         if not routes:
             return []
         return [Message(routes[0].holding({"routes": routes[0].holding(routes)}))]
 
-    def _routes_of(self, host: Message, table: Message, number: int) -> Iterator[Route[RoutePath]]:
+    def _routes_of(self, host: Message, table: Message) -> Iterator[Route[RoutePath]]:
         managers = self._managers_of(table)
         strips_port = any(
             manager.flag("strip_any_host_port") or manager.flag("strip_matching_host_port")
             for manager in managers
         )
         virtual_host = VirtualHost(
-            identity=number,
-            table=id(table),
+            table=table,
             domains=tuple(host.texts("domains")) or ("*",),
             ports=tuple(filter(None, map(_port_of, managers))),
             ignores_port=strips_port or table.flag("ignore_port_in_host_matching"),

@@ -3,15 +3,11 @@
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
+from receipt_gap_workflow.configs import retries
+from receipt_gap_workflow.configs.draft import Draft, Fields
 from receipt_gap_workflow.configs.istio.resources import Resource, Resources, namespace_of
 from receipt_gap_workflow.configs.messages import Message
-from receipt_gap_workflow.configs.reading import Fields, Reading
-from receipt_gap_workflow.configs.upstreams import (
-    ISTIO_CONNECT_TIMEOUT,
-    OUTLIER_NOTE,
-    RetryLimit,
-    Upstream,
-)
+from receipt_gap_workflow.configs.retries import RetryLimit, Upstream
 
 _DESTINATION_RULE = Fields(read="host traffic_policy subsets export_to workload_selector")
 _SUBSET = Fields(read="name traffic_policy", harmless="labels")
@@ -35,7 +31,7 @@ _RETRY_BUDGET = Fields(read="percent min_retry_concurrency budget_interval")
 
 
 def read_destination(
-    destination: Message, host: str, caller: str, resources: Resources, reading: Reading
+    destination: Message, host: str, caller: str, resources: Resources, draft: Draft
 ) -> list[Upstream]:
     """Return the settings that may apply when a proxy in the namespace `caller` sends to `host`.
 
@@ -44,14 +40,14 @@ def read_destination(
     chosen = _rules_for(host, caller, resources)
     for rule in resources.destination_rules:
         if rule.namespace != caller and not chosen and _specificity(rule, host):
-            reading.notes.append(
+            draft.notes.append(
                 f"The caller is taken to be in the namespace {caller}, so the DestinationRule in "
                 f"{rule.namespace} does not apply."
             )
     if not chosen:
-        reading.notes.append(f"No DestinationRule in the file applies to {host or 'the route'}.")
+        draft.notes.append(f"No DestinationRule in the file applies to {host or 'the route'}.")
     for rule in chosen:
-        reading.account_for(rule.spec, _DESTINATION_RULE)
+        draft.account_for(rule.spec, _DESTINATION_RULE)
 
     no_policy = destination.empty()
     port = destination.child("port").text("number")
@@ -62,19 +58,19 @@ def read_destination(
         if subset.text("name") == destination.text("subset")
     ]
     for subset in subsets:
-        reading.account_for(subset, _SUBSET)
+        draft.account_for(subset, _SUBSET)
     subset_policies = [subset.child("traffic_policy") for subset in subsets] or [no_policy]
     return [
-        _read_policies(narrow, wide, resources, reading)
+        _read_policies(narrow, wide, resources, draft)
         for rule_policy in _top_level_policies(chosen, no_policy)
-        for wide in _at_port(rule_policy, port, reading)
+        for wide in _at_port(rule_policy, port, draft)
         for subset_policy in subset_policies
-        for narrow in _at_port(subset_policy, port, reading)
+        for narrow in _at_port(subset_policy, port, draft)
     ]
 
 
 def _specificity(rule: Resource, host: str) -> float:
-    """Return how closely a rule's host fits. It is 0 if it does not, and endless if it is exact."""
+    """Return how closely a rule's host fits. It is 0 if it does not, and infinite if exact."""
     pattern = rule.resolve(rule.spec.text("host"))
     if pattern == host or not host:  # A fragment of a route names no host.
         return float("inf")
@@ -122,51 +118,39 @@ def _top_level_policies(rules: Sequence[Resource], no_policy: Message) -> list[M
     return policies + [rule.spec.child("traffic_policy") for rule in for_some_callers]
 
 
-def _at_port(policy: Message, port: str, reading: Reading) -> Iterator[Message]:
+def _at_port(policy: Message, port: str, draft: Draft) -> Iterator[Message]:
     """Yield the settings that may apply. A port's own settings replace the whole policy."""
-    reading.account_for(policy, _TRAFFIC_POLICY)
+    draft.account_for(policy, _TRAFFIC_POLICY)
     for settings in policy.children("port_level_settings"):
         if not port or settings.child("port").text("number") == port:
-            reading.account_for(settings, _TRAFFIC_POLICY)
+            draft.account_for(settings, _TRAFFIC_POLICY)
             yield settings
             if port:
                 return
     yield policy
 
 
-def _read_policies(
-    narrow: Message, wide: Message, resources: Resources, reading: Reading
-) -> Upstream:
+def _read_policies(narrow: Message, wide: Message, resources: Resources, draft: Draft) -> Upstream:
     """Read a subset's policy over its rule's. A field that it sets replaces the rule's."""
 
     def holder_of(name: str) -> Message:
         return narrow if name in narrow or narrow.is_under("port_level_settings") else wide
 
     if "outlier_detection" in holder_of("outlier_detection"):
-        reading.notes.append(OUTLIER_NOTE)
+        draft.notes.append(retries.OUTLIER_NOTE)
     pool = holder_of("connection_pool").child("connection_pool")
-    reading.account_for(pool, _CONNECTION_POOL)
-    reading.account_for(pool.child("tcp"), _TCP_SETTINGS)
-    reading.account_for(pool.child("http"), _HTTP_SETTINGS)
+    draft.account_for(pool, _CONNECTION_POOL)
+    draft.account_for(pool.child("tcp"), _TCP_SETTINGS)
+    draft.account_for(pool.child("http"), _HTTP_SETTINGS)
     mesh = resources.mesh_with("connect_timeout")
-    usual_timeout = mesh.seconds("connect_timeout") if mesh else ISTIO_CONNECT_TIMEOUT
-    connect_timeout = reading.seconds(pool.child("tcp"), "connect_timeout", usual_timeout)
+    usual_timeout = mesh.seconds("connect_timeout") if mesh else retries.ISTIO_CONNECT_TIMEOUT
+    connect_timeout = draft.seconds(pool.child("tcp"), "connect_timeout", usual_timeout)
 
     if "retry_budget" in holder_of("retry_budget"):
         budget = holder_of("retry_budget").child("retry_budget")
-        return Upstream(connect_timeout, _read_budget(budget, reading))
+        draft.account_for(budget, _RETRY_BUDGET)
+        return Upstream(connect_timeout, retries.read_budget(budget, "percent", draft))
     if max_retries := pool.child("http").count("max_retries"):
         return Upstream(connect_timeout, RetryLimit(Fraction(0), max_retries))
-    reading.defaults.append("no limit on retries at once")
+    draft.defaults.append("no limit on retries at once")
     return Upstream(connect_timeout, None)
-
-
-def _read_budget(budget: Message, reading: Reading) -> RetryLimit | None:
-    reading.account_for(budget, _RETRY_BUDGET)
-    if budget.seconds("budget_interval"):
-        reading.limits.append("a retry budget with budgetInterval")
-        return None
-    if "percent" not in budget:
-        reading.defaults.append("percent 20")
-    percent = budget.scalar("percent").number(0, 100) if "percent" in budget else Fraction(20)
-    return RetryLimit(percent, reading.count(budget, "min_retry_concurrency", 3))

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from receipt_gap_workflow.configs.draft import Draft
 from receipt_gap_workflow.configs.messages import Message
-from receipt_gap_workflow.configs.reading import Reading
 
 _CLUSTER_SUFFIX = ".svc.cluster.local"
 _HARMLESS_KINDS = (
@@ -51,8 +51,9 @@ class Resources:
     """All the resources in a file. A fragment is completed to the resource that it is part of."""
 
     def __init__(self, documents: Sequence[Message]) -> None:
-        namespace = _usual_namespace(documents)
-        self._all = [_resource(document, namespace) for document in documents]
+        as_written = list(map(_resource, documents))
+        namespace = _usual_namespace(as_written)
+        self._all = [each._replace(namespace=each.namespace or namespace) for each in as_written]
         self.virtual_services = self._of_kind("VirtualService")
         self.destination_rules = self._of_kind("DestinationRule")
         self.mesh_configs = [each.spec for each in self._of_kind("MeshConfig")]
@@ -69,26 +70,25 @@ class Resources:
         """Return the mesh config that has this field, if the file has one."""
         return next((mesh for mesh in self.mesh_configs if name in mesh), None)
 
-    def check_others(self, reading: Reading) -> None:
+    def check_others(self, draft: Draft) -> None:
         """Account for Istio's other resources, which may apply to any route."""
         for resource in self._all:
             kind, node = resource.kind, resource.document.node
             is_istios = "istio.io/" in resource.document.text("api_version")
             if kind == "AuthorizationPolicy" and resource.spec.text("action") == "CUSTOM":
                 danger = "asks another service, which may delay the request or change its headers"
-                reading.cannot_model(kind, node, danger, resource.name)
+                draft.cannot_model(kind, node, danger, resource.name)
             elif kind in ("AuthorizationPolicy", "RequestAuthentication"):
-                reading.limits.append(kind)
+                draft.limits.append(kind)
             elif kind in _PATCHING_KINDS or (is_istios and kind not in _HARMLESS_KINDS):
-                reading.cannot_model(kind, node, "may change anything in the proxy", resource.name)
+                draft.cannot_model(kind, node, "may change anything in the proxy", resource.name)
             elif kind in ("HTTPRoute", "GRPCRoute"):
                 danger = "is a route of the Gateway API, which the request may take instead"
-                reading.cannot_model(kind, node, danger, resource.name)
+                draft.cannot_model(kind, node, danger, resource.name)
 
 
-def _usual_namespace(documents: Sequence[Message]) -> str:
+def _usual_namespace(resources: Sequence[Resource]) -> str:
     """Return the namespace of the resources that state none. They are applied together."""
-    resources = [_resource(document, "") for document in documents]
     services = [each for each in resources if each.kind == "VirtualService"]
     rules = [each for each in resources if each.kind == "DestinationRule"]
     stated = [each.namespace for each in services]
@@ -97,8 +97,9 @@ def _usual_namespace(documents: Sequence[Message]) -> str:
     return next(filter(None, stated + implied), "default")
 
 
-def _resource(document: Message, usual_namespace: str) -> Resource:
-    spec, node = document.child("spec") if "spec" in document else document, document.node
+def _resource(document: Message) -> Resource:
+    """Read a document as a resource. A fragment has no `kind`, so its fields have to tell."""
+    spec = document.child("spec") if "spec" in document else document
     kind = document.text("kind")
     if not kind:
         if "http" in spec:
@@ -110,10 +111,8 @@ def _resource(document: Message, usual_namespace: str) -> Resource:
         elif "mesh_config" in spec:
             kind = "IstioOperator"
         elif spec.has_any(*_ROUTE_FIELDS):
-            kind, spec = "VirtualService", Message(node.holding({"http": node}))
+            kind, spec = "VirtualService", document.nested_in("http")
         elif spec.has_any(*_RETRY_FIELDS):
-            route = node.holding({"retries": node})
-            kind, spec = "VirtualService", Message(node.holding({"http": route}))
+            kind, spec = "VirtualService", document.nested_in("http", "retries")
     metadata = document.child("metadata")
-    namespace = metadata.text("namespace", usual_namespace)
-    return Resource(kind, metadata.text("name"), namespace, spec, document)
+    return Resource(kind, metadata.text("name"), metadata.text("namespace"), spec, document)

@@ -1,6 +1,6 @@
 """The HTTP routes of Istio's VirtualServices, with each delegate merged into its root."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -23,6 +23,20 @@ class HttpRoute(NamedTuple):
         """Return the route whose field applies. A delegate inherits what it does not set."""
         return self.root.message if self.root and name not in self.message else self.message
 
+    def names(self) -> tuple[str, ...]:
+        """Return what a user may call it. Istio joins a root's name and its delegate's."""
+        name = self.message.text("name")
+        root_name = self.root.message.text("name") if self.root else ""
+        joined = f"{root_name}-{name}" if root_name and name else ""
+        return tuple(filter(None, (name, root_name, joined)))
+
+    def matches(self) -> list[Match]:
+        """Return its tests, within those of its root. A request needs to pass only one."""
+        matches = list(map(_match_of, self.message.children_or_empty("match")))
+        if not self.root:
+            return matches
+        return [_within(outer, inner) for outer in self.root.matches() for inner in matches]
+
 
 def http_routes(services: Sequence[Resource]) -> list[Route[HttpRoute]]:
     """Return every route that a request can take, in the order in which Istio tries them."""
@@ -32,7 +46,7 @@ def http_routes(services: Sequence[Resource]) -> list[Route[HttpRoute]]:
         for route in service.spec.children("http")
     ]
     routes: list[Route[HttpRoute]] = []
-    for number, service in enumerate(services):
+    for service in services:
         if service in delegated:
             continue
         domains = [
@@ -41,10 +55,12 @@ def http_routes(services: Sequence[Resource]) -> list[Route[HttpRoute]]:
             for name in short_names(service.resolve(host))
         ]
         # Gateways and sidecars are separate proxies, so each has a table of its own.
-        table = hash(tuple(sorted(service.spec.texts("gateways") or ["mesh"])))
-        host = VirtualHost(number, table, tuple(domains) or ("*",), ignores_port=True)
+        table = tuple(sorted(service.spec.texts("gateways") or ["mesh"]))
+        host = VirtualHost(table, tuple(domains) or ("*",), ignores_port=True)
         for message in service.spec.children("http"):
-            routes += _expanded(HttpRoute(message, service), host, services)
+            for route in _expanded(HttpRoute(message, service), services):
+                forwards = not route.message.has_any("redirect", "direct_response")
+                routes.append(Route(route, route.names(), host, route.matches(), forwards))
     return routes
 
 
@@ -56,44 +72,21 @@ def _delegate_of(route: HttpRoute, services: Sequence[Resource]) -> Resource | N
     return next((each for each in services if (each.name, each.namespace) == wanted), None)
 
 
-def _expanded(
-    route: HttpRoute, host: VirtualHost, services: Sequence[Resource]
-) -> Iterator[Route[HttpRoute]]:
-    name, matches = route.message.text("name"), _matches(route.message)
+def _expanded(route: HttpRoute, services: Sequence[Resource]) -> list[HttpRoute]:
+    """Return the routes of this route's delegate, or the route itself if the file has none."""
     delegate = _delegate_of(route, services)
     if delegate is None:
-        yield _route(route, [name], host, matches)
-        return
-    for message in delegate.spec.children("http"):
-        child_name = message.text("name")
-        both_names = f"{name}-{child_name}" if name and child_name else ""
-        merged = [_within(outer, inner) for outer in matches for inner in _matches(message)]
-        yield _route(
-            HttpRoute(message, delegate, route), [child_name, name, both_names], host, merged
-        )
+        return [route]
+    return [HttpRoute(message, delegate, route) for message in delegate.spec.children("http")]
 
 
-def _route(
-    route: HttpRoute, route_names: Sequence[str], host: VirtualHost, matches: Sequence[Match]
-) -> Route[HttpRoute]:
-    forwards = not route.message.has_any("redirect", "direct_response")
-    return Route(route, tuple(filter(None, route_names)), host, matches, forwards)
-
-
-def _matches(route: Message) -> list[Match]:
-    """Return a route's tests. A request needs to pass only one."""
-    matches = []
-    for match in route.children("match") or [route.child("match")]:
-        uri = match.child("uri")
-        is_conditional = match.has_other_than("uri", "name", "ignore_uri_case", "stat_prefix")
-        kind = next((kind for kind in _URI_TESTS if kind in uri), None)
-        if kind:
-            matches.append(
-                Match(kind, uri.text(kind), match.flag("ignore_uri_case"), is_conditional)
-            )
-        else:
-            matches.append(Match("unknown" if uri else "prefix", _ANY_PATH, False, is_conditional))
-    return matches
+def _match_of(match: Message) -> Match:
+    uri = match.child("uri")
+    is_conditional = match.has_other_than("uri", "name", "ignore_uri_case", "stat_prefix")
+    for kind in _URI_TESTS:
+        if kind in uri:
+            return Match(kind, uri.text(kind), match.flag("ignore_uri_case"), is_conditional)
+    return Match("unknown" if uri else "prefix", _ANY_PATH, is_conditional=is_conditional)
 
 
 def _within(outer: Match, inner: Match) -> Match:

@@ -19,8 +19,8 @@ from receipt_gap.service.senders import (
     SecondCall,
     Stack,
 )
+from receipt_gap_workflow.configs.draft import ConfigLayer
 from receipt_gap_workflow.configs.layers import read_config
-from receipt_gap_workflow.configs.reading import ConfigLayer
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import exact_ticks
 from receipt_gap_workflow.reading.policies import Named, named_fields

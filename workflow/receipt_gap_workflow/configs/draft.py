@@ -1,27 +1,44 @@
-"""What a reader has learned from a config: a layer's keys, and all that they leave out."""
+"""The layer that a reader builds from a config: its keys, and all that they leave out."""
 
+import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from fractions import Fraction
 from typing import Any, NamedTuple
 
 from receipt_gap_workflow.configs.messages import Message, canonical, names
-from receipt_gap_workflow.errors import InputError, suggest
+from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.text import listed
 from receipt_gap_workflow.units import decimal_text
 
+# A header can turn on Envoy's retries, and a header usually carries the idempotency key. The config
+# does not say which header that is, so its name has to tell.
+# The prefix of Envoy's headers is `x-envoy`, unless the bootstrap's `header_prefix` changes it.
+_CONTROLS_RETRIES = re.compile(
+    r".*-(retry-on|retry-grpc-on|max-retries|retriable-.*|hedge-on-.*|(upstream|expected)-rq-.*)"
+    r"|grpc-timeout"
+)
+_IS_A_KEY = re.compile(r".*(idempot|dedup).*")
+_MAY_BE_A_KEY = re.compile(r".*((request|message|operation|correlation|transaction).?id|nonce).*")
+_IS_NOT_A_KEY = re.compile(
+    r"(x-envoy|x-forwarded|x-b3|x-datadog|accept|content|proxy|sec|cache|if)(-.*)?"
+    r"|authorization|baggage|connection|cookie|forwarded|host|origin|referer|server|te|via"
+    r"|traceparent|tracestate|upgrade|user-agent|x-api-key|x-powered-by|x-real-ip"
+)
 
-@dataclass(frozen=True)
+
+@dataclass
 class ConfigLayer:
     """A config as a layer. A results folder stores this, so that an audit needs no file."""
 
-    where: str
-    keys: dict[str, Any]  # as a study file would write them
-    defaults: list[str]
-    notes: list[str]
-    retries_broken: bool
+    where: str = ""
+    keys: dict[str, Any] = field(default_factory=dict)  # as a study file would write them
+    defaults: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    retries_broken: bool = True
     retries_other_answers: bool = False
     removes_key: bool = False
     unstated: list[str] = field(default_factory=list)  # keys whose values the file cannot show
@@ -54,19 +71,12 @@ def duration(seconds: Fraction | int) -> str:
 
 
 @dataclass
-class Reading:
-    """Collects a layer's keys and the settings that they leave out, while a reader works."""
+class Draft(ConfigLayer):
+    """A layer while it is being read, with the settings that its keys leave out."""
 
-    where: str = ""
-    keys: dict[str, Any] = field(default_factory=dict)
-    defaults: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
     limits: list[str] = field(default_factory=list)
     unmodelled: list[Unmodelled] = field(default_factory=list)
     removed_keys: list[Unmodelled] = field(default_factory=list)  # headers that hold a key
-    unstated: list[str] = field(default_factory=list)
-    retries_broken: bool = True
-    retries_other_answers: bool = False
 
     def count(self, message: Message, name: str, default: int) -> int:
         """Read a count, and record the default if it is taken."""
@@ -82,6 +92,7 @@ class Reading:
         return Fraction(default)
 
     def cannot_model(self, name: str, at: Node, danger: str, alias: str = "") -> None:
+        """Record a setting that stops the read, unless `ignore` has its name or its alias."""
         self.unmodelled.append(Unmodelled(name, at.origin, danger, alias))
 
     def retry_other_answer(self, answer: str) -> None:
@@ -95,28 +106,43 @@ class Reading:
     def account_for(self, message: Message, known: Fields) -> None:
         """Record each field of a message that is neither read nor harmless."""
         passed = names(f"{known.read} {known.harmless} @type")
-        limits = names(known.limits)
         dangers = {canonical(name): danger for name, danger in known.unmodelled.items()}
         for name, node in message.fields():
             if canonical(name) in passed or node.value == []:
                 continue
-            if canonical(name) in limits:
+            if canonical(name) in names(known.limits):
                 self.limits.append(name)
             elif canonical(name) in dangers:
                 self.cannot_model(name, node, dangers[canonical(name)])
             else:
                 valid = f"{known.read} {known.limits} {known.harmless}".split()
-                hint = suggest(name, valid, most=0).rpartition("?")[0]
-                self.cannot_model(name, node, "is unknown here" + (hint and f" ({hint}?)"))
+                similar = get_close_matches(name.lower(), valid, n=1)
+                hint = f" (did you mean {similar[0]!r}?)" if similar else ""
+                self.cannot_model(name, node, f"is unknown here{hint}")
 
-    def behaves_as(self, other: "Reading") -> bool:
-        """Return whether both give the model the same layer."""
-        return self._behaviour() == other._behaviour()
+    def account_for_added_header(self, name: str, at: Node) -> None:
+        """Record a header that is added to the request, or overwritten."""
+        lower = name.lower()
+        if _CONTROLS_RETRIES.fullmatch(lower):
+            self.cannot_model(name, at, "is a header that changes Envoy's retries or timeouts")
+        elif _IS_A_KEY.fullmatch(lower) or _MAY_BE_A_KEY.fullmatch(lower):
+            self.cannot_model(name, at, "is set on the request, and may replace the key")
+        elif not _IS_NOT_A_KEY.fullmatch(lower):
+            self.notes.append(f"The header {name} is set, and is taken not to hold the key.")
 
-    def _behaviour(self) -> tuple[object, ...]:
+    def account_for_removed_headers(self, message: Message, field_name: str) -> None:
+        """Record the headers that this field of the message removes from the request."""
+        for name, at in zip(message.texts(field_name), message.items(field_name), strict=True):
+            if _IS_A_KEY.fullmatch(name.lower()):
+                self.removed_keys.append(Unmodelled(name, at.origin, "is removed from the request"))
+            elif not _IS_NOT_A_KEY.fullmatch(name.lower()):
+                self.cannot_model(name, at, "is removed from the request, and may hold the key")
+
+    def behaviour(self) -> tuple[object, ...]:
+        """Return all that the model is told, for comparing two drafts."""
         return self.keys, self.retries_broken, self.retries_other_answers, bool(self.removed_keys)
 
-    def absorb(self, other: "Reading") -> None:
+    def absorb(self, other: "Draft") -> None:
         """Take on all that another path for the same request leaves out."""
         self.defaults += other.defaults
         self.notes += other.notes
@@ -183,15 +209,15 @@ def _refusal(settings: Sequence[Unmodelled]) -> str:
     )
 
 
-def agreed(readings: Iterable[Reading]) -> Reading | None:
-    """Combine the readings of all the paths that a request may take. Return None if they differ."""
+def agreed(drafts: Iterable[Draft]) -> Draft | None:
+    """Combine the drafts for all the paths that a request may take. Return None if they differ."""
     first, places = None, []
-    for reading in readings:
-        places.append(reading.where)
+    for draft in drafts:
+        places.append(draft.where)
         if first is None:
-            first = reading
-        elif reading.behaves_as(first):
-            first.absorb(reading)
+            first = draft
+        elif draft.behaviour() == first.behaviour():
+            first.absorb(draft)
         else:
             return None
     if first and (others := len(set(places)) - 1):
