@@ -59,7 +59,7 @@ def json_schema() -> Json:
                 return {"type": ["number", "string"], "minimum": float(low), "maximum": high}
             case fields.Duration():
                 return {"type": ["integer", "string"]}
-            case fields.Flag(yes, no) | fields.Choice(("yes" as yes, "no" as no)):
+            case fields.Flag(yes, no):
                 return {"enum": [yes, no, *([True, False] if yes == "yes" else [])]}
             case fields.Choice(values):
                 return {"enum": [*values, *([True, False] if "yes" in values else [])]}
@@ -113,10 +113,10 @@ def _form_in_words(kind: Kind) -> str:
             words = f"`{yes}`, `{no}`"
         case fields.Choice(values):
             words = ", ".join(f"`{value}`" for value in values)
-        case fields.Many(each):
-            words = "a list" + (
-                f" of {_form_in_words(each)}" if isinstance(each, fields.Choice) else ""
-            )
+        case fields.Many(fields.Choice() as each):
+            words = f"a list of {_form_in_words(each)}"
+        case fields.Many():
+            words = "a list"
         case fields.Part(of):
             words = f"`{{{', '.join(keys_of(of))}}}`"
         case fields.Custom(_, written):

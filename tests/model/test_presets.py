@@ -279,6 +279,27 @@ def test_no_preset_assumes_a_key_that_its_library_does_not_send(policy, world, k
             study(text)
 
 
+@pytest.mark.parametrize(
+    ("preset", "retention", "attempts", "first_wait"),
+    [
+        ("botocore-legacy", "dynamodb", 10, (50, 50)),
+        ("botocore-standard", "dynamodb", 4, (0, 25)),
+        ("botocore-legacy", "10min", 5, (0, 1000)),
+    ],
+)
+def test_every_caller_of_dynamodb_takes_its_defaults(preset, retention, attempts, first_wait):
+    client = f"preset: {preset}, key: none, backoff: {{cap: 9s}}"
+    [setting] = study(
+        f"{SMALL}tick: 1ms\npolicies: [{{{client}}}]\ndefaults:\n  jobs: 1\n"
+        f"  retention: {retention}\n  receiver:\n    design: unique-row\n"
+        f"    steps: [{{call: table, via: {{{client}}}, undo: {{{client}}}}}]\n"
+        f"  services: {{table: {{retention: {retention}, design: unique-row}}}}"
+    ).settings
+    [call] = setting.world.receiver.steps
+    for stack in (setting.policies[0], call.via, call.undo):
+        assert (stack.layers[0].attempts, stack.layers[0].wait_table[0]) == (attempts, first_wait)
+
+
 def test_a_presets_version_and_assumptions_stand_with_its_results(cli):
     ran = run_jobs(
         f"{SMALL}tick: 1ms\ndefaults: {{jobs: 1, delay: 1ms}}\npolicies: [stripe-python]"

@@ -61,6 +61,12 @@ def test_the_cap_of_five_attempts_may_have_been_lifted():
     assert read(entry(5)).unstated == ()
 
 
+def test_the_waits_are_a_guess_if_attempts_are_added_to_a_file_with_no_retries():
+    assert layer("grpc", {"timeout": "5s"}).unstated == ()
+    assert layer("grpc", {"timeout": "5s"}, "attempts: 3").unstated == ("backoff",)
+    assert layer("grpc", {"methodConfig": [entry(2)]}, "attempts: 3").unstated == ()
+
+
 def test_a_policy_with_no_max_attempts_retries_until_its_timeout():
     retrying = read(entry(None, timeout="60s"))
     assert (retrying.attempts, retrying.deadline) == (None, 60_000)

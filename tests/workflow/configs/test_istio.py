@@ -150,6 +150,11 @@ def test_an_abort_is_listed_as_an_assumption():
     assert "taken never to do so: abort" in assumptions("istio", text)
 
 
+def test_ignoring_a_delay_does_not_hide_the_rest_of_the_fault():
+    text = file_of(service(fault={"delay": {"fixedDelay": "1s"}, "repeat": 2}))
+    assert "repeat is unknown here" in refusal("istio", text, "ignore: [delay]")
+
+
 def test_the_meshs_own_defaults_apply_to_a_route_with_no_retries():
     mesh = yaml.safe_dump({"defaultHttpRetryPolicy": {"attempts": 6}, "connectTimeout": "2s"})
     config_map = {"kind": "ConfigMap", "data": {"mesh": mesh}}

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from config_helpers import layer, study_of
-from helpers import run_jobs, write
+from helpers import ROOT, SMALL, run_jobs, study, write
 from receipt_gap.service.mechanisms.budget import RetryBudget
 from receipt_gap_workflow.errors import InputError
 
@@ -190,11 +190,33 @@ def test_a_run_shows_what_was_read_and_needs_the_file_no_more(cli):
     assert cli("world", "--study", ran.out / "study-file.yaml", "--seed", 9001).code == 0
 
 
+def test_files_of_the_same_name_each_keep_their_assumptions():
+    for folder, field in (("old", "rate_limits: [{}]"), ("new", "timeout: 7s")):
+        Path(folder).mkdir()
+        write(f"{{{field}, retry_policy: {{retry_on: 5xx}}}}", f"{folder}/envoy.yaml")
+    both = study(
+        f"{SMALL}tick: 1ms\ndefaults: {{jobs: 1, delay: 1ms}}\npolicies: [envoy]\n"
+        "sweep: {config: [old/envoy.yaml, new/envoy.yaml]}"
+    )
+    said = " ".join(both.assumptions.values())
+    assert "deadline 15s" in said and "deadline 7s" in said and "rate_limits" in said
+
+
 def test_a_gate_follows_the_file(cli):
     text = study_of("istio", ISTIO.replace("2s", "1s"))
     assert run_jobs(text).summary()["duplicates"]["mean"] == 10
     write(ISTIO, "config.yaml")
     assert run_jobs(text).summary()["duplicates"]["mean"] == 0
+
+
+def test_the_manuals_examples(cli):
+    page = (ROOT / "docs/configs.md").read_text()
+    config, study_text = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
+    write(config, "envoy.yaml")
+    without_key, with_key = re.findall(r"\$ receipt-gap (.*)\n(.*)", page)
+    for command, first_line in (without_key, with_key):
+        assert cli(*command.split()).out.splitlines()[0] == first_line
+    assert study(study_text).settings[0].policies[0].layers[0].attempts == 3
 
 
 def test_window_reads_a_config(cli):

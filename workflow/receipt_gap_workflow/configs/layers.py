@@ -16,7 +16,7 @@ from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.values import Context
 from receipt_gap_workflow.sources import hash_json
 
-CONFIG_KEYS = ("config", "route", "method", "ignore")
+_CONFIG_KEYS = ("config", "route", "method", "ignore")
 # Each preset's reader, and the key that chooses within its file.
 _READERS = {
     "envoy": (envoy.read, "route"),
@@ -33,7 +33,7 @@ _CONFIG_WORD = re.compile(r"static_?resources|virtual_?hosts|method_?config", re
 
 def read_config(preset: str, fields: Mapping[str, Node], context: Context) -> ConfigLayer | None:
     """Return what the file named in a layer's fields says, or None if they name no file."""
-    given = {key: fields[key] for key in CONFIG_KEYS if key in fields}
+    given = {key: fields[key] for key in _CONFIG_KEYS if key in fields}
     if not given:
         return None
     if "config" not in given:

@@ -7,7 +7,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
 from itertools import pairwise
 from pathlib import Path
@@ -52,15 +52,15 @@ class Node:
 
     def holding(self, value: "str | list[Node] | dict[str, Node]") -> "Node":
         """Return a node with another value at the same place."""
-        return replace(self, value=value)
+        return Node(value, self.origin, self.path, self.is_quoted)
 
     def holding_plain(self, value: Any) -> "Node":
         """Return a node at the same place for plain dicts, lists and strings."""
         if isinstance(value, dict):
             return self.holding({key: self.holding_plain(item) for key, item in value.items()})
-        return self.holding(
-            list(map(self.holding_plain, value)) if isinstance(value, list) else value
-        )
+        if isinstance(value, list):
+            return self.holding([self.holding_plain(item) for item in value])
+        return self.holding(value)
 
     def plain(self) -> Any:
         """Return the value as plain dicts, lists and strings."""
@@ -249,15 +249,17 @@ def _allowance(file: str, max_values: int) -> Iterator[int]:
 
 
 def _convert(
-    tree: yaml.Node | None, file: str, path: str, allowance: Iterator[int], at: Any = None
+    tree: yaml.Node | None, file: str, path: str, allowance: Iterator[int], key_mark: Any = None
 ) -> Node:
+    """Convert YAML's tree. A value that has a key is said to be on the key's line."""
     if tree is None:
         raise InputError(f"{file}: is empty")
-    mark = at or tree.start_mark
-    node = Node("", f"{file}:{mark.line + 1}" if mark else file, path)
     next(allowance)
+    mark = key_mark or tree.start_mark
+    origin = f"{file}:{mark.line + 1}" if mark else file
     if isinstance(tree, yaml.ScalarNode):
-        return replace(node, value=tree.value, is_quoted=bool(tree.style))
+        return Node(tree.value, origin, path, is_quoted=bool(tree.style))
+    node = Node("", origin, path)
     if isinstance(tree, yaml.SequenceNode):
         _refuse_split_number(node, tree.value)
         items = enumerate(tree.value, start=1)
@@ -274,9 +276,9 @@ def _convert(
         if key in entries:
             child.fail("is repeated; keep one")
         entries[key] = child
-    merged = entries.pop("<<", node)  # YAML's merge key
-    for source in merged.value if isinstance(merged.value, list) else [merged]:
-        entries = source.entries() | entries
+    if merged := entries.pop("<<", None):  # YAML's merge key
+        for source in merged.value if isinstance(merged.value, list) else [merged]:
+            entries = source.entries() | entries
     return node.holding(entries)
 
 

@@ -49,28 +49,29 @@ def _flattened(entries: Mapping[str, Node], prefix: str = "") -> dict[str, Node]
     """Turn `wrapper: {attempts: [1, 2]}` into `wrapper.attempts: [1, 2]`."""
     flat: dict[str, Node] = {}
     for key, node in entries.items():
-        nests = isinstance(node.value, dict) and not any(
-            isinstance(node.value[end].value, str) for end in _RANGE if end in node.value
-        )
-        nested = _flattened(node.entries(), f"{prefix}{key}.") if nests else {}
-        for name, axis in (nested or {prefix + key: node}).items():
+        is_nested = isinstance(node.value, dict) and node.value and not _is_range(node.value)
+        axes = _flattened(node.entries(), f"{prefix}{key}.") if is_nested else {prefix + key: node}
+        for name, axis in axes.items():
             if name in flat:
                 axis.fail("is repeated; keep one")
             flat[name] = axis
     return flat
 
 
+def _is_range(entries: Mapping[str, Node]) -> bool:
+    """A span also has `from` and `to`, but a sweep of those gives each a list."""
+    return any(isinstance(entries[end].value, str) for end in _RANGE if end in entries)
+
+
 def spelt_out(key: str, node: Node) -> dict[str, Node]:
     """Return the fields of a value, or of an item of a list, even if it is written as one word."""
     if isinstance(node.value, dict):
         return node.value
-    if key == "steps" and isinstance(node.value, str):
+    if isinstance(node.value, list):
+        return {}
+    if key == "steps":
         return {node.text(): node.holding("yes")}
-    return (
-        {_KEY_OF_A_BARE_WORD[key]: node}
-        if key in _KEY_OF_A_BARE_WORD and isinstance(node.value, str)
-        else {}
-    )
+    return {_KEY_OF_A_BARE_WORD[key]: node} if key in _KEY_OF_A_BARE_WORD else {}
 
 
 def item_names(key: str, items: Sequence[Node]) -> list[set[str]]:

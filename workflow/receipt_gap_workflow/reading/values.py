@@ -28,6 +28,8 @@ class Context:
     stored_configs: dict[str, Json] = field(default_factory=dict)
     configs: dict[str, Json] = field(default_factory=dict)
     assumptions: dict[str, str] = field(default_factory=dict)
+    # For the setting that is being read: the real receiver that each service is, by its name.
+    real_receivers: dict[str, str] = field(default_factory=dict)
 
     @property
     def tick(self) -> Fraction:

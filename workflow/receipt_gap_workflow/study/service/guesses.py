@@ -1,5 +1,6 @@
 """Whether a run's verdict rests on something that a preset had to guess."""
 
+from receipt_gap.presets import PRESETS
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld, every_layer
 from receipt_gap.service.worst import unstated
@@ -7,8 +8,6 @@ from receipt_gap_workflow.study.service.analysis import service_ceilings
 
 # More attempts can only raise the figures whose names start with these.
 _COSTS_OF_RETRYING = ("duplicate", "attempts", "credits", "suppressed")
-# These programs redeliver without limit, so their real attempts cannot be fewer than the guess.
-_NEVER_GIVE_UP = ("celery-redis", "kafka-consumer")
 
 
 def guess_behind_failure(policy: Stack, figure: str, most_sends: int) -> str | None:
@@ -33,9 +32,10 @@ def guess_behind_pass(
         # Sends do not show the attempts of a handler's call, or those that a breaker refuses.
         attempts_are_unseen = place >= len(policy.layers) or has_breaker
         needs_its_retries = most_sends > 1 and not _is_a_cost_of_retrying(figure)
+        never_gives_up = layer.preset and PRESETS[layer.preset].never_gives_up
         if "attempts" in layer.unstated and (
             attempts_are_unseen
-            or (needs_its_retries and layer.preset not in _NEVER_GIVE_UP)
+            or (needs_its_retries and not never_gives_up)
             or most_sends >= (layer.attempts or 0)
             or _caps_interval(world, policy, layer.name, figure)
         ):

@@ -61,7 +61,7 @@ class ServiceReader:
         surroundings = stacks.Surroundings(
             timeout=next(swept_timeouts, nodes.get("timeout")),
             keeps_keys="retention" in nodes or bool(world.receiver.design),
-            is_dynamodb="retention" in nodes and nodes["retention"].is_word("dynamodb"),
+            receiver=stacks.receiver_named_by(nodes),
             has_entities=bool(world.entities),
         )
         changes = [*self._changes_to_policies(written, policies), *choices]

@@ -25,6 +25,12 @@ def read_receiver(node: Node, retention: Node | None, context: Context) -> Recei
     return node.build(Receiver, **_handler_values(Receiver, node, retention, context))
 
 
+def real_receivers(node: Node | None) -> dict[str, str]:
+    """Return the real receiver, such as dynamodb, that each of the `services` says it is."""
+    entries = node.entries() if node and not node.is_word("none") else {}
+    return {name: stacks.receiver_named_by(entry.entries()) for name, entry in entries.items()}
+
+
 @reads("services")
 def _read_services(node: Node, context: Context, _: Any) -> tuple[Service, ...]:
     entries = {} if node.is_word("none") else node.entries()
@@ -81,9 +87,17 @@ def _read_steps(node: Node, context: Context, _: Any) -> tuple[Step, ...]:
         if isinstance(item.value, str):
             item.choice(("commit", "checkpoint"), "step")
         fields = item.holding(spelt_out("steps", item)).fields(keys_of(Step))
-        values = read_fields(Step, fields, context)
-        if (callee := values.get("call") or values.get("outbox")) and "via" not in values:
+        plain = {key: node for key, node in fields.items() if key not in ("via", "undo")}
+        values = read_fields(Step, plain, context)
+        callee = values.get("call") or values.get("outbox", "")
+        receiver = context.real_receivers.get(callee, "")
+        surroundings = stacks.Surroundings(is_via=True, receiver=receiver)
+        if "via" in fields:
+            values["via"] = _read_via(fields["via"], surroundings, context)
+        elif callee:
             values["via"] = Stack(callee, (Layer(callee, attempts=1),))
+        if "undo" in fields:
+            values["undo"] = _read_undo(fields["undo"], surroundings, context)
         steps.append(item.build(Step, **values))
     return tuple(steps)
 
@@ -93,14 +107,12 @@ def _written_via(via: Node, unnamed: str = "call") -> tuple[Named, list[Named]]:
     return Named(name, fields, via), stacks.written_layers(name, fields, via)
 
 
-@reads("via")
-def _read_via(node: Node, context: Context, _: Any) -> Stack:
+def _read_via(node: Node, surroundings: stacks.Surroundings, context: Context) -> Stack:
     (name, fields, _), layers = _written_via(node)
-    return stacks.read_stack(name, fields, layers, stacks.Surroundings(is_via=True), context)
+    return stacks.read_stack(name, fields, layers, surroundings, context)
 
 
-@reads("undo")
-def _read_undo(node: Node, context: Context, _: Any) -> Stack | None:
+def _read_undo(node: Node, surroundings: stacks.Surroundings, context: Context) -> Stack | None:
     if node.is_word("none"):
         return None
     (name, fields, _), layers = _written_via(node, unnamed="undo")
@@ -112,7 +124,7 @@ def _read_undo(node: Node, context: Context, _: Any) -> Stack | None:
     keyless = [
         layer._replace(fields={**layer.fields, "key": layer.at.holding("none")}) for layer in layers
     ]
-    return stacks.read_stack(name, fields, keyless, stacks.Surroundings(is_via=True), context)
+    return stacks.read_stack(name, fields, keyless, surroundings, context)
 
 
 def _step_nodes(fields: Mapping[str, Node]) -> Iterator[Node]:

@@ -6,10 +6,10 @@ from fractions import Fraction
 from functools import partial
 from typing import Any, NamedTuple
 
-from receipt_gap.backoff import MAX_ROWS, Backoff, Key, nearest_tick
+from receipt_gap.backoff import MAX_ROWS, Backoff, Key, Wrapper, nearest_tick
 from receipt_gap.fields import keys_of
 from receipt_gap.model import POLICIES
-from receipt_gap.presets import PRESETS, Preset, in_ticks
+from receipt_gap.presets import KEY_WINDOWS, PRESETS, Preset, in_ticks
 from receipt_gap.service.distributions import Ticks
 from receipt_gap.service.senders import (
     FAILURES,
@@ -33,6 +33,12 @@ POLICY_KEYS = LAYER_KEYS | {key: field for key, field in keys_of(Stack).items() 
 VIA_KEYS = [key for key in POLICY_KEYS if key != "cost"]
 NEEDS_ENTITIES = "needs entities; say how many the jobs update, as in `entities: 1000`"
 _LONGEST_BETWEEN_BEATS = 60  # seconds, where an SDK holds them back
+_ASK_FOR_KEY = {  # by a preset's `key_is`
+    "rare": "has a token for few operations, and retries the rest all the same; say "
+    "`key: per-call` if yours takes one, and else `key: none`",
+    "the caller's": "sends no key of its own; say `key: per-operation` if your code keeps "
+    "one for the whole operation, and else `key: none`",
+}
 
 
 class Surroundings(NamedTuple):
@@ -41,8 +47,14 @@ class Surroundings(NamedTuple):
     timeout: Node | None = None  # the setting's, for the innermost layer
     keeps_keys: bool = False  # whether a retention or a design was given
     is_via: bool = False
-    is_dynamodb: bool = False  # whether the retention names it
+    receiver: str = ""  # the real one that the callee's `retention` names, such as dynamodb
     has_entities: bool = False
+
+
+def receiver_named_by(fields: Mapping[str, Node]) -> str:
+    """Return the real receiver that a setting or a service gives as its `retention`, if any."""
+    retention = fields.get("retention")
+    return retention.text() if retention and retention.is_word(*KEY_WINDOWS) else ""
 
 
 def written_layers(name: str, fields: Mapping[str, Node], at: Node) -> list[Named]:
@@ -72,10 +84,9 @@ def read_stack(
 ) -> Stack:
     """Read a policy or a `via`, from its own nodes and its written layers."""
     written = [_with_key_removed(layer, context) for layer in written]
-    if surroundings.is_dynamodb:
-        written = list(map(_with_dynamodb_defaults, written))
-    layers = [_read_layer(outer, None, context) for outer in written[:-1]]
-    layers.append(_read_layer(written[-1], surroundings.timeout, context))
+    for_outer_layers = surroundings._replace(timeout=None)
+    layers = [_read_layer(outer, for_outer_layers, context) for outer in written[:-1]]
+    layers.append(_read_layer(written[-1], surroundings, context))
     for layer, source in zip(layers, written, strict=True):
         if layer.key == "forwarded" and not surroundings.is_via:
             source.fields["key"].fail(
@@ -90,38 +101,32 @@ def read_stack(
             if layer.key == "per-entity":
                 source.fields["key"].fail(f"per-entity {NEEDS_ENTITIES}")
     _settle_keys(layers, written, surroundings.keeps_keys, context)
-    for layer, source in zip(layers[:-1], written, strict=False):
-        if layer.heartbeat:
-            source.fields.get("heartbeat", source.at).fail(
-                f"{layer.name} has a heartbeat, and only the innermost layer hears a worker's "
-                "beats; set `heartbeat: none` and give a `timeout`, or make the worker the "
-                "receiver, with the inner layers as the `via` of its `call`"
-            )
-        if "crashed_jobs" in source.fields:
-            source.fields["crashed_jobs"].fail(
-                "applies only to the innermost layer, whose worker is the receiver; to crash this "
-                "layer's worker, make that the receiver, with the inner layers as its `via`"
-            )
-        if "retry_on" in source.fields and set(KINDS_OF_UNAVAILABLE) & set(layer.retry_on):
-            source.fields["retry_on"].fail(
-                "only the innermost layer can tell that no work was done, or that a connection "
-                "broke; write `unavailable`"
-            )
-    layers[:-1] = map(_as_an_outer_layer, layers[:-1])
+    for depth, source in enumerate(written[:-1]):
+        layers[depth] = _as_an_outer_layer(layers[depth], source)
     given = {
         key: read_field(POLICY_KEYS[key], fields[key], context)
         for key in ("wrapper", "cost")
         if key in fields
     }
     if wrapper := given.pop("wrapper", None):
-        if layers[0].attempts is None and not layers[0].deadline:
-            written[0].at.fail(
-                "a client with no attempt limit never returns to its wrapper; give attempts"
-            )
-        outer = {"backoff": wrapper.backoff, "accepts_late_acks": layers[0].accepts_late_acks}
-        outer["ordered"], layers[0] = layers[0].ordered, replace(layers[0], ordered=False)
-        layers.insert(0, written[0].at.build(Layer, "wrapper", None, wrapper.attempts, **outer))
+        layers = _within(wrapper, layers, written[0].at)
     return written[0].at.build(Stack, name, tuple(layers), **given)
+
+
+def _within(wrapper: Wrapper, layers: list[Layer], at: Node) -> list[Layer]:
+    """Put a wrapper around the layers. It takes over `ordered`, which only the outermost has."""
+    client = layers[0]
+    if client.attempts is None and not client.deadline:
+        at.fail("a client with no attempt limit never returns to its wrapper; give attempts")
+    outer = at.build(
+        Layer,
+        "wrapper",
+        attempts=wrapper.attempts,
+        backoff=wrapper.backoff,
+        accepts_late_acks=client.accepts_late_acks,
+        ordered=client.ordered,
+    )
+    return [outer, replace(client, ordered=False), *layers[1:]]
 
 
 def _with_key_removed(layer: Named, context: Context) -> Named:
@@ -133,18 +138,25 @@ def _with_key_removed(layer: Named, context: Context) -> Named:
     return layer._replace(fields={**layer.fields, "key": layer.at.holding("none")})
 
 
-def _with_dynamodb_defaults(layer: Named) -> Named:
-    if "preset" not in layer.fields or layer.fields["preset"].text() not in PRESETS:
-        return layer
-    preset = PRESETS[layer.fields["preset"].text()]
-    defaults = layer.at.holding_plain(dict(preset.for_dynamodb)).entries()
-    if "waits" in layer.fields:
-        defaults.pop("backoff", None)
-    return layer._replace(fields={**defaults, **layer.fields})
-
-
-def _as_an_outer_layer(layer: Layer) -> Layer:
-    """An outer layer sees a broken connection as the `unavailable` of the layer inside it."""
+def _as_an_outer_layer(layer: Layer, source: Named) -> Layer:
+    """Refuse the keys that only the innermost layer can have, and adapt those of a preset."""
+    if layer.heartbeat:
+        source.fields.get("heartbeat", source.at).fail(
+            f"{layer.name} has a heartbeat, and only the innermost layer hears a worker's "
+            "beats; set `heartbeat: none` and give a `timeout`, or make the worker the "
+            "receiver, with the inner layers as the `via` of its `call`"
+        )
+    if "crashed_jobs" in source.fields:
+        source.fields["crashed_jobs"].fail(
+            "applies only to the innermost layer, whose worker is the receiver; to crash this "
+            "layer's worker, make that the receiver, with the inner layers as its `via`"
+        )
+    if "retry_on" in source.fields and set(KINDS_OF_UNAVAILABLE) & set(layer.retry_on):
+        source.fields["retry_on"].fail(
+            "only the innermost layer can tell that no work was done, or that a connection "
+            "broke; write `unavailable`"
+        )
+    # An outer layer sees a broken connection as the `unavailable` of the layer inside it.
     words = {"unavailable" if word == "broken" else word for word in layer.retry_on}
     return replace(layer, retry_on=tuple(word for word in FAILURES if word in words))
 
@@ -179,16 +191,10 @@ def _settle_keys(
                 f"{layer.name} states no `key`, so its figures are at best: with one for each job."
             )
             return
-        advice = {
-            "rare": "has a token for few operations, and retries the rest all the same; say "
-            "`key: per-call` if yours takes one, and else `key: none`",
-            "the caller's": "sends no key of its own; say `key: per-operation` if your code keeps "
-            "one for the whole operation, and else `key: none`",
-        }
-        written[depth].at.fail(f"{layer.preset} {advice[key_is]}")
+        written[depth].at.fail(f"{layer.preset} {_ASK_FOR_KEY[key_is]}")
 
 
-def _read_layer(written: Named, setting_timeout: Node | None, context: Context) -> Layer:
+def _read_layer(written: Named, surroundings: Surroundings, context: Context) -> Layer:
     """Read one layer: its preset, then any config file, and then its own keys."""
     name, fields, at = written
     tick = context.tick
@@ -199,23 +205,13 @@ def _read_layer(written: Named, setting_timeout: Node | None, context: Context) 
         layer = Layer(name, attempts=POLICIES[chosen].attempts, key=key, accepts_late_acks=True)
     elif chosen:
         preset = PRESETS[chosen]
-        layer = replace(at.build(in_ticks, preset.layer, tick), name=name, preset=chosen)
+        in_seconds = preset.by_receiver.get(surroundings.receiver, preset.layer)
+        layer = replace(at.build(in_ticks, in_seconds, tick), name=name, preset=chosen)
         context.assumptions.setdefault(chosen, _preset_note(chosen, unstated=()))
     if config := read_config(chosen, fields, context):
-        keys = Node("", config.where).holding_plain(config.keys).entries()
-        named = {key: replace(node, path=key) for key, node in keys.items()}
-        layer = _changed(layer, preset, named, at, context)
-        layer = replace(
-            layer,
-            retries_broken=config.retries_broken,
-            retries_other_answers=config.retries_other_answers,
-            unstated=tuple(config.unstated),  # The file states what the preset had to guess.
-        )
-        context.assumptions[config.where] = _config_note(config, layer, tick)
-        for number, note in enumerate(config.notes, start=1):
-            context.assumptions[f"{config.where}, note {number}"] = f"{name}: {note}"
-    elif setting_timeout:  # the setting's wins over the preset's
-        fields = {"timeout": setting_timeout, **fields}
+        layer = _with_config(layer, config, written, context)
+    elif surroundings.timeout:  # the setting's wins over the preset's
+        fields = {"timeout": surroundings.timeout, **fields}
     layer = _changed(layer, preset, fields, at, context)
     if preset and "attempts" in layer.unstated:  # One note serves all of a preset's layers.
         context.assumptions[chosen] = _preset_note(chosen, layer.unstated)
@@ -223,6 +219,30 @@ def _read_layer(written: Named, setting_timeout: Node | None, context: Context) 
         layer = at.build(partial(replace, layer), deadline=preset.idle_timeout / tick)
     if preset and preset.has_a_budget_per_proxy and layer.retry_budget:
         context.assumptions[f"{layer.instances} proxies of {name}"] = _proxies_note(layer)
+    return layer
+
+
+def _with_config(layer: Layer, config: ConfigLayer, written: Named, context: Context) -> Layer:
+    """Lay a config over its preset's layer, and record what was read and what that assumes."""
+    keys = Node("", config.where).holding_plain(config.keys).entries()
+    fields = {key: replace(node, path=key) for key, node in keys.items()}
+    layer = _changed(layer, PRESETS[written.fields["preset"].text()], fields, written.at, context)
+    # A file with no retries states no waits, so those of any retries that are added are a guess.
+    still_guessed = layer.unstated if "attempts" in written.fields else ()
+    layer = replace(
+        layer,
+        retries_broken=config.retries_broken,
+        retries_other_answers=config.retries_other_answers,
+        unstated=(*config.unstated, *still_guessed),
+    )
+    # Files of the same name in different folders each keep their notes.
+    folder, slash, _ = written.fields["config"].text().rpartition("/")
+    place = folder + slash + config.where
+    read = f"Read {config.where}: {layer_text(layer, context.tick)}."
+    defaults = f" Defaults taken: {'; '.join(config.defaults)}." if config.defaults else ""
+    context.assumptions[place] = read + defaults
+    for number, note in enumerate(config.notes, start=1):
+        context.assumptions[f"{place}, note {number}"] = f"{layer.name}: {note}"
     return layer
 
 
@@ -236,11 +256,6 @@ def _proxies_note(layer: Layer) -> str:
         f"{layer.name}'s limit on retries at once is for each proxy, and it is taken to run as "
         f"{proxies} (`instances`). More proxies allow more retries."
     )
-
-
-def _config_note(config: ConfigLayer, layer: Layer, tick: Fraction) -> str:
-    defaults = [f"Defaults taken: {'; '.join(config.defaults)}."] if config.defaults else []
-    return " ".join([f"Read {config.where}: {layer_text(layer, tick)}.", *defaults])
 
 
 def _changed(

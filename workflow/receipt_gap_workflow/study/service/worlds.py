@@ -25,6 +25,7 @@ def has_receiver(nodes: Mapping[str, Node]) -> bool:
 
 def read_world(nodes: Mapping[str, Node], context: Context, at: Node) -> ServiceWorld:
     """Read a setting's world. A parameter that is missing is reported at `at`."""
+    context.real_receivers = services.real_receivers(nodes.get("services"))
     plain = {key: node for key, node in nodes.items() if key not in ("receiver", "rate")}
     values = read_fields(ServiceWorld, plain, context)
     if "rate" in nodes:
