@@ -23,17 +23,12 @@ rule all:
     localrule: True
 
 
-include: "workflow/rules/simulate.smk"
-include: "workflow/rules/reduce.smk"
-include: "workflow/rules/lab.smk"
+include: "workflow/rules/compute.smk"
 
 
 if launch:
 
-    include: "workflow/rules/aggregate.smk"
-    include: "workflow/rules/draw_report.smk"
-    include: "workflow/rules/verify.smk"
-    include: "workflow/rules/design_space.smk"
+    include: "workflow/rules/publish.smk"
 
     onsuccess:
         launch.finish()

@@ -63,6 +63,7 @@ _STAND_IN_OPTIONS = {
     "effect": "which requests count, as in 'POST /v1/charges' (default: the one write)",
     "answer": "the JSON that a request gets when it meets no fault",
 }
+# The handlers that run under a progress bar. `check` and `fix` are the lab's.
 _MAY_TAKE_LONG = (
     *("learn", "verify", "diff", "world", "window"),
     *("check", "fix", "probe", "probe_client"),
@@ -96,6 +97,11 @@ def _command(group: Any, name: str, handler: str, about: str) -> Any:
 
 def _add_json(parser: Any) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def _add_keys(parser: Any, about_each_key: dict[str, str]) -> None:
+    for key, about in about_each_key.items():
+        parser.add_argument(option_name(key), help=about, metavar="X")
 
 
 def _add_studies(commands: Any) -> None:
@@ -173,8 +179,7 @@ def _add_fix(commands: Any) -> None:
 
 def _add_worlds(commands: Any) -> None:
     world = _command(commands, "world", "world:world", "run one world, under each policy")
-    for key, about in WORLD_OPTIONS.items():
-        world.add_argument(option_name(key), help=about, metavar="X")
+    _add_keys(world, WORLD_OPTIONS)
     world.add_argument(
         "--study", help="a study's file, results folder or name, to take a world from"
     )
@@ -199,8 +204,7 @@ def _add_worlds(commands: Any) -> None:
     )
     window.epilog = "Exit codes: 0 safe, 1 unsafe, 3 unknown until more is stated."
     window.add_argument("study", nargs="?", type=Path, help="a study file, in place of options")
-    for key, about in WINDOW_OPTIONS.items():
-        window.add_argument(option_name(key), help=about, metavar="X")
+    _add_keys(window, WINDOW_OPTIONS)
     window.add_argument(
         "--ignore",
         action="append",
@@ -224,11 +228,8 @@ def _add_lab(commands: Any) -> None:
     run.add_argument("--scenario", action="append", metavar="NAME", help="only this; repeatable")
     run.add_argument("--explain", action="store_true", help="explain each step")
     _add_json(run)
-    _add_json(
-        _command(
-            actions, "designs", "lab.check:designs", "list the named designs against the threats"
-        )
-    )
+    about = "list the named designs against the threats"
+    _add_json(_command(actions, "designs", "lab.check:designs", about))
     check = _command(actions, "check", "lab.check:check", "search every ordering against a design")
     check.epilog = "Exit codes: 0 holds, 1 violated, 3 inconclusive."
     fix = _command(actions, "fix", "lab.fix:fix", "find the fewest changes that make a design safe")
@@ -281,8 +282,7 @@ def _add_probe(commands: Any) -> None:
     client.epilog = (
         "The command runs once with no fault, then once for each. Exit codes are the probe's."
     )
-    for key, about in _STAND_IN_OPTIONS.items():
-        client.add_argument(option_name(key), help=about, metavar="X")
+    _add_keys(client, _STAND_IN_OPTIONS)
     client.add_argument(
         "--patience", default="30s", metavar="X", help="how long each run may go on (30s)"
     )

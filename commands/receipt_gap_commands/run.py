@@ -9,7 +9,7 @@ import sys
 import tempfile
 import threading
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from time import time
@@ -19,7 +19,6 @@ from receipt_gap_workflow import progress, sources
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.files import check_writable
 from receipt_gap_workflow.pipeline import launch, request
-from receipt_gap_workflow.pipeline.environment import substitute_variables
 from receipt_gap_workflow.pipeline.plan import Plan
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.results import notes
@@ -47,7 +46,7 @@ def run(options: Namespace) -> int:
         print(*remarks, f"Results go to {plan.out}", sep="\n")
         return 0
     check_writable(Path.cwd())
-    if code := run_plan(plan, cores, options):
+    if code := run_plan(plan, cores, options.verbose, options.after_dashes):
         return code
     if words := launch.closing_words(plan, options.verbose):
         if options.verbose and not plan.is_recheck:
@@ -61,13 +60,6 @@ def read_cores(text: str) -> str:
     return text if text == "all" else str(Node(text, "--cores").count(1, 100_000))
 
 
-def run_plan(plan: Plan, cores: str, options: Namespace | None = None) -> int:
-    """Have Snakemake carry out a plan, and return its exit code. `options` are those of `run`."""
-    with substitute_variables() as variables, request.handing_over(plan):
-        os.environ.update(variables)
-        return _run_snakemake(plan, options or Namespace(verbose=False, after_dashes=[]), cores)
-
-
 def _size_line(study: Study) -> str:
     engine = "compiled" if workload.is_compiled(study) else "interpreted"
     return (
@@ -79,7 +71,34 @@ def _size_line(study: Study) -> str:
     )
 
 
-def _run_snakemake(plan: Plan, options: Namespace, cores: str) -> int:
+def run_plan(plan: Plan, cores: str, is_verbose: bool = False, extra: Sequence[str] = ()) -> int:
+    """Have Snakemake carry out a plan, and return its exit code. `extra` is passed on to it."""
+    arguments = request.snakemake_arguments(plan, cores)
+    arguments += ["--no-hooks", *map(_shipped_profile, extra)]
+    began, counter = time() - 1, _StepCounter()
+    with request.substitute_variables() as variables, tempfile.TemporaryFile() as log:
+        os.environ.update(variables)
+        display = nullcontext() if is_verbose else _progress_in_place_of_log(log)
+        with request.handing_over(plan), _noting_interrupts() as interrupted, display:
+            code = _run_snakemake(arguments, counter)
+        if code and interrupted.is_set():
+            print(
+                "Interrupted. The same command goes on from the finished shards.", file=sys.stderr
+            )
+            return 128 + signal.SIGINT
+        # Options such as --dry-run or --summary are given for what Snakemake then prints.
+        if code or (extra and not counter.steps):
+            log.seek(0)
+            sys.stderr.write(log.read().decode(errors="replace"))
+    if code == 1:
+        for error in launch.job_errors(plan, began):
+            print(error, file=sys.stderr)
+    if not (code or counter.steps or extra):
+        print("Nothing has changed since these results were verified.")
+    return code
+
+
+def _run_snakemake(arguments: list[str], counter: logging.Filter) -> int:
     gc.disable()  # Snakemake loads a great many objects that are never garbage
     import snakemake.cli
     import snakemake.logging
@@ -87,38 +106,17 @@ def _run_snakemake(plan: Plan, options: Namespace, cores: str) -> int:
     gc.freeze()
     gc.enable()
 
-    config = [f"study={plan.file.path}", f"out={plan.out}"]
-    if plan.is_recheck:
-        config.append(f"setting={options.setting}")
-    arguments = ["--config", *config, "--no-hooks", "--snakefile", str(sources.SNAKEFILE)]
-    arguments += ["--cores", cores, *map(_shipped_profile, options.after_dashes)]
-    began, counter, code = time() - 1, _StepCounter(), 0
+    code = 0
     snakemake.logging.logger.addFilter(counter)
-    with tempfile.TemporaryFile() as log, _noting_interrupts() as interrupted:
-        with (
-            nullcontext() if options.verbose else _errors_into(log),
-            nullcontext() if options.verbose else progress.shown("Running", sys.stdout),
-        ):
-            try:
-                snakemake.cli.main(arguments)
-            except SystemExit as stop:
-                code = int(stop.code or 0)
-        _cancel_timers()
-        gc.freeze()  # or Python sweeps them all once more as it exits
-        if code and interrupted.is_set():
-            print(
-                "Interrupted. The same command goes on from the finished shards.", file=sys.stderr
-            )
-            return 128 + signal.SIGINT
-        log.seek(0)
-        # Options such as --dry-run or --summary are given for what Snakemake then prints.
-        if code or (options.after_dashes and not counter.steps):
-            sys.stderr.write(log.read().decode(errors="replace"))
-    if code == 1:
-        for error in launch.job_errors(plan, began):
-            print(error, file=sys.stderr)
-    if not (code or counter.steps or options.after_dashes):
-        print("Nothing has changed since these results were verified.")
+    try:
+        snakemake.cli.main(arguments)
+    except SystemExit as stop:
+        code = int(stop.code or 0)
+    # Snakemake's scheduler leaves timers behind, and Python would wait for them before it exits.
+    for thread in threading.enumerate():
+        if isinstance(thread, threading.Timer):
+            thread.cancel()
+    gc.freeze()  # or Python sweeps all those objects once more as it exits
     return code
 
 
@@ -140,13 +138,6 @@ def _noting_interrupts() -> Iterator[threading.Event]:
         signal.signal(signal.SIGINT, previous)
 
 
-def _cancel_timers() -> None:
-    """Snakemake's scheduler leaves some behind, and Python would wait for them before it exits."""
-    for thread in threading.enumerate():
-        if isinstance(thread, threading.Timer):
-            thread.cancel()
-
-
 class _StepCounter(logging.Filter):
     """A filter that passes every record, and reports Snakemake's count of steps as progress."""
 
@@ -161,15 +152,17 @@ class _StepCounter(logging.Filter):
 
 
 @contextmanager
-def _errors_into(log: IO[bytes]) -> Iterator[None]:
-    """Send standard error, that of child processes too, to the log."""
+def _progress_in_place_of_log(log: IO[bytes]) -> Iterator[None]:
+    """Show progress, and send standard error, that of child processes too, to `log`."""
     terminal = os.dup(2)
     os.dup2(log.fileno(), 2)
     try:
-        yield
+        with progress.shown("Running", sys.stdout):
+            yield
     finally:
         sys.stderr.flush()
         os.dup2(terminal, 2)
+        os.close(terminal)
 
 
 def _shipped_profile(word: str) -> str:

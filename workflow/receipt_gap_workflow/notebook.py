@@ -16,8 +16,6 @@ import pandas as pd
 
 from receipt_gap_workflow.errors import Failure, InputError, check_system
 from receipt_gap_workflow.pipeline import request
-from receipt_gap_workflow.pipeline.environment import substitute_variables
-from receipt_gap_workflow.sources import SNAKEFILE
 from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.stored import is_stored, read_stored
 from receipt_gap_workflow.study.study import Study
@@ -169,10 +167,10 @@ def _as_json(value: object) -> object:
 
 
 def _run(study_file: Path, out: Place | None, cores: int | None) -> Results:
-    folder = request.accept(study_file, None if out is None else Path(out), None).out
-    command = [sys.executable, "-P", "-m", "snakemake", "--snakefile", str(SNAKEFILE)]
-    command += [f"--cores={cores or 'all'}", "--config", f"study={study_file}", f"out={folder}"]
-    with substitute_variables() as variables:
+    plan = request.accept(study_file, None if out is None else Path(out), None)
+    command = [sys.executable, "-P", "-m", "snakemake"]
+    command += request.snakemake_arguments(plan, cores or "all")
+    with request.substitute_variables() as variables:
         environment = os.environ | variables
         done = subprocess.run(
             command, env=environment, capture_output=True, encoding="utf-8", errors="replace"
@@ -180,4 +178,4 @@ def _run(study_file: Path, out: Place | None, cores: int | None) -> Results:
     if done.returncode:
         cause = done.stderr.rpartition("\nerror: ")[2].removeprefix("error: ")
         raise Failure(cause.strip())
-    return load_results(folder)
+    return load_results(plan.out)

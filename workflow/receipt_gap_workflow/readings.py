@@ -1,4 +1,7 @@
-"""What a study keeps of each latency file that it reads."""
+"""What a study keeps of each latency file that it reads.
+
+This is kept out of latency/, so that the readers there stay out of a shard's cache key.
+"""
 
 from typing import NamedTuple
 

@@ -19,6 +19,7 @@ def job(wildcards, resources):
 
 
 def results_folder(wildcards, resources):
+    """Return the folder to publish in. Like `job`, this parameter is not recorded."""
     return str(launch.out)
 
 

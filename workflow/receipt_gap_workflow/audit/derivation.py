@@ -2,19 +2,17 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from receipt_gap_workflow.audit.findings import AuditFindings
+from receipt_gap_workflow.audit.differences import AuditFindings
 from receipt_gap_workflow.audit.recomputation import Recomputation
-from receipt_gap_workflow.audit.stored_table import StoredTable
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.files import write_atomically
 from receipt_gap_workflow.present.overview import overview_of
 from receipt_gap_workflow.present.report import page as report
 from receipt_gap_workflow.results import documents, lab
-from receipt_gap_workflow.results.hashes import history_hash
+from receipt_gap_workflow.results.hashes import ValueHash
 from receipt_gap_workflow.results.reduction import (
     Reduced,
     read_reduced,
@@ -26,7 +24,7 @@ from receipt_gap_workflow.stats.tally import TableHash
 from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.settings import Setting
 from receipt_gap_workflow.study.stored import to_json
-from receipt_gap_workflow.study.study import Study
+from receipt_gap_workflow.study.study import Study, StudyCopy
 from receipt_gap_workflow.study.study_file import read_study
 from receipt_gap_workflow.text import write_csv, write_json
 
@@ -35,7 +33,7 @@ def recompute_setting(study: Study, setting: Setting, recomputation: Recomputati
     """Run one setting again, compare its stored rows, and summarise it as a run would."""
     hashes = defaultdict[str, list[TableHash]](list)
     for table, bare in recomputation.histories(setting):
-        hashes[table].append(history_hash(bare))
+        hashes[table].append(ValueHash().add(bare).result())
     tallies = (tally for _, tally in recomputation.outcomes(setting))
     reduced = reduce_setting(study, setting, tallies, hashes)
     recomputation.expect_timelines(setting, reduced.timelines)
@@ -46,53 +44,48 @@ def derive(
     folder: Path,
     study: Study,
     sources: dict[str, str],
-    stored: Mapping[str, StoredTable],
+    recomputation: Recomputation,
     scratch: Path,
     findings: AuditFindings,
 ) -> tuple[str, list[str]]:
-    """Compare the `stored` tables, and write to `scratch` the text files that `folder` should have.
+    """Recompute the study, and write to `scratch` the text files that `folder` should have.
 
     Returns the outcomes' digest, and the names of any other files that have been checked.
     """
-    hashes_lines = not layout.is_large(study) or bool(study.expect_sha256)
-    recomputation, running = (
-        Recomputation(study, stored, hashes_lines),
-        documents.RunningTotals(study),
-    )
-    working_file = scratch / "reduced.pickle"
+    totals, working_file = documents.StudyTotals(study), scratch / "reduced.pickle"
     recomputed = (recompute_setting(study, setting, recomputation) for setting in study.settings)
-    write_reduced(working_file, running.counting(recomputed))
+    write_reduced(working_file, totals.counting(recomputed))
     findings.notes.append(recomputation.description())
-    totals = running.finish(recomputation.line_digest.hexdigest)
 
     summaries = (reduced.summary for reduced in read_reduced([working_file]))
     documents.write_summaries(study, summaries, sources["model"], scratch)
     lab_results = None
     if study.scenarios:
         lab_results = lab.write_lab(study.scenarios, sources["lab"], scratch, study.format_version)
+        if (folder / layout.DESIGNS).exists():
+            write_csv(scratch / layout.DESIGNS, lab.design_rows(lab.design_space()))
     cases = lab_results["cases"] if lab_results else []
-    findings.add(layout.STUDY, documents.unmet_declarations(study, totals.outcomes_sha256, cases))
-    copy_name, copy_hash = _check_study_copy(folder, study, findings)
-    record = documents.verification(study, totals, cases, sources, (copy_name, copy_hash))
+    copy = _check_study_copy(folder, study, findings)
+    record = totals.verification(recomputation.line_digest.hexdigest, cases, sources, copy)
+    digest = record["outcomes_sha256"]
+    findings.add(layout.STUDY, documents.unmet_declarations(study, digest, cases))
     write_json(scratch / layout.STUDY, to_json(study))
     write_json(scratch / layout.VERIFICATION, record)
     if (folder / layout.REPORT).exists():
         overview = overview_of(study, read_reduced([working_file]))
-        copy = (folder / copy_name).read_bytes() if copy_hash else b""
-        page = report.render(overview, record, lab_results, copy_name, copy)
+        content = (folder / copy.name).read_bytes() if copy.sha256 else b""
+        page = report.render(overview, record, lab_results, copy.name, content)
         write_atomically(scratch / layout.REPORT, page.encode())
-    if study.scenarios and (folder / layout.DESIGNS).exists():
-        write_csv(scratch / layout.DESIGNS, lab.design_rows(lab.design_space()))
     working_file.unlink()
-    return totals.outcomes_sha256, [copy_name]
+    return digest, [copy.name]
 
 
-def _check_study_copy(folder: Path, study: Study, findings: AuditFindings) -> tuple[str, str]:
-    """Check that the study file's copy resolves to study.json, and return its name and hash."""
+def _check_study_copy(folder: Path, study: Study, findings: AuditFindings) -> StudyCopy:
+    """Check that the study file's copy resolves to study.json. A missing copy has an empty hash."""
     present = [name for name in layout.STUDY_FILES if (folder / name).is_file()]
     if not present:
         findings.differences.append(f"{layout.STUDY_FILES[0]}: is missing")
-        return layout.STUDY_FILES[0], ""
+        return StudyCopy(layout.STUDY_FILES[0], "")
     # If both names are there, one may be the user's own file, so take the one that was recorded.
     record = folder / layout.VERIFICATION
     recorded = record.read_bytes() if record.is_file() else b""
@@ -102,7 +95,7 @@ def _check_study_copy(folder: Path, study: Study, findings: AuditFindings) -> tu
             f"{name} does not resolve to {layout.STUDY} in this release, so it is not shown to be "
             "the study that was run."
         )
-    return name, hash_source(folder / name)
+    return StudyCopy(name, hash_source(folder / name))
 
 
 def _resolves_to(study_file: Path, study: Study) -> bool:

@@ -1,20 +1,58 @@
-"""Finding where a file differs from what it should be, by setting, seed, policy and field."""
+"""Finding where values differ from what they should be, and the verdict that follows."""
 
 import csv
 import io
 import json
-from collections.abc import Iterator
-from itertools import compress, zip_longest
+from collections.abc import Iterable, Iterator
+from itertools import compress, islice, zip_longest
 from typing import Any, NamedTuple
 
 from receipt_gap_workflow.audit.editions import Edition
-from receipt_gap_workflow.text import Json
+from receipt_gap_workflow.errors import inert
+from receipt_gap_workflow.text import Json, first_few
 
 # The keys that say which row or record is meant, and the word for each.
 _NAMES = {"name": "setting", "point": "setting", "seed": "seed", "policy": "policy"}
 _NAMES |= {key: key for key in ("minus", "scenario", "design", "tick")}
 _ABSENT = "nothing"
 MISSING = object()  # stands for a key, an item or a row that one side lacks
+_MOST_PER_FILE, _MOST_UNCHECKED = 10, 30
+_VERDICTS = {
+    0: "Verified: every number that was checked was reproduced, by the recorded source.",
+    1: "NOT verified: the results differ from what is recomputed.",
+    3: "Every number that was checked was reproduced, but not by the recorded source.",
+}
+
+
+class AuditFindings:
+    """The lines that an audit prints, by their kind."""
+
+    def __init__(self) -> None:
+        self.differences: list[str] = []
+        self.other_source: list[str] = []  # signs that other code wrote the results
+        self.notes: list[str] = []
+        self.unchecked: list[str] = []
+
+    def add(self, file: str, differences: Iterable[object]) -> None:
+        """Record the first few of a file's differences."""
+        lines = [f"{file}: {each}" for each in islice(differences, _MOST_PER_FILE + 1)]
+        self.differences += lines[:_MOST_PER_FILE]
+        if len(lines) > _MOST_PER_FILE:
+            self.differences.append(f"{file}: and more")
+
+    @property
+    def exit_code(self) -> int:
+        """1 if anything differs, 3 if only the source does, and otherwise 0."""
+        if self.differences:
+            return 1
+        return 3 if self.other_source else 0
+
+    def __str__(self) -> str:
+        lines = list(self.notes)
+        if names := first_few(self.unchecked, _MOST_UNCHECKED):
+            lines.append(f"Not checked: {', '.join(names)}.")
+        lines += [*self.other_source, *self.differences, _VERDICTS[self.exit_code]]
+        return inert("\n".join(lines))
 
 
 class Difference(NamedTuple):
@@ -111,8 +149,9 @@ def csv_differences(stored: str, expected: str, edition: Edition) -> Iterator[Di
 
 
 def _same_number(cell: str, expected_cell: str) -> bool:
+    """Whether two cells spell one number, as 1.0 and 1 do once a spreadsheet has saved them."""
     try:
-        return bool(json.loads(cell) == json.loads(expected_cell))
+        return not any(json_differences(json.loads(cell), json.loads(expected_cell)))
     except ValueError:
         return False
 
@@ -122,7 +161,8 @@ def text_differences(stored: str, expected: str) -> Iterator[Difference]:
     pairs = zip_longest(stored.splitlines(), expected.splitlines(), fillvalue="")
     for number, (line, expected_line) in enumerate(pairs, start=1):
         if line != expected_line:
-            at = next(n for n, (a, b) in enumerate(zip_longest(line, expected_line)) if a != b)
+            letters = enumerate(zip_longest(line, expected_line))
+            at = next(column for column, (letter, wanted) in letters if letter != wanted)
             near = slice(max(at - 40, 0), at + 40)
             yield Difference(
                 (f"line {number}",), "", _shown(line[near]), _shown(expected_line[near])

@@ -6,8 +6,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from receipt_gap_workflow.audit import derivation, format_1
+from receipt_gap_workflow.audit.differences import AuditFindings
 from receipt_gap_workflow.audit.editions import edition_of
-from receipt_gap_workflow.audit.findings import AuditFindings
+from receipt_gap_workflow.audit.recomputation import Recomputation
 from receipt_gap_workflow.audit.stored_table import StoredTable
 from receipt_gap_workflow.audit.text_files import compare_file
 from receipt_gap_workflow.errors import Failure, InputError
@@ -47,13 +48,14 @@ def _audit(folder: Path, study: Study, scratch: Path, findings: AuditFindings) -
     edition = edition_of(study)
     findings.unchecked += [f"{figures} (since corrected)" for figures in edition.corrected]
     absent = _absent_names(folder, study, findings)
-    paths = {table: folder / layout.TABLES[table] for table in layout.tables_of(study)}
     tables = {
-        table: StoredTable(layout.dataset_files(path), edition) for table, path in paths.items()
+        table: StoredTable(folder / layout.TABLES[table], edition)
+        for table in layout.tables_of(study)
     }
     sources = _recorded_sources(folder, study, findings)
+    recomputation = Recomputation(study, tables)
     derive = format_1.derive if study.format_version == 1 else derivation.derive
-    digest, also_checked = derive(folder, study, sources, tables, scratch, findings)
+    digest, also_checked = derive(folder, study, sources, recomputation, scratch, findings)
     for table, stored in tables.items():
         findings.add(layout.TABLES[table], stored.differences())
 
@@ -61,14 +63,14 @@ def _audit(folder: Path, study: Study, scratch: Path, findings: AuditFindings) -
     for name in expected:
         if name not in absent:
             compare_file(folder, name, scratch / name, edition, findings)
-    allowed = {*layout.names_of(study), *also_checked, *layout.STUDY_FILES}
+    allowed = {*layout.names_of(study), *layout.STUDY_FILES}
     for name in sorted(layout.EVERY_NAME - allowed):
         if (folder / name).exists():
             findings.differences.append(
                 f"{name}: is no file of this study's, and cannot be checked"
             )
     checked = {folder / name for name in (*expected, *also_checked)}
-    checked |= {file for path in paths.values() for file in layout.dataset_files(path)}
+    checked |= {file for stored in tables.values() for file in stored.files}
     findings.unchecked += _other_files(folder, checked)
     if not findings.differences:
         findings.notes.append(notes.digest_verdict(study.runs, digest, study.expect_sha256))
@@ -81,10 +83,9 @@ def _other_files(folder: Path, checked: set[Path]) -> list[str]:
         if not any(file.is_relative_to(path) for file in checked):
             names.append(f"{path.name}/" if path.is_dir() else path.name)
         elif path.is_dir():
-            others = (
-                f for f in files_under(path) if f not in checked and f.name != layout.SNAKEMAKE_MARK
-            )
-            names += [file.relative_to(folder).as_posix() for file in others]
+            for file in files_under(path):
+                if file not in checked and file.name != layout.SNAKEMAKE_MARK:
+                    names.append(file.relative_to(folder).as_posix())
     return [name for name in names if name.removesuffix("/") not in layout.HISTORIES]
 
 
@@ -92,13 +93,13 @@ def _absent_names(folder: Path, study: Study, findings: AuditFindings) -> list[s
     """Return the study's files that are not there, and report those that have to be."""
     absent = [name for name in layout.names_of(study) if not layout.dataset_files(folder / name)]
     uncommitted = layout.uncommitted_names(study)
-    # A clone has none of these. Any one of them shows a folder that should have its tables.
+    # A fresh clone has none of these. A folder that has any of them must have all its tables.
     cloned = set(uncommitted) <= set(absent)
-    spared = uncommitted if cloned else [layout.REPORT, layout.ENVIRONMENT]
-    if noted := [name for name in absent if name in spared]:
+    optional = uncommitted if cloned else [layout.REPORT, layout.ENVIRONMENT]
+    if noted := [name for name in absent if name in optional]:
         why = ", as in a fresh clone" if cloned else ""
         findings.notes.append(f"Not there{why}: {', '.join(noted)}.")
-    findings.differences += [f"{name}: is missing" for name in absent if name not in spared]
+    findings.differences += [f"{name}: is missing" for name in absent if name not in optional]
     return absent
 
 

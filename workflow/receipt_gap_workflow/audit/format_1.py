@@ -5,8 +5,8 @@ and its hashes run over all of a setting's seeds at once.
 """
 
 import json
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator
 from math import inf
 from pathlib import Path
 
@@ -14,13 +14,10 @@ from receipt_gap.lab.designs import CORE_SWITCHES, NAMED, core_designs
 from receipt_gap.lab.machine import CheckedHarm
 from receipt_gap.lab.scenario import ScenarioStep, play
 from receipt_gap.lab.search import EVERYTHING, search
-from receipt_gap_workflow.audit.differences import json_differences, parse_json
-from receipt_gap_workflow.audit.findings import AuditFindings
+from receipt_gap_workflow.audit.differences import AuditFindings, json_differences, parse_json
 from receipt_gap_workflow.audit.recomputation import Recomputation
-from receipt_gap_workflow.audit.stored_table import StoredTable
 from receipt_gap_workflow.results import documents, lab
 from receipt_gap_workflow.results.hashes import ValueHash
-from receipt_gap_workflow.results.reduction import joined_hash
 from receipt_gap_workflow.sources import hash_json
 from receipt_gap_workflow.stats import intervals
 from receipt_gap_workflow.stats.estimator import describe, seed_share, with_signs, worst_run
@@ -42,7 +39,7 @@ from receipt_gap_workflow.text import Json, write_csv, write_json
 
 _ADDED_SINCE = ("rules", "is_frozen", "readings", "assumptions")
 _DESIGNS = ("cache", "ledger", "lease", "reconcile", "fenced")
-_PROPERTIES: tuple[CheckedHarm, ...] = ("duplicate", "wrong_replay", "stuck")
+_HARMS: tuple[CheckedHarm, ...] = ("duplicate", "wrong_replay", "stuck")
 _SITUATION = EVERYTHING._replace(faults=("lose", "expire", "lapse"))
 
 
@@ -50,12 +47,11 @@ def derive(
     folder: Path,
     study: Study,
     sources: dict[str, str],
-    stored: Mapping[str, StoredTable],
+    recomputation: Recomputation,
     scratch: Path,
     findings: AuditFindings,
 ) -> tuple[str, list[str]]:
     """Do for a folder of format 1 what `derivation.derive` does for a later one."""
-    recomputation = Recomputation(study, stored, hashes_lines=True)
     hashes = defaultdict[str, list[TableHash]](list)
 
     def summaries() -> Iterator[SettingSummary]:
@@ -72,7 +68,6 @@ def derive(
     unmet = documents.unmet_declarations(study, digest, cases)
     findings.add(layout.STUDY, unmet)
     resolved = {key: value for key, value in to_json(study).items() if key not in _ADDED_SINCE}
-    tables = {table: joined_hash(parts) for table, parts in hashes.items()}
     uncommitted = [
         f"{name}/part-0.parquet" if name in layout.HISTORIES else name
         for name in layout.uncommitted_names(study)
@@ -89,10 +84,7 @@ def derive(
         "lab_cases": len(cases),
         "study_sha256": hash_json(resolved),
         "source_sha256": sources,
-        "tables": {
-            table: {"rows": rows, "values_sha256": sha256}
-            for table, (rows, sha256) in tables.items()
-        },
+        "tables": documents.table_records(hashes),
         "files": [
             layout.STUDY,
             *layout.summaries_of(study),
@@ -118,15 +110,13 @@ def recompute_setting(
     study: Study, setting: Setting, recomputation: Recomputation
 ) -> tuple[SettingSummary, dict[str, TableHash]]:
     """Run one setting again, and return its summary and the hash of its rows in each table."""
-    hashes, rows = defaultdict[str, ValueHash](ValueHash), Counter[str]()
+    hashes = defaultdict[str, ValueHash](ValueHash)
     total = None
     for bare, tally in recomputation.outcomes(setting):
         hashes["outcomes"].add(bare)
-        rows["outcomes"] += len(bare)
         total = total + tally if total else tally
     for table, bare in recomputation.histories(setting):
         hashes[table].add(bare)
-        rows[table] += len(bare)
     assert total
     by_policy = zip(study.policy_names, total.policies, strict=True)
     cases = tuple(_case_summary(study, policy, counts) for policy, counts in by_policy)
@@ -137,7 +127,7 @@ def recompute_setting(
             histogram = histogram_of(counts)
             differences[measure] = with_signs(_describe(histogram, floor=-inf), histogram)
         comparisons.append(Comparison(first, second, differences))
-    tables = {table: TableHash(rows[table], hashed.hexdigest()) for table, hashed in hashes.items()}
+    tables = {table: hashed.result() for table, hashed in hashes.items()}
     return SettingSummary(cases, tuple(comparisons), total.runs, tables["outcomes"].sha256), tables
 
 
@@ -174,7 +164,7 @@ def _judge(limit: Limit, case: CaseSummary, seeds: int) -> LimitVerdict:
 
 
 def _design_rows() -> Iterator[Json]:
-    columns = (*CORE_SWITCHES, "name", *_PROPERTIES, *(f"{name}_length" for name in _PROPERTIES))
+    columns = (*CORE_SWITCHES, "name", *_HARMS, *(f"{name}_length" for name in _HARMS))
     for row in lab.design_rows(core_designs()):
         yield {column: row[column] for column in columns}
 
@@ -188,16 +178,17 @@ def _lab_differences(path: Path, cases: list[Json]) -> Iterator[object]:
         yield from json_differences(results["cases"], json.loads(json.dumps(cases)))
         for name, stored in zip(_DESIGNS, results["searches"], strict=True):
             searched = search(NAMED[name], _SITUATION)
+            verdicts = {harm: searched.verdict(harm) for harm in _HARMS}
+            lengths = {harm: len(steps) for harm, steps in searched.violations.items()}
+            stored_lengths = {harm: len(steps) for harm, steps in stored["violations"].items()}
             yield from json_differences(
-                {"design": stored["design"], "verdicts": stored["verdicts"]}
-                | {"lengths": {prop: len(steps) for prop, steps in stored["violations"].items()}},
-                {"design": name, "verdicts": {prop: searched.verdict(prop) for prop in _PROPERTIES}}
-                | {"lengths": {prop: len(steps) for prop, steps in searched.violations.items()}},
+                {key: stored[key] for key in ("design", "verdicts")} | {"lengths": stored_lengths},
+                {"design": name, "verdicts": verdicts, "lengths": lengths},
                 (f"design {name}",),
             )
-            for prop, events in stored["violations"].items():
+            for harm, events in stored["violations"].items():
                 steps = [ScenarioStep(*event.split()) for event in events]
-                if prop not in play(NAMED[name], _SITUATION.requests, steps).violations:
-                    yield f"design {name}: its counterexample for {prop} does not end in that"
+                if harm not in play(NAMED[name], _SITUATION.requests, steps).violations:
+                    yield f"design {name}: its counterexample for {harm} does not end in that"
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         yield f"cannot be read: {error}"

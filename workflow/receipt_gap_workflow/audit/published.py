@@ -1,11 +1,11 @@
 """Auditing a lone results.json of the frozen study, such as the original experiment's."""
 
+from codecs import BOM_UTF8
 from dataclasses import replace
 from pathlib import Path
 
 from receipt_gap_workflow.audit import derivation, format_1
-from receipt_gap_workflow.audit.differences import json_differences, parse_json
-from receipt_gap_workflow.audit.findings import AuditFindings
+from receipt_gap_workflow.audit.differences import AuditFindings, json_differences, parse_json
 from receipt_gap_workflow.audit.recomputation import Recomputation
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.reading.document import read_bytes
@@ -26,7 +26,7 @@ def audit_published(path: Path) -> AuditFindings:
         f"{path} is not a results.json; give that file or a results folder, "
         "and unpack an archive first"
     )
-    if not content.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{"):
+    if not content.removeprefix(BOM_UTF8).lstrip().startswith(b"{"):
         raise not_results
     try:
         stored = parse_json(content.decode("utf-8-sig"))
@@ -41,7 +41,7 @@ def audit_published(path: Path) -> AuditFindings:
 
     if stored.get("format_version") in range(1, FORMAT_VERSION):
         study = replace(study, format_version=stored["format_version"])
-    recomputation = Recomputation(study, {}, hashes_lines=True)
+    recomputation = Recomputation(study, stored={})
     expected = documents.results_head(study, source_hashes(published_files())["model"])
     expected["batches"] = []
     for setting in study.settings:

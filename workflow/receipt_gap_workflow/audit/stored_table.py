@@ -8,24 +8,25 @@ import pyarrow.parquet as pq
 
 from receipt_gap_workflow.audit.differences import MISSING, Difference, identity, json_differences
 from receipt_gap_workflow.audit.editions import Edition
+from receipt_gap_workflow.study import layout
 
 
 class StoredTable:
-    """Is told the expected rows in order, and stops reading at the first row that differs."""
+    """Compares a table with the rows that `expect` is given, up to the first row that differs."""
 
-    def __init__(self, files: list[Path], edition: Edition) -> None:
-        self._edition = edition
-        self._files, self._problems = files, list[object]()
+    def __init__(self, path: Path, edition: Edition) -> None:
+        self.files, self._edition = layout.dataset_files(path), edition
+        self._problems: list[object] = []
         self._batches: Iterator[pa.Table] | None = None
-        self._ahead: list[pa.Table] = []
-        self._row = 0
+        self._ahead: list[pa.Table] = []  # rows that have been read, and not yet compared
+        self._row = 0  # the number of the first of them
 
     def expect(self, rows: pa.Table) -> None:
         """Compare the table's next rows with these."""
-        if self._problems or not self._files:
+        if self._problems or not self.files:
             return
         rows = rows.drop_columns(list(filter(self._edition.may_lack, rows.column_names)))
-        self._columns = rows.column_names
+        self._columns = rows.column_names  # which must be there, though not all are compared
         rows = rows.drop_columns(list(filter(self._edition.is_unchecked, rows.column_names)))
         self._schema = pa.schema(
             (field.name, pa.string() if pa.types.is_dictionary(field.type) else field.type)
@@ -40,19 +41,20 @@ class StoredTable:
         return self._problems
 
     def _compare(self, expected: pa.Table, count: int) -> None:
+        """Compare the next `count` stored rows, or as many as are left, with `expected`."""
         self._batches = self._batches or self._read()
-        while (
-            sum(map(len, self._ahead)) < count and (more := next(self._batches, None)) is not None
-        ):
-            self._ahead.append(more)
+        while sum(map(len, self._ahead)) < count:
+            if (batch := next(self._batches, None)) is None:
+                break
+            self._ahead.append(batch)
         if not self._problems:
             ahead = pa.concat_tables(self._ahead or [self._schema.empty_table()])
-            self._problems += table_differences(ahead.slice(0, count), expected, self._row)
+            self._problems += _first_row_differences(ahead.slice(0, count), expected, self._row)
             self._ahead, self._row = [ahead.slice(count)], self._row + count
 
     def _read(self) -> Iterator[pa.Table]:
         names = self._schema.names
-        for path in self._files:
+        for path in self.files:
             try:
                 file = pq.ParquetFile(path, pre_buffer=False)
                 stored = file.schema_arrow.names
@@ -66,7 +68,9 @@ class StoredTable:
                 return
 
 
-def table_differences(stored: pa.Table, expected: pa.Table, first_row: int) -> Iterator[Difference]:
+def _first_row_differences(
+    stored: pa.Table, expected: pa.Table, first_row: int
+) -> Iterator[Difference]:
     """Find the first row that differs, by bisection. The tables have the same columns and types."""
     if stored.equals(expected):
         return

@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 from receipt_gap_workflow.audit.differences import (
+    AuditFindings,
     Difference,
     csv_differences,
     json_differences,
@@ -14,14 +15,13 @@ from receipt_gap_workflow.audit.differences import (
     text_differences,
 )
 from receipt_gap_workflow.audit.editions import Edition
-from receipt_gap_workflow.audit.findings import AuditFindings
 from receipt_gap_workflow.present.diagrams.charts import DRAWING
 from receipt_gap_workflow.study import layout
 
 _SOURCE_FIELDS = ("modelSha256", "labSha256")
-_RENDERER, _CHARTS = (
-    re.compile(f'<meta name="{name}" content="[^"]*">') for name in ("renderer", "charts")
-)
+# The marks in a report of the source that worded it, and of the library that drew its charts.
+_RENDERER = re.compile('<meta name="renderer" content="[^"]*">')
+_CHARTS = re.compile('<meta name="charts" content="[^"]*">')
 
 
 def compare_file(
@@ -32,18 +32,15 @@ def compare_file(
         if filecmp.cmp(folder / name, expected_file, shallow=False):
             return
         stored, expected = (path.read_text("utf-8-sig") for path in (folder / name, expected_file))
-        if name.endswith(".csv") and edition.is_unchecked(name):
-            return
         if name.endswith(".csv"):
-            findings.add(name, csv_differences(stored, expected, edition))
+            if not edition.is_unchecked(name):
+                findings.add(name, csv_differences(stored, expected, edition))
         elif name.endswith(".json"):
             _compare_json(name, stored, expected, edition, findings)
         else:
             _compare_report(stored, expected, findings)
     except (OSError, ValueError, RecursionError, csv.Error) as error:
         findings.differences.append(f"{name}: cannot be read: {error}")
-    finally:
-        filecmp.clear_cache()
 
 
 def _compare_json(
@@ -60,7 +57,7 @@ def _compare_json(
 
 
 def _compare_report(stored: str, expected: str, findings: AuditFindings) -> None:
-    """Another release may word the same figures differently, and another library draw them so."""
+    """Compare two reports, allowing for another release's wording or another library's drawing."""
 
     def differs(mark: re.Pattern[str]) -> bool:
         return bool(mark.findall(stored)) and mark.findall(stored) != mark.findall(expected)

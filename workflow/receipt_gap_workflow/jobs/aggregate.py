@@ -25,10 +25,12 @@ def run(
 
 
 def _write_table(plan: Plan, reduced: list[Path], outcomes: list[Path], path: Path) -> None:
-    from receipt_gap_workflow.results import parquet, tables  # pyarrow is slow to load
+    # This loads pyarrow, which is slow, and a large study of the published model does without.
+    from receipt_gap_workflow.results.tables import timeline_pieces, write_parquet
 
     if path.stem == "outcomes":
-        parquet.write(path, shards.read_outcomes(plan.packs_with("outcomes"), outcomes))
+        write_parquet(path, shards.read_outcomes(plan.packs_with("outcomes"), outcomes))
     else:
         timelines = (setting.timelines for setting in read_reduced(reduced))
-        parquet.write(path, tables.timeline_pieces(plan.study, timelines))
+        by_setting = zip(plan.study.settings, timelines, strict=True)
+        write_parquet(path, timeline_pieces(plan.study, by_setting))

@@ -22,17 +22,17 @@ def run(plan_file: Path, part: int, tables: list[Path], folder: Path) -> None:
 
 def _copy(pack: Pack, source: Path, target: Path) -> str:
     """Copy a shard's table under the names that the study has now, and return the copy's hash."""
-    record = shards.record_beside(pack, source)
+    record = shards.read_record(pack, source.parent)
     target.parent.mkdir(parents=True, exist_ok=True)
     if record.labels != pack.labels:
-        from receipt_gap_workflow.results import parquet  # only a renaming needs pyarrow
+        from receipt_gap_workflow.results.tables import write_parquet  # only this needs pyarrow
 
-        parquet.write(target, shards.read_rows(pack, source))
+        write_parquet(target, shards.read_rows(pack, source))
         return hash_file(target)
     with naming(target):
         shutil.copyfile(source, target)
     digest = hash_file(target)
     if digest != record.file_hashes[source.stem]:
-        raise shards.damaged(source)
+        raise shards.damaged(source.parent)
     flush_to_disk(target)  # here, where jobs run side by side, and not all at the end
     return digest

@@ -1,6 +1,7 @@
 """The `draw_report` rule writes report.html, the record to verify, and the run's closing words."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 from receipt_gap_workflow.files import write_atomically
@@ -32,10 +33,10 @@ def run(
     study = plan.study
     lab_results = json.loads(lab[0].read_bytes()) if lab else None
     lab_cases = lab_results["cases"] if lab_results else []
-    running = documents.RunningTotals(study)
-    overview = overview_of(study, running.counting(read_reduced(reduced)))
-    totals = running.finish(lambda: _line_digest(plan, outcomes))
-    verification = documents.verification(study, totals, lab_cases, study.source_hashes, plan.copy)
+    totals = documents.StudyTotals(study)
+    overview = overview_of(study, totals.counting(read_reduced(reduced)))
+    line_digest = partial(_line_digest, plan, outcomes)
+    verification = totals.verification(line_digest, lab_cases, study.source_hashes, plan.copy)
     write_json(record, verification)
     html = render(overview, verification, lab_results, plan.copy.name, plan.file.content)
     write_atomically(page, html.encode())

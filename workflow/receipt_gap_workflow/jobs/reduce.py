@@ -24,7 +24,7 @@ def run(plan_file: Path, part: int, records: list[Path], reduced: Path) -> None:
         for pack, path in zip(plan.packs_in(part), records, strict=True):
             if pack.kind != kind:
                 continue
-            entries = shards.read_record(pack, path).slices
+            entries = shards.read_record(pack, path.parent).slices
             for piece, entry in zip(pack.slices, entries, strict=True):
                 if piece.position in plan.parts[part]:
                     yield piece.position, json.loads(entry)

@@ -54,8 +54,7 @@ def run(
             closing_words=receipts.ClosingWords(**json.loads(words.read_bytes())),
         )
         require_unedited(plan.code, code_hash())
-        results_folder.check_free(plan)
-        results_folder.install(stage, out, plan.names)
+        results_folder.install(plan, stage, out)
         receipts.write(receipt)
 
 

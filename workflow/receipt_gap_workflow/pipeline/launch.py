@@ -99,7 +99,7 @@ class Launch:
             return cls(requested_plan(workflow, config), is_dry_run=workflow.output_settings.dryrun)
 
     def _visible_out(self) -> Path:
-        """Snakemake takes {this} and <this> for variables, so a link stands in for them."""
+        """Return `plan.out`, or a link to it if Snakemake would take its {} or <> as syntax."""
         if not set("{}<>") & set(str(self.plan.out)):
             return self.plan.out
         link = workspace.notes_on(self.plan.out) / "link"
@@ -141,7 +141,8 @@ class Launch:
     @property
     def design_parts(self) -> list[Path]:
         """The output of each `check_designs` job."""
-        return workspace.design_parts(self.plan.code)
+        folder = workspace.DESIGNS / self.plan.code
+        return [folder / f"part-{part}.json" for part in range(workspace.DESIGN_PARTS)]
 
     def result(self, name: str) -> str:
         """Return the path of a published file, as the rules know it."""

@@ -26,6 +26,7 @@ _FEW_SETTINGS = 16  # an interpreted study with no more than this has a job for 
 def packs_of(study: Study, salt: str = "") -> list[Pack]:
     """Return the packs of the study's outcomes and kept seeds. A `salt` makes all the work new."""
     method, code, parameters = method_of(study), shard_code_hash(), parameter_hashes(study)
+    labelling = study.labelling
 
     def pack(kind: PackKind, slices: list[Slice]) -> Pack:
         # No label is in the name, so renaming a setting or a policy computes nothing again.
@@ -34,9 +35,9 @@ def packs_of(study: Study, salt: str = "") -> list[Pack]:
             for position, _, seeds, is_cross_checked in slices
         ]
         name = workspace.name_for(kind, code, salt, method if kind == "outcomes" else None, work)
-        names = [(piece.setting.name, piece.setting.swept) for piece in slices]
-        labelling = study.labelling
-        labels = workspace.name_for(*labelling._replace(tick=None), str(labelling.tick), names)
+        names = [(piece.setting.label, piece.setting.name, piece.setting.swept) for piece in slices]
+        # As JSON, these would lose the order of the swept keys, which is that of their columns.
+        labels = workspace.name_for(repr(labelling), repr(names))
         return Pack(name, kind, tuple(slices), method, labelling, labels, code)
 
     return [

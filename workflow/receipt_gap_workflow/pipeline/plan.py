@@ -19,16 +19,9 @@ from receipt_gap_workflow.pipeline.shards import Pack
 from receipt_gap_workflow.sources import code_hash, hash_text, require_unedited
 from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.stored import to_json
-from receipt_gap_workflow.study.study import Study, StudyFile
+from receipt_gap_workflow.study.study import Study, StudyCopy, StudyFile
 
 _SETTINGS_PER_PART, _PACKS_PER_PART = 1250, 100
-
-
-class StudyCopy(NamedTuple):
-    """The copy of the study file that is kept with the results."""
-
-    name: str
-    sha256: str
 
 
 class TablePart(NamedTuple):
@@ -47,8 +40,13 @@ class Plan:
     file: StudyFile
     out: Path
     code: str
-    is_recheck: bool = False  # whether one setting is compared with the record, and not published
+    rechecked_setting: str | None = None  # as the user named it
     salt: str = ""  # keeps a recheck from using cached shards
+
+    @property
+    def is_recheck(self) -> bool:
+        """Whether one setting is to be compared with the record, and nothing published."""
+        return self.rechecked_setting is not None
 
     @cached_property
     def name(self) -> str:

@@ -1,21 +1,28 @@
-"""Turning a request to run a study, from a command or from Snakemake's `config`, into a plan."""
+"""Turning a request to run a study into a plan, and giving Snakemake what it needs to run it.
 
+The request comes from a command, from `run_study`, or from Snakemake's `config`.
+"""
+
+import getpass
 import json
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 from secrets import token_hex
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import yaml
 
 from receipt_gap_workflow.errors import InputError, suggest
-from receipt_gap_workflow.pipeline import receipts, results_folder
+from receipt_gap_workflow.files import check_writable
+from receipt_gap_workflow.pipeline import receipts, results_folder, workspace
 from receipt_gap_workflow.pipeline.plan import Plan
 from receipt_gap_workflow.reading.document import normalised
-from receipt_gap_workflow.sources import FROZEN_STUDY, code_hash
+from receipt_gap_workflow.sources import FROZEN_STUDY, SNAKEFILE, code_hash
 from receipt_gap_workflow.study.study import Study, StudyFile
 from receipt_gap_workflow.study.study_file import KEYS, load_file, read_study
 
@@ -37,7 +44,9 @@ def accept(file: Path | StudyFile, out: Path | None, setting: str | None) -> Pla
     if setting is not None:
         settings = study.select(normalised(setting))
         chosen = replace(study, settings=settings, trajectories=(), scenarios=None)
-        return Plan(chosen, kept_file, out, code_hash(), is_recheck=True, salt=token_hex(8))
+        return Plan(
+            chosen, kept_file, out, code_hash(), rechecked_setting=setting, salt=token_hex(8)
+        )
     if goes_by_name:
         _check_name_is_free(file.path, study, out)
     plan = Plan(study, kept_file, out, code_hash())
@@ -67,6 +76,54 @@ def _check_name_is_free(study_file: Path, study: Study, out: Path) -> None:
             f"{study_file}: name: {out} holds the results of {earlier}, which is also named "
             f"{study.name!r}; change `name`, or give that folder as --out to replace them"
         )
+
+
+def snakemake_arguments(plan: Plan, cores: int | str) -> list[str]:
+    """Return the arguments that ask Snakemake for this plan's run."""
+    config = [f"study={plan.file.path}", f"out={plan.out}"]
+    if plan.is_recheck:
+        config.append(f"setting={plan.rechecked_setting}")
+    return ["--config", *config, "--snakefile", str(SNAKEFILE), f"--cores={cores}"]
+
+
+@contextmanager
+def substitute_variables() -> Iterator[dict[str, str]]:
+    """Yield the variables that Snakemake needs if the user has no name, or no writable home.
+
+    Snakemake cannot start without its cache. The substitute is in the working folder, which a
+    cluster's nodes share. It is private and lasts for one run, since it holds code that is run.
+    """
+    variables = {} if _has_user_name() else {"USER": str(os.getuid())}
+    home = Path(os.path.expanduser("~"))  # noqa: PTH111, as Path.home() raises if there is none
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or home / ".cache")
+    if home.is_absolute() and _is_writable(cache / "snakemake"):
+        yield variables
+        return
+    parent = workspace.ROOT.absolute() / "caches"
+    check_writable(parent)
+    with TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as substitute:
+        # numba follows XDG_CACHE_HOME too, if it cannot write beside the installed source.
+        variables |= {"XDG_CACHE_HOME": substitute, "MPLCONFIGDIR": substitute}
+        yield variables if home.is_absolute() else variables | {"HOME": substitute}
+
+
+def _has_user_name() -> bool:
+    """A container may run as a number with no name, and Snakemake asks for one to log."""
+    try:
+        getpass.getuser()
+    except (KeyError, OSError):
+        return False
+    return True
+
+
+def _is_writable(path: Path) -> bool:
+    if not path.is_absolute():  # the XDG specification says to ignore such a path
+        return False
+    try:
+        check_writable(path)
+    except InputError:
+        return False
+    return True
 
 
 @contextmanager

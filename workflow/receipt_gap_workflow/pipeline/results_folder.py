@@ -3,9 +3,8 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.files import (
@@ -26,27 +25,23 @@ from receipt_gap_workflow.text import Json
 _PART = re.compile(r"part-\d+\.parquet")
 
 
-class Owner(NamedTuple):
-    """The study whose results are in a folder, if any, and the files and tables that it wrote."""
+def _owner(out: Path) -> tuple[str | None, set[str]]:
+    """Return the name of the study whose results are in a folder, if any, and what it wrote.
 
-    study: str | None
-    names: set[str]
-
-
-def owner(out: Path) -> Owner:
-    """Find a folder's owner from its study.json, or failing that from its verification.json."""
+    They are read from study.json, or failing that from verification.json.
+    """
     record: Json = {}
     with suppress(OSError, ValueError, TypeError):
         record = dict(json.loads((out / layout.VERIFICATION).read_bytes()))
     copies = {name for name in layout.STUDY_FILES if _is_unedited_copy(out / name, record)}
     with suppress(OSError, InputError):
         study = read_stored(out / layout.STUDY)
-        return Owner(study.name, {*layout.names_of(study), *copies})
+        return study.name, {*layout.names_of(study), *copies}
     with suppress(LookupError, TypeError, AttributeError):
         listed = {name.removesuffix("/part-0.parquet") for name in record["files"]}
         names = (listed & layout.EVERY_NAME) - set(layout.STUDY_FILES)
-        return Owner(record["study"], names | copies)
-    return Owner(None, set())
+        return record["study"], names | copies
+    return None, set()
 
 
 def _is_unedited_copy(path: Path, record: Json) -> bool:
@@ -60,12 +55,15 @@ def _is_unedited_copy(path: Path, record: Json) -> bool:
     return is_listed and record.get("study_file_sha256") == hash_source(path)
 
 
-def check_free(plan: Plan) -> None:
-    """Refuse a folder in which the study would replace, or mix with, files that are not its own."""
+def check_free(plan: Plan) -> set[str]:
+    """Refuse a folder in which the study would replace, or mix with, files that are not its own.
+
+    Returns the names of the study's earlier results there.
+    """
     out, study, copy = plan.out, plan.study, plan.copy
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file; results need a folder")
-    name, replaceable = owner(out)
+    name, replaceable = _owner(out)
     replaces_frozen = layout.LAB_RESULTS in replaceable and not study.is_frozen
     if name not in (None, study.name) or replaces_frozen:
         raise InputError(
@@ -86,17 +84,16 @@ def check_free(plan: Plan) -> None:
                     f"{path} is in the way, and this study did not write it; "
                     "move it, or choose another folder"
                 )
+    return replaceable
 
 
 def _is_part(path: Path, table: Path) -> bool:
     return path.parent == table and bool(_PART.fullmatch(path.name))
 
 
-@contextmanager
-def publishing(out: Path) -> Iterator[None]:
+def publishing(out: Path) -> AbstractContextManager[None]:
     """Hold the lock on publishing. A job can outlive a killed Snakemake, so this may wait."""
-    with locked(workspace.notes_on(out)):
-        yield
+    return locked(workspace.notes_on(out))
 
 
 @contextmanager
@@ -111,20 +108,20 @@ def staging(out: Path) -> Iterator[Path]:
         remove(stage)
 
 
-def install(stage: Path, out: Path, names: list[str]) -> None:
-    """Move the named results from `stage` into `out`, and remove those that are outdated.
+def install(plan: Plan, stage: Path, out: Path) -> None:
+    """Move the plan's results from `stage` into `out`, and remove those that are outdated.
 
     verification.json is removed first and put in last, so a folder caught half-way has none.
     """
-    in_order = sorted(names, key=lambda name: name == layout.VERIFICATION)
+    outdated = check_free(plan) - set(plan.names)
+    in_order = sorted(plan.names, key=lambda name: name == layout.VERIFICATION)
     files = [file.relative_to(stage) for name in in_order for file in files_under(stage / name)]
     for file in files:
         flush_to_disk(stage / file)
     for folder in {(out / file).parent for file in files}:
         if folder.is_dir():
             check_writable(folder)
-    outdated = owner(out).names - set(names)
-    tables = set(layout.TABLES.values()) & set(names)
+    tables = set(layout.TABLES.values()) & set(plan.names)
     for name in (layout.VERIFICATION, *outdated, *tables):
         _clear(out / name)
     for file in files:

@@ -101,16 +101,19 @@ def write_record(pack: Pack, path: Path, tables: list[Path], slices: list[bytes]
         slices=slices,
     )
     # The file is a JSON list, with an item on each line so that a reader parses only what it needs.
-    content = b",\n".join([json.dumps(record[:-1]).encode(), *slices]) + b"]"
+    *heading, _ = record
+    content = b",\n".join([json.dumps(heading).encode(), *slices]) + b"]"
     write_atomically(path, _seal(pack, content) + b"\n" + content)
 
 
 def _seal(pack: Pack, content: bytes) -> bytes:
+    """Return a record's first line, which opens its list with a hash of the rest."""
     return f'["{sha256(pack.name.encode() + content).hexdigest()}",'.encode()
 
 
-def _intact_record(pack: Pack, path: Path) -> ShardRecord | None:
+def _intact_record(pack: Pack, folder: Path) -> ShardRecord | None:
     """Return the record, or None if it is missing, damaged or another pack's."""
+    path = folder / _RECORD_NAMES[pack.kind]
     if not path.is_file():
         return None
     seal, _, content = path.read_bytes().partition(b"\n")
@@ -120,30 +123,26 @@ def _intact_record(pack: Pack, path: Path) -> ShardRecord | None:
     return ShardRecord._make([*json.loads(heading), slices])
 
 
-def read_record(pack: Pack, path: Path) -> ShardRecord:
-    """Return a shard's record, or fail if it is damaged."""
-    if record := _intact_record(pack, path):
+def read_record(pack: Pack, folder: Path) -> ShardRecord:
+    """Return the record of the shard in this folder, or fail if it is damaged."""
+    if record := _intact_record(pack, folder):
         return record
-    raise damaged(path)
+    raise damaged(folder)
 
 
-def record_beside(pack: Pack, table: Path) -> ShardRecord:
-    """Return the record of the shard that has this table."""
-    return read_record(pack, table.with_name(_RECORD_NAMES[pack.kind]))
-
-
-def damaged(path: Path) -> Failure:
-    """Return the error for a shard whose file at `path` does not match its record."""
-    return Failure(f"{path.parent} was damaged during the run; run it again")
+def damaged(folder: Path) -> Failure:
+    """Return the error for a shard that does not match its record."""
+    return Failure(f"{folder} was damaged during the run; run it again")
 
 
 def discard_if_damaged(pack: Pack) -> None:
     """Remove the pack's cached shard unless it is whole, so that Snakemake makes it again."""
-    record = _intact_record(pack, pack.record_path)
+    folder = pack.record_path.parent
+    record = _intact_record(pack, folder)
     paths = [pack.table_path(table) for table in pack.tables]
     hashes = {path.stem: hash_file(path) for path in paths if path.is_file()}
     if not record or record.file_hashes != hashes:
-        remove(pack.record_path.parent)
+        remove(folder)
 
 
 def read_outcomes(packs: Sequence[Pack], paths: Sequence[Path]) -> "Iterator[pa.Table]":
@@ -157,9 +156,9 @@ def read_rows(pack: Pack, path: Path) -> "Iterator[pa.Table]":
     import pyarrow as pa  # slow to load, and Snakemake's own process never needs it
     import pyarrow.parquet as pq
 
-    record, table = record_beside(pack, path), path.stem
+    record, table = read_record(pack, path.parent), path.stem
     if hash_file(path) != record.file_hashes[table]:
-        raise damaged(path)
+        raise damaged(path.parent)
     if table == "outcomes" and record.labels == pack.labels:
         names = [column.name for column in pq.read_schema(path) if column.type == pa.string()]
         file = pq.ParquetFile(path, read_dictionary=names)
@@ -179,12 +178,12 @@ def _renamed(pack: Pack, record: ShardRecord, table: str, rows: "pa.Table") -> "
 
     from receipt_gap_workflow.results.tables import bare_columns, labelled
 
-    bare = rows.select(["seed", "policy", *bare_columns(table, rows.column_names)])
+    bare = rows.select(bare_columns(table, rows.column_names))
     bare = bare.set_column(1, "policy", pc.index_in(rows["policy"], pa.array(record.policy_names)))
     if not len(rows):
-        yield labelled(pack.labelling, table, pack.slices[0].setting, bare)
+        yield labelled(pack.labelling, table, [pack.slices[0].setting], bare)
     slices = dict(zip(record.setting_labels, pack.slices, strict=True))
-    runs, start = pc.run_end_encode(rows["point"].combine_chunks()), 0
-    for label, end in zip(runs.values.to_pylist(), runs.run_ends.to_pylist(), strict=True):
-        yield labelled(pack.labelling, table, slices[label].setting, bare[start:end])
+    spans, start = pc.run_end_encode(rows["point"].combine_chunks()), 0
+    for label, end in zip(spans.values.to_pylist(), spans.run_ends.to_pylist(), strict=True):
+        yield labelled(pack.labelling, table, [slices[label].setting], bare[start:end])
         start = end

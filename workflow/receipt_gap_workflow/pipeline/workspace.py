@@ -22,11 +22,6 @@ def name_for(*contents: object) -> str:
     return hash_json(contents)[:24]
 
 
-def design_parts(code: str) -> list[Path]:
-    """Return the outputs of the `check_designs` jobs, for the source that has this hash."""
-    return [DESIGNS / code / f"part-{part}.json" for part in range(DESIGN_PARTS)]
-
-
 def notes_on(out: Path) -> Path:
     """Return the folder that holds the receipt, the stamps and the lock of a results folder."""
     return FOLDERS / name_for(str(out.resolve()))

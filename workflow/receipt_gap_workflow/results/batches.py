@@ -1,6 +1,7 @@
 """A setting's entry in results.json, which the original's published file calls a batch."""
 
 import json
+from collections.abc import Iterator
 from functools import lru_cache
 
 from receipt_gap_workflow.results.notes import doubt_text
@@ -16,7 +17,6 @@ from receipt_gap_workflow.stats.summary import (
     MeasureSummary,
     PairedDifference,
     SeedShare,
-    ServiceSummary,
     SettingSummary,
 )
 from receipt_gap_workflow.stats.verdicts import CaseVerdict, LimitVerdict
@@ -29,6 +29,8 @@ from receipt_gap_workflow.text import Json, JsonLine, json_line, json_text
 
 # The keys of a cause, here and in causes.csv.
 CAUSE_KEYS = tuple("count" if name == "times" else name for name in CauseSummary._fields)
+# In the record of an effect or a service, None stands for an estimate that does not apply.
+ESTIMATE_OR_NONE = Estimate | None
 
 
 def worst_run_commands(study: Study, setting: Setting, summary: SettingSummary) -> dict[str, str]:
@@ -83,7 +85,7 @@ def _listed_runs(study: Study, summary: SettingSummary) -> Json:
 def _case(study: Study, case: CaseSummary, replay: str | None) -> Json:
     entry = {"policy": case.policy} | _figures(study, case)
     if case.jobs and study.format_version >= layout.BREAKDOWNS_SINCE:
-        entry["causes"] = [dict(zip(CAUSE_KEYS, cause, strict=True)) for cause in case.jobs.causes]
+        entry["causes"] = list(cause_records(case.jobs))
     if case.best_case:
         entry["best_case"] = _figures(study, case.best_case)
     worst = {"seed": case.worst.seed, **case.worst.harms, "replay": replay} if case.worst else None
@@ -103,8 +105,8 @@ def _figures(study: Study, case: CaseSummary) -> Json:
         why = _why_undecided(study, case.require)
         entry["require"] = {"verdict": case.require.verdict, **why, "limits": limits}
     if case.jobs and study.format_version >= layout.BREAKDOWNS_SINCE:
-        entry["effects"] = [_effect(*item) for item in case.jobs.effects.items()]
-        entry["services"] = [_service(*item) for item in case.jobs.services.items()]
+        entry["effects"] = list(map(_with_estimate_lines, effect_records(case.jobs)))
+        entry["services"] = list(map(_with_estimate_lines, service_records(case.jobs)))
     return entry
 
 
@@ -122,19 +124,28 @@ def _job_figures(jobs: JobSummary) -> Json:
     }
 
 
-def _effect(name: str, rates: dict[str, Estimate]) -> Json:
-    lines = {f"{measure}_per_million": _estimate_line(rate) for measure, rate in rates.items()}
-    return {"effect": name, **lines}
+def effect_records(jobs: JobSummary) -> Iterator[Json]:
+    """Yield each effect's harms, under the keys that results.json and effects.csv share."""
+    for effect, rates in jobs.effects.items():
+        yield {"effect": effect} | {f"{name}_per_million": rate for name, rate in rates.items()}
 
 
-def _service(name: str, load: ServiceSummary) -> Json:
+def service_records(jobs: JobSummary) -> Iterator[Json]:
+    """Yield each service's load, under the keys that results.json and services.csv share."""
+    for service, load in jobs.services.items():
+        yield {"service": service} | load._asdict()
+
+
+def cause_records(jobs: JobSummary) -> Iterator[Json]:
+    """Yield each cause, under the keys that results.json and causes.csv share."""
+    for cause in jobs.causes:
+        yield dict(zip(CAUSE_KEYS, cause, strict=True))
+
+
+def _with_estimate_lines(record: Json) -> Json:
     return {
-        "service": name,
-        "sends_per_job": _estimate_line(load.sends_per_job),
-        "busy_share": _estimate_line(load.busy_share),
-        "wasted_share": _estimate_line(load.wasted_share),
-        "longest_queue": load.longest_queue,
-        "peak_sends_per_second": load.peak_sends_per_second,
+        key: _estimate_line(value) if isinstance(value, ESTIMATE_OR_NONE) else value
+        for key, value in record.items()
     }
 
 

@@ -1,10 +1,9 @@
 """Writing results.json and the CSV files, and making the content of verification.json."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Literal, NamedTuple
 
 from receipt_gap.model import VERSION
 from receipt_gap_workflow.results import batches, lab, notes
@@ -17,7 +16,7 @@ from receipt_gap_workflow.stats.verdicts import Verdict
 from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.analyses import how_computed
 from receipt_gap_workflow.study.stored import to_json
-from receipt_gap_workflow.study.study import Study
+from receipt_gap_workflow.study.study import Study, StudyCopy
 from receipt_gap_workflow.text import Json, Streamed, csv_file, write_json
 
 
@@ -54,9 +53,9 @@ def write_summaries(
         def add_rows_and_yield_batches() -> Iterator[Json]:
             for setting, summary in zip(study.settings, summaries, strict=True):
                 replays = batches.worst_run_commands(study, setting, summary)
-                rows = SettingRows(study, setting, summary, replays)
+                rows = SettingRows(study, setting, summary, replays).by_file()
                 for name, add_rows in sheets.items():
-                    add_rows(rows.of_file(name))
+                    add_rows(rows[name])
                 yield batches.batch(study, setting, summary, replays)
 
         head = results_head(study, model_sha256)
@@ -65,17 +64,8 @@ def write_summaries(
         )
 
 
-class StudyTotals(NamedTuple):
-    """What verification.json says of all the settings together."""
-
-    outcomes_sha256: str
-    hashed_as: Literal["lines", "blocks"]
-    tables: dict[str, TableHash]
-    verdicts: dict[Verdict, int]  # the number of cases that have each
-
-
-class RunningTotals:
-    """Collects a study's hashes and verdicts while its settings are read for another purpose."""
+class StudyTotals:
+    """Collects what verification.json needs while the settings are read for another purpose."""
 
     def __init__(self, study: Study) -> None:
         self._study = study
@@ -92,17 +82,57 @@ class RunningTotals:
                     self._verdicts[case.require.verdict] += 1
             yield reduced
 
-    def finish(self, line_digest: Callable[[], str]) -> StudyTotals:
-        """Return the totals. `line_digest` is slow, and a large study may do without it."""
-        study, verdicts = self._study, dict(sorted(self._verdicts.items()))
-        tables = {table: joined_hash(parts) for table, parts in self._hashes.items()}
-        if layout.is_large(study):
-            labels = [setting.label for setting in study.settings]
-            seeds = [study.seeds[0], study.seeds[-1]]
-            digest = hash_json([labels, study.policy_names, seeds, tables["outcomes"].sha256])
-            if study.expect_sha256 in (None, digest):
-                return StudyTotals(digest, "blocks", tables, verdicts)
-        return StudyTotals(line_digest(), "lines", tables, verdicts)
+    def verification(
+        self,
+        line_digest: Callable[[], str],
+        lab_cases: Sequence[Json],
+        sources: dict[str, str],
+        copy: StudyCopy,
+    ) -> Json:
+        """Return the content of verification.json, once every setting has been counted.
+
+        `line_digest` is slow, so it is called only if no digest of blocks will do.
+        """
+        study, tables = self._study, table_records(self._hashes)
+        block_digest = _block_digest(study, tables["outcomes"]["values_sha256"])
+        digest = block_digest or line_digest()
+        return {
+            "format_version": study.format_version,
+            "rules": study.rules,
+            "study": study.name,
+            "verified": not unmet_declarations(study, digest, lab_cases),
+            "runs": study.runs,
+            "checked": how_computed(study, study.format_version),
+            "outcomes_sha256": digest,
+            "outcomes_hashed_as": "blocks" if block_digest else "lines",
+            "expect_sha256": study.expect_sha256,
+            "requirements": dict(sorted(self._verdicts.items())),
+            "lab_cases": len(lab_cases),
+            "study_sha256": hash_json(to_json(study)),
+            "study_file_sha256": copy.sha256,
+            "source_sha256": sources,
+            "tables": tables,
+            "files": [copy.name, *layout.names_of(study)],
+        }
+
+
+def _block_digest(study: Study, values_sha256: str) -> str | None:
+    """Return a large study's quick digest, unless the study is pinned to some other digest."""
+    if not layout.is_large(study):
+        return None
+    labels = [setting.label for setting in study.settings]
+    seeds = [study.seeds[0], study.seeds[-1]]
+    digest = hash_json([labels, study.policy_names, seeds, values_sha256])
+    return digest if study.expect_sha256 in (None, digest) else None
+
+
+def table_records(hashes: Mapping[str, Sequence[TableHash]]) -> Json:
+    """Return `tables` of verification.json, given the hashes of each table's settings."""
+    records = {}
+    for table, by_setting in hashes.items():
+        rows, sha256 = joined_hash(by_setting)
+        records[table] = {"rows": rows, "values_sha256": sha256}
+    return records
 
 
 def unmet_declarations(study: Study, outcomes_sha256: str, lab_cases: Sequence[Json]) -> list[str]:
@@ -113,35 +143,3 @@ def unmet_declarations(study: Study, outcomes_sha256: str, lab_cases: Sequence[J
             f"the outcomes' digest is {outcomes_sha256}, but expect_sha256 is {study.expect_sha256}"
         )
     return unmet
-
-
-def verification(
-    study: Study,
-    totals: StudyTotals,
-    lab_cases: Sequence[Json],
-    sources: dict[str, str],
-    copy: tuple[str, str],
-) -> Json:
-    """Return the content of verification.json. `copy` is the study file copy's name and hash."""
-    copy_name, copy_sha256 = copy
-    return {
-        "format_version": study.format_version,
-        "rules": study.rules,
-        "study": study.name,
-        "verified": not unmet_declarations(study, totals.outcomes_sha256, lab_cases),
-        "runs": study.runs,
-        "checked": how_computed(study, study.format_version),
-        "outcomes_sha256": totals.outcomes_sha256,
-        "outcomes_hashed_as": totals.hashed_as,
-        "expect_sha256": study.expect_sha256,
-        "requirements": totals.verdicts,
-        "lab_cases": len(lab_cases),
-        "study_sha256": hash_json(to_json(study)),
-        "study_file_sha256": copy_sha256,
-        "source_sha256": sources,
-        "tables": {
-            table: {"rows": rows, "values_sha256": sha256}
-            for table, (rows, sha256) in totals.tables.items()
-        },
-        "files": [copy_name, *layout.names_of(study)],
-    }

@@ -17,9 +17,11 @@ class ValueHash:
 
     def __init__(self) -> None:
         self._columns = defaultdict[str, Any](sha256)
+        self._rows = 0
 
     def add(self, rows: pa.Table) -> "ValueHash":
         """Add the next rows, and return this hash."""
+        self._rows += len(rows)
         for name in rows.column_names:
             column = rows[name]
             if pa.types.is_list(column.type):
@@ -32,14 +34,10 @@ class ValueHash:
             self._columns[name].update(content)
         return self
 
-    def hexdigest(self) -> str:
-        """Return the hash of all the rows that have been added."""
-        return sha256(b"".join(column.digest() for column in self._columns.values())).hexdigest()
-
-
-def history_hash(bare: pa.Table) -> TableHash:
-    """Hash one seed's unlabelled trajectories or events."""
-    return TableHash(len(bare), ValueHash().add(bare).hexdigest())
+    def result(self) -> TableHash:
+        """Return the number and the hash of all the rows that have been added."""
+        digests = b"".join(column.digest() for column in self._columns.values())
+        return TableHash(self._rows, sha256(digests).hexdigest())
 
 
 class LineDigest:
@@ -53,7 +51,7 @@ class LineDigest:
         names = ("point", "seed", "policy", *ORIGINAL_MEASURES)
         cells = [labelled[name].cast(pa.string()) for name in names]
         lines = pc.binary_join_element_wise(pc.binary_join_element_wise(*cells, ","), "", "\n")
-        for chunk in lines.chunks:
+        for chunk in lines.chunks:  # hashed where it lies, since Python strings would be slow
             _, offsets, text = chunk.buffers()
             start, end = np.frombuffer(offsets, np.int32)[[chunk.offset, chunk.offset + len(chunk)]]
             self._hash.update(text[start:end])

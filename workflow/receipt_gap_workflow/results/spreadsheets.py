@@ -1,11 +1,10 @@
 """The rows that each setting adds to the CSV files."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from receipt_gap_workflow.harms import HARMS
-from receipt_gap_workflow.results.batches import CAUSE_KEYS
+from receipt_gap_workflow.results import batches
 from receipt_gap_workflow.stats import figures
-from receipt_gap_workflow.stats.figures import estimate_figures
 from receipt_gap_workflow.stats.summary import CaseSummary, JobSummary, SettingSummary
 from receipt_gap_workflow.study import layout
 from receipt_gap_workflow.study.measures import LATENCIES, NOT_RECOVERED, RECOVERIES
@@ -23,7 +22,7 @@ def fixed_header(study: Study, file: str) -> list[str]:
     """Return the header of a file that may have no rows. Any other file's follows its first row."""
     if file != layout.BREAKDOWNS["causes"]:
         return []
-    return ["setting", "policy", *study.settings[0].swept, *CAUSE_KEYS, "point"]
+    return ["setting", "policy", *study.settings[0].swept, *batches.CAUSE_KEYS, "point"]
 
 
 class SettingRows:
@@ -34,9 +33,16 @@ class SettingRows:
     ) -> None:
         self._study, self._setting, self._summary, self._replays = study, setting, summary, replays
 
-    def of_file(self, file: str) -> Iterator[Json]:
-        """Yield the rows of the CSV file that has this name."""
-        return _ROWS_OF_FILE[file](self)
+    def by_file(self) -> dict[str, Iterator[Json]]:
+        """Return the rows of each CSV file. None is made until it is asked for."""
+        return {
+            layout.RESULTS_CSV: self._results(),
+            layout.COMPARISONS_CSV: self._comparisons(),
+            layout.PAIRED_CSV: self._paired(),
+            layout.BREAKDOWNS["effects"]: self._breakdown(batches.effect_records),
+            layout.BREAKDOWNS["services"]: self._breakdown(batches.service_records),
+            layout.BREAKDOWNS["causes"]: self._breakdown(batches.cause_records),
+        }
 
     def _row(self, policy: str, cells: Json) -> Json:
         names = {"setting": self._setting.name, "policy": policy, **self._setting.swept}
@@ -94,41 +100,15 @@ class SettingRows:
             for differences in figures.differences_by_seed(self._study, self._summary, pair):
                 yield {"setting": self._setting.name, **swept, **differences, **names}
 
-    def _job_summaries(self) -> list[tuple[str, JobSummary]]:
-        return [(case.policy, case.jobs) for case in self._summary.cases if case.jobs]
-
-    def _effects(self) -> Iterator[Json]:
-        for policy, jobs in self._job_summaries():
-            for effect, rates in jobs.effects.items():
-                cells: Json = {"effect": effect}
-                for measure, rate in rates.items():
-                    cells |= estimate_figures(f"{measure}_per_million", rate)
-                yield self._row(policy, cells)
-
-    def _services(self) -> Iterator[Json]:
-        for policy, jobs in self._job_summaries():
-            for service, load in jobs.services.items():
-                cells = {
-                    "service": service,
-                    **estimate_figures("sends_per_job", load.sends_per_job),
-                    **estimate_figures("busy_share", load.busy_share),
-                    **estimate_figures("wasted_share", load.wasted_share),
-                    "longest_queue": load.longest_queue,
-                    "peak_sends_per_second": load.peak_sends_per_second,
-                }
-                yield self._row(policy, cells)
-
-    def _causes(self) -> Iterator[Json]:
-        for policy, jobs in self._job_summaries():
-            for cause in jobs.causes:
-                yield self._row(policy, dict(zip(CAUSE_KEYS, cause, strict=True)))
-
-
-_ROWS_OF_FILE = {
-    layout.RESULTS_CSV: SettingRows._results,
-    layout.COMPARISONS_CSV: SettingRows._comparisons,
-    layout.PAIRED_CSV: SettingRows._paired,
-    layout.BREAKDOWNS["effects"]: SettingRows._effects,
-    layout.BREAKDOWNS["services"]: SettingRows._services,
-    layout.BREAKDOWNS["causes"]: SettingRows._causes,
-}
+    def _breakdown(self, records_of: Callable[[JobSummary], Iterator[Json]]) -> Iterator[Json]:
+        """Yield a row for each record, with a column for each estimate and each of its ends."""
+        for case in self._summary.cases:
+            assert case.jobs
+            for record in records_of(case.jobs):
+                cells: Json = {}
+                for name, value in record.items():
+                    if isinstance(value, batches.ESTIMATE_OR_NONE):
+                        cells |= figures.estimate_figures(name, value)
+                    else:
+                        cells[name] = value
+                yield self._row(case.policy, cells)

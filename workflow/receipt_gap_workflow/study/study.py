@@ -28,6 +28,13 @@ class StudyFile(NamedTuple):
     content: bytes
 
 
+class StudyCopy(NamedTuple):
+    """The copy of the study file that is kept with the results."""
+
+    name: str
+    sha256: str
+
+
 class Limit(NamedTuple):
     """One entry of a study's `require`."""
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from helpers import ROOT, SMALL, finish, load, start, write
-from receipt_gap_workflow.pipeline.environment import substitute_variables
+from receipt_gap_workflow.pipeline.request import substitute_variables
 
 COMMAND = Path(sys.executable).with_name("receipt-gap")
 RUN_STUDY = "import receipt_gap_workflow as w; w.run_study('study.yaml', 'out')"

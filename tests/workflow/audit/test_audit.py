@@ -74,6 +74,14 @@ def test_a_difference_is_named_with_both_values(cli, out):
     assert said in cli("verify", out).out
 
 
+def test_a_cell_may_spell_its_number_another_way_but_true_is_no_number(cli):
+    out = run_jobs(SMALL + "defaults: {jobs: 1}\nsweep: {attempts: [1]}").out
+    replace_in(out / "results.csv", "default,once,1,", "default,once,1.0,")
+    assert cli("verify", out).code == 0
+    replace_in(out / "results.csv", "default,once,1.0,", "default,once,true,")
+    assert "attempts: found true, expected 1" in cli("verify", out).out
+
+
 def test_a_changed_outcome_with_every_hash_and_figure_made_to_match(cli, monkeypatch):
     true = PublishedEngine.run
 

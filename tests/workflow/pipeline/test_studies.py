@@ -61,6 +61,15 @@ def test_only_what_changed_is_computed(cli):
     assert cli("verify", ran.out).code == 0
 
 
+def test_cached_rows_follow_a_new_order_of_the_swept_keys(cli):
+    run_jobs(SMALL + "sweep: {jobs: [5], attempts: [2]}")
+    ran = run_jobs(SMALL + "sweep: {attempts: [2], jobs: [5]}")
+    assert ran.computed == {}
+    for name in ("outcomes.parquet", "events"):
+        assert set(pd.read_parquet(ran.out / name).point) == {"default attempts=2 jobs=5"}
+    assert cli("verify", ran.out).code == 0
+
+
 @pytest.mark.parametrize("text", [SMALL + "sweep: {retention: [0, 8], attempts: [2, 9]}", SERVICE])
 def test_packs_and_the_engine_change_nothing(monkeypatch, text):
     monkeypatch.setattr(simulation, "_JOBS_PER_BLOCK", 64)
