@@ -95,13 +95,14 @@ def test_columns_as_people_save_them(content, options):
         ("latency_ms\n12\n-3\n", "", "line 3: '-3' is not a duration"),
         ("latency_ms\n12,5\n40,5\n", "", "decimal: comma"),
         ("12,5\n40,5\n", "unit: ms", "decimal: comma"),
-        ('latency_ms\n"1,200"\n40\n', "", "two ways"),
+        ('latency_ms\n"1,200"\n40\n', "", "line 2: '1,200' can be read two ways"),
         ("id;latency_ms\n1;1.200\n2;40\n", "", "two ways"),
         ("id;latency_ms\n1;1.5\n2;4,5\n", "", "mixes"),
         ("name,latency_ms\na,12\nb,14\nTotal,26\n", "", "line 4 is a summary"),
         ("latency_ms,count\n12,900\n40,3\n", "", "suggests totals"),
         ("latency_ms\n12\n#N/A\n", "", "line 3: '#N/A' is not a duration"),
         ("latency_ms\n", "", "no samples"),
+        ('id,latency_ms\na,1\n"b,2\nc,3\n', "", "line 3: unexpected end of data"),
         *(
             (f"{title}{first}\n40\n900\n", "unit: ms", f"{first!r} is not a duration")
             for title in ("latency\n", "")
@@ -206,13 +207,23 @@ def test_prometheus():
         assert {ticks / 10_000 for ticks in found} <= {*buckets, 60}
 
 
+def test_a_buckets_exemplar_is_not_its_count():
+    write(
+        't_seconds_bucket{path="/{id}",le="0.1"} 2 # {trace_id="a"} 0.05 1.7e9\n'
+        't_seconds_bucket{path="/{id}",le="1.0"} 3 # {trace_id="b"} 0.7\n'
+        't_seconds_bucket{path="/{id}",le="+Inf"} 3\n# EOF\n',
+        "m",
+    )
+    assert samples(work("{prometheus: m}", "1ms")) == [100, 100, 1000]
+
+
 def test_requests_past_prometheus_last_bucket_need_a_bound():
     write(
         't_seconds_bucket{le="0.1"} 5\nt_seconds_bucket{le="1"} 9\n'
         't_seconds_bucket{le="+Inf"} 10\n',
         "m",
     )
-    with pytest.raises(InputError, match=r"in the \+Inf bucket alone"):
+    with pytest.raises(InputError, match=r"in the \+Inf bucket alone.*after its caller has timed"):
         work("{prometheus: m}")
     assert work("{prometheus: m, max: 30s}").longest == 300_000
 
@@ -243,6 +254,11 @@ def test_a_delays_percentiles_are_joined_in_log_time():
     seen = shares(study(text).settings[0].world.delay)
     over = [sum(n for ticks, n in seen.items() if ticks > top) for top in (120, 1000, 2500)]
     assert over == [500, 52, 10]
+
+
+def test_a_list_is_no_delay():
+    with pytest.raises(InputError, match="delay: expected keys with values"):
+        study(f"{SMALL}tick: 1ms\ndefaults: {{jobs: 1, delay: [{{p50: 1s}}]}}")
 
 
 def test_what_was_read_is_shown_wherever_results_are(cli):
@@ -306,6 +322,8 @@ def test_k6_requests_that_were_never_sent_are_left_out():
     assert samples(work("{k6: k6.csv, max: 9s}", "1ms")) == [80, 9000, 9000]
     with pytest.raises(InputError, match="a count, not a time"):
         work("{k6: k6.csv, metric: http_reqs}")
+    with pytest.raises(InputError, match="no samples of grpc_req_duration"):
+        work("{k6: k6.csv, metric: grpc_req_duration, endpoint: pay}")
 
 
 def test_jmeters_parts_and_unsent_requests_are_left_out():
@@ -323,3 +341,10 @@ def test_vegetas_table_gives_its_own_unit():
     head = "Value(ms)  Percentile  TotalCount  1/(1-Percentile)\n"
     write(f"{head}10 0.0 0 1\n100 0.5 50 2\n300 1.0 100 1e7\n", "plot.txt")
     assert work("{hdr: plot.txt}", "1ms").quantile(0.5) == 100
+
+
+def test_each_table_of_percentiles_has_its_own_unit():
+    table = "Value({}) Percentile TotalCount\n1 0.0 0\n2 0.5 50\n3 1.0 100\n"
+    write(table.format("ms") + table.format("s"), "plot.txt")
+    medians = [work(f"{{hdr: plot.txt, series: {n}}}", "1ms").quantile(0.5) for n in (1, 2)]
+    assert medians == [2, 2000]

@@ -6,7 +6,7 @@ Only their durations are.
 
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from operator import attrgetter
@@ -17,12 +17,12 @@ from receipt_gap_commands.learn.spans import (
     CANCELLED,
     CLIENT,
     ERROR,
+    FAILED,
     INNER_TIMEOUT,
     INTERNAL,
     OK,
     PRODUCER,
     PROXY,
-    REJECTED,
     SERVER,
     TIMED_OUT,
     Operation,
@@ -30,7 +30,6 @@ from receipt_gap_commands.learn.spans import (
     Span,
 )
 
-GAVE_UP = (TIMED_OUT, CANCELLED)
 _HANDLERS = (SERVER, PROXY)
 _by_start = attrgetter("start")
 
@@ -44,6 +43,11 @@ class Attempt(Struct, gc=False):
     start: float
     end: float
     outcome: Outcome
+
+    @property
+    def seconds(self) -> float:
+        """How long its sender waited."""
+        return self.end - self.start
 
 
 class Run(Struct, gc=False):
@@ -85,7 +89,7 @@ class Call(Struct, gc=False):
     @property
     def has_failed(self) -> bool:
         """Whether its last attempt failed."""
-        return self.spans[-1].outcome > REJECTED
+        return self.spans[-1].outcome in FAILED
 
 
 @dataclass
@@ -99,6 +103,15 @@ class LayerSamples:
     # Most calls are answered at their first attempt, and only their seconds are kept.
     answered_at_once: "array[float]" = field(default_factory=lambda: array("d"))
     other_calls: list[list[Attempt]] = field(default_factory=list)
+
+
+def with_descendants(roots: Iterable[Span]) -> Iterator[Span]:
+    """Yield these spans, and all that lie below them."""
+    pending = list(roots)
+    while pending:
+        span = pending.pop()
+        pending += span.children
+        yield span
 
 
 def link_spans(spans: list[Span]) -> list[Span]:
@@ -119,13 +132,14 @@ def link_spans(spans: list[Span]) -> list[Span]:
         else:
             parent.children = [span]
     for root in roots:
-        _settle(root)
+        _drop_local_spans(root)
         if _wraps_calls(root):
             root.kind = SERVER
     return roots
 
 
-def _settle(span: Span) -> None:
+def _drop_local_spans(span: Span) -> None:
+    """Leave only calls and handlers below a span, and decide whether it is a handler itself."""
     if span.kind is INTERNAL:
         span.kind = SERVER
     if span.children:
@@ -140,12 +154,13 @@ def _settle(span: Span) -> None:
 
 
 def _remote_descendants(span: Span, owner: Span) -> Iterator[Span]:
+    """Yield the nearest spans below this one that are more than work in the owner's process."""
     for child in span.children:
         is_local = child.kind is INTERNAL or child.kind is owner.kind is SERVER
         if is_local and child.operation.service == owner.operation.service:
             yield from _remote_descendants(child, owner)
         else:
-            _settle(child)
+            _drop_local_spans(child)
             yield from child.children if _wraps_calls(child) else (child,)
 
 
@@ -178,17 +193,18 @@ def split_into_calls(spans: Sequence[Span], only_if_marked: bool = False) -> lis
         call = None
         if key in latest and (span.is_resend or not only_if_marked):
             # A sender's spans may overlap by a little, but a server's goes on after it is given up.
-            slack = span.end if span.kind in _HANDLERS else span.start + 0.001
-            call = next((each for each in failed[key] if each[-1].end <= slack), None)
+            ended_by = span.end if span.kind in _HANDLERS else span.start + 0.001
+            call = next((each for each in failed[key] if each[-1].end <= ended_by), None)
             if call:
                 failed[key].remove(call)
             elif span.is_resend:
                 call = latest[key]
         if call is None:
-            calls.append(call := [])
+            call = []
+            calls.append(call)
         call.append(span)
         latest[key] = call
-        if span.outcome > REJECTED:
+        if span.outcome in FAILED:
             failed[key].append(call)
     return calls
 
@@ -222,13 +238,10 @@ def _handlers_reached(spans: Sequence[Span]) -> dict[Operation, None]:
 class Callees:
     """Names the operation that some attempts were for, even if none of them reached it."""
 
-    def __init__(self, roots: Mapping[str, Sequence[Span]]) -> None:
+    def __init__(self, roots: Iterable[Span]) -> None:
         reached = defaultdict[Operation, Counter[Operation]](Counter)
         self._succeeded: set[Operation] = set()
-        pending = [root for spans in roots.values() for root in spans]
-        while pending:
-            span = pending.pop()
-            pending += span.children
+        for span in with_descendants(roots):
             if span.kind is SERVER:
                 if span.outcome is OK:
                     self._succeeded.add(span.operation)
@@ -238,7 +251,15 @@ class Callees:
                     counts.update(_handlers_reached([span]).keys())
         self._usual = {sent: seen.most_common(1)[0][0] for sent, seen in reached.items() if seen}
 
-    def of(self, spans: Sequence[Span], caller: Operation | None) -> Collection[Operation]:
+    def calls_among(
+        self, spans: Sequence[Span], caller: Operation | None
+    ) -> Iterator[tuple[Operation, list[Span]]]:
+        """Yield the callee and the attempts of each call that one sender's spans make."""
+        for attempts in split_into_calls(spans):
+            for callee in self._callees_of(attempts, caller):
+                yield callee, attempts
+
+    def _callees_of(self, spans: Sequence[Span], caller: Operation | None) -> Collection[Operation]:
         """Return the callee, or for a message each of its consumers."""
         sent, reached = spans[0].operation, _handlers_reached(spans)
         if not self._succeeded.issuperset(reached) and (usual := self._usual.get(sent)):
@@ -266,69 +287,73 @@ class Observer:
         self.layers = defaultdict[Link, dict[tuple[str, bool], LayerSamples]](dict)
         self._callees, self._loops = callees, loops
 
-    def call(self, spans: list[Span], link: Link) -> Call:
+    def call(self, spans: list[Span], caller: Operation | None, callee: Operation) -> Call:
         """Record the call whose outermost attempts are these."""
-        call = Call(link[1], spans, [])
-        self._follow(spans, None, call, link, 0)
-        self.runs[call.callee] += call.runs
+        call = Call(callee, spans, [])
+        self._follow(spans, None, call, caller, 0)
+        self.runs[callee] += call.runs
         return call
 
     def _calls_of(self, handler: Span) -> list[Call]:
         calls, caller = list[Call](), handler.operation
-        for spans in split_into_calls(handler.children):
-            for callee in self._callees.of(spans, caller):
-                link = caller, callee
-                if len(spans) > 1 and link in self._loops:
-                    rounds = split_into_calls(spans, only_if_marked=True)
-                    calls += (self.call(attempts, link) for attempts in rounds)
-                else:
-                    calls.append(self.call(spans, link))
+        for callee, spans in self._callees.calls_among(handler.children, caller):
+            if len(spans) > 1 and (caller, callee) in self._loops:
+                rounds = split_into_calls(spans, only_if_marked=True)
+                calls += (self.call(attempts, caller, callee) for attempts in rounds)
+            else:
+                calls.append(self.call(spans, caller, callee))
         return calls
 
     def _follow(
-        self, spans: Sequence[Span], parent: Span | None, call: Call, link: Link, depth: int
+        self,
+        spans: Sequence[Span],
+        parent: Span | None,
+        call: Call,
+        caller: Operation | None,
+        depth: int,
     ) -> Attempt:
         """Record one call of one layer, and all that lies inside it. Return its last attempt."""
         has_own_spans = spans[0].kind not in _HANDLERS
         attempts = _own_attempts(spans) if has_own_spans else _implied_attempts(spans, parent)
-        if not (parent or link[0]) and attempts[-1].outcome is CANCELLED:
-            attempts[-1].outcome = TIMED_OUT  # It is the job's sender that has left.
+        last = attempts[-1]
+        if last.outcome is CANCELLED and not (parent or caller):
+            last.outcome = TIMED_OUT  # It is the job's sender that has left.
         for span, attempt in zip(spans, attempts, strict=True):
             inner = _next_layer(span)
             if len(inner) > 1 or (inner and inner[0].operation != call.callee):
                 inner = [s for s in inner if s.kind is not SERVER or s.operation == call.callee]
             if inner:
-                last = self._follow(inner, span, call, link, depth + 1)
-                timed_out = last.outcome in (TIMED_OUT, INNER_TIMEOUT)
-                if timed_out and span.outcome > REJECTED:
+                inner_outcome = self._follow(inner, span, call, caller, depth + 1).outcome
+                if span.outcome in FAILED and inner_outcome in (TIMED_OUT, INNER_TIMEOUT):
                     attempt.outcome = INNER_TIMEOUT
             elif span.kind is SERVER:
                 calls = self._calls_of(span) if span.children else ()
                 call.runs.append(Run(span, attempt, span.outcome, calls))
             else:
                 call.runs.append(Run(span, attempt, attempt.outcome))
-        sender = spans[0].operation if has_own_spans else parent.operation if parent else link[0]
-        key = sender.service if sender else "", has_own_spans
-        layers = self.layers[link]
-        if key not in layers:
-            layers[key] = LayerSamples(key[0], depth, has_own_spans)
-        if len(attempts) == 1 and attempt.outcome <= REJECTED:
-            layers[key].answered_at_once.append(attempt.end - attempt.start)
+        outer = parent.operation if parent else caller
+        sender = spans[0].operation if has_own_spans else outer
+        name = sender.service if sender else ""
+        layers = self.layers[caller, call.callee]
+        layer = layers.get((name, has_own_spans))
+        if not layer:
+            layer = layers[name, has_own_spans] = LayerSamples(name, depth, has_own_spans)
+        if len(attempts) == 1 and last.outcome not in FAILED:
+            layer.answered_at_once.append(last.seconds)
         else:
-            layers[key].other_calls.append(attempts)
-        return attempt
+            layer.other_calls.append(attempts)
+        return last
 
 
 def _own_attempts(spans: Sequence[Span]) -> list[Attempt]:
+    """Return the attempts of a sender that has a span for each."""
     attempts = []
     for span in spans:
         outcome = span.outcome
         if outcome is CANCELLED and span is not spans[-1]:
             outcome = TIMED_OUT  # Its sender went on, so it was the sender that gave up.
         elif outcome is ERROR and not span.has_status and span.children:
-            served = span.children[-1]
-            if served.end - served.start > span.end - span.start:
-                outcome = TIMED_OUT
+            outcome = TIMED_OUT if span.children[-1].seconds > span.seconds else ERROR
         attempts.append(Attempt(span.start, span.end, outcome))
     return attempts
 
@@ -337,19 +362,19 @@ def _implied_attempts(spans: Sequence[Span], parent: Span | None) -> list[Attemp
     """Return the attempts of a sender that has no span for each, from the server's spans."""
     attempts = []
     for span, following in pairwise(spans):
-        has_failed = span.outcome > REJECTED and span.outcome is not CANCELLED
+        has_failed = span.outcome in FAILED and span.outcome is not CANCELLED
         outcome = span.outcome if has_failed and span.end <= following.start else TIMED_OUT
         attempts.append(Attempt(span.start, min(span.end, following.start), outcome))
     last = spans[-1]
     if parent is None or parent.kind is PRODUCER:
         return [*attempts, Attempt(last.start, last.end, last.outcome)]
-    seconds = max(parent.end - parent.start - (last.start - spans[0].start), 0)
+    seconds = max(parent.seconds - (last.start - spans[0].start), 0)
     outcome = parent.outcome
-    if outcome is ERROR and not parent.has_status and last.end - last.start > seconds:
+    if outcome is ERROR and not parent.has_status and last.seconds > seconds:
         outcome = TIMED_OUT
     if outcome is TIMED_OUT and parent.kind is not PROXY:
         # The timeout is the parent's, unless this attempt had as long as an earlier one.
-        earlier = [a.end - a.start for a in attempts if a.outcome is TIMED_OUT]
+        earlier = [attempt.seconds for attempt in attempts if attempt.outcome is TIMED_OUT]
         if not earlier or seconds < 0.8 * min(earlier):
             outcome = CANCELLED
     return [*attempts, Attempt(last.start, last.start + seconds, outcome)]

@@ -48,13 +48,9 @@ def compare(study: Study, seen: Observation, system: System) -> list[Compared]:
     if not system.only_reads:
         duplicated = predicted.per_job["duplicated_jobs"].mean
         rows.append(_share("repeats", seen.jobs_with_possible_repeats, jobs, duplicated, simulated))
-    if seen.hides_retries:
-        rows = [
-            row
-            if row.measure == "failures"
-            else row._replace(observed=None, verdict="not in the data")
-            for row in rows
-        ]
+    for index, row in enumerate(rows):
+        if seen.hides_retries and row.measure in ("sends", "repeats"):
+            rows[index] = row._replace(observed=None, verdict="not in the data")
     latencies = predicted.latency.of_confirmed
     return [
         *rows,
@@ -64,7 +60,9 @@ def compare(study: Study, seen: Observation, system: System) -> list[Compared]:
 
 
 def _verdict(agrees: bool, has_enough_jobs: bool) -> Verdict:
-    return "disagrees" if not agrees else "agrees" if has_enough_jobs else "too few jobs"
+    if not agrees:
+        return "disagrees"
+    return "agrees" if has_enough_jobs else "too few jobs"
 
 
 def _share(measure: Measure, count: int, jobs: int, predicted: float, simulated: int) -> Compared:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from statistics import mode
 
 import numpy as np
@@ -15,7 +16,7 @@ from receipt_gap_commands.learn.calls import (
     Observer,
     Run,
     link_spans,
-    split_into_calls,
+    with_descendants,
 )
 from receipt_gap_commands.learn.spans import (
     OK,
@@ -30,7 +31,7 @@ from receipt_gap_commands.learn.spans import (
 )
 from receipt_gap_workflow.errors import InputError, suggest
 
-# The calls that lead from a job to an operation, each with its number among its handler's like it.
+# The calls that lead from a job to a run. Each is a callee, and which of the calls to it this is.
 _Place = tuple[tuple[Operation, int], ...]
 _Entry = tuple[str, list[Span]]  # a trace's ID, and the outermost attempts of a job in it
 
@@ -74,7 +75,7 @@ def observe(recording: Recording, root_name: str | None) -> tuple[Observation, O
     """Follow each job of the named entry point, or else of the busiest."""
     roots = {trace_id: link_spans(spans) for trace_id, spans in recording.traces.items()}
     recording.traces.clear()
-    callees = Callees(roots)
+    callees = Callees(chain.from_iterable(roots.values()))
     entries = _entries(roots, callees, recording.is_log)
     if not entries:
         raise InputError("no trace has a first span, since their parents form loops")
@@ -88,15 +89,17 @@ def observe(recording: Recording, root_name: str | None) -> tuple[Observation, O
     trace_ids, first_attempts = zip(*entries[entry], strict=True)
 
     observer = Observer(callees)
-    jobs = [observer.call(spans, (None, entry)) for spans in first_attempts]
+    jobs = [observer.call(spans, None, entry) for spans in first_attempts]
     if loops := _loops_taken_for_retries(observer):
-        jobs.clear()
+        jobs.clear()  # to free their memory first
         observer = Observer(callees, loops)
-        jobs += (observer.call(spans, (None, entry)) for spans in first_attempts)
+        jobs += (observer.call(spans, None, entry) for spans in first_attempts)
 
     writes_sent_again = _mark_writes_sent_again(observer)
     repeats = defaultdict[Operation, Repeats](Repeats)
-    repeated = sum(_add_repeats(*each, repeats) for each in zip(trace_ids, jobs, strict=True))
+    jobs_with_repeats = 0
+    for trace_id, job in zip(trace_ids, jobs, strict=True):
+        jobs_with_repeats += _add_repeats(trace_id, job, repeats)
     seconds = max(job.start for job in jobs) - min(job.start for job in jobs)
     shares = {recording.sampling.get(trace_id) for trace_id in trace_ids}
     observation = Observation(
@@ -107,7 +110,7 @@ def observe(recording: Recording, root_name: str | None) -> tuple[Observation, O
         confirmed_seconds=np.array([job.end - job.start for job in jobs if not job.has_failed]),
         sends={operation: len(runs) for operation, runs in observer.runs.items()},
         repeats=dict(repeats),
-        jobs_with_possible_repeats=repeated,
+        jobs_with_possible_repeats=jobs_with_repeats,
         writes_sent_again=writes_sent_again,
         broken_traces=sum(_is_broken(roots[trace_id]) for trace_id in set(trace_ids)),
         sampled_share=shares.pop() if len(shares) == 1 else 0,
@@ -149,9 +152,8 @@ def _entries(
             for span in spans:
                 # The sender has no spans here, so in the worse case it sent the request again.
                 span.is_resend |= bool(span.parent) and span.kind in (SERVER, PROXY)
-        for attempts in split_into_calls(spans):
-            for callee in callees.of(attempts, None):
-                entries[callee].append((trace_id, attempts))
+        for callee, attempts in callees.calls_among(spans, None):
+            entries[callee].append((trace_id, attempts))
     return entries
 
 
@@ -161,12 +163,9 @@ def _inner_entries(
     """Return every call that a handler makes as a job, by the operation that it calls."""
     entries = defaultdict(list)
     for trace_id, spans in roots.items():
-        pending = list(spans)
-        while pending:
-            span = pending.pop()
-            pending += span.children
-            for attempts in split_into_calls(span.children) if span.kind is SERVER else ():
-                for callee in callees.of(attempts, span.operation):
+        for span in with_descendants(spans):
+            if span.kind is SERVER:
+                for callee, attempts in callees.calls_among(span.children, span.operation):
                     entries[callee].append((trace_id, attempts))
     return entries
 
@@ -226,10 +225,10 @@ def _add_repeats(trace_id: str, job: Call, repeats: dict[Operation, Repeats]) ->
     """Add the job's ID to the operations that it repeated, and return whether one is a write."""
     if not _has_retry([job]):
         return False
-    completed = _repeated(place for place, run in _placed_runs([job], False) if run.outcome is OK)
-    possible = _repeated(
-        place for place, run in _placed_runs([job], True) if run.outcome not in (REJECTED, REFUSED)
-    )
+    runs = _placed_runs([job], assume_repeats=False)
+    completed = _repeated(place for place, run in runs if run.outcome is OK)
+    runs = _placed_runs([job], assume_repeats=True)
+    possible = _repeated(place for place, run in runs if run.outcome not in (REJECTED, REFUSED))
     for operation in completed:
         repeats[operation].completed.append(trace_id)
     for operation in possible:
@@ -238,12 +237,14 @@ def _add_repeats(trace_id: str, job: Call, repeats: dict[Operation, Repeats]) ->
 
 
 def _repeated(places: Iterable[_Place]) -> dict[Operation, None]:
+    """Return the operations that ran more than once in one place, in order."""
     return dict.fromkeys(place[-1][0] for place, runs in Counter(places).items() if runs > 1)
 
 
 def _placed_runs(
     calls: Sequence[Call], assume_repeats: bool, parent: _Place = ()
 ) -> Iterator[tuple[_Place, Run]]:
+    """Yield every run below these calls. With `assume_repeats`, a possible repeat is one."""
     numbers = Counter[Operation]()
     for call in calls:
         if not (assume_repeats and call.may_be_repeat):

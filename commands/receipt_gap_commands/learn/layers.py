@@ -11,28 +11,24 @@ import numpy as np
 
 from receipt_gap_commands.learn.calls import LayerSamples
 from receipt_gap_commands.learn.jobs import Observation
-from receipt_gap_commands.learn.spans import (
-    CANCELLED,
-    ERROR,
-    INNER_TIMEOUT,
-    REFUSED,
-    REJECTED,
-    TIMED_OUT,
-    UNAVAILABLE,
-)
+from receipt_gap_commands.learn.spans import FAILED, Outcome
 from receipt_gap_commands.retry_fitting import fit_timeout, fit_waits
 from receipt_gap_workflow.text import Json
 
 ASSUMED_ATTEMPTS = 3
 _SHORTEST_WAIT = 0.001
-_ANSWERS = {
-    TIMED_OUT: "timeout",
-    INNER_TIMEOUT: "timeout",
-    UNAVAILABLE: "unavailable",
-    REFUSED: "unavailable",
-    ERROR: "error",
+# The word in a study's `retry_on` for each outcome that a layer may retry.
+_FAILURE_OF = {
+    Outcome.TIMED_OUT: "timeout",
+    Outcome.INNER_TIMEOUT: "timeout",
+    Outcome.UNAVAILABLE: "unavailable",
+    Outcome.REFUSED: "unavailable",
+    Outcome.ERROR: "error",
 }
-_FAILURES = tuple(dict.fromkeys(_ANSWERS.values()))
+_FAILURES = tuple(dict.fromkeys(_FAILURE_OF.values()))
+
+# Whether a call used up its attempts, or some were retried but none did, or none was retried.
+AttemptsBasis = Literal["measured", "at least", "unseen"]
 
 
 class FittedLayer(NamedTuple):
@@ -41,8 +37,7 @@ class FittedLayer(NamedTuple):
     sender: str  # empty if it has no spans
     calls_by_attempts: Counter[int]
     attempts: int
-    # Whether a call used up its attempts, or some were retried but none did, or none was retried.
-    attempts_basis: Literal["measured", "at least", "unseen"]
+    attempts_basis: AttemptsBasis
     timeout: str | None
     timeouts_seen: int
     is_timeout_implied: bool  # rather than timed by the sender
@@ -64,62 +59,63 @@ def fit_layers(samples: Iterable[LayerSamples], seen: Observation) -> list[Fitte
 
 
 def _fit(samples: LayerSamples, seen: Observation) -> FittedLayer:
-    timeouts = _settle_timeouts(samples)
+    timeouts = _correct_timeouts(samples)
     calls_by_attempts = Counter(map(len, samples.other_calls))
     calls_by_attempts += Counter({1: len(samples.answered_at_once)})
-    most = max(calls_by_attempts)
+    most_attempts = max(calls_by_attempts)
     retried, waits = set(), defaultdict(list)
-    for call in (call for call in samples.other_calls if len(call) > 1):
+    for call in samples.other_calls:
         for number, (attempt, following) in enumerate(pairwise(call)):
-            retried.add(_ANSWERS.get(attempt.outcome))
+            retried.add(_FAILURE_OF.get(attempt.outcome))
             waits[number].append(max(following.start - attempt.end, 0))
     endings = {(call[-1].outcome, len(call)) for call in samples.other_calls}
-    failed = {(_ANSWERS[outcome], count) for outcome, count in endings if outcome in _ANSWERS}
+    failed = {(_FAILURE_OF[outcome], count) for outcome, count in endings if outcome in _FAILURE_OF}
     # Any failure is taken to be retried, unless it was seen to end a call with attempts left.
-    final = {answer for answer, count in failed if count < most or most == 1} - retried
-    retry_on = [answer for answer in _FAILURES if answer not in final or seen.hides_retries]
+    final = {failure for failure, count in failed if count < most_attempts or count == 1} - retried
+    retry_on = [failure for failure in _FAILURES if failure not in final or seen.hides_retries]
     has_waits = any(median(each) >= _SHORTEST_WAIT for each in waits.values())
-    basis: Literal["measured", "at least", "unseen"]
-    if not retry_on or any(answer in retried and count == most for answer, count in failed):
-        attempts, basis = most, "measured"
+    basis: AttemptsBasis
+    if not retry_on or any((failure, most_attempts) in failed for failure in retried):
+        attempts, basis = most_attempts, "measured"
     else:
-        attempts, basis = max(most + 1, ASSUMED_ATTEMPTS), "at least" if most > 1 else "unseen"
+        attempts = max(most_attempts + 1, ASSUMED_ATTEMPTS)
+        basis = "at least" if most_attempts > 1 else "unseen"
     return FittedLayer(
-        samples.sender,
-        calls_by_attempts,
-        attempts,
-        basis,
-        fit_timeout(timeouts) if timeouts else None,
-        len(timeouts),
-        not samples.has_own_spans or seen.attempts_shown == "counted",
-        fit_waits(list(waits.values())) if has_waits else {},
-        retry_on if 0 < len(retry_on) < len(_FAILURES) else None,
-        any(outcome is CANCELLED for outcome, _ in endings),
+        sender=samples.sender,
+        calls_by_attempts=calls_by_attempts,
+        attempts=attempts,
+        attempts_basis=basis,
+        timeout=fit_timeout(timeouts) if timeouts else None,
+        timeouts_seen=len(timeouts),
+        is_timeout_implied=not samples.has_own_spans or seen.attempts_shown == "counted",
+        waits=fit_waits(list(waits.values())) if has_waits else {},
+        retry_on=retry_on if 0 < len(retry_on) < len(_FAILURES) else None,
+        stops_when_abandoned=any(outcome is Outcome.CANCELLED for outcome, _ in endings),
     )
 
 
-def _settle_timeouts(samples: LayerSamples) -> list[float]:
+def _correct_timeouts(samples: LayerSamples) -> list[float]:
     """Return the durations of the attempts that the timeout ended, and correct the attempts.
 
     One that was given up far sooner than others were answered had its connection broken.
     """
     attempts = [attempt for call in samples.other_calls for attempt in call]
-    given_up = [attempt for attempt in attempts if attempt.outcome is TIMED_OUT]
+    given_up = [attempt for attempt in attempts if attempt.outcome is Outcome.TIMED_OUT]
     if not given_up:
         return []
-    answered = [each.end - each.start for each in attempts if each.outcome <= REJECTED]
+    answered = [each.seconds for each in attempts if each.outcome not in FAILED]
     answered += samples.answered_at_once
     slow_answer = float(np.quantile(answered or [0], 0.99))
     shortest = 0.8 * slow_answer
-    if not samples.has_own_spans and median(a.end - a.start for a in given_up) <= slow_answer:
+    if not samples.has_own_spans and median(a.seconds for a in given_up) <= slow_answer:
         shortest = inf  # Only a retry suggests that these timed out, and most were not slow.
     for attempt in given_up:
-        if attempt.end - attempt.start < shortest:
-            attempt.outcome = UNAVAILABLE
-    timed_out = [attempt for attempt in given_up if attempt.outcome is TIMED_OUT]
+        if attempt.seconds < shortest:
+            attempt.outcome = Outcome.UNAVAILABLE
+    timed_out = [attempt for attempt in given_up if attempt.outcome is Outcome.TIMED_OUT]
     if timed_out and not samples.has_own_spans:
         # These run on into the wait that follows, so only the shortest are near the timeout.
-        timeout = float(np.quantile([each.end - each.start for each in timed_out], 0.1))
+        timeout = float(np.quantile([each.seconds for each in timed_out], 0.1))
         for attempt in timed_out:
             attempt.end = attempt.start + timeout
-    return [attempt.end - attempt.start for attempt in timed_out]
+    return [attempt.seconds for attempt in timed_out]

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from math import isfinite
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 from receipt_gap_commands.learn.spans import (
     CANCELLED,
@@ -26,13 +26,12 @@ from receipt_gap_commands.learn.spans import (
     cluster_name,
     envoy_outcome,
     http_outcome,
-    path_of,
-    query_hash,
     shared_operation,
+    split_url,
     without_ids,
 )
 from receipt_gap_workflow.errors import InputError, suggest
-from receipt_gap_workflow.latency.cells import nanoseconds_of
+from receipt_gap_workflow.latency.cells import DecimalMark, nanoseconds_of
 from receipt_gap_workflow.latency.headings import comparable, is_latency_unit, unit_of
 
 # Each column, and the names under which it needs no option, best first.
@@ -66,13 +65,21 @@ def read_column_options(options: Collection[str]) -> dict[str, str]:
     return names
 
 
+class _CountedRow(NamedTuple):
+    """A request whose attempts are counted, and not timed."""
+
+    trace: list[Span]  # the spans that have its ID
+    request: Span
+    attempts: int
+
+
 class LogReader:
     """Adds rows to a recording. Its methods raise ValueError for a row that they cannot read."""
 
     def __init__(self, recording: Recording, given_names: Mapping[str, str]) -> None:
         self._recording, self._given_names = recording, given_names
         self._columns = lru_cache(maxsize=256)(self._find_columns)
-        self._attempt_counts: list[tuple[str, Span, int]] = []
+        self._counted_rows: list[_CountedRow] = []
         self._has_repeated_ids = self._has_lists = False
 
     def _find_columns(self, headings: tuple[str, ...]) -> tuple[dict[str, str], str | None]:
@@ -110,71 +117,72 @@ class LogReader:
         columns, _ = self._columns(tuple(row))
         return row[columns["duration"]].strip()
 
-    def add(self, row: Mapping[str, Any], place: str, decimal: str | None) -> None:
+    def add(self, row: Mapping[str, Any], place: str, decimal: DecimalMark | None) -> None:
         """Add a row. `place` stands for its ID if it has none, and `decimal` is a CSV's mark."""
         columns, unit = self._columns(tuple(row))
-        cells = {column: row[key] for column, key in columns.items() if row[key] not in _EMPTY}
-        cell = {
-            column: str(value).strip().removesuffix(".0") for column, value in cells.items()
-        }.get
-        seconds = _seconds(cell("duration", ""), unit, columns["duration"], decimal)
+        cells = {
+            column: str(row[heading]).strip().removesuffix(".0")
+            for column, heading in columns.items()
+            if row[heading] not in _EMPTY
+        }
+        seconds = _seconds(cells.get("duration", ""), unit, columns["duration"], decimal)
         if "start" in columns:
-            start = _moment(cell("start", ""))
+            start = _moment(cells.get("start", ""))
         else:
-            start = _moment(cell("end", "")) - seconds
-        method, url = cell("method", "").upper(), cell("path", "")
-        if " " in url:  # nginx's $request is the whole request line
-            method, url = url.split()[:2]
-        path, service = path_of(url), cluster_name(cell("service", ""))
-        name = without_ids(f"{method} {path}".strip())
-        operation = shared_operation("proxy", name, method, service or "server")
-        flags = cell("flags", "")
-        outcome = envoy_outcome(flags) or _outcome(cell("status", "0"))
-        identity = hash((start, seconds, cell("attempts"), url, outcome))
-        span = Span(identity, 0, start, start + seconds, operation, CLIENT, outcome, hash(path))
-        span.query = query_hash(url)
-        span.is_resend = True  # Rows with the same ID and path are attempts, however they ended.
-        request_id = cell("id", place)
-        spans = self._recording.traces[request_id]
-        self._has_repeated_ids |= bool(spans) and spans[-1].target == span.target
-        spans.append(span)
+            start = _moment(cells.get("end", "")) - seconds
+        span = _span(cells, start, seconds)
+        trace = self._recording.traces[cells.get("id", place)]
+        self._has_repeated_ids |= bool(trace) and trace[-1].target == span.target
+        trace.append(span)
         self._recording.records += 1
-        if {"attempt_statuses", "attempt_durations"} <= columns.keys():
+        if "attempt_statuses" in columns and "attempt_durations" in columns:
             self._has_lists = True
-            if durations := cell("attempt_durations"):
+            if durations := cells.get("attempt_durations"):
                 span.kind = PROXY
-                spans += _listed_attempts(span, cell("attempt_statuses", "-"), durations, decimal)
-        elif (count := cell("attempts", "0")) != "0":
+                statuses = cells.get("attempt_statuses", "-")
+                trace += _listed_attempts(span, statuses, durations, decimal)
+        elif (count := cells.get("attempts", "0")) != "0":
             if not count.isdecimal() or int(count) > _MOST_ATTEMPTS:
                 raise ValueError(f"its attempts are not a count from 0 to {_MOST_ATTEMPTS:,}")
             span.kind = PROXY
-            self._attempt_counts.append((request_id, span, int(count)))
+            self._counted_rows.append(_CountedRow(trace, span, int(count)))
 
     def finish(self) -> None:
         """Give attempts to the rows that only counted them, which takes all the rows to do."""
-        recording, by_operation = self._recording, defaultdict(list)
-        if not (self._has_lists or self._attempt_counts):
-            recording.attempts_shown = "rows" if self._has_repeated_ids else "hidden"
-        for request_id, request, count in self._attempt_counts:
+        if not (self._has_lists or self._counted_rows):
+            self._recording.attempts_shown = "rows" if self._has_repeated_ids else "hidden"
+        untimed = defaultdict(list)
+        for row in self._counted_rows:
             # Envoy's upstream_log has a row for each attempt, and may have been given too.
-            logged = [
-                span
-                for span in recording.traces[request_id]
-                if span.kind is CLIENT and request.start <= span.start <= request.end
-            ]
+            start, end = row.request.start, row.request.end
+            logged = [s for s in row.trace if s.kind is CLIENT and start <= s.start <= end]
             for attempt in logged:
-                attempt.parent = request.id
+                attempt.parent = row.request.id
             if not logged:
-                by_operation[request.operation].append((request_id, request, count))
-        for rows in by_operation.values():
-            if any(count > 1 for _, _, count in rows):
-                recording.attempts_shown = "counted"
-            timeout = _timeout_from_totals([(request, count) for _, request, count in rows])
-            for request_id, request, count in rows:
-                recording.traces[request_id] += _counted_attempts(request, count, timeout)
+                untimed[row.request.operation].append(row)
+        for rows in untimed.values():
+            if any(row.attempts > 1 for row in rows):
+                self._recording.attempts_shown = "counted"
+            timeout = _timeout_from_totals(rows)
+            for trace, request, count in rows:
+                trace.extend(_counted_attempts(request, count, timeout))
 
 
-def _seconds(cell: str, unit: str | None, heading: str, decimal: str | None) -> float:
+def _span(cells: Mapping[str, str], start: float, seconds: float) -> Span:
+    method, url = cells.get("method", "").upper(), cells.get("path", "")
+    if " " in url:  # nginx's $request is the whole request line
+        method, url = url.split()[:2]
+    path, query = split_url(url)
+    service = cluster_name(cells.get("service", "")) or "server"
+    operation = shared_operation("proxy", without_ids(f"{method} {path}".strip()), method, service)
+    outcome = envoy_outcome(cells.get("flags", "")) or _outcome(cells.get("status", "0"))
+    span_id = hash((start, seconds, cells.get("attempts"), url, outcome))
+    span = Span(span_id, 0, start, start + seconds, operation, CLIENT, outcome, hash(path), query)
+    span.is_resend = True  # Rows with the same ID and path are attempts, however they ended.
+    return span
+
+
+def _seconds(cell: str, unit: str | None, heading: str, decimal: DecimalMark | None) -> float:
     if not unit and cell[-1:].isdecimal():
         raise ValueError(f"{heading} has no unit; give it, as in --column duration={heading}:ms")
     try:
@@ -214,41 +222,35 @@ def _attempts(request: Span, endings: list[tuple[float, Outcome]]) -> list[Span]
     """Return attempts with these durations and outcomes, one straight after another."""
     attempts, start = [], request.start
     for number, (seconds, outcome) in enumerate(endings, start=1):
-        times = start, start + seconds
-        identity = hash((request.id, number))
-        attempt = Span(identity, request.id, *times, request.operation, CLIENT, outcome)
+        span_id, end = hash((request.id, number)), start + seconds
+        attempt = Span(span_id, request.id, start, end, request.operation, CLIENT, outcome)
         attempt.is_resend = True
         attempts.append(attempt)
-        start += seconds
+        start = end
     return attempts
 
 
 def _listed_attempts(
-    request: Span, statuses: str, durations: str, decimal: str | None
+    request: Span, statuses: str, durations: str, decimal: DecimalMark | None
 ) -> list[Span]:
     outcomes = map(_outcome, _LIST_SEPARATOR.split(statuses))
     seconds = [
-        _seconds(cell.replace("-", "0"), "s", "an attempt's time", decimal)
+        0 if cell == "-" else _seconds(cell, "s", "an attempt's time", decimal)
         for cell in _LIST_SEPARATOR.split(durations)
     ]
     return _attempts(request, list(zip(seconds, outcomes, strict=False)))
 
 
-def _timeout_from_totals(requests: list[tuple[Span, int]]) -> float | None:
+def _timeout_from_totals(rows: list[_CountedRow]) -> float | None:
     """Estimate the timeout of one attempt from whole requests, or return None if none shows."""
-    answered = [
-        request.end - request.start
-        for request, count in requests
-        if count == 1 and request.outcome is OK
-    ]
+    answered = [r.request.seconds for r in rows if r.attempts == 1 and r.request.outcome is OK]
     usual, slowest = (median(answered), max(answered)) if answered else (0, 0)
     estimates = []
-    for request, count in requests:
-        seconds = request.end - request.start
+    for _, request, count in rows:
         if request.outcome is TIMED_OUT:
-            estimates.append(seconds / count)
+            estimates.append(request.seconds / count)
         elif count > 1:
-            estimates.append((seconds - usual) / (count - 1))
+            estimates.append((request.seconds - usual) / (count - 1))
     # A request whose share falls short of a time that was answered had a quick failure in it.
     estimates = [estimate for estimate in estimates if estimate >= 0.9 * slowest]
     return max(median(estimates), slowest) if estimates else None
@@ -256,7 +258,7 @@ def _timeout_from_totals(requests: list[tuple[Span, int]]) -> float | None:
 
 def _counted_attempts(request: Span, count: int, timeout: float | None) -> list[Span]:
     """Share out a request's time. As many attempts timed out as fit, and the others failed."""
-    seconds = request.end - request.start
+    seconds = request.seconds
     if not timeout:
         return _attempts(request, [(0, UNAVAILABLE)] * (count - 1) + [(seconds, request.outcome)])
     last_timed_out = request.outcome is TIMED_OUT

@@ -10,11 +10,7 @@ from receipt_gap_commands.learn.jobs import Observation, Repeats
 from receipt_gap_commands.learn.layers import FittedLayer
 from receipt_gap_commands.learn.services import System
 from receipt_gap_commands.learn.spans import Operation
-from receipt_gap_commands.learn.study_text import (
-    plain_name,
-    service_names,
-    things_to_fill_in,
-)
+from receipt_gap_commands.learn.study_text import plain_name, service_names, things_to_fill_in
 from receipt_gap_workflow.text import Json, counted, first_few, listed, table, wrapped
 from receipt_gap_workflow.units import percent, rough_duration
 
@@ -54,16 +50,18 @@ def warnings(seen: Observation, system: System) -> list[str]:
             "calls and repeats than are counted."
         )
     untraced = [each.operation for each in system.services if not each.is_traced]
-    if not seen.is_log and (names := _services([each for each in untraced if not each.is_read])):
+    if not seen.is_log and (
+        names := _some_services([each for each in untraced if not each.is_read])
+    ):
         lines.append(
             f"No server's span shows for {names}, nor does a retry within a client's span."
         )
-    if names := _services(system.writes_left_out):
+    if names := _some_services(system.writes_left_out):
         lines.append(
             f"The study leaves out calls to {names}, which form a cycle or pass its limits, and so "
             "it misses their repeats."
         )
-    if names := _services(list(seen.writes_sent_again)):
+    if names := _some_services(list(seen.writes_sent_again)):
         lines.append(
             f"A write to {names} was sent again {counted(seen.writes_sent_again.total(), 'time')} "
             "before any had failed. That may be a loop, a hedge or a retry. It counts as a "
@@ -72,7 +70,7 @@ def warnings(seen: Observation, system: System) -> list[str]:
     return lines
 
 
-def _services(operations: Sequence[Operation]) -> str:
+def _some_services(operations: Sequence[Operation]) -> str:
     return _some(list(dict.fromkeys(plain_name(each.service) or "service" for each in operations)))
 
 
@@ -104,6 +102,7 @@ def _figure(row: Compared, value: float | None) -> str:
 
 
 def _cut(text: object, width: int) -> str:
+    """Put a name from the data on one line of at most this width."""
     line = " ".join(str(text).split())
     return line if len(line) <= width else f"{line[: width - 3]}..."
 
@@ -151,11 +150,8 @@ def _repeats_text(seen: Observation) -> list[str]:
     rows = []
     for operation, repeats in writes[:_MOST_ROWS]:
         completed = _completed(seen, repeats)
-        counts = [
-            "unknown" if completed is None else f"{completed:,}",
-            f"{len(repeats.possible):,}",
-        ]
-        rows.append([_cut(operation, 60), *counts])
+        count = "unknown" if completed is None else f"{completed:,}"
+        rows.append([_cut(operation, 60), count, f"{len(repeats.possible):,}"])
     ids = ", ".join(_cut(each, 40) for each in _ids(writes[0][1])[:2])
     headers = ("jobs in which a write was", "completed twice", "possibly done twice")
     return [table(headers, rows), f"IDs for the first: {ids}", *_more(writes, "write"), ""]
@@ -170,7 +166,7 @@ def _ids(repeats: Repeats) -> list[str]:
     return list(dict.fromkeys(repeats.completed + repeats.possible))[:_IDS_IN_JSON]
 
 
-def _key(system: System) -> str:
+def _meanings_of_names(system: System) -> str:
     """Say what the study's names stand for, where a service has several operations in it."""
     names = service_names(system)
     operations_of = Counter(operation.service for operation in names)
@@ -194,24 +190,21 @@ def as_text(
     first, *further = (row for row in compared if row.measure == "sends")
     further.sort(key=lambda row: row.verdict != "disagrees")
     shown = [first, *further[:2], *(row for row in compared if row.measure != "sends")]
-    rows = [
-        [_label(row), _figure(row, row.observed), _figure(row, row.predicted), row.verdict]
-        for row in shown
-    ]
+    rows = []
+    for row in shown:
+        verdict = "DISAGREES" if row.verdict == "disagrees" else row.verdict
+        rows.append([_label(row), _figure(row, row.observed), _figure(row, row.predicted), verdict])
     topics = listed([item.partition(".")[0].lower() for item in things_to_fill_in(system)])
+    written = f"Wrote {out}. Its top says what to fill in: {topics}.{_meanings_of_names(system)}"
     return "\n".join(
         [
             wrapped(heading, later_indent=""),
             "",
             *_attempts_text(seen, system),
             *_repeats_text(seen),
-            table(("", "observed", "predicted", ""), rows).replace("disagrees", "DISAGREES"),
+            table(("", "observed", "predicted", ""), rows),
             "",
-            *(wrapped(note, later_indent="") for note in notes),
-            wrapped(
-                f"Wrote {out}. Its top says what to fill in: {topics}.{_key(system)}",
-                later_indent="",
-            ),
+            *(wrapped(paragraph, later_indent="") for paragraph in (*notes, written)),
             f"Then: receipt-gap run {shlex.quote(str(out))}",
         ]
     )
@@ -221,6 +214,26 @@ def as_json(
     seen: Observation, system: System, compared: Sequence[Compared], notes: Sequence[str], out: Path
 ) -> Json:
     """Return all that the text has, with no list cut short but the IDs."""
+    layers = [
+        {
+            "sender": layer.sender or None,
+            "operation": str(callee),
+            "calls_by_attempts": {str(n): c for n, c in sorted(layer.calls_by_attempts.items())},
+            "timeout": layer.timeout,
+            **layer.waits,
+        }
+        for callee, layer in _layers(system)
+    ]
+    repeated_operations = [
+        {
+            "operation": str(operation),
+            "is_read": operation.is_read,
+            "completed": _completed(seen, repeats),
+            "possible": len(repeats.possible),
+            "ids": _ids(repeats),
+        }
+        for operation, repeats in seen.repeats.items()
+    ]
     return {
         "study": str(out),
         "rows" if seen.is_log else "spans": seen.records,
@@ -228,30 +241,8 @@ def as_json(
         "jobs": seen.jobs,
         "other_roots": [{"root": str(each), "jobs": jobs} for each, jobs in seen.other_entries],
         "services": {name: str(operation) for operation, name in service_names(system).items()},
-        "layers": [
-            {
-                "sender": layer.sender or None,
-                "operation": str(callee),
-                "calls_by_attempts": {
-                    str(n): c for n, c in sorted(layer.calls_by_attempts.items())
-                },
-                "timeout": layer.timeout,
-                **layer.waits,
-            }
-            for callee, layer in _layers(system)
-        ],
-        "repeats": None
-        if seen.hides_retries
-        else [
-            {
-                "operation": str(operation),
-                "is_read": operation.is_read,
-                "completed": _completed(seen, repeats),
-                "possible": len(repeats.possible),
-                "ids": _ids(repeats),
-            }
-            for operation, repeats in seen.repeats.items()
-        ],
+        "layers": layers,
+        "repeats": None if seen.hides_retries else repeated_operations,
         "comparison": [row._asdict() for row in compared],
         "warnings": list(notes),
         "to_fill_in": things_to_fill_in(system),

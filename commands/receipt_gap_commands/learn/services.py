@@ -3,28 +3,34 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from statistics import mean, median, median_high
+from math import ceil
+from statistics import NormalDist, mean, median, median_high
 from typing import NamedTuple
+
+import numpy as np
 
 from receipt_gap.service.graph import MAX_CALLS
 from receipt_gap.service.spec import MAX_SERVICES
-from receipt_gap_commands.learn.calls import GAVE_UP, Call, Link, Observer, Run
+from receipt_gap_commands.learn.calls import Call, Link, Observer, Run
 from receipt_gap_commands.learn.jobs import Observation
 from receipt_gap_commands.learn.layers import FittedLayer, fit_layers
-from receipt_gap_commands.learn.percentiles import UNSEEN_FACTOR, fit_percentiles
-from receipt_gap_commands.learn.spans import (
-    CLIENT,
-    ERROR,
-    OK,
-    PRODUCER,
-    REFUSED,
-    REJECTED,
-    UNAVAILABLE,
-    Operation,
-)
+from receipt_gap_commands.learn.spans import FAILED, GAVE_UP, OK, REFUSED, Kind, Operation, Outcome
 
-_RUNS_FOR_ORDER = 500  # are enough to show the usual order of a callee's calls
+_FAILED_ANSWERS = (Outcome.UNAVAILABLE, Outcome.ERROR)  # even if the handler itself succeeded
+_SAMPLE_SIZE = 500  # This many runs are enough to show what is usual.
 _MOST_AT_ONCE = 4  # calls of one callee that are written side by side
+
+# Work whose end was not seen is assumed to take this many times as long as was seen.
+UNSEEN_FACTOR = 10
+UNSEEN_PERCENTILE = 99.999
+_MOST_PERCENTILES = 8
+_CLOSE_ENOUGH = 0.04  # as a share of the time
+_SHORTEST, _LONGEST = 1e-5, 1e5  # seconds, within which a study can draw
+# Finer toward the tail, since that is what meets a timeout.
+_CANDIDATES = np.round(
+    np.concatenate([np.arange(1, 80), np.arange(80, 99, 0.2), np.arange(99, 99.995, 0.01)]), 2
+)
+_NORMAL_QUANTILES = np.array([NormalDist().inv_cdf(each / 100) for each in _CANDIDATES])
 
 
 class Share(NamedTuple):
@@ -49,18 +55,18 @@ class FittedCall(NamedTuple):
         """Whether the handler usually goes on when this call fails."""
         return 2 * self.survived.times > self.survived.of
 
+    @property
+    def rounds(self) -> int:
+        """How many times in a row it is made."""
+        return ceil(self.calls_per_run / self.at_once)
+
 
 @dataclass
 class Stage:
-    """Calls that run side by side, or with none, the handler's own work."""
+    """Calls that run side by side, for equal rounds. A stage with none is the handler's work."""
 
     calls: list[FittedCall] = field(default_factory=list)
     errors: Share = Share(0, 0)  # the handler's own, after this stage
-
-    @property
-    def rounds(self) -> int:
-        """How many times in a row its calls are made."""
-        return max(-(-call.calls_per_run // call.at_once) for call in self.calls)
 
 
 class FittedService(NamedTuple):
@@ -101,24 +107,26 @@ def fit_system(seen: Observation, samples: Observer) -> System:
 class _Planner:
     """Decides which calls each handler makes, within the limits of a study."""
 
-    def __init__(self, seen: Observer) -> None:
+    def __init__(self, samples: Observer) -> None:
         self.stages: dict[Operation, list[Stage]] = {}
         self.writes_left_out: dict[Operation, None] = {}
-        self._seen, self._calls_left = seen, MAX_CALLS
+        self._runs, self._calls_left = samples.runs, MAX_CALLS
         self._callees = defaultdict[Operation | None, list[Operation]](list)
-        for caller, callee in seen.layers:
+        for caller, callee in samples.layers:
             self._callees[caller].append(callee)
         # The operations that write, or lead to one that does.
-        self._writers = {operation for operation in seen.runs if not operation.is_read}
-        while more := {a for a, b in seen.layers if a and b in self._writers} - self._writers:
-            self._writers |= more
+        self._writers: set[Operation | None] = set()
+        reached: set[Operation | None] = {each for each in samples.runs if not each.is_read}
+        while not reached <= self._writers:
+            self._writers |= reached
+            reached = {caller for caller, callee in samples.layers if callee in self._writers}
 
     def plan(self, operation: Operation, callers: tuple[Operation, ...]) -> None:
         """Plan a handler, and then those that it calls."""
         stages = self.stages[operation] = [Stage()]
         if not self._callees[operation]:
             return
-        callers, runs = (*callers, operation), self._seen.runs[operation]
+        callers, runs = (*callers, operation), self._runs[operation]
         runs_by_callee = defaultdict(list)
         for run in runs:
             for callee in {call.callee for call in run.calls}:
@@ -128,7 +136,7 @@ class _Planner:
         for callee in sorted(self._callees[operation], key=lambda each: each not in self._writers):
             calling = runs_by_callee[callee]
             complete = [run for run in calling if run.outcome is OK] or calling
-            samples[callee] = complete[:: len(complete) // _RUNS_FOR_ORDER + 1]
+            samples[callee] = complete[:: len(complete) // _SAMPLE_SIZE + 1]
             call = _fit_call(callee, calling, samples[callee], succeeded)
             # The model has no branches. A rare read joins the handler's own work, and in the worse
             # case a rare write is made every time.
@@ -151,6 +159,7 @@ class _Planner:
 
 
 def _fit_call(callee: Operation, runs: list[Run], sample: list[Run], succeeded: int) -> FittedCall:
+    """Fit the calls of one callee, from the runs that made any and a sample of those runs."""
     calls = [run.calls_to(callee) for run in sample]
     failed = [r for r in runs if any(c.callee == callee and c.has_failed for c in r.calls)]
     is_async = mean(_is_async(each[0], run) for each, run in zip(calls, sample, strict=True)) > 0.5
@@ -161,14 +170,14 @@ def _fit_call(callee: Operation, runs: list[Run], sample: list[Run], succeeded: 
         median_high(map(len, calls)),
         min(at_once, _MOST_AT_ONCE),
         is_async,
-        Share(sum(run.outcome <= REJECTED for run in failed), len(failed)),
+        Share(sum(run.outcome not in FAILED for run in failed), len(failed)),
     )
 
 
 def _is_async(call: Call, run: Run) -> bool:
-    if call.spans[0].kind is PRODUCER:
+    if call.spans[0].kind is Kind.PRODUCER:
         return call.runs[0].is_traced
-    return call.spans[0].kind is CLIENT and call.end > run.span.end + 0.001
+    return call.spans[0].kind is Kind.CLIENT and call.end > run.span.end + 0.001
 
 
 def _overlap(one: Call, other: Call) -> bool:
@@ -189,7 +198,7 @@ def _usual_place(callee: Operation, runs: list[Run]) -> float:
 
 def _is_beside(call: FittedCall, other: FittedCall, runs: list[Run]) -> bool:
     """Return whether two calls can share a stage, and usually overlap."""
-    if call.is_async or other.is_async or Stage([call]).rounds != Stage([other]).rounds:
+    if call.is_async or other.is_async or call.rounds != other.rounds:
         return False
     pairs = ((run.calls_to(call.callee), run.calls_to(other.callee)) for run in runs)
     overlaps = [_overlap(ours[0], theirs[0]) for ours, theirs in pairs if theirs]
@@ -198,86 +207,90 @@ def _is_beside(call: FittedCall, other: FittedCall, runs: list[Run]) -> bool:
 
 def _fit(operation: Operation, runs: list[Run], stages: list[Stage]) -> FittedService:
     reached = [run for run in runs if run.outcome is not REFUSED]
-    _count_errors(reached, stages)
-    seconds, cut_off = _work_samples(reached, stages)
+    cut_off, failed, answered = [], [], []
+    for run in reached:
+        if run.attempt.outcome in GAVE_UP and _is_cut_off(run):
+            cut_off.append(run)
+        elif run.outcome in FAILED or run.attempt.outcome in _FAILED_ANSWERS:
+            failed.append(run)
+        else:
+            answered.append(run)
+    _count_errors(failed, len(failed) + len(answered), stages)
+
+    awaited = {call.callee for stage in stages for call in stage.calls if not call.is_async}
+    assumed = [
+        UNSEEN_FACTOR * run.attempt.seconds
+        for run in cut_off
+        # If a call failed, the time went there, and the callee has the sample.
+        if not any(call.has_failed and call.callee in awaited for call in run.calls)
+    ]
+    seconds = assumed + _work_times(answered, awaited, _usual_network_time(reached))
+    seconds = seconds or [run.span.seconds for run in runs]
     return FittedService(
-        operation,
-        any(run.is_traced for run in runs),
-        fit_percentiles(seconds or [run.span.end - run.span.start for run in runs]),
-        Share(cut_off, len(seconds) or len(runs)),
-        Share(len(runs) - len(reached), len(runs)),
+        operation=operation,
+        is_traced=any(run.is_traced for run in runs),
+        work=fit_percentiles(seconds),
+        cut_off=Share(len(assumed), len(seconds)),
+        refused=Share(len(runs) - len(reached), len(runs)),
         # A study's service has one answer for its failures, and this is the more often retried.
-        any(UNAVAILABLE in (run.outcome, run.attempt.outcome) for run in reached),
-        stages,
+        fails_as_unavailable=any(
+            Outcome.UNAVAILABLE in (run.outcome, run.attempt.outcome) for run in cut_off + failed
+        ),
+        stages=stages,
     )
 
 
 def _is_cut_off(run: Run) -> bool:
-    """Return whether its sender gave up, and nothing shows how long the answer would have taken."""
-    if run.attempt.outcome not in GAVE_UP:
-        return False
-    served, waited = run.span.end - run.span.start, run.attempt.end - run.attempt.start
-    if run.outcome <= REJECTED:
+    """Return whether nothing shows how long the answer would have taken, had its sender waited."""
+    served, waited = run.span.seconds, run.attempt.seconds
+    if run.outcome not in FAILED:
         return served < 0.8 * waited  # The time went elsewhere, or the answer was lost.
     return run.outcome in GAVE_UP or served < 1.2 * waited
 
 
-def _has_failed(run: Run) -> bool:
-    """Return whether the handler failed, or its answer did on the way back."""
-    answer_failed = run.attempt.outcome in (UNAVAILABLE, ERROR)
-    return run.outcome > REJECTED or answer_failed
+def _count_errors(failed: Iterable[Run], finished: int, stages: list[Stage]) -> None:
+    """Put each of the handler's own errors after the last stage that it had begun.
 
-
-def _count_errors(runs: Iterable[Run], stages: list[Stage]) -> None:
-    """Put each of the handler's own errors after the last stage that it had begun."""
+    `finished` is the number of runs that failed or were answered.
+    """
     places = {call.callee: place for place, stage in enumerate(stages) for call in stage.calls}
     needed = {
         c.callee for stage in stages for c in stage.calls if not (c.is_optional or c.is_async)
     }
-    errors, failed_calls, remaining = Counter[int](), Counter[int](), 0
-    for run in runs:
-        if _is_cut_off(run):
-            continue
-        remaining += 1
-        if not _has_failed(run):
-            continue
-        if failed := [call for call in run.calls if call.has_failed and call.callee in needed]:
-            failed_calls[places[failed[0].callee]] += 1
+    errors, failed_calls = Counter[int](), Counter[int]()
+    for run in failed:
+        if causes := [call for call in run.calls if call.has_failed and call.callee in needed]:
+            failed_calls[places[causes[0].callee]] += 1
         elif run.is_traced:
             errors[max((places.get(call.callee, 0) for call in run.calls), default=0)] += 1
         else:
             errors[len(stages) - 1] += 1
+    remaining = finished
     for place, stage in enumerate(stages):
         remaining -= failed_calls[place]
         stage.errors = Share(errors[place], remaining)
         remaining -= errors[place]
 
 
-def _work_samples(runs: Sequence[Run], stages: list[Stage]) -> tuple[list[float], int]:
-    """Return the seconds that runs spent outside their calls, and how many of those are assumed.
+def _usual_network_time(runs: Sequence[Run]) -> float:
+    """Return the seconds that a sender's span usually has beyond the server's."""
+    sample = runs[:: len(runs) // _SAMPLE_SIZE + 1]
+    excess = [run.attempt.seconds - run.span.seconds for run in sample if run.attempt.outcome is OK]
+    return max(median(excess), 0) if excess else 0
 
-    They include the network's time, which is what the sender's span has beyond the server's.
-    """
-    awaited = {call.callee for stage in stages for call in stage.calls if not call.is_async}
-    network = [
-        run.attempt.end - run.attempt.start - (run.span.end - run.span.start)
-        for run in runs[:: len(runs) // _RUNS_FOR_ORDER + 1]
-        if run.attempt.outcome is OK
-    ]
-    usual_network = max(median(network), 0) if network else 0
-    samples, cut_off = [], 0
+
+def _work_times(runs: Iterable[Run], awaited: set[Operation], network: float) -> list[float]:
+    """Return the seconds that answered runs spent outside their calls, with the network's time."""
+    times = []
     for run in runs:
-        served, waited = run.span.end - run.span.start, run.attempt.end - run.attempt.start
-        calls = [call for call in run.calls if call.callee in awaited] if run.calls else ()
-        if _is_cut_off(run):
-            if not any(call.has_failed for call in calls):  # or else the callee has the sample
-                samples.append(UNSEEN_FACTOR * waited)
-                cut_off += 1
-        elif not _has_failed(run) and (run.is_traced or not awaited):
-            if run.attempt.outcome in GAVE_UP:
-                served = max(served + usual_network, 1.01 * waited)
-            samples.append(max(max(served, waited) - _time_in(calls), 0))
-    return samples, cut_off
+        if awaited and not run.is_traced:
+            continue
+        served, waited = run.span.seconds, run.attempt.seconds
+        if run.attempt.outcome in GAVE_UP:
+            served = max(served + network, 1.01 * waited)
+        in_calls = _time_in(c for c in run.calls if c.callee in awaited) if run.calls else 0
+        times.append(max(max(served, waited) - in_calls, 0))
+    return times
 
 
 def _time_in(calls: Iterable[Call]) -> float:
@@ -288,3 +301,31 @@ def _time_in(calls: Iterable[Call]) -> float:
             total += end - max(call.start, covered_to)
             covered_to = end
     return total
+
+
+def fit_percentiles(seconds: Sequence[float]) -> dict[float, float]:
+    """Return times by percentile. The last is assumed, and stands for all that are yet slower.
+
+    A study joins percentiles by straight lines in log time against the normal quantile. Starting
+    from the ends and the median, this adds whichever percentile those lines miss by the most.
+    """
+    clipped = np.clip(seconds, _SHORTEST, _LONGEST)
+    rarest = 100 / (len(seconds) + 1)
+    is_shown = np.abs(_CANDIDATES - 50) <= 50 - rarest
+    percentiles, normal = _CANDIDATES[is_shown], _NORMAL_QUANTILES[is_shown]
+    # The curve may pass a couple of samples to either side, so that it does not chase single ones.
+    shares = np.clip([percentiles + offset * rarest for offset in (-2, 0, 2)], 0, 100) / 100
+    lowest, times, highest = np.quantile(clipped, shares, method="inverted_cdf")
+    middle = int(np.searchsorted(percentiles, 50))
+    chosen = sorted({0, middle, len(times) - 1})
+    while len(chosen) < _MOST_PERCENTILES:
+        curve = np.exp(np.interp(normal, normal[chosen], np.log(times[chosen])))
+        # Times far below the median matter little.
+        misses = np.abs(curve - np.clip(curve, lowest, highest)) / (
+            np.minimum(curve, times) + times[middle] / 4
+        )
+        if misses.max() < _CLOSE_ENOUGH:
+            break
+        chosen = sorted([*chosen, int(misses.argmax())])
+    fitted = {float(percentiles[index]): float(times[index]) for index in chosen}
+    return fitted | {UNSEEN_PERCENTILE: UNSEEN_FACTOR * float(clipped.max())}

@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import lru_cache
+from itertools import chain
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -30,7 +31,7 @@ class Kind(IntEnum):
 
 
 class Outcome(IntEnum):
-    """How a span ended. Those after REJECTED are failures."""
+    """How a span ended."""
 
     OK = 0
     REJECTED = 1  # a final answer that no work was done, such as a 404
@@ -45,10 +46,14 @@ class Outcome(IntEnum):
 # Python looks up a member of an enum slowly, and these are used millions of times.
 INTERNAL, SERVER, CLIENT, PRODUCER, PROXY = Kind
 OK, REJECTED, REFUSED, UNAVAILABLE, ERROR, TIMED_OUT, INNER_TIMEOUT, CANCELLED = Outcome
+FAILED = frozenset(Outcome) - {OK, REJECTED}
+GAVE_UP = (TIMED_OUT, CANCELLED)
+_OUTCOME_OF_STATUS = {0: ERROR, 307: REJECTED, 308: REJECTED, 429: REFUSED, 499: CANCELLED}
+_OUTCOME_OF_STATUS |= dict.fromkeys((408, 502, 503, 504), UNAVAILABLE)
 
 
 class Operation(NamedTuple):
-    """What like spans have in common. `name` may hold private text, and so stays out of studies."""
+    """What a span does. Its `name` may hold private text, and so stays out of studies."""
 
     service: str
     name: str
@@ -66,7 +71,7 @@ class Operation(NamedTuple):
         return f"{self.service} {self.name}".strip()
 
 
-# The cache makes like spans share one tuple.
+# The cache makes the spans of one operation share one tuple.
 shared_operation = lru_cache(maxsize=2**14)(Operation)
 
 
@@ -86,6 +91,11 @@ class Span(Struct, gc=False):
     has_status: bool = True  # An error with none may be a timeout that does not say so.
     children: Sequence["Span"] = ()
 
+    @property
+    def seconds(self) -> float:
+        """How long it lasted."""
+        return self.end - self.start
+
 
 @dataclass
 class Recording:
@@ -100,17 +110,22 @@ class Recording:
     # How a log shows attempts: not at all, as rows with one ID, as a count, or each with its time.
     attempts_shown: AttemptsShown = "timed"
 
+    def spans(self) -> Iterator[Span]:
+        """Yield the spans of all the traces."""
+        return chain.from_iterable(self.traces.values())
+
+    def note_sampling(self, trace_id: str, share: float) -> None:
+        """Keep the lowest share that a trace states, so that no other mark hides a 0."""
+        self.sampling[trace_id] = min(share, self.sampling.get(trace_id, 1))
+
 
 def http_outcome(status: int) -> Outcome:
     """Return the outcome that an HTTP status stands for."""
-    if status in (502, 503, 504, 408):
-        return UNAVAILABLE
+    if status in _OUTCOME_OF_STATUS:
+        return _OUTCOME_OF_STATUS[status]
     if status >= 500:
         return ERROR
-    special = {429: REFUSED, 499: CANCELLED, 0: ERROR}
-    if status in special:
-        return special[status]
-    return REJECTED if status >= 400 or status in (307, 308) else OK
+    return REJECTED if status >= 400 else OK
 
 
 def envoy_outcome(response_flags: str) -> Outcome | None:
@@ -123,15 +138,13 @@ def envoy_outcome(response_flags: str) -> Outcome | None:
     return REFUSED if "UF" in flags or "UH" in flags else None
 
 
-def path_of(url: str) -> str:
-    """Return a URL's path, without its host or its query."""
-    path = url.partition("?")[0].partition("#")[0]
-    return "/" + path.partition("://")[2].partition("/")[2] if "://" in path else path
-
-
-def query_hash(url: str) -> int:
-    """Return a hash of a URL's query, or 0 if it has none."""
-    return hash(url.partition("?")[2])
+def split_url(url: str) -> tuple[str, int]:
+    """Return a URL's path, and a hash of its query, which is 0 if it has none."""
+    address, _, query = url.partition("?")  # urlsplit is far slower
+    path = address.partition("#")[0]
+    if "://" in path:
+        path = "/" + path.partition("://")[2].partition("/")[2]
+    return path, hash(query)
 
 
 def without_ids(name: str) -> str:
@@ -146,11 +159,12 @@ def cluster_name(cluster: str) -> str:
     return cluster.rpartition("|")[2].partition(".")[0].strip("-;")
 
 
-def merged_operations(spans_by_operation: Mapping[Operation, int]) -> dict[Operation, Operation]:
-    """Map operations whose names differ in a word with very many rare values to one name.
+def merge_operations(recording: Recording) -> None:
+    """Give one name to operations whose names differ in a word with very many rare values.
 
     This catches the IDs that `without_ids` cannot know by their look, such as user names.
     """
+    spans_by_operation = Counter(span.operation for span in recording.spans())
     words_of = {operation: _SEPARATORS.split(operation.name) for operation in spans_by_operation}
     for index in range(0, max(map(len, words_of.values())), 2):  # Separators lie between.
         alike = defaultdict(list)
@@ -158,12 +172,37 @@ def merged_operations(spans_by_operation: Mapping[Operation, int]) -> dict[Opera
             if index < len(words):
                 alike[operation.service, operation.verb, *words[:index]].append(operation)
         for operations in alike.values():
-            spans = Counter[str]()
+            spans_by_word = Counter[str]()
             for operation in operations:
-                spans[words_of[operation][index]] += spans_by_operation[operation]
-            most_if_rare = spans.total() / 10 if len(spans) > _MOST_NAMES else 0
-            for words in map(words_of.__getitem__, operations):
-                if spans[words[index]] <= most_if_rare:
-                    words[index] = "*"
-    names = {operation: "".join(words) for operation, words in words_of.items()}
-    return {each: each._replace(name=name) for each, name in names.items() if name != each.name}
+                spans_by_word[words_of[operation][index]] += spans_by_operation[operation]
+            most_if_rare = spans_by_word.total() / 10 if len(spans_by_word) > _MOST_NAMES else 0
+            for operation in operations:
+                if spans_by_word[words_of[operation][index]] <= most_if_rare:
+                    words_of[operation][index] = "*"
+    merged = {each: each._replace(name="".join(words)) for each, words in words_of.items()}
+    if merged.keys() != set(merged.values()):
+        for span in recording.spans():
+            span.operation = merged[span.operation]
+
+
+def separate_loops_over_queries(recording: Recording) -> None:
+    """Make the query part of the target, for each operation that is seen to loop over queries.
+
+    Otherwise it is no part of it, since a retry may carry a new time or signature there.
+    """
+    votes = Counter[Operation]()  # A loop has several queries answered, and a retry at most one.
+    for spans in recording.traces.values():
+        if len({span.query for span in spans if span.query}) < 2:
+            continue
+        siblings = defaultdict(list)
+        for span in spans:
+            if span.query and span.kind in (CLIENT, PROXY):
+                siblings[span.operation, span.parent, span.target].append(span)
+        for (operation, _, _), alike in siblings.items():
+            if len({span.query for span in alike}) > 1:
+                answered = {span.query for span in alike if span.outcome is OK}
+                votes[operation] += 1 if len(answered) > 1 else -1
+    if looping := {operation for operation, lead in votes.items() if lead > 0}:
+        for span in recording.spans():
+            if span.operation in looping:
+                span.target ^= span.query

@@ -18,8 +18,15 @@ from receipt_gap.service.senders import MAX_LAYERS
 from receipt_gap.service.spec import ServiceWorld
 from receipt_gap_commands.learn.jobs import Observation
 from receipt_gap_commands.learn.layers import ASSUMED_ATTEMPTS, FittedLayer
-from receipt_gap_commands.learn.percentiles import UNSEEN_FACTOR, UNSEEN_PERCENTILE
-from receipt_gap_commands.learn.services import FittedCall, FittedService, Share, Stage, System
+from receipt_gap_commands.learn.services import (
+    UNSEEN_FACTOR,
+    UNSEEN_PERCENTILE,
+    FittedCall,
+    FittedService,
+    Share,
+    Stage,
+    System,
+)
 from receipt_gap_commands.learn.spans import Operation
 from receipt_gap_workflow.text import SCREEN_COLUMNS, counted, wrapped
 from receipt_gap_workflow.units import percent, rough_duration
@@ -40,7 +47,7 @@ def plain_name(text: str) -> str:
     return "-".join(word for word in words if sum(map(str.isdigit, word)) < 3)[:28].strip("-")
 
 
-def _unused(name: str, taken: Sequence[str], kind: str) -> str:
+def _unused_name(name: str, taken: Sequence[str], kind: str) -> str:
     """Return a name that is not taken, and that neither YAML nor a study gives a meaning."""
     if not name[:1].isalpha() or name in _RESERVED or yaml.safe_load(name) != name:
         name = f"{kind}-{name}".strip("-")
@@ -56,23 +63,23 @@ def service_names(system: System) -> dict[Operation, str]:
         name = plain_name(operation.service)
         if sum(other.service == operation.service for other in operations) > 1:
             name = f"{name}-{plain_name(operation.verb)}".strip("-")
-        names[operation] = _unused(name, list(names.values()), "service")
+        names[operation] = _unused_name(name, list(names.values()), "service")
     return names
 
 
 def things_to_fill_in(system: System) -> list[str]:
-    """Return what the data cannot show, and what the study assumes in its place."""
-    names = service_names(system)
-    writes = [name for operation, name in names.items() if not operation.is_read]
+    """Return what the data cannot show, and what the study assumes. Each starts with its topic."""
     items = []
-    if writes:
+    if not system.only_reads:
         items += [
             "Keys. None is assumed, so every repeat is a duplicate. Give a `key` to each layer "
             "that sends one, and a `design` to each service that checks it.",
             "Effects. Each service that is not a read is assumed to have one, before its calls and "
             "before any error. Remove or move those that are not so.",
         ]
-    layers = [layer for link, each in system.layers.items() if link[1] in names for layer in each]
+    operations = {service.operation for service in system.services}
+    links = (each for (_, callee), each in system.layers.items() if callee in operations)
+    layers = [layer for each in links for layer in each]
     if any(not layer.timeout or layer.attempts_basis != "measured" for layer in layers):
         items.append(
             "Retries. Take each `attempts` and `timeout` that is assumed from your config."
@@ -101,11 +108,11 @@ def study_text(system: System, seen: Observation, warnings: Sequence[str]) -> st
     defaults = [
         _Line(f"jobs: {_jobs_to_run(seen)}"),
         _rate(seen),
-        *_under("receiver:", writer.service(entry), _about(entry)),
+        *writer.service("receiver", entry),
     ]
     if others:
-        services = (_under(f"{names[s.operation]}:", writer.service(s), _about(s)) for s in others)
-        defaults += _under("services:", [line for lines in services for line in lines])
+        services = [line for each in others for line in writer.service(names[each.operation], each)]
+        defaults += _under("services:", services)
     layers = [
         _Line("- {name: caller, attempts: 1}", "assumed"),
         *writer.named_layers(system.layers[None, entry.operation]),
@@ -136,15 +143,14 @@ def _rate(seen: Observation) -> _Line:
     if seen.sampled_share and seen.sampled_share < 1:
         rate /= seen.sampled_share
         comment += f", which their sampler says are {percent(seen.sampled_share)} of all"
-    return _Line(f"rate: {float(f'{min(max(rate, 0.001), 10**5):.3g}'):g}/s", comment)
+    three_figures = float(f"{min(max(rate, 0.001), 10**5):.3g}")
+    return _Line(f"rate: {three_figures:g}/s", comment)
 
 
 def _laid_out(line: _Line) -> str:
     """Put a comment beside its line, or above it if there is no room."""
-    if (
-        len(whole := f"{line.text}  # {line.comment}" if line.comment else line.text)
-        <= SCREEN_COLUMNS
-    ):
+    whole = f"{line.text}  # {line.comment}" if line.comment else line.text
+    if len(whole) <= SCREEN_COLUMNS:
         return f"{whole}\n"
     indent = " " * (len(line.text) - len(line.text.lstrip()))
     above = wrapped(line.comment, f"{indent}# ", later_indent=f"{indent}# ").splitlines()
@@ -156,10 +162,12 @@ def _laid_out(line: _Line) -> str:
 
 
 def _under(heading: str, lines: Sequence[_Line], comment: str = "") -> list[_Line]:
+    """Indent lines below a heading."""
     return [_Line(heading, comment), *(_Line(f"  {text}", note) for text, note in lines)]
 
 
 def _item(lines: Sequence[_Line]) -> list[_Line]:
+    """Make lines one item of a list."""
     return _under(f"- {lines[0].text}", lines[1:], lines[0].comment)
 
 
@@ -180,8 +188,13 @@ class _Writer:
     def __init__(self, system: System, names: dict[Operation, str]) -> None:
         self._system, self._names = system, names
 
-    def service(self, service: FittedService) -> list[_Line]:
-        """Return a service's keys."""
+    def service(self, key: str, service: FittedService) -> list[_Line]:
+        """Return a service, under this key."""
+        operation = service.operation
+        comment = f"a read, since it is a {operation.verb}" if operation.is_read else ""
+        return _under(f"{key}:", self._handler(service), comment)
+
+    def _handler(self, service: FittedService) -> list[_Line]:
         name, (own_work, *stages) = self._names[service.operation], service.stages
         lines = list(_chance("unavailable", service.refused, " were refused before any work"))
         if service.fails_as_unavailable:
@@ -208,11 +221,12 @@ class _Writer:
         if len(calls) > 1:
             items = [line for call in calls for line in _item(call)]
             lines = _under("parallel:", items, "measured: these usually overlap")
-        if stage.rounds == 1:
+        rounds = stage.calls[0].rounds
+        if rounds == 1:
             return lines
         usual = max(call.calls_per_run for call in stage.calls)
         comment = f"measured: a usual run makes {usual:,} such calls, not counting retries"
-        repeat = _Line(f"repeat: {min(stage.rounds, MAX_REPEATS)}", comment)
+        repeat = _Line(f"repeat: {min(rounds, MAX_REPEATS)}", comment)
         return [repeat, *_under("steps:", _item(lines))]
 
     def _call(self, caller: Operation, call: FittedCall) -> list[_Line]:
@@ -236,14 +250,9 @@ class _Writer:
         """Return layers as the items of a list."""
         lines, taken = [], list(self._names.values())
         for layer in layers[: MAX_LAYERS - 1]:
-            taken.append(_unused(plain_name(layer.sender) or "client", taken, "layer"))
+            taken.append(_unused_name(plain_name(layer.sender) or "client", taken, "layer"))
             lines += _item([_Line(f"name: {taken[-1]}"), *_layer(layer)])
         return lines
-
-
-def _about(service: FittedService) -> str:
-    operation = service.operation
-    return f"a read, since it is a {operation.verb}" if operation.is_read else ""
 
 
 def _work(key: str, service: FittedService) -> _Line:
@@ -268,20 +277,17 @@ def _layer(layer: FittedLayer) -> Iterator[_Line]:
         "at least": f"assumed: the most seen in {calls} is {max(layer.calls_by_attempts)}",
         "unseen": f"assumed: no retry shows in {calls}",
     }[layer.attempts_basis]
-    yield _Line(
-        f"attempts: {layer.attempts}", basis + ("" if layer.timeout else "; no timeout is assumed")
-    )
+    remark = "" if layer.timeout else "; no timeout is assumed"
+    yield _Line(f"attempts: {layer.attempts}", basis + remark)
     if layer.timeout:
         source = "estimated" if layer.is_timeout_implied else "measured"
         comment = f"{source} from {counted(layer.timeouts_seen, 'attempt')} that timed out"
         yield _Line(f"timeout: {layer.timeout}", comment)
     for key, waits in layer.waits.items():
-        yield _Line(
-            f"{key}: {_flow(waits)}", f"measured from {counted(layer.retries, 'retry', 'retries')}"
-        )
+        retries = counted(layer.retries, "retry", "retries")
+        yield _Line(f"{key}: {_flow(waits)}", f"measured from {retries}")
     if layer.retry_on:
-        yield _Line(
-            f"retry_on: {_flow(layer.retry_on)}", "measured: other failures were not retried"
-        )
+        comment = "measured: other failures were not retried"
+        yield _Line(f"retry_on: {_flow(layer.retry_on)}", comment)
     if layer.stops_when_abandoned:
         yield _Line("when_abandoned: stops", "measured: it gave up when its caller did")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from msgspec import DecodeError, Raw, Struct, ValidationError, json
+from msgspec import Raw, Struct, json
 
 from receipt_gap_commands.learn.spans import (
     CANCELLED,
@@ -21,16 +21,14 @@ from receipt_gap_commands.learn.spans import (
     SERVER,
     TIMED_OUT,
     UNAVAILABLE,
-    Kind,
     Outcome,
     Recording,
     Span,
     cluster_name,
     envoy_outcome,
     http_outcome,
-    path_of,
-    query_hash,
     shared_operation,
+    split_url,
     without_ids,
 )
 
@@ -60,12 +58,12 @@ _ATTRIBUTES = {
     "sample_rate": "SampleRate",
 }
 _FACT_OF = {key: fact for fact, keys in _ATTRIBUTES.items() for key in keys.split()}
-_KINDS: dict[Any, Kind] = {
-    spelling: kind
-    for number, (name, kind) in enumerate(
-        {"server": SERVER, "client": CLIENT, "producer": PRODUCER, "consumer": SERVER}.items(), 2
-    )
-    for spelling in (number, str(number), name, f"SPAN_KIND_{name.upper()}")
+# OTLP gives a kind by its number or its name, and Jaeger by a word.
+_KINDS = {
+    **dict.fromkeys((2, "2", "SPAN_KIND_SERVER", "server"), SERVER),
+    **dict.fromkeys((3, "3", "SPAN_KIND_CLIENT", "client"), CLIENT),
+    **dict.fromkeys((4, "4", "SPAN_KIND_PRODUCER", "producer"), PRODUCER),
+    **dict.fromkeys((5, "5", "SPAN_KIND_CONSUMER", "consumer"), SERVER),
 }
 _GRPC_OUTCOMES = {
     "0": OK,
@@ -99,15 +97,7 @@ _THRESHOLD = re.compile(r"\bot=(?:[^,]*;)?th:([0-9a-f]{1,14})")
 
 _UNSET = (None, 0, "0")
 
-_Facts = dict[str, Any]
-
-
-class WrongPart(DecodeError):
-    """One trace or resource of a document has a field that is missing or of the wrong type."""
-
-    def __init__(self, error: ValidationError, part: bytes) -> None:
-        super().__init__(str(error))
-        self.part = part
+_Facts = dict[str, Any]  # the values of a span's attributes, by their names in _ATTRIBUTES
 
 
 class _Value(Struct, rename="camel", gc=False):
@@ -206,26 +196,24 @@ _decode_resource_spans = json.Decoder(_ResourceSpans, strict=False).decode
 _decode_events = json.Decoder(list[_Attributed] | None, strict=False).decode
 
 
-def read_spans(content: bytes, recording: Recording) -> Iterator[int]:
-    """Add the spans of some JSON documents to the recording, and yield each part's size in bytes.
+def read_spans(content: bytes, recording: Recording) -> Iterator[Raw]:
+    """Add the spans of some JSON documents, and yield each trace or resource before decoding it.
 
     Raises msgspec.DecodeError or ValueError if they are malformed.
     """
     for document in _decode_documents(content):
         document = document.result or document
         _add_jaeger(document, recording)
-        for part in document.data or document.resource_spans + document.batches:
-            try:
-                if document.data:
-                    _add_jaeger(_decode_documents(part)[0], recording)
-                else:
-                    _add_otlp(_decode_resource_spans(part), recording)
-            except ValidationError as error:
-                raise WrongPart(error, bytes(part)) from None
-            yield len(part)
+        for part in document.data or ():
+            yield part
+            _add_jaeger(_decode_documents(part)[0], recording)
+        for part in document.resource_spans + document.batches:
+            yield part
+            _add_otlp(_decode_resource_spans(part), recording)
 
 
 def _plain(value: _Value | None) -> Any:
+    """Return an attribute's value, of whichever type it is."""
     return value and (
         value.string_value or value.int_value or value.bool_value or value.double_value or 0
     )
@@ -245,9 +233,10 @@ def _add_otlp(batch: _ResourceSpans, recording: Recording) -> None:
                 reasons = [_plain(a.value) for a in attributes if a.key in _REASON_KEYS]
                 facts |= {"is_error": True, "events": f"{raw.status.message} {reasons}"}
             if raw.trace_state and (threshold := _THRESHOLD.search(raw.trace_state)):
-                recording.sampling[raw.trace_id] = 1 - int(threshold[1].ljust(14, "0"), 16) / 2**56
+                share_dropped = int(threshold[1], 16) / 16 ** len(threshold[1])
+                recording.note_sampling(raw.trace_id, 1 - share_dropped)
             if is_tail_sampled:
-                recording.sampling[raw.trace_id] = 0
+                recording.note_sampling(raw.trace_id, 0)
             facts["kind"] = raw.kind
             start, end = raw.start_time_unix_nano / 1e9, raw.end_time_unix_nano / 1e9
             span = _span(raw.span_id, raw.parent_span_id, start, end, service, raw.name, facts)
@@ -255,14 +244,14 @@ def _add_otlp(batch: _ResourceSpans, recording: Recording) -> None:
 
 
 def _add_jaeger(trace: _Document, recording: Recording) -> None:
+    services = {key: process.service_name for key, process in trace.processes.items()}
     for raw in trace.spans:
         facts = {_FACT_OF[tag.key]: tag.value for tag in raw.tags or () if tag.key in _FACT_OF}
         if "is_error" in facts:
             fields = (field for log in raw.logs or () for field in log.fields or ())
             facts["events"] = [field.value for field in fields if field.key in _REASON_KEYS]
         parents = (link.span_id for link in raw.references or () if link.trace_id == raw.trace_id)
-        process = trace.processes.get(raw.process_id)
-        service = process.service_name if process else "unknown"
+        service = services.get(raw.process_id) or "unknown"
         start, end = raw.start / 1e6, (raw.start + raw.duration) / 1e6
         span = _span(raw.span_id, next(parents, None), start, end, service, raw.name, facts)
         _add(span, raw.trace_id, facts, recording)
@@ -272,9 +261,9 @@ def _add(span: Span, trace_id: str, facts: _Facts, recording: Recording) -> None
     recording.traces[trace_id].append(span)
     recording.records += 1
     if facts.get("sampler") == "probabilistic":
-        recording.sampling[trace_id] = float(facts.get("sampler_share") or 1)
+        recording.note_sampling(trace_id, float(facts.get("sampler_share") or 1))
     elif "sample_rate" in facts:
-        recording.sampling[trace_id] = 1 / (float(facts["sample_rate"]) or 1)
+        recording.note_sampling(trace_id, 1 / max(float(facts["sample_rate"] or 1), 1))
 
 
 def _span(
@@ -293,8 +282,7 @@ def _span(
     target, query, peer = name, 0, ""
     verb = str(fact("method", "")).upper() or fact("rpc") or str(fact("command", "")).upper()
     if "url" in facts:
-        url = str(facts["url"])
-        target, query = path_of(url), query_hash(url)
+        target, query = split_url(str(facts["url"]))
     elif "statement" in facts:
         target = str(facts["statement"])
         verb = _statement_verb(target, str(verb))

@@ -308,6 +308,14 @@ def test_sampling(thresholds, rate, warning):
     assert warning in learned.warnings and bool(warning) == bool(learned.warnings)
 
 
+def test_a_stated_share_does_not_hide_a_tail_samplers_mark():
+    mark = {"attributes": [{"key": "tailsampling.policy", "value": {"stringValue": "errors"}}]}
+    text = otlp_line(spans_of(order(SampleRate=10), order(SampleRate=10)))
+    assert Learned(text).defaults["rate"] == "10/s"
+    marked = text.replace('{"spans":', f'{{"scope":{json.dumps(mark)},"spans":')
+    assert "likelier to be kept" in Learned(marked).warnings
+
+
 def test_no_private_text_reaches_the_study():
     def job(user):
         url = f"https://{user}:secret@{user}.example.com/hook/{user}?token=secret"
@@ -390,6 +398,12 @@ def test_each_form_gives_the_same_study(form):
     assert Learned(FORMS[form](spans)).text == Learned(spans).text
 
 
+def test_a_process_of_jaegers_may_have_no_name():
+    text = as_jaeger(spans_of(order(charge(0, 9))))
+    learned = Learned(text.replace('"serviceName": "orders"', '"serviceName": ""'))
+    assert learned.seen.entry.service == "unknown" and learned.steps[2]["call"] == "payments"
+
+
 def json_lines(*rows):
     return "".join(json.dumps(row) + "\n" for row in rows)
 
@@ -422,6 +436,15 @@ def test_a_log_that_cannot_show_retries_does_not_report_none(cli):
     assert {row["observed"] for row in learned["comparison"] if row["measure"] == "repeats"} == {
         None
     }
+
+
+def test_rows_of_two_servers_logs_are_not_attempts_of_one_job():
+    paths = [Path(host, "access.log") for host in "ab"]
+    for second, path in enumerate(paths):
+        path.parent.mkdir()
+        path.write_text(json_lines(envoy_row(second, 9, 1) | {"request_id": "-"}))
+    seen, _ = fit_files(paths, {}, None)
+    assert seen.jobs == 2 and not seen.repeats
 
 
 def test_nginxs_log():
@@ -471,6 +494,7 @@ HEADER = "start_time,duration_ms,status\n2027-01-02T10:00:00Z,5,200\n"
         (HEADER + "yesterday,5,200\n", "line 3: its time is 'yesterday'"),
         (HEADER + "2027-01-02T10:00:00Z,-5,200\n", "line 3: duration_ms is '-5'"),
         (HEADER + "2027-01-02T10:00:00Z,5\n", "line 3: has 2 cells"),
+        (HEADER + '2027-01-02T10:00:00Z,"5,200\n' + HEADER, "line 3: is neither JSON nor CSV"),
         (HEADER.replace("_ms", ""), "--column duration=duration:ms"),
         (durations_csv("20", "1.013"), "line 3: '1.013' can be read two ways"),
         (HEADER + '2027-01-02T10:00:00Z,"1,013",200\n', "line 3: '1,013' can be read two ways"),
@@ -495,3 +519,9 @@ def test_input_past_a_limit_is_refused(cli, monkeypatch, limit):
     monkeypatch.setattr(files, limit, 2)
     done = cli("learn", write(GOOD, "data"))
     assert done.code == 2 and "the limit of" in done.err
+
+
+def test_the_limit_on_spans_holds_for_a_trace_of_jaegers_on_each_line(cli, monkeypatch):
+    monkeypatch.setattr(files, "MAX_RECORDS", 2)
+    [trace] = json.loads(as_jaeger(spans_of(RETRIED)))["data"]
+    assert "the limit of" in cli("learn", write(json_lines(trace), "data")).err

@@ -12,7 +12,7 @@ import pytest
 
 from helpers import replace_in, write
 from receipt_gap_commands.learn.command import fit_files
-from receipt_gap_commands.learn.percentiles import fit_percentiles
+from receipt_gap_commands.learn.services import fit_percentiles
 from receipt_gap_workflow.stats.evaluation import evaluate
 from receipt_gap_workflow.study.service.events import events_of
 from receipt_gap_workflow.study.study_file import read_study

@@ -142,6 +142,14 @@ def test_a_table_of_percentiles():
     assert [verdict(world, timeout) for timeout in ("50ms", "3s")] == ["fails", "undecided"]
 
 
+def test_a_max_at_the_cut_off_does_not_hide_the_requests_that_timed_out():
+    world = processing("{csv: log.csv, max: 1500ms}")
+    assert [verdict(world, timeout) for timeout in ("1500ms", "1501ms")] == ["fails", "meets"]
+    write("Value(ms) Percentile TotalCount\n10 0.0 0\n100 0.9 900\n300 1.0 1000\n", "plot.txt")
+    world = processing("{hdr: plot.txt, cut_off_at: 300ms, max: 300ms}")
+    assert verdict(world, "300ms") == "undecided"
+
+
 def test_measuring_again_with_a_longer_timeout_decides():
     write(f"latency_ms\n{ANSWERED}" + "".join(f"{1500 + 9 * n}\n" for n in range(100)), "log.csv")
     assert verdict() == "meets"

@@ -1,33 +1,66 @@
-"""Parsing the cells of a column of latencies as whole nanoseconds."""
+"""Reading a CSV's rows, and a column's cells as whole nanoseconds. `learn` reads logs with it."""
 
+import csv
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
+from typing import Literal, NamedTuple
 
 from receipt_gap_workflow.latency.measurements import NANOSECOND, Unreadable
-from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.units import SECONDS_IN
+
+DecimalMark = Literal["point", "comma"]
 
 _PART = r"((?:\d{1,30}(?:\.\d{0,40})?|\.\d{1,40})(?:[eE][-+]?\d{1,2})?)\s*([^\W\d]*)"
 _NUMBER = re.compile(_PART)
 _PARTS = re.compile(rf"{_PART}\s*")
 _COMPOUND = re.compile(r"(\d+(\.\d+)?\s*[^\W\d]+\s*){2,4}")  # such as 1m30s
-# Digits in groups of three, for each decimal mark.
-_GROUPED = {
-    "point": re.compile(r"[1-9]\d{0,2}(,\d{3})+(?!\d)"),
-    "comma": re.compile(r"[1-9]\d{0,2}(\.\d{3})+(?!\d)"),
-}
+# Digits in groups of three, by the sign between the groups.
+_GROUPED = {sign: re.compile(rf"[1-9]\d{{0,2}}([{sign}]\d{{3}})+(?!\d)") for sign in ".,"}
 _NANOSECONDS = {unit: int(seconds / NANOSECOND) for unit, seconds in SECONDS_IN.items()}
 
 
-def nanoseconds_of(cell: str, unit: str | None, decimal: str = "point") -> int:
+class Row(NamedTuple):
+    """One row of a CSV."""
+
+    line: int
+    cells: list[str]
+
+    def cell(self, index: int) -> str:
+        """Return a cell without its padding. A row may leave out its last cells."""
+        return self.cells[index].strip() if index < len(self.cells) else ""
+
+
+class NotCsv(Unreadable):
+    """The `csv` module refused a row."""
+
+
+def commonest_delimiter(text: str) -> str:
+    """Return whichever of a comma, a semicolon and a tab the text has most of."""
+    return max(",;\t", key=text.count)
+
+
+def csv_rows(lines: Iterable[str], delimiter: str, strict: bool = True) -> Iterator[Row]:
+    """Yield the rows that are not blank."""
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    line = 0
+    try:
+        for cells in reader:
+            line = reader.line_num
+            if "".join(cells).strip():
+                yield Row(line, cells)
+    except csv.Error as error:
+        raise NotCsv(str(error), line + 1) from None  # An unclosed quote is noticed far later.
+
+
+def nanoseconds_of(cell: str, unit: str | None, decimal: DecimalMark) -> int:
     """Parse one cell. A ValueError has the rest of a sentence that starts with the cell."""
     if unit and decimal == "point" and len(cell) < 20 and cell.replace(".", "", 1).isdecimal():
         return round(Decimal(cell) * _NANOSECONDS[unit])  # The usual case, kept quick.
     text = cell
     if decimal == "comma" or "," in cell:
-        if grouped := _GROUPED[decimal].match(cell):
+        if grouped := _GROUPED["." if decimal == "comma" else ","].match(cell):
             text = re.sub("[.,]", "", grouped[0]) + cell[grouped.end() :]
         if decimal == "comma":
             text = text.translate(str.maketrans(",.", ".,"))
@@ -49,44 +82,50 @@ def nanoseconds_of(cell: str, unit: str | None, decimal: str = "point") -> int:
     )
 
 
-def counted_nanoseconds(
-    cells: Mapping[str, int], lines: Mapping[str, int], unit: str | None, decimal: str = "point"
-) -> Counter[int]:
-    """Count the samples by their nanoseconds.
+class Column:
+    """The cells of a column of durations. Each different text is parsed only once."""
 
-    `cells` says how often each text appears, and `lines` gives the line on which it first does.
-    """
-    counts = defaultdict[int, int](int)
-    for cell, times in cells.items():
-        try:
-            counts[nanoseconds_of(cell, unit, decimal)] += times
-        except ValueError as error:
-            raise Unreadable(f"line {lines[cell]}: {cell!r:.60} {error}") from None
-    if all(counts.values()):  # Only a column of counts can give a 0, and copying is much quicker.
+    def __init__(self) -> None:
+        self.counts = defaultdict[str, int](int)
+        self._first_lines: dict[str, int] = {}
+
+    def add(self, cell: str, line: int, count: int = 1) -> None:
+        """Add a cell that stands for so many requests."""
+        self.counts[cell] += count
+        self._first_lines.setdefault(cell, line)
+
+    def nanoseconds(self, unit: str | None, decimal: DecimalMark) -> Counter[int]:
+        """Count the requests by their nanoseconds."""
+        counts = defaultdict[int, int](int)
+        for cell, count in self.counts.items():
+            try:
+                nanoseconds = nanoseconds_of(cell, unit, decimal)
+            except ValueError as error:
+                raise Unreadable(f"{cell!r:.60} {error}", self._first_lines[cell]) from None
+            if count:
+                counts[nanoseconds] += count
         return Counter(counts)
-    return Counter({nanoseconds: count for nanoseconds, count in counts.items() if count})
 
+    def decimal_mark(self, delimiter: str, advice: str) -> DecimalMark:
+        """Return the mark that is shown by any number with only one reading.
 
-def decimal_mark(cells: Collection[str], delimiter: str, options: Mapping[str, Node]) -> str:
-    """Return "point" or "comma": as stated, or as any number that has only one reading shows."""
-    if "decimal" in options:
-        return options["decimal"].choice(("point", "comma"))
-    if delimiter != ";" and not any("," in cell for cell in cells):
-        return "point"
-    ambiguous_cells, marks = [], set()
-    for cell in cells:
-        last_sign = max(".,", key=cell.rfind)
-        if cell.count(last_sign) != 1:
-            continue
-        mark, other_mark = ("point", "comma") if last_sign == "." else ("comma", "point")
-        # 1,200 may always be a thousand and more. 1.200 may be only beside semicolons.
-        if _GROUPED[other_mark].match(cell) and (mark == "comma" or delimiter == ";"):
-            ambiguous_cells.append(cell)
-        else:
-            marks.add(mark)
-    if len(marks) > 1:
-        raise Unreadable("mixes decimal points and decimal commas; use one kind")
-    if ambiguous_cells and not marks:
-        example = min(ambiguous_cells)
-        raise Unreadable(f"{example!r} can be read two ways; add `decimal: point` or `comma`")
-    return marks.pop() if marks else "point"
+        `advice` ends the message for a column in which no number shows it.
+        """
+        if delimiter != ";" and not any("," in cell for cell in self.counts):
+            return "point"
+        ambiguous_cells, marks = [], set[DecimalMark]()
+        for cell in self.counts:
+            last_sign = max(".,", key=cell.rfind)
+            if cell.count(last_sign) != 1:
+                continue
+            # 1,200 may always be a thousand and more. 1.200 may be only beside semicolons.
+            if _GROUPED[last_sign].match(cell) and (last_sign == "," or delimiter == ";"):
+                ambiguous_cells.append(cell)
+            else:
+                marks.add("comma" if last_sign == "," else "point")
+        if len(marks) > 1:
+            raise Unreadable("mixes decimal points and decimal commas; use one kind")
+        if ambiguous_cells and not marks:
+            cell = min(ambiguous_cells)
+            raise Unreadable(f"{cell!r} can be read two ways; {advice}", self._first_lines[cell])
+        return marks.pop() if marks else "point"

@@ -5,25 +5,14 @@ from collections.abc import Callable
 from fractions import Fraction
 
 from receipt_gap.service.distributions import MAX_DRAW, Distribution, Ticks, constant
-from receipt_gap_workflow.latency import files
+from receipt_gap_workflow.latency import files, plain_csv
 from receipt_gap_workflow.latency.exports import TOOLS, UNSUPPORTED_TOOLS
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import exact_ticks, read_seconds
 from receipt_gap_workflow.reading.values import Context, reads
-from receipt_gap_workflow.readings import Reading
 from receipt_gap_workflow.sources import hash_json
 
-_FILE_KEYS = (
-    "csv",
-    "file",
-    "column",
-    "unit",
-    "decimal",
-    "count",
-    "delimiter",
-    *TOOLS,
-    *UNSUPPORTED_TOOLS,
-)
+_FILE_KEYS = ("csv", "file", *plain_csv.OPTIONS, *TOOLS, *UNSUPPORTED_TOOLS)
 
 
 def names_a_file(node: Node) -> bool:
@@ -50,7 +39,8 @@ def _read_delay(node: Node, context: Context, _: object) -> Distribution:
     if isinstance(node.value, str) and not names_a_file(node):
         longest = exact_ticks(node, context.tick, high=MAX_DRAW)
         return Distribution("uniform", (min(longest, Fraction(1)), longest))
-    for tool in set(TOOLS) & set(node.value):
+    keys = () if isinstance(node.value, str) else node.entries()
+    if tool := next((key for key in keys if key in TOOLS), None):
         node.fail(
             f"{tool} measures round trips, and `delay` is one way, drawn apart for each leg; "
             f"write `receiver: {{processing: {{{tool}: FILE}}}}`, and leave `delay` out"
@@ -115,6 +105,5 @@ def _read_file(node: Node, context: Context) -> Distribution:
     if request in context.stored:
         context.readings[request] = context.stored[request]
     elif request not in context.readings:
-        summary, distribution, gap = files.read(node, context.folder, context.tick)
-        context.readings[request] = Reading(request, summary, distribution, gap)
+        context.readings[request] = files.read(node, request, context.folder, context.tick)
     return context.readings[request].distribution

@@ -1,9 +1,8 @@
 """Reading load tools' exports, each by its known shape. Every request that was sent counts."""
 
-import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import Enum
 from fractions import Fraction
 from itertools import chain, pairwise
@@ -11,7 +10,7 @@ from math import ceil
 from typing import NamedTuple, TextIO
 
 from receipt_gap_workflow.errors import suggest
-from receipt_gap_workflow.latency.cells import counted_nanoseconds, decimal_mark
+from receipt_gap_workflow.latency.cells import Column, DecimalMark, commonest_delimiter, csv_rows
 from receipt_gap_workflow.latency.headings import is_latency_unit, unit_of
 from receipt_gap_workflow.latency.measurements import (
     NANOSECOND,
@@ -25,6 +24,7 @@ from receipt_gap_workflow.text import counted
 from receipt_gap_workflow.units import SECONDS_IN
 
 Options = Mapping[str, Node]
+_Record = tuple[int, dict[str, str]]  # the number of a row's line, and its cells by their headings
 _Labels = frozenset[tuple[str, str]]
 _Buckets = dict[Fraction | None, Fraction]  # running counts by upper bound, where None is +Inf
 
@@ -66,7 +66,8 @@ _K6_COUNTERS = re.compile(
     r"http_reqs|http_req_failed|iterations|data_\w+|vus\w*|checks|dropped_\w+"
 )
 _JMETER_UNSENT = re.compile(r"Connect(Timeout)?Exception|UnknownHost|NoRouteToHost|URISyntax")
-_BUCKET = re.compile(r"\s*([\w:]+)_bucket\{(.*)\}\s+(\S+)")
+# The labels end at the first brace outside quotes, since an exemplar with its own may follow.
+_BUCKET = re.compile(r'\s*([\w:]+)_bucket\{((?:[^"}]|"(?:[^"\\]|\\.)*")*)\}\s+(\S+)')
 _LABEL = re.compile(r'(\w+)\s*=\s*"((?:[^"\\]|\\.)*)"')
 
 
@@ -94,6 +95,13 @@ def stated_unit(options: Options, implied: str | None, implied_by: str) -> str |
     return stated or implied
 
 
+def decimal_mark(options: Options, column: Column, delimiter: str) -> DecimalMark:
+    """Return the study's `decimal`, or else the mark that the column shows."""
+    if "decimal" not in options:
+        return column.decimal_mark(delimiter, "add `decimal: point` or `comma`")
+    return "comma" if options["decimal"].choice(("point", "comma")) == "comma" else "point"
+
+
 def refuse_unsupported(head: Sequence[str]) -> None:
     """Refuse a file whose first lines show it to be an export that cannot be read rightly."""
     for signature, advice in _UNSUPPORTED_SIGNATURES.items():
@@ -112,39 +120,36 @@ def refuse_known_export(head: Sequence[str]) -> None:
             )
 
 
-def _records(
-    lines: Iterator[str], tool: str, columns: Sequence[str]
-) -> Iterator[tuple[int, dict[str, str]]]:
-    """Yield each row's line and cells. A spreadsheet may have changed the delimiter."""
+def _records(lines: Iterator[str], tool: str, needed: Sequence[str]) -> Iterator[_Record]:
+    """Yield the rows below the header. A spreadsheet may have changed the delimiter."""
     first = next(lines, "")
-    delimiter = max(",;\t", key=first.count)
-    reader = csv.reader(chain([first], lines), delimiter=delimiter, strict=True)
-    spellings = {column.lower(): column for column in columns}
-    header = [spellings.get(cell.strip().lower(), cell.strip()) for cell in next(reader, [])]
-    if missing := [column for column in columns if column not in header]:
+    rows = csv_rows(chain([first], lines), commonest_delimiter(first))
+    spellings = {heading.lower(): heading for heading in needed}
+    _, headings = next(rows, (0, []))
+    header = [spellings.get(cell.strip().lower(), cell.strip()) for cell in headings]
+    if missing := [heading for heading in needed if heading not in header]:
         raise Unreadable(f"has no column {missing[0]!r} in its first line, as {tool}'s export has")
-    for cells in reader:
-        if "".join(cells).strip():
-            if len(cells) < len(header) and len(cells) <= max(map(header.index, columns)):
-                raise Unreadable(f"line {reader.line_num} is cut short")
-            yield reader.line_num, dict(zip(header, cells, strict=False))
+    last_needed = max(map(header.index, needed))
+    for line, cells in rows:
+        if len(cells) <= last_needed:
+            raise Unreadable(f"line {line} is cut short")
+        yield line, dict(zip(header, cells, strict=False))
 
 
 def _samples(
-    records: Iterable[tuple[int, dict[str, str]]],
-    column: str,
+    records: Iterable[_Record],
+    heading: str,
     unit: str,
-    endpoint_column: str,
+    endpoint_heading: str,
     options: Options,
     kind_of: Callable[[dict[str, str]], _RowKind] = lambda _: _RowKind.ANSWERED,
 ) -> Samples:
-    """Collect the latencies in `column`, of the study's `endpoint` or else of all endpoints."""
+    """Collect the latencies under `heading`, of the study's `endpoint` or else of all endpoints."""
     wanted = options["endpoint"].text() if "endpoint" in options else None
-    cells, timed_out, left_out = Counter[str](), Counter[str](), Counter[_RowKind]()
-    first_lines: dict[str, int] = {}
+    sent, timed_out, left_out = Column(), Column(), Counter[_RowKind]()
     endpoints: dict[str, None] = {}
     for line, record in records:
-        endpoint, kind = record.get(endpoint_column, ""), kind_of(record)
+        endpoint, kind = record.get(endpoint_heading, ""), kind_of(record)
         is_wanted = wanted in (None, endpoint)
         if kind in (_RowKind.NEVER_SENT, _RowKind.PART):
             if is_wanted:
@@ -152,28 +157,22 @@ def _samples(
             continue
         endpoints[endpoint] = None
         if is_wanted:
-            cell = record[column].strip()
-            cells[cell] += 1
-            first_lines.setdefault(cell, line)
+            sent.add(record[heading].strip(), line)
             if kind is _RowKind.TIMED_OUT:
-                timed_out[cell] += 1
+                timed_out.add(record[heading].strip(), line)
     less = "".join(f", less {counted(n, 'row')} {kind.value}" for kind, n in left_out.items())
-    if not cells and less:
+    if not sent.counts and less:
         raise Unreadable(f"has no samples{less}")
-    if wanted and wanted not in endpoints:
+    source = f"column {heading!r}, in {unit}"
+    if wanted in endpoints:
+        source += f", of {wanted!r}"
+    elif wanted and endpoints:
         raise Unreadable(f"has no endpoint {wanted!r}; {suggest(wanted, endpoints)}")
-    decimal = decimal_mark(cells, ",", options)
-    return Samples(
-        source=f"column {column!r}, in {unit}{_which_endpoints(wanted, endpoints)}{less}",
-        counts=counted_nanoseconds(cells, first_lines, unit, decimal),
-        cut_off=counted_nanoseconds(timed_out, first_lines, unit, decimal),
-    )
-
-
-def _which_endpoints(wanted: str | None, endpoints: Collection[str]) -> str:
-    if wanted:
-        return f", of {wanted!r}"
-    return f", of {len(endpoints):,} endpoints together" if len(endpoints) > 1 else ""
+    elif len(endpoints) > 1:
+        source += f", of {len(endpoints):,} endpoints together"
+    decimal = decimal_mark(options, sent, ",")
+    counts, cut_off = sent.nanoseconds(unit, decimal), timed_out.nanoseconds(unit, decimal)
+    return Samples(source + less, counts, cut_off)
 
 
 def _is_zero(cell: str) -> bool:
@@ -219,8 +218,10 @@ def _k6(file: TextIO, options: Options) -> Samples:
     # Nine rows in ten are other metrics, which are quicker blanked than parsed.
     lines = chain([next(file, "")], (line if metric in line else "\n" for line in file))
     records = _records(lines, "k6", ("metric_name", "metric_value"))
-    of_metric = (row for row in records if row[1]["metric_name"] == metric)
+    of_metric = ((line, row) for line, row in records if row["metric_name"] == metric)
     samples = _samples(of_metric, "metric_value", "ms", "name", options, _k6_row_kind)
+    if not samples.counts:
+        raise Unreadable(f"has no samples of {metric}; name the one to read with `metric:`")
     return samples._replace(source=f"{metric}, {samples.source}")
 
 
@@ -239,18 +240,19 @@ def _hey(file: TextIO, options: Options) -> Samples:
 
 def _number(text: str, line: int) -> Fraction:
     if not re.fullmatch(NUMBER, text.strip()) or text.strip().startswith("-"):
-        raise Unreadable(f"line {line}: {text!r:.60} is not a number")
+        raise Unreadable(f"{text!r:.60} is not a number", line)
     return Fraction(text)
 
 
 def _locust(file: TextIO, options: Options) -> Percentiles:
     columns = ("Type", "Name", "Request Count", "Min Response Time", "Max Response Time", "50%")
-    rows = list(_records(file, "Locust's _stats.csv", columns))
+    records = _records(file, "Locust's _stats.csv", columns)
     wanted = options["endpoint"].text() if "endpoint" in options else "Aggregated"
-    names = [f"{row['Type']} {row['Name']}".strip() for _, row in rows]
-    matching = [
-        row for row, name in zip(rows, names, strict=True) if wanted in (name, row[1]["Name"])
-    ]
+    names, matching = [], []
+    for line, row in records:
+        names.append(f"{row['Type']} {row['Name']}".strip())
+        if wanted in (names[-1], row["Name"]):
+            matching.append((line, row))
     if len(matching) != 1:
         raise Unreadable(f"has {len(matching)} rows for {wanted!r}; {suggest(wanted, names)}")
     [(line, row)] = matching
@@ -269,16 +271,13 @@ def _locust(file: TextIO, options: Options) -> Percentiles:
 
 
 def _hdr(file: TextIO, options: Options) -> Percentiles:
-    unit = stated_unit(options, None, "")
+    units: list[str | None] = []  # those that the tables' headings give
     tables: list[list[list[Fraction]]] = []  # Each row is a value, a share and a running count.
     is_in_table = False
     for line, text in enumerate(file, start=1):
         cells = text.replace(",", " ").split()
         if heading := re.search(_SIGNATURES["hdr"], text):
-            implied = unit_of(heading[1] or "")
-            if implied and unit and SECONDS_IN[implied] != SECONDS_IN[unit]:
-                raise Unreadable(f"its heading disagrees with `unit: {unit}`; correct one")
-            unit = unit or implied
+            units.append(unit_of(heading[1] or ""))
             tables.append([])
             is_in_table = True
         elif is_in_table and cells:
@@ -287,13 +286,14 @@ def _hdr(file: TextIO, options: Options) -> Percentiles:
             is_in_table = row[1] < 1
     if not tables or is_in_table:
         raise Unreadable("has no whole table of `Value Percentile TotalCount`, up to 1.0")
-    if not unit:
-        raise Unreadable("does not say its unit; add `unit: ms`, or whichever it was written in")
     if len(tables) > 1 and "series" not in options:
         raise Unreadable(f"has {len(tables)} histograms; choose one, as in `series: 1`")
-    table = tables[options["series"].count(1, len(tables)) - 1 if "series" in options else 0]
+    chosen = options["series"].count(1, len(tables)) - 1 if "series" in options else 0
+    table, unit = tables[chosen], stated_unit(options, units[chosen], "its heading")
+    if not unit:
+        raise Unreadable("does not say its unit; add `unit: ms`, or whichever it was written in")
     marks = [(share, value * SECONDS_IN[unit]) for value, share, _ in table]
-    return Percentiles(f"column 'Value', in {unit}", samples=int(table[-1][2]), marks=marks)
+    return Percentiles(f"column 'Value', in {unit}", requests=int(table[-1][2]), marks=marks)
 
 
 def _prometheus_histograms(file: TextIO) -> dict[str, dict[_Labels, _Buckets]]:
@@ -355,7 +355,8 @@ def _from_buckets(source: str, totals: _Buckets, unit: Fraction, has_max: bool) 
     if beyond and not has_max:
         raise Unreadable(
             f"{beyond:,} requests are in the +Inf bucket alone, so nothing says how long "
-            f"they took; add a `max:` above {float(bounds[-1] * unit):g}s, such as your timeout"
+            f"they took; add a `max:` above {float(bounds[-1] * unit):g}s, the longest that the "
+            "server could work on a request even after its caller has timed out"
         )
     tops = [ceil(bound * unit / NANOSECOND) for bound in bounds]
     cut_off = +Counter({tops[-1] + 1: beyond})

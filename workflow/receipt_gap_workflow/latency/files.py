@@ -1,28 +1,28 @@
 """Reading the latency file that a study names, as a distribution in ticks."""
 
-import csv
-from bisect import bisect_left
 from collections import Counter
 from dataclasses import replace
 from decimal import ROUND_CEILING, Context
 from fractions import Fraction
-from itertools import accumulate, islice
+from itertools import islice
 from math import ceil
 from pathlib import Path
-from typing import NamedTuple
 
 from receipt_gap.service.distributions import MAX_DRAW, Distribution, constant
 from receipt_gap_workflow.latency import exports, plain_csv
 from receipt_gap_workflow.latency.measurements import (
     NANOSECOND,
+    Bounds,
     Latencies,
     Percentiles,
     Samples,
     Unreadable,
     bound_tail,
+    quantiles,
 )
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import read_seconds
+from receipt_gap_workflow.readings import Reading
 from receipt_gap_workflow.text import counted
 from receipt_gap_workflow.units import duration_text, rough_duration
 
@@ -35,39 +35,28 @@ _MAX_EXACT_VALUES = 10_000
 _FOUR_FIGURES = Context(prec=4, rounding=ROUND_CEILING)
 
 
-class LatencyFile(NamedTuple):
-    """What was taken from a latency file."""
-
-    summary: str  # one line on what was read
-    distribution: Distribution
-    gap: str  # if the distribution has a best case: what the file cannot show, and what to do
-
-
-def read(node: Node, folder: Path, tick: Fraction) -> LatencyFile:
+def read(node: Node, request: str, folder: Path, tick: Fraction) -> Reading:
     """Read the file that `node` names, such as {k6: results.csv, endpoint: /pay}."""
     format_name = _format_named_in(node)
     known_keys = (format_name, *_FORMATS[format_name].options, "max", "cut_off_at")
     options = node.fields(known_keys, aliases=_ALIASES)
     path = folder / options.pop(format_name).text()
+    maximum = read_seconds(options["max"]) if "max" in options else None
+    timeout = read_seconds(options["cut_off_at"]) if "cut_off_at" in options else None
     try:
         latencies = _read_latencies(path, format_name, options)
-        summary = _summary(path, latencies)
-        maximum = read_seconds(options["max"]) if "max" in options else None
-        timeout = read_seconds(options["cut_off_at"]) if "cut_off_at" in options else None
-        bounded = bound_tail(latencies, maximum, timeout)
-        _check_fits_tick(bounded.worst_case, tick)
-        distribution = replace(_in_ticks(bounded.worst_case, tick), unseen=bounded.unseen)
-        if bounded.best_case is None:
-            return LatencyFile(summary + bounded.remark, distribution, "")
-        best_case = replace(_in_ticks(bounded.best_case, tick), unseen=Fraction(0))
-        distribution = replace(distribution, best_case=best_case)
-        return LatencyFile(summary + bounded.remark, distribution, f"{path.name} {bounded.gap}")
+        summary = f"{path.name}: {_figures(latencies)}"
+        bounds = bound_tail(latencies, maximum, timeout)
+        distribution = _distribution(bounds, tick, has_max=maximum is not None)
     except OSError as error:
         node.fail(f"{path}: cannot be read: {error.strerror}")
     except UnicodeDecodeError:
         node.fail(f"{path}: is not text in UTF-8; save it as CSV UTF-8")
-    except (Unreadable, csv.Error) as error:
-        node.fail(f"{path}: {error}")
+    except Unreadable as error:
+        node.fail(f"{path}: line {error.line}: {error}" if error.line else f"{path}: {error}")
+    summary += _remarks(latencies, bounds.cut_off, maximum)
+    gap = f"{path.name} {_gap(latencies, bounds.cut_off)}" if bounds.best_case else ""
+    return Reading(request, summary, distribution, gap)
 
 
 def _format_named_in(node: Node) -> str:
@@ -93,23 +82,64 @@ def _read_latencies(path: Path, format_name: str, options: exports.Options) -> L
         return _FORMATS[format_name].read(file, options)
 
 
-def _summary(path: Path, latencies: Latencies) -> str:
-    if isinstance(latencies, Samples):
-        count, values = latencies.counts.total(), sorted(latencies.counts)
-        if not count:
-            raise Unreadable("has no samples")
-        running_totals = list(accumulate(latencies.counts[value] for value in values))
-        places = [bisect_left(running_totals, count * percent / 100) for percent in (50, 99, 100)]
-        seconds = [values[place] / 1e9 for place in places]
-    else:
+def _figures(latencies: Latencies) -> str:
+    """Say what was read, with the figures by which a user can see that it was read rightly."""
+    if isinstance(latencies, Percentiles):
         fine_tick = NANOSECOND * ceil(latencies.longest / 100 + 1)
-        count, curve = latencies.samples, _curve(latencies, fine_tick)
+        curve = _curve(latencies, fine_tick)
         seconds = [float(curve.quantile(share) * fine_tick) for share in (0.5, 0.99, 1)]
+    elif latencies.counts:
+        seconds = [ns / 1e9 for ns in quantiles(latencies.counts, 50, 99, 100)]
+    else:
+        raise Unreadable("has no samples")
     median, p99, longest = map(rough_duration, seconds)
     return (
-        f"{path.name}: {latencies.source}; {counted(count, 'sample')}, "
+        f"{latencies.source}; {counted(latencies.requests, 'sample')}, "
         f"median {median}, p99 {p99}, maximum {longest}"
     )
+
+
+def _remarks(latencies: Latencies, cut_off: int | None, maximum: Fraction | None) -> str:
+    """Say what was made of the requests whose times the file does not show."""
+    if cut_off is None:
+        return "; give `sent`, or no limit can be met"
+    remarks = ""
+    if cut_off:
+        up_to = "up to " if isinstance(latencies, Percentiles) else ""
+        remarks += f"; {up_to}{counted(cut_off, 'sample')} cut off, and so at least that long"
+    if maximum is not None:
+        remarks += f"; whatever is slower is taken at the max of {duration_text(maximum)}"
+    return remarks
+
+
+def _gap(latencies: Latencies, cut_off: int | None) -> str:
+    """Say why the worst case and the best differ, and what to do about it."""
+    if isinstance(latencies, Samples) and latencies.bucket_bottoms:
+        return (
+            "shows only which bucket each request fell in; "
+            "add buckets near your timeouts and limits, and one above the slowest request"
+        )
+    if cut_off:
+        return (
+            f"does not show how long its {counted(cut_off, 'cut-off request')} took; "
+            "measure again with a longer timeout"
+        )
+    return (
+        "has too few samples to show the slowest requests; "
+        "measure more requests, or give a lower `max` if you know one"
+    )
+
+
+def _distribution(bounds: Bounds, tick: Fraction, has_max: bool) -> Distribution:
+    """Return the worst case, with its best case and the share that may be slower than it shows."""
+    cut_off, worst_case, best_case = bounds
+    _check_fits_tick(worst_case, tick)
+    distribution = _in_ticks(worst_case, tick)
+    if cut_off is None:
+        return replace(distribution, unseen=Fraction(1))
+    unseen = Fraction(0) if has_max else Fraction(cut_off + 1, worst_case.requests + 1)
+    at_best = replace(_in_ticks(best_case, tick), unseen=Fraction(0)) if best_case else None
+    return replace(distribution, unseen=unseen, best_case=at_best)
 
 
 def _check_fits_tick(latencies: Latencies, tick: Fraction) -> None:

@@ -9,7 +9,7 @@ from receipt_gap_workflow.units import SECONDS_IN
 
 _LATENCY = re.compile(r"latenc|delay|duration|elapsed|rtt|round.?trip|response.?time", re.I)
 _GENERIC_HEADING = re.compile(r"times?|values?|samples?|responses?", re.I)
-# A clock, or a wait of the client's own, is no latency to take on trust.
+# These may be a clock or the client's own wait, so such a column is read only if it is named.
 _SOMETHING_ELSE = re.compile(r"elapsed|stamp|retry|backoff|timeout|queue|connect|think", re.I)
 STATISTIC = re.compile(
     r"(grand |sub)?totals?|sum(mary)?|average|avg|mean|median|min(imum)?|max(imum)?|std ?dev"
@@ -48,7 +48,7 @@ def is_latency_unit(word: str) -> bool:
 
 
 def _units_among(words: Sequence[str]) -> list[str]:
-    """`US` in capitals is a place, and not microseconds."""
+    """Return the words that are units. `US` in capitals is a place, and not microseconds."""
     return [word.lower() for word in words if word != "US" and is_latency_unit(word.lower())]
 
 

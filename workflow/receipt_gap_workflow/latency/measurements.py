@@ -5,7 +5,9 @@ is slower than all n samples with chance 1/(n + 1). Given a `max`, the worst cas
 that `max`. The best case has only the measured requests, each as fast as the file allows.
 """
 
+from bisect import bisect_left
 from collections import Counter
+from collections.abc import Mapping
 from fractions import Fraction
 from itertools import accumulate, compress
 from math import ceil
@@ -14,23 +16,17 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-from receipt_gap_workflow.text import counted
 from receipt_gap_workflow.units import duration_text
 
 NANOSECOND = Fraction(1, 10**9)
 
-_TOO_FEW_SAMPLES = (
-    "has too few samples to show the slowest requests; "
-    "measure more requests, or give a lower `max` if you know one"
-)
-_ONLY_BUCKETS = (
-    "shows only which bucket each request fell in; "
-    "add buckets near your timeouts and limits, and one above the slowest request"
-)
-
 
 class Unreadable(Exception):
-    """A latency file cannot be read rightly. The message is to follow the file's name."""
+    """A file of durations cannot be read rightly. The message follows the file's name and line."""
+
+    def __init__(self, problem: str, line: int | None = None) -> None:
+        super().__init__(problem)
+        self.line = line
 
 
 class Samples(NamedTuple):
@@ -48,12 +44,17 @@ class Samples(NamedTuple):
         """The slowest sample, in seconds."""
         return max(self.counts) * NANOSECOND
 
+    @property
+    def requests(self) -> int:
+        """How many requests were measured."""
+        return self.counts.total()
+
 
 class Percentiles(NamedTuple):
-    """A table of percentiles over `samples` requests."""
+    """A table of percentiles over so many requests."""
 
     source: str
-    samples: int
+    requests: int
     marks: list[tuple[Fraction, Fraction]]  # (share, seconds), in rising order
 
     @property
@@ -65,99 +66,78 @@ class Percentiles(NamedTuple):
 Latencies = Samples | Percentiles
 
 
-class Bounded(NamedTuple):
+class Bounds(NamedTuple):
     """A file's latencies, with what it cannot show taken at its worst and at its best."""
 
+    # How many requests were cut off, or in a table of percentiles can have been. None if unknown.
+    cut_off: int | None
     worst_case: Latencies
-    unseen: Fraction  # the share of requests that may take any longer than that
-    remark: str  # to be added to the line that says what was read
     best_case: Latencies | None = None  # None if no request was moved to its worst
-    gap: str = ""  # why the two cases differ and what to do, in words that follow the file's name
 
 
-def bound_tail(latencies: Latencies, maximum: Fraction | None, timeout: Fraction | None) -> Bounded:
+def quantiles(counts: Mapping[int, int], *percentages: int) -> list[int]:
+    """For each percentage, return the least value that so many of the values do not exceed."""
+    values = sorted(counts)
+    running_totals = list(accumulate(counts[value] for value in values))
+    ranks = (running_totals[-1] * percentage / 100 for percentage in percentages)
+    return [values[bisect_left(running_totals, rank)] for rank in ranks]
+
+
+def bound_tail(latencies: Latencies, maximum: Fraction | None, timeout: Fraction | None) -> Bounds:
     """Allow for cut-off and unseen requests.
 
     `maximum` is the file's `max` and `timeout` is its `cut_off_at`, in seconds, if they are given.
+    A request that was cut off outlasted its row, if only by a nanosecond. That holds even for a row
+    at the `max`, or else a timeout that was seen to run out would never do so in a run.
     """
     if maximum is not None and maximum < latencies.longest:
         longest = duration_text(latencies.longest)
         raise Unreadable(f"has a sample of {longest}, above its `max`; raise that")
     if isinstance(latencies, Percentiles):
         return _bound_percentiles(latencies, maximum, timeout)
-    bounded = _bound_samples(latencies, maximum, timeout)
-    if latencies.bucket_bottoms:
-        best_case = latencies._replace(counts=latencies.bucket_bottoms)
-        return bounded._replace(best_case=best_case, gap=_ONLY_BUCKETS)
-    return bounded
+    if not latencies.hides_failures:
+        return _bound_samples(latencies, maximum, timeout)
+    if maximum is not None:
+        raise Unreadable("does not show how many requests failed, so `max` needs `sent` beside it")
+    return Bounds(None, latencies)
 
 
 def _bound_percentiles(
     table: Percentiles, maximum: Fraction | None, timeout: Fraction | None
-) -> Bounded:
-    share = _share_piled_at_the_top(table)
+) -> Bounds:
+    share_cut_off = _share_piled_at_the_top(table)
     if timeout is not None and timeout <= table.longest:
         surely_answered = [share for share, seconds in table.marks if seconds < timeout]
-        share = max(share, 1 - max(surely_answered, default=Fraction(0)))
-    cut_off = ceil(share * table.samples)
-    unseen = Fraction(cut_off + 1, table.samples + 1)
-    remark = f"; up to {_cut_off_remark(cut_off)}" if cut_off else ""
+        share_cut_off = max(share_cut_off, 1 - max(surely_answered, default=Fraction(0)))
+    cut_off = ceil(share_cut_off * table.requests)
     if maximum is None:
-        return Bounded(table, unseen, remark)
-    marks = [(min(share, 1 - unseen), seconds) for share, seconds in table.marks]
-    marks += [(1 - unseen, maximum), (Fraction(1), maximum)]
-    worst_case = table._replace(marks=marks)
-    return Bounded(worst_case, Fraction(0), remark + _max_remark(maximum), table, _gap(cut_off))
+        return Bounds(cut_off, table)
+    slowest = max(maximum, table.longest + NANOSECOND) if cut_off else maximum
+    answered = 1 - Fraction(cut_off + 1, table.requests + 1)
+    marks = [(min(share, answered), seconds) for share, seconds in table.marks]
+    marks += [(answered, slowest), (Fraction(1), slowest)]
+    return Bounds(cut_off, table._replace(marks=marks), table)
 
 
-def _bound_samples(samples: Samples, maximum: Fraction | None, timeout: Fraction | None) -> Bounded:
-    if samples.hides_failures and maximum is not None:
-        raise Unreadable("does not show how many requests failed, so `max` needs `sent` beside it")
-    if samples.hides_failures:
-        return Bounded(samples, Fraction(1), "; give `sent`, or no limit can be met")
+def _bound_samples(samples: Samples, maximum: Fraction | None, timeout: Fraction | None) -> Bounds:
     cut_off = samples.cut_off or Counter()
     if not samples.bucket_bottoms:  # In a histogram, a pile means nothing.
         cut_off = cut_off or _samples_piled_at_the_top(samples.counts)
         rest = samples.counts - cut_off if cut_off else samples.counts
         cut_off = cut_off | _samples_piled_before_a_drop(rest)
     if timeout is not None:
-        late = {ns: count for ns, count in samples.counts.items() if ns >= timeout / NANOSECOND}
-        cut_off = cut_off | Counter(late)
-    count = cut_off.total()
-    remark = f"; {_cut_off_remark(count)}" if count else ""
-    if maximum is None:
-        return Bounded(samples, Fraction(count + 1, samples.counts.total() + 1), remark)
+        earliest = ceil(timeout / NANOSECOND)
+        cut_off = cut_off | Counter({ns: n for ns, n in samples.counts.items() if ns >= earliest})
 
-    slowest, answered = ceil(maximum / NANOSECOND), samples.counts - cut_off
-    at_worst = answered + Counter({slowest: count + 1})
-    at_best = answered.copy()
-    for nanoseconds, requests in cut_off.items():
-        # A request that was cut off outlasted that timeout, if only by a nanosecond.
-        at_best[min(nanoseconds + 1, slowest)] += requests
-    return Bounded(
-        worst_case=samples._replace(counts=at_worst),
-        unseen=Fraction(0),
-        remark=remark + _max_remark(maximum),
-        best_case=samples._replace(counts=at_best),
-        gap=_gap(count),
-    )
-
-
-def _cut_off_remark(count: int) -> str:
-    return f"{counted(count, 'sample')} cut off, and so at least that long"
-
-
-def _max_remark(maximum: Fraction) -> str:
-    return f"; whatever is slower is taken at the max of {duration_text(maximum)}"
-
-
-def _gap(cut_off: int) -> str:
-    if not cut_off:
-        return _TOO_FEW_SAMPLES
-    return (
-        f"does not show how long its {counted(cut_off, 'cut-off request')} took; "
-        "measure again with a longer timeout"
-    )
+    at_worst, at_best = samples.counts, samples.bucket_bottoms
+    if maximum is not None:
+        answered = samples.counts - cut_off
+        just_after = Counter({nanoseconds + 1: count for nanoseconds, count in cut_off.items()})
+        slowest = max([ceil(maximum / NANOSECOND), *just_after])
+        at_worst = answered + Counter({slowest: cut_off.total() + 1})
+        at_best = at_best or answered + just_after
+    best_case = samples._replace(counts=at_best) if at_best else None
+    return Bounds(cut_off.total(), samples._replace(counts=at_worst), best_case)
 
 
 def _samples_piled_at_the_top(counts: Counter[int]) -> Counter[int]:
@@ -168,14 +148,10 @@ def _samples_piled_at_the_top(counts: Counter[int]) -> Counter[int]:
     """
     top = max(counts)
     pile = Counter({value: count for value, count in counts.items() if 100 * value >= 99 * top})
-    rest = sorted(counts.keys() - pile.keys())
-    just_below = sum(counts[value] for value in rest if 10 * value >= 9 * top)
-    if not rest or pile.total() <= max(just_below, 1):
-        return Counter()
-    half = (counts.total() - pile.total()) / 2
-    running_totals = zip(rest, accumulate(counts[value] for value in rest), strict=True)
-    median = next(value for value, total in running_totals if total >= half)
-    return pile if top >= 2 * median else Counter()
+    rest = {value: count for value, count in counts.items() if value not in pile}
+    just_below = sum(count for value, count in rest.items() if 10 * value >= 9 * top)
+    is_a_pile = rest and pile.total() > max(just_below, 1) and top >= 2 * quantiles(rest, 50)[0]
+    return pile if is_a_pile else Counter()
 
 
 def _samples_piled_before_a_drop(counts: Counter[int]) -> Counter[int]:
@@ -214,16 +190,16 @@ def _share_piled_at_the_top(table: Percentiles) -> Fraction:
 
     The test is the one for samples, over wider bands, since Locust rounds to two figures.
     """
+    import numpy as np
+
     pile_starts = table.longest * Fraction(95, 100)
     below = [(share, seconds) for share, seconds in table.marks if seconds < pile_starts]
     if not below:
         return Fraction(0)
-    first_share = table.marks[len(below)][0]
-    import numpy as np
-
+    share_in_pile = 1 - table.marks[len(below)][0]
     shares, times = np.array(table.marks, dtype=float).T
-    band = np.interp([0.85 * times[-1], 0.95 * times[-1]], times, shares)
-    is_a_pile = 1 - first_share > band[1] - band[0] and (1 - first_share) * table.samples >= 2
-    usual = np.interp(float(first_share) / 2, shares, times)
+    band_start, band_end = np.interp([0.85 * times[-1], 0.95 * times[-1]], times, shares)
+    is_a_pile = share_in_pile > band_end - band_start and share_in_pile * table.requests >= 2
+    usual = np.interp(float(1 - share_in_pile) / 2, shares, times)
     # The pile may start anywhere after the last percentile that is below it.
     return 1 - below[-1][0] if is_a_pile and table.longest >= 2 * usual else Fraction(0)

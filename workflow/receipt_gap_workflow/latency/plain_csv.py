@@ -3,18 +3,17 @@
 A row is never left out, or taken for a sample, on a guess. What can be read two ways is refused.
 """
 
-import csv
 import re
-from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter, deque
+from collections.abc import Iterable
 from decimal import Decimal
 from itertools import chain, islice, pairwise
-from typing import NamedTuple, TextIO
+from typing import TextIO
 
 from receipt_gap_workflow.latency import exports, headings
-from receipt_gap_workflow.latency.cells import counted_nanoseconds, decimal_mark, nanoseconds_of
+from receipt_gap_workflow.latency.cells import Column, Row, csv_rows, nanoseconds_of
 from receipt_gap_workflow.latency.measurements import Samples, Unreadable
-from receipt_gap_workflow.reading.document import Node, normalised
+from receipt_gap_workflow.reading.document import normalised
 from receipt_gap_workflow.text import counted
 
 OPTIONS = ("column", "unit", "decimal", "count", "delimiter")
@@ -24,21 +23,8 @@ _TAIL_ROWS = 8  # and summary rows in these last ones too.
 _IF_SAMPLES = "or if each row is one request, add `count: none`"
 
 
-class _Row(NamedTuple):
-    line: int
-    cells: list[str]
-
-    def cell(self, index: int) -> str:
-        return self.cells[index].strip() if index < len(self.cells) else ""
-
-
-def _rows(lines: Iterable[str], delimiter: str, strict: bool = True) -> Iterator[_Row]:
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-    return (_Row(reader.line_num, cells) for cells in reader if "".join(cells).strip())
-
-
-def _header_place(head: list[_Row], column: str | None) -> int | None:
-    """Return the row that has the column's name, or else the last heading above the numbers."""
+def _header_position(head: list[Row], column: str | None) -> int | None:
+    """Find the row that has the column's name, or else the last with a heading above any number."""
     name = headings.comparable(column) if column and not column.isdecimal() else None
     place = None
     for position, row in enumerate(head):
@@ -56,28 +42,28 @@ def _is_number(cell: str) -> bool:
     return bool(re.fullmatch(r"[<>]?[\d., ]*\d[\d., ]*[^\W\d]*", cell))
 
 
-def _read_delimiter(options: Mapping[str, Node], head: list[str], column: str | None) -> str:
+def _read_delimiter(options: exports.Options, head: list[str], column: str | None) -> str:
     if node := options.get("delimiter"):
         spelt = {sign: name for name, sign in _DELIMITERS.items()} | {"\\t": "tab"}
         name = spelt.get(node.value) if isinstance(node.value, str) else None
         return _DELIMITERS[name or node.choice(_DELIMITERS, "delimiter")]
     # A comma comes last, since beside either of the others it may be a decimal mark.
     for delimiter in "\t;,":
-        rows = list(_rows(head, delimiter, strict=False))
-        place = _header_place(rows, column)
+        rows = list(csv_rows(head, delimiter, strict=False))
+        place = _header_position(rows, column)
         if rows and len(rows[place or 0].cells) > 1 and (place is not None or delimiter != ","):
             return delimiter
     return ";" if "decimal" in options and options["decimal"].is_word("comma") else ","
 
 
-def read(file: TextIO, options: Mapping[str, Node]) -> Samples:
+def read(file: TextIO, options: exports.Options) -> Samples:
     """Read a column of latencies. `options` has those of OPTIONS that the study gives."""
     column = options["column"].text() if "column" in options else None
     count = options["count"].text() if "count" in options else None
     head_lines = list(islice(file, 2 * _HEAD_ROWS))
     exports.refuse_known_export(head_lines)
     delimiter = _read_delimiter(options, head_lines, column)
-    rows = _rows(chain(head_lines, file), delimiter)
+    rows = csv_rows(chain(head_lines, file), delimiter)
     header, head = _split_header(list(islice(rows, _HEAD_ROWS)), column)
     index, count_index = _choose_columns(header, head, column, count)
     heading = header[index] if index < len(header) else ""
@@ -86,14 +72,16 @@ def read(file: TextIO, options: Mapping[str, Node]) -> Samples:
     _refuse_percentiles(header, head, index, unit)
     if count is None:
         _refuse_time_series(header, head)
-    cells, lines, blanks, tail = _gather(chain(head, rows), header, index, count_index)
-    decimal = decimal_mark(cells, delimiter, options)
+    latencies, tail = _gather(chain(head, rows), len(header or head[0].cells), index, count_index)
+    blanks = latencies.counts.pop("", 0)
+    decimal = exports.decimal_mark(options, latencies, delimiter)
     if count != "none":
         _refuse_summary_rows([*head, *tail] if tail[-1] in head else tail, index)
-    counts = counted_nanoseconds(cells, lines, unit, decimal)
+    counts = latencies.nanoseconds(unit, decimal)
     if count is None:
         _refuse_totals(header, heading, head, index)
-        _refuse_sum(counts, tail[-1], index, unit, decimal)
+        if last_cell := tail[-1].cell(index):
+            _refuse_sum(counts, nanoseconds_of(last_cell, unit, decimal), tail[-1].line)
 
     source = [f"column {heading!r}" if heading else f"column {index + 1}"]
     source.append(f"in {unit}" if unit else "with units in its cells")
@@ -104,10 +92,10 @@ def read(file: TextIO, options: Mapping[str, Node]) -> Samples:
     return Samples(", ".join(source), counts)
 
 
-def _split_header(head: list[_Row], column: str | None) -> tuple[list[str], list[_Row]]:
+def _split_header(head: list[Row], column: str | None) -> tuple[list[str], list[Row]]:
     """Return the header, which is empty if there is none, and the rows below it."""
     header = []
-    place = _header_place(head, column)
+    place = _header_position(head, column)
     if place is not None:
         header = [normalised(cell) for cell in head[place].cells]
         head = head[place + 1 :]
@@ -119,7 +107,7 @@ def _split_header(head: list[_Row], column: str | None) -> tuple[list[str], list
 
 
 def _choose_columns(
-    header: list[str], head: list[_Row], column: str | None, count: str | None
+    header: list[str], head: list[Row], column: str | None, count: str | None
 ) -> tuple[int, int | None]:
     """Return the index of the column of latencies, and that of the counts if there is one."""
     filled = sorted({index for row in head for index in range(len(row.cells)) if row.cell(index)})
@@ -132,7 +120,7 @@ def _choose_columns(
     return headings.only_latency_column(header, others), count_index
 
 
-def _check_width(row: _Row, width: int) -> None:
+def _check_width(row: Row, width: int) -> None:
     if "".join(row.cells[width:]).strip():
         raise Unreadable(
             f"line {row.line} has more cells than the header; "
@@ -141,28 +129,22 @@ def _check_width(row: _Row, width: int) -> None:
 
 
 def _gather(
-    rows: Iterable[_Row], header: list[str], index: int, count_index: int | None
-) -> tuple[dict[str, int], dict[str, int], int, list[_Row]]:
-    """Return each text's count and first line, the number of blank cells, and the last rows."""
-    cells: defaultdict[str, int] = defaultdict(int)
-    lines: dict[str, int] = {}
-    tail: deque[_Row] = deque(maxlen=_TAIL_ROWS)
-    width = len(header)
+    rows: Iterable[Row], width: int, index: int, count_index: int | None
+) -> tuple[Column, list[Row]]:
+    """Return the column of latencies, and the last rows."""
+    latencies, tail = Column(), deque[Row](maxlen=_TAIL_ROWS)
     for row in rows:
-        width = width or len(row.cells)
         if len(row.cells) > width:
             _check_width(row, width)
-        cell = row.cell(index)
         count = "1" if count_index is None else row.cell(count_index)
         if not count.isdecimal():
-            raise Unreadable(f"line {row.line}: {count!r:.60} is not a count; write a whole number")
-        cells[cell] += int(count)
-        lines.setdefault(cell, row.line)
+            raise Unreadable(f"{count!r:.60} is not a count; write a whole number", row.line)
+        latencies.add(row.cell(index), row.line, int(count))
         tail.append(row)
-    return cells, lines, cells.pop("", 0), list(tail)
+    return latencies, list(tail)
 
 
-def _refuse_summary_rows(rows: Iterable[_Row], index: int) -> None:
+def _refuse_summary_rows(rows: Iterable[Row], index: int) -> None:
     for row in rows:
         for label in (row.cell(n).rstrip(":") for n in range(len(row.cells)) if n != index):
             if headings.STATISTIC.fullmatch(label):
@@ -172,7 +154,7 @@ def _refuse_summary_rows(rows: Iterable[_Row], index: int) -> None:
                 )
 
 
-def _refuse_percentiles(header: list[str], head: list[_Row], index: int, unit: str | None) -> None:
+def _refuse_percentiles(header: list[str], head: list[Row], index: int, unit: str | None) -> None:
     """Refuse a table of percentiles. Read as samples, it can triple the median."""
     for place, heading in enumerate(header):
         if place != index and headings.RANK.fullmatch(heading):
@@ -185,7 +167,7 @@ def _refuse_percentiles(header: list[str], head: list[_Row], index: int, unit: s
             )
 
 
-def _refuse_time_series(header: list[str], head: list[_Row]) -> None:
+def _refuse_time_series(header: list[str], head: list[Row]) -> None:
     """Refuse Grafana's export, which has a column `Time` that rises in even steps."""
     if header[:1] != ["Time"] or len(head) <= 3:
         return
@@ -206,7 +188,7 @@ def _refuse_time_series(header: list[str], head: list[_Row]) -> None:
         )
 
 
-def _refuse_totals(header: list[str], heading: str, head: list[_Row], index: int) -> None:
+def _refuse_totals(header: list[str], heading: str, head: list[Row], index: int) -> None:
     """Refuse a file whose rows seem to stand for many requests each."""
     if headings.is_statistic(heading):
         raise Unreadable(
@@ -227,7 +209,7 @@ def _refuse_totals(header: list[str], heading: str, head: list[_Row], index: int
 
 
 def _looks_like_a_histogram(latencies: list[str], others: list[str]) -> bool:
-    """A histogram has rising latencies, beside whole numbers that sometimes fall."""
+    """Return whether the latencies rise, beside whole numbers that sometimes fall."""
     if len(latencies) <= 2 or not all(map(str.isdecimal, others)):
         return False
     if not all(re.fullmatch(r"\d+(\.\d+)?", latency) for latency in latencies):
@@ -236,12 +218,9 @@ def _looks_like_a_histogram(latencies: list[str], others: list[str]) -> bool:
     return rises and any(earlier > later for earlier, later in pairwise(map(int, others)))
 
 
-def _refuse_sum(
-    counts: Counter[int], last: _Row, index: int, unit: str | None, decimal: str
-) -> None:
+def _refuse_sum(counts: Counter[int], last_value: int, line: int) -> None:
     """Refuse a file whose last row is the sum of the rest, as a spreadsheet adds."""
-    if last.cell(index) and counts.total() > 2:
-        last_value = nanoseconds_of(last.cell(index), unit, decimal)
-        rest = sum(length * times for length, times in counts.items()) - last_value
-        if last_value and counts[last_value] == 1 and abs(last_value - rest) <= last_value / 10_000:
-            raise Unreadable(f"line {last.line} is the sum of the rest; remove it, {_IF_SAMPLES}")
+    if last_value and counts[last_value] == 1 and counts.total() > 2:
+        rest = sum(value * count for value, count in counts.items()) - last_value
+        if abs(last_value - rest) <= last_value / 10_000:
+            raise Unreadable(f"line {line} is the sum of the rest; remove it, {_IF_SAMPLES}")
