@@ -183,7 +183,8 @@ def test_amounts_are_exact(cli, amount, decision, name):
         ("scenarios: [{name: s, events: [complete first]}]", "put 'arrive first' before"),
         (
             "scenarios: [{name: s, events: [arrive first, arrive first]}]",
-            "events[2]: impossible order",
+            "events[2]: impossible order: first has already arrived; "
+            "give the retry a request of its own",
         ),
         ("scenarios: [{name: s, events: [claim first, complete first]}]", "put 'effect first'"),
         (

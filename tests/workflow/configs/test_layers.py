@@ -74,7 +74,7 @@ def camel(text):
 
 
 def _camel_word(word):
-    return re.sub("_(.)", lambda found: found[1].upper(), word)
+    return re.sub("_(.)", lambda match: match[1].upper(), word)
 
 
 @pytest.mark.parametrize("route", ["payments", "/pay/7", "1"])
@@ -89,16 +89,21 @@ def _camel_word(word):
     ids=["snake", "camel", "windows", "json"],
 )
 def test_envoys_route_timeout_is_a_deadline(name, config, route):
-    own = layer("envoy", config, f"route: {route}", name)
-    assert (own.attempts, own.timeout, own.deadline, own.connect_timeout) == (3, 1000, 10_000, 250)
-    assert own.retry_budget == RetryBudget(0, 9)
-    assert set(own.retry_on) == {"timeout", "unavailable", "error"}
+    read = layer("envoy", config, f"route: {route}", name)
+    assert (read.attempts, read.timeout, read.deadline, read.connect_timeout) == (
+        3,
+        1000,
+        10_000,
+        250,
+    )
+    assert read.retry_budget == RetryBudget(0, 9)
+    assert set(read.retry_on) == {"timeout", "unavailable", "error"}
 
 
 def test_a_route_takes_its_hosts_policy_only_if_it_has_none():
-    own = layer("envoy", ENVOY, "route: /other")
-    assert (own.attempts, own.timeout, own.deadline) == (8, None, 15_000)
-    assert set(own.retry_on) == {"timeout", "broken", "refused"}
+    read = layer("envoy", ENVOY, "route: /other")
+    assert (read.attempts, read.timeout, read.deadline) == (8, None, 15_000)
+    assert set(read.retry_on) == {"timeout", "broken", "refused"}
 
 
 @pytest.mark.parametrize(
@@ -125,21 +130,21 @@ def test_a_route_takes_its_hosts_policy_only_if_it_has_none():
     ],
 )
 def test_fragments_and_defaults_of_envoy(fragment, expected):
-    own = layer("envoy", fragment)
-    assert {key: getattr(own, key) for key in expected} == expected
+    read = layer("envoy", fragment)
+    assert {key: getattr(read, key) for key in expected} == expected
 
 
 def test_istios_two_attempts_are_three():
-    own = layer("istio", ISTIO)
-    assert (own.attempts, own.timeout, own.deadline) == (3, 2000, 90_000)
-    assert set(own.retry_on) == {"timeout", "unavailable", "in_progress"}
-    assert own.retry_budget == RetryBudget(Fraction(3, 10), 3)
+    read = layer("istio", ISTIO)
+    assert (read.attempts, read.timeout, read.deadline) == (3, 2000, 90_000)
+    assert set(read.retry_on) == {"timeout", "unavailable", "in_progress"}
+    assert read.retry_budget == RetryBudget(Fraction(3, 10), 3)
 
 
 @pytest.mark.parametrize(("retries", "attempts"), [("", 3), ("retries: {retryOn: 5xx}", 1)])
 def test_istios_defaults(retries, attempts):
-    own = layer("istio", f"http: [{{route: [{{destination: {{host: a}}}}], {retries}}}]")
-    assert (own.attempts, own.deadline, own.retry_budget) == (attempts, None, None)
+    read = layer("istio", f"http: [{{route: [{{destination: {{host: a}}}}], {retries}}}]")
+    assert (read.attempts, read.deadline, read.retry_budget) == (attempts, None, None)
 
 
 def test_grpc():
