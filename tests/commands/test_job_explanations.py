@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from werkzeug.serving import make_server
 
 from helpers import SERVICE, SMALL, study, write
-from receipt_gap_commands.replay.server import create_app
+from receipt_gap_commands.replay.command import create_app
 from test_replay import press
 
 TIMED = SMALL + "tick: 1ms\n"

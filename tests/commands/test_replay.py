@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from helpers import brightness, playing
 from receipt_gap import KEYED, POLICIES, World, frames, history, simulate
-from receipt_gap_commands.replay.server import create_app
+from receipt_gap_commands.replay.command import create_app
 
 LINK = "?seed=7&budget=24&requestLoss=0.125&ackLoss=0.333&delay=5&timeout=7&retention=8&resetAt=30"
 LINKED = World(7, 18, 80, 24, 0.125, 0.333, 5, 7, 8, 30)

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from helpers import EXAMPLES, SERVICE, SMALL, run_jobs, study, write
-from receipt_gap_commands.replay.server import create_app
+from receipt_gap_commands.replay.command import create_app
 from test_replay import press
 
 

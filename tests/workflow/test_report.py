@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 
 from helpers import EXAMPLES, SERVICE, SMALL, brightness, run_jobs
-from receipt_gap_workflow.present.diagrams.palette import pens
-from receipt_gap_workflow.present.report.question import written_question
+from receipt_gap_workflow.present.diagrams.svg import pens
+from receipt_gap_workflow.present.report.page import written_question
 
 ONE_WAY = SMALL + "sweep: {retention: [4, 8, 0]}\nrequire: {credits: {below: 19}}"
 

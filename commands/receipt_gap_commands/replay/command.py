@@ -1,19 +1,24 @@
-"""receipt-gap play: serve the replay on loopback."""
+"""receipt-gap play: serve the replay on loopback. It runs the same models as a study."""
 
 import logging
 import socket
 import threading
 import webbrowser
 from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
 from urllib.parse import urlencode, urlunsplit
 
+from flask import Flask, Response
+from jinja2 import FileSystemLoader
 from werkzeug.serving import make_server
 
 from receipt_gap.model import POLICIES, RANGES, World
 from receipt_gap_commands.finding import find_study, stored_cases
-from receipt_gap_commands.replay.server import create_app
+from receipt_gap_commands.replay import playground, study_replay
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.present.edges import JudgedCase
+from receipt_gap_workflow.present.report import TEMPLATES
 from receipt_gap_workflow.reading.document import Node, normalised
 from receipt_gap_workflow.study.stored import world_hash
 from receipt_gap_workflow.study.study import Study
@@ -44,6 +49,25 @@ def play(options: Namespace) -> int:
         threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
     server.serve_forever()
     return 0
+
+
+def create_app(study: Study | None = None, cases: Sequence[JudgedCase] = ()) -> Flask:
+    """Return the replay of a study, or with None of the published model's playground."""
+    app = Flask(__name__)
+    app.config["TRUSTED_HOSTS"] = ["127.0.0.1", "localhost"]
+    app.jinja_loader = FileSystemLoader([Path(app.root_path, "templates"), TEMPLATES])
+    if study:
+        study_replay.add_pages(app, study, cases)
+    else:
+        playground.add_pages(app)
+
+    @app.after_request
+    def keep_local(response: Response) -> Response:
+        policy = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:"
+        response.headers["Content-Security-Policy"] = policy
+        return response
+
+    return app
 
 
 def _address_suffix(options: Namespace, study: Study | None) -> str:

@@ -9,7 +9,7 @@ from flask import Flask, Response, render_template, request
 from receipt_gap.model import CHANCES, POLICIES, RANGES, World, last_tick
 from receipt_gap_workflow.errors import InputError, suggest
 from receipt_gap_workflow.present.diagrams.message_diagram import message_diagram
-from receipt_gap_workflow.present.diagrams.palette import pens
+from receipt_gap_workflow.present.diagrams.svg import pens
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.sources import FROZEN_STUDY
 from receipt_gap_workflow.study import stored

@@ -1,10 +1,10 @@
 """The replay of any study's worlds. The address holds the whole state, and the server draws it."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from math import ceil
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
 from flask import Flask, Response, render_template, request
@@ -13,7 +13,7 @@ from werkzeug.datastructures import MultiDict
 from receipt_gap.model import RANGES
 from receipt_gap.service.engine.portable import NEVER
 from receipt_gap.service.runs import Ints
-from receipt_gap_commands.replay import breakdown, breakers
+from receipt_gap_commands.replay import breakdown
 from receipt_gap_workflow.errors import InputError, suggest
 from receipt_gap_workflow.present import wording
 from receipt_gap_workflow.present.edges import JudgedCase, edges
@@ -35,6 +35,7 @@ from receipt_gap_workflow.units import clock_text
 JOBS_A_PAGE = 25
 _FORM_FIELDS = ("setting", "policy", "seed", "job", "sender")
 _LINK_NAMES = (*_FORM_FIELDS, "page", "world-hash")
+T = TypeVar("T")
 
 
 class Selection(NamedTuple):
@@ -56,7 +57,7 @@ class StudyReplay:
         self.run = lru_cache(maxsize=limits.MAX_POLICIES)(self._run)
         self.world_hash = lru_cache(lambda index: world_hash(study, study.settings[index]))
         self._breaker_changes = lru_cache(maxsize=limits.MAX_POLICIES)(
-            lambda setting, policy, seed: breakers.changes_of(
+            lambda setting, policy, seed: breakdown.breaker_changes(
                 with_services(study.settings[setting].cases[policy]), seed
             )
         )
@@ -79,7 +80,7 @@ class StudyReplay:
             elif len(values) > 1:
                 problems[name] = f"The link has {name!r} twice"
 
-        def field(name: str, default: Any, read: Any) -> Any:
+        def field(name: str, default: T, read: Callable[[Node], T]) -> T:
             try:
                 return read(Node(query[name], "")) if query.get(name, "").strip() else default
             except InputError as error:
@@ -145,11 +146,11 @@ class StudyReplay:
                 case, runs, selection.policy, study.tick, selection.sender_only
             )
             changes = self._breaker_changes(selection.setting, selection.policy, selection.seed)
-            more["breakers"] = breakers.strips(
+            more["breakers"] = breakdown.breaker_strips(
                 case, changes, run.measured, study.tick, selection.sender_only
             )
             if not selection.sender_only:
-                more |= breakdown.inside(case.setting.world, case.policy, run.measured)
+                more |= breakdown.services_and_causes(case, run.measured)
         return more | {
             "world": parameter_texts(setting, study.tick),
             "policy": analysis_of(case).policy_text(study.tick),
@@ -194,7 +195,7 @@ class StudyReplay:
 
 def add_pages(app: Flask, study: Study, cases: Sequence[JudgedCase]) -> None:
     """Add the page, and the download of a run as JSON. `cases` are the study's stored verdicts."""
-    replay, sweep_edges = StudyReplay(study), list(edges(study, cases))
+    replay, sweep_edges = StudyReplay(study), edges(study, cases)
 
     @app.get("/")
     def page() -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from helpers import run_jobs, study, summaries
-from receipt_gap_workflow.present.premises import premises
+from receipt_gap_workflow.present.case_account import premises
 
 SHOP = """
 name: shop

@@ -7,7 +7,7 @@ import pytest
 from test_entity_and_undo_keys import EVERYTHING
 
 from helpers import EXAMPLES, SERVICE, SMALL, run_jobs, study
-from receipt_gap_commands.replay.server import create_app
+from receipt_gap_commands.replay.command import create_app
 from receipt_gap_workflow.errors import InputError
 from receipt_gap_workflow.study.service.analysis import service_ceilings
 

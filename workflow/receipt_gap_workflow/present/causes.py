@@ -7,9 +7,7 @@ from typing import NamedTuple
 from receipt_gap.service.engine.causes import FAULTS, GAPS
 from receipt_gap.service.graph import AFTER_EFFECT, BEFORE_EFFECT
 from receipt_gap_workflow.harms import HARMS, Harm
-from receipt_gap_workflow.results.replay_commands import ReplayCommands
 from receipt_gap_workflow.stats.summary import CauseSummary
-from receipt_gap_workflow.study.settings import Case
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import first_few, listed
 
@@ -40,16 +38,6 @@ class SharedCause(NamedTuple):
         return ", ".join(
             f"{percent} ({_some_of(effects)})" for percent, effects in effects_by_percent.items()
         )
-
-
-class ExplainedCause(NamedTuple):
-    """A cause in words, with the commands that show a job that it harmed."""
-
-    harm: Harm
-    share: str
-    words: str
-    in_terminal: str
-    in_browser: str
 
 
 def _whole_percent(share: float) -> str:
@@ -111,16 +99,6 @@ def cause_words(*rows: CauseSummary) -> str:
         for gap, effects in effects_by_gap.items()
     )
     return f"{fault}, and {'; '.join(gaps)}"
-
-
-def explained(study: Study, case: Case, shared: SharedCause) -> ExplainedCause:
-    """Put one cause into words, and cite a job that it harmed."""
-    harm, (setting, stack), cause = shared.harm, case, shared.rows[0]
-    commands = ReplayCommands(study, setting)
-    in_terminal = f"{commands.in_terminal(stack.name, cause.seed)} --job {cause.job}"
-    in_browser = commands.in_browser(stack.name, cause.seed, cause.job)
-    words = cause_words(*shared.rows)
-    return ExplainedCause(harm, shared.share_words, words, in_terminal, in_browser)
 
 
 def hidden_key_notes(study: Study) -> list[str]:

@@ -1,7 +1,7 @@
 """Where, along a swept number, each policy stops meeting its limits."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from fractions import Fraction
 from functools import lru_cache
 from itertools import groupby
@@ -19,7 +19,7 @@ from receipt_gap_workflow.study.study import Study
 
 
 class JudgedCase(NamedTuple):
-    """One policy in one setting, with its verdict."""
+    """One policy in one setting, with its verdict or any phrase such as "shows no harm"."""
 
     setting: Setting
     policy: str
@@ -35,29 +35,21 @@ class Edge(NamedTuple):
 
 
 def edges(study: Study, cases: Iterable[JudgedCase]) -> list[Edge]:
-    """Follow each series of cases along the most finely swept number, and describe its verdicts.
-
-    There are none unless the study has limits.
-    """
-    return along_sweep(study, cases) if study.require else []
-
-
-def along_sweep(study: Study, cases: Iterable[JudgedCase]) -> list[Edge]:
-    """Do as `edges` does for any study. A verdict may be any phrase, such as "shows no harm"."""
+    """Follow each series of cases along the most finely swept number, and describe its verdicts."""
     key = _finest_numeric_key(study)
     if key is None:
         return []
     series = defaultdict[str, list[JudgedCase]](list)
     for case in cases:
         names = [case.setting.name, case.policy] if has_several_names(study) else [case.policy]
-        names += [f"{k}={shown_value(k, v)}" for k, v in case.setting.swept.items() if k != key]
-        series[", ".join(names)].append(case)
-    return [
-        Edge(
-            f"{name}, by {key}", _describe(key, members), {c.verdict for c in members} == {"meets"}
-        )
-        for name, members in series.items()
-    ]
+        series[", ".join([*names, *other_values(case.setting, [key])])].append(case)
+    return [_edge(f"{name}, by {key}", key, members) for name, members in series.items()]
+
+
+def other_values(setting: Setting, keys: Container[str]) -> list[str]:
+    """Write each of a setting's swept values as "key=value", apart from those of these keys."""
+    others = (key for key in setting.swept if key not in keys)
+    return [f"{key}={shown_value(key, setting.swept[key])}" for key in others]
 
 
 def _finest_numeric_key(study: Study) -> str | None:
@@ -83,7 +75,7 @@ def _magnitude(key: str, value: Swept) -> Fraction | float | None:
         return None
 
 
-def _describe(key: str, cases: Sequence[JudgedCase]) -> str:
+def _edge(name: str, key: str, cases: Sequence[JudgedCase]) -> Edge:
     in_order = sorted(cases, key=lambda case: _magnitude(key, case.setting.swept[key]) or 0)
     stretches = [
         (verdict, [shown_value(key, case.setting.swept[key]) for case in alike])
@@ -100,4 +92,4 @@ def _describe(key: str, cases: Sequence[JudgedCase]) -> str:
         else:
             where = f"at {values[0]}"
         parts.append(f"is undecided {where}" if verdict == "undecided" else f"{verdict} {where}")
-    return ", ".join(parts)
+    return Edge(name, ", ".join(parts), always_meets=all(case.verdict == "meets" for case in cases))

@@ -1,46 +1,34 @@
 """A study's answer in a few sentences, for someone who reads nothing else."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from receipt_gap_workflow.harms import HARM_OF_FIGURE
 from receipt_gap_workflow.present import wording
-from receipt_gap_workflow.present.edges import Edge, JudgedCase, along_sweep
+from receipt_gap_workflow.present.case_account import CaseAccount
+from receipt_gap_workflow.present.edges import Edge, JudgedCase, edges
 from receipt_gap_workflow.present.overview import MEDIAN_RECOVERY, CaseRow, Overview
 from receipt_gap_workflow.results.replay_commands import option_words
 from receipt_gap_workflow.stats.verdicts import VERDICTS, overall
 from receipt_gap_workflow.study.measures import NOT_RECOVERED
-from receipt_gap_workflow.study.phrases import case_words
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import counted, first_few, listed
 
 _MOST_NAMED = 4
-_COUNTS_PER_WORLD = {"duplicates": "duplicates a world", "missed": "missed jobs a world"}
-
-
-def row_name(overview: Overview, row: CaseRow) -> str:
-    """Name a case as a sentence would."""
-    return case_words(overview.study, row.setting, row.policy)
-
-
-def harm_amounts(overview: Overview, row: CaseRow) -> str:
-    """List how much of each harm was seen in a case. The list is empty if none was."""
-    return listed([_amount(row, harm) for harm in overview.harms_of(row)])
 
 
 def undecided_reasons(overview: Overview, rows: Iterable[CaseRow]) -> list[str]:
     """Write a sentence for each reason that leaves a limit undecided in any of these cases."""
     rows_by_reason = defaultdict[str, list[CaseRow]](list)
     for row in rows:
-        if row.require and row.verdict == "undecided":
-            rows_by_reason[wording.to_decide(row.require)].append(row)
-        elif limits := [each.judged for each in row.limits if each.judged.verdict == "undecided"]:
-            rows_by_reason[wording.to_decide(overall(limits))].append(row)  # another limit fails
+        # A case that fails one limit may be undecided on another.
+        if limits := [each.judged for each in row.limits if each.judged.verdict == "undecided"]:
+            rows_by_reason[wording.to_decide(overall(limits))].append(row)
     sentences = []
     for reason, (first, *others) in rows_by_reason.items():
         more = f" and {len(others):,} more" if others else ""
-        sentences.append(f"Undecided, {row_name(overview, first)}{more}: {reason}.")
+        sentences.append(f"Undecided, {overview.name(first)}{more}: {reason}.")
     return sentences
 
 
@@ -65,8 +53,6 @@ class StudyFindings:
             overview = Overview(default, overview.rows[: len(study.policy_names)])
             self._where = " in the default setting"
         self.overview, self._rows = overview, overview.rows
-        harmed = set(overview.harmed_rows)
-        self._unharmed = [row for row in self._rows if row not in harmed]
 
     def answer(self) -> list[str]:
         """Give the verdict, or the recovery and the harms if the study has no limits."""
@@ -95,14 +81,14 @@ class StudyFindings:
         """If the cases are few, pair each with the figures that gave it its verdict."""
         if not self.overview.study.require or len(self._rows) > _MOST_NAMED or self.overview.edges:
             return []
-        return [(row, "; ".join(_deciding_figures(row))) for row in self._rows]
+        return [(row, _deciding_figures(row)) for row in self._rows]
 
     def where_each_holds(self) -> list[Edge]:
         """Follow each policy along a swept number: its verdict, or with no limits, its harms."""
         if self.overview.study.require:
             return self.overview.edges
         cases = (JudgedCase(row.setting, row.policy, self._outcome(row)) for row in self._rows)
-        return along_sweep(self.overview.study, cases)
+        return edges(self.overview.study, cases)
 
     def close_to_collapse(self) -> str:
         """Name the cases that are close to collapse, if there are any."""
@@ -115,11 +101,11 @@ class StudyFindings:
         harms = self.overview.harms_of(row)
         if not harms:
             return "shows no harm"
-        verb = "has" if all(_is_sure(row, harm) for harm in harms) else "may have"
+        verb = "has" if all(_is_certain(row, harm) for harm in harms) else "may have"
         return f"{verb} {listed([HARM_OF_FIGURE[harm].adjective for harm in harms])} jobs"
 
     def _names(self, rows: Sequence[CaseRow], joiner: str = "and") -> str:
-        names = first_few([row_name(self.overview, row) for row in rows], _MOST_NAMED)
+        names = first_few([self.overview.name(row) for row in rows], _MOST_NAMED)
         if len(names) > 1 and any("," in name for name in names):
             return f"{'; '.join(names[:-1])}; {joiner} {names[-1]}"
         return listed(names, joiner)
@@ -129,20 +115,20 @@ class StudyFindings:
             return []
         rows = [row for row in self._rows if row.setting.disturbances]
         stuck = [row for row in rows if row.figures[NOT_RECOVERED].value]
-        unsure = [row for row in rows if row.cannot_tell and not row.figures[NOT_RECOVERED].value]
+        unknown = [row for row in rows if row.cannot_tell and not row.figures[NOT_RECOVERED].value]
         recovered = [
             row for row in rows if not (row.cannot_tell or row.figures[NOT_RECOVERED].value)
         ]
-        parts = [] if stuck or unsure else ["every world recovered"]
+        parts = [] if stuck or unknown else ["every world recovered"]
         if stuck:
             parts.append(
                 f"some worlds had not recovered by their last job, for {self._names(stuck)}"
             )
-        if unsure:
-            parts.append(f"the runs cannot tell whether {self._names(unsure)} would recover")
+        if unknown:
+            parts.append(f"the runs cannot tell whether {self._names(unknown)} would recover")
         if medians := [row.figures[MEDIAN_RECOVERY].value or 0 for row in recovered]:
             ends = (wording.amount(MEDIAN_RECOVERY, end) for end in (min(medians), max(medians)))
-            where = "elsewhere " if stuck or unsure else ""
+            where = "elsewhere " if stuck or unknown else ""
             parts.append(f"{where}the median recovery is {' to '.join(dict.fromkeys(ends))}")
         words = "; ".join(parts)
         names = (NOT_RECOVERED, MEDIAN_RECOVERY)
@@ -153,45 +139,31 @@ class StudyFindings:
     def _harm_sentence(self) -> str:
         harms = self.overview.study.harm_figures
         kinds = listed([HARM_OF_FIGURE[name].adjective for name in harms], "or")
-        if self._unharmed:
-            is_every_case = len(self._rows) > 1 and not self.overview.harmed_rows
-            which = "any case" if is_every_case else self._names(self._unharmed, "or")
+        if unharmed := [row for row in self._rows if not self.overview.harms_of(row)]:
+            is_every_case = len(self._rows) > 1 and len(unharmed) == len(self._rows)
+            which = "any case" if is_every_case else self._names(unharmed, "or")
             words = f"No {kinds} job was seen for {which}{self._where}"
-            if most := max(row.figures[h].high or 0 for row in self._unharmed for h in harms):
+            if most := max(row.figures[h].high or 0 for row in unharmed for h in harms):
                 unit = self.overview.study.model.harm_unit
                 amount = wording.amount(harms[0], most)
                 words += f"; each 95% interval ends at or below {amount} {unit}"
             return f"{words}."
         if len(self._rows) == 1:
             [row] = self._rows
-            return f"{row.policy} has {harm_amounts(self.overview, row)}."
-        is_certain = all(any(_is_sure(row, harm) for harm in harms) for row in self._rows)
-        verb = "has" if is_certain else "may have"
+            return f"{row.policy} has {CaseAccount(self.overview, row).harms_seen}."
+        all_certain = all(any(_is_certain(row, harm) for harm in harms) for row in self._rows)
+        verb = "has" if all_certain else "may have"
         return f"Every case {verb} some {kinds} jobs{self._where}."
 
 
-def _deciding_figures(row: CaseRow) -> Iterator[str]:
-    for shown in row.limits:
-        if shown.judged.verdict == row.verdict:
-            yield f"{wording.limited(shown.judged.limit)}: {wording.judged_figure(shown)}"
+def _deciding_figures(row: CaseRow) -> str:
+    return "; ".join(
+        f"{wording.limited(shown.judged.limit)}: {wording.judged_figure(shown)}"
+        for shown in row.limits
+        if shown.judged.verdict == row.verdict
+    )
 
 
-def _is_sure(row: CaseRow, harm: str) -> bool:
+def _is_certain(row: CaseRow, harm: str) -> bool:
     """Whether a harm was seen, and its figure is more than an upper bound."""
     return bool(row.figures[harm].value) and row.figures[harm].bound != "at most"
-
-
-def _amount(row: CaseRow, harm: str) -> str:
-    """Say how much of a harm a case has, and in which effects if it has several."""
-    subject = _COUNTS_PER_WORLD.get(harm, wording.title(harm))
-    effects = [
-        name
-        for name, rates in row.effects.items()
-        if harm in rates and rates[harm].value
-        if (name, HARM_OF_FIGURE[harm].name) not in row.setting.tolerated
-    ]
-    if effects and len(row.effects) > 1:
-        if len(effects) > _MOST_NAMED:
-            effects[_MOST_NAMED:] = ["more"]
-        subject += f" ({listed(effects)})"
-    return f"{wording.estimate(harm, row.figures[harm])} {subject}"

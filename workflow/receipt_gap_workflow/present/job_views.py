@@ -8,7 +8,6 @@ from typing import NamedTuple, Protocol
 from markupsafe import Markup
 
 from receipt_gap import model
-from receipt_gap.model import VERSION
 from receipt_gap.service import RULES
 from receipt_gap.service.spec import every_layer
 from receipt_gap_workflow.present.diagrams.layer_diagram import layer_diagram
@@ -94,12 +93,10 @@ class _PublishedView(JobView):
         for event in model.history(replace(case.setting.world, seed=seed), case.policy):
             if job is not None and event.job not in (job, None):
                 continue
-            if event.attempt is None:
-                by_tick[event.tick].append(event.type)
-            else:
-                by_tick[event.tick].append(
-                    f"{event.type} job {event.job} (attempt {event.attempt + 1})"
-                )
+            send = (
+                "" if event.attempt is None else f" job {event.job} (attempt {event.attempt + 1})"
+            )
+            by_tick[event.tick].append(event.type + send)
         yield case.policy.name
         unit = "" if tick else "tick "
         for moment, events in by_tick.items():
@@ -118,16 +115,13 @@ class _PublishedView(JobView):
             }
             for policy in self.setting.policies
         ]
-        return {"version": VERSION, "runs": runs}
+        return {"version": model.VERSION, "runs": runs}
 
     def diagram(
         self, policy_name: str, seed: int, job: int, tick: Tick, sender_only: bool
     ) -> Markup:
-        world, policy = (
-            replace(self.setting.world, seed=seed),
-            self.setting.case(policy_name).policy,
-        )
-        return message_diagram(world, policy, job, tick, sender_only)
+        world = replace(self.setting.world, seed=seed)
+        return message_diagram(world, self.setting.case(policy_name).policy, job, tick, sender_only)
 
 
 @dataclass
@@ -141,17 +135,15 @@ class _ServiceView(JobView):
         case = self.setting.case(policy_name)
         yield case.policy.name if job is None else f"{case.policy.name}, job {job}"
         narrator = Narrator(case.setting.world, case.policy, tick)
-        events = (
-            explained_events(case, seed, None)
-            if job is None
-            else events_around_job(case, seed, job)
-        )
+        if job is None:
+            events = explained_events(case, seed, None)
+        else:
+            events = events_around_job(case, seed, job)
         times = [clock_text(event.tick, tick) for event in events]
         time_width = max(10, *map(len, times))
         type_width = max(14, *(len(event.type) for event in events))
-        for event, time, words in zip(
-            events, times, narrator.describe_all(events, job), strict=True
-        ):
+        sentences = narrator.describe_all(events, job)
+        for event, time, words in zip(events, times, sentences, strict=True):
             yield f"  {time:>{time_width}}  {event.type:<{type_width}} {words}"
         if job is not None:
             yield f"  {narrator.outcome(events, job)}"
@@ -163,9 +155,7 @@ class _ServiceView(JobView):
     def diagram(
         self, policy_name: str, seed: int, job: int, tick: Tick, sender_only: bool
     ) -> Markup:
-        case = self.setting.case(policy_name)
-        events = events_around_job(case, seed, job)
-        return layer_diagram(events, job, case.setting.world, case.policy, tick, sender_only)
+        return layer_diagram(self.setting.case(policy_name), seed, job, tick, sender_only)
 
 
 def _run_json(case: ServiceCase, seed: int, job: int | None) -> Json:

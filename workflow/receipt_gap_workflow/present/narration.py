@@ -8,10 +8,7 @@ from receipt_gap.service.graph import OUTBOX_ROW, PLACEHOLDER, graph_of
 from receipt_gap.service.receivers import FIRST_SERVICE, every_step
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld, every_layer
-from receipt_gap_workflow.study.service.events import (
-    BREAKER_STATES,
-    JobEvent,
-)
+from receipt_gap_workflow.study.service.events import BREAKER_STATES, JobEvent
 from receipt_gap_workflow.study.settings import Tick
 from receipt_gap_workflow.text import first_few, listed
 from receipt_gap_workflow.units import clock_text

@@ -3,9 +3,10 @@
 A large sweep's full summaries would not fit in memory, so the overview keeps a short row of each.
 """
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from heapq import nlargest
 from math import inf, isclose
 from typing import Literal, NamedTuple
 
@@ -14,16 +15,15 @@ from receipt_gap_workflow.present.causes import SharedCause, main_causes
 from receipt_gap_workflow.present.edges import Edge, JudgedCase, edges
 from receipt_gap_workflow.results.reduction import Reduced
 from receipt_gap_workflow.stats.figures import differences_by_seed, limited_figure
-from receipt_gap_workflow.stats.intervals import Interval
 from receipt_gap_workflow.stats.summary import (
     CannotTell,
     CaseSummary,
     CollapseSign,
     Comparison,
+    Estimate,
     MeasureSummary,
     RecoverySummary,
     ServiceSummary,
-    SettingSummary,
     WorstRun,
 )
 from receipt_gap_workflow.stats.tally import TimelineSums
@@ -34,6 +34,7 @@ from receipt_gap_workflow.study.measures import (
     PER_JOB,
     RECOVERIES,
 )
+from receipt_gap_workflow.study.phrases import case_words
 from receipt_gap_workflow.study.settings import Case, Setting
 from receipt_gap_workflow.study.study import Study
 
@@ -42,7 +43,7 @@ COMPARED_MEASURES = ("delivered", "duplicates", "credits")
 MEDIAN_RECOVERY = "recovery_p50_seconds"
 _RECOVERY_COLUMNS = ("confirmed_per_job", MEDIAN_RECOVERY, NOT_RECOVERED)
 _REPLACED_BY_RECOVERY = ("unconfirmed_per_job", "confirmed_latency_p50_seconds")
-_FEW_EFFECTS = 4
+_FEW_EFFECTS = 4  # Even a row that is not detailed keeps the figures of so many effects.
 _MOST_PAIRS, _MOST_DETAILED_ROWS, _MOST_TIMELINES = 2000, 200, 8
 _NEGLIGIBLE_DIFFERENCE = 0.02  # between a worst and a best case, as a share of the figure
 
@@ -84,13 +85,18 @@ class Figure(NamedTuple):
         return inf if self.value is None else self.value
 
     @property
+    def is_seen(self) -> bool:
+        """Whether it is above zero, in the worst case or in the best."""
+        return bool(self.value or self.bound)
+
+    @property
     def is_inconclusive(self) -> bool:
         """Whether it is a figure of recovery, and the runs cannot tell if they recovered."""
         return bool(self.no_recovery and self.no_recovery.cannot_tell)
 
 
 class ShownLimit(NamedTuple):
-    """A limit's verdict, and the figure that it limits."""
+    """A limit's verdict, and the figure that it limits, with the interval that was judged."""
 
     judged: LimitVerdict
     figure: Figure
@@ -100,10 +106,9 @@ class Load(NamedTuple):
     """The load on a service. The shares are of its workers' time, if its workers are limited."""
 
     sends_per_job: float
-    busy: float | None
-    wasted: float | None
     longest_queue: int
-    bound: Bound = ""  # of `busy`
+    busy: Figure | None = None
+    wasted: float = 0
 
 
 @dataclass(slots=True, eq=False)
@@ -116,7 +121,6 @@ class CaseRow:
     require: CaseVerdict | None
     limits: list[ShownLimit]
     worst: WorstRun | None
-    sample: Literal["job", "seed"] | None = None
     near_collapse: CollapseSign | None = None
     cannot_tell: CannotTell | None = None  # why, if some run cannot tell whether it recovered
     causes: list[SharedCause] = field(default_factory=list)  # the main ones of each harm
@@ -146,7 +150,6 @@ class PairRow(NamedTuple):
     title: str
     figures: dict[str, Figure]
     signs: dict[str, tuple[int, int, int]]  # seeds in which the first has more, the same, fewer
-    by_seed: list[dict[str, int]]  # only the first pair of a small study has this
 
 
 @dataclass
@@ -156,7 +159,9 @@ class Overview:
     study: Study
     rows: list[CaseRow] = field(default_factory=list)
     pairs: list[PairRow] = field(default_factory=list)
-    timelines: dict[CaseRow, TimelineSums] = field(default_factory=dict)  # of the worst rows
+    # Only the worst rows have a timeline, and the worst of them comes first.
+    timelines: dict[CaseRow, TimelineSums] = field(default_factory=dict)
+    first_pair_by_seed: list[dict[str, int]] = field(default_factory=list)  # in a small study
 
     @cached_property
     def has_recovery(self) -> bool:
@@ -202,6 +207,10 @@ class Overview:
         """The services that have a limit on workers."""
         loads = (item for row in self.rows for item in row.loads.items())
         return list(dict.fromkeys(name for name, load in loads if load.busy is not None))
+
+    def name(self, row: CaseRow) -> str:
+        """Name a case as a sentence would."""
+        return case_words(self.study, row.setting, row.policy)
 
     def badness(self, row: CaseRow) -> list[float]:
         """Return a sort key in which a storm counts for more than any other harm."""
@@ -251,30 +260,15 @@ class Overview:
                 turns[row] = min(2 * from_best, 2 * from_worst + 1)
         return sorted(turns, key=turns.__getitem__)
 
-    def causes_to_act_on(self, row: CaseRow) -> list[SharedCause]:
-        """Return a row's main causes, first those of any harm that does not meet its limit."""
-        unmet = [each.judged.limit.measure for each in row.limits if each.judged.verdict != "meets"]
-
-        def is_limited(cause: SharedCause) -> bool:
-            names = (cause.harm.measure, cause.harm.jobs)
-            return any(measure.rpartition(".")[2].startswith(names) for measure in unmet)
-
-        return sorted(row.causes, key=is_limited, reverse=True)
-
-    @cached_property
-    def harmed_rows(self) -> list[CaseRow]:
-        """The rows in which any harm was seen."""
-        return [row for row in self.rows if self.harms_of(row)]
-
     def harms_of(self, row: CaseRow) -> list[str]:
         """Name the figures of the harms that were seen, in the worst case or in the best."""
-        harms = self.study.harm_figures
-        return [name for name in harms if row.figures[name].value or row.figures[name].bound]
+        return [name for name in self.study.harm_figures if row.figures[name].is_seen]
 
     @cached_property
     def edges(self) -> list[Edge]:
         """Where, along a swept number, each policy stops meeting its limits."""
-        return edges(self.study, (JudgedCase(r.setting, r.policy, r.verdict) for r in self.rows))
+        cases = (JudgedCase(row.setting, row.policy, row.verdict) for row in self.rows)
+        return edges(self.study, cases) if self.study.require else []
 
     @cached_property
     def by_verdict(self) -> dict[Verdict, list[CaseRow]]:
@@ -293,22 +287,25 @@ def overview_of(study: Study, reduced: Iterable[Reduced]) -> Overview:
     if study.tick:
         names.append("confirmed_per_job")
     names = study.worth_showing(dict.fromkeys(names))
-    badness_of_kept: dict[CaseRow, tuple[list[float], int]] = {}
     for setting, (summary, _, timelines) in zip(study.settings, reduced, strict=True):
         is_detailed = len(overview.rows) < _MOST_DETAILED_ROWS
         rows = [_case_row(setting, case, names, is_detailed) for case in summary.cases]
-        for position, (row, timeline) in enumerate(zip(rows, timelines, strict=False)):
-            overview.timelines[row] = timeline
-            badness_of_kept[row] = overview.badness(row), -len(overview.rows) - position
-            if len(badness_of_kept) > _MOST_TIMELINES:
-                mildest = min(badness_of_kept, key=badness_of_kept.__getitem__)
-                del overview.timelines[mildest], badness_of_kept[mildest]
         overview.rows += rows
+        overview.timelines.update(zip(rows, timelines, strict=False))
+        if len(overview.timelines) > 8 * _MOST_TIMELINES:  # so that few rows are ranked twice
+            _keep_worst_timelines(overview)
+        if summary.comparisons and not overview.pairs:
+            first_pair = summary.comparisons[0]
+            overview.first_pair_by_seed = list(differences_by_seed(study, summary, first_pair))
         if len(overview.pairs) < _MOST_PAIRS:
-            for comparison in summary.comparisons:
-                is_first = not overview.pairs
-                overview.pairs.append(_pair_row(study, setting, summary, comparison, is_first))
+            overview.pairs += (_pair_row(setting, each) for each in summary.comparisons)
+    _keep_worst_timelines(overview)
     return overview
+
+
+def _keep_worst_timelines(overview: Overview) -> None:
+    worst = nlargest(_MOST_TIMELINES, overview.timelines, key=overview.badness)
+    overview.timelines = {row: overview.timelines[row] for row in worst}
 
 
 def _case_row(setting: Setting, case: CaseSummary, names: list[str], is_detailed: bool) -> CaseRow:
@@ -317,27 +314,25 @@ def _case_row(setting: Setting, case: CaseSummary, names: list[str], is_detailed
     row = CaseRow(setting, case.policy, figures, case.require, limits, case.worst)
     if is_detailed:
         row.spreads = {name: _spread(case.measures[name]) for name in HEADLINE_MEASURES}
-    if case.jobs:
-        row.sample, row.causes = case.jobs.sample, main_causes(case.jobs.causes)
-        row.near_collapse = case.jobs.near_collapse
-        row.cannot_tell = case.jobs.recovery.cannot_tell
-        if "lost" in (rates := case.jobs.per_job):  # format 2 counts neither these nor partial jobs
-            row.lost, row.partial = rates["lost"].mean, rates["partial"].mean
-        row.watched_seconds = case.jobs.recovery.watched_seconds
-        row.loads = {name: _load(service) for name, service in case.jobs.services.items()}
-        if is_detailed or len(case.jobs.effects) <= _FEW_EFFECTS:
-            row.effects = {
-                effect: _effect_figures(case, effect, names) for effect in case.jobs.effects
-            }
+    if jobs := case.jobs:
+        row.causes, row.near_collapse = main_causes(jobs.causes), jobs.near_collapse
+        row.cannot_tell = jobs.recovery.cannot_tell
+        row.watched_seconds = jobs.recovery.watched_seconds
+        if "lost" in jobs.per_job:  # Format 2 counts neither these nor partial jobs.
+            row.lost, row.partial = jobs.per_job["lost"].mean, jobs.per_job["partial"].mean
+        row.loads = {name: _load(service) for name, service in jobs.services.items()}
+        if is_detailed or len(jobs.effects) <= _FEW_EFFECTS:
+            row.effects = {name: _rates(counts, names) for name, counts in jobs.effects.items()}
     if case.best_case:
-        _mark_bounds(row, case.best_case)
+        _mark_bounds(row, _case_row(setting, case.best_case, names, is_detailed))
     return row
 
 
 def _load(service: ServiceSummary) -> Load:
-    busy = service.busy_share.mean if service.busy_share else None
-    wasted = service.wasted_share.mean if service.wasted_share else None
-    return Load(service.sends_per_job.mean, busy, wasted, service.longest_queue)
+    sends, busy, wasted = service.sends_per_job.mean, service.busy_share, service.wasted_share
+    if busy and wasted:
+        return Load(sends, service.longest_queue, Figure(busy.mean, *busy.ci95), wasted.mean)
+    return Load(sends, service.longest_queue)
 
 
 def _figure(case: CaseSummary, name: str, jobs_per_run: int) -> Figure:
@@ -385,66 +380,54 @@ def _spread(measure: MeasureSummary) -> list[int]:
 
 
 def _shown_limit(case: CaseSummary, judged: LimitVerdict) -> ShownLimit:
+    # A limit on a quantile is judged on a share of the samples, whose interval is not the figure's.
+    low, high = judged.ci95 if judged.ci95 and judged.share_bound is None else (None, None)
     if judged.limit.measure in (*RECOVERIES, NOT_RECOVERED):
-        return ShownLimit(judged, _figure(case, judged.limit.measure, 1))
-    return ShownLimit(judged, Figure(limited_figure(case, judged.limit)))
+        recovery = _figure(case, judged.limit.measure, jobs_per_run=1)
+        return ShownLimit(judged, recovery._replace(low=low, high=high))
+    return ShownLimit(judged, Figure(limited_figure(case, judged.limit), low, high))
 
 
-def _effect_figures(case: CaseSummary, effect: str, shown: Container[str]) -> dict[str, Figure]:
-    assert case.jobs
+def _rates(per_million: Mapping[str, Estimate], shown: Container[str]) -> dict[str, Figure]:
+    """Return the share of jobs in which one effect suffered each of the harms that are shown."""
     figures = {}
     for harm in EFFECT_HARMS:
         if harm.rate in shown:
-            mean, (low, high) = case.jobs.effects[effect][harm.jobs]
+            mean, (low, high) = per_million[harm.jobs]
             figures[harm.rate] = Figure(mean / 10**6, low / 10**6, high / 10**6)
     return figures
 
 
-def _pair_row(
-    study: Study,
-    setting: Setting,
-    summary: SettingSummary,
-    comparison: Comparison,
-    with_seeds: bool,
-) -> PairRow:
+def _pair_row(setting: Setting, comparison: Comparison) -> PairRow:
     differences = {name: comparison.differences[name] for name in COMPARED_MEASURES}
     return PairRow(
         setting,
         title=f"{comparison.policy} minus {comparison.minus}",
         figures={name: _measure_figure(each.summary) for name, each in differences.items()},
         signs={name: (each.wins, each.ties, each.losses) for name, each in differences.items()},
-        by_seed=list(differences_by_seed(study, summary, comparison)) if with_seeds else [],
     )
 
 
-def _mark_bounds(row: CaseRow, best: CaseSummary) -> None:
+def _mark_bounds(row: CaseRow, best: CaseRow) -> None:
     """Mark each of the row's figures that is different in the best case."""
-    assert best.jobs
-    for name, figure in row.figures.items():
-        row.figures[name] = _bounded(figure, _figure(best, name, row.setting.world.jobs))
+    row.figures = {name: _bounded(each, best.figures[name]) for name, each in row.figures.items()}
     for effect, rates in row.effects.items():
-        at_best = _effect_figures(best, effect, rates)
-        row.effects[effect] = {name: _bounded(rate, at_best[name]) for name, rate in rates.items()}
+        for name, rate in rates.items():
+            rates[name] = _bounded(rate, best.effects[effect][name])
     for name, load in row.loads.items():
-        if busy := best.jobs.services[name].busy_share:
-            row.loads[name] = load._replace(bound=_bound(load.busy, busy.mean, busy.ci95))
-    if best.require:
-        for position, judged in enumerate(best.require.limits):
-            shown = row.limits[position]
-            interval = judged.ci95 if judged.share_bound is None else None
-            bound = _bound(shown.figure.value, limited_figure(best, judged.limit), interval)
-            row.limits[position] = ShownLimit(shown.judged, shown.figure._replace(bound=bound))
+        if load.busy and (at_best := best.loads[name].busy):
+            row.loads[name] = load._replace(busy=_bounded(load.busy, at_best))
+    row.limits = [
+        ShownLimit(shown.judged, _bounded(shown.figure, best_limit.figure))
+        for shown, best_limit in zip(row.limits, best.limits, strict=True)
+    ]
 
 
 def _bounded(worst: Figure, best: Figure) -> Figure:
-    interval = None if best.low is None or best.high is None else (best.low, best.high)
-    return worst._replace(bound=_bound(worst.value, best.value, interval))
-
-
-def _bound(worst: float | None, best: float | None, best_interval: Interval | None) -> Bound:
-    """None is a time that never came."""
-    worst, best = (inf if value is None else value for value in (worst, best))
-    is_inside = best_interval is None or best_interval[0] <= worst <= best_interval[1]
-    if worst == best or (is_inside and isclose(worst, best, rel_tol=_NEGLIGIBLE_DIFFERENCE)):
-        return ""
-    return "at most" if worst > best else "at least"
+    """Mark a worst case's figure as a bound, unless the best case's is as good as equal to it."""
+    at_worst, at_best = (inf if figure.value is None else figure.value for figure in (worst, best))
+    is_inside = best.low is None or best.high is None or best.low <= at_worst <= best.high
+    is_close = is_inside and isclose(at_worst, at_best, rel_tol=_NEGLIGIBLE_DIFFERENCE)
+    if at_worst == at_best or is_close:
+        return worst
+    return worst._replace(bound="at most" if at_worst > at_best else "at least")

@@ -1,14 +1,15 @@
 """The text that a run prints when it ends: its verdict, and what the user needs in order to act."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache, partial
 from operator import attrgetter
 from textwrap import fill
 from typing import NamedTuple
 
 from receipt_gap_workflow.present import wording
 from receipt_gap_workflow.present.case_account import CaseAccount, HarmLine
-from receipt_gap_workflow.present.causes import explained, hidden_key_notes
-from receipt_gap_workflow.present.findings import StudyFindings, row_name, undecided_reasons
+from receipt_gap_workflow.present.causes import hidden_key_notes
+from receipt_gap_workflow.present.findings import StudyFindings, undecided_reasons
 from receipt_gap_workflow.present.overview import HEADLINE_MEASURES, CaseRow, Overview
 from receipt_gap_workflow.results import notes
 from receipt_gap_workflow.results.replay_commands import ReplayCommands
@@ -33,6 +34,10 @@ class _Room(NamedTuple):
     causes: int = 1
     paragraph_lines: int = 2
     has_notes: bool = False
+
+    def wrapped(self, words: str, indent: str = "") -> str:
+        """Wrap a paragraph, and cut it short if it has too many lines."""
+        return wrapped(words, indent, self.paragraph_lines)
 
 
 _VERBOSE = _Room(
@@ -68,8 +73,9 @@ def results_text(overview: Overview, is_verbose: bool = False) -> str:
     if overview.study.is_frozen:
         replays = "\n".join(_replay_lines(overview, overview.worst() or overview.rows[0]))
         return "\n\n".join([figures_text(overview), wording.SCOPE, replays])
+    screen = _Screen(overview)
     for room in [_VERBOSE] if is_verbose else _ROOMS:
-        text = _Screen(overview, room).text()
+        text = screen.text(room)
         if text.count("\n") < _MOST_LINES:
             break
     return text
@@ -86,84 +92,84 @@ def figures_text(overview: Overview) -> str:
 
 
 class _Screen:
-    """Writes a study's results within the room that it is given."""
+    """Words a study's results once, and lays them out in any room."""
 
-    def __init__(self, overview: Overview, room: _Room) -> None:
-        self._overview, self._study, self._room = overview, overview.study, room
-        fits = len(overview.rows) <= room.cases_in_full
-        self._in_full = overview.rows if fits else overview.most_urgent(room.cases_in_full)
+    def __init__(self, overview: Overview) -> None:
+        self._overview, self._study = overview, overview.study
+        self._answer = f"{self._study.name}: {' '.join(StudyFindings(overview).answer())}"
+        self._account = cache(partial(CaseAccount, overview))
+        self._reasons = cache(self._undecided_reasons)
+        self._sample_notes = list(wording.sample_notes(overview))
+        self._assumptions = [*hidden_key_notes(self._study), *notes.assumptions(self._study)]
+        [worst] = overview.most_urgent(1)
+        self._replay_lines = list(_replay_lines(overview, worst, has_job=bool(worst.causes)))
 
-    def text(self) -> str:
+    def text(self, room: _Room) -> str:
         """Return the verdict, a table of the cases, some cases in full, and the notes."""
+        in_full = self._overview.rows
+        if len(in_full) > room.cases_in_full:
+            in_full = self._overview.most_urgent(room.cases_in_full)
         paragraphs = [
-            list(self._answer()),
-            list(self._table()),
-            *(list(self._case(row)) for row in self._in_full),
-            list(self._notes()),
+            [room.wrapped(self._answer), *self._edges(room), *self._undecided(in_full, room)],
+            list(self._table(room)),
+            *(list(self._case(self._account(row), room)) for row in in_full),
+            [*self._notes(room), wording.SCOPE, *self._replay_lines],
         ]
         return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
 
-    def _wrapped(self, words: str, indent: str = "") -> str:
-        return wrapped(words, indent, self._room.paragraph_lines)
+    def _undecided_reasons(self, *first: CaseRow) -> list[str]:
+        rows = dict.fromkeys([*first, *self._overview.by_verdict["undecided"]])
+        return undecided_reasons(self._overview, rows)
 
-    def _answer(self) -> Iterator[str]:
-        answer = " ".join(StudyFindings(self._overview).answer())
-        yield self._wrapped(f"{self._study.name}: {answer}")
-        yield from self._edges()
-        rows = dict.fromkeys([*self._in_full, *self._overview.by_verdict["undecided"]])
+    def _undecided(self, in_full: Sequence[CaseRow], room: _Room) -> Iterator[str]:
         # A reason ends with the keys to state, so it is cut short later than other paragraphs are.
-        most_lines = max(self._room.paragraph_lines, _LINES_FOR_A_REASON)
-        for reason in undecided_reasons(self._overview, rows)[: max(self._room.edges // 2, 1)]:
+        most_lines = max(room.paragraph_lines, _LINES_FOR_A_REASON)
+        for reason in self._reasons(*in_full)[: max(room.edges // 2, 1)]:
             yield wrapped(reason, most_lines=most_lines)
 
-    def _edges(self) -> Iterator[str]:
+    def _edges(self, room: _Room) -> Iterator[str]:
         """Say where the verdicts change. Series that always meet are the first to be left out."""
-        edges = self._overview.edges
-        shown = sorted(edges, key=attrgetter("always_meets"))[: self._room.edges]
-        yield from (self._wrapped(f"{edge.name}: {edge.words}", "  ") for edge in shown)
-        if rest := [edge for edge in edges if edge not in shown]:
+        edges = sorted(self._overview.edges, key=attrgetter("always_meets"))
+        yield from (
+            room.wrapped(f"{edge.name}: {edge.words}", "  ") for edge in edges[: room.edges]
+        )
+        if rest := edges[room.edges :]:
             meeting = sum(edge.always_meets for edge in rest)
             yield f"  The report has {len(rest):,} more, of which {meeting:,} meet at every value."
 
-    def _table(self) -> Iterator[str]:
+    def _table(self, room: _Room) -> Iterator[str]:
         overview = self._overview
-        if len(self._in_full) < len(overview.rows) and self._room.table_rows:
-            rows = overview.best_and_worst(self._room.table_rows)
+        if len(overview.rows) > room.cases_in_full and room.table_rows:
+            rows = overview.best_and_worst(room.table_rows)
             yield _cases_table(overview, rows, overview.columns)
             if rest := len(overview.rows) - len(rows):
                 yield f"... and {counted(rest, 'more case')}, in the report."
-        if len(overview.pairs) <= self._room.edges:
-            yield from map(self._wrapped, _pair_lines(overview, len(overview.pairs)))
+        if len(overview.pairs) <= room.edges:
+            yield from map(room.wrapped, _pair_lines(overview, len(overview.pairs)))
 
-    def _name(self, row: CaseRow) -> str:
-        return row_name(self._overview, row)
-
-    def _case(self, row: CaseRow) -> Iterator[str]:
-        account, room = CaseAccount(self._overview, row), self._room
+    def _case(self, account: CaseAccount, room: _Room) -> Iterator[str]:
         if len(self._overview.rows) > 1:
-            mark = f": {wording.MARKS[row.verdict]}" if row.verdict else ""
-            which = " (the worst of the cases)" if len(self._in_full) == 1 else ""
-            yield self._wrapped(f"{self._name(row)}{mark}{which}")
-        yield from self._harms(account.harms)
-        yield from (self._wrapped(words, "  ") for words in account.unstated())
-        limits = account.other_limits()
-        yield from (self._wrapped(f"Limit: {words}", "  ") for words in limits[: room.limits])
+            mark = f": {wording.MARKS[account.row.verdict]}" if account.row.verdict else ""
+            which = " (the worst of the cases)" if room.cases_in_full == 1 else ""
+            yield room.wrapped(f"{account.name}{mark}{which}")
+        yield from self._harms(account.harms, room)
+        yield from (room.wrapped(words, "  ") for words in account.unstated)
+        limits = account.other_limits
+        yield from (room.wrapped(f"Limit: {words}", "  ") for words in limits[: room.limits])
         if rest := len(limits[room.limits :]):
             yield f"  ... and {counted(rest, 'more limit')}, in the report."
-        yield self._wrapped(account.performance(), "  ")
-        if assumptions := account.assumptions():
-            yield self._wrapped(assumptions, "  ")
-        for shared in self._overview.causes_to_act_on(row)[: room.causes]:
-            cause = explained(self._study, row.case, shared)
-            what = f"{cause.share} of {cause.harm.plural}"
-            yield self._wrapped(f"Cause of {what}: {cause.words}.", "  ")
+        yield room.wrapped(account.performance, "  ")
+        if account.assumptions:
+            yield room.wrapped(account.assumptions, "  ")
+        for cause in account.causes[: room.causes]:
+            yield room.wrapped(f"{cause.heading}: {cause.words}.", "  ")
             yield f"    See one: {cause.in_terminal}"
 
-    def _harms(self, lines: list[HarmLine]) -> Iterator[str]:
+    def _harms(self, lines: list[HarmLine], room: _Room) -> Iterator[str]:
         def urgency(line: HarmLine) -> tuple[bool, bool, bool]:
             return line.verdict in ("fails", "undecided"), line.was_seen, bool(line.limit)
 
-        kept = sorted(lines, key=urgency, reverse=True)[: self._room.harms]
+        kept = sorted(lines, key=urgency, reverse=True)[: room.harms]
         unit = self._study.model.harm_unit
         headers = ["effect", "harm", f"{unit} (95% interval)", "possible?", "limit"]
         cells = [
@@ -176,19 +182,14 @@ class _Screen:
         if rest := len(lines) - len(kept):
             yield f"  ... and {rest:,} more, in the report."
 
-    def _notes(self) -> Iterator[str]:
-        overview = self._overview
-        yield from map(self._wrapped, wording.sample_notes(overview))
-        assumptions = [*hidden_key_notes(self._study), *notes.assumptions(self._study)]
-        if self._room.has_notes:
-            yield from map(wrapped, assumptions)
-        elif assumptions:
+    def _notes(self, room: _Room) -> Iterator[str]:
+        yield from map(room.wrapped, self._sample_notes)
+        if room.has_notes:
+            yield from map(wrapped, self._assumptions)
+        elif self._assumptions:
             yield "Presets, designs or files bring more assumptions, which --verbose lists."
-        if self._room is _VERBOSE:
+        if room is _VERBOSE:
             yield from notes.omissions(self._study)
-        yield wording.SCOPE
-        [row] = overview.most_urgent(1)
-        yield from _replay_lines(overview, row, has_job=bool(row.causes))
 
 
 def _plain_table(rows: Sequence[Sequence[str]]) -> str:
@@ -207,7 +208,7 @@ def _cases_table(overview: Overview, rows: Sequence[CaseRow], measures: Sequence
     if study.is_frozen or len(study.settings) == 1:
         columns = {"policy": [row.policy for row in rows]}
     else:
-        names = (row_name(overview, row) for row in rows)
+        names = map(overview.name, rows)
         columns = {"case": [fill(name, _NAME_COLUMNS, break_on_hyphens=False) for name in names]}
     if study.require:
         columns["verdict"] = [wording.MARKS[row.verdict] for row in rows if row.verdict]

@@ -6,7 +6,6 @@ from math import ceil
 
 from receipt_gap_workflow.harms import HARMS, STALE
 from receipt_gap_workflow.present.overview import (
-    Bound,
     Figure,
     Load,
     NoRecovery,
@@ -50,7 +49,7 @@ _TITLES = {
     **{name: f"p{100 * float(share):g} recovery" for name, share in RECOVERIES.items()},
 }
 _TITLES_PER_MILLION = {f"{harm.jobs}_per_million": _TITLES[harm.rate] for harm in HARMS.values()}
-CANNOT_TELL: dict[CannotTell, str] = {
+_CANNOT_TELL: dict[CannotTell, str] = {
     "no-disturbance": "no disturbance",
     "no-later-job": "cannot tell: no job comes after",
     "already-failing": "cannot tell: already failing",
@@ -86,19 +85,18 @@ def amount(measure: str, value: float | None) -> str:
 
 
 def _is_unseen(measure: str, figure: Figure) -> bool:
-    is_harm = measure in WORLD_SHARES or measure in SHOWN_PER_MILLION
-    return is_harm and not figure.value and not figure.bound
+    return (measure in WORLD_SHARES or measure in SHOWN_PER_MILLION) and not figure.is_seen
 
 
-def _with_bound(words: str, value: float | None, bound: Bound) -> str:
-    if not bound:
+def _with_bound(words: str, figure: Figure) -> str:
+    if not figure.bound:
         return words
-    return f"at worst {words}" if value is None else f"{bound} {words}"
+    return f"at worst {words}" if figure.value is None else f"{figure.bound} {words}"
 
 
 def _no_recovery(state: NoRecovery) -> str:
     if state.cannot_tell:
-        return CANNOT_TELL[state.cannot_tell]
+        return _CANNOT_TELL[state.cannot_tell]
     if state.is_draining and state.watched_seconds is not None:
         return f"not within {rough_duration(state.watched_seconds)}, still draining"
     return "never"
@@ -107,22 +105,22 @@ def _no_recovery(state: NoRecovery) -> str:
 def recovery_of_a_run(totals: Mapping[str, int | None], tick: Tick) -> str:
     """Say how long one run took to recover, or what it was doing when it ended."""
     if totals["watched"] is None:
-        return CANNOT_TELL["no-later-job"]
+        return _CANNOT_TELL["no-later-job"]
     if totals["recovery"] is None:
         watched = float(totals["watched"] * (tick or 1))
         return _no_recovery(NoRecovery(watched, bool(totals["draining"]), None))
     if totals.get("failing_before"):
-        return CANNOT_TELL["already-failing"]
+        return _CANNOT_TELL["already-failing"]
     return clock_text(totals["recovery"], tick)
 
 
 def estimate(measure: str, figure: Figure) -> str:
     """Write a figure's value."""
     if figure.no_recovery:
-        return _with_bound(_no_recovery(figure.no_recovery), None, figure.bound)
+        return _with_bound(_no_recovery(figure.no_recovery), figure)
     if _is_unseen(measure, figure):
         return "none seen"
-    return _with_bound(amount(measure, figure.value), figure.value, figure.bound)
+    return _with_bound(amount(measure, figure.value), figure)
 
 
 def interval(measure: str, figure: Figure) -> str:
@@ -147,9 +145,9 @@ def in_full(measure: str, figure: Figure) -> str:
 
 def load(service: Load | None) -> str:
     """Write the share of a service's worker time that was busy, and the share that was wasted."""
-    if not service or service.busy is None or service.wasted is None:
+    if not service or not service.busy:
         return ""
-    busy = _with_bound(f"{service.busy:.0%}", service.busy, service.bound)
+    busy = _with_bound(f"{service.busy.value:.0%}", service.busy)
     return f"{busy} ({service.wasted:.0%} wasted)" if service.wasted >= 0.005 else busy
 
 
@@ -200,11 +198,11 @@ def judged_figure(shown: ShownLimit) -> str:
     """Write the value of the figure that a limit is on."""
     rule, figure = shown.judged.limit, shown.figure
     if figure.no_recovery:
-        return _with_bound(_no_recovery(figure.no_recovery), None, figure.bound)
+        return _with_bound(_no_recovery(figure.no_recovery), figure)
     is_harm = rule.side == "below" and not rule.measure.endswith("_seconds")
     if is_harm and figure.value == 0 and not figure.bound:
         return "none seen"
-    return _with_bound(limited_amount(rule, figure.value), figure.value, figure.bound)
+    return _with_bound(limited_amount(rule, figure.value), figure)
 
 
 def judged_on(judged: LimitVerdict) -> str:

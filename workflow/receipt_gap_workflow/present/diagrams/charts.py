@@ -20,9 +20,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
 from matplotlib.ticker import MaxNLocator
 
-from receipt_gap_workflow.present.diagrams import lettering
-from receipt_gap_workflow.present.diagrams.palette import DISTURBED, IDLE, Pen
+from receipt_gap_workflow.present.diagrams.svg import Pen, text_lines, text_width
 
+CaptionedChart = tuple[str, Markup]  # the caption, and the chart under it
 Mark = tuple[float | None, ...]  # a value, and the two ends of its interval
 NEVER: Mark = (None, None, None)  # a time that never came
 UNTOLD: Mark = (None, 0, 0)  # a figure that the runs cannot tell, which is left as a gap
@@ -30,9 +30,10 @@ UNTOLD: Mark = (None, 0, 0)  # a figure that the runs cannot tell, which is left
 LIBRARY = f"matplotlib {matplotlib.__version__}"
 DRAWING = re.compile(r"(?<=<!--drawing-->).*?(?=<!--/drawing-->)", re.DOTALL)
 
-_WIDTH, _LINE, _FONT_SIZE = 350, 15, 12  # a setting is drawn as a pixel
+_WIDTH, _LINE, _FONT_SIZE = 350, 15, 12  # in points, each of which is drawn as a pixel
 _CURVE_HEIGHT, _TRIANGLE = 164, 7
 _INK, _RULE = "#010101", "#020202"  # replaced by the page's own colours
+_DISTURBED, _IDLE = "#e3c35b", "#98a0aa"  # spans of time, which report.css has too
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "receipt-gap",
@@ -97,7 +98,7 @@ def _labelled_rows(
     data: object,
 ) -> Markup:
     """Draw a row for each label. A label has whole lines above its row, so it is never cut."""
-    wrapped = [lettering.wrapped(text, _FONT_SIZE, _WIDTH - 14) for text in labels]
+    wrapped = [text_lines(text, _FONT_SIZE, _WIDTH - 14) for text in labels]
     height = sum(_LINE * (len(lines) + 1.3) for lines in wrapped)
     with _axes(height, left=10, bottom=22) as axes:
         y = 0.0
@@ -156,7 +157,7 @@ def _value_axis(axes: Axes, low: float, high: float) -> None:
 
 def label_stride(values: Sequence[str]) -> int:
     """Return n such that a curve's axis has room to name every nth value."""
-    widest = max(lettering.width(value, _FONT_SIZE) for value in values)
+    widest = max(text_width(value, _FONT_SIZE) for value in values)
     return ceil(len(values) / max((_WIDTH - 60) // (widest + 12), 1))
 
 
@@ -176,7 +177,7 @@ def curves(
     places, stacked = range(len(values)), Counter[int]()
     deepest = max(marks.count(NEVER) for marks in zip(*lines.values(), strict=True))
     above = _TRIANGLE * deepest
-    title = lettering.wrapped(key, _FONT_SIZE, _WIDTH - 70)
+    title = text_lines(key, _FONT_SIZE, _WIDTH - 70)
     bottom = 23 + _LINE * len(title)
     with _axes(_CURVE_HEIGHT, left=48, bottom=bottom, top=8 + above) as axes:
         for name, figures in lines.items():
@@ -245,7 +246,7 @@ def over_time(
     unit, unit_name = next((unit, name) for least, unit, name in _TIME_UNITS if frame.end >= least)
     with _axes(124, left=44, bottom=38) as axes:
         for start, end in frame.disturbances:
-            axes.axvspan(start / unit, end / unit, color=DISTURBED, alpha=0.3, linewidth=0)
+            axes.axvspan(start / unit, end / unit, color=_DISTURBED, alpha=0.3, linewidth=0)
         for name, values in lines.items():
             colour, dashes = pens[name]
             axes.plot(
@@ -257,7 +258,7 @@ def over_time(
                 drawstyle="steps-post",
             )
         idle = (frame.last_arrival / unit, frame.end / unit)
-        axes.axvspan(*idle, color=IDLE, alpha=0.3, linewidth=0, zorder=3)
+        axes.axvspan(*idle, color=_IDLE, alpha=0.3, linewidth=0, zorder=3)
         axes.axvline(idle[0], color=_INK, linewidth=0.8)
         axes.set_xticks(*_scale(0, frame.end / unit, 5))
         axes.set(xlim=(0, frame.end / unit), xlabel=unit_name)

@@ -2,8 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from fractions import Fraction
+from collections.abc import Iterator
 from itertools import pairwise
 from math import ceil
 
@@ -11,12 +10,23 @@ from markupsafe import Markup
 
 from receipt_gap.service.graph import graph_of
 from receipt_gap.service.receivers import FIRST_SERVICE
-from receipt_gap.service.senders import Stack
-from receipt_gap.service.spec import ServiceWorld
-from receipt_gap_workflow.present.diagrams import lettering
-from receipt_gap_workflow.present.diagrams.svg import arrow, diagram, kept_rows, tag, text
+from receipt_gap_workflow.present.diagrams.svg import (
+    arrow,
+    diagram,
+    kept_rows,
+    tag,
+    text,
+    text_lines,
+    text_width,
+)
 from receipt_gap_workflow.present.narration import Narrator
-from receipt_gap_workflow.study.service.events import BREAKER_STATES, JobEvent, known_to_sender
+from receipt_gap_workflow.study.service.events import (
+    BREAKER_STATES,
+    JobEvent,
+    events_around_job,
+    known_to_sender,
+)
+from receipt_gap_workflow.study.settings import ServiceCase, Tick
 from receipt_gap_workflow.text import counted
 from receipt_gap_workflow.units import clock_text
 
@@ -31,7 +41,7 @@ _BARS = {
     "claimed": ("claim", ("completed", "released", "rolled-back", "lapsed")),
     "completed": ("key", ("expired",)),
 }
-_EFFECTS = ("delivered", "duplicate")
+_EFFECTS, _HARMS = ("delivered", "duplicate"), ("duplicate", "stale")
 # The style of each event that changes an effect, for its circle and its words.
 _CIRCLES = {
     "delivered": "delivered",
@@ -42,32 +52,33 @@ _CIRCLES = {
 _TURNING_POINTS = ("beat-missed", "second-call", "disconnected", "undoing", *BREAKER_STATES)
 
 
-class _EventLog:
+class _DrawnEvents:
     """The events that are drawn, and which record each bar belongs to."""
 
     def __init__(
-        self,
-        events: Sequence[JobEvent],
-        ready: JobEvent,
-        world: ServiceWorld,
-        stack: Stack,
-        tick: Fraction | None,
+        self, case: ServiceCase, seed: int, job: int, tick: Tick, sender_only: bool
     ) -> None:
-        self.events, self.ready = events, ready
-        self.world, self.stack, self.tick = world, stack, tick
-        harms = (n for n, event in enumerate(events) if event.type in ("duplicate", "stale"))
-        self.rows = kept_rows(len(events), MAX_ROWS, next(filter(self._is_own, harms), None))
-        self.narrator = Narrator(world, stack, tick)
-        sentences = list(self.narrator.describe_all(events, ready.job))
+        self.world, self.stack, self.tick = case.setting.world, case.policy, tick
+        events = events_around_job(case, seed, job)
+        self.ready = next(event for event in events if (event.type, event.job) == ("ready", job))
+        has_keys = self.stack.key_depth is not None or self.world.is_graph
+        events = [
+            event
+            for event in events
+            if event.type != "ledger-reset" or (has_keys and event.tick > self.ready.tick)
+        ]
+        if sender_only:
+            events = list(known_to_sender(events, self.stack, job))
+        self.events, self.narrator = events, Narrator(self.world, self.stack, tick)
+        harms = (n for n, event in enumerate(events) if event.job == job and event.type in _HARMS)
+        self.rows = kept_rows(len(events), MAX_ROWS, must_show=next(harms, None))
+        sentences = list(self.narrator.describe_all(events, job))
         self.words = {n: sentences[n] for n in self.rows if isinstance(n, int)}
         self.newer_job = next((event.job for event in events if self.is_of_newer_job(event)), None)
         self.records = defaultdict[str, list[tuple[int | None, int | None]]](list)  # by service
         for event in (events[n] for n in self.words if events[n].type in ("claimed", "completed")):
             if (event.key, event.store) not in self.records[event.service]:
                 self.records[event.service].append((event.key, event.store))
-
-    def _is_own(self, place: int) -> bool:
-        return self.events[place].job == self.ready.job
 
     def is_of_newer_job(self, event: JobEvent) -> bool:
         """Return whether this is an event of the job whose write came before this job's."""
@@ -111,28 +122,29 @@ class _EventLog:
 class _Lanes:
     """The policy's layers, the services and any newer job. A service's layers stand on its line."""
 
-    def __init__(self, log: _EventLog, sender_only: bool, is_narrow: bool) -> None:
+    def __init__(self, log: _DrawnEvents, sender_only: bool, is_narrow: bool) -> None:
         world, stack = log.world, log.stack
         services = [FIRST_SERVICE] if sender_only else [each.name for each in world.every_service]
         names = [*(layer.name for layer in stack.layers), "Receiver", *services[1:]]
-        names += [] if log.newer_job is None else [f"job {log.newer_job}"]
-        self.depth, self.places = len(stack.layers), list[int]()
-        size = 1.1 * _FONT_SIZE  # since a title is bold
-        self.titles = [lettering.wrapped(name, size, _NARROW / 2) for name in names]
-        widths = (max(lettering.width(line, size) for line in title) for title in self.titles)
-        halves = [ceil(width / 2) + 5 for width in widths]
+        self.depth, self.places = len(stack.layers), list[int]()  # `places` has each lane's x
         bars = [0] * self.depth + [log.bars_room(name) for name in services]
-        bars += [] if log.newer_job is None else [0]
+        if log.newer_job is not None:
+            names.append(f"job {log.newer_job}")
+            bars.append(0)
+        size = 1.1 * _FONT_SIZE  # since a title is bold
+        self.titles = [text_lines(name, size, _NARROW / 2) for name in names]
+        widths = (max(text_width(line, size) for line in title) for title in self.titles)
+        halves = [ceil(width / 2) + 5 for width in widths]  # of each title's width
         share = (_NARROW - 24 - sum(bars)) // len(halves)  # of a narrow page, for each lane
-        times = max(lettering.width(log.when(row), _FONT_SIZE) for row in log.words)
-        x = 24 if is_narrow else max(60, ceil(times)) + halves[0]
-        for half, after, bar in zip(halves, [*halves[1:], 0], bars, strict=True):
+        time_width = max(text_width(log.when(row), _FONT_SIZE) for row in log.words)
+        x = 24 if is_narrow else max(60, ceil(time_width)) + halves[0]
+        for half, next_half, bar in zip(halves, [*halves[1:], 0], bars, strict=True):
             self.places.append(x)
-            x += bar + max(share, 16) if is_narrow else max(half + after, bar + 24, 56)
+            x += bar + max(share, 16) if is_narrow else max(half + next_half, bar + 24, 56)
         self.end = self.places[-1] + bars[-1]
         # On a narrow page the titles take turns on several lines.
-        least = min(after - x for x, after in pairwise(self.places))
-        turns = min(ceil(2 * max(halves) / least), len(halves)) if is_narrow else 1
+        least_gap = min(right - left for left, right in pairwise(self.places))
+        turns = min(ceil(2 * max(halves) / least_gap), len(halves)) if is_narrow else 1
         self._lines_per_title = max(map(len, self.titles))
         self.title_lines = turns * self._lines_per_title
         self._halves, self.width = halves, max(self.end, self.places[-1] + halves[-1])
@@ -156,29 +168,16 @@ class _Lanes:
                 yield text(line, max(x, half), y + _LINE * above, "middle strong")
 
 
-def layer_diagram(
-    events: Sequence[JobEvent],
-    job: int,
-    world: ServiceWorld,
-    stack: Stack,
-    tick: Fraction | None,
-    sender_only: bool = False,
-) -> Markup:
+def layer_diagram(case: ServiceCase, seed: int, job: int, tick: Tick, sender_only: bool) -> Markup:
     """Say how a job ended, and draw it in a wide and a narrow layout, of which CSS shows one."""
-    ready = next(event for event in events if (event.type, event.job) == ("ready", job))
-    has_keys = stack.key_depth is not None or world.is_graph
-    events = [e for e in events if e.type != "ledger-reset" or (has_keys and e.tick > ready.tick)]
-    if sender_only:
-        events = list(known_to_sender(events, stack, job))
-    log = _EventLog(events, ready, world, stack, tick)
-    wide = _drawn(log, _Lanes(log, sender_only, is_narrow=False), is_narrow=False)
-    narrow = _drawn(log, _Lanes(log, sender_only, is_narrow=True), is_narrow=True)
-    return (
-        tag("p", log.narrator.outcome(events, job, sender_only), class_="outcome") + wide + narrow
-    )
+    log = _DrawnEvents(case, seed, job, tick, sender_only)
+    outcome = tag("p", log.narrator.outcome(log.events, job, sender_only), class_="outcome")
+    wide = _drawn(log, sender_only, is_narrow=False)
+    return outcome + wide + _drawn(log, sender_only, is_narrow=True)
 
 
-def _drawn(log: _EventLog, lanes: _Lanes, is_narrow: bool) -> Markup:
+def _drawn(log: _DrawnEvents, sender_only: bool, is_narrow: bool) -> Markup:
+    lanes = _Lanes(log, sender_only, is_narrow)
     ready, tops, lines = log.ready, dict[int, int](), dict[int, list[str]]()
     parts = [text(f"It began at {clock_text(ready.tick, log.tick)}; times are from then.", 0, 14)]
     y = 46 + _LINE * lanes.title_lines
@@ -188,7 +187,7 @@ def _drawn(log: _EventLog, lanes: _Lanes, is_narrow: bool) -> Markup:
         else:
             tops[row], lines[row] = y, [log.when(row), log.words[row]]
             if is_narrow:
-                lines[row] = lettering.wrapped(": ".join(lines[row]), _FONT_SIZE, _NARROW)
+                lines[row] = text_lines(": ".join(lines[row]), _FONT_SIZE, _NARROW)
                 y += _LINE * len(lines[row])
         y += _ROW
     places = list(tops)
@@ -210,19 +209,14 @@ def _drawn(log: _EventLog, lanes: _Lanes, is_narrow: bool) -> Markup:
             when, what = lines[row]
             words = [text(when, 0, top + 4, "note"), text(what, lanes.end + 8, top + 4, style)]
         parts.append(tag("g", _mark(log, event, lanes, top), *words))
-    longest = max(lettering.width(words, _FONT_SIZE) for words in log.words.values())
-    width = max(lanes.width, _NARROW)
+    longest = max(text_width(words, _FONT_SIZE) for words in log.words.values())
+    width = max(lanes.width, _NARROW, 0 if is_narrow else lanes.end + 12 + ceil(longest))
     label = f"Messages of job {ready.job} under {log.stack.name}. {'; '.join(log.words.values())}"
-    return diagram(
-        [*lanes.lifelines(y), *parts],
-        width if is_narrow else max(lanes.end + 12 + ceil(longest), width),
-        y,
-        label,
-        "narrow" if is_narrow else "wide",
-    )
+    style = "narrow" if is_narrow else "wide"
+    return diagram([*lanes.lifelines(y), *parts], width, y, label, style)
 
 
-def _mark(log: _EventLog, event: JobEvent, lanes: _Lanes, y: int) -> Markup:
+def _mark(log: _DrawnEvents, event: JobEvent, lanes: _Lanes, y: int) -> Markup:
     """Draw an event as an arrow between two lanes, or as a mark on one."""
     caller, service = lanes.layers[event.sender or 0], lanes.services[event.service]
     if log.is_of_newer_job(event):
@@ -250,7 +244,7 @@ def _mark(log: _EventLog, event: JobEvent, lanes: _Lanes, y: int) -> Markup:
     return tag("circle", cx=x, cy=y, r=2.5, class_="dot")
 
 
-def _bar(log: _EventLog, row: int, lane: int, top: int, bottom: int) -> Markup:
+def _bar(log: _DrawnEvents, row: int, lane: int, top: int, bottom: int) -> Markup:
     """Each key, at each store, has a column of its own."""
     event, style = log.events[row], _BARS[log.events[row].type][0]
     x, width = lane + 8 + 5 * ((event.attempt or 0) % 3), 4

@@ -1,19 +1,12 @@
 """Message diagrams of the published model and the lab. Time runs down, a row for each event."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 
 from markupsafe import Markup
 
 from receipt_gap.model import NEVER, Event, Policy, World, last_tick
-from receipt_gap_workflow.present.diagrams.svg import (
-    arrow,
-    diagram,
-    kept_rows,
-    lifelines,
-    tag,
-    text,
-)
+from receipt_gap_workflow.present.diagrams.svg import arrow, diagram, kept_rows, tag, text
 from receipt_gap_workflow.study.published.events import published_job_events
 from receipt_gap_workflow.text import Json, counted
 from receipt_gap_workflow.units import time_text
@@ -27,6 +20,13 @@ _ARRIVALS = {
     "suppressed": "repeat suppressed",
 }
 _ACKS = {"ack": "ack: confirmed", "ack-ignored": "late ack: ignored"}
+
+
+def _lifelines(lanes: Mapping[str, int], height: float) -> Iterator[Markup]:
+    """Draw a titled vertical line for each participant, at its x."""
+    for name, x in lanes.items():
+        yield text(name, x, 16, "middle strong")
+        yield tag("line", x1=x, y1=24, x2=x, y2=height, class_="lifeline")
 
 
 def _stub(x: int, y: float, toward: int, words: str, style: str) -> Markup:
@@ -56,16 +56,13 @@ def message_diagram(
     if sender_only:
         events = [event for event in events if event.type in ("send", "ack")]
     key_ends = _key_ends(world, policy, events)
-    ends = {at for at in key_ends.values() if at <= (last_tick(world) or NEVER - 1)} - {
-        world.reset_at
-    }
+    run_end = last_tick(world) or NEVER - 1
+    expiries = {at for at in key_ends.values() if at <= run_end and at != world.reset_at}
     shown = [event for event in events if not event.type.endswith("-lost")]
-    every_row = sorted([*(Event(at, "expiry") for at in ends), *shown], key=lambda e: e.tick)
+    every_row = sorted([*(Event(at, "expiry") for at in expiries), *shown], key=lambda e: e.tick)
     first_duplicate = next((n for n, e in enumerate(every_row) if e.type == "duplicate"), None)
-    kept = {
-        _TOP + _ROW * n: at
-        for n, at in enumerate(kept_rows(len(every_row), MAX_ROWS, first_duplicate))
-    }
+    places = kept_rows(len(every_row), MAX_ROWS, first_duplicate)
+    kept = {_TOP + _ROW * n: at for n, at in enumerate(places)}  # by their y
     rows = {every_row[at]: y for y, at in kept.items() if isinstance(at, int)}
     gaps = {y: at for y, at in kept.items() if isinstance(at, range)}
     height, first_gap = _TOP + _ROW * max(len(kept), 1), min(gaps, default=_TOP)
@@ -112,7 +109,7 @@ def message_diagram(
             yield text(words, label_x, y + 4, f"strong {event.type}")
 
     parts = [text("time" if tick else "tick", 0, 16, "note")]
-    parts += lifelines({"Sender": _SENDER, "Receiver": _RECEIVER}, height)
+    parts += _lifelines({"Sender": _SENDER, "Receiver": _RECEIVER}, height)
     for event, y in rows.items():
         when = text(time_text(event.tick, tick), 0, y + 4, "note")
         parts.append(tag("g", when, *draw(event, y), data_tick=event.tick))
@@ -138,7 +135,7 @@ def ordering_diagram(moments: Sequence[Json]) -> Markup:
     names = list(dict.fromkeys(moment["request"] for moment in moments))
     lanes = {name: 50 + 66 * n for n, name in enumerate(names)}
     height, effects = _TOP + 30 * len(moments), 0
-    parts = list(lifelines(lanes | {"Receiver": _RECEIVER}, height))
+    parts = list(_lifelines(lanes | {"Receiver": _RECEIVER}, height))
     for n, moment in enumerate(moments):
         x, y, event = lanes[moment["request"]], _TOP + 30 * n, moment["event"]
         parts.append(text(str(n + 1), 0, y + 4, "note"))

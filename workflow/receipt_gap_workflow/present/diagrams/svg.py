@@ -1,10 +1,66 @@
-"""The parts of a message diagram, with all text escaped."""
+"""What every chart and diagram is drawn with: pens, the size of text, and escaped SVG elements."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from math import atan2, degrees
+from typing import NamedTuple
+from unicodedata import east_asian_width
 
 from markupsafe import Markup
+
+# After Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
+# Each colour shows on a light page and on a dark one.
+_FROZEN_COLOURS = {"once": "#56b4e9", "retry": "#e69f00", "random": "#cc79a7", "keyed": "#1c84c6"}
+_PALETTE = ("#009e73", "#d55e00", "#8f6fd6", "#8c8c8c", *reversed(_FROZEN_COLOURS.values()))
+_DASHES = ((), (5, 2), (1, 2), (5, 2, 1, 2))
+
+
+class Pen(NamedTuple):
+    """How a line is drawn."""
+
+    colour: str
+    dashes: tuple[int, ...]
+
+
+def pens(names: Sequence[str]) -> dict[str, Pen]:
+    """Give each policy a different pen. A frozen policy always has the same colour."""
+    taken = {_FROZEN_COLOURS.get(name) for name in names}
+    spare = [colour for colour in _PALETTE if colour not in taken]
+    chosen, others = {}, 0
+    for position, name in enumerate(names):
+        if name in _FROZEN_COLOURS:
+            chosen[name] = Pen(_FROZEN_COLOURS[name], _DASHES[position % len(_DASHES)])
+        else:
+            lap, place = divmod(others, len(spare))
+            chosen[name] = Pen(spare[place], _DASHES[(place + lap) % len(_DASHES)])
+            others += 1
+    return chosen
+
+
+def _ems(letter: str) -> float:
+    if east_asian_width(letter) in "WF" or letter in "WMwm@%" or ord(letter) > 0x52F:
+        return 1.05
+    if letter in " iljtf.,:;'!|()":
+        return 0.4
+    return 0.8 if letter.isupper() else 0.64
+
+
+def text_width(words: str, size: float) -> float:
+    """Estimate the width of text in any script. It errs wide, since the browser picks the font."""
+    return size * sum(map(_ems, words))
+
+
+def text_lines(words: str, size: float, room: float) -> list[str]:
+    """Break text into lines no wider than `room`. A word is cut only if it is wider than that."""
+    lines = [""]
+    for word in re.findall(r"\S+\s*", words):
+        pieces = [word] if text_width(word.rstrip(), size) <= room else list(word)
+        for piece in pieces:
+            if lines[-1] and text_width((lines[-1] + piece).rstrip(), size) > room:
+                lines.append("")
+            lines[-1] += piece
+    return [line.rstrip() for line in lines]
 
 
 def tag(name: str, *content: str, **attributes: object) -> Markup:
@@ -28,13 +84,6 @@ def arrow(x1: float, y1: float, x2: float, y2: float, style: str) -> Markup:
     turn = f"translate({x2:g} {y2:g}) rotate({degrees(atan2(y2 - y1, x2 - x1)):.0f})"
     line = tag("line", x1=x1, y1=y1, x2=x2, y2=y2)
     return tag("g", line, tag("path", d="M0 0l-8-3.5v7z", transform=turn), class_=f"arrow {style}")
-
-
-def lifelines(lanes: Mapping[str, int], height: float) -> Iterator[Markup]:
-    """Draw a titled vertical line for each participant, at its x."""
-    for name, x in lanes.items():
-        yield text(name, x, 16, "middle strong")
-        yield tag("line", x1=x, y1=24, x2=x, y2=height, class_="lifeline")
 
 
 def kept_rows(count: int, most: int, must_show: int | None) -> list[int | range]:

@@ -7,15 +7,13 @@ from markupsafe import Markup
 
 from receipt_gap.service.graph import Link, effect_of, graph_of
 from receipt_gap.service.receivers import Service, every_step
-from receipt_gap.service.senders import Stack
-from receipt_gap.service.spec import ServiceWorld
 from receipt_gap_workflow.harms import DUPLICATE, STALE
 from receipt_gap_workflow.present import wording
-from receipt_gap_workflow.present.diagrams import lettering
-from receipt_gap_workflow.present.diagrams.svg import arrow, diagram, tag, text
+from receipt_gap_workflow.present.diagrams.svg import arrow, diagram, tag, text, text_lines
 from receipt_gap_workflow.present.overview import Load
 from receipt_gap_workflow.study.phrases import attempts_text
 from receipt_gap_workflow.study.service.words import design_text
+from receipt_gap_workflow.study.settings import ServiceCase
 from receipt_gap_workflow.text import counted, listed
 from receipt_gap_workflow.units import number, percent
 
@@ -79,18 +77,16 @@ def _box(service: Service, links: Sequence[Link], load: Load, harms: Harms) -> _
     return _Box(lines, load)
 
 
-def _load_bar(load: Load, x: int, y: int, width: int) -> Iterator[Markup]:
-    for share, style in ((1, "idle"), (load.busy, "claim"), (load.wasted, "duplicate")):
-        yield tag("rect", x=x, y=y, width=width * float(min(share or 0, 1)), height=5, class_=style)
+def _load_bar(busy: float, wasted: float, x: int, y: int, width: int) -> Iterator[Markup]:
+    for share, style in ((1, "idle"), (busy, "claim"), (wasted, "duplicate")):
+        yield tag("rect", x=x, y=y, width=width * float(min(share, 1)), height=5, class_=style)
 
 
-def system_diagram(
-    world: ServiceWorld, stack: Stack, loads: Mapping[str, Load], harms: Harms, name: str
-) -> Markup:
+def system_diagram(case: ServiceCase, loads: Mapping[str, Load], harms: Harms, name: str) -> Markup:
     """Draw the sender and the services of the case called `name`."""
-    links = graph_of(world).every_link(stack)
+    links = graph_of(case.setting.world).every_link(case.policy)
     boxes = {SENDER: _sender_box(links[0], harms)}
-    for service in world.every_service:
+    for service in case.setting.services:
         boxes[service.name] = _box(service, links[1:], loads[service.name], harms)
     calls = dict.fromkeys(
         (link.caller.name if link.caller else SENDER, link.callee.name, link.is_undo)
@@ -103,11 +99,11 @@ def system_diagram(
         top, inside, room = y, list[Markup](), width - 2 * _PAD
         for words, style in box.lines:
             size = _FONT_SIZE * 1.1 if style == "strong" else _FONT_SIZE
-            for line in lettering.wrapped(words, size, room):
+            for line in text_lines(words, size, room):
                 y += _LINE
                 inside.append(text(line, left + _PAD, y + 2, style))
-        if box.load and box.load.busy is not None:
-            inside += _load_bar(box.load, left + _PAD, y + 8, room)
+        if box.load and box.load.busy:
+            inside += _load_bar(box.load.busy.value or 0, box.load.wasted, left + _PAD, y + 8, room)
             y += 10
         y += _PAD + 2
         parts += [tag("rect", x=left, y=top, width=width, height=y - top, class_="box"), *inside]

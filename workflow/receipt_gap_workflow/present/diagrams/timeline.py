@@ -1,18 +1,16 @@
 """A timeline as charts: what happens each second, and the queue."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from fractions import Fraction
 from itertools import accumulate
 from math import ceil
 from operator import add
 from typing import NamedTuple
 
-from markupsafe import Markup
-
 from receipt_gap.service.spec import ServiceWorld
 from receipt_gap_workflow.present.diagrams import charts
-from receipt_gap_workflow.present.diagrams.palette import Pen
+from receipt_gap_workflow.present.diagrams.svg import Pen
 from receipt_gap_workflow.stats.tally import TimelineSums
 
 PENS = {
@@ -98,24 +96,16 @@ def series_of(
     )
 
 
-def shown_pens(sender_only: bool) -> dict[str, Pen]:
-    """Return the pen of each line that is drawn. A sender cannot see duplicates."""
-    return {name: pen for name, pen in PENS.items() if name != "duplicates" or not sender_only}
-
-
 def timeline_charts(
-    series: TimeSeries, all_series: Sequence[TimeSeries], label: str, sender_only: bool = False
-) -> list[tuple[str, Markup]]:
-    """Draw one series on scales that fit `all_series`, and return each chart with its caption."""
-    names = [name for name in shown_pens(sender_only) if name in series.flows]
+    series: TimeSeries, all_series: Collection[TimeSeries], label: str
+) -> list[charts.CaptionedChart]:
+    """Draw one series on scales that fit `all_series`. The queue is drawn only if any has one."""
     end = max(other.edges[-1] for other in all_series)
-    top = max(max(other.flows[name]) for other in all_series for name in names)
+    top = max(max(flow) for other in all_series for flow in other.flows.values())
     frame = charts.TimeFrame(end, top, series.disturbances, series.last_arrival)
-    flows = {name: series.flows[name] for name in names}
-    chart = charts.over_time(series.edges, flows, PENS, frame, f"Each second: {label}")
+    chart = charts.over_time(series.edges, series.flows, PENS, frame, f"Each second: {label}")
     drawn = [("each second", chart)]
-    longest_queue = max(max(other.queue) for other in all_series)
-    if longest_queue and not sender_only:
+    if longest_queue := max(max(other.queue, default=0) for other in all_series):
         lines, frame = {"queue": series.queue}, frame._replace(top=longest_queue)
         chart = charts.over_time(series.edges, lines, _QUEUE_PENS, frame, f"The queue: {label}")
         drawn.append(("requests in the queue", chart))

@@ -1,24 +1,20 @@
 """The figures that the report charts: those that a study limits, and the usual ones."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from heapq import nlargest, nsmallest
+from math import inf
 from typing import NamedTuple
-
-from markupsafe import Markup
 
 from receipt_gap_workflow.harms import HARM_OF_FIGURE
 from receipt_gap_workflow.present import wording
 from receipt_gap_workflow.present.diagrams import charts
-from receipt_gap_workflow.present.overview import CaseRow, Figure
+from receipt_gap_workflow.present.diagrams.svg import pens
+from receipt_gap_workflow.present.overview import CaseRow, Figure, Overview
 from receipt_gap_workflow.stats.verdicts import Verdict
-from receipt_gap_workflow.study.measures import WORLD_SHARES
+from receipt_gap_workflow.study.measures import NOT_RECOVERED, WORLD_SHARES
 from receipt_gap_workflow.study.study import Limit, Study
 
-
-class CaptionedChart(NamedTuple):
-    """A chart and the caption above it."""
-
-    caption: str
-    chart: Markup
+_MOST_LEAD_ROWS = 6
 
 
 class ChartedFigure(NamedTuple):
@@ -47,11 +43,7 @@ class ChartedFigure(NamedTuple):
 
     def figure(self, row: CaseRow) -> Figure:
         """Return a case's figure. That of a limit has the interval that it was judged on."""
-        if not self.limit:
-            return row.figures[self.measure]
-        judged, figure = row.limits[self.position]
-        low, high = judged.ci95 if judged.ci95 and judged.share_bound is None else (None, None)
-        return figure._replace(low=low, high=high)
+        return row.limits[self.position].figure if self.limit else row.figures[self.measure]
 
     def words(self, row: CaseRow) -> str:
         """Write a case's figure."""
@@ -92,6 +84,19 @@ class ChartedFigure(NamedTuple):
         figures = (row.figures[self.measure] for row in rows)
         return all(figure.value == 0 and not figure.bound for figure in figures)
 
+    def dots(
+        self, overview: Overview, rows: Sequence[CaseRow], top: float
+    ) -> charts.CaptionedChart:
+        """Draw a labelled dot for each of these cases, on a scale that reaches `top`."""
+        marks, pen_of = [], pens(overview.study.policy_names)
+        for row in rows:
+            words = f"{overview.name(row)}: {self.words(row)}"
+            # A case that meets this limit may fail another, and must not be labelled as meeting.
+            if (verdict := self.verdict(row)) and (verdict != "meets" or row.verdict == "meets"):
+                words += f", {wording.MARKS[verdict]}"
+            marks.append((words, self.mark(row), pen_of[row.policy]))
+        return self.caption, charts.dots(marks, top, self.drawn_limit, self.title)
+
     def _scaled(self, value: float | None) -> float | None:
         scale = 1e6 if self.measure in wording.SHOWN_PER_MILLION else 1
         if self.measure in wording.SHOWN_AS_PERCENT:
@@ -107,3 +112,35 @@ def charted_figures(
     taken = {name for figure in limited for name in (figure.measure, figure.title)}
     others = (ChartedFigure(name) for name in measures if not taken & {name, wording.title(name)})
     return [*limited, *(figure for figure in others if not figure.is_unseen(rows))]
+
+
+def lead_charts(overview: Overview, most: int) -> Iterator[charts.CaptionedChart]:
+    """Draw the figures that answer the study's question, for its cases or their extremes."""
+    study, rows = overview.study, overview.rows
+    measures = [] if study.require else study.harm_figures
+    if overview.has_recovery:
+        measures = [NOT_RECOVERED, "confirmed_per_job"]
+
+    def rank(figure: ChartedFigure) -> tuple[bool, bool]:
+        """Recovery comes first, and then any limit that some case does not meet."""
+        is_met = all(figure.verdict(row) in ("meets", None) for row in rows)
+        return figure.measure != NOT_RECOVERED, is_met
+
+    for figure in sorted(charted_figures(study, measures, rows), key=rank)[:most]:
+        shown = rows if len(rows) <= _MOST_LEAD_ROWS else _extremes(figure, rows)
+        caption, chart = figure.dots(overview, shown, figure.top(shown))
+        if len(shown) < len(rows):
+            caption += f": the highest and lowest of {len(rows):,} cases"
+        yield caption, chart
+
+
+def _extremes(figure: ChartedFigure, rows: Sequence[CaseRow]) -> list[CaseRow]:
+    """Return the cases with the highest figures, and then those with the lowest."""
+
+    def height(row: CaseRow) -> float:
+        value = figure.figure(row).value
+        return inf if value is None else value
+
+    highest = nlargest(_MOST_LEAD_ROWS // 2, rows, key=height)
+    others = (row for row in rows if row not in highest)
+    return [*highest, *reversed(nsmallest(_MOST_LEAD_ROWS // 2, others, key=height))]

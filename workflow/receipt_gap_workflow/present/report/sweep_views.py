@@ -2,21 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
 from math import ceil, log, sqrt
 from typing import NamedTuple
 
 from receipt_gap_workflow.present.diagrams import charts
-from receipt_gap_workflow.present.diagrams.palette import Pen
-from receipt_gap_workflow.present.overview import CaseRow
-from receipt_gap_workflow.present.report.charted import CaptionedChart, ChartedFigure
+from receipt_gap_workflow.present.diagrams.svg import pens
+from receipt_gap_workflow.present.edges import other_values
+from receipt_gap_workflow.present.overview import CaseRow, Overview
+from receipt_gap_workflow.present.report.charted import ChartedFigure, charted_figures
 from receipt_gap_workflow.reading.durations import split_unit
 from receipt_gap_workflow.stats.verdicts import Verdict
 from receipt_gap_workflow.study.phrases import shown_value
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import listed
 
-MOST_PANELS, _MOST_CURVE_POINTS, _MAP_COLUMNS = 6, 250, 10
+_MOST_PANELS, _MOST_CURVE_POINTS, _MOST_DOTS, _MAP_COLUMNS = 6, 250, 48, 10
 _LEAST_SHADE, _MOST_SHADE = 14, 62  # per cent of the colour
 
 
@@ -48,46 +48,95 @@ def axes_of(study: Study) -> dict[str, list[str]]:
     return axes
 
 
-def panels(rows: Sequence[CaseRow], keys: Sequence[str]) -> dict[str, list[CaseRow]]:
-    """Group the rows that differ only in their policy and in the keys that are a chart's axes."""
-    groups = defaultdict(list)
-    for row in rows:
-        rest = (f"{k}={shown_value(k, v)}" for k, v in row.setting.swept.items() if k not in keys)
-        groups[" ".join([row.setting.name, *rest])].append(row)
-    return groups
+class Sweep:
+    """Draws a study against its first one or two swept keys.
 
+    A panel has the cases that differ only in their policy and in those keys.
+    """
 
-def is_ordered(values: Sequence[str]) -> bool:
-    """Whether a line from each value to the next would mean anything."""
-    amounts = [value for value in values if value not in ("forever", "never", "unlimited")]
-    return all(split_unit(value.partition("/")[0].removesuffix("%")) for value in amounts)
+    def __init__(self, overview: Overview, axes: Mapping[str, list[str]]) -> None:
+        self._overview, self._keys = overview, list(axes)[:2]
+        self._values = axes[self._keys[0]]  # across a chart or a map
+        self._figures = charted_figures(overview.study, overview.swept_figures, overview.rows)
+        panels = defaultdict(list)
+        for row in overview.rows:
+            panels[" ".join([row.setting.name, *other_values(row.setting, self._keys)])].append(row)
+        self.panel_count = len(panels)
+        self._panels = dict(list(panels.items())[:_MOST_PANELS])
+        if len(panels) == 1:  # It needs no heading.
+            self._panels = {"": overview.rows}
+        self._stride = ceil(len(self._values) / _MOST_CURVE_POINTS)
+        # A line from each value to the next means something only if the values are amounts.
+        amounts = (each for each in self._values if each not in ("forever", "never", "unlimited"))
+        quantities = (each.partition("/")[0].removesuffix("%") for each in amounts)
+        self._has_curves = all(map(split_unit, quantities))
 
+    def charts_by_panel(self) -> Iterator[tuple[str, list[charts.CaptionedChart]]]:
+        """Yield each panel's name and its charts against one key. The panels share their scales."""
+        panels = {name: self._rows_that_fit(rows) for name, rows in self._panels.items()}
+        tops = {figure: max(map(figure.top, panels.values())) for figure in self._figures}
+        for name, rows in panels.items():
+            if self._has_curves:
+                yield name, [self._curves(each, rows, top) for each, top in tops.items()]
+            else:
+                yield name, [each.dots(self._overview, rows, top) for each, top in tops.items()]
 
-def curve_notes(values: Sequence[str]) -> Iterator[str]:
-    """Say which of the swept values the curves skip, and which the axis does not name."""
-    if (stride := ceil(len(values) / _MOST_CURVE_POINTS)) > 1:
-        yield f"One value in {stride} is drawn."
-    if (step := charts.label_stride(values[::stride])) > 1:
-        yield f"The axis has room to name one in {step} of them."
+    def chart_notes(self) -> Iterator[str]:
+        """Say what the charts have no room for."""
+        if self._has_curves:
+            if self._stride > 1:
+                yield f"One value in {self._stride} is drawn."
+            if (step := charts.label_stride(self._values[:: self._stride])) > 1:
+                yield f"The axis has room to name one in {step} of them."
+        elif len(self._values) * len(self._overview.study.policy_names) > _MOST_DOTS:
+            yield f"Each chart has only its first {_MOST_DOTS} cases."
 
+    def _rows_that_fit(self, rows: list[CaseRow]) -> list[CaseRow]:
+        if not self._has_curves:
+            return rows[:_MOST_DOTS]
+        policies = len(self._overview.study.policy_names)
+        return [row for at, row in enumerate(rows) if at // policies % self._stride == 0]
 
-def thinned(rows: Sequence[CaseRow], policies: int) -> list[CaseRow]:
-    """Keep the rows of as many swept values as a curve has room for."""
-    stride = ceil(len(rows) / policies / _MOST_CURVE_POINTS)
-    return [row for at, row in enumerate(rows) if at // policies % stride == 0]
-
-
-def curves(
-    key: str, rows: Sequence[CaseRow], tops: Mapping[ChartedFigure, float], pens: Mapping[str, Pen]
-) -> Iterator[CaptionedChart]:
-    """Draw each figure against one swept key, up to its top, with a line for each policy."""
-    by_policy = {name: [row for row in rows if row.policy == name] for name in pens}
-    values = [shown_value(key, row.setting.swept[key]) for row in by_policy[rows[0].policy]]
-    for figure, top in tops.items():
-        lines = {name: list(map(figure.mark, series)) for name, series in by_policy.items()}
+    def _curves(
+        self, figure: ChartedFigure, rows: list[CaseRow], top: float
+    ) -> charts.CaptionedChart:
+        """Draw one figure, with a line for each policy."""
+        [key], names = self._keys, self._overview.study.policy_names
+        values = [shown_value(key, row.setting.swept[key]) for row in rows[:: len(names)]]
+        lines = {name: [figure.mark(row) for row in rows if row.policy == name] for name in names}
         label = f"{figure.title} by {key}"
-        chart = charts.curves(key, values, lines, pens, top, figure.drawn_limit, label)
-        yield CaptionedChart(figure.caption + _never_note(lines, values), chart)
+        chart = charts.curves(key, values, lines, pens(names), top, figure.drawn_limit, label)
+        return figure.caption + _never_note(lines, values), chart
+
+    def maps_by_panel(self) -> Iterator[tuple[str, list[list[HeatMap]]]]:
+        """Yield each panel's name and the maps of each figure. The panels share their shades."""
+        ranges = {}
+        for figure in self._figures:
+            above_zero = [
+                value for row in self._overview.rows if (value := figure.figure(row).value)
+            ]
+            ranges[figure] = min(above_zero, default=0), max(above_zero, default=0)
+        for name, rows in self._panels.items():
+            yield name, [list(self._maps(figure, rows, *ranges[figure])) for figure in ranges]
+
+    def _maps(
+        self, figure: ChartedFigure, rows: list[CaseRow], least: float, most: float
+    ) -> Iterator[HeatMap]:
+        """Map one figure under each policy. A wide map is cut up, to fit on a printed page."""
+        _, down = self._keys
+        grids: dict[str, dict[str, list[HeatCell]]] = defaultdict(lambda: defaultdict(list))
+        for row in rows:
+            shown = figure.figure(row)
+            shade = 0 if shown.is_inconclusive else _shade(shown.value, least, most)
+            cell = HeatCell(figure.words(row), shade, figure.verdict(row))
+            grids[row.policy][shown_value(down, row.setting.swept[down])].append(cell)
+        legend = _legend(figure, least, most)
+        for policy, grid in grids.items():
+            caption = f"{figure.title} under {policy}"
+            for start in range(0, len(self._values), _MAP_COLUMNS):
+                part = slice(start, start + _MAP_COLUMNS)
+                cells = {value: line[part] for value, line in grid.items()}
+                yield HeatMap(caption, self._keys, self._values[part], cells, legend)
 
 
 def _never_note(lines: Mapping[str, Sequence[charts.Mark]], values: Sequence[str]) -> str:
@@ -103,34 +152,6 @@ def _never_note(lines: Mapping[str, Sequence[charts.Mark]], values: Sequence[str
     if any(charts.UNTOLD in marks for marks in lines.values()):
         note += ". At a gap, the runs cannot tell"
     return note
-
-
-def shade_range(figure: ChartedFigure, rows: Sequence[CaseRow]) -> tuple[float, float]:
-    """Return a figure's least and greatest value above zero, so that panels share shades."""
-    values = [value for row in rows if (value := figure.figure(row).value)]
-    return min(values, default=0), max(values, default=0)
-
-
-def heat_maps(
-    axes: Mapping[str, Sequence[str]],
-    rows: Sequence[CaseRow],
-    figure: ChartedFigure,
-    shades: tuple[float, float],
-) -> Iterator[HeatMap]:
-    """Map one figure under each policy. A wide map is cut up, to fit on a printed page."""
-    across, down = keys = list(islice(axes, 2))
-    grids: dict[str, dict[str, list[HeatCell]]] = defaultdict(lambda: defaultdict(list))
-    for row in rows:
-        shown = figure.figure(row)
-        shade = 0 if shown.is_inconclusive else _shade(shown.value, *shades)
-        cell = HeatCell(figure.words(row), shade, figure.verdict(row))
-        grids[row.policy][shown_value(down, row.setting.swept[down])].append(cell)
-    legend = _legend(figure, *shades)
-    for policy, grid in grids.items():
-        for start in range(0, len(axes[across]), _MAP_COLUMNS):
-            part = slice(start, start + _MAP_COLUMNS)
-            cells = {value: line[part] for value, line in grid.items()}
-            yield HeatMap(f"{figure.title} under {policy}", keys, axes[across][part], cells, legend)
 
 
 def _legend(figure: ChartedFigure, least: float, most: float) -> list[HeatCell]:
