@@ -145,7 +145,7 @@ def test_each_effect_has_its_own_shares():
     ran = run_jobs(text(f"{JOBS}, receiver: {{steps: {steps}}}", "attempts: 40, timeout: 1s"))
     shares = {(row["effect"], row["fault"]): row["share"] for row in ran.summary()["causes"]}
     assert shares["b", "crash"] == 1 == pytest.approx(shares["a", "error"] + shares["a", "crash"])
-    assert f"{shares['a', 'crash']:.0%} (a), 100% (b) of duplicates: a worker of" in ran.said
+    assert f"100% of duplicates for b, and {shares['a', 'crash']:.0%} for a: a worker" in ran.said
 
 
 def roles(graphs, drawer, jobs):

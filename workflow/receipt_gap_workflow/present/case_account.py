@@ -7,14 +7,19 @@ from typing import NamedTuple
 
 from receipt_gap.service.receivers import FIRST_SERVICE
 from receipt_gap.service.worst.variants import Assumption, AssumptionKind
-from receipt_gap_workflow.harms import HARM_OF_FIGURE, STALE, Harm
+from receipt_gap_workflow.harms import HARM_OF_FIGURE, MISSED, STALE, Harm
 from receipt_gap_workflow.present import wording
 from receipt_gap_workflow.present.causes import SharedCause, cause_words
 from receipt_gap_workflow.present.overview import MEDIAN_RECOVERY, CaseRow, Overview, ShownLimit
 from receipt_gap_workflow.results.replay_commands import ReplayCommands
 from receipt_gap_workflow.stats.verdicts import Verdict
 from receipt_gap_workflow.study.analyses import assumptions_behind, possibilities
-from receipt_gap_workflow.study.measures import CONFIRMED_LATENCIES, NOT_RECOVERED
+from receipt_gap_workflow.study.measures import (
+    CONFIRMED_LATENCIES,
+    NOT_RECOVERED,
+    harm_behind,
+    measure_behind,
+)
 from receipt_gap_workflow.study.possible import EffectHarm, Possibility, Possible
 from receipt_gap_workflow.study.settings import Case
 from receipt_gap_workflow.study.study import Study
@@ -131,7 +136,8 @@ class CaseAccount:
         for measure in measures:
             harm = HARM_OF_FIGURE[measure]
             tolerated = sum(name == harm.name for _, name in row.setting.tolerated)
-            if tolerated and tolerated == len(row.setting.effects):
+            is_tolerated = tolerated and tolerated == len(row.setting.effects)
+            if is_tolerated or len(counted[measure]) == 1:  # One effect's line says it all.
                 continue
             line = self._harm_line("", measure)
             if len(row.effects) < 2:
@@ -149,7 +155,9 @@ class CaseAccount:
             effect, harm.name, wording.in_full(measure, figure), possible, figure.is_seen
         )
         per_million = f"{harm.jobs}_per_million"
-        names = [f"{effect}.{per_million}"] if effect else [measure, per_million]
+        names = [f"{effect}.{per_million}"] if effect else []
+        if not effect or self._effects_counted(measure) == [effect]:  # It is the job's figure too.
+            names += [measure, per_million]
         for shown in self.row.limits:
             rule, verdict = shown.judged.limit, shown.judged.verdict
             if rule.measure in names:
@@ -198,24 +206,31 @@ class CaseAccount:
 
     @cached_property
     def causes(self) -> list[ExplainedCause]:
-        """The main causes, first those of any harm that does not meet its limit."""
+        """The main causes, commonest first, but led by those of any limit that is not met."""
         row, commands = self.row, ReplayCommands(self._overview.study, self.row.setting)
         unmet = [each.judged.limit.measure for each in row.limits if each.judged.verdict != "meets"]
+        unmet_harms, unmet_measures = set(map(harm_behind, unmet)), set(map(measure_behind, unmet))
 
-        def is_limited(cause: SharedCause) -> bool:
-            names = (cause.harm.measure, cause.harm.jobs)
-            return any(measure.rpartition(".")[2].startswith(names) for measure in unmet)
+        def is_limited_undo(cause: SharedCause) -> bool:
+            """A limit on lost or partial jobs is broken by a bad undo, however small its share."""
+            return (
+                cause.harm is MISSED and bool(cause.bad_undo) and cause.bad_undo in unmet_measures
+            )
 
         def explained(cause: SharedCause) -> ExplainedCause:
             seed, job = cause.rows[0].seed, cause.rows[0].job
+            also = f"{cause.bad_undo} jobs, and of " if is_limited_undo(cause) else ""
             return ExplainedCause(
-                heading=f"Cause of {cause.share_words} of {cause.harm.plural}",
+                heading=f"Cause of {also}{cause.share_words}",
                 words=cause_words(*cause.rows),
                 in_terminal=f"{commands.in_terminal(row.policy, seed)} --job {job}",
                 in_browser=commands.in_browser(row.policy, seed, job),
             )
 
-        return [explained(cause) for cause in sorted(row.causes, key=is_limited, reverse=True)]
+        def urgency(cause: SharedCause) -> tuple[bool, bool]:
+            return is_limited_undo(cause), cause.harm in unmet_harms
+
+        return [explained(cause) for cause in sorted(row.causes, key=urgency, reverse=True)]
 
     @cached_property
     def performance(self) -> str:
@@ -244,13 +259,13 @@ class CaseAccount:
         return " ".join(sentences)
 
     def _kinds_of_missed(self) -> Iterator[str]:
-        """Point out the missed jobs that did not fail cleanly, which their rate alone hides."""
+        """Point out the missed jobs that did not end cleanly, which their rate alone hides."""
         if lost := self.row.lost:
             count = wording.per_million(lost)
             yield f"{count} jobs per million are lost: confirmed, though an effect is missing."
         if partial := self.row.partial:
             count = wording.per_million(partial)
-            yield f"{count} per million are partial: they failed, and left an effect standing."
+            yield f"{count} per million are partial: they have some effects, and miss others."
 
     def recovery(self) -> str:
         """Say how long the runs took to recover from the disturbance, and how many did not."""

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from receipt_gap.service.engine.causes import FAULTS, GAPS
@@ -12,7 +13,13 @@ from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import first_few, listed
 
 _MAIN_SHARE, _MOST_PER_HARM, _MOST_EFFECTS_NAMED = 0.1, 3, 3
-_BAD_UNDOS = ("undone", "undo-failed", "after-undo", "no-undo")
+# Each gap in which an undo went wrong, and the measure of the missed jobs that it leaves.
+_BAD_UNDOS = {
+    "undone": "lost",
+    "undo-failed": "partial",
+    "after-undo": "partial",
+    "no-undo": "partial",
+}
 _AFTER_SHORT_STEP = {"": "", BEFORE_EFFECT: " before its effect", AFTER_EFFECT: " after its effect"}
 
 
@@ -24,20 +31,26 @@ class SharedCause(NamedTuple):
     shares: dict[str, float]  # of this harm, for each effect that suffered it from any cause
 
     @property
+    def bad_undo(self) -> str | None:
+        """If an undo went wrong, the kind of missed job that this leaves: "lost" or "partial"."""
+        return _BAD_UNDOS.get(self.rows[0].gap)
+
+    @property
     def share_words(self) -> str:
-        """Its share of the harm, such as "90%", or "90% (charge), 40% (email)" if they differ."""
+        """Its share, such as "90% of duplicates for charge, and 40% for email"."""
         percents = {effect: _whole_percent(share) for effect, share in self.shares.items()}
-        if len(set(percents.values())) == 1:
-            return next(iter(percents.values()))
+        least, most = (_whole_percent(end(self.shares.values())) for end in (min, max))
+        if least == most:
+            return f"{most} of {self.harm.plural}"
         if len(set(percents.values())) > _MOST_EFFECTS_NAMED:
-            least, most = min(self.shares.values()), max(self.shares.values())
-            return f"{_whole_percent(least)} to {_whole_percent(most)}"
+            return f"{least} to {most} of {self.harm.plural}, depending on the effect"
         effects_by_percent = defaultdict(list)
-        for effect in dict.fromkeys(row.effect for row in self.rows):
-            effects_by_percent[percents[effect]].append(effect)
-        return ", ".join(
-            f"{percent} ({_some_of(effects)})" for percent, effects in effects_by_percent.items()
-        )
+        for row in sorted(self.rows, key=attrgetter("share"), reverse=True):
+            effects_by_percent[percents[row.effect]].append(row.effect)
+        (largest, effects), *others = effects_by_percent.items()
+        parts = [f"{largest} of {self.harm.plural} for {_some_of(effects)}"]
+        parts += [f"{percent} for {_some_of(effects)}" for percent, effects in others]
+        return ", and ".join(parts)
 
 
 def _whole_percent(share: float) -> str:
@@ -70,8 +83,8 @@ def _shared_causes(harm: Harm, causes: Sequence[CauseSummary]) -> list[SharedCau
 def main_causes(causes: Sequence[CauseSummary]) -> list[SharedCause]:
     """Pick each harm's commonest cause, and the next two that have a large share of some effect.
 
-    The commonest cause in which an undo went wrong comes before those. A harm that leaves every
-    effect right is included only if there is no other.
+    The commonest cause of each kind of bad undo is added to those. A harm that leaves every effect
+    right is included only if there is no other.
     """
     candidates = [cause for cause in causes if HARMS[cause.harm].harms_an_effect] or causes
     main = []
@@ -80,8 +93,8 @@ def main_causes(causes: Sequence[CauseSummary]) -> list[SharedCause]:
         large = [cause for cause in shared[1:] if max(cause.shares.values()) >= _MAIN_SHARE]
         chosen = (shared[:1] + large)[:_MOST_PER_HARM]
         # Most jobs that a saga misses are cleanly undone, and would hide the few that are not.
-        not_undone = [cause for cause in shared if cause.rows[0].gap in _BAD_UNDOS][:1]
-        main += not_undone + [cause for cause in chosen if cause not in not_undone]
+        commonest = {cause.bad_undo: cause for cause in reversed(shared) if cause.bad_undo}
+        main += [cause for cause in shared if cause in chosen or cause in commonest.values()]
     return main
 
 

@@ -6,6 +6,7 @@ from operator import attrgetter
 from textwrap import fill
 from typing import NamedTuple
 
+from receipt_gap.presets import KEY_WINDOWS, PRESETS
 from receipt_gap_workflow.present import wording
 from receipt_gap_workflow.present.case_account import CaseAccount, HarmLine
 from receipt_gap_workflow.present.causes import hidden_key_notes
@@ -101,6 +102,7 @@ class _Screen:
         self._reasons = cache(self._undecided_reasons)
         self._sample_notes = list(wording.sample_notes(overview))
         self._assumptions = [*hidden_key_notes(self._study), *notes.assumptions(self._study)]
+        self._tolerated = notes.tolerated(self._study)
         [worst] = overview.most_urgent(1)
         self._replay_lines = list(_replay_lines(overview, worst, has_job=bool(worst.causes)))
 
@@ -184,12 +186,18 @@ class _Screen:
 
     def _notes(self, room: _Room) -> Iterator[str]:
         yield from map(room.wrapped, self._sample_notes)
-        if room.has_notes:
-            yield from map(wrapped, self._assumptions)
-        elif self._assumptions:
-            yield "Presets, designs or files bring more assumptions, which --verbose lists."
         if room is _VERBOSE:
+            yield from map(wrapped, self._assumptions)
             yield from notes.omissions(self._study)
+            return
+        # A preset's note is the same in every study, and would bury what is particular to this one.
+        general = [self._study.assumptions.get(name) for name in (*PRESETS, *KEY_WINDOWS)]
+        particular = [note for note in self._assumptions if note not in general]
+        # What is tolerated qualifies the verdict, so it is said however little room there is.
+        shown = particular if room.has_notes else self._tolerated
+        yield from map(wrapped if room.has_notes else room.wrapped, shown)
+        if len(shown) < len(self._assumptions):
+            yield "Presets, designs or files bring more assumptions, which --verbose lists."
 
 
 def _plain_table(rows: Sequence[Sequence[str]]) -> str:
