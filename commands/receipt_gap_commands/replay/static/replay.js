@@ -248,7 +248,7 @@ function showView() {
 async function openLink() {
   const query = new URLSearchParams(location.search);
   const view = new URLSearchParams(location.hash.slice(1));
-  const panel = panels.find((own) => own.dataset.policy === view.get("policy")) ?? panels[0];
+  const panel = panels.find((each) => each.dataset.policy === view.get("policy")) ?? panels[0];
   chosen = view.has("job") || view.has("policy") ? { panel, job: parseInt(view.get("job")) || 0 } : null;
   byId("sender-only").checked = view.has("sender");
   document.body.classList.toggle("sender-only", senderOnly());
