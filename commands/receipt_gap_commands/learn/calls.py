@@ -5,11 +5,12 @@ Only their durations are.
 """
 
 from array import array
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from operator import attrgetter
+from statistics import mode
 
 from msgspec import Struct
 
@@ -31,6 +32,7 @@ from receipt_gap_commands.learn.spans import (
 )
 
 _HANDLERS = (SERVER, PROXY)
+_ENOUGH_TO_SHOW_A_CALLEE = 200  # sends of one operation
 _by_start = attrgetter("start")
 
 # The operation of a handler, or None for the jobs' own sender; and the operation that it calls.
@@ -239,17 +241,15 @@ class Callees:
     """Names the operation that some attempts were for, even if none of them reached it."""
 
     def __init__(self, roots: Iterable[Span]) -> None:
-        reached = defaultdict[Operation, Counter[Operation]](Counter)
+        reached = defaultdict[Operation, list[Operation]](list)
         self._succeeded: set[Operation] = set()
         for span in with_descendants(roots):
             if span.kind is SERVER:
                 if span.outcome is OK:
                     self._succeeded.add(span.operation)
-            elif span.children:
-                counts = reached[span.operation]
-                if counts.total() < 200:  # which is enough to show where such spans go
-                    counts.update(_handlers_reached([span]).keys())
-        self._usual = {sent: seen.most_common(1)[0][0] for sent, seen in reached.items() if seen}
+            elif span.children and len(reached[span.operation]) < _ENOUGH_TO_SHOW_A_CALLEE:
+                reached[span.operation] += _handlers_reached([span])
+        self._usual = {sent: mode(handlers) for sent, handlers in reached.items() if handlers}
 
     def calls_among(
         self, spans: Sequence[Span], caller: Operation | None
@@ -264,9 +264,7 @@ class Callees:
         sent, reached = spans[0].operation, _handlers_reached(spans)
         if not self._succeeded.issuperset(reached) and (usual := self._usual.get(sent)):
             # A request that fails before it is routed has a server's span of another name.
-            unrouted = [
-                each for each in reached.keys() - self._succeeded if each.service == usual.service
-            ]
+            unrouted = {each for each in reached if each.service == usual.service} - self._succeeded
             reached = dict.fromkeys(usual if each in unrouted else each for each in reached)
         if reached:
             return reached

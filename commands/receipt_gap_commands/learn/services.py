@@ -1,7 +1,7 @@
 """Fitting each service: its calls and their order, its own work, and its failures."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import ceil
 from statistics import NormalDist, mean, median, median_high
@@ -123,7 +123,7 @@ class _Planner:
 
     def plan(self, operation: Operation, callers: tuple[Operation, ...]) -> None:
         """Plan a handler, and then those that it calls."""
-        stages = self.stages[operation] = [Stage()]
+        self.stages[operation] = [Stage()]
         if not self._callees[operation]:
             return
         callers, runs = (*callers, operation), self._runs[operation]
@@ -151,11 +151,7 @@ class _Planner:
             kept.append(call)
             if callee not in self.stages:
                 self.plan(callee, callers)
-        for call in sorted(kept, key=lambda each: _usual_place(each.callee, samples[each.callee])):
-            if any(_is_beside(call, other, samples[call.callee]) for other in stages[-1].calls):
-                stages[-1].calls.append(call)
-            else:
-                stages.append(Stage([call]))
+        self.stages[operation] += _in_stages(kept, samples)
 
 
 def _fit_call(callee: Operation, runs: list[Run], sample: list[Run], succeeded: int) -> FittedCall:
@@ -175,6 +171,7 @@ def _fit_call(callee: Operation, runs: list[Run], sample: list[Run], succeeded: 
 
 
 def _is_async(call: Call, run: Run) -> bool:
+    """Return whether the run went on without waiting for the callee's work."""
     if call.spans[0].kind is Kind.PRODUCER:
         return call.runs[0].is_traced
     return call.spans[0].kind is Kind.CLIENT and call.end > run.span.end + 0.001
@@ -189,6 +186,18 @@ def _overlap(one: Call, other: Call) -> bool:
 def _most_at_once(calls: list[Call]) -> int:
     first = calls[: 2 * _MOST_AT_ONCE]
     return max(1 + sum(_overlap(a, b) for a in first[:index]) for index, b in enumerate(first))
+
+
+def _in_stages(calls: list[FittedCall], samples: Mapping[Operation, list[Run]]) -> list[Stage]:
+    """Put calls in their usual order. `samples` has some runs that called each callee."""
+    stages: list[Stage] = []
+    for call in sorted(calls, key=lambda each: _usual_place(each.callee, samples[each.callee])):
+        previous = stages[-1].calls if stages else []
+        if any(_is_beside(call, other, samples[call.callee]) for other in previous):
+            previous.append(call)
+        else:
+            stages.append(Stage([call]))
+    return stages
 
 
 def _usual_place(callee: Operation, runs: list[Run]) -> float:

@@ -3,11 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from enum import Enum
 from fractions import Fraction
 from itertools import chain, pairwise
 from math import ceil
-from typing import NamedTuple, TextIO
+from typing import Literal, NamedTuple, TextIO
 
 from receipt_gap_workflow.errors import suggest
 from receipt_gap_workflow.latency.cells import Column, DecimalMark, commonest_delimiter, csv_rows
@@ -25,6 +24,8 @@ from receipt_gap_workflow.units import SECONDS_IN
 
 Options = Mapping[str, Node]
 _Record = tuple[int, dict[str, str]]  # the number of a row's line, and its cells by their headings
+# What a row stands for. The last two are no request's time, and their words say why.
+_RowKind = Literal["answered", "timed out", "never sent", "for a part of another request"]
 _Labels = frozenset[tuple[str, str]]
 _Buckets = dict[Fraction | None, Fraction]  # running counts by upper bound, where None is +Inf
 
@@ -65,6 +66,7 @@ _HEY_MAX_ROWS = 1_000_000
 _K6_COUNTERS = re.compile(
     r"http_reqs|http_req_failed|iterations|data_\w+|vus\w*|checks|dropped_\w+"
 )
+_JMETER_PART = re.compile(r"(-\d+)+")  # what the label of a part adds to its request's
 _JMETER_UNSENT = re.compile(r"Connect(Timeout)?Exception|UnknownHost|NoRouteToHost|URISyntax")
 # The labels end at the first brace outside quotes, since an exemplar with its own may follow.
 _BUCKET = re.compile(r'\s*([\w:]+)_bucket\{((?:[^"}]|"(?:[^"\\]|\\.)*")*)\}\s+(\S+)')
@@ -76,15 +78,6 @@ class Format(NamedTuple):
 
     read: Callable[[TextIO, Options], Latencies]
     options: tuple[str, ...]
-
-
-class _RowKind(Enum):
-    """What a row stands for. The last two are no request's time, and their values say why."""
-
-    ANSWERED = "answered"
-    TIMED_OUT = "timed out"
-    NEVER_SENT = "never sent"
-    PART = "for a part of another request"
 
 
 def stated_unit(options: Options, implied: str | None, implied_by: str) -> str | None:
@@ -142,7 +135,7 @@ def _samples(
     unit: str,
     endpoint_heading: str,
     options: Options,
-    kind_of: Callable[[dict[str, str]], _RowKind] = lambda _: _RowKind.ANSWERED,
+    kind_of: Callable[[dict[str, str]], _RowKind] = lambda _: "answered",
 ) -> Samples:
     """Collect the latencies under `heading`, of the study's `endpoint` or else of all endpoints."""
     wanted = options["endpoint"].text() if "endpoint" in options else None
@@ -151,16 +144,16 @@ def _samples(
     for line, record in records:
         endpoint, kind = record.get(endpoint_heading, ""), kind_of(record)
         is_wanted = wanted in (None, endpoint)
-        if kind in (_RowKind.NEVER_SENT, _RowKind.PART):
+        if kind in ("never sent", "for a part of another request"):
             if is_wanted:
                 left_out[kind] += 1
             continue
         endpoints[endpoint] = None
         if is_wanted:
             sent.add(record[heading].strip(), line)
-            if kind is _RowKind.TIMED_OUT:
+            if kind == "timed out":
                 timed_out.add(record[heading].strip(), line)
-    less = "".join(f", less {counted(n, 'row')} {kind.value}" for kind, n in left_out.items())
+    less = "".join(f", less {counted(n, 'row')} {kind}" for kind, n in left_out.items())
     if not sent.counts and less:
         raise Unreadable(f"has no samples{less}")
     source = f"column {heading!r}, in {unit}"
@@ -185,16 +178,16 @@ def _jmeter(file: TextIO, options: Options) -> Samples:
     def kind_of(row: dict[str, str]) -> _RowKind:
         nonlocal parent_label
         label, code = row["label"], row.get("responseCode", "")
-        if parent_label is not None and re.fullmatch(r"(-\d+)+", label.removeprefix(parent_label)):
-            return _RowKind.PART
+        if parent_label is not None and _JMETER_PART.fullmatch(label.removeprefix(parent_label)):
+            return "for a part of another request"
         parent_label = label
         if code.strip() in _TIMEOUT_STATUSES:
-            return _RowKind.TIMED_OUT
+            return "timed out"
         if not code.startswith("Non HTTP"):
-            return _RowKind.ANSWERED
+            return "answered"
         if _is_zero(row["elapsed"]) or _JMETER_UNSENT.search(code):
-            return _RowKind.NEVER_SENT
-        return _RowKind.TIMED_OUT if "Timeout" in code else _RowKind.ANSWERED
+            return "never sent"
+        return "timed out" if "Timeout" in code else "answered"
 
     records = _records(file, "JMeter", ("elapsed", "label"))
     return _samples(records, "elapsed", "ms", "label", options, kind_of)
@@ -203,12 +196,12 @@ def _jmeter(file: TextIO, options: Options) -> Samples:
 def _k6_row_kind(row: dict[str, str]) -> _RowKind:
     status = row.get("status", "").strip()
     if status in _TIMEOUT_STATUSES:
-        return _RowKind.TIMED_OUT
+        return "timed out"
     if status != "0" or not row.get("error"):
-        return _RowKind.ANSWERED
+        return "answered"
     if _is_zero(row["metric_value"]):
-        return _RowKind.NEVER_SENT
-    return _RowKind.TIMED_OUT if "timeout" in row["error"] else _RowKind.ANSWERED
+        return "never sent"
+    return "timed out" if "timeout" in row["error"] else "answered"
 
 
 def _k6(file: TextIO, options: Options) -> Samples:
