@@ -219,7 +219,7 @@ def _add_worlds(commands: Any) -> None:
 def _add_lab(commands: Any) -> None:
     lab = commands.add_parser("lab", help="find orderings that break an idempotency design")
     actions = lab.add_subparsers(required=True, metavar="{designs,check,fix,run}")
-    run = _command(actions, "run", "lab.run:run", "play scenarios against designs")
+    run = _command(actions, "run", "lab.commands:run", "play scenarios against designs")
     run.epilog = "Exit codes: 0 as declared, 1 an expectation fails."
     run.add_argument(
         "file", nargs="?", type=Path, help="JSON or YAML; default: the eight scenarios"
@@ -229,10 +229,14 @@ def _add_lab(commands: Any) -> None:
     run.add_argument("--explain", action="store_true", help="explain each step")
     _add_json(run)
     about = "list the named designs against the threats"
-    _add_json(_command(actions, "designs", "lab.check:designs", about))
-    check = _command(actions, "check", "lab.check:check", "search every ordering against a design")
+    _add_json(_command(actions, "designs", "lab.commands:designs", about))
+    check = _command(
+        actions, "check", "lab.commands:check", "search every ordering against a design"
+    )
     check.epilog = "Exit codes: 0 holds, 1 violated, 3 inconclusive."
-    fix = _command(actions, "fix", "lab.fix:fix", "find the fewest changes that make a design safe")
+    fix = _command(
+        actions, "fix", "lab.commands:fix", "find the fewest changes that make a design safe"
+    )
     for action in (check, fix):
         action.add_argument("design", nargs="?", help="one from `lab designs`, or from --file")
         action.add_argument("--set", action="append", default=[], metavar="SWITCH=VALUE")

@@ -1,4 +1,4 @@
-"""The checker's results in words: designs, threats, counterexamples and fixes."""
+"""The checker's results for the user: exit codes, designs, threats, counterexamples and fixes."""
 
 from collections.abc import Iterable, Iterator
 
@@ -6,10 +6,11 @@ from receipt_gap.lab.handlers import Happening
 from receipt_gap.lab.machine import CLEARED, DECISIONS, CheckedHarm, Machine
 from receipt_gap.lab.repairs import Cost, NewViolations, Repair
 from receipt_gap.lab.scenario import Moment, Playback
-from receipt_gap.lab.search import Threat, Witness
+from receipt_gap.lab.search import Threat, Verdict, Witness
 from receipt_gap.lab.systems import Consequence, Finding, Trace
 from receipt_gap_workflow.text import listed
 
+EXIT_CODES: dict[Verdict, int] = {"holds": 0, "violated": 1, "inconclusive": 3}
 LOOKS_LIKE = {
     "cache": "Middleware that stores the response once the handler has returned.",
     "ledger": "A lasting row for each business operation, written before the work.",
@@ -115,9 +116,9 @@ _HAPPENINGS: dict[Happening | Consequence, str] = {
     "acknowledged": "{at} meets a claim, and is told that the work is done",
     "blocked": "{at} is blocked by the claim",
     "reconciled": "{at} finds the work done, and is told so",
-    "acts": "{at} {does}",
-    "prepares": "{at} {does}, in a transaction that is still open",
-    "skips": "{at} finds {name} done, and skips it",
+    "acted": "{at} {does}",
+    "uncommitted": "{at} {does}, in a transaction that is still open",
+    "skipped": "{at} finds {name} done, and skips it",
     "call-succeeds": "{at} hears success from {name}",
     "call-fails": "{at} throws, since its call of {name} fails or times out",
     "ignores-failure": "{at} goes on, though its call of {name} fails",
@@ -125,14 +126,14 @@ _HAPPENINGS: dict[Happening | Consequence, str] = {
     "undoes": "{at} undoes its call of {name}",
     "undo-fails": "{at} tries to undo its call of {name}, and that fails or comes too early",
     "late-undo": "at {name}, an undo that was given up lands late",
-    "commits": "{at} commits",
-    "checkpoints": "{at} notes its place",
+    "completed": "{at} commits",
+    "checkpointed": "{at} notes its place",
     "fenced": "{at} has lost its claim, and stops",
-    "answers": "{at} answers success",
-    "dies": "{at} dies",
-    "throws": "{at} throws",
-    "lapse": "at {service}, the claim lapses",
-    "expire": "at {service}, the key expires",
+    "answered": "{at} answers success",
+    "lose": "{at} dies",
+    "fail": "{at} throws",
+    "lapsed": "at {service}, the claim lapses",
+    "expired": "at {service}, the key expires",
     "reset": "at {service}, all keys are forgotten",
     "long-lease": "at {service}, the remaining retries are all blocked before the lease runs out",
     "new-key": "a repeat at {service} has a new key, so it {does} again",
@@ -140,6 +141,8 @@ _HAPPENINGS: dict[Happening | Consequence, str] = {
     "no-record": "a repeat at {service} is not recognised, so it {does} again",
     "retries-call": "{service} retries its call of {name}",
     "outbox-gives-up": "the outbox of {service} gives up on {name}, after success was answered",
+    "outbox-is-blocked": "{service} answers success, and every retry of its outbox to {name} "
+    "fails on a stored error or on a claim that nothing releases",
     "key-is-used": "at {service}, an earlier job of the same entity completes the shared key",
     "key-swallows": "at {service}, a new job is taken for a repeat, and is told that it is done",
     "unordered": "a job is slow or is retried, and nothing holds back its entity's next job",

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from receipt_gap.lab.handlers import HANDLER_HARMS
 from receipt_gap.lab.machine import CheckedHarm
-from receipt_gap.lab.search import THREATS, Situation, Verdict, search_all, situations_of
-from receipt_gap.lab.systems import Finding, System, harms_in
+from receipt_gap.lab.search import THREATS, Situation, Verdict, search_all, situations_of, worst_of
+from receipt_gap.lab.systems import Finding, System
 from receipt_gap.service.worst.assessment import assess
 from receipt_gap.service.worst.graphs import Faults
 from receipt_gap_commands.finding import find_study
@@ -24,7 +24,6 @@ from receipt_gap_workflow.text import Json, json_text, listed, numbered, table
 
 _OPTIONS_OF_ONE_DESIGN = ("design", "set", "file", "requests", "faults", "max_states", "save")
 _USUAL_THREATS = ("overlap", "crash", "error", "slow")
-_WORST_FIRST: tuple[Verdict, ...] = ("violated", "inconclusive", "holds")
 # Any undo may fail, so `left_standing` would fail every design that has one, and pass it without.
 _DECIDING_HARMS = [harm for harm in HANDLER_HARMS if harm != "left_standing"]
 USUAL_FAULTS = Faults(absent_may_happen=True, against=frozenset(_USUAL_THREATS))
@@ -85,17 +84,12 @@ class _CheckedCase:
         setting, stack = case
         self._setting, self._policy = setting.label, stack.name
         assessment = assess(setting.world, stack, question.faults, _DECIDING_HARMS)
-        self._findings, self._doubtful = assessment.findings, assessment.needs
-        self._needs = sorted({key for keys in assessment.needs.values() for key in keys})
-        self._loses_jobs = assessment.versions[0].layers_that_lose_jobs()
+        self._assessment, self._needs = assessment, sorted(assessment.keys_to_state())
         self._wrong_replays = _wrong_replays(assessment.versions[0].system, question.other_requests)
-        self.verdict: Verdict = "inconclusive" if self._needs else "holds"
-        possible = harms_in(self._findings)
-        self._standing = sorted(effect for effect, harm in possible if harm == "left_standing")
-        if self._wrong_replays or any(harm in _DECIDING_HARMS for _, harm in possible):
-            self.verdict = "violated"
+        self.verdict: Verdict = "violated" if self._wrong_replays else assessment.verdict()
 
     def as_json(self) -> Json:
+        doubtful = self._assessment.needs
         return {
             "setting": self._setting,
             "policy": self._policy,
@@ -106,15 +100,13 @@ class _CheckedCase:
                     "path": finding.path,
                     "key": lab_wording.key_words(finding),
                     "violations": lab_wording.counterexample_words([finding]),
-                    "inconclusive": [
-                        h for h in HANDLER_HARMS if (finding.effect, h) in self._doubtful
-                    ],
+                    "inconclusive": [h for h in HANDLER_HARMS if (finding.effect, h) in doubtful],
                 }
-                for finding in self._findings
+                for finding in self._assessment.findings
             ],
             "wrong_replays": self._wrong_replays,
             "needs": self._needs,
-            "loses_jobs": self._loses_jobs,
+            "loses_jobs": self._assessment.loses_jobs,
         }
 
     def _cell(self, finding: Finding, harm: CheckedHarm) -> str:
@@ -122,24 +114,26 @@ class _CheckedCase:
             return ""
         if harm in finding.counterexamples:
             return "VIOLATED" if harm in _DECIDING_HARMS else "possible"
-        return "inconclusive" if (finding.effect, harm) in self._doubtful else "holds"
+        return "inconclusive" if (finding.effect, harm) in self._assessment.needs else "holds"
 
     def lines(self) -> Iterator[str]:
         yield f"{self._setting}, {self._policy}: {self.verdict.replace('violated', 'VIOLATED')}"
         if self._needs:
             yield f"To settle what is inconclusive, give {lab_wording.needs_words(self._needs)}."
         rows, traces = [], {}
-        judged = {harm for finding in self._findings for harm in finding.judged_harms}
+        judged = {harm for finding in self._assessment.findings for harm in finding.judged_harms}
         harms = [harm for harm in HANDLER_HARMS if harm in judged]
-        for finding in self._findings:
+        for finding in self._assessment.findings:
             row = [finding.effect, " > ".join(finding.path), lab_wording.key_words(finding)]
             rows.append(row + [self._cell(finding, harm) for harm in harms])
             for harm, trace in finding.counterexamples.items():
                 traces[f"{harm} of {finding.effect}"] = trace
         headings = ["effect", "at", "key", *harms]
         yield table(headings, rows, text_columns=len(headings))
-        yield from lab_wording.lost_job_lines(self._loses_jobs)
-        yield from lab_wording.left_standing_lines(self._standing)
+        yield from lab_wording.lost_job_lines(self._assessment.loses_jobs)
+        yield from lab_wording.left_standing_lines(
+            sorted(self._assessment.effects_with("left_standing"))
+        )
         for title, trace in traces.items():
             yield from (f"\n{title}:", *numbered(lab_wording.trace_words(trace)))
         for service, steps in self._wrong_replays.items():
@@ -150,8 +144,7 @@ def check(options: Namespace) -> Verdict:
     """Print the verdict on every case of a study, and return the worst."""
     question = _read_question(options)
     cases = [_CheckedCase(case, question) for case in question.cases]
-    verdicts = {case.verdict for case in cases}
-    verdict = next(verdict for verdict in _WORST_FIRST if verdict in verdicts)
+    verdict = worst_of(case.verdict for case in cases)
     if options.json:
         each = [case.as_json() for case in cases]
         print(json_text({"verdict": verdict, "against": question.threats, "cases": each}), end="")

@@ -1,21 +1,23 @@
-"""What `window` says of one policy and a lone receiver, in either model."""
+"""What `window` says of one case: the checker's verdict, and the figures that explain it."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cached_property
 from math import inf
 
 from receipt_gap.lab.machine import CheckedHarm
+from receipt_gap.lab.search import WORST_FIRST, Verdict
+from receipt_gap.lab.systems import Finding
 from receipt_gap.published import window as published
 from receipt_gap.published.schedule import Schedule
 from receipt_gap.service.distributions import Ticks
 from receipt_gap.service.receivers import Receiver
-from receipt_gap.service.worst.assessment import assess, is_unsafe_only_by_breaks, retry_window
+from receipt_gap.service.worst.assessment import Assessment, assess, retry_window
 from receipt_gap.service.worst.bounds import Bound
 from receipt_gap_workflow import lab_wording
-from receipt_gap_workflow.study.analyses import analysis_of
 from receipt_gap_workflow.study.phrases import time_range
-from receipt_gap_workflow.study.service import words as service_words
 from receipt_gap_workflow.study.settings import Case, PublishedCase, ServiceCase, Tick
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import Json, listed, table
@@ -46,44 +48,72 @@ _HARM_LEADS: dict[CheckedHarm, str] = {
 }
 # The harms that decide the verdict. The others are reported beside it.
 DECIDING_HARMS: tuple[CheckedHarm, ...] = ("duplicate", "lost_work", "stale")
-VERDICT_WORDS = {True: "SAFE", False: "UNSAFE", None: "UNKNOWN"}
-WORST_FIRST = (False, None, True)
-
-
-def worst_of(verdicts: Collection[bool | None]) -> bool | None:
-    """Combine verdicts, where False is unsafe, None is unknown and True is safe."""
-    if False in verdicts:
-        return False
-    return None if None in verdicts else True
-
-
-def counterexample_lines(counterexamples: dict[CheckedHarm, list[str]]) -> Iterator[str]:
-    """Yield a line for each harm, with the steps that lead to it."""
-    for harm in sorted(counterexamples, key=lambda harm: harm not in DECIDING_HARMS):
-        steps, place = [], ""
-        for step in counterexamples[harm]:
-            # A step that happens where the last one did need not say where.
-            steps.append(step.removeprefix(place))
-            place = f"{step.partition(', ')[0]}, "
-        yield f"{_HARM_LEADS[harm]}: {'; '.join(steps)}"
-
-
-def break_lines(case: ServiceCase) -> Iterator[str]:
-    """Yield advice for an unsafe case, if only a connection's breaking makes it so."""
-    if is_unsafe_only_by_breaks(case.setting.world, case.policy, DECIDING_HARMS):
-        yield (
-            "That can happen only if a connection breaks while the work goes on. If yours never "
-            "does, give each service `connection_breaks: 0` (--connection-breaks 0)."
-        )
+_VERBS = {"duplicate": "repeat", "lost_work": "be confirmed without", "stale": "write a stale"}
+VERDICT_WORDS: dict[Verdict, str] = {
+    "holds": "SAFE",
+    "violated": "UNSAFE",
+    "inconclusive": "UNKNOWN",
+}
+IS_SAFE: dict[Verdict, bool | None] = {"holds": True, "violated": False, "inconclusive": None}
+# The published model has no handlers to search, and nothing that a study can leave unstated.
+_NOTHING_TO_CHECK = Assessment([], [], [], {}, DECIDING_HARMS, [])
 
 
 @dataclass
-class Answer:
+class Answer(ABC):
     """The worst case of one policy in one setting. Times are in ticks, and None is no limit."""
 
     case: Case
-    description: str
     tick: Tick
+    assessment: Assessment
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        """Whether a job can be duplicated, silently lost or stale."""
+        return self.assessment.verdict()
+
+    @abstractmethod
+    def reason(self, with_times: bool = True) -> str:
+        """Return the reason for the verdict. Without its times, other cases can share it."""
+
+    def lines(self) -> Iterator[str]:
+        """Yield what the user needs in order to act."""
+        if self.assessment.is_violated_only_by_breaks():
+            yield (
+                "That can happen only if a connection breaks while the work goes on. If yours "
+                "never does, give each service `connection_breaks: 0` (--connection-breaks 0)."
+            )
+        yield from self._explanation()
+        yield from lab_wording.lost_job_lines(self.assessment.loses_jobs)
+
+    @abstractmethod
+    def _explanation(self) -> Iterator[str]: ...
+
+    @abstractmethod
+    def details(self) -> Iterator[str]:
+        """Yield what `--verbose` adds."""
+
+    def as_json(self) -> Json:
+        """Return this case as `--json` gives it."""
+        setting, policy = self.case
+        named: Json = {"setting": setting.label} if setting.label else {}
+        return named | {"policy": policy.name, "safe": IS_SAFE[self.verdict]}
+
+    def _length(self, ticks: Ticks | None, otherwise: str = "unbounded") -> str:
+        if ticks is None:
+            return otherwise
+        return time_text(ticks, self.tick) if self.tick else f"{ticks} ticks"
+
+    def _number(self, ticks: Ticks | None) -> float | None:
+        if ticks is None:
+            return None
+        return float(ticks * self.tick) if self.tick else int(ticks)
+
+
+@dataclass
+class ReceiverAnswer(Answer):
+    """The answer for a lone receiver of either model, with the limits of its safety."""
+
     causes: Sequence[str]
     attempts: int | None
     max_safe_attempts: int | None
@@ -94,41 +124,27 @@ class Answer:
     shortest_retention: Ticks | None  # None if no retention makes it safe
     leaves: list[tuple[int, Ticks | None, Ticks | None]]  # a send's number, earliest and latest
     threats: Sequence[str] = ()
-    counterexamples: dict[CheckedHarm, list[str]] = field(default_factory=dict)
-    unknowns: list[str] = field(default_factory=list)
-    needs: list[str] = field(default_factory=list)
-    loses_jobs: list[str] = field(default_factory=list)
     copies: int = 1  # how many times over second calls can make the sends
-    advice_on_breaks: Callable[[], Iterable[str]] = tuple  # it takes a search of its own
 
-    @property
-    def safe(self) -> bool | None:
-        """Whether no job can be duplicated or silently lost. None rests on an unknown."""
-        return None if self.needs else not self.causes
+    @cached_property
+    def verdict(self) -> Verdict:
+        """Any cause makes it unsafe. In the published model, the causes are all that there is."""
+        return "violated" if self.causes else self.assessment.verdict()
 
     def reason(self, with_times: bool = True) -> str:
-        """Return the reason for the verdict. Without its times, other cases can share it."""
-        if self.needs:
-            return f"it is safe only at best. Give {lab_wording.needs_words(self.needs)}"
-        if self.causes:
+        """Name the causes, with the retention if `with_times`."""
+        if self.verdict == "inconclusive":
+            return _safe_only_at_best(self.assessment.keys_to_state())
+        if self.verdict == "violated":
             return "; and ".join(self._reasons(with_times))
         apart = ", apart from what is tolerated" if self.case.setting.tolerated else ""
         return f"no job can have two effects, or be confirmed with none{apart}"
 
-    def length(self, ticks: Ticks | None, otherwise: str = "unbounded") -> str:
-        """Return a time in words, or `otherwise` for no limit."""
-        if ticks is None:
-            return otherwise
-        return time_text(ticks, self.tick) if self.tick else f"{ticks} ticks"
-
     def _reasons(self, with_times: bool = True) -> list[str]:
-        retention = self.length(self.retention) if with_times else "a limited time"
+        retention = self._length(self.retention) if with_times else "a limited time"
         return [_REASONS[cause].format(retention=retention) for cause in self.causes]
 
-    def lines(self) -> Iterator[str]:
-        """Yield what the user needs in order to act: the limits of safety, and counterexamples."""
-        if self.safe is False:
-            yield from self.advice_on_breaks()
+    def _explanation(self) -> Iterator[str]:
         if "key-changes" in self.causes and self.max_safe_attempts == 0:
             yield (
                 "A second call (`delivers_twice`) makes a key of its own. If both calls carry the "
@@ -138,23 +154,22 @@ class Answer:
         yield f"Most sends that are safe: {_count(self.max_safe_attempts)}"
         if self.copies > 1:
             yield f"Both count second calls, so they are {self.copies} times the `attempts` to set."
-        queueing = f", of which queueing: {self.length(self.queueing)}" * (self.queueing != 0)
-        yield f"Longest span from first arrival to last: {self.length(self.span)}{queueing}"
-        yield f"Key retention: {self.length(self.retention, 'forever')}"
+        queued = "" if self.queueing == 0 else f", of which queueing: {self._length(self.queueing)}"
+        yield f"Longest span from first arrival to last: {self._length(self.span)}{queued}"
+        yield f"Key retention: {self._length(self.retention, 'forever')}"
         if self.shortest_retention is not None:
-            yield f"Shortest retention that is safe: {self.length(self.shortest_retention)}"
+            yield f"Shortest retention that is safe: {self._length(self.shortest_retention)}"
         else:
             yield "No finite retention makes this safe."
         if self.tick:
-            yield f"Longest that a job can take: {self.length(self.longest_job)}"
-        if self.unknowns:
-            caveat = f"Those figures are at best, since this is not stated: {listed(self.unknowns)}"
-            yield f"{caveat}. It is safe at worst too." if self.safe else caveat
-        yield from counterexample_lines(self.counterexamples)
-        yield from lab_wording.lost_job_lines(self.loses_jobs)
+            yield f"Longest that a job can take: {self._length(self.longest_job)}"
+        if unknowns := self.assessment.unknowns:
+            caveat = f"Those figures are at best, since this is not stated: {listed(unknowns)}"
+            yield f"{caveat}. It is safe at worst too." if self.verdict == "holds" else caveat
+        yield from _counterexample_lines(self.assessment.findings)
 
     def details(self) -> Iterator[str]:
-        """Yield what `--verbose` adds: the threats, and when each send leaves."""
+        """Yield the threats, and when each send leaves."""
         if self.threats:
             yield f"Threats that can happen here: {listed(self.threats)}"
         rows = []
@@ -166,23 +181,15 @@ class Answer:
         yield from ("", *table(["send", "leaves at"], rows, text_columns=0).splitlines())
 
     def as_json(self) -> Json:
-        """Return this case as `--json` gives it."""
-
-        def number(ticks: Ticks | None) -> float | None:
-            if ticks is None:
-                return None
-            return float(ticks * self.tick) if self.tick else int(ticks)
-
-        setting, policy = self.case
-        return ({"setting": setting.label} if setting.label else {}) | {
-            "policy": policy.name,
-            "safe": self.safe,
+        """Add the causes and the figures."""
+        number = self._number
+        return super().as_json() | {
             "causes": self.causes,
             "reasons": self._reasons(),
-            "needs": self.needs,
+            "needs": self.assessment.keys_to_state(),
             "threats": self.threats,
-            "violations": self.counterexamples,
-            "loses_jobs": self.loses_jobs,
+            "violations": lab_wording.counterexample_words(self.assessment.findings),
+            "loses_jobs": self.assessment.loses_jobs,
             "attempts": self.attempts,
             "most_sends": self.attempts,
             "max_safe_attempts": self.max_safe_attempts,
@@ -199,65 +206,106 @@ class Answer:
         }
 
 
-def _leaves(
-    sends: int | None, leaves: Callable[[int, bool], Ticks | None]
-) -> list[tuple[int, Ticks | None, Ticks | None]]:
-    """Return the earliest and latest times of the first sends, and of the last."""
-    shown = list(range(min(MAX_SENDS_LISTED if sends is None else sends, MAX_SENDS_LISTED)))
-    if sends and sends > MAX_SENDS_LISTED:
-        shown.append(sends - 1)
-    return [(send + 1, leaves(send, False), leaves(send, True)) for send in shown]
+class GraphAnswer(Answer):
+    """The answer for a receiver with steps, with a verdict for each effect."""
+
+    def reason(self, with_times: bool = True) -> str:
+        """Name the effects that can be harmed. No times are part of this reason."""
+        effects_with = self.assessment.effects_with
+        if self.verdict == "inconclusive":
+            return _safe_only_at_best(sorted(self.assessment.keys_to_state()))
+        if self.verdict == "violated":
+            harms = filter(effects_with, DECIDING_HARMS)
+            phrases = [f"{_VERBS[harm]} {listed(effects_with(harm))}" for harm in harms]
+            return f"a job can {', or '.join(phrases)}"
+        reason = "no job can have any effect twice, or be confirmed without one"
+        if any(service.overwrites for service in self.case.setting.services):
+            reason += ", or write over a newer value"
+        if self.case.setting.tolerated:
+            reason += ", apart from what is tolerated"
+        if standing := effects_with("left_standing"):
+            reason += f". A job that fails can still leave {listed(standing)} standing"
+        return reason
+
+    def _explanation(self) -> Iterator[str]:
+        assessment, findings = self.assessment, self.assessment.findings_by_effect()
+        for effect in sorted(findings, key=lambda e: WORST_FIRST.index(assessment.verdict(e))):
+            verdict, keys = assessment.verdict(effect), listed(_keys(findings[effect]), "or")
+            yield f"{effect}: {VERDICT_WORDS[verdict].lower()} (key: {keys})"
+            if verdict == "inconclusive" and self.verdict == "violated":  # or the reason says it
+                yield f"  Give {lab_wording.needs_words(assessment.keys_to_state(effect))}."
+            yield from (f"  {line}" for line in _counterexample_lines(findings[effect]))
+
+    def details(self) -> Iterator[str]:
+        """Yield the bounds for each service."""
+        for name, sends, span in self._service_bounds():
+            most = "any number" if sends is None else f"at most {sends:,}"
+            yield f"Sends to {name} for one job: {most}, within {self._length(span, 'any time')}"
+
+    def _service_bounds(self) -> Iterator[tuple[str, int | None, Ticks | None]]:
+        worst = self.assessment.versions[0]
+        for name, reach in worst.reaches.items():
+            yield name, _finite_count(worst.most_sends[name]), _finite(reach.span)
+
+    def as_json(self) -> Json:
+        """Add the bounds for each service, and the verdict on each effect."""
+        assessment = self.assessment
+        return super().as_json() | {
+            "needs": sorted(assessment.keys_to_state()),
+            "loses_jobs": assessment.loses_jobs,
+            "unit": "seconds",
+            "services": {
+                name: {"most_sends": sends, "span": self._number(span)}
+                for name, sends, span in self._service_bounds()
+            },
+            "effects": [
+                {
+                    "effect": effect,
+                    "safe": IS_SAFE[assessment.verdict(effect)],
+                    "keys": _keys(findings),
+                    "needs": assessment.keys_to_state(effect),
+                    "violations": lab_wording.counterexample_words(findings),
+                }
+                for effect, findings in assessment.findings_by_effect().items()
+            ],
+        }
 
 
-def finite(bound: Bound) -> Fraction | None:
-    """Return a bound, or None if it is infinite."""
-    return None if bound == inf else Fraction(bound)
-
-
-def finite_count(bound: Bound) -> int | None:
-    """Return a bound on a count, or None if it is infinite."""
-    return None if bound == inf else int(bound)
-
-
-def service_answer(case: ServiceCase, tick: Tick) -> Answer:
-    """Work out the worst case of a policy whose receiver has no steps."""
-    world, stack = case.setting.world, case.policy
-    assessment = assess(world, stack, deciding=DECIDING_HARMS)
-    worst, threats, causes, max_safe_sends, shortest_retention = retry_window(assessment)
-    return Answer(
-        case=case,
-        description=service_words.policy_text(stack, tick),
-        tick=tick,
+def answer_for(case: Case, tick: Tick) -> Answer:
+    """Work out the worst case of one policy in one setting."""
+    if not isinstance(case, ServiceCase):
+        return _published_answer(case, tick)
+    assessment = assess(case.setting.world, case.policy, deciding=DECIDING_HARMS)
+    if case.setting.world.is_graph:
+        return GraphAnswer(case, tick, assessment)
+    bounds, threats, causes, max_safe_sends, shortest_retention = retry_window(assessment)
+    sends = _finite_count(bounds.sends)
+    return ReceiverAnswer(
+        case,
+        tick,
+        assessment,
         causes=causes,
-        attempts=finite_count(worst.sends),
-        max_safe_attempts=finite_count(max_safe_sends),
-        span=finite(worst.span),
-        queueing=finite(worst.queueing),
-        longest_job=finite(worst.longest_job),
-        retention=world.retention,
-        shortest_retention=finite(shortest_retention),
-        leaves=_leaves(
-            finite_count(worst.sends), lambda send, late: finite(worst.leaves(send, late))
-        ),
+        attempts=sends,
+        max_safe_attempts=_finite_count(max_safe_sends),
+        span=_finite(bounds.span),
+        queueing=_finite(bounds.queueing),
+        longest_job=_finite(bounds.longest_job),
+        retention=case.setting.world.retention,
+        shortest_retention=_finite(shortest_retention),
+        leaves=_leaves(sends, lambda send, late: _finite(bounds.leaves(send, late))),
         threats=threats,
-        copies=worst.copies,
-        advice_on_breaks=lambda: break_lines(case),
-        unknowns=assessment.unknowns,
-        needs=assessment.needs_of(assessment.findings[0].effect),
-        loses_jobs=assessment.versions[0].layers_that_lose_jobs(),
-        counterexamples=lab_wording.counterexample_words(assessment.findings),
+        copies=bounds.copies,
     )
 
 
-def published_answer(case: PublishedCase, tick: Tick) -> Answer:
-    """Work out the worst case of a policy of the published model."""
+def _published_answer(case: PublishedCase, tick: Tick) -> Answer:
     world, policy = case.setting.world, case.policy
     window = published.assess(world, policy)
     schedule = Schedule(world, replace(policy, attempts=window.attempts or MAX_SENDS_LISTED))
-    return Answer(
-        case=case,
-        description=analysis_of(case).policy_text(tick),
-        tick=tick,
+    return ReceiverAnswer(
+        case,
+        tick,
+        _NOTHING_TO_CHECK,
         causes=window.causes,
         attempts=window.attempts,
         max_safe_attempts=window.max_safe_attempts,
@@ -270,6 +318,44 @@ def published_answer(case: PublishedCase, tick: Tick) -> Answer:
             window.attempts, lambda n, late: schedule.latest(n) if late else schedule.earliest(n)
         ),
     )
+
+
+def _leaves(
+    sends: int | None, leaves: Callable[[int, bool], Ticks | None]
+) -> list[tuple[int, Ticks | None, Ticks | None]]:
+    """Return the earliest and latest times of the first sends, and of the last."""
+    shown = list(range(min(MAX_SENDS_LISTED if sends is None else sends, MAX_SENDS_LISTED)))
+    if sends and sends > MAX_SENDS_LISTED:
+        shown.append(sends - 1)
+    return [(send + 1, leaves(send, False), leaves(send, True)) for send in shown]
+
+
+def _finite(bound: Bound) -> Fraction | None:
+    return None if bound == inf else Fraction(bound)
+
+
+def _finite_count(bound: Bound) -> int | None:
+    return None if bound == inf else int(bound)
+
+
+def _safe_only_at_best(needs: Iterable[str]) -> str:
+    return f"it is safe only at best. Give {lab_wording.needs_words(needs)}"
+
+
+def _keys(findings: Iterable[Finding]) -> list[str]:
+    return list(dict.fromkeys(map(lab_wording.key_words, findings)))
+
+
+def _counterexample_lines(findings: Iterable[Finding]) -> Iterator[str]:
+    """Yield a line for each harm, with the steps that lead to it."""
+    counterexamples = lab_wording.counterexample_words(findings)
+    for harm in sorted(counterexamples, key=lambda harm: harm not in DECIDING_HARMS):
+        steps, place = [], ""
+        for step in counterexamples[harm]:
+            # A step that happens where the last one did need not say where.
+            steps.append(step.removeprefix(place))
+            place = f"{step.partition(', ')[0]}, "
+        yield f"{_HARM_LEADS[harm]}: {'; '.join(steps)}"
 
 
 def _count(sends: int | None) -> str:

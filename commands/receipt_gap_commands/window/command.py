@@ -5,18 +5,14 @@ from argparse import Namespace
 from fractions import Fraction
 
 from receipt_gap.fields import CHANCE
+from receipt_gap.lab.search import worst_of
 from receipt_gap.presets import KEY_WINDOWS
 from receipt_gap_commands.main import WINDOW_OPTIONS, option_name
 from receipt_gap_commands.options import assignments, chosen
 from receipt_gap_commands.window import screen
-from receipt_gap_commands.window.answers import (
-    assumptions,
-    published_answer,
-    service_answer,
-    worst_of,
-)
-from receipt_gap_commands.window.graph_answers import GraphAnswer
+from receipt_gap_commands.window.answers import IS_SAFE, ReceiverAnswer, answer_for, assumptions
 from receipt_gap_workflow.errors import InputError
+from receipt_gap_workflow.lab_wording import EXIT_CODES
 from receipt_gap_workflow.reading.document import Node
 from receipt_gap_workflow.reading.durations import read_tick
 from receipt_gap_workflow.reading.policies import Named
@@ -24,7 +20,6 @@ from receipt_gap_workflow.reading.values import Context, read_value
 from receipt_gap_workflow.results import notes
 from receipt_gap_workflow.study import limits
 from receipt_gap_workflow.study.service.reading import ServiceReader
-from receipt_gap_workflow.study.settings import Case, ServiceCase, with_services
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.study.study_file import read_stacks
 from receipt_gap_workflow.text import json_text
@@ -40,9 +35,9 @@ _FAULTS = {
 def window(options: Namespace) -> int:
     """Print the worst case of each policy. The exit code is 0 if safe, 1 if not, 3 if unknown."""
     given = {
-        k: Node(text, option_name(k))
-        for k in WINDOW_OPTIONS
-        if (text := getattr(options, k)) is not None
+        key: Node(text, option_name(key))
+        for key in WINDOW_OPTIONS
+        if (text := getattr(options, key)) is not None
     }
     if options.ignore:
         names = [Node(name, "--ignore") for text in options.ignore for name in text.split(",")]
@@ -53,14 +48,16 @@ def window(options: Namespace) -> int:
         study, unsaid = read_stacks(options.study, exactly=True), list[str]()
     else:
         study, unsaid = _read_options(given)
-    answers = [_answer(case, study) for case in study.cases]
+    answers = [answer_for(case, study.tick) for case in study.cases]
+    of_receivers = [answer for answer in answers if isinstance(answer, ReceiverAnswer)]
     particular = [*unsaid, *notes.assumptions(study)]
     if options.wrapper and not (options.wrapper_wait or options.wrapper_backoff):
-        particular.append(_wrapper_wait(study))
+        particular.append(_wrapper_wait(of_receivers[0]))
     assumes = [*assumptions(study), *particular]
-    safe = worst_of([answer.safe for answer in answers])
+    verdict = worst_of(answer.verdict for answer in answers)
+    safe = IS_SAFE[verdict]
     if options.json:
-        most = [a.max_safe_attempts for a in answers if a.max_safe_attempts is not None]
+        most = [a.max_safe_attempts for a in of_receivers if a.max_safe_attempts is not None]
         each = [answer.as_json() for answer in answers]
         whole = {"safe": safe, "max_safe_attempts": min(most, default=None), "stacks": each}
         print(json_text((whole if options.study else each[0]) | {"assumes": assumes}), end="")
@@ -69,22 +66,13 @@ def window(options: Namespace) -> int:
     else:
         # Only a safe verdict rests on the general assumptions.
         print(*screen.one_screen(answers, assumes if safe else particular), sep="\n")
-    return {True: 0, False: 1, None: 3}[safe]
+    return EXIT_CODES[verdict]
 
 
-def _answer(case: Case, study: Study) -> screen.AnyAnswer:
-    if not isinstance(case, ServiceCase):
-        return published_answer(case, study.tick)
-    if case.setting.world.is_graph:
-        return GraphAnswer(case, study.tick)
-    return service_answer(case, study.tick)
-
-
-def _wrapper_wait(study: Study) -> str:
-    answer = service_answer(with_services(next(study.cases)), study.tick)
+def _wrapper_wait(answer: ReceiverAnswer) -> str:
     words = "The wrapper does not wait between its calls; if yours does, give --wrapper-wait."
-    if answer.safe and answer.retention and answer.span is not None and study.tick:
-        spare = duration_text((answer.retention - answer.span) * study.tick)
+    if answer.verdict == "holds" and answer.retention and answer.span is not None and answer.tick:
+        spare = duration_text((answer.retention - answer.span) * answer.tick)
         return f"{words} Waits that add up to {spare} would make it unsafe."
     return words
 
@@ -116,9 +104,9 @@ def _read_options(given: dict[str, Node]) -> tuple[Study, list[str]]:
     # A coarser tick could only round in the user's favour.
     tick = min(read_tick(given.pop("tick")), _COARSEST_TICK) if "tick" in given else _COARSEST_TICK
     context = Context(tick)
-    unsaid = (
-        [] if "delay" in given else ["No --delay was given, so the network is all but instant."]
-    )
+    unsaid = []
+    if "delay" not in given:
+        unsaid.append("No --delay was given, so the network is all but instant.")
     world = {"jobs": at.holding("1"), "delay": at.holding(duration_text(tick))}
     world |= {key: given.pop(key) for key in ("retention", "delay", "reset_at") if key in given}
     breaks = given.pop("connection_breaks", None)
@@ -130,9 +118,8 @@ def _read_options(given: dict[str, Node]) -> tuple[Study, list[str]]:
     try:
         setting = ServiceReader(context, tick=None).read_setting(Named("", world, at), [policy], [])
     except InputError as error:
-        raise InputError(
-            str(error).replace("`key: ", "`--key ").replace("`design: ", "`--design ")
-        ) from None
+        message = str(error).replace("`key: ", "`--key ").replace("`design: ", "`--design ")
+        raise InputError(message) from None
     # A config with no time limit is complete as it stands, so it is judged and not refused.
     if "config" not in policy.fields and (problem := limits.timeout_problem(setting.cases[0])):
         raise InputError(re.sub(r"a `(\w+)`", r"--\1", problem))
@@ -161,6 +148,7 @@ def _receiver(
 
 
 def _policy(given: dict[str, Node], at: Node) -> Named:
+    """Return the options that are left, once the world has taken its own, as a policy."""
     if client := given.pop("client", None):
         given["preset"] = client
     elif "key" not in given:

@@ -5,7 +5,7 @@ The requests are all alike, so they have no names. Any number may arrive, and a 
 
 from collections.abc import Iterable, Iterator
 from functools import cache, partial
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast, get_args
 
 from receipt_gap.lab.designs import Design
 from receipt_gap.lab.explorer import Numbering, explore
@@ -18,8 +18,9 @@ from receipt_gap.lab.machine import (
     Outline,
     Progress,
     Record,
+    Result,
     Shared,
-    Transition,
+    UndoEnding,
     put,
 )
 from receipt_gap.lab.scenario import USUAL
@@ -35,49 +36,18 @@ HANDLER_HARMS: tuple[CheckedHarm, ...] = (
     "left_standing",
 )
 
+# A step is known by the machine's result, unless its event or the record that it met says more.
+_TellingEvent = Literal["lose", "fail", "reset", "succeeds-undone", "late-undo", UndoEnding]
 Happening = Literal[
-    "admitted",
+    Result,
+    _TellingEvent,
     "takes-over",
     "releases",
-    "replayed",
-    "acknowledged",
-    "blocked",
     "reconciled",
-    "acts",
-    "prepares",
-    "skips",
-    "fenced",
-    "checkpoints",
-    "commits",
     "call-succeeds",
     "call-fails",
     "ignores-failure",
-    "succeeds-undone",
-    "undoes",
-    "undo-fails",
-    "late-undo",
-    "answers",
-    "dies",
-    "throws",
-    "lapse",
-    "expire",
-    "reset",
 ]
-_HAPPENING_OF_RESULT: dict[str, Happening] = {
-    "acknowledged": "acknowledged",
-    "blocked": "blocked",
-    "acted": "acts",
-    "ignored": "acts",
-    "uncommitted": "prepares",
-    "skipped": "skips",
-    "fenced": "fenced",
-    "checkpointed": "checkpoints",
-    "completed": "commits",
-    "answered": "answers",
-    "lapsed": "lapse",
-    "expired": "expire",
-    "forgotten": "reset",
-}
 
 
 class Conditions(NamedTuple):
@@ -189,7 +159,7 @@ class _Retries:
             after = _renumbered(transition.shared, action.who if request is None else None)
             if after.effects[0] > 2:  # no rule asks how many duplicates there are
                 after = after._replace(effects=(2,))
-            happening = _happening(action.event, before.records[action.store], transition)
+            happening = _happening(action.event, before.records[action.store], transition.result)
             who = None if action.who == _ENDED_REQUEST else action.who
             moves.append(_Move(happening, who, request, self._shared.number(after)))
         return moves
@@ -208,25 +178,18 @@ def _renumbered(shared: Shared, ended: int | None) -> Shared:
     return shared if records is shared.records else shared._replace(records=records)
 
 
-def _happening(event: Event, met: Record | None, transition: Transition) -> Happening:
-    match event, transition.result:
-        case "lose", _:
-            return "dies"
-        case "fail", _:
-            return "throws"
-        case (("succeeds-undone" | "undoes" | "undo-fails" | "late-undo") as happening, _):
-            return happening
-        case (("succeeds" | "succeeds-early"), _):
-            return "call-succeeds"
-        case (("fails" | "fails-after-effect"), result):
-            return "ignores-failure" if result == "returned" else "call-fails"
-        case _, "admitted" if met:
-            return "takes-over" if met.lapsed else "releases"
-        case _, "admitted":
-            return "admitted"
-        case _, "replayed":
-            return "reconciled" if met and met.lapsed else "replayed"
-    return _HAPPENING_OF_RESULT[transition.result]
+def _happening(event: Event, met: Record | None, result: Result) -> Happening:
+    if event in get_args(_TellingEvent):
+        return cast(_TellingEvent, event)
+    if event in ("succeeds", "succeeds-early"):
+        return "call-succeeds"
+    if event in ("fails", "fails-after-effect"):
+        return "ignores-failure" if result == "returned" else "call-fails"
+    if result == "admitted" and met:
+        return "takes-over" if met.lapsed else "releases"
+    if result == "replayed" and met and met.lapsed:
+        return "reconciled"
+    return "acted" if result == "ignored" else result
 
 
 @cache
@@ -251,7 +214,8 @@ def counterexamples(
 
 def _search(retries: _Retries, *harms: CheckedHarm) -> dict[CheckedHarm, list[HandlerEvent]]:
     goals = {harm: partial(retries.has_harm, harm) for harm in harms}
-    paths, _, hit_limit = explore(retries, goals, stop_at=harms if len(harms) == 1 else ())
+    stop_at = harms if len(harms) == 1 else ()
+    paths, _, hit_limit = explore(retries.initial, retries.successors, goals, stop_at=stop_at)
     assert not hit_limit
     return {harm: list(_numbered_by_arrival(path)) for harm, path in paths.items()}
 

@@ -38,9 +38,15 @@ _ADDED_REQUEST: dict[Threat, str] = {"new-key": "new_key", "changed": "changed",
 
 # Turning everyone away would avoid every harm, so `no_progress` is a violation too.
 Violation = Literal[CheckedHarm, "no_progress"]
-Verdict = Literal["holds", "violated", "inconclusive"]
+Verdict = Literal["violated", "inconclusive", "holds"]
+WORST_FIRST: tuple[Verdict, ...] = get_args(Verdict)
 # A pass is vacuous unless an effect can happen, two requests can meet and each fault can strike.
 Witness = Literal["effect", "meeting", Fault]
+
+
+def worst_of(verdicts: Iterable[Verdict]) -> Verdict:
+    """Combine some verdicts into one."""
+    return min(verdicts, key=WORST_FIRST.index)
 
 
 class Situation(NamedTuple):
@@ -65,11 +71,12 @@ class SearchResult(NamedTuple):
     states: int
     hit_limit: bool
 
-    def verdict(self, violation: Violation) -> Verdict:
-        """Return whether the design is free of this violation."""
-        if violation in self.violations:
-            return "violated"
-        return "inconclusive" if self.hit_limit else "holds"
+    @property
+    def verdicts(self) -> dict[Violation, Verdict]:
+        """The verdict on each harm, and on `no_progress` if that is violated."""
+        unviolated: Verdict = "inconclusive" if self.hit_limit else "holds"
+        names: list[Violation] = [*CHECKED_HARMS, *self.violations]
+        return {name: "violated" if name in self.violations else unviolated for name in names}
 
 
 # The number of each request's progress, each request's store, and the number of what is shared.
@@ -120,10 +127,8 @@ class _Orderings:
     def _work_out_moves(
         self, shared_number: int, progress_number: int, who: int, store: int
     ) -> list[tuple[Action, int, int]]:
-        shared, progress = (
-            self._shared.values[shared_number],
-            self._progress.values[progress_number],
-        )
+        shared = self._shared.values[shared_number]
+        progress = self._progress.values[progress_number]
         # Any harm has been seen by now, and no rule asks how often it was done.
         if shared.wrong_replays or max(shared.effects) > 1:
             once = tuple(min(count, 1) for count in shared.effects)
@@ -208,7 +213,9 @@ def search(
     }
     goals.update(witnesses.items())
     stop_at: Iterable[CheckedHarm | Witness] = CHECKED_HARMS if stops_at_harm else ()
-    paths, states, hit_limit = explore(orderings, goals, max_states, stop_at)
+    paths, states, hit_limit = explore(
+        orderings.initial, orderings.successors, goals, max_states, stop_at
+    )
     violations: dict[Violation, list[ScenarioStep]] = {
         harm: _as_scenario(machine, paths[harm]) for harm in CHECKED_HARMS if harm in paths
     }

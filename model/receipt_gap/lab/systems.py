@@ -36,6 +36,7 @@ Consequence = Literal[
     "no-record",
     "retries-call",
     "outbox-gives-up",
+    "outbox-is-blocked",
     "long-lease",
     "key-is-used",
     "key-swallows",
@@ -58,7 +59,7 @@ class Route:
     key: str  # none, forwarded, per-entity, per-operation, per-call or per-attempt
     repeats: frozenset[RepeatKey]  # what its retries can send once the effect may have happened
     early_repeats: frozenset[RepeatKey] = NO_REPEATS  # and after an error before the effect
-    may_give_up: bool = False  # for an outbox: on faults that the study states
+    why_undelivered: Consequence | None = None  # for an outbox, under the study's stated faults
     may_land_late: bool = False  # whether a request can go on after its call has ended
 
 
@@ -176,10 +177,11 @@ def judge(system: System) -> list[Finding]:
         how_late=how_late,
         has_entity_key=entry.key == "per-entity",
     )
-    distinct = {}
+    distinct = {}  # two calls of one service often lead to the same finding
     for finding in _Walk(system).visit(entry, arrivals, ()):
-        for harm in [h for h in finding.counterexamples if (finding.effect, h) in system.tolerated]:
-            del finding.counterexamples[harm]
+        for harm in HANDLER_HARMS:
+            if (finding.effect, harm) in system.tolerated:
+                finding.counterexamples.pop(harm, None)
         happenings = tuple(
             (harm, *((step.service, step.happening, step.request) for step in trace))
             for harm, trace in finding.counterexamples.items()
@@ -193,7 +195,7 @@ def harms_in(findings: Collection[Finding]) -> set[tuple[str, CheckedHarm]]:
     return {(finding.effect, harm) for finding in findings for harm in finding.counterexamples}
 
 
-def broken(system: System) -> set[tuple[str, CheckedHarm]]:
+def possible_harms(system: System) -> set[tuple[str, CheckedHarm]]:
     """Return each effect and harm that the system makes possible."""
     return harms_in(judge(system))
 
@@ -221,6 +223,7 @@ class _Walk:
     def visit(
         self, route: Route, arrivals: _Arrivals, callers: tuple[str, ...]
     ) -> Iterator[Finding]:
+        """Yield a finding for each effect of the route's callee, and of all that it calls."""
         handler = self._system.handlers[route.callee]
         path = (*callers, handler.name)
         for act, traces, repeats in self._harms_of_acts(handler, route, arrivals):
@@ -385,11 +388,11 @@ def _trace(handler: Handler, act: Act, events: list[HandlerEvent]) -> Trace:
     """Return a search's events as steps, without those of a transaction that only stands in."""
     steps = []
     for happening, request in events:
-        if handler.is_one_step and happening == "prepares":
+        if handler.is_one_step and happening == "uncommitted":
             continue
-        if handler.is_one_step and happening == "commits":
-            happening = "acts"
-        elif not handler.design and happening == "commits":
+        if handler.is_one_step and happening == "completed":
+            happening = "acted"
+        elif not handler.design and happening == "completed":
             continue
         steps.append(TraceStep(handler.name, happening, act, request))
     return tuple(steps)
@@ -436,8 +439,8 @@ def _arrivals_by(
     if repeats and not is_forwarded:
         repeats = SAME_KEY if route.key in _KEYS_THAT_LAST else NEW_KEY
     how_lost = traces.get("lost_work", ())
-    if call.kind == "outbox" and route.may_give_up and not how_lost:
-        how_lost = _steps(caller, call, "outbox-gives-up")
+    if route.why_undelivered and not how_lost:
+        how_lost = _steps(caller, call, route.why_undelivered)
     return _Arrivals(
         has_key=at_caller.has_key if is_forwarded else route.key != "none",
         repeats=route.repeats | repeats,

@@ -476,3 +476,11 @@ def test_work_that_is_confirmed_and_never_done_is_unsafe(cli, receiver, verdict)
     )
     done = cli("window", "study.yaml")
     assert done.out.startswith(verdict) and done.code == (verdict != "SAFE")
+
+
+def test_a_harm_that_is_possible_at_best_is_unsafe_whatever_else_is_unknown(cli):
+    options = "--client sidekiq --key per-operation --attempts 3 --timeout 30s --retention 24h"
+    done = cli("window", *options.split(), "--design", "seen-set", "--processing", "1s", "--json")
+    answer = json.loads(done.out)
+    assert (done.code, answer["safe"], answer["causes"]) == (1, False, ["lost-work"])
+    assert answer["needs"] == ["sidekiq.queue_wait"]  # a duplicate still depends on it

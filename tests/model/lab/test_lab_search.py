@@ -188,24 +188,18 @@ def test_a_broken_machine_is_caught(monkeypatch, harm, caught):
 
 
 def test_the_checker_on_a_puzzle_that_has_no_receiver():
-    class Jugs:
-        initial = (0, 0)
-
-        def successors(self, state):
-            small, big = state
-            to_big, to_small = min(small, 5 - big), min(big, 3 - small)
-            poured = [(small - to_big, big + to_big), (small + to_small, big - to_small)]
-            states = [(3, big), (small, 5), (0, big), (small, 0), *poured]
-            return [(after, after) for after in states]
+    def pourings(state):
+        small, big = state
+        to_big, to_small = min(small, 5 - big), min(big, 3 - small)
+        poured = [(small - to_big, big + to_big), (small + to_small, big - to_small)]
+        states = [(3, big), (small, 5), (0, big), (small, 0), *poured]
+        return [(after, after) for after in states]
 
     goals = {"four": lambda state: state[1] == 4, "six": lambda state: state[1] == 6}
-    reached = explore(Jugs(), goals, 100)
+    reached = explore((0, 0), pourings, goals, 100)
     assert {name: len(path) for name, path in reached.paths.items()} == {"four": 6}
-    assert (reached.states, reached.hit_limit, explore(Jugs(), goals, 5).hit_limit) == (
-        16,
-        False,
-        True,
-    )
+    assert (reached.states, reached.hit_limit) == (16, False)
+    assert explore((0, 0), pourings, goals, 5).hit_limit
 
 
 @pytest.mark.parametrize("name", ["cache", "redis-lock", "stored-errors", "seen-set"])

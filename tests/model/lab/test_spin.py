@@ -13,7 +13,15 @@ from receipt_gap.lab import handlers, machine, systems
 from receipt_gap.lab.designs import NAMED
 from receipt_gap.lab.machine import Gap, Machine
 from receipt_gap.lab.search import THREATS, search, situation_of
-from receipt_gap.lab.systems import NO_REPEATS, SAME_KEY, Act, Handler, Route, System, broken
+from receipt_gap.lab.systems import (
+    NO_REPEATS,
+    SAME_KEY,
+    Act,
+    Handler,
+    Route,
+    System,
+    possible_harms,
+)
 
 pytestmark = pytest.mark.skipif(
     not shutil.which("spin") or not shutil.which("gcc"), reason="needs spin and gcc"
@@ -99,7 +107,7 @@ def graph_harms_by_the_lab(sends, undo):
             banks, range(len(DESIGNS)), range(len(GRAPH_THREATS))
         ):
             case = layout, shop, bank, key, threat
-            harms |= {(*case, *harm) for harm in broken(shop_and_bank(*case, sends, undo))}
+            harms |= {(*case, *harm) for harm in possible_harms(shop_and_bank(*case, sends, undo))}
     return harms
 
 

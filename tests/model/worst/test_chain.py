@@ -95,7 +95,7 @@ def harms_in_a_run(world, stack, seeds, compiled):
 
 def reported(assessment):
     harms = harms_in(assessment.findings)
-    if assessment.versions[0].layers_that_lose_jobs():
+    if assessment.loses_jobs:
         harms.add((None, "lost_job"))
     return harms | {(None, harm) for _, harm in harms}
 

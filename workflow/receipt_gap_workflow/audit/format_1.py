@@ -178,7 +178,7 @@ def _lab_differences(path: Path, cases: list[Json]) -> Iterator[object]:
         yield from json_differences(results["cases"], json.loads(json.dumps(cases)))
         for name, stored in zip(_DESIGNS, results["searches"], strict=True):
             searched = search(NAMED[name], _SITUATION)
-            verdicts = {harm: searched.verdict(harm) for harm in _HARMS}
+            verdicts = {harm: searched.verdicts[harm] for harm in _HARMS}
             lengths = {harm: len(steps) for harm, steps in searched.violations.items()}
             stored_lengths = {harm: len(steps) for harm, steps in stored["violations"].items()}
             yield from json_differences(

@@ -86,7 +86,7 @@ def search_json(
     """Return one design's search, with its verdicts and its narrated counterexamples."""
     return {
         "violations": _counterexamples(result),
-        "verdicts": {name: result.verdict(name) for name in (*CHECKED_HARMS, *result.violations)},
+        "verdicts": result.verdicts,
         "switches": design.switches(),
         "requests": [request.name for request in requests],
         "faults": list(faults),
@@ -96,25 +96,21 @@ def search_json(
     }
 
 
-def lab_results(scenarios: Json) -> Json:
-    """Play the declared cases, and search each named design."""
+def write_lab(
+    scenarios: Json, lab_sha256: str, folder: Path, version: int = FORMAT_VERSION
+) -> Json:
+    """Write boundary/results.json and results.csv, and return the content of the former."""
     searches = [
         {"design": name}
         | search_json(design, EVERYTHING.requests, EVERYTHING.faults, search(design, EVERYTHING))
         | {"threats": threats_json(search_each_threat(design))}
         for name, design in NAMED.items()
     ]
-    return {"cases": declared_cases(scenarios), "searches": searches}
-
-
-def write_lab(
-    scenarios: Json, lab_sha256: str, folder: Path, version: int = FORMAT_VERSION
-) -> Json:
-    """Write boundary/results.json and results.csv, and return the content of the former."""
     results: Json = {
         "format_version": version,
         "labSha256": lab_sha256,
-        **lab_results(scenarios),
+        "cases": declared_cases(scenarios),
+        "searches": searches,
     }
     write_json(folder / layout.LAB_RESULTS, results)
     write_csv(folder / layout.LAB_CSV, case_rows(results["cases"]))
@@ -145,5 +141,5 @@ def design_row(design: Design) -> Json:
     """Search one design under every fault, and return its row of designs.csv."""
     result = search(design, EVERYTHING)
     lengths = {f"{n}_length": len(result.violations.get(n, ())) or None for n in CHECKED_HARMS}
-    verdicts: Json = {name: result.verdict(name) for name in CHECKED_HARMS}
+    verdicts: Json = {name: result.verdicts[name] for name in CHECKED_HARMS}
     return {**design.switches(), "name": name_of(design), **verdicts, **lengths}

@@ -9,14 +9,14 @@ from typing import Literal, NamedTuple
 
 from receipt_gap.lab.handlers import HANDLER_HARMS
 from receipt_gap.lab.machine import CheckedHarm
-from receipt_gap.lab.search import THREATS, Threat
+from receipt_gap.lab.search import THREATS, Threat, Verdict
 from receipt_gap.lab.systems import (
     Finding,
     System,
     SystemThreat,
-    broken,
     harms_in,
     judge,
+    possible_harms,
     restricted_to,
 )
 from receipt_gap.service.receivers import FIRST_SERVICE
@@ -24,10 +24,7 @@ from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld
 from receipt_gap.service.worst import unstated
 from receipt_gap.service.worst.bounds import Bound, WorstCase, limit
-from receipt_gap.service.worst.graphs import Faults, WorstSystem
-
-STATED_FAULTS = Faults()  # all that a run can meet
-ANY_FAULT = Faults(absent_may_happen=True)  # any that is not stated as 0
+from receipt_gap.service.worst.graphs import ANY_FAULT, STATED_FAULTS, Faults, WorstSystem
 
 Cause = Literal[
     Threat,
@@ -51,17 +48,43 @@ class Assessment(NamedTuple):
     unknowns: list[str]
     # For each effect and harm that only unknowns make possible, the keys that would state them.
     needs: dict[tuple[str, CheckedHarm], list[str]]
+    deciding: Collection[CheckedHarm]  # the harms that count toward a verdict
+    loses_jobs: list[str]  # the names of the layers that can lose a job with its worker
 
-    def is_free_of(self, effect: str, harm: CheckedHarm) -> bool | None:
-        """Return whether an effect is safe from a harm, or None if that rests on an unknown."""
-        if (effect, harm) in self.needs:
-            return None
-        return (effect, harm) not in harms_in(self.findings)
+    def verdict(self, effect: str | None = None) -> Verdict:
+        """Return the verdict on one effect, or else on all. No unknown excuses a possible harm."""
+        findings = [finding for finding in self.findings if effect in (finding.effect, None)]
+        if any(harm in self.deciding for _, harm in harms_in(findings)):
+            return "violated"
+        return "inconclusive" if self.keys_to_state(effect) else "holds"
 
-    def needs_of(self, effect: str) -> list[str]:
-        """Return the keys that must be stated before an effect can be called safe."""
-        needed = {key for (name, _), keys in self.needs.items() if name == effect for key in keys}
+    def keys_to_state(self, effect: str | None = None) -> list[str]:
+        """Return the unknowns that keep one effect, or else any, from being called safe."""
+        needed = set[str]()
+        for (name, _), keys in self.needs.items():
+            if effect in (name, None):
+                needed.update(keys)
         return [key for key in self.unknowns if key in needed]
+
+    def effects_with(self, harm: CheckedHarm) -> list[str]:
+        """Return the effects that can suffer a harm, in the order of the findings."""
+        possible = harms_in(self.findings)
+        return [effect for effect in self.findings_by_effect() if (effect, harm) in possible]
+
+    def findings_by_effect(self) -> dict[str, list[Finding]]:
+        """Return each effect's findings, of which it has one for each way that leads to it."""
+        by_effect: dict[str, list[Finding]] = {}
+        for finding in self.findings:
+            by_effect.setdefault(finding.effect, []).append(finding)
+        return by_effect
+
+    def is_violated_only_by_breaks(self) -> bool:
+        """Return whether a violation would go if unstated `connection_breaks` were 0."""
+        if self.verdict() != "violated":
+            return False
+        worst = self.versions[0]
+        unbroken = assess(unstated.without_breaks(worst.world), worst.stack, worst.faults, ())
+        return not any(map(unbroken.effects_with, self.deciding))
 
 
 def assess(
@@ -89,7 +112,7 @@ def assess(
         queues = has_queues or any(key in queue_keys for key in keys)
         harms = set[tuple[str, CheckedHarm]]()
         for version in _versions(*unstated.at_worst(world, stack, keys), faults, queues):
-            harms |= broken(version.judged)
+            harms |= possible_harms(version.judged)
         return {(effect, harm) for effect, harm in harms - possible if harm in deciding}
 
     unknowns = versions[0].unknowns() + ([] if has_queues else queue_keys)
@@ -100,7 +123,9 @@ def assess(
         alone = {key: added_by([key]) if len(unknowns) > 1 else doubtful for key in unknowns}
         for doubt in sorted(doubtful):
             needs[doubt] = [key for key in unknowns if doubt in alone[key]] or unknowns
-    return Assessment(versions, findings, unknowns, needs)
+    return Assessment(
+        versions, findings, unknowns, needs, deciding, versions[0].layers_that_lose_jobs()
+    )
 
 
 def _versions(world: ServiceWorld, stack: Stack, faults: Faults, queues: bool) -> list[WorstSystem]:
@@ -115,16 +140,8 @@ def duplicable(world: ServiceWorld, stack: Stack) -> frozenset[str]:
     world, stack = unstated.at_worst(world, stack, unstated.open_tails(world))
     if not (world.is_graph and stack.layers[0].keeps_earlier_worst_case):
         world, stack = unstated.rounded(world, stack)
-    harms = broken(WorstSystem(world, stack, STATED_FAULTS).system)
+    harms = possible_harms(WorstSystem(world, stack, STATED_FAULTS).system)
     return frozenset(effect for effect, harm in harms if harm == "duplicate")
-
-
-def is_unsafe_only_by_breaks(
-    world: ServiceWorld, stack: Stack, deciding: Collection[CheckedHarm]
-) -> bool:
-    """Return whether every deciding harm would go if unstated `connection_breaks` were 0."""
-    findings = assess(unstated.without_breaks(world), stack, deciding=()).findings
-    return not any(harm in deciding for _, harm in harms_in(findings))
 
 
 class RetryWindow(NamedTuple):
@@ -152,7 +169,7 @@ def retry_window(assessment: Assessment) -> RetryWindow:
         max_safe_sends=min(map(_most_safe_sends, versions)),
         shortest_retention=inf if any(map(_duplicates, keeps_keys)) else longest_span + 1,
     )
-    if not any(harm == "lost_work" for _, harm in harms_in(assessment.findings)):
+    if not assessment.effects_with("lost_work"):
         return window
     design = worst.world.receiver.design
     if worst.stack.key == "per-entity" and not (design and design.identity == "operation"):
@@ -168,7 +185,7 @@ def retry_window(assessment: Assessment) -> RetryWindow:
 
 
 def _duplicates(system: System) -> bool:
-    return any(harm == "duplicate" for _, harm in broken(system))
+    return any(harm == "duplicate" for _, harm in possible_harms(system))
 
 
 def _threats(worst: WorstSystem) -> list[Threat]:

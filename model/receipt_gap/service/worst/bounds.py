@@ -10,6 +10,7 @@ from typing import NamedTuple
 from receipt_gap.backoff import MAX_ROWS
 from receipt_gap.fields import shares_anything
 from receipt_gap.service.distributions import Distribution, Ticks
+from receipt_gap.service.receivers import Receiver
 from receipt_gap.service.senders import Layer, Stack
 from receipt_gap.service.spec import ServiceWorld
 
@@ -22,7 +23,7 @@ def limit(value: Ticks | None) -> Bound:
     return inf if value is None else value
 
 
-def times(count: Bound, length: Bound) -> Bound:
+def multiply(count: Bound, length: Bound) -> Bound:
     """Multiply two bounds, taking zero times infinity as zero."""
     return count * length if count and length else 0
 
@@ -38,8 +39,8 @@ def start_of(layer: Layer, attempt: Bound, attempt_length: Bound, latest: bool) 
     waits = [high if latest else low for low, high in rows]
     if latest and attempt > MAX_ROWS and len(waits) == MAX_ROWS:
         return inf  # the waits are still growing where the table ends
-    repeats = times(attempt - len(waits), waits[-1]) if waits else 0
-    return times(attempt, attempt_length) + sum(waits) + repeats
+    repeats = multiply(attempt - len(waits), waits[-1]) if waits else 0
+    return multiply(attempt, attempt_length) + sum(waits) + repeats
 
 
 def waits_after_any_answer(layer: Layer) -> tuple[tuple[Ticks, Ticks], ...]:
@@ -171,15 +172,20 @@ class WorstCase:
     @property
     def may_land_late(self) -> bool:
         """Whether a request can still be on its way, waiting or at work once its call has ended."""
-        design, back = self.world.receiver.design, self.longest_delay
+        design = self.world.receiver.design
         # A request that is held behind the claim of a failed handler may be admitted at any time.
         is_held = design and self.holds and design.transaction == "none" and self.may_end_badly
         meets_deadline = any(
-            layer.deadline and layer.deadline <= call.last_send + self.stay + back
+            layer.deadline and layer.deadline <= call.last_send + self.stay + self.longest_delay
             for layer, call in zip(self.layers, self.calls, strict=True)
         )
         # An attempt whose answer is only slow can end the call while its retry is under way.
-        return bool(is_held) or meets_deadline or self._hears_a_break or self._may_move_on(back)
+        return bool(is_held) or meets_deadline or self._hears_a_break or self.may_miss_answer
+
+    @property
+    def may_miss_answer(self) -> bool:
+        """Whether a layer can time out or send again before an answer that is not lost is back."""
+        return self._may_move_on(spare=self.longest_delay)
 
     @property
     def _hears_a_break(self) -> bool:
@@ -285,7 +291,7 @@ class WorstCase:
         if self.world.reset_at:
             return inf
         queueing = 0 if self.layers[0].keeps_earlier_worst_case else self.queueing
-        return times(others, self.work + queueing + (self.world.receiver.lease or 0))
+        return multiply(others, self.work + queueing + (self.world.receiver.lease or 0))
 
     def _longest_hold_of_an_answer(self) -> Bound:
         design = self.world.receiver.design
@@ -298,20 +304,9 @@ class WorstCase:
         return self.longest_hold(self.copies * prod(self._attempts) - 1)
 
     def _bound_calls(self) -> list[CallBounds]:
-        receiver = self.world.receiver
-        faults = (receiver.unavailable, receiver.error_before_effect, receiver.error_after_effect)
-        breaks = receiver.may_crash and receiver.crashes != "silent"
-        can_refuse = (
-            breaks
-            or receiver.connection_breaks
-            or receiver.cancels
-            or any(faults)
-            or receiver.queue is not None
-            or any((receiver.max_wait, receiver.rate_limit, receiver.incident))
-            or receiver.design is not None
-        )
+        """Bound a call of each layer, starting from a bare send inside the innermost."""
         round_trip = self.stay + self._longest_hold_of_an_answer() + self.longest_delay
-        fails_from = 2 * self.shortest_delay if can_refuse else inf
+        fails_from = 2 * self.shortest_delay if _can_answer_failure(self.world.receiver) else inf
         inner = CallBounds(1, 0, 0, fails_from, round_trip, may_hang=True, last_send=0)
         calls: list[CallBounds] = []
         for depth in reversed(range(len(self.layers))):
@@ -320,27 +315,27 @@ class WorstCase:
         return calls
 
     def _bound_call(self, depth: int, inner: CallBounds) -> CallBounds:
+        """Bound a call of one layer, each of whose attempts is a call with the bounds `inner`."""
         layer = self.layers[depth]
         connecting, deadline = layer.connect_timeout or 0, limit(layer.deadline)
         timeout = limit(layer.timeout)
         silent = inner.may_hang or not layer.hears_failures
         shortest = min(timeout, inner.fails_from) if layer.hears_failures else timeout
         is_innermost = depth == len(self.layers) - 1
-        times_out_by = timeout + (
-            self.queueing if is_innermost and self._stops_clock_in_queue else 0
-        )
+        times_out_by = timeout
+        if is_innermost and self._stops_clock_in_queue:
+            times_out_by += self.queueing
         slowest = times_out_by if silent and timeout < inf else min(times_out_by, inner.answers_by)
         if layer.heartbeat:
             shortest = min(shortest, layer.heartbeat.timeout)
             slowest = min(times_out_by, slowest + layer.heartbeat.timeout)
-        shortest = 0 if shortest == inf or layer.breaker or layer.hedge is not None else shortest
+        if shortest == inf or layer.breaker or layer.hedge is not None:
+            shortest = 0
         until_next = slowest
-        if layer.hedge is not None:  # a guard may refuse the hedge, and allow a retry later
-            until_next = (
-                max(slowest, layer.hedge)
-                if shares_anything(layer)
-                else min(layer.hedge, times_out_by)
-            )
+        if layer.hedge is not None and shares_anything(layer):
+            until_next = max(slowest, layer.hedge)  # a guard may refuse a hedge, and allow a retry
+        elif layer.hedge is not None:
+            until_next = min(layer.hedge, times_out_by)
         attempts = self._attempts[depth]
         if (room := min(deadline, limit(self.world.horizon) - 1)) < inf:
             attempts = min(attempts, _attempts_within(layer, shortest, room))
@@ -381,24 +376,33 @@ class WorstCase:
         )
 
     def _longest_queueing(self) -> Bound:
+        """Return the longest that a request can wait for a worker."""
         world, receiver, work = self.world, self.world.receiver, self._longest_work
         assert receiver.workers
+        if receiver.queue == 0:
+            return 0
         is_fifo = receiver.order == "fifo"  # or any later request may go first
         ahead = min(limit(receiver.queue) if is_fifo else inf, world.jobs * self.sends)
         interval = floor(world.job_interval)
         comes_in_bursts = world.arrives_at_random or world.surge or self.holds or self._is_ordered
         steady = is_fifo and interval and not comes_in_bursts
         # If even the worst load fits the workers, only the jobs of one span can be ahead.
-        if steady and times(self.sends, work) <= interval * receiver.workers:
+        if steady and multiply(self.sends, work) <= interval * receiver.workers:
             reach = self.calls[0].last_send + self.longest_delay + self._paused
             ahead = min(ahead, self.sends * (reach / Fraction(interval) + 1) + receiver.workers)
-        waiting = times(ahead / Fraction(receiver.workers) + 1, work) + self._paused
-        if receiver.queue == 0:
-            return 0
+        waiting = multiply(ahead / Fraction(receiver.workers) + 1, work) + self._paused
         if receiver.drop_abandoned and not self._stops_clock_in_queue:
             waiting = min(waiting, limit(self.layers[-1].timeout))
         waiting = min(waiting, limit(receiver.max_wait))
         return waiting if waiting == inf else ceil(waiting)
+
+
+def _can_answer_failure(receiver: Receiver) -> bool:
+    """Whether an attempt can be answered with a failure, and so end before its timeout."""
+    errors = (receiver.error_before_effect, receiver.error_after_effect, receiver.cancels)
+    refusals = (receiver.unavailable, receiver.max_wait, receiver.rate_limit, receiver.incident)
+    breaks = receiver.connection_breaks or (receiver.may_crash and receiver.crashes != "silent")
+    return any((*errors, *refusals, breaks, receiver.queue is not None, receiver.design))
 
 
 def _attempts_within(layer: Layer, attempt_length: Bound, ticks: Bound) -> Bound:

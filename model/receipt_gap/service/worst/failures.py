@@ -15,7 +15,7 @@ from receipt_gap.service.graph import effect_of
 from receipt_gap.service.receivers import FIRST_SERVICE, Service, Step
 from receipt_gap.service.senders import KINDS_OF_UNAVAILABLE, Layer, Stack
 from receipt_gap.service.spec import ServiceWorld
-from receipt_gap.service.worst.bounds import Bound, limit, longest, start_of, times
+from receipt_gap.service.worst.bounds import Bound, limit, longest, start_of
 
 _SILENCE = "silence"  # no answer at all, until some layer's clock makes it a timeout
 _BEGUN = "/begun"  # stands among the effects of a handler that has started, and may hold a claim
@@ -245,7 +245,7 @@ def _longest_without_work(service: Service) -> Bound:
     """Return the most time that a request and its answer can spend on anything but work."""
     queued = limit(service.max_wait) if service.workers and service.queue != 0 else 0
     paused = service.pause.end - service.pause.start if service.pause else 0
-    return times(2, longest(service.delay)) + queued + paused
+    return 2 * longest(service.delay) + queued + paused
 
 
 def _give_up(call: Outcomes, after: Bound, service: Service) -> None:
@@ -297,9 +297,10 @@ def _retry(call: Outcomes, layer: Layer) -> set[str]:
         followed = []
     if followed:
         is_irregular = layer.backoff_after or layer.hedge or "throttled" in call.failures
-        attempts = inf if is_irregular else limit(layer.attempts)
-        last_start = inf if attempts == inf else start_of(layer, attempts - 1, call.longest, True)
-        call.longest += last_start
+        if is_irregular or layer.attempts is None:
+            call.longest = inf
+        else:
+            call.longest += start_of(layer, layer.attempts - 1, call.longest, latest=True)
     if layer.delivers_twice:
         followed.append(call.effects)
     retried = set[str]().union(*followed)

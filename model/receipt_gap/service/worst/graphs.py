@@ -6,19 +6,28 @@ from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
 from math import inf
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
-from receipt_gap.fields import declarations, shares_anything
+from receipt_gap.fields import shares_anything, values_of
 from receipt_gap.lab.designs import Design
 from receipt_gap.lab.handlers import MOST_AT_ONCE
 from receipt_gap.lab.machine import Gap
-from receipt_gap.lab.systems import Act, ActKind, Handler, RepeatKey, Route, System, SystemThreat
+from receipt_gap.lab.systems import (
+    Act,
+    ActKind,
+    Consequence,
+    Handler,
+    RepeatKey,
+    Route,
+    System,
+    SystemThreat,
+)
 from receipt_gap.service.graph import Link, effect_of, graph_of
 from receipt_gap.service.receivers import FIRST_SERVICE, Hop, Receiver, Service, Step, every_step
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import MAX_JOBS, ServiceWorld, every_layer
 from receipt_gap.service.worst import unstated
-from receipt_gap.service.worst.bounds import Bound, WorstCase, limit, longest, times
+from receipt_gap.service.worst.bounds import Bound, WorstCase, limit, longest, multiply
 
 _ROUNDS = 2  # of a batch: one item before another is all that can matter
 _CHECKED_AS = {"missed": ["lost_work", "stuck"]}  # any other harm of a run has the same name
@@ -40,6 +49,10 @@ class Faults(NamedTuple):
             return threat in self.against
         stated = [chance for chance in chances if chance is not None]
         return bool(stated[0]) if stated else self.absent_may_happen
+
+
+STATED_FAULTS = Faults()  # all that a run can meet
+ANY_FAULT = Faults(absent_may_happen=True)  # any that is not stated as 0
 
 
 class Reach(NamedTuple):
@@ -133,7 +146,7 @@ class WorstSystem:
                 if step.callee:
                     _, bounds, undo = self._link_of(service, step)
                     each = bounds.sends + (undo.bounds.sends if undo else 0)
-                    most[step.callee] += times(most[service.name], rounds * each)
+                    most[step.callee] += multiply(most[service.name], rounds * each)
         return most
 
     def most_effects(self, effect: str) -> Bound:
@@ -142,7 +155,7 @@ class WorstSystem:
         for service in self.world.every_service:
             effects = [placed.step.effect for placed in self._graph.steps[service.name]]
             count = (effects or [effect_of(service)]).count(effect)
-            total += times(count, self.most_sends[service.name])
+            total += multiply(count, self.most_sends[service.name])
         return total
 
     def unknowns(self) -> list[str]:
@@ -174,7 +187,11 @@ class WorstSystem:
         return next(bounded for bounded in self._out_of[service.name] if bounded.link.step == step)
 
     def _time_of(self, service: Service, steps: Iterable[Step]) -> Bound:
-        """Each step is rounded by itself. Even an instant call lets other requests in."""
+        """Return the longest that some steps take.
+
+        Each step is rounded by itself, and even an instant call lets other requests in, so those
+        get a tick to spare.
+        """
         total: Bound = 0
         for step in steps:
             if step.work:
@@ -183,21 +200,21 @@ class WorstSystem:
                 total += self._link_of(service, step).bounds.longest_job + 1
             elif step.parallel:
                 total += max(self._time_of(service, [call]) for call in step.parallel)
-            total += times(step.repeat or 0, self._time_of(service, step.steps))
+            total += multiply(step.repeat or 0, self._time_of(service, step.steps))
         return total
 
     def _time_to_undo(self, service: Service) -> Bound:
-        """A handler that throws after its last step undoes every call, one at a time."""
+        """Return the longest that a handler takes to undo every call, one at a time."""
         steps = (placed.step for placed in self._graph.steps[service.name])
         undos = (self._link_of(service, step).undo for step in steps if step.undo)
         return sum(undo.bounds.longest_job + 1 for undo in undos if undo)
 
     def _view(self, link: Link, work: Bound | None) -> ServiceWorld:
         """Return the link's service as a world by itself, whose handler is one step."""
-        if not self.world.is_graph and self.faults == Faults():
+        if not self.world.is_graph and self.faults == STATED_FAULTS:
             return self.world
         service, some = link.callee, unstated.SOME_CHANCE
-        fields: dict[str, Any] = {f.name: getattr(service, f.name) for f in declarations(Receiver)}
+        fields = values_of(service, Receiver)
         if work is not None:
             fields |= {"steps": (), "processing": unstated.up_to(work)}
         if self.world.is_graph or self.faults.against is not None:
@@ -216,11 +233,11 @@ class WorstSystem:
             receiver = unstated.with_every_fault(receiver, link.stack)
         if not link.caller:
             return replace(self.world, receiver=receiver, services=())
-        hop = {f.name: getattr(service, f.name) for f in declarations(Hop)}
-        hop["ticks_a_second"] = self.world.ticks_a_second
-        return ServiceWorld(MAX_JOBS, receiver=receiver, **hop)
+        hop, ticks_a_second = values_of(service, Hop), self.world.ticks_a_second
+        return ServiceWorld(MAX_JOBS, receiver=receiver, ticks_a_second=ticks_a_second, **hop)
 
     def _reach(self, bounded: _BoundedLink) -> Reach:
+        """Bound the requests that come by one link, from every run of its caller."""
         link, bounds, _ = bounded
         caller, callee = link.caller, link.callee
         waits_any_time = bool(caller and bounds.queueing and not callee.bounds_waiting)
@@ -307,7 +324,7 @@ class WorstSystem:
         return {threat for threat, can_happen in possible.items() if can_happen}
 
     def _acts(self, service: Service) -> tuple[Act, ...]:
-        """Every handler starts with work, if only an instant of it, and commits somewhere."""
+        """Return a handler's acts, which start with work, if only an instant, and have a commit."""
         errors, crashes = [service.error_before_effect], [service.crash_before_effect]
         late_errors, late_crashes = [service.error_after_effect], [service.crash]
         if service.steps:
@@ -354,12 +371,12 @@ class WorstSystem:
         crashes: Iterable[Fraction | None],
         takes_time: bool,
     ) -> Gap:
-        """Only a step that takes time can be cut short by a shutdown or by cancelling."""
+        """Return the faults that can strike after a step, given their chances there."""
         throws, dies = self.faults.allow("error", *errors), self.faults.allow("crash", *crashes)
         if takes_time and self.faults.against is None:
-            return Gap(
-                throws or service.cancels or service.throws_early, dies or bool(service.kills)
-            )
+            # Only a step that takes time can be cut short by a shutdown or by cancelling.
+            throws = throws or service.cancels or service.throws_early
+            dies = dies or bool(service.kills)
         return Gap(throws, dies)
 
     def _route(self, bounded: _BoundedLink) -> Route:
@@ -374,33 +391,62 @@ class WorstSystem:
             repeats.add("new")
         if not link.caller and "new-key" in (self.faults.against or ()):
             repeats.add("new")
-        is_outbox = bool(link.step and link.step.outbox)
-        gives_up = is_outbox and not self._persists(link) and self._has_stated_faults(bounded)
+        loss = self._why_undelivered(bounded) if link.step and link.step.outbox else None
         key, callee = link.stack.key, link.callee.name
         is_late = bounds.may_land_late or self.faults.against is not None
-        return Route(callee, key, frozenset(repeats), frozenset(early_repeats), gives_up, is_late)
+        return Route(callee, key, frozenset(repeats), frozenset(early_repeats), loss, is_late)
 
-    def _persists(self, link: Link) -> bool:
-        """Whether the link's call goes on until it succeeds."""
-        outermost = link.stack.layers[0]
-        has_limit = outermost.attempts or outermost.deadline or self.world.horizon
-        can_stop = has_limit or shares_anything(outermost)
-        return not can_stop and outermost.retries_all_of(link.callee.failures)
+    def _why_undelivered(self, outbox: _BoundedLink) -> Consequence | None:
+        """Return how the faults that the study states can keep an outbox from ever delivering."""
+        callee, relay = outbox.link.callee, outbox.link.stack.layers[0]
+        can_stop = relay.attempts or relay.deadline or self.world.horizon or shares_anything(relay)
+        if can_stop or not relay.retries_all_of(callee.failures):
+            return "outbox-gives-up" if self._attempt_can_fail(outbox) else None
+        return "outbox-is-blocked" if self._can_fail_for_good(callee) else None
 
-    def _has_stated_faults(self, bounded: _BoundedLink) -> bool:
+    def _attempt_can_fail(self, bounded: _BoundedLink) -> bool:
         """Whether anything that the study states can make one of the link's attempts fail."""
-        service, layers = bounded.link.callee, bounded.link.stack.layers
-        return any(
-            (
-                any((service.request_loss, service.ack_loss, service.unavailable)),
-                any(service.endings) or service.connection_breaks,
-                any(step.error or step.crash for step in every_step(service.steps)),
-                service.queue is not None or service.max_wait or service.rate_limit,
-                service.cancels or service.kills or service.disturbances,
-                bounded.bounds.may_overlap,
-                any(layer.deadline or shares_anything(layer) for layer in layers),
-            )
-        ) or any(map(self._has_stated_faults, self._out_of[service.name]))
+        link, bounds, _ = bounded
+        service = link.callee
+        is_awaited = link.step and link.step.call
+        ways = (
+            service.request_loss or service.ack_loss or service.connection_breaks,
+            service.unavailable or service.disturbances or service.may_crash,
+            service.queue is not None or service.max_wait or service.rate_limit,
+            # An answer that comes too late stops a handler, but costs an outbox nothing.
+            bounds.may_overlap or (is_awaited and bounds.may_miss_answer),
+            any(layer.deadline or shares_anything(layer) for layer in link.stack.layers),
+        )
+        return any(ways) or self._can_throw(service)
+
+    def _can_throw(self, service: Service) -> bool:
+        """Whether anything that the study states can end a service's handler with an error."""
+        ways = (
+            service.error_before_effect or service.error_after_effect,
+            any(step.error for step in every_step(service.steps)),
+            service.cancels or service.throws_early,
+            service.design and service.design.fencing == "yes" and self._can_lose_claim(service),
+        )
+        return any(ways) or any(map(self._attempt_can_fail, self._out_of[service.name]))
+
+    def _can_lose_claim(self, service: Service) -> bool:
+        """Whether a reset or another request can take the claim of a worker that still runs."""
+        may_lapse = any(bounded.bounds.may_lapse for bounded in self._into[service.name])
+        is_deleted = service.design is not None and service.design.on_error == "release-any"
+        may_overlap = self.reaches[service.name].may_overlap
+        return bool(service.reset_at) or (may_overlap and (may_lapse or is_deleted))
+
+    def _can_fail_for_good(self, service: Service) -> bool:
+        """Whether a stored error or a dead claim, here or further on, can fail every retry."""
+        design = service.design
+        if design and design.transaction == "none":
+            keeps_claim = design.reserve == "yes" and design.recovery == "none"
+            stores_error = design.on_error == "store" and service.retention is None
+            keeps_error = stores_error or (keeps_claim and design.on_error == "keep")
+            if (keeps_claim and service.may_crash) or (keeps_error and self._can_throw(service)):
+                return True
+        callees = {step.call for step in service.calls if step.call}
+        return any(self._can_fail_for_good(self._graph.services[name]) for name in callees)
 
 
 def _second_call_has_new_key(stack: Stack) -> bool:

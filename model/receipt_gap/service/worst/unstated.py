@@ -1,20 +1,19 @@
 """What a study leaves unsaid, and how a worst case fills it in."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
 from fractions import Fraction
 from math import ceil
-from typing import Any, TypeVar
+from typing import Any
 
 from receipt_gap.backoff import MAX_ROWS
 from receipt_gap.model import MAX_TICKS
 from receipt_gap.service.distributions import MAX_DRAW, Distribution, whole_ticks
-from receipt_gap.service.receivers import FIRST_SERVICE, RECEIVER_CHANCES, Receiver, Step
+from receipt_gap.service.receivers import FIRST_SERVICE, RECEIVER_CHANCES, Receiver, Service, Step
 from receipt_gap.service.senders import Layer, SecondCall, Stack
 from receipt_gap.service.spec import ServiceWorld, every_layer
 from receipt_gap.service.worst.bounds import Bound, waits_after_any_answer
-
-R = TypeVar("R", bound=Receiver)
+from receipt_gap.service.worst.copies import map_layers, map_services, map_steps, with_fields
 
 ANY_TIME = Distribution("exponential", (1,))  # its tail has no end
 SOME_CHANCE = Fraction(1, 100)  # a worst case asks only whether a chance is above zero
@@ -58,11 +57,10 @@ def with_every_fault(receiver: Receiver, stack: Stack) -> Receiver:
 def without_breaks(world: ServiceWorld) -> ServiceWorld:
     """Return the world with `connection_breaks: 0` wherever it is left out."""
 
-    def stated(handler: R) -> R:
-        return replace(handler, connection_breaks=handler.connection_breaks or Fraction(0))
+    def stated(service: Service) -> Service:
+        return replace(service, connection_breaks=service.connection_breaks or Fraction(0))
 
-    services = tuple(map(stated, world.services))
-    return replace(world, receiver=stated(world.receiver), services=services)
+    return map_services(world, stated)
 
 
 def with_second_calls(world: ServiceWorld, stack: Stack) -> tuple[ServiceWorld, Stack]:
@@ -74,7 +72,7 @@ def with_second_calls(world: ServiceWorld, stack: Stack) -> tuple[ServiceWorld, 
         at_once = SecondCall(SOME_CHANCE, up_to(0))
         return replace(layer, second_call=at_once, unstated=(*layer.unstated, "delivers_twice"))
 
-    return _with_every_layer(world, stack, with_second_call)
+    return map_layers(world, stack, with_second_call)
 
 
 def answer_time_key(service: str) -> str:
@@ -119,49 +117,32 @@ def at_worst(
                 changes |= _AT_WORST[key]
         if "attempts" in changes and len(layer.wait_table) == MAX_ROWS:
             changes["waits"] = _ANY_WAIT  # they still grow where their table ends
-        return replace(layer, **changes) if changes else layer
+        return with_fields(layer, **changes)
 
-    def worst_times(times: Distribution, key: str) -> Distribution:
-        return ANY_TIME if times.unseen and key in keys else times
+    def worst_service(service: Service) -> Service:
+        def worst(times: Distribution, name: str = "processing") -> Distribution:
+            return ANY_TIME if times.unseen and _max_key(service.name, name) in keys else times
 
-    def worst_handler(handler: R, name: str) -> R:
         def worst_step(step: Step) -> Step:
-            return replace(step, work=step.work and worst_times(step.work, key))
+            return with_fields(step, work=step.work and worst(step.work))
 
-        key = _max_key(name, "processing")
-        processing = handler.processing and worst_times(handler.processing, key)
-        if answer_time_key(name) in keys:
+        processing = service.processing and worst(service.processing)
+        if answer_time_key(service.name) in keys:
             processing = ANY_TIME
-        return replace(
-            handler, processing=processing, steps=changed_steps(handler.steps, worst_step)
-        )
+        service = with_fields(service, processing=processing, delay=worst(service.delay, "delay"))
+        return map_steps(service, worst_step)
 
-    services = []
-    for service in world.services:
-        delay = worst_times(service.delay, _max_key(service.name, "delay"))
-        services.append(replace(worst_handler(service, service.name), delay=delay))
-    world = replace(
-        world,
-        receiver=worst_handler(world.receiver, FIRST_SERVICE),
-        delay=worst_times(world.delay, _max_key(FIRST_SERVICE, "delay")),
-        services=tuple(services),
-    )
-    return _with_every_layer(world, stack, worst_layer)
+    return map_layers(map_services(world, worst_service), stack, worst_layer)
 
 
 def rounded(world: ServiceWorld, stack: Stack) -> tuple[ServiceWorld, Stack]:
     """Return the world and the stack with their times in whole ticks, as a run has them."""
+    return map_layers(map_services(world, _rounded_service), stack, _rounded_layer)
 
-    def rounded_handler(handler: R) -> R:
-        return _changed(handler, lease=whole_ticks(handler.lease))
 
-    services = tuple(
-        _changed(rounded_handler(service), retention=whole_ticks(service.retention))
-        for service in world.services
-    )
-    receiver, retention = rounded_handler(world.receiver), whole_ticks(world.retention)
-    world = _changed(world, receiver=receiver, retention=retention, services=services)
-    return _with_every_layer(world, stack, _rounded_layer)
+def _rounded_service(service: Service) -> Service:
+    lease, retention = whole_ticks(service.lease), whole_ticks(service.retention)
+    return with_fields(service, lease=lease, retention=retention)
 
 
 def _rounded_layer(layer: Layer) -> Layer:
@@ -169,48 +150,5 @@ def _rounded_layer(layer: Layer) -> Layer:
     waits = waits_after_any_answer(layer)
     whole_waits = tuple((whole_ticks(low) or 0, whole_ticks(high) or 0) for low, high in waits)
     if whole_waits == waits:
-        return _changed(layer, **times)
-    return _changed(layer, waits=whole_waits, backoff_after=None, queue_wait=None, **times)
-
-
-_Part = TypeVar("_Part", bound=Layer | Stack | Step | Receiver | ServiceWorld)
-
-
-def _changed(part: _Part, **fields: object) -> _Part:
-    """Like `replace`, but spare the cost of checking a copy if no field changes."""
-    if all(getattr(part, name) == value for name, value in fields.items()):
-        return part
-    return replace(part, **fields)  # type: ignore[arg-type]
-
-
-def _with_every_layer(
-    world: ServiceWorld, stack: Stack, change: Callable[[Layer], Layer]
-) -> tuple[ServiceWorld, Stack]:
-    """Change the layers of the policy, of each call and of each undo."""
-
-    def changed_stack(stack: Stack) -> Stack:
-        return _changed(stack, layers=tuple(map(change, stack.layers)))
-
-    def changed_step(step: Step) -> Step:
-        via, undo = (stack and changed_stack(stack) for stack in (step.via, step.undo))
-        return _changed(step, via=via, undo=undo)
-
-    def changed_handler(handler: R) -> R:
-        return _changed(handler, steps=changed_steps(handler.steps, changed_step))
-
-    receiver, services = changed_handler(world.receiver), map(changed_handler, world.services)
-    return _changed(world, receiver=receiver, services=tuple(services)), changed_stack(stack)
-
-
-def changed_steps(
-    steps: tuple[Step, ...], change: Callable[[Step], Step], in_parallel: bool = True
-) -> tuple[Step, ...]:
-    """Change each step, with those inside a batch and, if asked, those inside `parallel`."""
-    return tuple(
-        _changed(
-            change(step),
-            steps=changed_steps(step.steps, change, in_parallel),
-            parallel=changed_steps(step.parallel, change) if in_parallel else step.parallel,
-        )
-        for step in steps
-    )
+        return with_fields(layer, **times)
+    return with_fields(layer, waits=whole_waits, backoff_after=None, queue_wait=None, **times)

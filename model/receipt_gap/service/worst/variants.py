@@ -9,20 +9,18 @@ from dataclasses import replace
 from enum import Enum
 from fractions import Fraction
 from functools import cached_property, lru_cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from receipt_gap.fields import CHANCE, declarations, values_of
+from receipt_gap.fields import CHANCE, declarations
 from receipt_gap.lab.designs import NAMED, changed
 from receipt_gap.lab.machine import CheckedHarm
-from receipt_gap.lab.systems import System, SystemThreat, broken, restricted_to
+from receipt_gap.lab.systems import System, SystemThreat, possible_harms, restricted_to
 from receipt_gap.service.distributions import INSTANT, Distribution, constant
 from receipt_gap.service.graph import graph_of
 from receipt_gap.service.receivers import (
     ENDINGS,
     FIRST_SERVICE,
     LOSSES,
-    Hop,
-    Receiver,
     Service,
     Step,
     every_step,
@@ -30,9 +28,9 @@ from receipt_gap.service.receivers import (
 from receipt_gap.service.senders import Layer, Stack
 from receipt_gap.service.spec import ServiceWorld
 from receipt_gap.service.worst import unstated
-from receipt_gap.service.worst.assessment import STATED_FAULTS
+from receipt_gap.service.worst.copies import Part, map_layers, map_services, map_steps, with_fields
 from receipt_gap.service.worst.failures import Failures
-from receipt_gap.service.worst.graphs import WorstSystem
+from receipt_gap.service.worst.graphs import STATED_FAULTS, WorstSystem
 
 _CHANCES = [field.name for field in declarations(Service) if field.kind == CHANCE]
 # In a service with steps, these keys can only be 0, and stand for each step that states no chance.
@@ -47,6 +45,7 @@ _WEAKER_SWITCHES = {
     ("transaction", "record-and-effect"): "record",
     ("identity", "operation"): "key",
 }
+# The smallest sets of threats that can do harm. Slow work harms only a request that overlaps it.
 _WAYS: tuple[tuple[SystemThreat, ...], ...] = (
     *((), ("new-key",), ("overlap",), ("overlap", "slow"), ("crash",), ("error",)),
     *(("failed-call",), ("expiry",), ("reset",)),
@@ -68,8 +67,8 @@ class Fault(NamedTuple):
 
 def names_each_step(key: str, world: ServiceWorld) -> bool:
     """Return whether a fault's key can only be 0, because its chances belong to the steps."""
-    with_steps = (service.name for service in world.every_service if service.steps)
-    return any(key == Fault(service, name).key for service in with_steps for name in _OF_EACH_STEP)
+    services = (service.name for service in world.every_service if service.steps)
+    return any(key == Fault(service, name).key for service in services for name in _OF_EACH_STEP)
 
 
 class AssumptionKind(Enum):
@@ -128,21 +127,21 @@ class Variant:
 
     @cached_property
     def _checked_harms(self) -> set[tuple[str, CheckedHarm]]:
-        return broken(self._system)
+        return possible_harms(self._system)
 
     @cached_property
     def _harms_by_way(self) -> dict[tuple[SystemThreat, ...], set[tuple[str, CheckedHarm]]]:
-        return {way: broken(restricted_to(self._system, way)) for way in _WAYS}
+        return {way: possible_harms(restricted_to(self._system, way)) for way in _WAYS}
 
     def absent_faults(self, stated_as_zero: bool) -> list[Fault]:
         """List the faults that have no chance: those stated as 0, or else those left unstated."""
-        absent = []
-        for service in self.world.every_service:
-            for name in _CHANCES:
-                chances = _chances_of(service, name)
-                if (0 if stated_as_zero else None) in chances:
-                    absent.append(Fault(service.name, name))
-        return absent
+        absent = 0 if stated_as_zero else None
+        return [
+            Fault(service.name, name)
+            for service in self.world.every_service
+            for name in _CHANCES
+            if absent in _chances_of(service, name)
+        ]
 
     def with_faults(self, *faults: Fault, stated_as_zero: bool = False) -> "Variant":
         """Give these faults a chance wherever they are unstated, or else wherever they are 0."""
@@ -151,20 +150,7 @@ class Variant:
 
     def with_layers(self, change: Callable[[Layer], Layer], callee: str | None = None) -> "Variant":
         """Change each layer that calls this service, or every layer if none is named."""
-
-        def changed_stack(stack: Stack, called: str | None) -> Stack:
-            if callee not in (None, called):
-                return stack
-            return replace(stack, layers=tuple(map(change, stack.layers)))
-
-        def changed_step(step: Step) -> Step:
-            if step.undo:
-                step = replace(step, undo=changed_stack(step.undo, step.callee))
-            return replace(step, via=changed_stack(step.via, step.callee)) if step.via else step
-
-        with_steps = partial(_with_steps, change=changed_step, in_parallel=True)
-        world = _with_services(self.world, with_steps)
-        return Variant(world, changed_stack(self.stack, FIRST_SERVICE))
+        return Variant(*map_layers(self.world, self.stack, change, callee))
 
     def unknowns(self) -> list[str]:
         """List the keys of the times and settings that the study leaves out, and a run guesses."""
@@ -213,7 +199,7 @@ class Variant:
         def weakened(service: Service) -> Service:
             return _weakened(service, assumption) if service.name == name else service
 
-        return Variant(_with_services(self.world, weakened), self.stack)
+        return Variant(map_services(self.world, weakened), self.stack)
 
 
 @lru_cache(maxsize=256)
@@ -223,16 +209,15 @@ def without_rates(world: ServiceWorld) -> ServiceWorld:
     Many settings of a sweep are then equal, and share their answers.
     """
 
-    def flattened(part: Any, names: Iterable[str]) -> Any:
-        return replace(
-            part, **{name: unstated.SOME_CHANCE for name in names if getattr(part, name)}
-        )
+    def flattened(part: Part, names: Iterable[str]) -> Part:
+        chances = {name: unstated.SOME_CHANCE for name in names if getattr(part, name)}
+        return with_fields(part, **chances)
 
     def flattened_service(service: Service) -> Service:
-        flatten_step = partial(flattened, names=_OF_EACH_STEP.values())
-        return _with_steps(flattened(service, _CHANCES), flatten_step)
+        flattened_step = partial(flattened, names=_OF_EACH_STEP.values())
+        return map_steps(flattened(service, _CHANCES), flattened_step)
 
-    world = _with_services(world, flattened_service)
+    world = map_services(world, flattened_service)
     if world.entities or any(service.workers for service in world.every_service):
         return world  # its load decides how long a request can queue, or which can overtake
     return replace(world, jobs=1, job_interval=0, arrives_at_random=False)
@@ -252,17 +237,16 @@ def without_delays(world: ServiceWorld) -> ServiceWorld:
         spans = {name: getattr(service, name) for name in _FAULTY_SPANS}
         last_job = world.jobs * world.job_interval + 1
         too_late = [name for name, span in spans.items() if span and span.start > last_job]
-        removed: dict[str, Any] = dict.fromkeys([*_DELAYS, *too_late])
-        return replace(
-            _with_steps(service, lambda step: replace(step, work=quick(step.work))),
+        return with_fields(
+            map_steps(service, lambda step: replace(step, work=quick(step.work))),
             processing=quick(service.processing),
             delay=INSTANT,
             drop_abandoned=False,
             kills=None if service.kills and service.kills.grace else service.kills,
-            **removed,
+            **dict.fromkeys([*_DELAYS, *too_late]),
         )
 
-    return replace(_with_services(world, prompt), horizon=None, budget=None)
+    return replace(map_services(world, prompt), horizon=None, budget=None)
 
 
 def without_claims(world: ServiceWorld) -> ServiceWorld:
@@ -275,9 +259,9 @@ def without_claims(world: ServiceWorld) -> ServiceWorld:
         has_errors = any(step.error for step in every_step(service.steps)) or service.throws_early
         if has_errors or any(service.endings) or service.may_crash:
             return service
-        return replace(_with_steps(service, uncommitted), design=None)
+        return replace(map_steps(service, uncommitted), design=None)
 
-    return _with_services(world, unclaimed)
+    return map_services(world, unclaimed)
 
 
 @lru_cache(maxsize=1024)
@@ -289,13 +273,7 @@ def _with_faults(
             service = _with_chance(service, name, absent)
         return service
 
-    return _with_services(world, with_chances)
-
-
-def _with_services(world: ServiceWorld, change: Callable[[Service], Service]) -> ServiceWorld:
-    first, *others = map(change, world.every_service)
-    receiver = Receiver(**values_of(first, Receiver))
-    return replace(world, receiver=receiver, services=tuple(others), **values_of(first, Hop))
+    return map_services(world, with_chances)
 
 
 def _chances_of(service: Service, name: str) -> list[Fraction | None]:
@@ -314,24 +292,18 @@ def _chances_of(service: Service, name: str) -> list[Fraction | None]:
 
 
 def _with_chance(service: Service, name: str, absent: int | None) -> Service:
-    def with_chance(part: Any, key: str) -> Any:
-        return replace(part, **{key: unstated.SOME_CHANCE})
+    """Give a fault a chance at each place in a service where its chance is `absent`."""
 
     def changed_step(step: Step) -> Step:
         key = _OF_EACH_STEP[name]
         chance = getattr(service, name) if getattr(step, key) is None else getattr(step, key)
-        return with_chance(step, key) if chance == absent else step
+        return with_fields(step, **{key: unstated.SOME_CHANCE}) if chance == absent else step
 
     if service.steps and name in _OF_EACH_STEP:
-        return _with_steps(service, changed_step)
-    return with_chance(service, name) if absent in _chances_of(service, name) else service
-
-
-def _with_steps(
-    service: Service, change: Callable[[Step], Step], in_parallel: bool = False
-) -> Service:
-    """Change each step. The calls inside `parallel` take no chances, so they are optional."""
-    return replace(service, steps=unstated.changed_steps(service.steps, change, in_parallel))
+        return map_steps(service, changed_step, in_parallel=False)  # those take no chances
+    if absent in _chances_of(service, name):
+        return with_fields(service, **{name: unstated.SOME_CHANCE})
+    return service
 
 
 def _weakened(service: Service, assumption: Assumption) -> Service:
@@ -340,7 +312,7 @@ def _weakened(service: Service, assumption: Assumption) -> Service:
 
     match assumption.kind:
         case AssumptionKind.WORK_TIME if service.steps:
-            return _with_steps(service, slow)
+            return map_steps(service, slow)
         case AssumptionKind.WORK_TIME:
             return replace(service, processing=unstated.ANY_TIME)
         case AssumptionKind.ONE_STEP:
