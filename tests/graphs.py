@@ -12,11 +12,7 @@ from receipt_gap.backoff import Backoff
 from receipt_gap.fields import values_of
 from receipt_gap.lab.designs import CHOICES, NAMED, Design
 from receipt_gap.service.distributions import Distribution
-from receipt_gap.service.mechanisms.breaker import Breaker
-from receipt_gap.service.mechanisms.budget import RetryBudget
-from receipt_gap.service.mechanisms.quota import Quota
-from receipt_gap.service.mechanisms.rate_limit import RateLimit
-from receipt_gap.service.mechanisms.throttle import Throttling
+from receipt_gap.service.mechanisms import Breaker, Quota, RateLimit, RetryBudget, Throttling
 from receipt_gap.service.receivers import (
     Hop,
     Incident,

@@ -10,7 +10,7 @@ from receipt_gap.backoff import JITTERS, Backoff, Key
 from receipt_gap.lab.designs import CHOICES, Design
 from receipt_gap.model import HASH_RANGE, MAX_TICKS, POLICIES, Delays, Outage, Policy, World
 from receipt_gap.service.distributions import Distribution
-from receipt_gap.service.mechanisms.quota import Quota
+from receipt_gap.service.mechanisms import Quota
 from receipt_gap.service.receivers import Receiver, ScaledSpan, Span
 from receipt_gap.service.senders import FAILURES, RETRIABLE, BackoffAfter, Heartbeat, Layer, Stack
 from receipt_gap.service.spec import ServiceWorld

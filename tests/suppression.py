@@ -16,6 +16,7 @@ from receipt_gap.service.engine import (
     kinds,
     queues,
     records,
+    timeouts,
 )
 from receipt_gap.service.engine.portable import NEVER
 from receipt_gap.service.engine.rules import SpanRules
@@ -37,7 +38,7 @@ _OF_A_SERVICE = {
         [queues],
         {"unavailable_below": 0, "incident_refuses_below": 0, "queue_limit": NEVER},
     ),
-    "throttled": ("_get_worker", [queues], {"has_rate_limit": 0}),
+    "throttled": ("_get_worker", [queues], {"units_per_token": 0}),
     "kill": ("begin", [interruptions], {"kill_gaps": 0}),
     "stall": ("begin", [interruptions], {"stall_gaps": 0}),
 }
@@ -139,14 +140,11 @@ class _Suppression:
         def on_timer(sim, row):
             call = sim.state.calls[row]
             if call.state == WAITING and self.is_for_job(sim, call) and self.awaits(sim, row):
-                later, extras = (
-                    sim.state.now + sim.rules.second // 4 + 1,
-                    sim.state.call_extras[row],
-                )
+                later = sim.state.now + sim.rules.second // 4 + 1
                 call.deadline = max(call.deadline, later)
-                extras.attempt_ends = max(extras.attempt_ends, later)
-                calls._cancel_timer(sim, call)
-                calls._set_timer(sim, row, later)
+                call.attempt_ends = max(call.attempt_ends, later)
+                timeouts.cancel_timer(sim, call)
+                timeouts.set_timer(sim, row, later)
             else:
                 original(sim, row)
 

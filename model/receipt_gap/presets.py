@@ -8,8 +8,7 @@ from typing import Literal, NamedTuple
 
 from receipt_gap.backoff import JITTERS, Backoff
 from receipt_gap.service.distributions import Ticks
-from receipt_gap.service.mechanisms.budget import RetryBudget
-from receipt_gap.service.mechanisms.quota import Quota
+from receipt_gap.service.mechanisms import Quota, RetryBudget
 from receipt_gap.service.senders import BackoffAfter, Heartbeat, Layer
 
 

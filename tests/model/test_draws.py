@@ -62,7 +62,7 @@ def test_the_limit_on_scheduled_events_is_the_last_count_below_the_bit_for_calls
     state = RunState(order=agenda.MAX_SCHEDULED - 1)
     for request in (1, 2):
         agenda.set_timer(state, request, 5, kinds.NOTHING)
-    assert state.handlers[1].timer.order < agenda._CALLS_LAST <= state.handlers[2].timer.order
+    assert state.request_timers[1].order < agenda._CALLS_LAST <= state.request_timers[2].order
 
 
 def test_the_other_packed_keys_have_room():

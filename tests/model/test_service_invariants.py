@@ -19,7 +19,7 @@ from receipt_gap.service import runs
 from receipt_gap.service.distributions import Distribution
 from receipt_gap.service.engine import agenda, draws, pools, state
 from receipt_gap.service.engine.measurements import MAX_JOB_SENDS
-from receipt_gap.service.engine.setup import new_sim
+from receipt_gap.service.engine.setup import rules_of
 from receipt_gap.service.receivers import Receiver
 from receipt_gap.service.senders import Layer, Stack
 from receipt_gap.service.spec import ServiceWorld
@@ -198,7 +198,7 @@ def test_draws_do_not_repeat_across_seeds_and_a_tiny_chance_is_kept():
     }
     assert len(rolls) == 300_000  # 32 bits would repeat about ten times
     world = ServiceWorld(jobs=1, request_loss=Fraction("1.25e-10"))
-    below = new_sim(world, Stack("", (Layer("", attempts=1),))).rules.services[0].request_lost_below
+    below = rules_of(world, Stack("", (Layer("", attempts=1),))).services[0].request_lost_below
     assert below / 2**62 == pytest.approx(1.25e-10)
 
 

@@ -31,7 +31,7 @@ from receipt_gap.fields import (
 )
 from receipt_gap.lab.designs import SWITCHES, Design
 from receipt_gap.service.distributions import INSTANT, MAX_DRAW, Distribution, Ticks
-from receipt_gap.service.mechanisms.rate_limit import RateLimit
+from receipt_gap.service.mechanisms import RateLimit
 from receipt_gap.service.senders import FAILURES, TIME_LIMIT, TIMES, Stack
 
 # The ways in which the work of a service without `steps` can end badly.

@@ -20,15 +20,17 @@ from receipt_gap.service.engine.measurements import (
     EffectTotals,
     Event,
     ListedJob,
+    Measurements,
     ServiceTotals,
     TimelineStep,
     Why,
     Witnessed,
 )
+from receipt_gap.service.engine.memory import as_array
 from receipt_gap.service.engine.portable import NEVER
-from receipt_gap.service.engine.setup import new_sim
+from receipt_gap.service.engine.setup import rules_of
 from receipt_gap.service.engine.state import Sim
-from receipt_gap.service.graph import Graph, graph_of
+from receipt_gap.service.graph import graph_of
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld, most_run_sends
 
@@ -94,30 +96,28 @@ def run(
     if len(seeds) > measurements.most_seeds(world):
         raise ValueError("too many seeds for one call")
     try:
-        sim = new_sim(world, stack)
+        rules = rules_of(world, stack)
     except ValueError as error:
         raise RunStopped(str(error)) from None
-    rules = sim.rules
     rules.first_seed, rules.seed_count, rules.timeline_steps = seeds.start, len(seeds), steps
     rules.watches_from, rules.watches_to = watch.jobs.start, watch.jobs.stop
     rules.lists_jobs, rules.explains = watch.lists_jobs, watch.explains
     rules.work_limit = most_run_sends(world) if compiled else _INTERPRETED_SENDS
     rules.work_limit = watch.stop_after_sends or rules.work_limit
-    results: _CompiledResults | _InterpretedResults
+    sim = Sim(rules)
     if compiled:
         from receipt_gap.service.engine import compiled as compiler  # numba is slow to load
 
-        results = _CompiledResults(compiler.run(sim))
+        sim = compiler.run(sim)
     else:
         run_seeds(sim)
         if sim.state.stop_reason == state.TOO_MUCH_WORK and not watch.stop_after_sends:
             return run(world, stack, seeds, True, steps, watch)
         assert sim.state.stop_reason or not _still_in_use(sim), _still_in_use(sim)
-        results = _InterpretedResults(sim)
-    if results.stop_reason and not watch.stop_after_sends:
-        reason = _stop_message(results.stop_reason, world)
-        raise RunStopped(f"in seed {seeds[results.seed_index]}, {reason}")
-    return _measured(results, world, seeds, steps, watch)
+    if sim.state.stop_reason and not watch.stop_after_sends:
+        reason = _stop_message(sim.state.stop_reason, world)
+        raise RunStopped(f"in seed {seeds[sim.state.seed_index]}, {reason}")
+    return _measured(sim.measured, world, seeds, steps, watch)
 
 
 def _still_in_use(sim: Sim) -> list[str]:
@@ -128,12 +128,11 @@ def _still_in_use(sim: Sim) -> list[str]:
     free_list_links = {"job": "call", "call": "parent", "request": "next", "record": "next"}
     free_list_links |= {"past_cause": "next", "listed_step": "next"}
     for name, link in free_list_links.items():
-        owner = sim.rare if name == "listed_step" else ended
-        pool, rows = getattr(owner, f"{name}_pool"), getattr(owner, f"{name}s")
+        pool, rows = getattr(ended, f"{name}_pool"), getattr(ended, f"{name}s")
         row, free = pool.free, 0
         while row and free <= pool.used:
             row, free = getattr(rows[row], link), free + 1
-        kept = sim.rare.entity_records if name == "record" else 0
+        kept = ended.entity_records if name == "record" else 0
         if free + kept != pool.used:
             in_use.append(f"{name}s")
     return in_use
@@ -171,119 +170,79 @@ def _field_names(record_type: Any) -> list[str]:
     return [field.name for field in fields(record_type)]
 
 
-class _InterpretedResults:
-    """Reads the measurements of a Sim whose tables are dictionaries of the rows in use."""
+def _counts(table: Any, length: int) -> Counter[int]:
+    """Return the rows of a table of numbers that are not 0, with their values.
 
-    def __init__(self, sim: Sim) -> None:
-        self.stop_reason, self.seed_index = sim.state.stop_reason, sim.state.seed_index
-        self._measured = sim.measured
+    An interpreted run's table is a dictionary of the rows in use, and a compiled run's is an array.
+    """
+    if isinstance(table, dict):
+        return Counter({row: table[row] for row in sorted(table) if table[row]})
+    values = as_array(table, length)
+    rows = values.nonzero()[0]
+    return Counter(dict(zip(rows.tolist(), values[rows].tolist(), strict=True)))
 
-    def number(self, name: str) -> int:
-        """Return one field of the measurements."""
-        return int(getattr(self._measured, name))
 
-    def counts(self, name: str, length: int) -> tuple[Ints, Ints]:
-        """Return the rows of a table of numbers that are not 0, and their values."""
-        table = getattr(self._measured, name)
-        rows = sorted(row for row in table if table[row])
-        return np.array(rows, np.int64), np.array([table[row] for row in rows], np.int64)
-
-    def matrix(self, name: str, record_type: type, length: int) -> Ints:
-        """Return the start of a table of records, with a row for each field."""
-        table = getattr(self._measured, name)
+def _matrix(table: Any, record_type: type, length: int) -> Ints:
+    """Return a copy of the start of a table of records, with a row for each field."""
+    if isinstance(table, dict):
         values = np.zeros((len(_field_names(record_type)), length), np.int64)
         for row in table.keys() & range(length):
             values[:, row] = astuple(table[row])
         return values
+    records = as_array(table, length)
+    return np.array([records[name] for name in _field_names(record_type)], np.int64)
 
 
-class _CompiledResults:
-    """Reads the measurements of a Sim whose parts are NumPy records, in the same way."""
-
-    def __init__(self, sim: Any) -> None:
-        self.stop_reason = int(sim["state"]["stop_reason"])
-        self.seed_index = int(sim["state"]["seed_index"])
-        self._measured = sim["measured"]
-
-    def number(self, name: str) -> int:
-        """Return one field of the measurements."""
-        return int(self._measured[name])
-
-    def counts(self, name: str, length: int) -> tuple[Ints, Ints]:
-        """Return the rows of a table of numbers that are not 0, and their values."""
-        table = self._measured[name][:length]
-        rows = table.nonzero()[0]
-        return rows, table[rows]
-
-    def matrix(self, name: str, record_type: type, length: int) -> Ints:
-        """Return a copy of the start of a table of records, with a row for each field."""
-        table = self._measured[name][:length]
-        return np.array([table[field] for field in _field_names(record_type)], np.int64)
+def _columns(table: Any, record_type: type, length: int) -> dict[str, Ints]:
+    return dict(zip(_field_names(record_type), _matrix(table, record_type, length), strict=True))
 
 
-def _counter(values: Ints, counts: Ints) -> Counter[int]:
-    return Counter(dict(zip(values.tolist(), counts.tolist(), strict=True)))
+def _columns_by_name(
+    table: Any, record_type: type, names: list[str], seeds: range
+) -> dict[str, dict[str, Ints]]:
+    """Split a table that has, for each seed, a row for each of these names."""
+    matrix = _matrix(table, record_type, len(seeds) * len(names))
+    return {
+        name: dict(zip(_field_names(record_type), matrix[:, place :: len(names)], strict=True))
+        for place, name in enumerate(names)
+    }
 
 
 def _measured(
-    results: _CompiledResults | _InterpretedResults,
-    world: ServiceWorld,
-    seeds: range,
-    steps: int,
-    watch: Watch,
+    tables: Measurements, world: ServiceWorld, seeds: range, steps: int, watch: Watch
 ) -> Measured:
-    def columns(table: str, record_type: type, length: int) -> dict[str, Ints]:
-        matrix = results.matrix(table, record_type, length)
-        return dict(zip(_field_names(record_type), matrix, strict=True))
-
-    def columns_by_name(
-        table: str, record_type: type, names: list[str]
-    ) -> dict[str, dict[str, Ints]]:
-        """Split a table that has, for each seed, a row for each of these names."""
-        matrix = results.matrix(table, record_type, len(seeds) * len(names))
-        return {
-            name: dict(zip(_field_names(record_type), matrix[:, place :: len(names)], strict=True))
-            for place, name in enumerate(names)
-        }
-
     graph = graph_of(world)
-    most_in_a_job, longest = results.number("most_in_a_job"), results.number("longest_latency")
-    buckets, jobs_in_bucket = results.counts("latencies", latency_bucket(longest) + 1)
+    latencies = _counts(tables.latencies, latency_bucket(tables.longest_latency) + 1)
     by_effect = {name: Counter[int]() for name in graph.effects}
-    duplicated = results.counts("jobs_by_effect_duplicates", len(by_effect) * DUPLICATE_BUCKETS)
-    for row, jobs in _counter(*duplicated).items():
+    duplicated = _counts(tables.jobs_by_effect_duplicates, len(by_effect) * DUPLICATE_BUCKETS)
+    for row, jobs in duplicated.items():
         effect, duplicates = divmod(row, DUPLICATE_BUCKETS)
         by_effect[graph.effects[effect]][duplicates] = jobs
     events = {}
     if watch.jobs:
-        events = _in_order(columns("events", Event, results.number("event_count")), world)
-    cause_table = results.matrix("causes", CauseCount, 1 + results.number("cause_count"))
+        events = _in_order(_columns(tables.events, Event, tables.event_count), world)
+    cause_rows = _matrix(tables.causes, CauseCount, 1 + tables.cause_count).T[1:]
     return Measured(
-        totals=columns("totals", Totals, len(seeds)),
+        totals=_columns(tables.totals, Totals, len(seeds)),
         jobs_by={
-            name: _counter(*results.counts(f"jobs_by_{name}", most_in_a_job + 1))
+            name: _counts(getattr(tables, f"jobs_by_{name}"), tables.most_in_a_job + 1)
             for name in ("duplicates", "attempts", "suppressed")
         },
-        latencies=_counter(bucket_tops(buckets), jobs_in_bucket),
-        unanswered=results.number("unanswered"),
-        longest_latency=longest,
-        step_shift=results.number("step_shift"),
-        timeline=results.matrix("timeline", TimelineStep, steps),
+        latencies=Counter(dict(zip(bucket_tops(list(latencies)), latencies.values(), strict=True))),
+        unanswered=tables.unanswered,
+        longest_latency=tables.longest_latency,
+        step_shift=tables.step_shift,
+        timeline=_matrix(tables.timeline, TimelineStep, steps),
         events=events,
-        jobs=columns("listed", ListedJob, world.jobs if watch.lists_jobs else 0),
-        effects=columns_by_name("effects", EffectTotals, graph.effects),
+        jobs=_columns(tables.listed, ListedJob, world.jobs if watch.lists_jobs else 0),
+        effects=_columns_by_name(tables.effects, EffectTotals, graph.effects, seeds),
         jobs_by_effect_duplicates=by_effect,
-        services=columns_by_name("services", ServiceTotals, list(graph.services)),
-        causes=_causes(cause_table, graph, seeds),
+        services=_columns_by_name(tables.services, ServiceTotals, list(graph.services), seeds),
+        causes={
+            causes.named(key, graph): Witnessed(count, seeds[seed_index], job)
+            for key, count, _, seed_index, job in sorted(cause_rows.tolist())
+        },
     )
-
-
-def _causes(table: Ints, graph: Graph, seeds: range) -> dict[Why, Witnessed]:
-    """Name the rows of the table of causes, whose first row is not used."""
-    return {
-        causes.named(key, graph): Witnessed(count, seeds[seed_index], job)
-        for key, count, _, seed_index, job in sorted(table.T[1:].tolist())
-    }
 
 
 def _in_order(events: dict[str, Ints], world: ServiceWorld) -> dict[str, Ints]:

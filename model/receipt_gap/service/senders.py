@@ -27,10 +27,7 @@ from receipt_gap.fields import (
 )
 from receipt_gap.model import MAX_TICKS
 from receipt_gap.service.distributions import Distribution, Ticks
-from receipt_gap.service.mechanisms.breaker import Breaker
-from receipt_gap.service.mechanisms.budget import RetryBudget
-from receipt_gap.service.mechanisms.quota import Quota
-from receipt_gap.service.mechanisms.throttle import Throttling
+from receipt_gap.service.mechanisms import Breaker, Quota, RetryBudget, Throttling
 
 Failure = Literal["timeout", "unavailable", "error", "in_progress", "throttled"]
 FAILURES: tuple[str, ...] = get_args(Failure)

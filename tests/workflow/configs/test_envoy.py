@@ -7,7 +7,7 @@ from textwrap import indent
 import pytest
 
 from config_helpers import assumptions, layer, refusal
-from receipt_gap.service.mechanisms.budget import RetryBudget
+from receipt_gap.service.mechanisms import RetryBudget
 
 HTTP = "type.googleapis.com/envoy.extensions.filters.http"
 PLACES = ("bootstrap", "listener", "chain", "manager", "table", "host", "route", "action")

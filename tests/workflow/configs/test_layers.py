@@ -10,7 +10,7 @@ import yaml
 
 from config_helpers import layer, study_of
 from helpers import ROOT, SMALL, run_jobs, study, write
-from receipt_gap.service.mechanisms.budget import RetryBudget
+from receipt_gap.service.mechanisms import RetryBudget
 from receipt_gap_workflow.errors import InputError
 
 ENVOY = """

@@ -225,9 +225,7 @@ def test_a_compiled_service_model_that_is_wrong_for_one_policy_is_caught(
         if is_second and keeps_counts_in_step:
             sim.rules.services[0].ack_lost_below = 2**61
         ended = true(sim)
-        ended["measured"]["totals"]["duplicates"][0] += 1000 * (
-            is_second and not keeps_counts_in_step
-        )
+        ended.measured.totals[0].duplicates += 1000 * (is_second and not keeps_counts_in_step)
         return ended
 
     monkeypatch.setattr(compiled, "run", wrong)

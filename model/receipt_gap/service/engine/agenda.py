@@ -24,7 +24,7 @@ MAX_SCHEDULED = (_CALLS_LAST >> _OWNER_BITS) - 1
 @portable
 def timer_of(state: RunState, owner: int) -> Timer:
     """Return the timer of a request or a call."""
-    return state.calls[owner - CALLS].timer if owner & CALLS else state.handlers[owner].timer
+    return state.calls[owner - CALLS].timer if owner & CALLS else state.request_timers[owner]
 
 
 @portable
@@ -158,6 +158,13 @@ def cancel_timer(state: RunState, timer: Timer) -> None:
         else:
             timeouts.last = timer.earlier
     timer.position = 0
+
+
+@portable_large
+def cancel_request_timer(state: RunState, row: int) -> None:
+    """Cancel the timer of the request in this row, if it is set."""
+    if state.request_timers[row].position:
+        cancel_timer(state, state.request_timers[row])
 
 
 @portable

@@ -10,7 +10,6 @@ Nothing here changes what a run does.
 
 from receipt_gap.service.engine import causes
 from receipt_gap.service.engine.causes import cause_at, fault_of, gap_of, with_gap
-from receipt_gap.service.engine.counting import extras_of_slot, slot_of
 from receipt_gap.service.engine.kinds import BROKEN, SUCCESS, UNAVAILABLE
 from receipt_gap.service.engine.portable import portable, portable_large, portable_rare
 from receipt_gap.service.engine.state import (
@@ -22,6 +21,9 @@ from receipt_gap.service.engine.state import (
     EffectSlot,
     Request,
     Sim,
+    is_open,
+    link_of,
+    slot_of,
 )
 
 
@@ -29,7 +31,7 @@ from receipt_gap.service.engine.state import (
 def note(sim: Sim, request: Request, cause: int) -> None:
     """Record what has befallen a request, if its sender is still waiting for it."""
     call = sim.state.calls[request.call]
-    if call.state == WAITING and call.attempts == request.attempt:
+    if is_open(call, request.attempt):
         call.cause = cause
 
 
@@ -49,14 +51,7 @@ def in_step(sim: Sim, request: Request, fault: int) -> int:
 @portable
 def at_callee(sim: Sim, call: Call, fault: int) -> int:
     """Return the cause for a fault on a call's way to its service."""
-    return cause_at(fault, sim.rules.links[sim.rules.layers[call.layer].link].service)
-
-
-@portable
-def note_setback(sim: Sim, job: int, cause: int) -> None:
-    """Remember a fault that has held a job up, in case a newer job of its entity overtakes it."""
-    if sim.rules.entities:
-        sim.rare.jobs[job].setback = cause
+    return cause_at(fault, link_of(sim, call).service)
 
 
 @portable
@@ -81,7 +76,7 @@ def reason_for_repeat(sim: Sim, row: int) -> int:
         if call.previous_cause:
             return call.previous_cause
         may_have_second = sim.rules.layers[call.layer].second_call_below != 0
-        if may_have_second and (is_second(sim, call) or sim.rare.calls[row].has_second):
+        if may_have_second and (is_second(sim, call) or call.has_second):
             return at_callee(sim, call, causes.SECOND_CALL)
         row = call.parent
     return 0
@@ -111,7 +106,7 @@ def _cause_of_failure(sim: Sim, request: Request) -> int:
 @portable_rare
 def cause_of_stale_write(sim: Sim, request: Request) -> int:
     """Return what made a write so late that a newer job's came first."""
-    cause, row, attempt = sim.rare.jobs[request.job].setback, request.call, request.attempt
+    cause, row, attempt = sim.state.jobs[request.job].setback, request.call, request.attempt
     while row:  # Without the outermost retry, this request would never have been sent.
         call = sim.state.calls[row]
         if attempt != 1:
@@ -185,7 +180,7 @@ def _lost_most_time_to_retries(sim: Sim, call: Call) -> bool:
 def _is_in_steps(sim: Sim, row: int) -> bool:
     """Return whether the open attempt of an innermost call has reached a handler with steps."""
     call = sim.state.calls[row]
-    if not sim.rules.services[sim.rules.links[sim.rules.layers[call.layer].link].service].has_steps:
+    if not sim.rules.services[link_of(sim, call).service].has_steps:
         return False
     request = sim.state.requests[call.inner]
     return request.call == row and request.attempt == call.attempts and request.admission != 0
@@ -201,8 +196,8 @@ def _cause_of_delay(sim: Sim, row: int, fault: int) -> int:
             inner_row = call.inner
         elif not _is_in_steps(sim, row):
             return at_callee(sim, call, fault)
-        elif state.handlers[call.inner].child:
-            inner_row = state.handlers[call.inner].child
+        elif state.requests[call.inner].child:
+            inner_row = state.requests[call.inner].child
         else:
             return in_step(sim, state.requests[call.inner], fault)
         inner = state.calls[inner_row]
@@ -216,27 +211,27 @@ def _cause_of_delay(sim: Sim, row: int, fault: int) -> int:
 
 
 @portable
-def on_failed_call(sim: Sim, row: int, answer: int) -> None:
+def on_failed_call(sim: Sim, call: Call, answer: int) -> None:
     """Settle the cause of a call that ends with this failure, and pass the cause outward."""
-    call = sim.state.calls[row]
     layer = sim.rules.layers[call.layer]
     cause, gap = call.cause, gap_of(call.cause)
     # A broken connection has no word of its own in `retry_on`.
     listed_as = UNAVAILABLE if answer >= BROKEN else answer
     is_unlisted = call.attempts < layer.attempts and not layer.retry_on & (1 << listed_as)
     is_cut_short = call.state == SLEEPING or sim.state.now >= call.deadline
+    earlier = _last_to_get_through(sim, call) if _never_met_the_record(cause) else 0
     if gap == causes.LOST_WITH_WORKER or gap == causes.STORED_ERROR:
-        pass
+        pass  # These gaps already say why the call failed.
     elif is_unlisted and not is_cut_short:
         cause = causes.not_retried(cause, listed_as)
-    elif _never_met_the_record(cause) and _met_a_record(_last_to_get_through(sim, call)):
-        cause = _last_to_get_through(sim, call)  # The later attempts would have fared no better.
-    elif _never_met_the_record(cause) and _left_a_claim(sim, call, _last_to_get_through(sim, call)):
-        cause = with_gap(_last_to_get_through(sim, call), causes.GAVE_UP)  # Nor might they here.
+    elif _met_a_record(earlier):
+        cause = earlier  # The later attempts would have fared no better.
+    elif earlier and _left_a_claim(sim, call, earlier):
+        cause = with_gap(earlier, causes.GAVE_UP)  # That claim might have blocked the later ones.
     elif gap == causes.NOT_RETRIED and call.attempts > 1:
         cause = with_gap(cause, causes.GAVE_UP)  # An inner layer did not retry, but this one did.
     call.cause = cause
-    _pass_outward(sim, row)
+    _pass_outward(sim, call)
 
 
 @portable_large
@@ -251,7 +246,7 @@ def _last_to_get_through(sim: Sim, call: Call) -> int:
 @portable_large
 def _left_a_claim(sim: Sim, call: Call, cause: int) -> bool:
     """Return whether an attempt that failed by this cause leaves a record that blocks retries."""
-    design = sim.rules.services[sim.rules.links[sim.rules.layers[call.layer].link].service].design
+    design = sim.rules.services[link_of(sim, call).service].design
     if not design.reserves or design.rolls_back_claim:
         return False
     if fault_of(cause) == causes.ERROR:
@@ -270,28 +265,27 @@ def _never_met_the_record(cause: int) -> bool:
 
 
 @portable
-def _pass_outward(sim: Sim, row: int) -> None:
+def _pass_outward(sim: Sim, call: Call) -> None:
     """Give a failed call's cause to the layer outside it, or else to the effects that it lacks."""
-    state, call = sim.state, sim.state.calls[row]
+    state = sim.state
     if is_second(sim, call):
         return  # Nobody waits for it.
     if not sim.rules.layers[call.layer].is_outermost:
         parent = state.calls[call.parent]
-        is_awaited = parent.state == WAITING and parent.attempts == call.parent_attempt
-        if is_awaited or sim.rules.layers[parent.layer].fans_out:
+        if is_open(parent, call.parent_attempt) or sim.rules.layers[parent.layer].fans_out:
             parent.cause = call.cause
         return
-    extras, link = state.call_extras[row], sim.rules.links[sim.rules.layers[call.layer].link]
+    link = link_of(sim, call)
     if link.is_undo:
-        _on_failed_undo(sim, row)
+        _on_failed_undo(sim, call)
         return
     # Nobody retries because an outbox's call has failed, or one that its handler goes on without.
-    is_final = not extras.is_orphan
-    if extras.waiter:
-        is_final = not link.must_succeed
-        if state.requests[extras.waiter].answer == SUCCESS:  # No parallel call has failed yet.
-            state.handlers[extras.waiter].call_cause = call.cause
-    for index in range(extras.first_slot, _end_slot(sim, call)):
+    is_final = not call.is_orphan
+    if call.waiter:
+        is_final, waiter = not link.must_succeed, state.requests[call.waiter]
+        if waiter.answer == SUCCESS:  # No parallel call has failed yet.
+            waiter.call_cause = call.cause
+    for index in range(call.first_slot, _end_slot(sim, call)):
         slot = slot_of(sim, call.job, index)
         if not slot.count and call.layer >= slot.cause_layer:
             if slot.cause and not _stops_work(call.cause):
@@ -303,32 +297,13 @@ def _pass_outward(sim: Sim, row: int) -> None:
 
 
 @portable_rare
-def _on_failed_undo(sim: Sim, row: int) -> None:
+def _on_failed_undo(sim: Sim, call: Call) -> None:
     """Blame an undo that has given up for the effects that stand, and for any repeat of them."""
-    call, extras = sim.state.calls[row], sim.state.call_extras[row]
-    for index in range(extras.first_slot, extras.end_slot):
-        if slot_of(sim, call.job, index).count:
-            slot_of(sim, call.job, index).cause = with_gap(call.cause, causes.UNDO_FAILED)
-            extras_of_slot(sim, call.job, index).standing_gap = causes.UNDO_FAILED
-
-
-@portable
-def on_undo(sim: Sim, origin: int, index: int, has_reversed_the_last: bool) -> None:
-    """Record that an undo has reached its service, which may leave the job without the effect."""
-    job = sim.state.calls[origin].job
-    extras = extras_of_slot(sim, job, index)
-    if has_reversed_the_last:
-        slot_of(sim, job, index).cause = sim.rare.calls[origin].undo_cause
-        extras.was_undone, extras.standing_gap = 1, causes.AFTER_UNDO
-    elif not extras.standing_gap:
-        extras.standing_gap = causes.AFTER_UNDO
-
-
-@portable
-def on_undoable_duplicate(slot: EffectSlot, cause: int) -> None:
-    """Keep the cause of a duplicate that may yet be undone, unless a failed undo explains it."""
-    if gap_of(slot.cause) != causes.UNDO_FAILED:
-        slot.cause = cause
+    for index in range(call.first_slot, call.end_slot):
+        slot = slot_of(sim, call.job, index)
+        if slot.count:
+            slot.cause = with_gap(call.cause, causes.UNDO_FAILED)
+            slot.standing_gap = causes.UNDO_FAILED
 
 
 @portable
@@ -342,25 +317,25 @@ def _end_slot(sim: Sim, call: Call) -> int:
     """Return the slot after the last one that a call can fill."""
     if not sim.rules.layers[call.layer].link:
         return 1 + sim.rules.extra_slots
-    return sim.state.call_extras[call.origin].end_slot
+    return sim.state.calls[call.origin].end_slot
 
 
 @portable_rare
 def on_failed_handler(sim: Sim, row: int, cause: int) -> None:
     """Record why a handler threw or died, for its sender, its record and the effects it lacks."""
     state = sim.state
-    request, handler = state.requests[row], state.handlers[row]
+    request = state.requests[row]
     call = state.calls[request.call]
     note(sim, request, cause)
     if request.record:
         state.records[request.record].cause = cause
     has_sender_stopped = state.calls[call.origin].state == ENDED
-    for index in range(handler.first_slot, _end_slot(sim, call)):
+    for index in range(request.first_slot, _end_slot(sim, call)):
         slot = slot_of(sim, request.job, index)
         if not slot.count and call.layer >= slot.cause_layer:
             keeps_gap = has_sender_stopped and slot.cause != 0
             slot.cause = causes.with_gap_of(cause, slot.cause) if keeps_gap else cause
-            if handler.has_committed and request.record:  # A retry would only be replayed.
+            if request.has_committed and request.record:  # A retry would only be replayed.
                 slot.cause, slot.cause_layer = with_gap(cause, causes.COMMITTED), call.layer + 1
 
 
@@ -376,12 +351,6 @@ def on_fenced(sim: Sim, request: Request) -> None:
     """Blame the loss of a claim on what caused a repeat. If there was none, it was a reset."""
     cause = reason_for_repeat(sim, request.call)
     note(sim, request, cause if cause else cause_at(causes.FENCED, request.service))
-
-
-@portable
-def on_first_effect(slot: EffectSlot, request: Request) -> None:
-    """Remember the attempt that made an effect happen."""
-    slot.call, slot.attempt = request.call, request.attempt
 
 
 @portable
@@ -409,9 +378,9 @@ def cause_of_duplicate(sim: Sim, slot: EffectSlot, request: Request) -> int:
 
 
 @portable_rare
-def _on_never_answered(sim: Sim, row: int) -> None:
+def _on_never_answered(sim: Sim, call: Call) -> None:
     """Pass on the cause of a call that has no timeout, and whose answer will never come."""
-    _pass_outward(sim, row)
+    _pass_outward(sim, call)
 
 
 @portable
@@ -419,9 +388,9 @@ def on_freed_call(sim: Sim, row: int) -> None:
     """Hand what a call knows to its parent, before its row is reused."""
     state, call = sim.state, sim.state.calls[row]
     if call.state == WAITING:
-        _on_never_answered(sim, row)
+        _on_never_answered(sim, call)
     if call.parent:
-        for index in range(state.call_extras[call.origin].first_slot, _end_slot(sim, call)):
+        for index in range(state.calls[call.origin].first_slot, _end_slot(sim, call)):
             slot = slot_of(sim, call.job, index)
             if slot.call == row:
                 slot.call, slot.attempt = call.parent, call.parent_attempt

@@ -1,18 +1,17 @@
-"""The same rules, compiled by numba over one block of memory.
+"""The same rules, compiled by numba over the block of memory that memory.py lays out.
 
 To numba, a record or a table is only an address. That, and building all functions as one unit,
 makes the first compile several times quicker than its own records and dispatchers would.
 """
 
-import mmap
+import ctypes
+import inspect
 import operator
-import struct
-from collections.abc import Callable, Iterator
-from dataclasses import fields, is_dataclass
+from collections.abc import Callable
+from dataclasses import is_dataclass
 from functools import cache
-from typing import Any, get_type_hints
+from typing import Any, NamedTuple, get_type_hints
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, compiler
@@ -35,66 +34,11 @@ from numba.extending import (
 from receipt_gap.jit import compile_cached
 from receipt_gap.service.engine import portable
 from receipt_gap.service.engine.loop import run_seeds
-from receipt_gap.service.engine.portable import FULL, GENERAL, PLAIN, Int8, Int16, Int32
+from receipt_gap.service.engine.memory import NUMBERS, build_for, first_build, layout, new_sim
 from receipt_gap.service.engine.state import Sim
 
-_NUMBERS: dict[object, type] = {int: np.int64, Int32: np.int32, Int16: np.int16, Int8: np.int8}
-_WORD, _CACHE_LINE, _MOST_PADDED = ir.IntType(64), 64, 512
-
-
-def _fields(kind: Any) -> tuple[Any, ...]:
-    return fields(kind)
-
-
-@cache
-def layout(kind: Any) -> np.dtype[Any]:
-    """Return how a number, or a record with all its tables, is laid out in memory."""
-    if kind in _NUMBERS:
-        return np.dtype(_NUMBERS[kind])
-    columns: list[Any] = []
-    for field in _fields(kind):
-        if "rows" in field.metadata:
-            count, row = field.metadata["rows"]
-            columns.append((field.name, layout(row), (count,)))
-        else:
-            columns.append((field.name, layout(field.type)))
-    size = np.dtype(columns, align=True).itemsize
-    if kind in _row_kinds(Sim) and size <= _MOST_PADDED:
-        # A row whose size is a power of two is found by a shift, which is quicker than a product.
-        power_of_two = 1 << (size - 1).bit_length()
-        columns.append(("_padding", np.int8, (power_of_two - size,)))
-    return np.dtype(columns, align=True)
-
-
-@cache
-def _sim_layout() -> tuple[dict[str, int], int]:
-    """Return the offset of each part of a Sim, and its size, which is too large for one dtype."""
-    offsets, size = {}, 0
-    for field in _fields(Sim):
-        offsets[field.name] = size
-        size += layout(field.type).itemsize
-    return offsets, size
-
-
-def _offset(kind: Any, name: str) -> int:
-    if kind is Sim:
-        return _sim_layout()[0][name]
-    return int(layout(kind).fields[name][1])  # type: ignore[index]
-
-
-@cache
-def _row_kinds(kind: Any) -> frozenset[Any]:
-    """Return the kinds of row of all the tables in a record, however deeply they are nested."""
-    if kind in _NUMBERS:
-        return frozenset()
-    kinds: set[Any] = set()
-    for field in _fields(kind):
-        if "rows" in field.metadata:
-            _, row = field.metadata["rows"]
-            kinds |= {row, *_row_kinds(row)}
-        else:
-            kinds |= _row_kinds(field.type)
-    return frozenset(kinds)
+_WORD = ir.IntType(64)
+_CACHE_LINE = 64
 
 
 class _Address(types.Type):  # type: ignore[misc]
@@ -103,8 +47,8 @@ class _Address(types.Type):  # type: ignore[misc]
     Two addresses whose types have different names never overlap.
     """
 
-    def __init__(self, name: str, kind: Any, is_table: bool = False) -> None:
-        self.kind, self.is_table = kind, is_table
+    def __init__(self, name: str, kind: Any) -> None:
+        self.kind = kind
         super().__init__(name)
 
 
@@ -119,58 +63,60 @@ def _type_of(kind: Any) -> Any:
 
 
 @cache
-def _member(record: _Address, name: str) -> tuple[Any, Any]:
-    """Return a field's declared kind, or None for a table, and its numba type."""
+def _type_of_field(record: _Address, name: str) -> Any:
     field = record.kind.__dataclass_fields__[name]
     if "rows" in field.metadata:
-        return None, _Address(f"{record.name}.{name}", field.metadata["rows"][1], is_table=True)
-    return field.type, _type_of(field.type)
+        return _Address(f"{record.name}.{name}", field.metadata["rows"][1])
+    return _type_of(field.type)
 
 
-def _tagged(builder: Any, access: Any, place: str) -> Any:
-    """Tag a load or a store, so that LLVM knows that no store to another place affects it."""
-    module = builder.module
-    kind = module.add_metadata([place, module.add_metadata(["sim"]), _WORD(0)])
-    access.set_metadata("tbaa", module.add_metadata([kind, kind, _WORD(0)]))
-    return access
+def _build_of(context: Any) -> int:
+    """Return the build that is being compiled. Its library is named after its entry point."""
+    return [entry.__qualname__ for entry in _ENTRIES].index(context.active_code_library.name)
 
 
-def _load(builder: Any, address: Any, kind: Any, place: str) -> Any:
-    if kind not in _NUMBERS:
-        return address
-    number = builder.bitcast(address, ir.IntType(8 * layout(kind).itemsize).as_pointer())
-    return builder.sext(_tagged(builder, builder.load(number), place), _WORD)
+class _Place(NamedTuple):
+    """A field or a row in memory, for which code is being emitted."""
+
+    address: Any
+    kind: Any  # as it is declared
+    name: str  # Two places with different names never overlap.
+
+    def load(self, builder: Any) -> Any:
+        """Emit a load of the number that is here. A record or a table is only its address."""
+        if self.kind not in NUMBERS:
+            return self.address
+        return builder.sext(self._tagged(builder, builder.load(self._pointer(builder))), _WORD)
+
+    def store(self, builder: Any, value: Any) -> None:
+        """Emit a store of a number."""
+        pointer = self._pointer(builder)
+        self._tagged(builder, builder.store(builder.trunc(value, pointer.type.pointee), pointer))
+
+    def _pointer(self, builder: Any) -> Any:
+        number = ir.IntType(8 * ctypes.sizeof(NUMBERS[self.kind]))
+        return builder.bitcast(self.address, number.as_pointer())
+
+    def _tagged(self, builder: Any, access: Any) -> Any:
+        """Tag a load or a store, so that LLVM knows that no store to another place affects it."""
+        module = builder.module
+        tag = module.add_metadata([self.name, module.add_metadata(["sim"]), _WORD(0)])
+        access.set_metadata("tbaa", module.add_metadata([tag, tag, _WORD(0)]))
+        return access
 
 
-def _store(builder: Any, address: Any, kind: Any, place: str, value: Any) -> None:
-    number = ir.IntType(8 * layout(kind).itemsize)
-    target = builder.bitcast(address, number.as_pointer())
-    _tagged(builder, builder.store(builder.trunc(value, number), target), place)
+def _field_at(context: Any, builder: Any, record: _Address, base: Any, name: str) -> _Place | None:
+    """Return the place of a record's field, or None if this build lacks the field."""
+    field, build = record.kind.__dataclass_fields__[name], _build_of(context)
+    if first_build(field) > build:
+        return None
+    offset = _WORD(getattr(layout(record.kind, build), name).offset)
+    return _Place(builder.gep(base, [offset], inbounds=True), field.type, f"{record}.{name}")
 
 
-def _field_at(builder: Any, record: _Address, address: Any, name: str) -> tuple[Any, Any, str]:
-    offset = _WORD(_offset(record.kind, name))
-    return (
-        builder.gep(address, [offset], inbounds=True),
-        _member(record, name)[0],
-        f"{record}.{name}",
-    )
-
-
-def _row_at(builder: Any, table: _Address, address: Any, index: Any) -> tuple[Any, Any, str]:
-    offset = builder.mul(index, _WORD(layout(table.kind).itemsize))
-    return builder.gep(address, [offset], inbounds=True), table.kind, table.name
-
-
-def _is_left_out(context: Any, record: _Address, name: str) -> bool:
-    """Return whether the build that is being compiled lacks this field."""
-    names = {entry.__qualname__: build for build, entry in _ENTRIES.items()}
-    field = record.kind.__dataclass_fields__[name]
-    return _first_build(field) > names[context.active_code_library.name]
-
-
-def _first_build(field: Any) -> int:
-    return int(field.metadata.get("first_build", PLAIN))
+def _row_at(context: Any, builder: Any, table: _Address, base: Any, index: Any) -> _Place:
+    offset = builder.mul(index, _WORD(ctypes.sizeof(layout(table.kind, _build_of(context)))))
+    return _Place(builder.gep(base, [offset], inbounds=True), table.kind, table.name)
 
 
 @infer_getattr
@@ -179,21 +125,19 @@ class _Fields(AttributeTemplate):  # type: ignore[misc]
 
     def generic_resolve(self, record: _Address, name: str) -> Any:
         """Return the numba type of a record's field."""
-        return _member(record, name)[1]
+        return _type_of_field(record, name)
 
 
 @lower_getattr_generic(_Address)
 def _get_field(context: Any, builder: Any, record: _Address, address: Any, name: str) -> Any:
-    if _is_left_out(context, record, name):
-        return _WORD(0)
-    return _load(builder, *_field_at(builder, record, address, name))
+    place = _field_at(context, builder, record, address, name)
+    return place.load(builder) if place else _WORD(0)
 
 
 @lower_setattr_generic(_Address)
 def _set_field(context: Any, builder: Any, signature: Any, values: Any, name: str) -> None:
-    value = context.cast(builder, values[1], signature.args[1], types.int64)
-    if not _is_left_out(context, signature.args[0], name):
-        _store(builder, *_field_at(builder, signature.args[0], values[0], name), value)
+    if place := _field_at(context, builder, signature.args[0], values[0], name):
+        place.store(builder, context.cast(builder, values[1], signature.args[1], types.int64))
 
 
 def _define(
@@ -218,11 +162,11 @@ def _define_tables() -> None:
             return types.none(table, types.int64, types.int64)
         return None
 
-    def get_row(_: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _load(builder, *_row_at(builder, signature.args[0], *values))
+    def get_row(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _row_at(context, builder, signature.args[0], *values).load(builder)
 
     def set_row(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        _store(builder, *_row_at(builder, signature.args[0], *values[:2]), values[2])
+        _row_at(context, builder, signature.args[0], *values[:2]).store(builder, values[2])
         return context.get_dummy_value()
 
     _define(operator.getitem, get_type, get_row, _Address)
@@ -255,26 +199,38 @@ def _define_function(function: Callable[..., Any], attributes: tuple[str, ...]) 
         )
         for attribute in attributes:
             library.get_function(built.fndesc.mangled_name).add_function_attribute(attribute)
-        if function is run_seeds:  # all that it calls is there now, and is needed nowhere else
+        if function is run_seeds:  # All that it calls is there now, and is needed nowhere else.
             for other in library.get_defined_functions():
-                other.linkage = (
-                    "external" if other.name == built.fndesc.mangled_name else "internal"
-                )
+                is_entry = other.name == built.fndesc.mangled_name
+                other.linkage = "external" if is_entry else "internal"
         return built.fndesc
 
-    def call(context: Any, builder: Any, typed: Any, values: Any) -> Any:
-        target = built_in(context.active_code_library)
-        # No portable function raises, so the status that comes with its result is dropped.
-        return context.call_internal_no_propagate(builder, target, typed, values)[1]
+    def signature_of_call(given: Any) -> Any:
+        return signature().replace(args=signature().args[: len(given)])
 
-    _define(function, lambda _: signature(), call, types.Any)
+    def call(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        target = built_in(context.active_code_library)
+        omitted = list(inspect.signature(function).parameters.values())[len(values) :]
+        values = [*values, *(_WORD(parameter.default) for parameter in omitted)]
+        # No portable function raises, so the status that comes with its result is dropped.
+        return context.call_internal_no_propagate(builder, target, signature(), values)[1]
+
+    _define(function, signature_of_call, call, types.Any)
+
+
+def _unchanged(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return values[0]
+
+
+def _nothing(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return context.get_dummy_value()
 
 
 def _prefetch(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     number = ir.IntType(32)
     prototype = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
     fetch = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
-    size = layout(signature.args[0].kind).itemsize
+    size = ctypes.sizeof(layout(signature.args[0].kind, _build_of(context)))
     hints = [number(1), number(3), number(1)]  # for writing, into the nearest cache, as data
     for offset in (*range(0, size, _CACHE_LINE), size - 1):
         builder.call(fetch, [builder.gep(values[0], [_WORD(offset)]), *hints])
@@ -302,87 +258,25 @@ def _enter_full(address: int) -> None:
 
 
 # numba keeps one library and one cache for each function, so each build needs its own.
-_ENTRIES = {PLAIN: _enter_plain, GENERAL: _enter_general, FULL: _enter_full}
+_ENTRIES = (_enter_plain, _enter_general, _enter_full)
 
 
 @cache
-def _entries() -> dict[int, Callable[[int], None]]:
+def _entries() -> list[Callable[[int], None]]:
     """Return the entry point of each build, which compiles at its first call."""
     _define_tables()
-    _define(
-        portable.wrap, lambda _: types.int64(types.int64), lambda *given: given[3][0], types.Any
-    )
-    nothing = types.none(types.boolean)
-    _define(
-        portable.invariant,
-        lambda _: nothing,
-        lambda context, *_: context.get_dummy_value(),
-        types.Any,
-    )
+    _define(portable.wrap, lambda _: types.int64(types.int64), _unchanged, types.Any)
+    _define(portable.invariant, lambda _: types.none(types.boolean), _nothing, types.Any)
     _define(portable.prefetch, lambda given: types.none(*given), _prefetch, _Address)
     for function, attributes in portable.FUNCTIONS.items():
         _define_function(function, attributes)
     compiled = compile_cached(nogil=True, error_model="numpy", _nrt=False)
-    return {build: compiled(entry) for build, entry in _ENTRIES.items()}
-
-
-def _leaves(kind: Any, path: str = "", start: int = 0) -> Iterator[tuple[str, int, Any]]:
-    """Yield the dotted path, offset and field of each number and table, through nested records."""
-    for field in _fields(kind):
-        offset = start + _offset(kind, field.name)
-        if is_dataclass(field.type):
-            yield from _leaves(field.type, f"{path}{field.name}.", offset)
-        else:
-            yield path + field.name, offset, field
-
-
-class _Copier:
-    """Copies records of one kind into a block of memory. A sweep does this for every case."""
-
-    def __init__(self, kind: Any) -> None:
-        self._numbers, self._tables, paths = [], [], []
-        for path, offset, field in _leaves(kind):
-            paths.append(path)
-            if "rows" in field.metadata:
-                self._tables.append((len(paths) - 1, offset, field.metadata["rows"][1]))
-            else:
-                write = struct.Struct(layout(field.type).char).pack_into
-                self._numbers.append((len(paths) - 1, offset, write, _first_build(field)))
-        # With one path alone, attrgetter would give a value and not a tuple.
-        self._values_of = operator.attrgetter(*paths, "__class__")
-
-    def copy(self, record: Any, block: mmap.mmap, start: int) -> int:
-        """Copy a record to this offset, and return the first build that has all that it uses."""
-        values, build = self._values_of(record), PLAIN
-        for position, offset, write, first_build in self._numbers:
-            if values[position]:
-                write(block, start + offset, values[position])
-                if first_build > build:
-                    build = first_build
-        for position, offset, row_kind in self._tables:
-            if not (rows := values[position]):
-                continue
-            row_type = layout(row_kind)
-            if row_kind in _NUMBERS:
-                np.frombuffer(block, row_type, len(rows), start + offset)[:] = rows
-                continue
-            for index, row in enumerate(rows):
-                row_start = start + offset + index * row_type.itemsize
-                build = max(build, _copier(row_kind).copy(row, block, row_start))
-        return build
-
-
-_copier = cache(_Copier)
+    return [compiled(entry) for entry in _ENTRIES]
 
 
 def run(sim: Sim) -> Any:
-    """Run a copy of the Sim as machine code, and return its parts by name, as NumPy records."""
-    offsets, size = _sim_layout()
-    # Fresh pages are zero, and cost nothing until they are touched.
-    block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-    build = _copier(Sim).copy(sim, block, 0)
-    _entries()[build](np.frombuffer(block, np.uint8).ctypes.data)
-    return {
-        field.name: np.frombuffer(block, layout(field.type), 1, offsets[field.name])[0]
-        for field in _fields(Sim)
-    }
+    """Run a new Sim's rules as machine code, and return the finished Sim as a ctypes structure."""
+    build = build_for(sim.rules)
+    block = new_sim(sim.rules, build)
+    _entries()[build](ctypes.addressof(block))
+    return block

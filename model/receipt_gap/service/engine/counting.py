@@ -1,7 +1,6 @@
 """Adding to the measurements as a run goes on."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from receipt_gap.measures import Totals
 from receipt_gap.service.engine import causes, recovery
@@ -12,7 +11,7 @@ from receipt_gap.service.engine.measurements import (
     TimelineStep,
 )
 from receipt_gap.service.engine.portable import NEVER, portable, portable_rare
-from receipt_gap.service.engine.state import SECONDS_KEPT, EffectSlot, Sim, SlotExtras
+from receipt_gap.service.engine.state import SECONDS_KEPT, Sim, slot_of
 
 _EXACT_UP_TO = 2000
 _BUCKETS_PER_DECADE = 1800
@@ -31,10 +30,11 @@ def latency_bucket(ticks: int) -> int:
     return decades * _BUCKETS_PER_DECADE + ticks
 
 
-def bucket_tops(buckets: NDArray[np.int64]) -> NDArray[np.int64]:
+def bucket_tops(buckets: list[int]) -> list[int]:
     """Return the longest latency in each of these buckets."""
-    decades = np.maximum(buckets - _EXACT_UP_TO + _BUCKETS_PER_DECADE - 1, 0) // _BUCKETS_PER_DECADE
-    tops: NDArray[np.int64] = (buckets - decades * _BUCKETS_PER_DECADE) * 10**decades
+    numbers = np.array(buckets, np.int64)
+    decades = np.maximum(numbers - _EXACT_UP_TO + _BUCKETS_PER_DECADE - 1, 0) // _BUCKETS_PER_DECADE
+    tops: list[int] = ((numbers - decades * _BUCKETS_PER_DECADE) * 10**decades).tolist()
     return tops
 
 
@@ -64,27 +64,14 @@ def _lengthen_steps(sim: Sim) -> None:
             merged.confirmed += source.confirmed
             merged.duplicates += source.duplicates
             merged.queue_change += source.queue_change
-            source.ready = source.sends = source.confirmed = source.duplicates = (
-                source.queue_change
-            ) = 0
+            source.ready = source.sends = source.confirmed = 0
+            source.duplicates = source.queue_change = 0
 
 
 @portable
 def service_totals(sim: Sim, service: int) -> ServiceTotals:
     """Return a service's totals in the seed that is running."""
     return sim.measured.services[sim.state.seed_index * (1 + sim.rules.extra_services) + service]
-
-
-@portable
-def slot_of(sim: Sim, job: int, index: int) -> EffectSlot:
-    """Return one of the slots of the job in row `job`."""
-    return sim.state.slots[job * (1 + sim.rules.extra_slots) + index]
-
-
-@portable
-def extras_of_slot(sim: Sim, job: int, index: int) -> SlotExtras:
-    """Return the further fields of one of the slots of the job in row `job`."""
-    return sim.rare.slots[job * (1 + sim.rules.extra_slots) + index]
 
 
 @portable
@@ -138,11 +125,9 @@ def settle(sim: Sim, row: int) -> None:
     seed_totals.suppressed += job.suppressed
     if is_harmed:
         _count_harm(sim, row, duplicates, missing)
-    is_stale = False
-    if sim.rules.entities and sim.rare.jobs[row].is_stale:
-        is_stale = _count_stale(sim, row)
+    is_stale = job.is_stale != 0 and _count_stale(sim, row)
     if sim.rules.disturbance_ends:
-        recovery.on_settled(sim, row)
+        recovery.on_settled(sim, job)
     measured.jobs_by_attempts[sends] += 1
     measured.jobs_by_duplicates[duplicates] += 1
     measured.jobs_by_suppressed[job.suppressed] += 1
@@ -169,12 +154,12 @@ def _count_stale(sim: Sim, row: int) -> bool:
     """Count each effect that a job wrote stale. Return True unless they are all tolerated."""
     state, rules, is_stale = sim.state, sim.rules, False
     for index in range(1 + rules.extra_slots):
-        effect = rules.slot_effects[index]
-        if extras_of_slot(sim, row, index).is_stale and not state.effect_is_counted[effect]:
+        effect, slot = rules.slot_effects[index], slot_of(sim, row, index)
+        if slot.is_stale and not state.effect_is_counted[effect]:
             state.effect_is_counted[effect] = 1
             is_stale = is_stale or not is_tolerated(sim, effect, causes.STALE)
             _effect_totals(sim, effect).stale_jobs += 1
-            causes.count(sim, state.jobs[row], causes.STALE, effect, slot_of(sim, row, index).cause)
+            causes.count(sim, state.jobs[row], causes.STALE, effect, slot.cause)
     for effect in range(1 + rules.extra_effects):
         state.effect_is_counted[effect] = 0
     totals(sim).stale_jobs += is_stale
@@ -186,11 +171,11 @@ def _cause_of_miss(sim: Sim, row: int, index: int, standing_gap: int) -> int:
     """Return why a finished job lacks an effect. Its slot has the fault, but not always the gap."""
     slot, is_confirmed = slot_of(sim, row, index), sim.state.jobs[row].latency != NEVER
     has_fault = causes.fault_of(slot.cause) != causes.NO_FAULT
-    if is_confirmed and sim.rules.has_slot_extras and extras_of_slot(sim, row, index).was_undone:
+    if is_confirmed and slot.was_undone:
         return causes.with_gap(slot.cause, causes.UNDONE)
     if is_confirmed and causes.gap_of(slot.cause) == causes.NOT_RETRIED and slot.cause_layer:
         return slot.cause
-    if sim.rules.entities and sim.rare.jobs[row].met_shared_key and (is_confirmed or not has_fault):
+    if sim.state.jobs[row].met_shared_key and (is_confirmed or not has_fault):
         return causes.with_gap(slot.cause, causes.SHARED_KEY)
     if is_confirmed:
         return causes.with_gap(slot.cause, causes.TOLD_DONE)
@@ -202,9 +187,9 @@ def _settle_undoable(sim: Sim, row: int) -> int:
     """Count the duplicates that no undo has reversed, and return why any such effect stands."""
     standing_gap = 0
     for index in range(1 + sim.rules.extra_slots):
-        slot, extras = slot_of(sim, row, index), extras_of_slot(sim, row, index)
-        if extras.is_undoable and slot.count:
-            standing_gap = standing_gap if standing_gap else extras.standing_gap
+        slot = slot_of(sim, row, index)
+        if slot.is_undoable and slot.count:
+            standing_gap = standing_gap if standing_gap else slot.standing_gap
             effect = sim.rules.slot_effects[index]
             for _ in range(slot.count - 1):
                 count_duplicate(sim, row, effect, slot.cause)
@@ -233,7 +218,7 @@ def _count_harm(sim: Sim, row: int, duplicates: int, missing: int) -> None:
     is_unconfirmed = not missing and not is_confirmed and job.effects > 0
     seed_totals.unconfirmed += is_unconfirmed
 
-    standing_gap = _settle_undoable(sim, row) if rules.has_slot_extras else 0
+    standing_gap = _settle_undoable(sim, row)
     for index in range(1 + rules.extra_slots):
         effect, count = rules.slot_effects[index], slot_of(sim, row, index).count
         if effect >= 0 and count:

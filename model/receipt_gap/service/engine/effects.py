@@ -1,10 +1,10 @@
-"""Counting effects as they happen, and what a design that reconciles can see of them."""
+"""Counting effects as they happen or are undone, and what a design that reconciles sees of them."""
 
 from receipt_gap.service.engine import blame, causes, entities, kinds
-from receipt_gap.service.engine.counting import count_duplicate, extras_of_slot, slot_of
+from receipt_gap.service.engine.counting import count_duplicate
 from receipt_gap.service.engine.event_log import log_effect, name_other_job
 from receipt_gap.service.engine.measurements import MAX_JOB_SENDS
-from receipt_gap.service.engine.pools import pop_step, push_step
+from receipt_gap.service.engine.pools import push_step
 from receipt_gap.service.engine.portable import portable, portable_large, portable_rare
 from receipt_gap.service.engine.rules import (
     ANSWER,
@@ -15,7 +15,13 @@ from receipt_gap.service.engine.rules import (
     PLACEHOLDER,
     StepRules,
 )
-from receipt_gap.service.engine.state import TOO_MANY_JOB_SENDS, EffectSlot, Sim
+from receipt_gap.service.engine.state import (
+    TOO_MANY_JOB_SENDS,
+    EffectSlot,
+    Sim,
+    service_of,
+    slot_of,
+)
 
 
 @portable
@@ -28,7 +34,7 @@ def _has_result(step: StepRules) -> bool:
 def count_slot(sim: Sim, row: int, step: StepRules) -> EffectSlot:
     """Count one more occurrence of the step's effect or outbox row, and return its slot."""
     request = sim.state.requests[row]
-    slot = slot_of(sim, request.job, sim.state.handlers[row].first_slot + step.first_slot)
+    slot = slot_of(sim, request.job, request.first_slot + step.first_slot)
     slot.count += 1
     return slot
 
@@ -38,20 +44,20 @@ def cause(sim: Sim, row: int, step: StepRules) -> None:
     """Make a step's effect happen. If it has happened before, record a duplicate and its cause."""
     request, slot = sim.state.requests[row], count_slot(sim, row, step)
     job = sim.state.jobs[request.job]
-    index = sim.state.handlers[row].first_slot + step.first_slot
+    index = request.first_slot + step.first_slot
     effect = sim.rules.slot_effects[index]
     job.effects += 1
     if slot.count == 1:
-        blame.on_first_effect(slot, request)
+        slot.call, slot.attempt = request.call, request.attempt
         log_effect(sim, kinds.FIRST_EFFECT, row, index)
     else:
         # Of the two handlers, blame the gap that admitted the later one.
         gap = slot.gap if slot.admission > request.admission else request.gap
         why = causes.with_gap(blame.cause_of_duplicate(sim, slot, request), gap)
-        if sim.rules.has_slot_extras and extras_of_slot(sim, request.job, index).is_undoable:
-            blame.on_undoable_duplicate(slot, why)  # It counts only if it stands at the end.
-        else:
+        if not slot.is_undoable:
             count_duplicate(sim, request.job, effect, why)
+        elif causes.gap_of(slot.cause) != causes.UNDO_FAILED:  # A failed undo stays the cause.
+            slot.cause = why  # The duplicate is counted only if it still stands at the end.
         log_effect(sim, kinds.DUPLICATE, row, index)
         if job.effects > MAX_JOB_SENDS:
             sim.state.stop_reason = TOO_MANY_JOB_SENDS
@@ -61,12 +67,13 @@ def cause(sim: Sim, row: int, step: StepRules) -> None:
 @portable_large
 def overwrite(sim: Sim, row: int, step: StepRules) -> None:
     """Set a value of the job's entity. Only a write after a newer job's does harm."""
-    request, index = sim.state.requests[row], sim.state.handlers[row].first_slot + step.first_slot
-    value_slot = sim.rules.value_slots[index]
-    newer_job = extras_of_slot(sim, request.job, value_slot).newer_job
+    request = sim.state.requests[row]
+    index = request.first_slot + step.first_slot
+    slot, value_slot = slot_of(sim, request.job, index), sim.rules.value_slots[index]
+    newer_job = slot_of(sim, request.job, value_slot).newer_job
     is_stale = newer_job != 0 and step.overwrites != IF_NEWER
-    if not slot_of(sim, request.job, index).count:
-        count_slot(sim, row, step)
+    if not slot.count:
+        slot.count = 1
         sim.state.jobs[request.job].effects += 1
         if newer_job and not is_stale:
             log_effect(sim, kinds.SUPERSEDED, row, index)
@@ -78,17 +85,34 @@ def overwrite(sim: Sim, row: int, step: StepRules) -> None:
     if is_stale:
         log_effect(sim, kinds.STALE, row, index)
         name_other_job(sim, request.job, newer_job)
-        extras = extras_of_slot(sim, request.job, index)
-        if not extras.is_stale:
-            extras.is_stale = sim.rare.jobs[request.job].is_stale = 1
-            slot_of(sim, request.job, index).cause = blame.cause_of_stale_write(sim, request)
+        if not slot.is_stale:
+            slot.is_stale = sim.state.jobs[request.job].is_stale = 1
+            slot.cause = blame.cause_of_stale_write(sim, request)
     entities.supersede_older_jobs(sim, request.job, value_slot)
+
+
+@portable_rare
+def undo(sim: Sim, row: int) -> None:
+    """Reverse one occurrence of each of the effects that an undo is for, where one stands."""
+    request = sim.state.requests[row]
+    origin = sim.state.calls[sim.state.calls[request.call].origin]
+    for index in range(origin.first_slot, origin.end_slot):
+        slot, kind = slot_of(sim, request.job, index), kinds.NOTHING_TO_UNDO
+        if slot.count:
+            slot.count -= 1
+            sim.state.jobs[request.job].effects -= 1
+            kind = kinds.DUPLICATE_UNDONE if slot.count else kinds.UNDONE
+        if kind == kinds.UNDONE:
+            slot.cause, slot.was_undone = origin.undo_cause, 1
+        if kind == kinds.UNDONE or not slot.standing_gap:
+            slot.standing_gap = causes.AFTER_UNDO
+        log_effect(sim, kind, row, index)
 
 
 @portable_large
 def _is_done(sim: Sim, row: int, step: StepRules) -> bool:
     """Return whether the step has results, and all of them stand."""
-    first = sim.state.handlers[row].first_slot + step.first_slot
+    first = sim.state.requests[row].first_slot + step.first_slot
     count = step.end_slot - step.first_slot if step.kind == CALL else 1
     has_any_result = False
     for index in range(first, first + count):
@@ -102,8 +126,7 @@ def _is_done(sim: Sim, row: int, step: StepRules) -> bool:
 @portable_large
 def all_are_done(sim: Sim, row: int) -> bool:
     """Return whether every result of the request's handler has already happened."""
-    request = sim.state.requests[row]
-    index = sim.rules.services[request.service].first_step
+    index = service_of(sim, row).first_step
     while sim.rules.steps[index].kind != ANSWER:
         step = sim.rules.steps[index]
         if _has_result(step) and not _is_done(sim, row, step):
@@ -115,20 +138,12 @@ def all_are_done(sim: Sim, row: int) -> bool:
 @portable_rare
 def list_done_steps(sim: Sim, row: int) -> None:
     """List the steps that a handler finds done as it takes over. It sees no later change."""
-    handler, start = sim.rare.handlers[row], sim.state.requests[row].step
-    index = start
+    request = sim.state.requests[row]
+    index = request.step
     while sim.rules.steps[index].kind != ANSWER:
         index += 1
-    while index > start and not sim.state.stop_reason:
+    while index > request.step and not sim.state.stop_reason:
         step = sim.rules.steps[index]
         if _has_result(step) and _is_done(sim, row, step):
-            handler.done_steps = push_step(sim, handler.done_steps, index)
+            request.done_steps = push_step(sim, request.done_steps, index)
         index -= 1
-
-
-@portable_rare
-def drop_done_steps(sim: Sim, row: int) -> None:
-    """Forget the listed steps that a handler has not reached by its end."""
-    handler = sim.rare.handlers[row]
-    while handler.done_steps:
-        handler.done_steps = pop_step(sim, handler.done_steps)

@@ -5,39 +5,39 @@ version is kept for an entity that has none.
 """
 
 from receipt_gap.service.engine import draws
-from receipt_gap.service.engine.counting import extras_of_slot
 from receipt_gap.service.engine.portable import portable, portable_large
-from receipt_gap.service.engine.state import Entity, Sim
+from receipt_gap.service.engine.state import Entity, Sim, slot_of
 
 
 @portable
 def entity_of(sim: Sim, row: int) -> Entity:
     """Return the entity that the job in this row updates."""
-    return sim.rare.entities[sim.rare.jobs[row].entity]
+    return sim.state.entities[sim.state.jobs[row].entity]
 
 
 @portable_large
 def join(sim: Sim, row: int) -> None:
     """Draw the entity of a job that has just arrived, and list the job as its newest."""
-    job, job_seed = sim.rare.jobs[row], draws.mix(sim.state.root_seed, sim.state.jobs[row].number)
+    job = sim.state.jobs[row]
+    job_seed = draws.mix(sim.state.root_seed, job.number)
     job.entity = draws.roll(job_seed, 0, draws.ENTITY) % sim.rules.entities
-    job.setback = job.has_ended = job.is_stale = job.met_shared_key = 0
+    job.setback = job.has_had_turn = job.is_stale = job.met_shared_key = 0
     entity = entity_of(sim, row)
-    if entity.seed_count != sim.state.seed_index + 1:  # This spares clearing them between seeds.
-        entity.seed_count, entity.records = sim.state.seed_index + 1, 0
+    if entity.used_by_seed != sim.state.seed_index + 1:  # This spares clearing them between seeds.
+        entity.used_by_seed, entity.records = sim.state.seed_index + 1, 0
     job.older, job.newer, entity.newest_job = entity.newest_job, 0, row
     if job.older:
-        sim.rare.jobs[job.older].newer = row
+        sim.state.jobs[job.older].newer = row
 
 
 @portable_large
 def leave(sim: Sim, row: int) -> None:
     """Take a job that has been settled off its entity's list."""
-    job = sim.rare.jobs[row]
+    job = sim.state.jobs[row]
     if job.older:
-        sim.rare.jobs[job.older].newer = job.newer
+        sim.state.jobs[job.older].newer = job.newer
     if job.newer:
-        sim.rare.jobs[job.newer].older = job.older
+        sim.state.jobs[job.newer].older = job.older
     else:
         entity_of(sim, row).newest_job = job.older
 
@@ -45,23 +45,23 @@ def leave(sim: Sim, row: int) -> None:
 @portable
 def job_ahead(sim: Sim, row: int) -> int:
     """Return the row of the job that this one must wait for, or 0. Ordered jobs end in turn."""
-    older = sim.rare.jobs[row].older
-    return older if older and not sim.rare.jobs[older].has_ended else 0
+    older = sim.state.jobs[row].older
+    return older if older and not sim.state.jobs[older].has_had_turn else 0
 
 
 @portable
 def end_turn(sim: Sim, row: int) -> int:
     """Note that an ordered job has ended, and return the row of any job whose turn has now come."""
-    job = sim.rare.jobs[row]
-    had_ended, job.has_ended = job.has_ended, 1
+    job = sim.state.jobs[row]
+    had_ended, job.has_had_turn = job.has_had_turn, 1
     return 0 if had_ended else job.newer
 
 
 @portable
 def supersede_older_jobs(sim: Sim, row: int, value_slot: int) -> None:
     """Tell the entity's older jobs that this job has set one of its values."""
-    older = sim.rare.jobs[row].older
+    older = sim.state.jobs[row].older
     # Once a job has been told, so have all that are older still.
-    while older and not extras_of_slot(sim, older, value_slot).newer_job:
-        extras_of_slot(sim, older, value_slot).newer_job = sim.state.jobs[row].number
-        older = sim.rare.jobs[older].older
+    while older and not slot_of(sim, older, value_slot).newer_job:
+        slot_of(sim, older, value_slot).newer_job = sim.state.jobs[row].number
+        older = sim.state.jobs[older].older

@@ -6,22 +6,21 @@ Most runs watch no job, so each public function makes a quick check before the r
 from receipt_gap.service.engine import kinds
 from receipt_gap.service.engine.blame import is_in_second_call
 from receipt_gap.service.engine.kinds import NOTHING
-from receipt_gap.service.engine.measurements import MAX_BREAKER_EVENTS, MAX_EVENTS, Event
+from receipt_gap.service.engine.measurements import MAX_EVENTS, Event
 from receipt_gap.service.engine.portable import portable, portable_rare
-from receipt_gap.service.engine.state import TOO_MANY_EVENTS, Call, Sim
-from receipt_gap.service.mechanisms.breaker import HALF_OPEN, OPEN
+from receipt_gap.service.engine.state import TOO_MANY_EVENTS, Call, Sim, link_of
 
 
 @portable
-def log_call(sim: Sim, kind: int, call: Call, answer: int, until: int) -> None:
-    """Log an event of a call. `until` is when the thing that it starts will end, or NOTHING."""
+def log_call(sim: Sim, kind: int, call: Call, answer: int = NOTHING, until: int = NOTHING) -> None:
+    """Log an event of a call. `until` is when the thing that it starts will end."""
     if sim.rules.watches_to:
         _log_call(sim, kind, call, answer, until)
 
 
 @portable
-def log_request(sim: Sim, kind: int, row: int, answer: int, until: int) -> None:
-    """Log an event of a request. `until` is when the thing that it starts will end, or NOTHING."""
+def log_request(sim: Sim, kind: int, row: int, answer: int = NOTHING, until: int = NOTHING) -> None:
+    """Log an event of a request. `until` is when the thing that it starts will end."""
     if sim.rules.watches_to:
         _log_request(sim, kind, row, answer, until)
 
@@ -30,75 +29,50 @@ def log_request(sim: Sim, kind: int, row: int, answer: int, until: int) -> None:
 def log_earlier(sim: Sim, kind: int, row: int, owner: int, tick: int) -> None:
     """Log that the record of send `owner` lapsed or expired at `tick`, as a request now finds."""
     request = sim.state.requests[row]
-    if _is_watched(sim, request.job):
+    if is_watched(sim, request.job):
         _log_request(sim, kind, row, NOTHING, NOTHING)
         event = sim.measured.events[sim.measured.event_count - 1]
         event.tick, event.attempt = tick, owner
         event.sender = event.in_second_call = NOTHING  # They would be this request's.
-        layer = sim.rules.layers[sim.state.calls[request.call].layer]
-        if sim.rules.links[layer.link].keys_each_send:
+        if link_of(sim, sim.state.calls[request.call]).keys_each_send:
             event.key = owner
 
 
 @portable
 def log_effect(sim: Sim, kind: int, row: int, slot: int) -> None:
     """Log what a request has done to the effect in one of its job's slots."""
-    if sim.rules.watches_to and _is_watched(sim, sim.state.requests[row].job):
+    if sim.rules.watches_to and is_watched(sim, sim.state.requests[row].job):
         _log_request(sim, kind, row, NOTHING, NOTHING)
         event = sim.measured.events[sim.measured.event_count - 1]
         event.slot, event.effect = slot, sim.rules.slot_effects[slot]
 
 
 @portable
-def log_breaker_decision(sim: Sim, row: int, refusal: int) -> None:
-    """Log that a breaker has refused a call's attempt, or has let it through as a trial."""
-    if sim.rules.watches_to and _is_watched(sim, sim.state.calls[row].job):
-        breaker = sim.state.guards[sim.state.call_extras[row].marks.guards].breaker
-        if refusal != NOTHING:
-            _log_breaker(sim, refusal, row, NOTHING)
-        elif sim.rules.explains and breaker.state == HALF_OPEN:
-            _log_breaker(sim, kinds.TRIAL, row, NOTHING)
-
-
-@portable
-def log_breaker_change(sim: Sim, row: int, epoch: int) -> None:
-    """Log the new state of a call's breaker, if it has left `epoch`. Any job's call is logged."""
-    if sim.rules.explains and sim.measured.event_count < MAX_BREAKER_EVENTS:
-        breaker = sim.state.guards[sim.state.call_extras[row].marks.guards].breaker
-        if breaker.epoch == epoch:
-            return
-        if breaker.state == OPEN:
-            _log_breaker(sim, kinds.OPENS, row, breaker.until)
-        else:
-            kind = kinds.HALF_OPENS if breaker.state == HALF_OPEN else kinds.CLOSES
-            _log_breaker(sim, kind, row, NOTHING)
-
-
-@portable
 def name_other_job(sim: Sim, job: int, other_number: int) -> None:
     """Add another job's number to the event that has just been logged for the job in row `job`."""
-    if _is_watched(sim, job):
+    if is_watched(sim, job):
         sim.measured.events[sim.measured.event_count - 1].other_job = other_number
 
 
 @portable
 def send_number(sim: Sim, row: int) -> int:
     """Return a request's index among all of its job's sends."""
-    return sim.state.requests[row].number + sim.state.handlers[row].other_sends
+    return sim.state.requests[row].number + sim.state.requests[row].other_sends
 
 
 @portable_rare
 def _log_call(sim: Sim, kind: int, call: Call, answer: int, until: int) -> None:
-    if _is_watched(sim, call.job):
+    if is_watched(sim, call.job):
         _new_call_event(sim, kind, call, answer, until)
 
 
 @portable_rare
-def _log_breaker(sim: Sim, kind: int, row: int, until: int) -> None:
+def log_breaker(sim: Sim, kind: int, row: int, until: int = NOTHING) -> None:
+    """Log what a call's breaker has done, whether or not the call's job is watched."""
     call = sim.state.calls[row]
     event = _new_call_event(sim, kind, call, NOTHING, until)
     first_instance = sim.rules.layers[call.layer].first_guards
-    event.instance = sim.state.call_extras[row].marks.guards - first_instance
+    event.instance = sim.state.guard_marks[row].guards - first_instance
 
 
 @portable
@@ -116,7 +90,7 @@ def _new_call_event(sim: Sim, kind: int, call: Call, answer: int, until: int) ->
 @portable_rare
 def _log_request(sim: Sim, kind: int, row: int, answer: int, until: int) -> None:
     request = sim.state.requests[row]
-    if _is_watched(sim, request.job):
+    if is_watched(sim, request.job):
         event = _new_event(sim, kind, request.job, answer, until)
         event.layer, event.attempt, event.key = NOTHING, send_number(sim, row), request.key
         event.store, event.service = request.store, request.service
@@ -124,11 +98,12 @@ def _log_request(sim: Sim, kind: int, row: int, answer: int, until: int) -> None
         event.sender = sim.rules.layers[call.layer].number
         event.in_second_call = is_in_second_call(sim, call)
         if kind == kinds.SEND:
-            event.slot = sim.state.handlers[row].first_slot
+            event.slot = request.first_slot
 
 
 @portable
-def _is_watched(sim: Sim, job: int) -> bool:
+def is_watched(sim: Sim, job: int) -> bool:
+    """Return whether the events of the job in this row are logged."""
     return sim.rules.watches_from <= sim.state.jobs[job].number < sim.rules.watches_to
 
 

@@ -7,23 +7,23 @@ to undo goes on to the two steps after its answer, and repeats those until none 
 
 from receipt_gap.service.distributions import FRACTION_BITS
 from receipt_gap.service.engine import (
+    agenda,
     blame,
     calls,
     causes,
-    connections,
     draws,
     effects,
     interruptions,
     kinds,
+    network,
     records,
-    undo,
+    starts,
 )
-from receipt_gap.service.engine.agenda import post
 from receipt_gap.service.engine.counting import service_totals
 from receipt_gap.service.engine.event_log import log_request
 from receipt_gap.service.engine.kinds import BROKEN, IN_PROGRESS, NOTHING, SUCCESS
 from receipt_gap.service.engine.network import happens_to, is_within, reply
-from receipt_gap.service.engine.pools import free_request, pop_step
+from receipt_gap.service.engine.pools import free_request, pop_step, push_step
 from receipt_gap.service.engine.portable import NEVER, portable, portable_large, portable_rare
 from receipt_gap.service.engine.rules import (
     ANSWER,
@@ -38,7 +38,17 @@ from receipt_gap.service.engine.rules import (
     ServiceRules,
     StepRules,
 )
-from receipt_gap.service.engine.state import LAST_TICK, STEP_DONE, Request, Sim
+from receipt_gap.service.engine.state import (
+    ANSWERED,
+    LAST_TICK,
+    STEP_DONE,
+    Request,
+    Sim,
+    link_of,
+    sender_of,
+    service_of,
+    slot_of,
+)
 
 
 @portable
@@ -49,10 +59,11 @@ def begin(sim: Sim, row: int) -> bool:
     that no other request comes between.
     """
     state = sim.state
-    request, handler = state.requests[row], state.handlers[row]
+    request = state.requests[row]
     service, job = sim.rules.services[request.service], state.jobs[request.job]
-    if service.takes_undos and calls.link_of(sim, request.call).is_undo:
-        undo.serve(sim, row)
+    if service.takes_undos and link_of(sim, state.calls[request.call]).is_undo:
+        effects.undo(sim, row)
+        reply(sim, row, SUCCESS)
         return False
     if records.try_to_turn_away(sim, row):
         return False
@@ -61,8 +72,9 @@ def begin(sim: Sim, row: int) -> bool:
     record = records.checkpoint_record(sim, row)
     checkpoint = state.records[record].checkpoint if record else 0
     request.step, request.answer = service.first_step + checkpoint, SUCCESS
-    handler.unsaved_from, handler.has_committed = checkpoint, 0
-    if handler.skips_done_steps:
+    request.unsaved_from = checkpoint
+    request.has_committed = request.thrown_kind = request.partner = request.is_cut_off = 0
+    if request.skips_done_steps:
         effects.list_done_steps(sim, row)
     work = _draw_work(sim, service, request, sim.rules.steps[request.step])
     ends = _work_ends_at(sim, service, work)
@@ -70,8 +82,6 @@ def begin(sim: Sim, row: int) -> bool:
     owner_ends = records.UNFORESEEN if service.has_steps or service.is_interruptible else ends
     records.claim(sim, row, owner_ends)
     state.services[request.service].busy += 1
-    if service.undoes_from:
-        sim.rare.handlers[row].thrown_kind = 0
     if service.breaks_below:
         _draw_break(sim, row)
     if service.is_interruptible:
@@ -84,7 +94,6 @@ def _draw_break(sim: Sim, row: int) -> None:
     """Draw whether a starting handler's connection breaks, and where in its work."""
     request = sim.state.requests[row]
     service = sim.rules.services[request.service]
-    sim.rare.handlers[row].partner = sim.rare.handlers[row].is_cut_off = 0
     if not happens_to(request, draws.BREAK, service.breaks_below):
         return
     index, work = request.step, 0
@@ -93,7 +102,7 @@ def _draw_break(sim: Sim, row: int) -> None:
             work = min(work + _draw_work(sim, service, request, sim.rules.steps[index]), LAST_TICK)
         index += 1
     rolled = draws.roll(request.link_seed, request.number, draws.BREAK_MOMENT)
-    connections.plan_break(sim, row, _work_ends_at(sim, service, draws.pick(rolled, work)))
+    network.plan_break(sim, row, _work_ends_at(sim, service, draws.pick(rolled, work)))
 
 
 @portable
@@ -125,7 +134,7 @@ def _start_work(sim: Sim, row: int, service: ServiceRules, work: int) -> bool:
         return interruptions.start_step(sim, row, work)
     ends = _work_ends_at(sim, service, work)
     if ends > sim.state.now:
-        post(sim.state, row, STEP_DONE, ends)
+        agenda.post(sim.state, row, STEP_DONE, ends)
     return ends > sim.state.now
 
 
@@ -143,7 +152,7 @@ def on_timer(sim: Sim, row: int) -> bool:
 @portable
 def advance(sim: Sim, row: int) -> None:
     """Run a handler from the end of its current step, until it has to wait or has ended."""
-    request, handler = sim.state.requests[row], sim.state.handlers[row]
+    request = sim.state.requests[row]
     service = sim.rules.services[request.service]
     design, step = service.design, sim.rules.steps[request.step]
     if request.record:
@@ -151,7 +160,7 @@ def advance(sim: Sim, row: int) -> None:
     while not (step.may_fail and _end_if_failed(sim, row, step)):
         request.step += 1
         step = sim.rules.steps[request.step]
-        if handler.skips_done_steps:
+        if request.skips_done_steps:
             step = _skip_done_steps(sim, row)
         if step.kind == ANSWER:
             _end(sim, row, SUCCESS)
@@ -162,53 +171,59 @@ def advance(sim: Sim, row: int) -> None:
             if _start_work(sim, row, service, work) or sim.state.stop_reason:
                 return
         elif service.has_joins and step.kind == JOIN:
-            if handler.child:
+            if request.child:
                 _wait_for_calls(sim, row)
                 return
         elif service.undoes_from and step.kind == UNDO:
-            _undo_next_or_fail(sim, row)
+            if request.undos:
+                _undo_next(sim, row)
+            else:
+                _fail(sim, row, request.thrown_kind)
             return
-        elif design.fences and not handler.has_committed and not records.owns_claim(sim, row):
-            log_request(sim, kinds.FENCED, row, IN_PROGRESS, NOTHING)
+        elif design.fences and not request.has_committed and not records.owns_claim(sim, row):
+            log_request(sim, kinds.FENCED, row, IN_PROGRESS)
             blame.on_fenced(sim, request)
             _end(sim, row, IN_PROGRESS)
             return
         elif service.has_steps and step.kind == CALL:
             link = sim.rules.links[step.link]
             if link.undo_link:
-                undo.plan(sim, row, step)
-            calls.start_call(sim, row, step, step.link)
+                _plan_undo(sim, row, step)
+            starts.start_call(sim, row, step, step.link)
             if not link.is_parallel or sim.state.stop_reason:
                 _wait_for_calls(sim, row)
                 return
         elif step.kind == COMMIT:
             _apply_transaction(sim, row)
-            handler.has_committed = 1
+            request.has_committed = 1
             records.complete(sim, row, SUCCESS)
         elif service.has_steps and step.kind == CHECKPOINT:
             _apply_transaction(sim, row)
-            records.checkpoint(sim, row, handler.unsaved_from)
-        elif handler.has_committed or not design.rolls_back_effect:
+            records.checkpoint(sim, row, request.unsaved_from)
+        elif request.has_committed or not design.rolls_back_effect:
             _apply(sim, row, step)
 
 
 @portable
 def _wait_for_calls(sim: Sim, row: int) -> None:
     """The last call to end resumes the handler. Until then, it can still be interrupted."""
-    if sim.rules.services[sim.state.requests[row].service].is_interruptible:
+    if service_of(sim, row).is_interruptible:
         interruptions.start_step(sim, row, NEVER)
 
 
 @portable_rare
 def _skip_done_steps(sim: Sim, row: int) -> StepRules:
     """Skip the steps that an earlier handler has done, and return the first other step."""
-    request, handler = sim.state.requests[row], sim.rare.handlers[row]
+    request = sim.state.requests[row]
     while True:
         step = sim.rules.steps[request.step]
-        if not handler.done_steps or sim.rare.listed_steps[handler.done_steps].step != request.step:
+        if (
+            not request.done_steps
+            or sim.state.listed_steps[request.done_steps].step != request.step
+        ):
             return step
-        handler.done_steps = pop_step(sim, handler.done_steps)
-        log_request(sim, kinds.SKIPPED, row, NOTHING, NOTHING)
+        request.done_steps = pop_step(sim, request.done_steps)
+        log_request(sim, kinds.SKIPPED, row)
         has_work_after = step.kind == CALL and not sim.rules.links[step.link].is_parallel
         request.step += 2 if has_work_after else 1
 
@@ -216,14 +231,14 @@ def _skip_done_steps(sim: Sim, row: int) -> StepRules:
 @portable
 def _apply_transaction(sim: Sim, row: int) -> None:
     """Apply the effects and outbox rows that an open transaction has held back."""
-    request, handler = sim.state.requests[row], sim.state.handlers[row]
+    request = sim.state.requests[row]
     service = sim.rules.services[request.service]
-    if service.design.rolls_back_effect and not handler.has_committed:
-        for index in range(service.first_step + handler.unsaved_from, request.step):
+    if service.design.rolls_back_effect and not request.has_committed:
+        for index in range(service.first_step + request.unsaved_from, request.step):
             step = sim.rules.steps[index]
             if (step.kind == EFFECT or step.kind == OUTBOX) and not sim.state.stop_reason:
                 _apply(sim, row, step)
-    handler.unsaved_from = request.step + 1 - service.first_step
+    request.unsaved_from = request.step + 1 - service.first_step
 
 
 @portable
@@ -235,13 +250,13 @@ def _apply(sim: Sim, row: int, step: StepRules) -> None:
         return  # The run is stopping, and a full pool has only a few spare rows.
     if service.has_steps and step.kind == OUTBOX:
         effects.count_slot(sim, row, step)
-        log_request(sim, kinds.SAVED, row, NOTHING, NOTHING)
-        calls.start_call(sim, row, step, step.link)
+        log_request(sim, kinds.SAVED, row)
+        starts.start_call(sim, row, step, step.link)
     elif step.overwrites:
         effects.overwrite(sim, row, step)
     elif service.design.forwards_key and request.record and records.offer_key_to_provider(sim, row):
         sim.state.jobs[request.job].suppressed += 1
-        log_request(sim, kinds.REPEAT_IGNORED, row, NOTHING, NOTHING)
+        log_request(sim, kinds.REPEAT_IGNORED, row)
     else:
         effects.cause(sim, row, step)
 
@@ -252,7 +267,7 @@ def _end_if_failed(sim: Sim, row: int, step: StepRules) -> bool:
     request = sim.state.requests[row]
     rolled = draws.roll(request.link_seed ^ step.salt, request.number, draws.FAULT)
     if step.throws_if_call_failed and request.answer != SUCCESS:
-        _throw(sim, row, kinds.FAILED, sim.state.handlers[row].call_cause)
+        _throw(sim, row, kinds.FAILED, request.call_cause)
         return True
     is_in_incident = step.incident_applies != 0 and _incident_strikes(sim, request)
     if is_in_incident or step.error_from <= rolled < step.error_to:
@@ -274,34 +289,59 @@ def _incident_strikes(sim: Sim, request: Request) -> bool:
 
 @portable_rare
 def _throw(sim: Sim, row: int, kind: int, cause: int) -> None:
+    request = sim.state.requests[row]
     blame.on_failed_handler(sim, row, cause)
-    service, thrower = sim.rules.services[sim.state.requests[row].service], sim.rare.handlers[row]
-    if service.undoes_from and thrower.undos:
-        thrower.thrown_kind, thrower.thrown_cause = kind, cause
-        log_request(sim, kinds.UNDOING, row, NOTHING, NOTHING)
+    request.thrown_kind, request.thrown_cause = kind, cause
+    if request.undos:
+        log_request(sim, kinds.UNDOING, row)
         interruptions.abandon_calls(sim, row)
-        _undo_next_or_fail(sim, row)
+        _undo_next(sim, row)
     else:
         _fail(sim, row, kind)
 
 
-@portable_rare
-def _undo_next_or_fail(sim: Sim, row: int) -> None:
-    """Start a thrown handler's next undo and wait for it or, with none left, answer the error."""
+@portable_large
+def _plan_undo(sim: Sim, row: int, step: StepRules) -> None:
+    """List the call that a handler is starting, to be undone if the handler throws."""
     request = sim.state.requests[row]
-    if sim.rare.handlers[row].undos:
-        request.step = sim.rules.services[request.service].undoes_from
-        undo.start_next(sim, row)
-        _wait_for_calls(sim, row)
-    else:
-        _fail(sim, row, sim.rare.handlers[row].thrown_kind)
+    request.undos = push_step(sim, request.undos, request.step)
+    for index in range(step.first_slot, step.end_slot):
+        slot_of(sim, request.job, request.first_slot + index).is_undoable = 1
+
+
+@portable
+def _take_undo(sim: Sim, request: Request) -> StepRules:
+    """Remove a handler's latest planned undo, and return the step of the call that it is for."""
+    step = sim.state.listed_steps[request.undos].step
+    request.undos = pop_step(sim, request.undos)
+    return sim.rules.steps[step]
+
+
+@portable_rare
+def _undo_next(sim: Sim, row: int) -> None:
+    """Start the undo of a thrown handler's latest call that has not had one, and wait for it."""
+    request = sim.state.requests[row]
+    request.step = service_of(sim, row).undoes_from
+    step = _take_undo(sim, request)
+    starts.start_call(sim, row, step, sim.rules.links[step.link].undo_link)
+    _wait_for_calls(sim, row)
+
+
+@portable_large
+def _drop_undos(sim: Sim, request: Request, has_failed: bool) -> None:
+    """Forget the undos that a handler has not started by its end."""
+    while request.undos:
+        step = _take_undo(sim, request)
+        if has_failed:
+            for index in range(step.first_slot, step.end_slot):
+                slot_of(sim, request.job, request.first_slot + index).standing_gap = causes.NO_UNDO
 
 
 @portable_rare
 def _fail(sim: Sim, row: int, kind: int) -> None:
-    answer = sim.rules.services[sim.state.requests[row].service].error_answer
-    log_request(sim, kind, row, answer, NOTHING)
-    if not sim.state.handlers[row].has_committed:
+    answer = service_of(sim, row).error_answer
+    log_request(sim, kind, row, answer)
+    if not sim.state.requests[row].has_committed:
         records.after_error(sim, row, answer)
     _end(sim, row, answer)
 
@@ -310,12 +350,16 @@ def _fail(sim: Sim, row: int, kind: int) -> None:
 def _die(sim: Sim, row: int, kind: int, fault: int) -> None:
     request = sim.state.requests[row]
     blame.on_failed_handler(sim, row, blame.in_step(sim, request, fault))
-    log_request(sim, kind, row, NOTHING, NOTHING)
+    log_request(sim, kind, row)
     records.after_crash(sim, row)
     _free_worker(sim, row, True)
     is_cut_off = _is_cut_off(sim, row)
-    if sim.rules.layers[sim.state.calls[request.call].layer].loses_crashed_jobs:
-        calls.lose_job(sim, row)
+    if sender_of(sim, row).loses_crashed_jobs:
+        cause = sim.state.calls[request.call].cause
+        # No message crosses the network, so this failure can be neither late nor lost.
+        blame.note(sim, request, causes.with_gap(cause, causes.LOST_WITH_WORKER))
+        request.answer = BROKEN
+        agenda.post(sim.state, row, ANSWERED, sim.state.now)
     elif is_cut_off or sim.rules.services[request.service].crashes_silently:
         free_request(sim, row)
     else:
@@ -326,7 +370,7 @@ def _die(sim: Sim, row: int, kind: int, fault: int) -> None:
 def _end(sim: Sim, row: int, answer: int) -> None:
     _free_worker(sim, row, answer != SUCCESS)
     if _is_cut_off(sim, row):
-        log_request(sim, kinds.ACK_LOST, row, answer, NOTHING)
+        log_request(sim, kinds.ACK_LOST, row, answer)
         free_request(sim, row)
     else:
         reply(sim, row, answer)
@@ -334,8 +378,8 @@ def _end(sim: Sim, row: int, answer: int) -> None:
 
 @portable
 def _is_cut_off(sim: Sim, row: int) -> bool:
-    can_break = sim.rules.services[sim.state.requests[row].service].breaks_below != 0
-    return can_break and connections.is_cut_off_at_end(sim, row)
+    can_break = service_of(sim, row).breaks_below != 0
+    return can_break and network.is_cut_off_at_end(sim, row)
 
 
 @portable
@@ -346,14 +390,14 @@ def _free_worker(sim: Sim, row: int, has_failed: bool) -> None:
     state.services[request.service].busy -= 1
     if service.is_interruptible:
         interruptions.end(sim, row)
-    if service.undoes_from:
-        undo.drop_the_rest(sim, row, has_failed)
-    if state.handlers[row].skips_done_steps:
-        effects.drop_done_steps(sim, row)
+    if request.undos:
+        _drop_undos(sim, request, has_failed)
+    while request.done_steps:
+        request.done_steps = pop_step(sim, request.done_steps)
     if service.workers < NEVER:
         totals = service_totals(sim, request.service)
         ticks = min(state.now, state.loaded_until) - min(request.began, state.loaded_until)
         totals.busy += ticks
-        if ticks and calls.is_given_up(sim, state.calls[request.call], request.attempt):
+        if ticks and calls.is_given_up(sim, request):
             totals.wasted += ticks
         state.last_busy = state.now

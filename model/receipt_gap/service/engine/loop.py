@@ -8,13 +8,15 @@ from receipt_gap.service.distributions import FRACTION_BITS
 from receipt_gap.service.engine import (
     agenda,
     calls,
-    connections,
     draws,
+    guards,
     interruptions,
+    network,
     pools,
     queues,
     records,
     recovery,
+    starts,
 )
 from receipt_gap.service.engine.agenda import CALLS
 from receipt_gap.service.engine.counting import service_totals, totals
@@ -24,6 +26,7 @@ from receipt_gap.service.engine.state import (
     BREAKING,
     LAST_TICK,
     PARKED,
+    PLANNED,
     QUEUED,
     RUNNING,
     TOO_LATE,
@@ -31,7 +34,6 @@ from receipt_gap.service.engine.state import (
     TOO_MUCH_WORK,
     Sim,
 )
-from receipt_gap.service.mechanisms import guards, rate_limit
 
 
 @portable_large
@@ -70,7 +72,8 @@ def _begin_seed(sim: Sim, seed_index: int) -> None:
     for row in range(sim.rules.guard_count):
         guards.reset(state.guards[row])
     for service in range(1 + sim.rules.extra_services):
-        rate_limit.reset(state.rate_limits[service])
+        state.services[service].units = sim.rules.services[service].most_units
+        state.services[service].refilled_at = 0
     _plan_next_job(sim)
 
 
@@ -97,7 +100,7 @@ def _do_next_event(sim: Sim) -> bool:
         is_request_timer = timer_at == until and owner < CALLS
         if sim.rules.requests_have_timers and is_before_messages and is_request_timer:
             row, stage = owner, state.requests[owner].stage
-            agenda.cancel_timer(state, state.handlers[row].timer)
+            agenda.cancel_request_timer(state, row)
             if stage == PARKED:
                 records.wake_parked(sim, row)
                 return True
@@ -105,16 +108,14 @@ def _do_next_event(sim: Sim) -> bool:
                 queues.shed(sim, row)
                 return True
             if stage == BREAKING:
-                connections.on_break(sim, row)
+                network.on_break(sim, row)
                 return True
             stage = RUNNING
         elif is_before_messages and ready_at == until:
             _start_next_job(sim)
             return True
         elif is_before_messages:
-            job = state.calls[owner - CALLS].job
-            calls.on_timer(sim, owner - CALLS)
-            _cancel_abandoned(sim, job)
+            _on_call_timer(sim, owner - CALLS)
             return True
     if not row:
         row = agenda.take_message(state)
@@ -126,6 +127,17 @@ def _do_next_event(sim: Sim) -> bool:
     else:
         queues.serve(sim, row, stage)
     return True
+
+
+@portable
+def _on_call_timer(sim: Sim, row: int) -> None:
+    job = sim.state.calls[row].job
+    may_be_planned = sim.rules.is_ordered or sim.rules.has_second_calls
+    if may_be_planned and sim.state.calls[row].state == PLANNED:
+        starts.begin_planned(sim, row)
+    else:
+        calls.on_timer(sim, row)
+    _cancel_abandoned(sim, job)
 
 
 @portable
@@ -141,7 +153,7 @@ def _start_next_job(sim: Sim) -> None:
     if state.started == sim.rules.job_count and state.now > 1:
         state.loaded_until = state.now
     _plan_next_job(sim)
-    calls.start_job(sim, state.started - 1)
+    starts.start_job(sim, state.started - 1)
 
 
 @portable

@@ -1,16 +1,27 @@
-"""The network between a link's innermost layer and its service, which delays and loses messages."""
+"""The network between a link's innermost layer and its service, which delays and loses messages.
+
+A connection can also break while its worker goes on. The break is a second row for the same send,
+which waits on a timer and then carries the failure back. The handler keeps the first row, and its
+own answer has nowhere to go.
+"""
 
 from receipt_gap.service.distributions import FRACTION_BITS
-from receipt_gap.service.engine import blame, causes, draws, kinds
-from receipt_gap.service.engine.agenda import post
+from receipt_gap.service.engine import agenda, blame, causes, draws, kinds
 from receipt_gap.service.engine.counting import count_send, timeline_step, totals
 from receipt_gap.service.engine.event_log import log_request
-from receipt_gap.service.engine.kinds import NOTHING, SUCCESS
+from receipt_gap.service.engine.kinds import DISCONNECTED, NOTHING, SUCCESS
 from receipt_gap.service.engine.measurements import MAX_JOB_SENDS
 from receipt_gap.service.engine.pools import free_request, new_request
-from receipt_gap.service.engine.portable import portable, portable_rare
+from receipt_gap.service.engine.portable import portable, portable_large, portable_rare
 from receipt_gap.service.engine.rules import ServiceRules, SpanRules
-from receipt_gap.service.engine.state import ANSWERED, ARRIVE, TOO_MANY_JOB_SENDS, Request, Sim
+from receipt_gap.service.engine.state import (
+    ANSWERED,
+    ARRIVE,
+    BREAKING,
+    TOO_MANY_JOB_SENDS,
+    Request,
+    Sim,
+)
 
 
 @portable
@@ -38,7 +49,7 @@ def send(sim: Sim, call_row: int) -> None:
     state, row = sim.state, new_request(sim.state)
     call, request = state.calls[call_row], state.requests[row]
     origin, job = state.calls[call.origin], state.jobs[call.job]
-    link_row, handler = sim.rules.layers[call.layer].link, state.handlers[row]
+    link_row = sim.rules.layers[call.layer].link
     link = sim.rules.links[link_row]
     service = sim.rules.services[link.service]
     request.call, request.job, request.service = call_row, call.job, link.service
@@ -46,8 +57,8 @@ def send(sim: Sim, call_row: int) -> None:
     request.link_seed = origin.link_seed
     request.key = job.sends if link.keys_each_send else call.key
     request.record = request.store = request.admission = 0
-    handler.other_sends = job.sends - origin.sends
-    handler.first_slot = state.call_extras[call.origin].first_slot
+    request.other_sends = job.sends - origin.sends
+    request.first_slot = origin.first_slot
     if service.design.stores > 1:
         rolled = draws.roll(request.link_seed, request.number, draws.STORE)
         request.store = draws.pick(rolled, service.design.stores)
@@ -62,13 +73,13 @@ def send(sim: Sim, call_row: int) -> None:
         timeline_step(sim).sends += 1
     if job.sends > MAX_JOB_SENDS:
         state.stop_reason = TOO_MANY_JOB_SENDS
-    log_request(sim, kinds.SEND, row, NOTHING, NOTHING)
+    log_request(sim, kinds.SEND, row)
 
     is_lost = happens_to(request, draws.REQUEST_LOSS, service.request_lost_below)
     if is_lost or is_within(service.request_outage, state.now):
         _lose(sim, row, kinds.REQUEST_LOST, NOTHING)
     else:
-        post(state, row, ARRIVE, _lands_at(sim, service, request, draws.REQUEST_TRAVEL))
+        agenda.post(state, row, ARRIVE, _lands_at(sim, service, request, draws.REQUEST_TRAVEL))
 
 
 @portable
@@ -81,23 +92,62 @@ def reply(sim: Sim, row: int, answer: int) -> None:
         _lose(sim, row, kinds.ACK_LOST, answer)
     else:
         request.answer = answer
-        post(sim.state, row, ANSWERED, _lands_at(sim, service, request, draws.ACK_TRAVEL))
+        agenda.post(sim.state, row, ANSWERED, _lands_at(sim, service, request, draws.ACK_TRAVEL))
 
 
 @portable
 def _lands_at(sim: Sim, service: ServiceRules, request: Request, stream: int) -> int:
-    if not service.least_delay:
+    if not service.has_delay:
         return sim.state.now
     travel = draws.draw(sim.rules, service.delay, request.link_seed, request.number, stream)
-    return sim.state.now + max(travel >> FRACTION_BITS, service.least_delay)
+    return sim.state.now + max(travel >> FRACTION_BITS, 1)
 
 
 @portable_rare
 def _lose(sim: Sim, row: int, kind: int, answer: int) -> None:
     request = sim.state.requests[row]
-    log_request(sim, kind, row, answer, NOTHING)
+    log_request(sim, kind, row, answer)
     if kind == kinds.REQUEST_LOST:
         blame.note_at_service(sim, request, causes.LOST_REQUEST)
     elif answer == SUCCESS:  # An attempt whose failure is lost has a cause already.
         blame.note_at_service(sim, request, causes.LOST_ANSWER)
     free_request(sim, row)
+
+
+@portable_rare
+def plan_break(sim: Sim, row: int, at: int) -> None:
+    """Make a request's connection break at a tick, unless its handler has ended before then."""
+    state, break_row = sim.state, new_request(sim.state)
+    request, copy = state.requests[row], state.requests[break_row]
+    copy.call, copy.job, copy.service = request.call, request.job, request.service
+    copy.attempt, copy.number, copy.link_seed = request.attempt, request.number, request.link_seed
+    copy.key, copy.store, copy.other_sends = request.key, request.store, request.other_sends
+    copy.record = copy.admission = 0
+    copy.stage = BREAKING
+    state.calls[request.call].references += 1
+    request.partner, copy.partner = break_row, row
+    agenda.set_timer(state, break_row, at, NOTHING)
+
+
+@portable_rare
+def on_break(sim: Sim, break_row: int) -> None:
+    """Cut a handler off from its sender, and tell the sender."""
+    request = sim.state.requests[sim.state.requests[break_row].partner]
+    request.partner, request.is_cut_off = 0, 1
+    log_request(sim, kinds.DISCONNECT, break_row)
+    blame.note_at_service(sim, sim.state.requests[break_row], causes.DISCONNECT)
+    reply(sim, break_row, DISCONNECTED)
+
+
+@portable_large
+def is_cut_off_at_end(sim: Sim, row: int) -> bool:
+    """Return whether a handler that is ending has lost its connection, and drop any later break."""
+    break_row = sim.state.requests[row].partner
+    if break_row:
+        timer = sim.state.request_timers[break_row]
+        agenda.cancel_timer(sim.state, timer)
+        if timer.at == sim.state.now:  # Even work that takes no time can lose its connection.
+            on_break(sim, break_row)
+        else:
+            free_request(sim, break_row)
+    return sim.state.requests[row].is_cut_off != 0

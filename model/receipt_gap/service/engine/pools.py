@@ -68,7 +68,7 @@ def new_record(state: RunState) -> int:
 @portable
 def push_step(sim: Sim, head: int, step: int) -> int:
     """Put a step at the front of the list that starts at `head`, and return the new head."""
-    pool, listed = sim.rare.listed_step_pool, sim.rare.listed_steps
+    pool, listed = sim.state.listed_step_pool, sim.state.listed_steps
     row = _take(sim.state, pool, listed[pool.free].next, MAX_CALLS, TOO_MANY_CALLS)
     listed[row].step, listed[row].next = step, head
     return row
@@ -77,7 +77,7 @@ def push_step(sim: Sim, head: int, step: int) -> int:
 @portable
 def pop_step(sim: Sim, head: int) -> int:
     """Free the front of a list of steps, and return the new head."""
-    pool, first = sim.rare.listed_step_pool, sim.rare.listed_steps[head]
+    pool, first = sim.state.listed_step_pool, sim.state.listed_steps[head]
     rest, first.next, pool.free = first.next, pool.free, head
     return rest
 
@@ -87,7 +87,7 @@ def free_request(sim: Sim, row: int) -> None:
     """Free a request that has ended, and release its call."""
     state = sim.state
     request = state.requests[row]
-    invariant(not state.handlers[row].timer.position)
+    invariant(not state.request_timers[row].position)
     request.next, state.request_pool.free = state.request_pool.free, row
     release_call(sim, request.call)
 
@@ -116,14 +116,14 @@ def _free_call(sim: Sim, row: int) -> None:
             freed = call.records
             call.records = state.records[freed].next
             state.records[freed].next, state.record_pool.free = state.record_pool.free, freed
-        if state.call_extras[row].waiter:
+        if call.waiter:
             state.stop_reason = NEVER_ANSWERED
         blame.on_freed_call(sim, row)
         parent = call.parent
         call.parent, state.call_pool.free = state.call_pool.free, row
         if not parent:
             settle(sim, call.job)
-            if sim.rules.is_ordered and not sim.rare.jobs[call.job].has_ended:
+            if sim.rules.is_ordered and not state.jobs[call.job].has_had_turn:
                 state.stop_reason = TURN_NEVER_COMES
             if sim.rules.entities:
                 entities.leave(sim, call.job)
@@ -139,7 +139,7 @@ def _free_call(sim: Sim, row: int) -> None:
 def reset(sim: Sim) -> None:
     """Empty the pools between seeds. Rows are then taken in order, which avoids cache misses."""
     state = sim.state
-    sim.rare.entity_records = 0
+    state.entity_records = 0
     state.job_pool.used = state.job_pool.free = 0
     state.call_pool.used = state.call_pool.free = 0
     state.request_pool.used = state.request_pool.free = 0

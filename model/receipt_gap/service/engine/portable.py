@@ -57,7 +57,8 @@ def zero_if_plain() -> Any:
     """Declare a field that only a less common feature uses.
 
     A study is plain if its rules have 0 in every such field. Plain studies get their own machine
-    code, in which these fields read as 0 and everything that depends on them is left out.
+    code, in which these fields take no memory and read as 0, so everything that depends on them is
+    left out.
     """
     return field(default=0, metadata={"first_build": GENERAL})
 

@@ -1,8 +1,8 @@
 """Admission to a service: refusals, the rate limit, the queue and the workers."""
 
 from receipt_gap.service.engine import agenda, blame, causes, draws, handlers, kinds, records
-from receipt_gap.service.engine.calls import is_given_up, restart_clock, stop_clock
-from receipt_gap.service.engine.counting import service_totals, slot_of, timeline_step
+from receipt_gap.service.engine.calls import is_given_up
+from receipt_gap.service.engine.counting import service_totals, timeline_step
 from receipt_gap.service.engine.event_log import log_request
 from receipt_gap.service.engine.kinds import NOTHING, REFUSED, THROTTLED
 from receipt_gap.service.engine.network import happens_to, is_within, reply
@@ -19,11 +19,13 @@ from receipt_gap.service.engine.state import (
     QUEUED,
     RUNNING,
     STEP_DONE,
-    Request,
     ServiceState,
     Sim,
+    sender_of,
+    service_of,
+    slot_of,
 )
-from receipt_gap.service.mechanisms import rate_limit
+from receipt_gap.service.engine.timeouts import restart_clock, stop_clock
 
 
 @portable
@@ -57,7 +59,7 @@ def _get_worker(sim: Sim, row: int, stage: int) -> bool:
     ):
         _refuse(sim, row, kinds.TURNED_DOWN)
         return False
-    elif rules.has_rate_limit and _throttle_if_limited(sim, row):
+    elif rules.units_per_token and _throttle_if_limited(sim, row):
         return False
     if sim.state.services[request.service].busy < rules.workers:
         return True
@@ -69,23 +71,30 @@ def _get_worker(sim: Sim, row: int, stage: int) -> bool:
 
 @portable_rare
 def _refuse(sim: Sim, row: int, kind: int) -> None:
-    log_request(sim, kind, row, REFUSED, NOTHING)
+    log_request(sim, kind, row, REFUSED)
     blame.note_at_service(sim, sim.state.requests[row], causes.REFUSED)
     reply(sim, row, REFUSED)
 
 
 @portable_large
 def _throttle_if_limited(sim: Sim, row: int) -> bool:
-    """Take a token. If there is none, answer `throttled` and return True."""
-    request, second = sim.state.requests[row], sim.rules.second
-    wait = rate_limit.take(sim.state.rate_limits[request.service], sim.state.now)
-    if wait:
-        # Retry-After is rounded up to whole seconds.
-        sim.state.handlers[row].retry_after = (wait + second - 1) // second * second
-        log_request(sim, kinds.RATE_LIMITED, row, THROTTLED, NOTHING)
-        blame.note_at_service(sim, request, causes.THROTTLED)
-        reply(sim, row, THROTTLED)
-    return wait != 0
+    """Take a token from the rate limit's bucket. With none, answer `throttled` and return True."""
+    request, rules, now = sim.state.requests[row], service_of(sim, row), sim.state.now
+    bucket, second = sim.state.services[request.service], sim.rules.second
+    # Counting no more ticks than would fill the bucket keeps the product from overflowing.
+    ticks = min(now - bucket.refilled_at, rules.most_units // rules.units_per_tick + 1)
+    bucket.units = min(bucket.units + ticks * rules.units_per_tick, rules.most_units)
+    bucket.refilled_at = now
+    if bucket.units >= rules.units_per_token:
+        bucket.units -= rules.units_per_token
+        return False
+    # Retry-After is the time until the next token, rounded up to whole seconds.
+    wait = (rules.units_per_token - bucket.units + rules.units_per_tick - 1) // rules.units_per_tick
+    request.retry_after = (wait + second - 1) // second * second
+    log_request(sim, kinds.RATE_LIMITED, row, THROTTLED)
+    blame.note_at_service(sim, request, causes.THROTTLED)
+    reply(sim, row, THROTTLED)
+    return True
 
 
 @portable_large
@@ -99,13 +108,8 @@ def shed(sim: Sim, row: int) -> None:
 
 
 @portable
-def _stops_clock(sim: Sim, request: Request) -> bool:
-    return sim.rules.layers[sim.state.calls[request.call].layer].stops_clock_in_queue != 0
-
-
-@portable
 def _leave_queue(sim: Sim, load: ServiceState, row: int) -> None:
-    if _stops_clock(sim, sim.state.requests[row]):
+    if sender_of(sim, row).stops_clock_in_queue:
         restart_clock(sim, sim.state.requests[row])
     load.queued -= 1
     sim.state.queued -= 1
@@ -121,15 +125,15 @@ def _join_queue(sim: Sim, row: int, stage: int) -> None:
     if load.queued >= rules.queue_limit:
         _refuse(sim, row, kinds.QUEUE_FULL)
         return
-    log_request(sim, kinds.QUEUED, row, NOTHING, NOTHING)
+    log_request(sim, kinds.QUEUED, row)
     # A request that was held had already been taken by a worker, so its clock keeps running.
-    if stage == ARRIVE and _stops_clock(sim, request):
+    if stage == ARRIVE and sender_of(sim, row).stops_clock_in_queue:
         stop_clock(sim, request)
     if load.queued:
         state.requests[load.queue.last].next = row
     else:
         load.queue.first = row
-    state.handlers[row].ahead, load.queue.last = load.queue.last, row
+    request.ahead, load.queue.last = load.queue.last, row
     if rules.max_wait:
         request.stage = QUEUED
         agenda.set_timer(state, row, state.now + rules.max_wait, NOTHING)
@@ -150,20 +154,19 @@ def _take_from_queue(sim: Sim, service: int) -> int:
         row = load.queue.last if rules.is_lifo else load.queue.first
         request = state.requests[row]
         if rules.is_lifo:
-            load.queue.last = state.handlers[row].ahead
+            load.queue.last = request.ahead
         else:
             load.queue.first = request.next
         if rules.max_wait:
-            agenda.cancel_timer(state, state.handlers[row].timer)
+            agenda.cancel_request_timer(state, row)
             request.stage = ARRIVE
         prefetch(state.requests[request.next])
         prefetch(state.calls[request.call])
         prefetch(state.jobs[request.job])
         prefetch(slot_of(sim, request.job, 0))
         _leave_queue(sim, load, row)
-        call = state.calls[request.call]
-        if not (rules.drops_abandoned and is_given_up(sim, call, request.attempt)):
+        if not (rules.drops_abandoned and is_given_up(sim, request)):
             return row
-        log_request(sim, kinds.DROPPED, row, NOTHING, NOTHING)
+        log_request(sim, kinds.DROPPED, row)
         free_request(sim, row)
     return 0

@@ -25,6 +25,7 @@ from receipt_gap.service.engine.state import (
     RESUME,
     KeyRecord,
     Sim,
+    service_of,
 )
 
 UNFORESEEN = -1  # Stands for the tick at which a claim's owner ends, if that is not yet known.
@@ -33,7 +34,7 @@ _AT_PROVIDER = -1  # Stands for the store of a record that the downstream provid
 
 @portable
 def _design(sim: Sim, row: int) -> DesignRules:
-    return sim.rules.services[sim.state.requests[row].service].design
+    return service_of(sim, row).design
 
 
 @portable
@@ -57,7 +58,7 @@ def _find_or_add(sim: Sim, row: int, owner_row: int, store: int) -> int:
     service, job = state.requests[row].service, state.requests[row].job
     is_shared = sim.rules.entities != 0 and owner_row == BY_ENTITY
     first = entities.entity_of(sim, job).records if is_shared else state.calls[owner_row].records
-    first_slot = state.handlers[row].first_slot  # This tells apart the items of a batch.
+    first_slot = state.requests[row].first_slot  # This tells apart the items of a batch.
     record_row, gap = first, causes.NEW_KEY
     while record_row:
         record = state.records[record_row]
@@ -73,7 +74,7 @@ def _find_or_add(sim: Sim, row: int, owner_row: int, store: int) -> int:
     record.next, record.owner_job = first, state.jobs[job].number
     if is_shared:
         entities.entity_of(sim, job).records = record_row
-        sim.rare.entity_records += 1
+        state.entity_records += 1
     else:
         state.calls[owner_row].records = record_row
     return record_row
@@ -90,8 +91,8 @@ def _is_of_another_job(sim: Sim, row: int, record: KeyRecord) -> bool:
 def _note_if_shared(sim: Sim, row: int, record: KeyRecord) -> None:
     if _is_of_another_job(sim, row, record):
         job = sim.state.requests[row].job
-        sim.rare.jobs[job].met_shared_key = 1
-        log_request(sim, kinds.SHARED_KEY, row, NOTHING, NOTHING)
+        sim.state.jobs[job].met_shared_key = 1
+        log_request(sim, kinds.SHARED_KEY, row)
         name_other_job(sim, job, record.owner_job)
 
 
@@ -147,7 +148,7 @@ def try_to_turn_away(sim: Sim, row: int) -> bool:
     Otherwise the request may run, and its `gap` says why nothing stopped it.
     """
     request = sim.state.requests[row]
-    sim.state.handlers[row].skips_done_steps = 0
+    request.skips_done_steps = 0
     if request.key == NOTHING or not _design(sim, row).keeps_keys:
         request.gap = causes.NO_KEY
         return False
@@ -169,14 +170,14 @@ def _turn_away_by_record(sim: Sim, row: int) -> bool:
     """Answer or hold a request and return True, unless its record is gone or lapsed."""
     forget_if_due(sim, row)
     record, design = _record(sim, row), _design(sim, row)
-    job = sim.state.jobs[sim.state.requests[row].job]
+    request = sim.state.requests[row]
     if record.state != ABSENT or record.checkpoint:
         _note_if_shared(sim, row, record)
     if record.state == ABSENT:
         return False
     if record.state == CLAIMED and record.until <= sim.state.now:
         if not (design.reconciles and effects.all_are_done(sim, row)):
-            sim.state.handlers[row].skips_done_steps = design.reconciles
+            request.skips_done_steps = design.reconciles
             return False
         _log_end(sim, kinds.LAPSED, row)
         complete(sim, row, SUCCESS)
@@ -184,17 +185,17 @@ def _turn_away_by_record(sim: Sim, row: int) -> bool:
     if record.state == COMPLETED:
         kind, answer = kinds.REPLAYED, record.answer
         if answer != SUCCESS:
-            blame.on_turned_away(sim, sim.state.requests[row], causes.STORED_ERROR)
+            blame.on_turned_away(sim, request, causes.STORED_ERROR)
     elif design.acknowledges:
         kind, answer = kinds.ACKNOWLEDGED, SUCCESS
     else:
         kind, answer = kinds.BLOCKED, IN_PROGRESS
-        blame.on_turned_away(sim, sim.state.requests[row], causes.BLOCKED)
+        blame.on_turned_away(sim, request, causes.BLOCKED)
         if design.holds:
             _hold(sim, row)
             return True
-    job.suppressed += 1
-    log_request(sim, kind, row, answer, NOTHING)
+    sim.state.jobs[request.job].suppressed += 1
+    log_request(sim, kind, row, answer)
     if kind == kinds.BLOCKED and design.releases_any:
         _delete(sim, row, kinds.RELEASED)
     reply(sim, row, answer)
@@ -213,7 +214,7 @@ def _hold(sim: Sim, row: int) -> None:
     if state.now < design.reset_at:
         wakes_at = min(wakes_at, design.reset_at)
     if record.owner_ends == UNFORESEEN and not design.releases_any:
-        log_request(sim, kinds.WAITS, row, NOTHING, NOTHING)
+        log_request(sim, kinds.WAITS, row)
         request.stage = PARKED
         request.next, record.parked = record.parked, row
         if wakes_at < NEVER:
@@ -249,8 +250,7 @@ def _wake_all(sim: Sim, record: KeyRecord) -> None:
     while oldest:
         row = oldest
         oldest = state.requests[row].next
-        if state.handlers[row].timer.position:
-            agenda.cancel_timer(state, state.handlers[row].timer)
+        agenda.cancel_request_timer(state, row)
         agenda.post(state, row, RESUME, state.now)
 
 
@@ -310,7 +310,7 @@ def checkpoint(sim: Sim, row: int, step: int) -> None:
     record = sim.state.records[record_row]
     if record_row and record.state != COMPLETED and step > record.checkpoint:
         record.checkpoint, record.checkpoint_written = step, sim.state.now
-        log_request(sim, kinds.CHECKPOINTED, row, NOTHING, NOTHING)
+        log_request(sim, kinds.CHECKPOINTED, row)
 
 
 @portable
@@ -331,7 +331,7 @@ def _delete(sim: Sim, row: int, kind: int) -> None:
     record = _record(sim, row)
     record.state = ABSENT
     record.gap = causes.RELEASED if kind == kinds.RELEASED else causes.ROLLED_BACK
-    log_request(sim, kind, row, NOTHING, NOTHING)
+    log_request(sim, kind, row)
     wake_parked(sim, row)
 
 

@@ -7,10 +7,12 @@ clearly worse than jobs did before the disturbance.
 
 from receipt_gap.measures import Totals
 from receipt_gap.service.engine.portable import NEVER, portable, portable_large, portable_rare
-from receipt_gap.service.engine.state import JOBS_PER_BLOCK, JobBlock, Sim
+from receipt_gap.service.engine.state import JOBS_PER_BLOCK, Job, JobBlock, Sim
 
 NOT_RECOVERED = NOT_WATCHED = -1
 _WORSE_BY = 20  # percentage points
+# A job's `early_result`, which is 0 if it had heard nothing when the disturbance began.
+_HAD_FAILED, _HAD_ENDED = range(1, 3)
 
 
 @portable
@@ -28,11 +30,11 @@ def begin(sim: Sim) -> None:
 
 
 @portable
-def on_ready(sim: Sim, row: int) -> None:
+def on_ready(sim: Sim, job: Job) -> None:
     """Track a job's arrival, and sample the queue's length."""
-    recovery, times = sim.state.recovery, sim.state.job_times[row]
-    jobs_to_come = sim.rules.job_count - sim.state.jobs[row].number
-    times.first_failed = times.ended = NEVER
+    recovery = sim.state.recovery
+    jobs_to_come = sim.rules.job_count - job.number
+    job.has_ended = job.early_result = 0
     if sim.state.now < sim.rules.disturbance_ends:
         recovery.earlier_jobs += 1
         recovery.earlier_open += 1
@@ -42,22 +44,24 @@ def on_ready(sim: Sim, row: int) -> None:
 
 
 @portable
-def on_failure(sim: Sim, row: int) -> None:
-    """Note when a job's attempt first fails, if that is before the disturbance."""
-    times = sim.state.job_times[row]
-    if sim.state.now < sim.rules.disturbance_starts:
-        times.first_failed = min(times.first_failed, sim.state.now)
+def on_failure(sim: Sim, job: Job) -> None:
+    """Note that one of a job's attempts has failed, if that is before the disturbance."""
+    if sim.state.now < sim.rules.disturbance_starts and not job.has_ended:
+        job.early_result = _HAD_FAILED
 
 
 @portable
-def on_end(sim: Sim, row: int) -> None:
+def on_end(sim: Sim, job: Job) -> None:
     """Note when a job's outermost call first ends."""
-    recovery, job, times = sim.state.recovery, sim.state.jobs[row], sim.state.job_times[row]
-    if times.ended == NEVER:
-        times.ended = sim.state.now
-        if job.ready < sim.rules.disturbance_ends:
-            recovery.earlier_open -= 1
-            recovery.earlier_ended = max(recovery.earlier_ended, sim.state.now)
+    recovery = sim.state.recovery
+    if job.has_ended:
+        return
+    job.has_ended = 1
+    if sim.state.now < sim.rules.disturbance_starts:
+        job.early_result = _HAD_ENDED
+    if job.ready < sim.rules.disturbance_ends:
+        recovery.earlier_open -= 1
+        recovery.earlier_ended = max(recovery.earlier_ended, sim.state.now)
 
 
 @portable
@@ -75,14 +79,14 @@ def on_time_passing(sim: Sim, until: int) -> None:
 
 
 @portable_large
-def on_settled(sim: Sim, row: int) -> None:
+def on_settled(sim: Sim, job: Job) -> None:
     """Add a finished job to the baseline, or to its block of later jobs."""
-    recovery, job, times = sim.state.recovery, sim.state.jobs[row], sim.state.job_times[row]
-    on_end(sim, row)
-    if min(times.first_failed, times.ended) < sim.rules.disturbance_starts:
+    recovery = sim.state.recovery
+    on_end(sim, job)
+    if job.early_result:
         block = recovery.before
         # A job that was still retrying when the disturbance began may have failed because of it.
-        block.failed += job.latency == NEVER and times.ended < sim.rules.disturbance_starts
+        block.failed += job.latency == NEVER and job.early_result == _HAD_ENDED
     elif job.ready >= sim.rules.disturbance_ends:
         index = (job.number - recovery.earlier_jobs) // JOBS_PER_BLOCK
         block = recovery.blocks[min(index, _last_block(sim))]

@@ -12,6 +12,7 @@ from receipt_gap.backoff import MAX_ROWS
 from receipt_gap.service import graph
 from receipt_gap.service.distributions import MAX_BANDS
 from receipt_gap.service.engine.portable import (
+    NEVER,
     Int32,
     Row,
     part,
@@ -61,6 +62,27 @@ class SpanRules:
 
 
 @dataclass(slots=True)
+class GuardRules:
+    """A layer's quota, retry budget, throttling and breaker. The defaults never refuse."""
+
+    quota: int = 0  # the tokens in a full bucket
+    retry_cost: int = 0
+    throttled_retry_cost: int = 0
+    refund: int = 0
+    refunds_retry: Int32 = 0
+    counts_waiting_calls: Int32 = 0
+    budget_millionths: int = 0  # the share of active calls that may be retries
+    least_budget: int = NEVER
+    throttling_tokens: Int32 = 0  # in thousandths of a token, as is the next
+    throttling_refund: Int32 = 0
+    breaker_window: Int32 = 0
+    opens_at: Int32 = 0  # how many failures in a full window open the breaker
+    trials: Int32 = 0
+    reopens_at: Int32 = 0  # how many failed trials open it again
+    open_for: int = 0
+
+
+@dataclass(slots=True)
 class LayerRules:
     """One layer of retries.
 
@@ -95,7 +117,7 @@ class LayerRules:
     guards_attempts: Int32 = zero_if_plain()  # whether its guards must see each attempt
     honours_retry_after: Int32 = zero_if_plain()
     extra_instances: Int32 = zero_if_plain()
-    first_guards: Row = 0
+    first_guards: Row = 0  # the row of its first instance in the state's `guards`
     first_wait: Row = 0  # its rows of `shortest_waits` and `wait_options`; the last one repeats
     last_wait: Row = 0
     other_waits_after: Int32 = zero_if_plain()  # the answer, if any, that has a separate backoff
@@ -104,9 +126,8 @@ class LayerRules:
     keys_by_entity: Int32 = zero_unless_full()
     second_call_below: int = zero_unless_full()
     second_call_delay: Row = zero_unless_full()  # a table
-    second_call_keeps_key: Int32 = (
-        zero_unless_full()
-    )  # whether it reuses a key that this layer makes
+    second_call_keeps_key: Int32 = zero_unless_full()  # of the key that this layer makes
+    guards: GuardRules = part(GuardRules)
 
 
 @dataclass(slots=True)
@@ -181,7 +202,7 @@ class ServiceRules:
     workers: int = 0
     queue_limit: int = 0
     delay: Row = 0  # the table of one-way travel times
-    least_delay: Int32 = 0
+    has_delay: Int32 = 0
     first_step: Row = 0
     drops_abandoned: Int32 = 0
     crashes_silently: Int32 = 0
@@ -190,13 +211,16 @@ class ServiceRules:
     is_interruptible: Int32 = zero_if_plain()  # whether interruptions.py times its handlers
     cancels: Int32 = zero_if_plain()
     renews_every: int = zero_if_plain()
-    kill_gaps: Int32 = zero_if_plain()  # 0 if there are no kills, or else 1 + the row of a table
+    kill_gaps: Row = zero_if_plain()  # a table, or 0 if there are no kills
     grace: int = zero_if_plain()
-    stall_gaps: Int32 = zero_if_plain()  # the same for stalls
+    stall_gaps: Row = zero_if_plain()  # the same for stalls
     stall_lengths: Row = zero_if_plain()
     is_lifo: Int32 = zero_if_plain()
     max_wait: int = zero_if_plain()
-    has_rate_limit: Int32 = zero_if_plain()
+    # The rate limit's bucket, in units so small that a whole number of them arrive in each tick.
+    units_per_token: int = zero_if_plain()  # 0 if there is no rate limit
+    units_per_tick: int = zero_if_plain()
+    most_units: int = zero_if_plain()
     incident_refuses_below: int = zero_if_plain()
     incident_throws_below: int = zero_if_plain()
     breaks_below: int = zero_unless_full()
@@ -239,7 +263,6 @@ class Rules:
     entities: int = zero_unless_full()  # 0 unless it matters which entity a job updates
     is_ordered: int = zero_unless_full()
     has_second_calls: int = zero_unless_full()
-    has_slot_extras: int = zero_unless_full()  # whether any effect overwrites, or can be undone
     expected_effects: int = 0
     max_open_jobs: int = 0
     second: int = 0  # the ticks in a second, and at least 1
@@ -262,7 +285,7 @@ class Rules:
     tolerated: list[int] = rows(graph.MAX_EFFECTS, Int32)  # by effect: a bit for each such harm
     # For a slot that overwrites, the first of a job's slots to set the same value.
     value_slots: list[int] = rows(graph.MAX_SLOTS, Int32)
-    tables: list[DrawTable] = rows(MAX_TABLES, DrawTable)
+    tables: list[DrawTable] = rows(MAX_TABLES, DrawTable)  # Row 0 takes no time.
     bands: "array[int]" = rows(3 * MAX_ALL_BANDS)  # the end, low and width of each band, in turn
     shortest_waits: list[int] = rows(MAX_ALL_WAITS)
     wait_options: list[int] = rows(MAX_ALL_WAITS)  # how many lengths each wait can have

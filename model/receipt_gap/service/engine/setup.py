@@ -47,6 +47,7 @@ from receipt_gap.service.engine.rules import (
     WORK,
     DesignRules,
     DrawTable,
+    GuardRules,
     LayerRules,
     LinkRules,
     Rules,
@@ -54,10 +55,9 @@ from receipt_gap.service.engine.rules import (
     SpanRules,
     StepRules,
 )
-from receipt_gap.service.engine.state import MAX_CALLS, MAX_OPEN_SLOTS, RunState, Sim
+from receipt_gap.service.engine.state import MAX_CALLS, MAX_OPEN_SLOTS
 from receipt_gap.service.graph import graph_of
-from receipt_gap.service.mechanisms import rate_limit
-from receipt_gap.service.mechanisms.guards import Guards, guards_of
+from receipt_gap.service.mechanisms import THROTTLING_TOKEN
 from receipt_gap.service.receivers import FIRST_SERVICE, Service, Span, every_step
 from receipt_gap.service.senders import RETRIABLE, Layer, Stack
 from receipt_gap.service.spec import ServiceWorld, jobs_share_state, uses_entities
@@ -132,6 +132,26 @@ def _design(service: Service) -> DesignRules:
     )
 
 
+def _guard_rules(layer: Layer) -> GuardRules:
+    rules = GuardRules()
+    if quota := layer.quota:
+        rules.quota, rules.retry_cost, rules.refund = quota.capacity, quota.cost, quota.refund
+        throttled_cost = quota.throttled_cost
+        rules.throttled_retry_cost = quota.cost if throttled_cost is None else throttled_cost
+        rules.refunds_retry = quota.refunds_retry
+    if budget := layer.retry_budget:
+        rules.budget_millionths, rules.least_budget = round(budget.share * 10**6), budget.least
+        rules.counts_waiting_calls = budget.counts_waiting_calls
+    if throttling := layer.throttling:
+        rules.throttling_tokens = throttling.tokens * THROTTLING_TOKEN
+        rules.throttling_refund = int(throttling.ratio * THROTTLING_TOKEN)
+    if breaker := layer.breaker:
+        rules.breaker_window, rules.opens_at = breaker.of, ceil(breaker.failures * breaker.of)
+        rules.trials, rules.reopens_at = breaker.trials, ceil(breaker.failures * breaker.trials)
+        rules.open_for = _whole(breaker.open)
+    return rules
+
+
 class _Builder:
     """Builds the rules of one policy in one world. Each method adds rows to their tables."""
 
@@ -140,8 +160,8 @@ class _Builder:
         rules.services, rules.links, rules.layers, rules.steps, rules.tables = [], [], [], [], []
         rules.shortest_waits, rules.wait_options = [], []
         rules.bands = array("q")
-        self.guards: list[Guards] = []
         self._tables: dict[Distribution | Fraction, int] = {}
+        self.table(INSTANT)  # This is row 0, which a step has unless it is given another.
         if world.arrives_at_random:
             rules.gaps = self.table(Fraction(world.job_interval))
         self.graph = graph_of(world)
@@ -166,7 +186,6 @@ class _Builder:
         rules.value_slots = [0] * (max(values, default=-1) + 1)
         for slot, value in values.items():
             rules.value_slots[slot] = first_slots[value]
-        rules.has_slot_extras = bool(values or self._undo_links)
         rules.has_second_calls = any(row.second_call_below for row in rules.layers)
         rules.expected_effects = self.graph.expected_effects
         rules.extra_slots = len(rules.slot_effects) - 1
@@ -178,7 +197,6 @@ class _Builder:
             for row in rules.services
         )
         rules.listed_layers = min(len(rules.layers), _MOST_LISTS)
-        rules.guard_count = len(self.guards)
 
     def table(self, times: Distribution | Fraction) -> int:
         """Return the row of a distribution's table, which is added if it is new."""
@@ -259,14 +277,15 @@ class _Builder:
             guards_attempts=bool(layer.breaker or layer.throttling),
             honours_retry_after=layer.honours_retry_after,
             extra_instances=max(instances - 1, 0),
-            first_guards=len(self.guards),
+            first_guards=self.rules.guard_count,
+            guards=_guard_rules(layer),
             first_wait=first_wait,
             last_wait=last_wait,
         )
         if other := layer.backoff_after:
             row.other_waits_after = _answer(other.answer)
             row.first_other_wait, row.last_other_wait = self.waits(layer, other.answer)
-        self.guards += (guards_of(layer) for _ in range(instances))
+        self.rules.guard_count += instances
         return row
 
     def service(self, service: Service) -> None:
@@ -282,7 +301,7 @@ class _Builder:
             workers=_whole(service.workers),
             queue_limit=_whole(service.queue),
             delay=self.table(service.delay),
-            least_delay=service.delay.longest != 0,
+            has_delay=service.delay.longest != 0,
             first_step=len(self.rules.steps),
             drops_abandoned=service.drop_abandoned,
             crashes_silently=service.crashes == "silent",
@@ -298,7 +317,6 @@ class _Builder:
             renews_every=whole_ticks(service.renew) or 0,
             is_lifo=service.order == "lifo",
             max_wait=whole_ticks(service.max_wait) or 0,
-            has_rate_limit=bool(service.rate_limit),
             incident=_span_rules(incident),
             incident_refuses_below=_threshold(incident.unavailable if incident else None),
             incident_throws_below=_threshold(incident.error if incident else None),
@@ -308,6 +326,9 @@ class _Builder:
             has_joins=any(step.parallel for step in every_step(service.steps)),
             takes_undos=any(link.callee.name == service.name for link in self._undo_links),
         )
+        if limit := service.rate_limit:
+            row.units_per_token, row.units_per_tick = Fraction(limit.interval).as_integer_ratio()
+            row.most_units = row.units_per_token * limit.burst
         if kills:
             row.kill_gaps, row.grace = self._gaps(kills.every), _whole(kills.grace)
         if stalls:
@@ -325,11 +346,11 @@ class _Builder:
         self.rules.steps += [*steps, StepRules(ANSWER)]
         if any(step.undo for step in service.calls):
             row.undoes_from = len(self.rules.steps) - 1
-            self.rules.steps += [StepRules(WORK, self.table(INSTANT)), StepRules(UNDO)]
+            self.rules.steps += [StepRules(WORK), StepRules(UNDO)]
 
     def _gaps(self, mean: Ticks) -> int:
-        """Return one more than the row of a table of exponential gaps, since 0 stands for none."""
-        return 1 + self.table(Distribution("exponential", (mean,)))
+        """Return the row of a table of exponential gaps."""
+        return self.table(Distribution("exponential", (mean,)))
 
     def _work(self, work: Distribution, callers: list[Layer]) -> int:
         """Return the table of a work time. One that was never measured outlasts every timeout."""
@@ -353,12 +374,12 @@ class _Builder:
 
     def _steps(self, service: Service, callers: list[Layer]) -> Iterator[StepRules]:
         """Yield the steps of a handler that lists them."""
-        unrolled, instant = self.graph.steps[service.name], self.table(INSTANT)
+        unrolled = self.graph.steps[service.name]
         first_link = next((n for n, link in enumerate(self._links) if link.is_from(service)), 0)
         if not unrolled[0].step.work:
-            yield StepRules(WORK, instant)
+            yield StepRules(WORK)
         for step, name, link, first_slot, end_slot, place in unrolled:
-            row = StepRules(_KINDS[step.action], instant, salt(service.name, name), place=place)
+            row = StepRules(_KINDS[step.action], salt=salt(service.name, name), place=place)
             row.link, row.first_slot, row.end_slot = first_link + link, first_slot, end_slot
             if step.work:
                 row.table = self._work(step.work, callers)
@@ -369,12 +390,12 @@ class _Builder:
             if step.call or step.parallel:
                 yield row
                 throws = step.on_failure == "throw"
-                row = StepRules(WORK, instant, row.salt, throws_if_call_failed=throws, place=place)
+                row = StepRules(WORK, salt=row.salt, throws_if_call_failed=throws, place=place)
             error = _threshold(step.error)
             crash = _threshold((step.error or 0) + (step.crash or 0))
             yield _failing(row, 0, error, error, crash)
             if step.checkpoint:
-                yield StepRules(WORK, instant)
+                yield StepRules(WORK)
         if not any(step.commit for step in service.steps):
             yield StepRules(COMMIT)
 
@@ -428,13 +449,12 @@ def _world_rules(world: ServiceWorld, stack: Stack) -> Rules:
     )
 
 
-def new_sim(world: ServiceWorld, stack: Stack) -> Sim:
-    """Return a Sim that is ready to run, or raise ValueError if the rules do not fit in one."""
-    built = _Builder(world, stack)
+def rules_of(world: ServiceWorld, stack: Stack) -> Rules:
+    """Return the rules of a policy in a world, or raise ValueError if they do not fit in a Sim."""
+    rules = _Builder(world, stack).rules
     for name, most_rows in _TABLE_SIZES.items():
-        if len(getattr(built.rules, name)) > most_rows:
+        if len(getattr(rules, name)) > most_rows:
             raise ValueError(f"it has too many different times or waits to hold ({name})")
-    if len(built.guards) > MAX_GUARDS:
+    if rules.guard_count > MAX_GUARDS:
         raise ValueError(f"its layers have more than the limit of {MAX_GUARDS:,} instances")
-    limits = [rate_limit.state_of(service.rate_limit) for service in world.every_service]
-    return Sim(built.rules, RunState(guards=built.guards, rate_limits=limits))
+    return rules

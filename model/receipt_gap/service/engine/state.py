@@ -2,6 +2,8 @@
 
 A job makes calls, one for each layer, and each attempt of the innermost call sends a request. Each
 of these is a row of a pooled table, and they refer to each other by row. Times are in ticks.
+
+The sizes of the fields are chosen so that a plain study's rows fill whole cache lines.
 """
 
 from dataclasses import dataclass
@@ -13,14 +15,21 @@ from receipt_gap.service.engine.portable import (
     Int32,
     Row,
     part,
+    portable,
     rows,
     zero_if_plain,
     zero_unless_full,
 )
-from receipt_gap.service.engine.rules import MAX_ALL_LAYERS, MAX_GUARDS, Rules
+from receipt_gap.service.engine.rules import (
+    MAX_ALL_LAYERS,
+    MAX_GUARDS,
+    LayerRules,
+    LinkRules,
+    Rules,
+    ServiceRules,
+)
 from receipt_gap.service.graph import MAX_EFFECTS, MAX_SLOTS
-from receipt_gap.service.mechanisms import rate_limit
-from receipt_gap.service.mechanisms.guards import GuardMarks, Guards
+from receipt_gap.service.mechanisms import MAX_WINDOW
 from receipt_gap.service.spec import MAX_ENTITIES, MAX_JOBS, MAX_SERVICES
 
 LAST_TICK = 2**60
@@ -50,10 +59,13 @@ ANSWERED = 3  # Its answer reaches the caller.
 RUNNING = 4  # Its handler's timer has fired; see interruptions.py.
 PARKED = 5  # It is held behind a claim whose owner's end cannot be foreseen.
 QUEUED = 6  # It waits for a worker, and its timer is the service's `max_wait`.
-BREAKING = 7  # It stands for the break of another request's connection; see connections.py.
+BREAKING = 7  # It stands for the break of another request's connection; see network.py.
 
 # The states of a key's record.
 ABSENT, CLAIMED, COMPLETED = range(3)
+
+# The states of a breaker.
+CLOSED, OPEN, HALF_OPEN = range(3)
 
 # The reasons for stopping a run early.
 TOO_MANY_CALLS, TOO_MANY_REQUESTS, TOO_MANY_JOB_SENDS, TOO_MUCH_WORK = range(1, 5)
@@ -94,15 +106,17 @@ class Job:
     suppressed: Int32 = 0
     admissions: Int32 = 0  # how many times a handler has started for it
     cancellable: Row = zero_if_plain()  # heads the list of its requests that can be cancelled
-    retried: Int16 = 0
-
-
-@dataclass(slots=True)
-class JobTimes:
-    """A job's times, which are kept only if there is a disturbance to recover from."""
-
-    first_failed: int = 0  # when an attempt first failed
-    ended: int = 0
+    retried: Int8 = 0
+    # These two are kept only if there is a disturbance to recover from; see recovery.py.
+    has_ended: Int8 = 0
+    early_result: Int8 = 0
+    entity: Row = zero_unless_full()
+    older: Row = zero_unless_full()  # its neighbours in its entity's list of jobs
+    newer: Row = zero_unless_full()
+    setback: Int32 = zero_unless_full()  # the cause of its latest retry or stall
+    has_had_turn: Int8 = zero_unless_full()  # whether its outermost call has ended, if ordered
+    is_stale: Int8 = zero_unless_full()
+    met_shared_key: Int8 = zero_unless_full()  # whether a request has met another job's record
 
 
 @dataclass(slots=True)
@@ -119,6 +133,11 @@ class EffectSlot:
     cause: Int32 = 0
     # If no caller retries that failure, the outermost layer whose failures can still be the cause.
     cause_layer: Row = 0
+    newer_job: Int32 = zero_unless_full()  # the number of a newer job that has set this value, or 0
+    is_stale: Int8 = zero_unless_full()
+    is_undoable: Int8 = zero_unless_full()
+    was_undone: Int8 = zero_unless_full()
+    standing_gap: Int8 = zero_unless_full()  # why it would outlast its handler's failure, or 0
 
 
 @dataclass(slots=True)
@@ -157,31 +176,65 @@ class Call:
     state: Int16 = 0
     last_answer: Int16 = 0
     succeeded: Int16 = 0
+    attempt_ends: int = zero_if_plain()  # the timeout, ignoring heartbeats and the deadline
+    clock_stopped_at: int = zero_if_plain()  # 0 unless its open attempt waits for a worker
+    retry_after: int = zero_if_plain()  # the wait that its last `throttled` answer asked for
+    open_branches: Int32 = zero_if_plain()  # the hedged attempts that have not ended
+    has_second: Int32 = zero_unless_full()
     # Only an origin uses the remaining fields.
     link_seed: int = 0
     sends: Int32 = 0
     waits: Int32 = 0
-
-
-@dataclass(slots=True)
-class CallExtras:
-    """More fields of the call in the same row, kept apart because most studies never use them."""
-
-    marks: GuardMarks = part(GuardMarks)
-    # the attempt's timeout, ignoring heartbeats and the deadline
-    attempt_ends: int = zero_if_plain()
-    clock_stopped_at: int = zero_if_plain()  # 0 unless its open attempt waits for a worker
-    retry_after: int = zero_if_plain()  # the wait that its last `throttled` answer asked for
-    open_branches: Int32 = zero_if_plain()  # the hedged attempts that have not ended
     first_slot: Int16 = zero_if_plain()
     end_slot: Int16 = zero_if_plain()
     waiter: Row = zero_if_plain()  # the request whose handler waits for it
     is_orphan: Int16 = zero_if_plain()  # whether that handler ended without its answer
+    next_child: Row = zero_unless_full()  # the next of the parallel calls that the handler awaits
+    second_draws: Int32 = zero_unless_full()  # how many calls on its link have drawn for a second
+    undo_cause: Int32 = zero_unless_full()  # for an undo, why its handler threw
+
+
+@dataclass(slots=True)
+class GuardMarks:
+    """What a layer's guards remember about one call."""
+
+    epoch: int = 0  # the breaker's epoch when the current attempt began
+    guards: Row = 0  # the instance of the layer that the call uses
+    is_open: Int8 = 0
+    is_in_attempt: Int8 = 0
+    holds_budget: Int8 = 0  # whether it counts as a retry in flight
+    is_waiting: Int8 = 0  # whether it is waiting to retry
+    retry_cost: int = 0  # what its latest retry took from the quota
+
+
+@dataclass(slots=True)
+class BreakerState:
+    """A breaker's state, and the attempts that it has seen since it entered that state."""
+
+    state: int = 0
+    epoch: int = 0  # how many times the state has changed
+    until: int = 0  # when it goes from open to half-open
+    let_through: int = 0
+    seen: int = 0
+    failed: int = 0
+    outcomes: list[int] = rows(MAX_WINDOW, Int8)  # a ring of the latest attempts; 1 is a failure
+
+
+@dataclass(slots=True)
+class Guards:
+    """The state of the quota, throttling, retry budget and breaker of one instance of a layer."""
+
+    quota_spent: int = 0
+    throttling_spent: int = 0
+    open_calls: int = 0
+    waiting_calls: int = 0  # the open calls that are waiting to retry
+    retries: int = 0  # those in flight, including their waits
+    breaker: BreakerState = part(BreakerState)
 
 
 @dataclass(slots=True)
 class Request:
-    """One send, from the moment that it leaves until its answer lands or is lost."""
+    """One send, from when it leaves until its answer lands or is lost, and its handler."""
 
     link_seed: int = 0
     began: int = 0  # when its handler started
@@ -199,30 +252,29 @@ class Request:
     answer: Int16 = 0
     store: Int16 = 0
     gap: Int16 = 0  # why its record did not turn it away
-
-
-@dataclass(slots=True)
-class Handler:
-    """More fields of the request in the same row, which a plain study never uses."""
-
-    timer: Timer = part(Timer)
     other_sends: Int32 = zero_if_plain()  # its job's earlier sends on other links
     first_slot: Int32 = zero_if_plain()
     unsaved_from: Int32 = zero_if_plain()  # the offset of its open transaction's first step
     has_committed: Int16 = zero_if_plain()
     skips_done_steps: Int16 = zero_if_plain()  # set if it took over a claim under `reconcile`
+    done_steps: Row = zero_if_plain()  # heads the list of the steps ahead that it then found done
     child: Row = zero_if_plain()  # the call that it waits for, or the first of a list of them
     call_cause: Int32 = zero_if_plain()  # why the call that makes it throw failed
     next_cancellable: Row = zero_if_plain()
     ahead: Row = zero_if_plain()  # the request before it in the queue
-    retry_after: int = zero_if_plain()
     stalls: Int32 = zero_if_plain()  # how many it has had
+    retry_after: int = zero_if_plain()
     step_ends: int = zero_if_plain()
     frozen_until: int = zero_if_plain()  # 0 unless it is frozen
     beats_at: int = zero_if_plain()
     renews_at: int = zero_if_plain()
     stalls_at: int = zero_if_plain()
     dies_at: int = zero_if_plain()
+    undos: Row = zero_unless_full()  # heads the list of its planned undos, latest first
+    thrown_cause: Int32 = zero_unless_full()
+    partner: Row = zero_unless_full()  # A request and the row for its break name each other.
+    thrown_kind: Int8 = zero_unless_full()  # the event that will end it, if it is undoing its calls
+    is_cut_off: Int8 = zero_unless_full()
 
 
 @dataclass(slots=True)
@@ -245,6 +297,23 @@ class KeyRecord:
     state: Int8 = 0
     answer: Int8 = 0
     gap: Int8 = 0  # why it is absent
+
+
+@dataclass(slots=True)
+class Entity:
+    """One thing that jobs update."""
+
+    used_by_seed: Int32 = 0  # 1 + the index of the seed that last used it
+    newest_job: Row = 0  # ends the list of its jobs that have not been settled
+    records: Row = 0  # heads the list of records for the key that its jobs share
+
+
+@dataclass(slots=True)
+class ListedStep:
+    """One entry in a handler's list of the calls to undo, or of the steps to skip."""
+
+    step: Row = 0
+    next: Row = 0
 
 
 @dataclass(slots=True)
@@ -277,11 +346,13 @@ class RowList:
 
 @dataclass(slots=True)
 class ServiceState:
-    """A service's busy workers and its queue."""
+    """A service's busy workers, its queue, and the bucket of its rate limit."""
 
     busy: int = 0
     queued: int = 0
     queue: RowList = part(RowList)
+    units: int = zero_if_plain()
+    refilled_at: int = zero_if_plain()
 
 
 @dataclass(slots=True)
@@ -336,12 +407,12 @@ class RunState:
     request_pool: Pool = part(Pool)
     record_pool: Pool = part(Pool)
     past_cause_pool: Pool = part(Pool)
+    listed_step_pool: Pool = part(Pool)
+    entity_records: int = 0  # how many records the entities hold, which last until the seed ends
     services: list[ServiceState] = rows(MAX_SERVICES, ServiceState)
     timeouts: list[RowList] = rows(MAX_ALL_LAYERS, RowList)  # each layer's timers, in order of time
     guards: list[Guards] = rows(MAX_GUARDS, Guards)
-    rate_limits: list[rate_limit.RateLimitState] = rows(MAX_SERVICES, rate_limit.RateLimitState)
     jobs: list[Job] = rows(MAX_CALLS + _SPARE, Job)
-    job_times: list[JobTimes] = rows(MAX_CALLS + _SPARE, JobTimes)
     # by job, and then by slot
     slots: list[EffectSlot] = rows(MAX_OPEN_SLOTS + 3 * MAX_SLOTS, EffectSlot)
     # scratch space for the job that is being settled
@@ -349,91 +420,16 @@ class RunState:
     effect_is_counted: list[int] = rows(MAX_EFFECTS)
     seconds: list[SendsInSecond] = rows(MAX_SERVICES * SECONDS_KEPT, SendsInSecond)
     calls: list[Call] = rows(MAX_CALLS + _SPARE, Call)
-    call_extras: list[CallExtras] = rows(MAX_CALLS + _SPARE, CallExtras)
+    guard_marks: list[GuardMarks] = rows(MAX_CALLS + _SPARE, GuardMarks)  # by the row of the call
     requests: list[Request] = rows(MAX_REQUESTS + _SPARE, Request)
-    handlers: list[Handler] = rows(MAX_REQUESTS + _SPARE, Handler)
+    request_timers: list[Timer] = rows(MAX_REQUESTS + _SPARE, Timer)  # by the row of the request
     records: list[KeyRecord] = rows(MAX_RECORDS + _SPARE, KeyRecord)
     past_causes: list[PastCause] = rows(1 + MAX_PAST_CAUSES, PastCause)
+    listed_steps: list[ListedStep] = rows(MAX_CALLS + _SPARE, ListedStep)
+    entities: list[Entity] = rows(MAX_ENTITIES, Entity)
     timers: list[HeapEntry] = rows(MAX_REQUESTS + MAX_CALLS + _SPARE, HeapEntry)
     messages: list[HeapEntry] = rows(MAX_REQUESTS + _SPARE, HeapEntry)
     recovery: Recovery = part(Recovery)
-
-
-@dataclass(slots=True)
-class Entity:
-    """One thing that jobs update."""
-
-    seed_count: Int32 = 0  # 1 + the index of the seed that last used it
-    newest_job: Row = 0  # ends the list of its jobs that have not been settled
-    records: Row = 0  # heads the list of records for the key that its jobs share
-
-
-@dataclass(slots=True)
-class EntityJob:
-    """More fields of the job in the same row, for a study with entities."""
-
-    entity: Row = 0
-    older: Row = 0  # its neighbours in its entity's list of jobs
-    newer: Row = 0
-    setback: Int32 = 0  # the cause of its latest retry or stall
-    has_ended: Int8 = 0  # whether its outermost call has, in a study that orders jobs
-    is_stale: Int8 = 0
-    met_shared_key: Int8 = 0  # whether a request has met the record of another job
-
-
-@dataclass(slots=True)
-class SlotExtras:
-    """More fields of the slot in the same row, for an effect that overwrites or can be undone."""
-
-    newer_job: Int32 = 0  # the number of a newer job that has set this value, or 0
-    is_stale: Int8 = 0
-    is_undoable: Int8 = 0
-    was_undone: Int8 = 0
-    standing_gap: Int8 = 0  # why it would still stand after its handler has failed, or 0
-
-
-@dataclass(slots=True)
-class RareCall:
-    """More fields of the call in the same row, each of which is set only where it is used."""
-
-    has_second: Int32 = 0
-    second_draws: Int32 = 0  # in an origin, how many calls on its link have drawn for a second one
-    next_child: Row = 0  # the next of the parallel calls that its handler waits for
-    undo_cause: Int32 = 0  # in the origin of an undo, why its handler threw
-
-
-@dataclass(slots=True)
-class RareHandler:
-    """More fields of the request in the same row, for undo, takeover and broken connections."""
-
-    undos: Row = 0  # heads the list of its planned undos, latest first
-    done_steps: Row = 0  # heads the list of the steps ahead that it found done when it took over
-    thrown_cause: Int32 = 0
-    partner: Row = 0  # A request and the one that stands for its break name each other.
-    thrown_kind: Int8 = 0  # the event that will end it, or 0 unless it is undoing its calls
-    is_cut_off: Int8 = 0
-
-
-@dataclass(slots=True)
-class ListedStep:
-    """One entry in a handler's list of the calls to undo, or of the steps to skip."""
-
-    step: Row = 0
-    next: Row = 0
-
-
-@dataclass(slots=True)
-class RareState:
-    """The part of a run's state that few studies use, and that the others never touch."""
-
-    listed_step_pool: Pool = part(Pool)
-    entity_records: int = 0  # how many records the entities hold, which last until the seed ends
-    entities: list[Entity] = rows(MAX_ENTITIES, Entity)
-    jobs: list[EntityJob] = rows(MAX_CALLS + _SPARE, EntityJob)
-    slots: list[SlotExtras] = rows(MAX_OPEN_SLOTS + 3 * MAX_SLOTS, SlotExtras)
-    calls: list[RareCall] = rows(MAX_CALLS + _SPARE, RareCall)
-    handlers: list[RareHandler] = rows(MAX_REQUESTS + _SPARE, RareHandler)
-    listed_steps: list[ListedStep] = rows(MAX_CALLS + _SPARE, ListedStep)
 
 
 @dataclass(slots=True)
@@ -443,4 +439,33 @@ class Sim:
     rules: Rules = part(Rules)
     state: RunState = part(RunState)
     measured: Measurements = part(Measurements)
-    rare: RareState = part(RareState)
+
+
+@portable
+def service_of(sim: Sim, row: int) -> ServiceRules:
+    """Return the service to which the request in this row was sent."""
+    return sim.rules.services[sim.state.requests[row].service]
+
+
+@portable
+def sender_of(sim: Sim, row: int) -> LayerRules:
+    """Return the layer that sent the request in this row."""
+    return sim.rules.layers[sim.state.calls[sim.state.requests[row].call].layer]
+
+
+@portable
+def link_of(sim: Sim, call: Call) -> LinkRules:
+    """Return the link that a call is on."""
+    return sim.rules.links[sim.rules.layers[call.layer].link]
+
+
+@portable
+def slot_of(sim: Sim, job: int, index: int) -> EffectSlot:
+    """Return one of the slots of the job in row `job`."""
+    return sim.state.slots[job * (1 + sim.rules.extra_slots) + index]
+
+
+@portable
+def is_open(call: Call, attempt: int) -> bool:
+    """Return whether a call is still waiting for the answer to this attempt."""
+    return call.state == WAITING and call.attempts == attempt

@@ -2,7 +2,7 @@
 
 from fractions import Fraction
 
-from receipt_gap.service.mechanisms.breaker import MAX_WINDOW
+from receipt_gap.service.mechanisms import MAX_WINDOW
 from receipt_gap_workflow.configs import retries
 from receipt_gap_workflow.configs.draft import Draft, duration
 from receipt_gap_workflow.configs.envoy import fields

@@ -14,10 +14,7 @@ from typing import Any, TypeVar
 from receipt_gap.fields import CHANCE, Checked, declarations
 from receipt_gap.service.distributions import Distribution
 from receipt_gap.service.graph import graph_of
-from receipt_gap.service.mechanisms.breaker import MAX_WINDOW, Breaker
-from receipt_gap.service.mechanisms.budget import RetryBudget
-from receipt_gap.service.mechanisms.quota import Quota
-from receipt_gap.service.mechanisms.throttle import Throttling
+from receipt_gap.service.mechanisms import MAX_WINDOW, Breaker, Quota, RetryBudget, Throttling
 from receipt_gap.service.receivers import FIRST_SERVICE, Receiver, every_step
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import MAX_JOBS, ServiceWorld
