@@ -86,8 +86,6 @@ class Request:
 
     turn: simpy.Event
     released: simpy.Event
-    # If this is false, requests held behind its claim wait for its end, whatever the record does.
-    may_end_early = True
     breaks_at = inf  # when its connection breaks, unless the handler has ended before that tick
 
     def __init__(self, server: Host, attempt: Attempt, number: int, key: Hashable) -> None:
@@ -171,12 +169,6 @@ class Request:
         if self.design.busy == "wait":
             self.released, now, reset = self.env.event(), self.env.now, self.service.reset_at or 0
             record.held.append(self.released)
-            assert record.owner
-            if self.design.on_error != "release-any":
-                if record.owner.ended.triggered:
-                    self.released = self.env.event()  # Only the lease or a reset can free it.
-                elif not record.owner.may_end_early:
-                    self.released = record.owner.ended
             wakes = min(record.until, reset if now < reset else inf)
             if wakes < inf:
                 self.released = self.released | self.env.timeout(wakes - now)
@@ -198,7 +190,6 @@ class Request:
     def handle(self) -> Process:
         """Run the handler, and return its answer: None after a silent crash, or `lost`."""
         worker = Worker(self.service, self.attempt, self.number, self.renew)
-        self.may_end_early = bool(self.service.steps) or not worker.is_plain
         self._plan_break()
         try:
             return (yield from self._steps_or_undo(worker))

@@ -1,12 +1,14 @@
 """The engine against the SimPy version, which is given the same draws and shares no rules."""
 
 from array import array
+from dataclasses import replace
 from fractions import Fraction
 from types import SimpleNamespace
 
 import pytest
 
 from graphs import Drawer, TakeoverDrawer, drawn_graph, enriched_graph
+from receipt_gap.backoff import Backoff
 from receipt_gap.service import runs
 from receipt_gap.service.distributions import FRACTION_BITS, ROLLS, Distribution
 from receipt_gap.service.engine import draws
@@ -114,3 +116,27 @@ def test_it_is_so_with_second_calls_entities_parallel_calls_and_undo(drawer, gra
     for number in graphs:
         world, stack = enriched_graph(number, drawer=drawer)
         assert differences(world, stack, compiled=number % 3 == 0) == [], number
+
+
+class WaitingDrawer(TakeoverDrawer):
+    """Holds many retries behind claims that are lost while their owners still run."""
+
+    def design(self, has_steps):
+        recovery = self.choice(["takeover", "reconcile", "none"])
+        design = replace(super().design(has_steps), busy="wait", fencing="no")
+        return replace(design, recovery=recovery, on_error=self.choice(["keep", "store"]))
+
+    def layer(self, key, is_innermost):
+        hurried = {"attempts": 6, "timeout": self.time(1, 3), "backoff": Backoff(self.time(0, 1))}
+        return replace(super().layer(key, is_innermost), **hurried)
+
+    def service(self, name, callees):
+        return replace(super().service(name, []), reset_at=self.time(1, 30))
+
+
+@pytest.mark.parametrize(
+    "graphs", [range(40), pytest.param(range(40, 600), marks=pytest.mark.slow)], ids=str
+)
+def test_it_is_so_when_requests_wait_while_two_workers_have_their_key(graphs):
+    for number in graphs:
+        assert differences(*drawn_graph(number, drawer=WaitingDrawer)) == [], number

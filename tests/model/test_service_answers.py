@@ -6,6 +6,7 @@ import pytest
 
 from helpers import EXAMPLES, compute, study, summaries
 from receipt_gap.model import Policy, World
+from receipt_gap.service import runs
 from receipt_gap_workflow.study.measures import MEASURES
 from receipt_gap_workflow.study.service.events import events_of
 from receipt_gap_workflow.study.settings import PublishedSetting
@@ -54,6 +55,39 @@ def test_work_that_outlasts_the_retries_is_reported_as_a_failure():
     assert when(quick, "return", answer="in_progress") == [31] and when(quick, "delivered") == [40]
     patient = event_log(world, f"{client}, waits: [15s]")
     assert when(patient, "suppressed") == when(patient, "return", answer="success") == [45]
+
+
+@pytest.mark.parametrize("work", ["processing: 10s", "steps: [{work: 10s}, {effect: row}]"])
+@pytest.mark.parametrize(
+    ("design", "loss_of_claim"),
+    [("lease", "lease: 8s"), ("ledger", "reset_at: 8s")],
+    ids=["lapse", "reset"],
+)
+def test_a_held_request_hears_as_soon_as_an_earlier_owner_completes_its_key(
+    work, design, loss_of_claim
+):
+    """Sends leave at 0, 8.5 and 9.5 s. The second takes the claim, and the first ends at 10 s."""
+    in_world, in_receiver = ("", loss_of_claim) if design == "lease" else (f"{loss_of_claim},", "")
+    world = (
+        f"{in_world} receiver: {{{work}, design: {{like: {design}, busy: wait}}, {in_receiver}}}"
+    )
+    events = event_log(world, f"attempts: 3, timeout: 1s, waits: [7.5s, 0s], {KEYED}")
+    assert when(events, "admitted") == [0, 8.5]
+    assert when(events, "return", answer="success") == [10]
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_request_held_behind_a_dead_owner_hears_of_an_earlier_owners_success(compiled):
+    """The first send ends at 10 s, and the second, which takes its claim, at 9 s. Each may die."""
+    receiver = (
+        "slowdown: {from: 0s, to: 1s, factor: 10}, "
+        "processing: 1s, crash: 50%, crashes: silent, lease: 8s, design: {like: lease, busy: wait}"
+    )
+    client = f"attempts: 3, timeout: 1s, waits: [7s, 500ms], {KEYED}"
+    [case] = study(text(f"jobs: 400, job_interval: 0s, receiver: {{{receiver}}}", client)).cases
+    run = runs.run(case.setting.world, case.policy, range(9001, 9002), compiled)
+    assert set(run.latencies) == {9000, 10_000}
+    assert run.unanswered / 400 == pytest.approx(0.25, abs=0.07)  # Both must die.
 
 
 def test_layers_multiply():

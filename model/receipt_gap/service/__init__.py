@@ -1,7 +1,7 @@
 """The service model: layers of retries in front of services whose work takes time.
 
-`spec`, `senders` and `receivers` describe a system. `engine` and `mechanisms` simulate it, and
-`runs` is the way to start them. `worst` analyses the same description without any random draws.
+`spec`, `senders`, `receivers` and `mechanisms` describe a system. `engine` simulates it, and `runs`
+is the way to start that. `worst` analyses the same description without any random draws.
 """
 
 # A change to any outcome needs a new name for the rules. A study stored under earlier rules is read

@@ -341,6 +341,15 @@ class Receiver(Checked):
         "whether work stops, as an error would end it, once its attempt has been given up",
         since=3,
     )
+    wakes_held_requests: bool = declared(
+        Flag(),
+        True,
+        "whether a request that waits for a claim notices an earlier owner completing the key. Up "
+        "to service-2, it watched only the present owner",
+        is_internal=True,
+        since=4,
+        before=False,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -28,7 +28,7 @@ from receipt_gap.service.engine.kinds import (
     UNAVAILABLE,
 )
 from receipt_gap.service.engine.network import may_send, send
-from receipt_gap.service.engine.pools import free_request, new_call, release_call
+from receipt_gap.service.engine.pools import free_request, new_child_call, release_call
 from receipt_gap.service.engine.portable import NEVER, portable, portable_large
 from receipt_gap.service.engine.rules import LayerRules
 from receipt_gap.service.engine.state import (
@@ -72,12 +72,9 @@ def _draw_second_call(sim: Sim, first_row: int) -> None:
     first.has_second = draws.happens(seed, number, draws.SECOND_CALL, layer.second_call_below)
     if not first.has_second:
         return
-    row = new_call(state)
-    call = state.calls[row]
     # As its parent, the first call outlives it, and so do the records of a key that they share.
-    call.job, call.parent, call.parent_attempt, call.origin = first.job, first_row, 0, first.origin
-    first.references += 1
-    plan(call, first.layer)
+    row = new_child_call(state, first_row, 0)
+    plan(state.calls[row], first.layer)
     delay = draws.draw(sim.rules, layer.second_call_delay, seed, number, draws.SECOND_CALL_DELAY)
     timeouts.set_timer(sim, row, state.now + (delay >> FRACTION_BITS))
 
@@ -143,13 +140,9 @@ def make_attempt(sim: Sim, row: int) -> None:
         if not layer.is_a_branch:
             log_call(sim, kinds.CALL, call)
         call.open_branches += layer.fans_out
-        call.inner = inner_row = new_call(state)
-        inner = state.calls[inner_row]
-        inner.job, inner.parent, inner.parent_attempt = call.job, row, call.attempts
-        inner.origin, inner.key, inner.key_owner = call.origin, call.key, call.key_owner
-        call.references += 1
-        open_call(sim, inner_row, call.layer + 1)
-        row = inner_row
+        call.inner = new_child_call(state, row, call.attempts)
+        open_call(sim, call.inner, call.layer + 1)
+        row = call.inner
 
 
 @portable
@@ -177,7 +170,8 @@ def on_timer(sim: Sim, row: int) -> None:
     elif call.state != SLEEPING:
         answer = REFUSED if layer.guards_attempts and call.state == REJECTED else TIMEOUT
         if answer == TIMEOUT:
-            if sim.rules.explains and layer.beat_timeout and sim.state.now < call.attempt_ends:
+            has_missed_beat = layer.beat_timeout != 0 and sim.state.now < call.attempt_ends
+            if sim.rules.explains and has_missed_beat:
                 log_call(sim, kinds.BEAT_MISSED, call)
             log_call(sim, kinds.TIMED_OUT, call, TIMEOUT)
         if not _try_to_plan_retry(sim, row, answer):
@@ -292,6 +286,7 @@ def _try_to_plan_retry(sim: Sim, row: int, answer: int) -> bool:
     if layer.is_guarded and not guards.pay_for_retry(sim, row, answer):
         return False
     wait = min(layer.first_wait + call.attempts - 1, layer.last_wait)
+    # A study's `broken` covers DISCONNECTED too, which is the one answer after it.
     if layer.other_waits_after and min(answer, BROKEN) == layer.other_waits_after:
         wait = min(layer.first_other_wait + call.attempts - 1, layer.last_other_wait)
     rolled = draws.roll(origin.link_seed, origin.waits, draws.JITTER)
@@ -299,8 +294,7 @@ def _try_to_plan_retry(sim: Sim, row: int, answer: int) -> bool:
     if layer.honours_retry_after and answer == THROTTLED:
         wakes_at = state.now + call.retry_after
     origin.waits += 1
-    job.retried = 1
-    job.setback = call.cause
+    job.retried, job.setback = 1, call.cause
     call.state, call.last_answer = SLEEPING, answer
     timeouts.set_timer(sim, row, min(wakes_at, call.deadline))
     log_call(sim, kinds.RETRY, call, answer, wakes_at)

@@ -185,6 +185,7 @@ def _define_function(function: Callable[..., Any], attributes: tuple[str, ...]) 
     def built_in(library: Any) -> Any:
         flags = compiler.Flags()
         flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+        flags.no_rewrites = True  # They are for arrays and exceptions, and only take time here.
         flags.error_model = "numpy"
         typed, context = signature(), cpu_target.target_context
         built = compiler.compile_internal(

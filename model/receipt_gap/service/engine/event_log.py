@@ -57,7 +57,8 @@ def name_other_job(sim: Sim, job: int, other_number: int) -> None:
 @portable
 def send_number(sim: Sim, row: int) -> int:
     """Return a request's index among all of its job's sends."""
-    return sim.state.requests[row].number + sim.state.requests[row].other_sends
+    request = sim.state.requests[row]
+    return request.number + request.other_sends
 
 
 @portable_rare

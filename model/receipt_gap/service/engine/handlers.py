@@ -353,14 +353,13 @@ def _die(sim: Sim, row: int, kind: int, fault: int) -> None:
     log_request(sim, kind, row)
     records.after_crash(sim, row)
     _free_worker(sim, row, True)
-    is_cut_off = _is_cut_off(sim, row)
     if sender_of(sim, row).loses_crashed_jobs:
         cause = sim.state.calls[request.call].cause
         # No message crosses the network, so this failure can be neither late nor lost.
         blame.note(sim, request, causes.with_gap(cause, causes.LOST_WITH_WORKER))
         request.answer = BROKEN
         agenda.post(sim.state, row, ANSWERED, sim.state.now)
-    elif is_cut_off or sim.rules.services[request.service].crashes_silently:
+    elif request.is_cut_off or sim.rules.services[request.service].crashes_silently:
         free_request(sim, row)
     else:
         reply(sim, row, BROKEN)
@@ -369,7 +368,7 @@ def _die(sim: Sim, row: int, kind: int, fault: int) -> None:
 @portable
 def _end(sim: Sim, row: int, answer: int) -> None:
     _free_worker(sim, row, answer != SUCCESS)
-    if _is_cut_off(sim, row):
+    if sim.state.requests[row].is_cut_off:
         log_request(sim, kinds.ACK_LOST, row, answer)
         free_request(sim, row)
     else:
@@ -377,19 +376,16 @@ def _end(sim: Sim, row: int, answer: int) -> None:
 
 
 @portable
-def _is_cut_off(sim: Sim, row: int) -> bool:
-    can_break = service_of(sim, row).breaks_below != 0
-    return can_break and network.is_cut_off_at_end(sim, row)
-
-
-@portable
 def _free_worker(sim: Sim, row: int, has_failed: bool) -> None:
+    """Free the worker of a handler that has ended, and drop whatever was planned for it."""
     state = sim.state
     request = state.requests[row]
     service = sim.rules.services[request.service]
     state.services[request.service].busy -= 1
     if service.is_interruptible:
         interruptions.end(sim, row)
+    if service.counts_handlers and request.record:
+        records.on_handler_end(sim, row)
     if request.undos:
         _drop_undos(sim, request, has_failed)
     while request.done_steps:
@@ -401,3 +397,5 @@ def _free_worker(sim: Sim, row: int, has_failed: bool) -> None:
         if ticks and calls.is_given_up(sim, request):
             totals.wasted += ticks
         state.last_busy = state.now
+    if request.partner:
+        network.drop_break(sim, request.partner)

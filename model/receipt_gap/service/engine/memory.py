@@ -5,6 +5,8 @@ Each record becomes a ctypes structure with the same fields, apart from those th
 
 import ctypes
 import mmap
+from array import array
+from collections.abc import Sequence
 from dataclasses import Field, fields, is_dataclass
 from functools import cache
 from typing import Any
@@ -23,6 +25,7 @@ NUMBERS: dict[object, Any] = {
 }
 # A row of one of these sizes is found by shifts, which are quicker than a product.
 _ROW_SIZES = (8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
+_dtype = cache(np.dtype)
 
 
 def first_build(field: Field[Any]) -> int:
@@ -79,24 +82,27 @@ def new_sim(rules: Rules, build: int) -> Any:
 
 
 def _copy(record: Any, target: Any) -> None:
+    """Copy a record, with all that it holds, to a structure that is still zero."""
     for name in record.__slots__:
         value = getattr(record, name)
         if not value:
             continue
-        if isinstance(value, int):
-            setattr(target, name, value)
+        if isinstance(value, (list, array)):
+            _copy_table(value, getattr(target, name))
         elif is_dataclass(value):
             _copy(value, getattr(target, name))
-        elif isinstance(value[0], int):
-            as_array(getattr(target, name), len(value))[:] = value
         else:
-            for row, target_row in zip(value, getattr(target, name), strict=False):
-                _copy(row, target_row)
+            setattr(target, name, value)
+
+
+def _copy_table(rows: Sequence[Any], table: Any) -> None:
+    if is_dataclass(rows[0]):
+        for index, row in enumerate(rows):
+            _copy(row, table[index])
+    else:
+        as_array(table, len(rows))[:] = rows
 
 
 def as_array(table: Any, length: int) -> Any:
     """Return a NumPy view of the first rows of a table in such a block."""
     return np.frombuffer(table, _dtype(table._type_), length)
-
-
-_dtype = cache(np.dtype)

@@ -140,14 +140,11 @@ def on_break(sim: Sim, break_row: int) -> None:
 
 
 @portable_large
-def is_cut_off_at_end(sim: Sim, row: int) -> bool:
-    """Return whether a handler that is ending has lost its connection, and drop any later break."""
-    break_row = sim.state.requests[row].partner
-    if break_row:
-        timer = sim.state.request_timers[break_row]
-        agenda.cancel_timer(sim.state, timer)
-        if timer.at == sim.state.now:  # Even work that takes no time can lose its connection.
-            on_break(sim, break_row)
-        else:
-            free_request(sim, break_row)
-    return sim.state.requests[row].is_cut_off != 0
+def drop_break(sim: Sim, break_row: int) -> None:
+    """Drop the planned break of a handler that is ending, unless it is due in this tick."""
+    agenda.cancel_request_timer(sim.state, break_row)
+    # Even work that takes no time can lose its connection.
+    if sim.state.request_timers[break_row].at == sim.state.now:
+        on_break(sim, break_row)
+    else:
+        free_request(sim, break_row)

@@ -49,6 +49,17 @@ def new_call(state: RunState) -> int:
 
 
 @portable
+def new_child_call(state: RunState, parent_row: int, parent_attempt: int) -> int:
+    """Return a new call with its parent's job, origin and key. It keeps that parent alive."""
+    row = new_call(state)
+    call, parent = state.calls[row], state.calls[parent_row]
+    call.job, call.parent, call.parent_attempt = parent.job, parent_row, parent_attempt
+    call.origin, call.key, call.key_owner = parent.origin, parent.key, parent.key_owner
+    parent.references += 1
+    return row
+
+
+@portable
 def new_request(state: RunState) -> int:
     """Return an unused request row, whose fields the caller must set."""
     pool = state.request_pool

@@ -3,6 +3,7 @@
 The engine's data is records of integers, and tables of those records. Interpreted, they are plain
 objects. Compiled, a `Sim` is one block of memory with the same fields, of which only the pages in
 use are ever touched. A portable function uses only integers and these records, and never recurses.
+It is called with positional arguments, and any default value is an integer.
 """
 
 from collections import defaultdict

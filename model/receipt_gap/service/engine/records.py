@@ -55,10 +55,11 @@ def _key_owner(sim: Sim, row: int) -> int:
 def _find_or_add(sim: Sim, row: int, owner_row: int, store: int) -> int:
     """Return the row of the request's record in a store, adding an absent record if need be."""
     state = sim.state
-    service, job = state.requests[row].service, state.requests[row].job
+    request = state.requests[row]
+    service, job = request.service, request.job
     is_shared = sim.rules.entities != 0 and owner_row == BY_ENTITY
     first = entities.entity_of(sim, job).records if is_shared else state.calls[owner_row].records
-    first_slot = state.requests[row].first_slot  # This tells apart the items of a batch.
+    first_slot = request.first_slot  # This tells apart the items of a batch.
     record_row, gap = first, causes.NEW_KEY
     while record_row:
         record = state.records[record_row]
@@ -206,14 +207,17 @@ def _turn_away_by_record(sim: Sim, row: int) -> bool:
 def _hold(sim: Sim, row: int) -> None:
     """Hold a request until the claim's owner ends, its lease runs out or the keys are reset.
 
-    If the owner is dead and neither of the others is to come, the request is held for good.
+    An earlier owner that is still running may complete the key, so its end wakes the request too.
+    If no handler is running, and neither a lapse nor a reset is to come, it is held for good.
     """
     state, record, design = sim.state, _record(sim, row), _design(sim, row)
     request = state.requests[row]
     wakes_at = state.now if design.releases_any else record.until
     if state.now < design.reset_at:
         wakes_at = min(wakes_at, design.reset_at)
-    if record.owner_ends == UNFORESEEN and not design.releases_any:
+    is_owner_running = record.owner_ends != NEVER
+    has_earlier_owner = record.handlers > (1 if is_owner_running else 0)
+    if (record.owner_ends == UNFORESEEN or has_earlier_owner) and not design.releases_any:
         log_request(sim, kinds.WAITS, row)
         request.stage = PARKED
         request.next, record.parked = record.parked, row
@@ -266,6 +270,7 @@ def claim(sim: Sim, row: int, owner_ends: int) -> None:
     if record.state == CLAIMED:
         _log_end(sim, kinds.LAPSED, row)
     _take_ownership(sim, row)
+    record.handlers += service_of(sim, row).counts_handlers
     record.state, record.owner_ends = CLAIMED, owner_ends
     record.written, record.until, record.cause = sim.state.now, sim.state.now + design.lease, 0
     log_request(sim, kinds.CLAIM, row, NOTHING, record.until)
@@ -332,6 +337,13 @@ def _delete(sim: Sim, row: int, kind: int) -> None:
     record.state = ABSENT
     record.gap = causes.RELEASED if kind == kinds.RELEASED else causes.ROLLED_BACK
     log_request(sim, kind, row)
+    wake_parked(sim, row)
+
+
+@portable
+def on_handler_end(sim: Sim, row: int) -> None:
+    """Stop counting a handler that has ended, and let the parked requests look again."""
+    _record(sim, row).handlers -= 1
     wake_parked(sim, row)
 
 

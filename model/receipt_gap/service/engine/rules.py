@@ -210,6 +210,8 @@ class ServiceRules:
     has_steps: Int32 = zero_if_plain()
     is_interruptible: Int32 = zero_if_plain()  # whether interruptions.py times its handlers
     cancels: Int32 = zero_if_plain()
+    # whether a held request must also watch for a handler that has lost its claim but still runs
+    counts_handlers: Int32 = zero_if_plain()
     renews_every: int = zero_if_plain()
     kill_gaps: Row = zero_if_plain()  # a table, or 0 if there are no kills
     grace: int = zero_if_plain()

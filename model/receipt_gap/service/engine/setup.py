@@ -65,8 +65,8 @@ from receipt_gap.service.spec import ServiceWorld, jobs_share_state, uses_entiti
 # With no design given, work takes no time, so there is never a claim to meet.
 ONE_STEP = Design(reserve="no")
 _MOST_LISTS = 8  # of timeouts; each is looked at whenever time passes
-_KINDS = {"work": WORK, "effect": EFFECT, "call": CALL, "outbox": OUTBOX, "commit": COMMIT}
-_KINDS |= {"checkpoint": CHECKPOINT, "repeat": WORK, "parallel": JOIN}
+_STEP_KINDS = {"work": WORK, "effect": EFFECT, "call": CALL, "outbox": OUTBOX, "commit": COMMIT}
+_STEP_KINDS |= {"checkpoint": CHECKPOINT, "repeat": WORK, "parallel": JOIN}
 _OVERWRITES = {"no": 0, "yes": ALWAYS, "if-newer": IF_NEWER}
 _TABLE_SIZES = {
     field.name: field.metadata["rows"][0] for field in fields(Rules) if "rows" in field.metadata
@@ -132,6 +132,13 @@ def _design(service: Service) -> DesignRules:
     )
 
 
+def _may_hold_behind_two(service: Service) -> bool:
+    """Return whether a request can wait for a claim while an earlier owner is still running."""
+    design = service.design or ONE_STEP
+    may_lose_claim = design.recovery != "none" or service.reset_at is not None
+    return design.reserve == "yes" and design.busy == "wait" and may_lose_claim
+
+
 def _guard_rules(layer: Layer) -> GuardRules:
     rules = GuardRules()
     if quota := layer.quota:
@@ -175,6 +182,15 @@ class _Builder:
             self.link(undo_link)
         for service in world.every_service:
             self.service(service)
+        self.slots(world)
+        rules.has_second_calls = any(row.second_call_below for row in rules.layers)
+        rules.extra_services = len(rules.services) - 1
+        rules.requests_have_timers = any(map(_needs_timers, rules.services))
+        rules.listed_layers = min(len(rules.layers), _MOST_LISTS)
+
+    def slots(self, world: ServiceWorld) -> None:
+        """Add each slot's effect, the value that it sets, and the harms that are tolerated."""
+        rules = self.rules
         effects = {name: row for row, name in enumerate(self.graph.effects)}
         effects |= {graph.OUTBOX_ROW: OUTBOX_ROW, graph.PLACEHOLDER: PLACEHOLDER}
         rules.slot_effects = [effects[name] for name in self.graph.job_slots]
@@ -186,17 +202,10 @@ class _Builder:
         rules.value_slots = [0] * (max(values, default=-1) + 1)
         for slot, value in values.items():
             rules.value_slots[slot] = first_slots[value]
-        rules.has_second_calls = any(row.second_call_below for row in rules.layers)
         rules.expected_effects = self.graph.expected_effects
         rules.extra_slots = len(rules.slot_effects) - 1
         rules.extra_effects = len(self.graph.effects) - 1
-        rules.extra_services = len(rules.services) - 1
         rules.max_open_jobs = min(MAX_CALLS, MAX_OPEN_SLOTS // len(rules.slot_effects))
-        rules.requests_have_timers = any(
-            row.is_interruptible or row.has_steps or row.max_wait or row.breaks_below
-            for row in rules.services
-        )
-        rules.listed_layers = min(len(rules.layers), _MOST_LISTS)
 
     def table(self, times: Distribution | Fraction) -> int:
         """Return the row of a distribution's table, which is added if it is new."""
@@ -204,8 +213,8 @@ class _Builder:
         row = self._tables.setdefault(times, len(rules.tables))
         if row == len(rules.tables):
             guide, columns = table_columns(times)
-            _, low, *_ = columns[:3]
-            rules.tables.append(DrawTable(not guide, low, len(rules.bands) // 3, guide))
+            first_low, first_band = columns[1], len(rules.bands) // 3
+            rules.tables.append(DrawTable(not guide, first_low, first_band, guide))
             rules.bands += columns
         return row
 
@@ -217,10 +226,9 @@ class _Builder:
         service = list(self.graph.services).index(link.callee.name)
         keys_by_entity = stack.key == "per-entity"
         depth = None if source or keys_by_entity else stack.key_depth
-        link_row = LinkRules(len(rules.layers), service, depth == len(stack.layers), source)
-        if link.is_undo:
-            link_row.is_undo = True
-        elif link.caller and link.step and link.step.call:
+        link_row = LinkRules(len(rules.layers), service, key_source=source, is_undo=link.is_undo)
+        link_row.keys_each_send = depth == len(stack.layers)
+        if link.caller and link.step and link.step.call and not link.is_undo:
             link_row.must_succeed = link.step.on_failure == "throw"
             groups = (step.parallel for step in every_step(link.caller.steps))
             link_row.is_parallel = any(call is link.step for calls in groups for call in calls)
@@ -314,6 +322,7 @@ class _Builder:
             has_steps=bool(service.steps),
             is_interruptible=bool(kills or stalls or service.renew or service.cancels or beats),
             cancels=service.cancels,
+            counts_handlers=service.wakes_held_requests and _may_hold_behind_two(service),
             renews_every=whole_ticks(service.renew) or 0,
             is_lifo=service.order == "lifo",
             max_wait=whole_ticks(service.max_wait) or 0,
@@ -379,7 +388,7 @@ class _Builder:
         if not unrolled[0].step.work:
             yield StepRules(WORK)
         for step, name, link, first_slot, end_slot, place in unrolled:
-            row = StepRules(_KINDS[step.action], salt=salt(service.name, name), place=place)
+            row = StepRules(_STEP_KINDS[step.action], salt=salt(service.name, name), place=place)
             row.link, row.first_slot, row.end_slot = first_link + link, first_slot, end_slot
             if step.work:
                 row.table = self._work(step.work, callers)
@@ -398,6 +407,12 @@ class _Builder:
                 yield StepRules(WORK)
         if not any(step.commit for step in service.steps):
             yield StepRules(COMMIT)
+
+
+def _needs_timers(service: ServiceRules) -> bool:
+    """Return whether a request to this service may set a timer."""
+    may_park = service.has_steps or service.counts_handlers
+    return bool(may_park or service.is_interruptible or service.max_wait or service.breaks_below)
 
 
 def _watch_workers(row: LayerRules, layer: Layer, callee: Service) -> None:

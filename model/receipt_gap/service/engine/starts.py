@@ -14,7 +14,7 @@ from receipt_gap.service.engine.counting import timeline_step
 from receipt_gap.service.engine.event_log import log_call, name_other_job
 from receipt_gap.service.engine.kinds import NOTHING
 from receipt_gap.service.engine.network import may_send
-from receipt_gap.service.engine.pools import new_call, new_job, release_call
+from receipt_gap.service.engine.pools import new_call, new_child_call, new_job, release_call
 from receipt_gap.service.engine.portable import NEVER, portable, portable_large, portable_rare
 from receipt_gap.service.engine.rules import FORWARDED, OUTBOX, PER_JOB, StepRules
 from receipt_gap.service.engine.state import WAITING, Sim, slot_of
@@ -80,7 +80,6 @@ def begin_planned(sim: Sim, row: int) -> None:
         calls.open_call(sim, row, 0)
         _attempt_job(sim, row)
     elif may_send(sim, layer.link):
-        call.key, call.key_owner = first.key, first.key_owner
         calls.open_call(sim, row, call.layer)
         if layer.second_call_keeps_key:  # Opening it has made a new one.
             call.key, call.key_owner = first.key, first.key_owner
@@ -93,22 +92,18 @@ def begin_planned(sim: Sim, row: int) -> None:
 @portable_large
 def start_call(sim: Sim, request_row: int, step: StepRules, link_row: int) -> None:
     """Start a handler's call or its undo, or the call of an outbox, which nobody waits for."""
-    state, row = sim.state, new_call(sim.state)
-    request = state.requests[request_row]
-    call, parent = state.calls[row], state.calls[request.call]
-    link = sim.rules.links[link_row]
-    call.job, call.parent, call.key, call.key_owner = request.job, request.call, NOTHING, 0
+    state, request = sim.state, sim.state.requests[request_row]
+    row = new_child_call(state, request.call, request.attempt)
+    call, link = state.calls[row], sim.rules.links[link_row]
     # An outbox step's first slot is its own row, and the callee's slots follow that.
     call.first_slot = request.first_slot + step.first_slot + (step.kind == OUTBOX)
     call.end_slot = request.first_slot + step.end_slot
-    call.parent_attempt = request.attempt
-    parent.references += 1
-    job = state.jobs[request.job]
     if link.key_source == PER_JOB:
-        call.key, call.key_owner = 0, job.call
+        call.key, call.key_owner = 0, state.jobs[request.job].call
     elif link.key_source == FORWARDED and request.key != NOTHING:
-        call.key = request.key
-        call.key_owner = parent.key_owner if parent.key_owner else row
+        call.key, call.key_owner = request.key, call.key_owner or row
+    else:
+        call.key, call.key_owner = NOTHING, 0
     link_seed = draws.mix(request.link_seed ^ step.salt, request.number)
     _open_link(sim, row, draws.mix(link_seed, 0) if link.is_undo else link_seed)
     calls.open_call(sim, row, link.first_layer)

@@ -57,7 +57,7 @@ RESUME = 1  # It was held behind a claim, and looks at its record again.
 STEP_DONE = 2  # Its handler's work or call has finished.
 ANSWERED = 3  # Its answer reaches the caller.
 RUNNING = 4  # Its handler's timer has fired; see interruptions.py.
-PARKED = 5  # It is held behind a claim whose owner's end cannot be foreseen.
+PARKED = 5  # It is held behind a claim whose end cannot be foreseen.
 QUEUED = 6  # It waits for a worker, and its timer is the service's `max_wait`.
 BREAKING = 7  # It stands for the break of another request's connection; see network.py.
 
@@ -291,6 +291,7 @@ class KeyRecord:
     cause: Int32 = 0  # why a handler that held it threw or died, or 0
     checkpoint: Row = zero_if_plain()  # the offset of the step at which a later handler starts
     parked: Row = zero_if_plain()  # heads the list of parked requests, newest first
+    handlers: Int32 = zero_if_plain()  # how many are running under it, if its service counts them
     first_slot: Int16 = zero_if_plain()
     store: Int16 = 0
     service: Int8 = zero_if_plain()
