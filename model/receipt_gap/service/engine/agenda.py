@@ -160,7 +160,7 @@ def cancel_timer(state: RunState, timer: Timer) -> None:
     timer.position = 0
 
 
-@portable_large
+@portable
 def cancel_request_timer(state: RunState, row: int) -> None:
     """Cancel the timer of the request in this row, if it is set."""
     if state.request_timers[row].position:

@@ -34,11 +34,17 @@ from numba.extending import (
 from receipt_gap.jit import compile_cached
 from receipt_gap.service.engine import portable
 from receipt_gap.service.engine.loop import run_seeds
-from receipt_gap.service.engine.memory import NUMBERS, build_for, first_build, layout, new_sim
+from receipt_gap.service.engine.memory import (
+    CACHE_LINE,
+    NUMBERS,
+    build_for,
+    first_build,
+    layout,
+    new_sim,
+)
 from receipt_gap.service.engine.state import Sim
 
 _WORD = ir.IntType(64)
-_CACHE_LINE = 64
 
 
 class _Address(types.Type):  # type: ignore[misc]
@@ -233,7 +239,7 @@ def _prefetch(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     fetch = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
     size = ctypes.sizeof(layout(signature.args[0].kind, _build_of(context)))
     hints = [number(1), number(3), number(1)]  # for writing, into the nearest cache, as data
-    for offset in (*range(0, size, _CACHE_LINE), size - 1):
+    for offset in (*range(0, size, CACHE_LINE), size - 1):
         builder.call(fetch, [builder.gep(values[0], [_WORD(offset)]), *hints])
     return context.get_dummy_value()
 

@@ -23,8 +23,9 @@ NUMBERS: dict[object, Any] = {
     Int16: ctypes.c_int16,
     Int8: ctypes.c_int8,
 }
+CACHE_LINE = 64
 # A row of one of these sizes is found by shifts, which are quicker than a product.
-_ROW_SIZES = (8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
+_ROW_SIZES = (8, 16, 24, 32, 48, 64, 80, 96, 128, 192, 256, 384, 512)
 _dtype = cache(np.dtype)
 
 
@@ -40,11 +41,17 @@ def layout(kind: Any, build: int) -> Any:
         return NUMBERS[kind]
     members: list[tuple[str, Any]] = []
     for field in kind.__dataclass_fields__.values():
+        if first_build(field) > build:
+            continue
         if "rows" in field.metadata:
             count, row_kind = field.metadata["rows"]
-            members.append((field.name, layout(row_kind, build) * count))
-        elif first_build(field) <= build:
-            members.append((field.name, layout(field.type, build)))
+            member = layout(row_kind, build) * count
+        else:
+            member = layout(field.type, build)
+        if ctypes.sizeof(member) > max(_ROW_SIZES):  # Its rows must not straddle cache lines.
+            gap = -ctypes.sizeof(_structure(kind, members)) % CACHE_LINE
+            members.append((f"gap_before_{field.name}", ctypes.c_int8 * gap))
+        members.append((field.name, member))
     size = ctypes.sizeof(_structure(kind, members))
     padded_size = next((row_size for row_size in _ROW_SIZES if row_size >= size), size)
     return _structure(kind, [*members, ("padding", ctypes.c_int8 * (padded_size - size))])
