@@ -38,7 +38,7 @@ from receipt_gap_workflow.stats.summary import CaseSummary
 from receipt_gap_workflow.stats.tally import JobTally
 from receipt_gap_workflow.stats.verdicts import VERDICTS, LimitVerdict, Verdict
 from receipt_gap_workflow.study import measures
-from receipt_gap_workflow.study.analyses import possibilities, possibilities_of
+from receipt_gap_workflow.study.analyses import possibilities
 from receipt_gap_workflow.study.possible import LOST, EffectHarm, Possible
 from receipt_gap_workflow.study.runs import Block
 from receipt_gap_workflow.study.settings import Case
@@ -272,7 +272,7 @@ def _changed_possibilities(before: Case, after: Case) -> Iterator[PossibilityCha
 
 def _possible_harms(case: Case) -> dict[EffectHarm, Possible]:
     lost = [EffectHarm(effect, LOST) for effect in case.setting.effects]
-    answers = possibilities(case) | possibilities_of(case, lost)
+    answers = possibilities(case, also=lost)
     return {key: answer.possible for key, answer in answers.items()}
 
 

@@ -20,8 +20,10 @@ def analysis_of(case: Case) -> Analysis:
     return PublishedAnalysis(case)
 
 
-def possibilities(case: Case) -> dict[EffectHarm, Possibility]:
+def possibilities(case: Case, also: Sequence[EffectHarm] = ()) -> dict[EffectHarm, Possibility]:
     """Return whether each harm can happen to each effect of a case, in the order of the harms.
+
+    `also` has any further outcomes to ask about, which are left out if the model lacks them.
 
     Example:
         >>> from pathlib import Path
@@ -31,22 +33,22 @@ def possibilities(case: Case) -> dict[EffectHarm, Possibility]:
         >>> answers["event", "missed"].possible, answers["order", "duplicate"].possible
         (<Possible.YES: 'yes'>, <Possible.NO: 'no'>)
     """
-    return possibilities_of(case, analysis_of(case).harms())
-
-
-def possibilities_of(case: Case, outcomes: Sequence[EffectHarm]) -> dict[EffectHarm, Possibility]:
-    """Return whether each of these outcomes can happen, if the case's model has it."""
     analysis = analysis_of(case)
+    return _answers(analysis, [*analysis.harms(), *also])
+
+
+def _answers(analysis: Analysis, outcomes: Sequence[EffectHarm]) -> dict[EffectHarm, Possibility]:
     return {outcome: answer for outcome in outcomes if (answer := analysis.possibility(outcome))}
 
 
 def assumptions_behind(case: Case, limits: Sequence[Limit]) -> list[Assumption]:
     """Return what the limited harms rest on. With no limits, that is each harm to an effect."""
+    analysis = analysis_of(case)
     outcomes = [outcome for limit in limits for outcome in outcomes_limited_by(limit, case)]
     if not limits:
-        of_effects = (outcome for outcome in analysis_of(case).harms() if outcome.effect)
+        of_effects = (outcome for outcome in analysis.harms() if outcome.effect)
         outcomes = [outcome for outcome in of_effects if outcome not in case.setting.tolerated]
-    answers = possibilities_of(case, outcomes).values()
+    answers = _answers(analysis, outcomes).values()
     return list(dict.fromkeys(each for answer in answers for each in answer.assumptions))
 
 
