@@ -94,5 +94,5 @@ def _check_junit_path(path: Path) -> None:
     """Raise unless the path can be written without replacing a file of another kind."""
     check_writable(path.parent)
     content = read_bytes(path, 10**8).strip() if path.exists() else b""
-    if content and b"<testsuite" not in content and path.suffix != ".xml":
+    if content and b"<testsuite" not in content:
         raise InputError(f"--junit: {path} exists, and is not JUnit XML; name another file")

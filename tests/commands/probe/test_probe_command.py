@@ -80,6 +80,15 @@ def test_refusing_a_finished_key_is_a_fault_unless_the_file_says_so(probe):
     assert problems(probe(Shop("refuses", "global"), text + "repeats: refused", "--json")) == unsure
 
 
+@pytest.mark.parametrize("name", ["pom.xml", "notes.txt"])
+def test_junit_never_replaces_a_file_of_another_kind(probe, name):
+    Path(name).write_text("<project/>")
+    shop = Shop("releases")
+    done = probe(shop, only("error"), "--junit", name)
+    assert done.code == 2 and "is not JUnit XML" in done.err
+    assert Path(name).read_text() == "<project/>" and not shop.requests
+
+
 def test_a_violation_shows_its_requests_counts_and_fix(probe):
     done = probe(Shop("releases"), only("error"), "--junit", "out/probe.xml")
     account = (
