@@ -3,7 +3,7 @@ import doctest
 import numpy as np
 import pytest
 
-from helpers import ROOT, SERVICE, run_jobs
+from helpers import ROOT, SERVICE, SMALL, run_jobs
 from receipt_gap import KEYED, World, simulate
 from receipt_gap_workflow import load_results, notebook, run_study
 from receipt_gap_workflow.errors import InputError
@@ -48,3 +48,19 @@ def test_format_1_opens_with_never_as_null():
 def test_numpy_integers_and_a_policys_name():
     world = World(seed=np.int64(2**32 - 1), retention=np.int32(8))
     assert simulate(world, "keyed") == simulate(World(seed=2**32 - 1, retention=8), KEYED)
+
+
+@pytest.mark.filterwarnings("error")
+def test_names_that_look_like_numbers_or_missing_values_stay_names():
+    run = run_jobs(
+        f"{SMALL}tick: 1ms\ndefaults: {{jobs: 20, rate: 1/s, delay: 1ms, ack_loss: 50%}}\n"
+        "settings: {'NA': {}}\ncompare: [['None', '007']]\n"
+        "policies: [{name: 'None', preset: once}, {name: '007', preset: once}]"
+    )
+    results = load_results(run.out)
+    for sheet in (results.summary, results.effects, results.services, results.causes):
+        assert list(sheet.policy) == ["None", "007"] and set(sheet.setting) == {"NA"}
+    assert results.comparisons[["policy", "minus"]].to_numpy().tolist() == [["None", "007"]]
+    assert list(results.causes.effect) == ["", ""]  # which groupby keeps, as it would not a null
+    assert results.summary.latency_p99_seconds.isna().all()
+    results.summary["mine"] = 1

@@ -22,6 +22,7 @@ from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import original_cell
 
 Place = str | os.PathLike[str]
+_NAME_COLUMNS = ("setting", "policy", "minus", "point", "effect", "service")
 
 
 @dataclass
@@ -38,25 +39,31 @@ class Results:
     def __repr__(self) -> str:
         return f"<Results of {self.study.name!r} in {self.folder}>"
 
+    def _path(self, name: str) -> Path:
+        if not (path := self.folder / name).exists():
+            raise InputError(f"{path} is not there, as in a fresh clone; run the study again")
+        return path
+
     def _table(self, table: str) -> pd.DataFrame:
         if table not in layout.tables_of(self.study):
             return pd.DataFrame()
-        if not (path := self.folder / layout.TABLES[table]).exists():
-            raise InputError(f"{path} is not there, as in a fresh clone; run the study again")
-        return pd.read_parquet(path)
+        return pd.read_parquet(self._path(layout.TABLES[table]))
 
     def _sheet(self, name: str) -> pd.DataFrame:
         if name not in layout.summaries_of(self.study):
             return pd.DataFrame()
+        path = self._path(name)
         swept = [key for key, kind in self.study.labelling.swept_kinds.items() if kind == "str"]
-        names = dict.fromkeys(
-            ("setting", "policy", "minus", "point", "effect", "service", *swept), original_cell
-        )
-        path = self.folder / name
-        # The parser of pandas 2 gets some last digits wrong, so floats are converted from text.
-        floats = pd.read_csv(path, converters=names).select_dtypes(float).columns
-        sheet = pd.read_csv(path, converters=names, dtype=dict.fromkeys(floats, str))
-        return sheet.astype(dict.fromkeys(floats, float))
+        sheet = pd.read_csv(path, low_memory=False)
+        # Left to guess, pandas takes the name "None" for a missing value, and "007" for a number.
+        # The parser of pandas 2 also gets some last digits wrong. So both are taken from the text.
+        text = pd.read_csv(path, dtype=str, keep_default_na=False)
+        for column in sheet.columns:
+            if column in (*_NAME_COLUMNS, *swept):
+                sheet[column] = text[column].map(original_cell)
+            elif sheet[column].dtype == float:
+                sheet[column] = text[column].replace("", "nan").astype(float)
+        return sheet.copy()  # in one block, or pandas warns when a column is added
 
     @cached_property
     def outcomes(self) -> pd.DataFrame:
