@@ -21,7 +21,7 @@ from receipt_gap_workflow.study.runs import Run
 from receipt_gap_workflow.study.settings import Case, PublishedSetting, Setting
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.study.study_file import read_stacks
-from receipt_gap_workflow.text import table
+from receipt_gap_workflow.text import table, wrapped
 
 MAX_LISTED_SENDS = 10**6
 _HARMED_JOBS_NAMED = 8
@@ -46,7 +46,8 @@ def world(options: Namespace) -> int:
         return 0
 
     parameters = parameter_texts(setting, study.tick)
-    print(f"seed {seed}: {', '.join(f'{name} {text}' for name, text in parameters.items())}\n")
+    described = ", ".join(f"{name} {text}" for name, text in parameters.items())
+    print(wrapped(f"seed {seed}: {described}"), end="\n\n")
     shows_events = options.events or job is not None
     if shows_events:
         for policy in setting.policies:
@@ -62,7 +63,7 @@ def world(options: Namespace) -> int:
                     f"Under {name}, see the worst jobs with --job: {', '.join(map(str, numbers))}"
                 )
     for note in notes.assumptions(study):
-        print(note)
+        print(wrapped(note))
     return 0
 
 
@@ -85,6 +86,8 @@ def _chosen_study(options: Namespace) -> tuple[Study, int]:
     """Return the study that the options name or describe, and the seed to run."""
     texts = {key: getattr(options, key) for key in WORLD_OPTIONS}
     given = {key: _option_node(key, text) for key, text in texts.items() if text is not None}
+    if options.world_hash and not options.study:
+        raise InputError("--world-hash belongs to a --study; give that too")
     if not (options.study or options.setting):
         described = read_world(given)
         setting = PublishedSetting("", {}, described, tuple(POLICIES.values()))

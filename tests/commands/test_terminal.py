@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from helpers import ROOT, SERVICE, SMALL, finish, run_jobs, start, write
-from receipt_gap_workflow import progress
+from receipt_gap_workflow import load_results, progress
 
 STUDY_EXAMPLES = [
     path for path in sorted((ROOT / "examples").glob("*.yaml")) if "seeds:" in path.read_text()
@@ -70,7 +70,7 @@ def test_a_sweep_with_long_names_and_many_effects_fits_and_leads_with_each_polic
     ).said
     assert_fits_one_screen(said)
     edges = [line for line in said.splitlines() if line.startswith("  policy-")]
-    assert [line.split(",")[0][-1] for line in edges[:3]] == ["1", "2", "3"]
+    assert [line.split(",")[0][-1] for line in edges[:3]] == ["2", "3", "2"]  # 1 always fails
     assert said.index("by ack_loss") < said.index("per million")
 
 
@@ -157,3 +157,53 @@ def test_a_recovery_is_not_the_whole_answer_of_a_run_that_did_harm():
     said = run_jobs(f"{SMALL}tick: 1ms\ndefaults: {world}\npolicies: [{policy}]").said
     answer = " ".join(said.partition("\n\n")[0].split())
     assert "Every world recovered" in answer and "duplicated jobs per million" in answer
+
+
+def test_the_series_whose_verdict_changes_are_shown_before_those_that_always_fail():
+    said = run_jobs(
+        "name: small\nseeds: {first: 9001, count: 40}\ntrajectories: []\npolicies: [retry, keyed]\n"
+        "sweep: {retention: [1, 2, 3, 4, 0], ack_loss: [40%, 41%, 42%, 43%]}\n"
+        "require: {duplicates: {below: 1}}"
+    ).said
+    series = [line for line in said.splitlines() if ", by retention: " in line]
+    assert all("keyed" in line and "meets from forever" in line for line in series[:4]), said
+    assert "  ... and 2 more, in the report." in said
+    # The table has the worst case although its retention makes no difference, and no figure twice.
+    worst = re.search(r"(?m)^(.*): FAILS \(the worst", said)[1]
+    heading = said[said.index("\ncase ") : said.index("\n---")]
+    assert f"\n{worst} " in said and heading.count("duplicates") == 1
+
+
+def test_cases_that_only_need_more_seeds_are_named_in_one_sentence():
+    run = run_jobs(
+        "name: small\nseeds: {first: 9001, count: 4}\ntrajectories: []\npolicies: [retry]\n"
+        "sweep: {ack_loss: [35%, 40%, 45%]}\nrequire: {duplicates: {below: 13}}"
+    )
+    needed = load_results(run.out).summary.seeds_to_decide.dropna()
+    [sentence] = re.findall(r"Undecided, .* more: about (\S+) to (\S+) seeds would", run.said)
+    for shown, exact in zip(sentence, (needed.min(), needed.max()), strict=True):
+        assert exact <= int(shown.replace(",", "")) < 1.1 * exact
+    assert run.said.count("Undecided, ") == 1
+
+
+def test_a_limit_has_the_name_and_the_unit_of_its_figure():
+    said = run_jobs(
+        f"{SMALL}tick: 1ms\ndefaults: {{jobs: 20, rate: 1/s, delay: 1ms, request_loss: 50%}}\n"
+        "policies: [once]\n"
+        "require: {confirmed_per_job: {above: 95%}, attempts_per_job: {below: 2}, "
+        "latency_p99: {below: 1s}}"
+    ).said
+    assert re.search(r"Limit: confirmed above 95%: FAILS \([\d.]+%\)", said)
+    assert "Limit: sends per job below 2" in said
+    # These jobs are missed. An unconfirmed job is one that was delivered.
+    assert "FAILS (over 1% not confirmed)" in said
+
+
+@pytest.mark.parametrize("design", ["", ", design: unique-row"])
+def test_a_key_that_no_service_looks_at_is_pointed_out(design):
+    run = run_jobs(
+        f"{SMALL}tick: 1ms\npolicies: [{{name: p, attempts: 2, timeout: 1s, key: per-operation}}]\n"
+        f"defaults: {{jobs: 5, rate: 1/s, receiver: {{steps: [{{effect: row}}]{design}}}}}"
+    )
+    for text in (run.said, (run.out / "report.html").read_text()):
+        assert ("A key stops no repeat" in text) == (not design)

@@ -34,6 +34,7 @@ def test_events(cli):
         ("--jobs 100000 --json", "limit"),
         ("--study nowhere", "--study"),
         ("--setting clean --jobs 3", "--jobs: a study's world"),
+        ("--world-hash 0123456789ab", "--world-hash belongs to a --study"),
         ("--sed 3", "unrecognized"),
     ],
 )

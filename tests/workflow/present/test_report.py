@@ -488,8 +488,8 @@ def test_each_row_says_which_limit_failed_and_on_what_figure(page):
     assert "1 meets the limits, 1 fails and 1 is undecided" in page.inner_text("#found")
     failing = page.get_by_role("region", name="undecided or fail").locator("tbody").last
     share = pd.read_csv("results/studies/small/results.csv").confirmed_per_job[2]
-    assert "confirmed per job above 0.95" in failing.locator(".fails").inner_text()
-    assert f"{share:.3g} \u2717" in failing.inner_text() and "ack loss 70%" in failing.inner_text()
+    assert "confirmed above 95%" in failing.locator(".fails").inner_text()
+    assert f"{share:.1%} \u2717" in failing.inner_text() and "ack loss 70%" in failing.inner_text()
     assert "0%, 5%, 70%" in page.inner_text("#asked dl")
     assert "\u25b2 is never: p at 70%" in page.inner_text("#sweep")
 

@@ -31,11 +31,15 @@ class Edge(NamedTuple):
 
     name: str
     words: str
-    always_meets: bool
+    verdicts: set[str | None]
 
 
 def edges(study: Study, cases: Iterable[JudgedCase]) -> list[Edge]:
-    """Follow each series of cases along the most finely swept number, and describe its verdicts."""
+    """Follow each series of cases along the most finely swept number, and describe its verdicts.
+
+    Only the first few may be shown. So those whose verdict changes come first, and those that
+    always meet come last.
+    """
     key = _finest_numeric_key(study)
     if key is None:
         return []
@@ -43,7 +47,8 @@ def edges(study: Study, cases: Iterable[JudgedCase]) -> list[Edge]:
     for case in cases:
         names = [case.setting.name, case.policy] if has_several_names(study) else [case.policy]
         series[", ".join([*names, *other_values(case.setting, [key])])].append(case)
-    return [_edge(f"{name}, by {key}", key, members) for name, members in series.items()]
+    described = (_edge(f"{name}, by {key}", key, members) for name, members in series.items())
+    return sorted(described, key=lambda edge: (len(edge.verdicts) == 1, edge.verdicts == {"meets"}))
 
 
 def other_values(setting: Setting, keys: Container[str]) -> list[str]:
@@ -92,4 +97,4 @@ def _edge(name: str, key: str, cases: Sequence[JudgedCase]) -> Edge:
         else:
             where = f"at {values[0]}"
         parts.append(f"is undecided {where}" if verdict == "undecided" else f"{verdict} {where}")
-    return Edge(name, ", ".join(parts), always_meets=all(case.verdict == "meets" for case in cases))
+    return Edge(name, ", ".join(parts), {case.verdict for case in cases})

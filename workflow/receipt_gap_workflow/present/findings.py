@@ -9,8 +9,9 @@ from receipt_gap_workflow.present import wording
 from receipt_gap_workflow.present.case_account import CaseAccount
 from receipt_gap_workflow.present.edges import Edge, JudgedCase, edges
 from receipt_gap_workflow.present.overview import MEDIAN_RECOVERY, CaseRow, Overview
+from receipt_gap_workflow.results.notes import doubt_text
 from receipt_gap_workflow.results.replay_commands import option_words
-from receipt_gap_workflow.stats.verdicts import VERDICTS, overall
+from receipt_gap_workflow.stats.verdicts import VERDICTS, CaseVerdict, overall
 from receipt_gap_workflow.study.measures import NOT_RECOVERED
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import counted, first_few, listed
@@ -20,13 +21,17 @@ _MOST_NAMED = 4
 
 def undecided_reasons(overview: Overview, rows: Iterable[CaseRow]) -> list[str]:
     """Write a sentence for each reason that leaves a limit undecided in any of these cases."""
-    rows_by_reason = defaultdict[str, list[CaseRow]](list)
+    cases_by_reason = defaultdict[tuple[str, bool], dict[CaseRow, CaseVerdict]](dict)
     for row in rows:
         # A case that fails one limit may be undecided on another.
         if limits := [each.judged for each in row.limits if each.judged.verdict == "undecided"]:
-            rows_by_reason[wording.to_decide(overall(limits))].append(row)
+            undecided = overall(limits)
+            doubt = doubt_text(undecided.doubt) if undecided.doubt else ""
+            cases_by_reason[doubt, bool(undecided.seeds_to_decide)][row] = undecided
     sentences = []
-    for reason, (first, *others) in rows_by_reason.items():
+    for cases in cases_by_reason.values():
+        first, *others = cases
+        reason = wording.to_decide(*cases.values())
         more = f" and {len(others):,} more" if others else ""
         sentences.append(f"Undecided, {overview.name(first)}{more}: {reason}.")
     return sentences

@@ -254,10 +254,12 @@ class Overview:
         """Every policy's best row, then every policy's worst, then the second best, and so on."""
         policies, turns = len(self.study.policy_names), {}
         for first in range(policies):
-            best_first = sorted(self.rows[first::policies], key=self.urgency)
-            for from_best, row in enumerate(best_first):
-                from_worst = len(best_first) - 1 - from_best
-                turns[row] = min(2 * from_best, 2 * from_worst + 1)
+            rows = self.rows[first::policies]
+            for rank, row in enumerate(sorted(rows, key=self.urgency)):
+                turns[row] = 2 * rank
+            # Sorting again breaks ties as `most_urgent` does, so that its case is among these.
+            for rank, row in enumerate(sorted(rows, key=self.urgency, reverse=True)):
+                turns[row] = min(turns[row], 2 * rank + 1)
         return sorted(turns, key=turns.__getitem__)
 
     def harms_of(self, row: CaseRow) -> list[str]:

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
-from operator import attrgetter
 from textwrap import fill
 from typing import NamedTuple
 
 from receipt_gap.presets import KEY_WINDOWS, PRESETS
 from receipt_gap_workflow.present import wording
 from receipt_gap_workflow.present.case_account import CaseAccount, HarmLine
-from receipt_gap_workflow.present.causes import hidden_key_notes
+from receipt_gap_workflow.present.causes import hidden_key_notes, unused_key_notes
 from receipt_gap_workflow.present.findings import StudyFindings, undecided_reasons
 from receipt_gap_workflow.present.overview import HEADLINE_MEASURES, CaseRow, Overview
 from receipt_gap_workflow.results import notes
@@ -20,7 +19,7 @@ from receipt_gap_workflow.text import SCREEN_COLUMNS, counted, table, wrapped
 # A screen has 40 lines. The rest are for the study's size, its progress and the closing lines.
 _MOST_LINES = 32
 _LINES_FOR_A_REASON = 6
-_NAME_COLUMNS, _HEADER_COLUMNS, _CELL_COLUMNS = 40, 11, 20
+_NAME_COLUMNS, _HEADER_COLUMNS, _CELL_COLUMNS = 40, 11, 21
 
 
 class _Room(NamedTuple):
@@ -101,8 +100,11 @@ class _Screen:
         self._account = cache(partial(CaseAccount, overview))
         self._reasons = cache(self._undecided_reasons)
         self._sample_notes = list(wording.sample_notes(overview))
-        self._assumptions = [*hidden_key_notes(self._study), *notes.assumptions(self._study)]
-        self._tolerated = notes.tolerated(self._study)
+        unused_keys = unused_key_notes(self._study)
+        key_notes = [*unused_keys, *hidden_key_notes(self._study)]
+        self._assumptions = [*key_notes, *notes.assumptions(self._study)]
+        # These qualify the figures, so they are said however little room there is.
+        self._essential_notes = [*unused_keys, *notes.tolerated(self._study)]
         [worst] = overview.most_urgent(1)
         self._replay_lines = list(_replay_lines(overview, worst, has_job=bool(worst.causes)))
 
@@ -130,14 +132,15 @@ class _Screen:
             yield wrapped(reason, most_lines=most_lines)
 
     def _edges(self, room: _Room) -> Iterator[str]:
-        """Say where the verdicts change. Series that always meet are the first to be left out."""
-        edges = sorted(self._overview.edges, key=attrgetter("always_meets"))
+        """Say where the verdicts change."""
+        edges = self._overview.edges
         yield from (
             room.wrapped(f"{edge.name}: {edge.words}", "  ") for edge in edges[: room.edges]
         )
         if rest := edges[room.edges :]:
-            meeting = sum(edge.always_meets for edge in rest)
-            yield f"  The report has {len(rest):,} more, of which {meeting:,} meet at every value."
+            meeting = sum(edge.verdicts == {"meets"} for edge in rest)
+            aside = f" ({counted(meeting, 'meets', 'meet')} at every value)" if meeting else ""
+            yield f"  ... and {len(rest):,} more{aside}, in the report."
 
     def _table(self, room: _Room) -> Iterator[str]:
         overview = self._overview
@@ -193,8 +196,7 @@ class _Screen:
         # A preset's note is the same in every study, and would bury what is particular to this one.
         general = [self._study.assumptions.get(name) for name in (*PRESETS, *KEY_WINDOWS)]
         particular = [note for note in self._assumptions if note not in general]
-        # What is tolerated qualifies the verdict, so it is said however little room there is.
-        shown = particular if room.has_notes else self._tolerated
+        shown = particular if room.has_notes else self._essential_notes
         yield from map(wrapped if room.has_notes else room.wrapped, shown)
         if len(shown) < len(self._assumptions):
             yield "Presets, designs or files bring more assumptions, which --verbose lists."
@@ -223,7 +225,8 @@ def _cases_table(overview: Overview, rows: Sequence[CaseRow], measures: Sequence
     text_columns = len(columns)
     for position, rule in enumerate(study.require):
         columns[wording.limited(rule)] = [wording.judged_figure(r.limits[position]) for r in rows]
-    for measure in measures:
+    limited = {rule.measure for rule in study.require}
+    for measure in (name for name in measures if name not in limited):
         figures = [wording.estimate(measure, row.figures[measure]) for row in rows]
         columns.setdefault(wording.title(measure), figures)
 

@@ -20,7 +20,6 @@ from receipt_gap_workflow.study.measures import (
     LATENCIES,
     MEASURES,
     NOT_RECOVERED,
-    PER_JOB,
     RECOVERIES,
     WORLD_SHARES,
 )
@@ -166,7 +165,7 @@ def harms_text(run: WorstRun) -> str:
 def limited(rule: Limit) -> str:
     """Name the figure that a limit is on."""
     effect, _, name = rule.measure.rpartition(".")
-    if name in SHOWN_PER_MILLION or (name in _TITLES and name not in PER_JOB):
+    if name in _TITLES:
         return title(name)
     words = _TITLES_PER_MILLION.get(name, name.replace("_", " "))
     if effect:
@@ -177,13 +176,11 @@ def limited(rule: Limit) -> str:
 def limited_amount(rule: Limit, value: float | None) -> str:
     """Write a value of a limit's figure, in the unit that `limited` speaks of."""
     if value is None and rule.measure in LATENCIES:
-        return f"over {percent(float(1 - LATENCIES[rule.measure]))} unconfirmed"
+        return f"over {percent(float(1 - LATENCIES[rule.measure]))} not confirmed"
     if value is None:
         return "never"
     if rule.measure.endswith("_per_million"):
         return per_million(value / 1e6)
-    if rule.measure in PER_JOB and rule.measure not in SHOWN_PER_MILLION:
-        return number(value)
     return amount(rule.measure, value)
 
 
@@ -233,17 +230,21 @@ def verdict_counts(cases: Mapping[Verdict, int]) -> str:
     return listed(parts)
 
 
-def _about_seeds(seeds: int) -> str:
-    """Round up to two figures."""
-    unit = 10 ** max(len(str(seeds)) - 2, 0)
-    return f"about {ceil(seeds / unit) * unit:,} seeds"
+def _about_seeds(*counts: int) -> str:
+    """Write the range of these counts, with each end rounded up to two figures."""
+    ends = []
+    for seeds in (min(counts), max(counts)):
+        unit = 10 ** max(len(str(seeds)) - 2, 0)
+        ends.append(f"{ceil(seeds / unit) * unit:,}")
+    return f"about {' to '.join(dict.fromkeys(ends))} seeds"
 
 
-def to_decide(require: CaseVerdict) -> str:
-    """Say what would decide an undecided case, or why nothing would."""
-    seeds = require.seeds_to_decide and _about_seeds(require.seeds_to_decide)
-    if require.doubt:
-        return doubt_text(require.doubt) + (f", or run {seeds}" if seeds else "")
+def to_decide(*cases: CaseVerdict) -> str:
+    """Say what would decide cases that are undecided for one reason, or why nothing would."""
+    counts = [case.seeds_to_decide for case in cases if case.seeds_to_decide]
+    seeds = _about_seeds(*counts) if counts else ""
+    if doubt := cases[0].doubt:
+        return doubt_text(doubt) + (f", or run {seeds}" if seeds else "")
     if seeds:
         return f"{seeds} would decide"
     return "too near the limit to decide; change the limit or the design"
@@ -266,7 +267,7 @@ def sample_notes(overview: Overview) -> Iterator[str]:
     shown += [each.figure for row in overview.rows for each in row.limits]
     if any(figure.bound for figure in shown):
         yield (
-            'Figures marked "at most", "at least" or "at worst" take the times that a latency file '
-            "leaves open at their slowest, as do the causes and replays. Intervals also cover the "
-            "best case, whose figures are in results.csv."
+            'Causes, replays and figures marked "at most", "at least" or "at worst" take the '
+            "slowest times that a latency file allows. Intervals also cover its best case, which "
+            "is in results.csv."
         )

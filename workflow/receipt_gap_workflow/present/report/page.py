@@ -17,7 +17,7 @@ from markupsafe import Markup
 from receipt_gap_workflow import text, units
 from receipt_gap_workflow.present import wording
 from receipt_gap_workflow.present.case_account import CaseAccount
-from receipt_gap_workflow.present.causes import hidden_key_notes
+from receipt_gap_workflow.present.causes import hidden_key_notes, unused_key_notes
 from receipt_gap_workflow.present.diagrams import charts, timeline
 from receipt_gap_workflow.present.diagrams.message_diagram import ordering_diagram
 from receipt_gap_workflow.present.diagrams.svg import pens
@@ -258,7 +258,7 @@ def render(
         has_undo=any(step.undo for service in services for step in service.calls),
         verification=verification,
         verdict_lines=notes.verdict_lines(verification),
-        notes=[*hidden_key_notes(study), *notes.assumptions(study)],
+        notes=[*unused_key_notes(study), *hidden_key_notes(study), *notes.assumptions(study)],
         omissions=list(notes.omissions(study)),
         tick=units.time_text(1, study.tick),
         sample_notes=list(wording.sample_notes(overview)),
