@@ -91,6 +91,8 @@ def _backoff(node: Node) -> Node:
 def _read_options(given: dict[str, Node]) -> tuple[Study, list[str]]:
     """Return the options as a study of one job, and what had to be assumed for want of them."""
     at = Node("", "window")
+    if "config" in given and "client" not in given:
+        raise InputError("with --config, give --client to say whose it is: envoy, istio or grpc")
     # With no key, nothing can expire. A config never makes one.
     sends_no_key = given["key"].is_word("none") if "key" in given else "config" in given
     if sends_no_key:

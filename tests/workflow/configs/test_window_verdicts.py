@@ -64,3 +64,10 @@ def test_a_config_that_is_read(window, name, options, safe, sends, said):
 def test_a_config_that_is_refused(window, name, options, message):
     done = window(name, options)
     assert done.code == 2 and message in done.err
+
+
+@pytest.mark.parametrize("options", ["", f"{WITH_A_KEY} 24h"])
+def test_a_config_with_no_client_is_asked_for_one(cli, options):
+    [file] = FILES.glob("envoy-status-520.*")
+    done = cli("window", "--config", file, *options.split())
+    assert done.code == 2 and "give --client" in done.err
