@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from receipt_gap.service.worst.unstated import taken_as_zero
 from receipt_gap.service.worst.variants import names_each_step, without_claims, without_delays
 from receipt_gap_workflow.harms import DUPLICATE, HARMS, MISSED
 from receipt_gap_workflow.stats.summary import CaseSummary
@@ -17,10 +18,6 @@ from receipt_gap_workflow.study.possible import (
 )
 from receipt_gap_workflow.study.settings import ServiceCase
 from receipt_gap_workflow.study.study import Limit
-
-# The unknowns that a run takes as no time at all. The others are guesses, or the tails of latency
-# files, and the estimator has a rule for each of those.
-_TAKEN_AS_ZERO = (".queue_wait", ".processing")
 
 
 def doubt_of_omission(case: ServiceCase, limit: Limit, summary: CaseSummary) -> Doubt | None:
@@ -38,8 +35,9 @@ def doubt_of_omission(case: ServiceCase, limit: Limit, summary: CaseSummary) -> 
     if faults := _keys_of(answers, Possible.IF_UNSTATED):
         has_steps = any(names_each_step(key, world) for key in faults)
         return Doubt("unstated-step-faults" if has_steps else "unstated-faults", keys=faults)
-    unknowns = _keys_of(answers, Possible.UNKNOWN)
-    times = tuple(key for key in unknowns if key.endswith(_TAKEN_AS_ZERO))
+    # The other unknowns are guesses or the tails of latency files, which the estimator deals with.
+    zeros = taken_as_zero(world, case.policy)
+    times = tuple(key for key in _keys_of(answers, Possible.UNKNOWN) if key in zeros)
     return Doubt("unstated-times", keys=times) if times else None
 
 

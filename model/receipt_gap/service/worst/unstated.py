@@ -80,6 +80,16 @@ def answer_time_key(service: str) -> str:
     return f"{service}.processing"
 
 
+def _layer_key(layer: Layer, key: str) -> str:
+    return f"{layer.name}.{key}"
+
+
+def taken_as_zero(world: ServiceWorld, stack: Stack) -> set[str]:
+    """Return the keys of the times that a run takes as zero if they are unknown."""
+    waits = {_layer_key(layer, "queue_wait") for layer in every_layer(world, stack)}
+    return waits | {answer_time_key(service.name) for service in world.every_service}
+
+
 def _max_key(service: str, times: str) -> str:
     return f"{times}.max" if service == FIRST_SERVICE else f"{service}.{times}.max"
 
@@ -99,7 +109,7 @@ def unknowns(world: ServiceWorld, stack: Stack) -> list[str]:
     """Return what only the user can know, each as the key that would state it."""
     keys = []
     for layer in every_layer(world, stack):
-        keys += [f"{layer.name}.{key}" for key in layer.unstated if key in _AT_WORST]
+        keys += [_layer_key(layer, key) for key in layer.unstated if key in _AT_WORST]
     return list(dict.fromkeys([*keys, *open_tails(world)]))
 
 
@@ -113,7 +123,7 @@ def at_worst(
     def worst_layer(layer: Layer) -> Layer:
         changes: dict[str, Any] = {}
         for key in layer.unstated:
-            if f"{layer.name}.{key}" in keys:
+            if _layer_key(layer, key) in keys:
                 changes |= _AT_WORST[key]
         if "attempts" in changes and len(layer.wait_table) == MAX_ROWS:
             changes["waits"] = _ANY_WAIT  # they still grow where their table ends
