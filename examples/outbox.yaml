@@ -14,6 +14,11 @@ settings:
       steps: [{effect: order}, {commit: yes, crash: 1%}, {call: broker}]
   outbox:
     receiver:
-      steps: [{effect: order}, {outbox: broker}, {commit: yes, crash: 1%}]
+      steps:
+        - effect: order
+        - outbox: broker
+          via: {attempts: unlimited, timeout: 1s, backoff: {base: 1s, cap: 1min}, key: forwarded}
+        - {commit: yes, crash: 1%}
+    broker.design: unique-row   # the relay retries, so the broker must ignore repeats
 policies:
   - {name: client, attempts: 3, timeout: 2s, key: per-operation}

@@ -12,8 +12,12 @@ from receipt_gap.backoff import Backoff
 from receipt_gap.fields import values_of
 from receipt_gap.lab.designs import CHOICES, NAMED, Design
 from receipt_gap.service.distributions import Distribution
+from receipt_gap.service.graph import graph_of
 from receipt_gap.service.mechanisms import Breaker, Quota, RateLimit, RetryBudget, Throttling
 from receipt_gap.service.receivers import (
+    ENDINGS,
+    LOSSES,
+    RECEIVER_CHANCES,
     Hop,
     Incident,
     Kills,
@@ -26,6 +30,7 @@ from receipt_gap.service.receivers import (
 )
 from receipt_gap.service.senders import FAILURES, BackoffAfter, Heartbeat, Layer, SecondCall, Stack
 from receipt_gap.service.spec import ServiceWorld
+from receipt_gap.service.worst.copies import map_layers, map_services, map_steps
 from strategies import workable
 
 
@@ -318,3 +323,121 @@ def enriched_graph(seed, jobs=12, drawer=Drawer):
     outermost, *inner = enricher.stack(stack).layers
     outermost = replace(outermost, ordered=bool(entities) and draw.random() < 0.4)
     return world, replace(stack, layers=(outermost, *inner))
+
+
+_THIRD = Fraction(1, 3)
+_CHANCES = (*RECEIVER_CHANCES, "connection_breaks", *LOSSES)
+_NO_SERVICE_FAULTS = {
+    **dict.fromkeys(_CHANCES, Fraction(0)),
+    **dict.fromkeys(("kills", "stalls", "reset_at", "retention", "rate_limit", "incident")),
+    **dict.fromkeys(("pause", "slowdown", "request_outage", "ack_outage")),
+    **dict.fromkeys(("workers", "queue", "max_wait")),
+    "drop_abandoned": False,
+    "cancels": False,
+    "zero_losses": LOSSES,
+    "lease": 10**11,
+}
+_NO_LAYER_FAULTS = {
+    **dict.fromkeys(("deadline", "hedge", "heartbeat", "second_call")),
+    **dict.fromkeys(("quota", "retry_budget", "throttling", "breaker")),
+    "delivers_twice": False,
+}
+
+
+def _without_faults(world, stack):
+    """State every chance as 0, lift every limit, and let each layer outwait all that it calls."""
+
+    def patient(stack, levels_below):
+        layers = []
+        for depth, layer in enumerate(stack.layers):
+            timeout = 200 * 25 ** (2 * levels_below + len(stack.layers) - depth - 1)
+            key = "per-operation" if layer.key == "per-entity" else layer.key
+            layers.append(replace(layer, **_NO_LAYER_FAULTS, timeout=timeout, key=key))
+        return replace(stack, layers=tuple(layers))
+
+    def faultless_step(step):
+        levels_below = {"second": 1, "third": 0}.get(step.callee)
+        via, undo = (each and patient(each, levels_below) for each in (step.via, step.undo))
+        return replace(step, via=via, undo=undo, error=None, crash=None)
+
+    def faultless(service):
+        return replace(map_steps(service, faultless_step), **_NO_SERVICE_FAULTS)
+
+    return replace(map_services(world, faultless), horizon=None, budget=None), patient(stack, 2)
+
+
+def _service_faults(draw, service):
+    """Return the fields of each fault or limit that one service could be given."""
+    chance = draw.choice([_THIRD, _THIRD, Fraction(1)])
+    start, end = draw.time(0, 60), draw.time(60, 200)
+    workers = {"workers": 1, "drop_abandoned": draw.random() < 0.5}
+    return [
+        *({name: chance} for name in _CHANCES if not (service.steps and name in ENDINGS)),
+        *({name: Span(start, end)} for name in ("pause", "request_outage", "ack_outage")),
+        {"slowdown": ScaledSpan(start, end, Fraction(200))},
+        {"incident": Incident(start, end, unavailable=chance)},
+        {"incident": Incident(start, end, error=chance)},
+        {"kills": Kills(draw.time(5, 30), draw.time(0, 2))},
+        {"stalls": Stalls(draw.time(5, 30), draw.times(300))},
+        {"reset_at": draw.time(1, 100)},
+        {"retention": draw.time(1, 20)},
+        {"lease": draw.time(1, 8)},
+        {"cancels": True},
+        {"rate_limit": RateLimit(Fraction(draw.time(10, 90)), 1)},
+        workers,
+        workers | {"queue": draw.randint(0, 2)},
+        workers | {"max_wait": draw.time(1, 20)},
+    ]
+
+
+def _layer_faults(draw, world):
+    """Return the fields of each way in which a layer could give up early, or send again."""
+    is_keyed = world.is_graph or world.receiver.design  # or a study could not give a key
+    return [
+        *[{"timeout": draw.time(1, 15)}] * 3,
+        {"deadline": draw.time(1, 30)},
+        {"hedge": draw.time(1, 15)},
+        {"heartbeat": Heartbeat(draw.time(1, 4), draw.time(2, 8))},
+        {"delivers_twice": True, "second_call": SecondCall(_THIRD, draw.times(10))},
+        {"breaker": Breaker(Fraction(1, 2), 2, draw.time(5, 60), 1)},
+        {"quota": Quota(2, 2, 1)},
+        {"key": "per-entity" if world.entities and is_keyed else "none"},
+    ]
+
+
+def _with_one_more_fault(draw, world, stack):
+    """Give a fault to a service, one of its steps, a layer that calls it, or the world."""
+    service = draw.choice(world.every_service)
+    place = draw.choices(["service", "step", "layer", "world"], [10, 3, 8, 1])[0]
+    if place == "world":
+        limits = [{"horizon": draw.time(20, 100)}, {"budget": draw.randint(1, world.jobs)}]
+        return replace(world, **draw.choice(limits)), stack
+    if place == "layer":
+        fault = draw.choice(_layer_faults(draw, world))
+        links = [link for link in graph_of(world).links(stack) if link.callee == service]
+        link = draw.choice(links)
+        layers = draw.choice(link.step.stacks if link.step else [stack]).layers
+        chosen = layers[-1] if "heartbeat" in fault else draw.choice(layers)
+        return map_layers(world, stack, lambda x: replace(x, **fault) if x == chosen else x)
+    if place == "step" and service.steps:
+        steps = [step for outer in service.steps for step in (outer, *outer.steps)]
+        chosen, fault = draw.choice(steps), {draw.choice(["error", "crash"]): _THIRD}
+        faulty = map_steps(service, lambda x: replace(x, **fault) if x is chosen else x, False)
+    else:
+        fault = draw.choice(_service_faults(draw, service))
+        room = dict.fromkeys(ENDINGS, 0) if fault.keys() & ENDINGS else {}
+        faulty = replace(service, **room | fault)
+    return map_services(world, lambda each: faulty if each == service else each), stack
+
+
+def sparse_graph(seed, jobs=12, drawer=CarefulDrawer):
+    """Return an enriched graph with no fault, one or two, and with every other stated as 0.
+
+    Where there are many faults, one that the checker knows of hides another that it has missed.
+    The drawer must be one with coarse times.
+    """
+    draw = drawer(f"sparse {seed}")
+    world, stack = _without_faults(*enriched_graph(seed, jobs, drawer))
+    for _ in range(draw.choices([0, 1, 2], [1, 6, 8])[0]):
+        world, stack = _with_one_more_fault(draw, world, stack)
+    return world, stack

@@ -141,6 +141,10 @@ _HAPPENINGS: dict[Happening | Consequence, str] = {
     "no-record": "a repeat at {service} is not recognised, so it {does} again",
     "retries-call": "{service} retries its call of {name}",
     "outbox-gives-up": "the outbox of {service} gives up on {name}, after success was answered",
+    "outbox-always-fails": "{service} answers success, and no attempt of its outbox to {name} is "
+    "sure to get through, even with the best luck that the stated chances and times allow",
+    "outbox-hangs": "{service} answers success, and its outbox, which has no timeout, waits for "
+    "ever on a lost request to {name}",
     "outbox-is-blocked": "{service} answers success, and every retry of its outbox to {name} "
     "fails on a stored error or on a claim that nothing releases",
     "key-is-used": "at {service}, an earlier job of the same entity completes the shared key",

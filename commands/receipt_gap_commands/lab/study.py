@@ -153,6 +153,5 @@ def check(options: Namespace) -> Verdict:
         print(*case.lines(), "", sep="\n")
     remarks = [*notes.tolerated(question.study), *hidden_key_notes(question.study)]
     print(*remarks, f"Searched against {question.scope}.", sep="\n")
-    print("Any message may be lost, but an outbox gives up only on faults that the study states.")
-    print("That shows what can happen, not odds.")
+    print("Any message may be lost. That shows what can happen, not odds.")
     return verdict

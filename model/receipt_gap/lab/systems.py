@@ -36,6 +36,8 @@ Consequence = Literal[
     "no-record",
     "retries-call",
     "outbox-gives-up",
+    "outbox-always-fails",
+    "outbox-hangs",
     "outbox-is-blocked",
     "long-lease",
     "key-is-used",
@@ -59,7 +61,7 @@ class Route:
     key: str  # none, forwarded, per-entity, per-operation, per-call or per-attempt
     repeats: frozenset[RepeatKey]  # what its retries can send once the effect may have happened
     early_repeats: frozenset[RepeatKey] = NO_REPEATS  # and after an error before the effect
-    why_undelivered: Consequence | None = None  # for an outbox, under the study's stated faults
+    why_undelivered: Consequence | None = None  # why an outbox may never get a request through
     may_land_late: bool = False  # whether a request can go on after its call has ended
 
 
@@ -228,6 +230,8 @@ class _Walk:
         path = (*callers, handler.name)
         for act, traces, repeats in self._harms_of_acts(handler, route, arrivals):
             if act.route:
+                if act.kind == "outbox" and (why := self._why_undelivered(act.route)):
+                    traces.setdefault("lost_work", _steps(handler, act, why))
                 onward = _arrivals_by(handler, act, act.route, arrivals, repeats, traces)
                 yield from self.visit(act.route, onward, path)
                 continue
@@ -359,6 +363,27 @@ class _Walk:
         callee = self._system.handlers[route.callee]
         return bool(_recognised(callee, route.key != "none", SAME_KEY if is_same else NEW_KEY))
 
+    def _why_undelivered(self, outbox: Route) -> Consequence | None:
+        if outbox.why_undelivered:
+            return outbox.why_undelivered
+        return "outbox-is-blocked" if self._can_fail_for_good(outbox.callee) else None
+
+    def _can_fail_for_good(self, service: str) -> bool:
+        """Whether a stored error or a dead claim, here or further on, can fail every retry."""
+        handler = self._system.handlers[service]
+        design, threats, acts = handler.design, handler.threats, handler.acts
+        if design and design.transaction == "none":
+            dies = "crash" in threats and any(act.then.dies for act in acts)
+            throws = "error" in threats and any(act.then.throws for act in acts)
+            throws |= "failed-call" in threats and any(act.throws_if_call_fails for act in acts)
+            keeps_claim = design.reserve == "yes" and design.recovery == "none"
+            stores_error = design.on_error == "store" and "expiry" not in threats
+            keeps_error = stores_error or (keeps_claim and design.on_error == "keep")
+            if (keeps_claim and dies) or (keeps_error and throws):
+                return True
+        callees = {act.name for act in acts if act.kind == "call"}
+        return any(map(self._can_fail_for_good, callees))
+
     def _can_answer_early(self, service: str) -> bool:
         """Whether a service can say that all is done while some effect is yet to happen."""
         handler = self._system.handlers[service]
@@ -438,14 +463,11 @@ def _arrivals_by(
     is_forwarded = route.key == "forwarded"
     if repeats and not is_forwarded:
         repeats = SAME_KEY if route.key in _KEYS_THAT_LAST else NEW_KEY
-    how_lost = traces.get("lost_work", ())
-    if route.why_undelivered and not how_lost:
-        how_lost = _steps(caller, call, route.why_undelivered)
     return _Arrivals(
         has_key=at_caller.has_key if is_forwarded else route.key != "none",
         repeats=route.repeats | repeats,
         how_repeated=traces.get("duplicate", _steps(caller, call, "retries-call")),
-        how_lost=how_lost,
+        how_lost=traces.get("lost_work", ()),
         how_stuck=traces.get("stuck", ()),
         how_late=at_caller.how_late or _why_late(caller, call, route),
         how_left_standing=traces.get("left_standing", ()),

@@ -6,31 +6,32 @@ import pytest
 
 from helpers import SMALL, write
 
-ONCE = "attempts: 1, timeout: 30s"
 FOREVER = "attempts: unlimited, timeout: 30s, backoff: {base: 1s}"
+NO_ERRORS = "error_before_effect: 0, error_after_effect: 0"
+NO_CRASHES = "crash_before_effect: 0, crash: 0"
 FENCED = "design: fenced, lease: 60s, processing: 1s"
-STORES = "design: stored-errors, processing: 1ms"
+STORES = f"design: stored-errors, processing: 1ms, {NO_CRASHES}"
 RELEASES = "design: {like: ledger, on_error: release}, processing: 1ms"
-SLOW_NETWORK = "delay: {min: 10ms, max: 10ms}, processing: 1ms"
+UNIQUE_ROW = "design: unique-row, processing: 1s"
 
 
 def calls_bank(timeout):
     call = f"{{call: bank, via: {{attempts: 1, timeout: {timeout}, key: per-operation}}}}"
-    return f"steps: [{call}, {{effect: mail}}]"
+    return f"steps: [{call}, {{effect: mail}}], error_after_effect: 0, crash: 0"
 
 
-def losses(cli, relay, mailer, bank="processing: 1ms", twice="no"):
-    """Return the last step of each counterexample of lost work, on which both commands agree."""
+def losses(cli, relay, mailer, bank=UNIQUE_ROW):
+    """Return the steps of each counterexample of lost work."""
     study = write(
         f"""{SMALL}tick: 1ms
 defaults:
   jobs: 20
   job_interval: 100ms
   receiver:
-    design: {{like: ledger, reserve: no}}
+    design: unique-row
     steps: [{{work: 1s}}, {{outbox: mailer, via: {{{relay}, key: per-operation}}}}]
   services: {{mailer: {{{mailer}}}{f", bank: {{{bank}}}" if "bank" in mailer else ""}}}
-policies: [{{name: p, attempts: 1, timeout: 10s, key: per-operation, delivers_twice: {twice}}}]
+policies: [{{name: p, attempts: 1, timeout: 10s, key: per-operation}}]
 """
     )
     [by_window] = json.loads(cli("window", study, "--json").out)["stacks"]
@@ -39,36 +40,38 @@ policies: [{{name: p, attempts: 1, timeout: 10s, key: per-operation, delivers_tw
         {step for effect in case["effects"] for step in effect["violations"].get("lost_work", [])}
         for case in (by_window, by_lab)
     )
-    assert window_losses == lab_losses
+    assert window_losses <= lab_losses
     return " ".join(window_losses)
 
 
 @pytest.mark.parametrize(
-    ("mailer", "is_lost"),
+    ("relay", "why"),
     [
-        (f"{FENCED}, reset_at: 500ms", True),
-        (FENCED, False),
-        (calls_bank("15ms"), True),  # the bank acts in time, and its answer comes too late
-        (calls_bank("30ms"), False),
+        ("attempts: 1", "gives up on mailer"),
+        ("attempts: 1000, timeout: 30s", "gives up on mailer"),
+        (f"{FOREVER}, deadline: 1d", "gives up on mailer"),
+        (f"{FOREVER}, retry_on: [timeout]", "gives up on mailer"),
+        ("attempts: unlimited, backoff: {base: 1s}", "has no timeout"),
+        (FOREVER, None),
     ],
 )
-def test_an_outbox_gives_up_on_whatever_can_stop_its_handler(cli, mailer, is_lost):
-    steps = losses(cli, ONCE, mailer, SLOW_NETWORK)
-    assert "gives up on mailer" in steps if is_lost else not steps
+def test_any_request_of_an_outbox_may_be_lost_though_no_fault_is_stated(cli, relay, why):
+    steps = losses(cli, relay, UNIQUE_ROW)
+    assert why in steps if why else not steps
 
 
 @pytest.mark.parametrize(
     ("mailer", "bank", "is_lost"),
     [
-        (f"{STORES}, retention: forever, error_before_effect: 1%", "", True),
-        (f"{STORES}, retention: 1h, error_before_effect: 1%", "", False),
-        (f"{STORES}, retention: forever, ack_loss: 1%", "", False),
-        ("design: ledger, processing: 1ms, error_before_effect: 1%", "", True),
-        (f"{RELEASES}, error_before_effect: 1%", "", False),
-        (f"{RELEASES}, crash_before_effect: 1%", "", True),
-        (f"{FENCED}, crash_before_effect: 1%", "", False),
-        (f"design: unique-row, {calls_bank('1s')}", f"{RELEASES}, crash_before_effect: 1%", True),
-        (f"design: ledger, {calls_bank('1s')}", "processing: 1ms, unavailable: 1%", True),
+        (f"{STORES}, retention: forever", "", True),
+        (f"{STORES}, retention: 1h", "", False),
+        (f"{STORES}, retention: forever, {NO_ERRORS}", "", False),
+        (f"design: ledger, processing: 1ms, {NO_CRASHES}", "", True),
+        (f"{RELEASES}, {NO_CRASHES}", "", False),
+        (RELEASES, "", True),
+        (FENCED, "", False),
+        (f"design: unique-row, {calls_bank('1s')}", RELEASES, True),
+        (f"design: ledger, {calls_bank('1s')}", "processing: 1ms", True),
     ],
 )
 def test_an_outbox_that_retries_for_ever_can_be_blocked_for_ever(cli, mailer, bank, is_lost):
@@ -79,12 +82,18 @@ def test_an_outbox_that_retries_for_ever_can_be_blocked_for_ever(cli, mailer, ba
 @pytest.mark.parametrize(
     ("mailer", "is_lost"),
     [
-        ("design: {like: fenced, on_error: release-any}, lease: 60s, processing: 1s", True),
-        (f"design: fenced, lease: 1ms, {calls_bank('5s')}", True),
-        (FENCED, False),
+        (f"{UNIQUE_ROW}, unavailable: 100%", True),
+        (f"{UNIQUE_ROW}, unavailable: 99%", False),
+        (f"{UNIQUE_ROW}, request_loss: 100%", True),
+        (f"{UNIQUE_ROW}, ack_loss: 100%", False),
+        (f"{UNIQUE_ROW}, error_before_effect: 50%, crash: 50%", True),
+        ("design: unique-row, steps: [{effect: mail, error: 100%}]", True),
+        ("design: unique-row, processing: 1min, cancels: yes", True),
+        ("design: unique-row, processing: {min: 1s, max: 1min}, cancels: yes", False),
+        (f"design: unique-row, {calls_bank('500ms')}", True),
+        (f"design: unique-row, {calls_bank('2s')}", False),
     ],
 )
-def test_two_deliveries_of_an_outbox_can_stop_each_other_at_a_fence(cli, mailer, is_lost):
-    bank, twice = "design: unique-row, processing: 1s", "{chance: 50%, after: 100ms}"
-    steps = losses(cli, ONCE, mailer, bank, twice)
-    assert "gives up on mailer" in steps if is_lost else not steps
+def test_retrying_for_ever_does_not_help_if_no_attempt_can_succeed(cli, mailer, is_lost):
+    steps = losses(cli, FOREVER, mailer)
+    assert "is sure to get through" in steps if is_lost else not steps

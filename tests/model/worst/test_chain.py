@@ -1,7 +1,8 @@
 """A run, `window` and `lab check --study` must agree, on generated graphs and for every harm.
 
 Whatever a run shows, `window` says is possible. Whatever `window` says is possible, the lab
-reports. What is UNKNOWN to `window` never holds in the lab.
+reports. What is UNKNOWN to `window` never holds in the lab. A run's own `possible?` says yes of
+whatever it shows.
 """
 
 from collections import Counter, defaultdict
@@ -11,19 +12,36 @@ from random import Random
 
 import pytest
 
-from graphs import BackloggedDrawer, CalmDrawer, CarefulDrawer, Drawer, drawn_graph, enriched_graph
+from graphs import (
+    BackloggedDrawer,
+    CalmDrawer,
+    CarefulDrawer,
+    Drawer,
+    drawn_graph,
+    enriched_graph,
+    sparse_graph,
+)
 from receipt_gap.lab.designs import NAMED
 from receipt_gap.lab.systems import harms_in
 from receipt_gap.service import runs
 from receipt_gap.service.receivers import RECEIVER_CHANCES
 from receipt_gap.service.worst.assessment import assess, duplicable
 from receipt_gap_commands.lab.study import USUAL_FAULTS
+from receipt_gap_workflow.harms import EFFECT_HARMS
+from receipt_gap_workflow.study.possible import (
+    LOST,
+    NOT_CONFIRMED,
+    WHOLE_JOB,
+    Possible,
+    checked_case,
+)
 from receipt_gap_workflow.study.service import analysis
 from receipt_gap_workflow.study.service.events import job_events
 
 GUESSES = ("key", "attempts", "backoff", "queue_wait", "connect_timeout", "deadline")
 FAULT_EVENTS = ("crash", "error", "killed", "cancelled")
 HARMS = ("duplicate", "lost_work", "stuck", "lost_job")
+ENRICHED_HARMS = ("stale", "left_standing")
 GAPS_OF_LOST_WORK = ("told-done", "undone")
 GAPS_OF_STANDING = ("undo-failed", "after-undo", "no-undo")
 
@@ -73,11 +91,20 @@ def has_stuck_job(world, stack, events):
     return False
 
 
-def harms_in_a_run(world, stack, seeds, compiled):
-    """Each effect and harm. The effect is None where the run does not say which it was."""
-    run = runs.run(world, stack, seeds, compiled, steps=1)
-    for name, most in analysis.most_sends(world, stack).items():
-        assert run.services[name]["sends"].max() <= most * world.jobs
+def outcomes_of(run):
+    """Each effect and outcome that the run had, as `possible?` names them."""
+    outcomes = {(why.effect, LOST) for why in run.causes if why.gap in GAPS_OF_LOST_WORK}
+    for effect, totals in run.effects.items():
+        outcomes |= {(effect, harm.name) for harm in EFFECT_HARMS if totals[harm.jobs].any()}
+    if run.totals["unconfirmed"].any():
+        outcomes.add((WHOLE_JOB, "unconfirmed"))
+    if run.unanswered:
+        outcomes.add((WHOLE_JOB, NOT_CONFIRMED))
+    return outcomes
+
+
+def harms_of(run):
+    """Each effect and harm that the run had. The effect is None where it does not say which."""
     harms = {(name, "duplicate") for name, e in run.effects.items() if e["duplicates"].any()}
     harms |= {(why.effect, "lost_work") for why in run.causes if why.gap in GAPS_OF_LOST_WORK}
     harms |= {(name, "stale") for name, e in run.effects.items() if e["stale_jobs"].any()}
@@ -87,9 +114,6 @@ def harms_in_a_run(world, stack, seeds, compiled):
         harms.add((None, "lost_work"))
     if any(why.gap == "lost-with-worker" for why in run.causes):
         harms.add((None, "lost_job"))
-    watched = runs.run(world, stack, seeds[:1], compiled, watch=runs.Watch(range(world.jobs)))
-    if has_stuck_job(world, stack, job_events(watched.events, world)):
-        harms.add((None, "stuck"))
     return harms
 
 
@@ -100,13 +124,23 @@ def reported(assessment):
     return harms | {(None, harm) for _, harm in harms}
 
 
-def hold_the_chain(
-    numbers, drawer=CarefulDrawer, jobs=25, seeds=20, compiled=True, graph=drawn_graph
-):
+def hold_the_chain(cases, seeds=20, compiled=True):
+    """Check each world and policy, and count the kinds of case that were among them."""
     seen = Counter()
-    for number in numbers:
-        world, stack = drawn_case(number, jobs, drawer, graph)
-        in_run = harms_in_a_run(world, stack, range(9001, 9001 + seeds), compiled)
+    for number, (world, stack) in enumerate(cases):
+        run_seeds = range(9001, 9001 + seeds)
+        run = runs.run(world, stack, run_seeds, compiled, steps=1)
+        for outcome in outcomes_of(run):
+            answer = checked_case(world, stack).possibility(*outcome)
+            assert answer.possible is Possible.YES, (number, outcome)
+        for name, most in analysis.most_sends(world, stack).items():
+            assert run.services[name]["sends"].max() <= most * world.jobs, number
+
+        in_run = harms_of(run)
+        watch = runs.Watch(range(world.jobs))
+        watched = runs.run(world, stack, run_seeds[:1], compiled, watch=watch)
+        if has_stuck_job(world, stack, job_events(watched.events, world)):
+            in_run.add((None, "stuck"))
         window, lab = assess(world, stack), assess(world, stack, USUAL_FAULTS)
         # A run has a queue's real wait, which `window` may leave as an unknown.
         assert in_run <= reported(window) | window.needs.keys() | {
@@ -119,32 +153,54 @@ def hold_the_chain(
 
         seen["graph" if world.is_graph else "lone receiver"] += 1
         seen["unknown"] += bool(window.needs)
-        for harm in (*HARMS, "stale", "left_standing") if graph is enriched_graph else HARMS:
+        for harm in (*HARMS, *ENRICHED_HARMS):
             seen[f"{harm} in a run"] += any(harm == name for _, name in in_run)
             seen[f"{harm} ruled out"] += (None, harm) not in reported(lab)
-    # The chain would hold trivially if no run showed a harm, or if the lab reported every harm.
-    assert min(seen.values()) > len(numbers) // 100, seen
+    return seen
+
+
+def assert_varied(seen, harms, *kinds):
+    """The chain would hold trivially if no run showed a harm, or if the lab reported every harm."""
+    ways = [f"{harm} {way}" for harm in harms for way in ("in a run", "ruled out")]
+    fewest = (seen["graph"] + seen["lone receiver"]) // 100
+    assert all(seen[kind] > fewest for kind in ("graph", "lone receiver", *kinds, *ways)), seen
+
+
+def hold_with_many_faults(count, drawer=CarefulDrawer, jobs=25, graph=drawn_graph, **how):
+    seen = hold_the_chain((drawn_case(n, jobs, drawer, graph) for n in range(count)), **how)
+    assert_varied(seen, HARMS + ENRICHED_HARMS if graph is enriched_graph else HARMS, "unknown")
 
 
 def test_the_chain_holds():
-    hold_the_chain(range(100), jobs=10, seeds=1, compiled=False)
+    hold_with_many_faults(100, jobs=10, seeds=1, compiled=False)
 
 
 @pytest.mark.slow
 def test_the_chain_holds_in_many_more_graphs():
-    hold_the_chain(range(3000))
+    hold_with_many_faults(3000)
 
 
 def test_the_chain_holds_with_entities_and_undo():
-    hold_the_chain(range(40), jobs=10, seeds=1, compiled=False, graph=enriched_graph)
+    hold_with_many_faults(40, jobs=10, graph=enriched_graph, seeds=1, compiled=False)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("drawer", [CarefulDrawer, CalmDrawer])
 def test_the_chain_holds_with_entities_and_undo_in_many_more_graphs(drawer):
-    hold_the_chain(range(250), drawer, graph=enriched_graph)
+    hold_with_many_faults(250, drawer, graph=enriched_graph)
 
 
 @pytest.mark.slow
 def test_the_chain_holds_where_requests_wait_for_a_worker():
-    hold_the_chain(range(300), BackloggedDrawer)
+    hold_with_many_faults(300, BackloggedDrawer)
+
+
+def test_the_chain_holds_with_few_faults():
+    seen = hold_the_chain((sparse_graph(n, 10) for n in range(80)), seeds=1, compiled=False)
+    assert_varied(seen, ("duplicate", "lost_work", "stale"))
+
+
+@pytest.mark.slow
+def test_the_chain_holds_with_few_faults_in_many_more_graphs():
+    seen = hold_the_chain((sparse_graph(n, 20) for n in range(1500)), seeds=10)
+    assert_varied(seen, ("duplicate", "lost_work", "stale"))

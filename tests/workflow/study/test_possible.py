@@ -2,24 +2,19 @@
 
 from dataclasses import replace
 from pathlib import Path
-from random import Random
 
 import pytest
 
-from graphs import CalmDrawer, CarefulDrawer, Drawer, drawn_graph, enriched_graph
 from helpers import study
-from receipt_gap.fields import CHANCE, declarations, values_of
+from receipt_gap.fields import CHANCE, declarations
 from receipt_gap.model import simulate
 from receipt_gap.service import runs
-from receipt_gap.service.receivers import ENDINGS, LOSSES, Hop, Receiver, Service
+from receipt_gap.service.receivers import ENDINGS, LOSSES, Service
 from receipt_gap.service.spec import every_layer
 from receipt_gap.service.worst.variants import Variant
-from receipt_gap_workflow.harms import EFFECT_HARMS
 from receipt_gap_workflow.study.analyses import possibilities
 from receipt_gap_workflow.study.possible import (
     LOST,
-    NOT_CONFIRMED,
-    WHOLE_JOB,
     Possible,
     checked_case,
 )
@@ -171,59 +166,46 @@ def test_the_failures_are_followed_for_every_chance_that_a_service_can_state():
     assert chances == {*LOSSES, *ENDINGS, "unavailable", "connection_breaks"}
 
 
-def with_few_faults(world, seed):
-    """Leave most faults unstated, so that a harm in a run has only a few that could explain it."""
-    draw = Random(seed)
-    optional = (*ENDINGS, "unavailable", "kills", "stalls", "incident", "rate_limit", "pause")
-
-    def left_out(names, value=None):
-        return {name: value for name in names if draw.random() < 0.9}
-
-    def thinned(steps):
-        return tuple(
-            replace(step, steps=thinned(step.steps), **left_out(("error", "crash")))
-            for step in steps
-        )
-
-    first, *others = (
-        replace(
-            service,
-            steps=thinned(service.steps),
-            **left_out((*optional, "request_outage", "ack_outage")),
-            **left_out(LOSSES, 0),
-        )
-        for service in world.every_service
-    )
-    receiver = Receiver(**values_of(first, Receiver))
-    return replace(world, receiver=receiver, services=tuple(others), **values_of(first, Hop))
+def test_a_run_that_is_turned_away_can_undo_the_effect_of_the_one_that_succeeds():
+    """Its call had no effect and nothing else fails, yet a failed call is undone too."""
+    call = "{call: bank, via: {attempts: 1, key: per-operation}, undo: {attempts: 1}}"
+    [case] = study(
+        f"""
+name: s
+tick: 1ms
+seeds: 1
+defaults:
+  jobs: 5
+  job_interval: 1s
+  receiver: {{steps: [{call}]}}
+  services:
+    bank: {{design: ledger, processing: 100ms, delay: {{min: 20ms, max: 20ms}}, effect: charge}}
+policies:
+  - {{name: c, attempts: 1, delivers_twice: {{chance: 100%, after: {{min: 80ms, max: 80ms}}}}}}
+"""
+    ).cases
+    world, stack = case.setting.world, case.policy
+    assert runs.run(world, stack, range(100, 101), compiled=False).totals["lost"].sum() == 5
+    assert checked_case(world, stack).possibility("charge", LOST).possible is Possible.YES
 
 
-def outcomes_seen(world, stack):
-    run = runs.run(world, stack, range(100, 104), compiled=False)
-    seen = {(WHOLE_JOB, "unconfirmed")} if run.totals["unconfirmed"].any() else set()
-    if run.unanswered:
-        seen.add((WHOLE_JOB, NOT_CONFIRMED))
-    for effect, totals in run.effects.items():
-        for harm, measure in ((harm.name, harm.jobs) for harm in EFFECT_HARMS):
-            if totals[measure].any():
-                seen.add((effect, harm))
-    return seen, run
-
-
-@pytest.mark.parametrize("drawer", [Drawer, CarefulDrawer, CalmDrawer])
 @pytest.mark.parametrize(
-    "seeds", [range(8), pytest.param(range(8, 120), marks=pytest.mark.slow)], ids=str
+    ("relay", "broker", "possible"),
+    [
+        ("attempts: 1", "ack_loss: 1%", Possible.IF_UNSTATED),
+        ("attempts: 9", "unavailable: 1%", Possible.YES),
+        ("attempts: unlimited", "unavailable: 1%", Possible.NO),
+    ],
 )
-def test_whatever_a_run_does_is_possible_with_its_stated_faults(drawer, seeds):
-    for seed in seeds:
-        world, stack = (enriched_graph if seed % 2 else drawn_graph)(seed, drawer=drawer)
-        world = with_few_faults(world, seed)
-        seen, run = outcomes_seen(world, stack)
-        answer = checked_case(world, stack).possibility
-        for outcome in seen:
-            assert answer(*outcome).possible is Possible.YES, (seed, outcome)
-        if run.totals["lost"].any():
-            assert any(answer(e, LOST).possible is Possible.YES for e in run.effects), seed
+def test_an_outbox_loses_a_job_only_if_a_fault_can_outlast_its_relay(relay, broker, possible):
+    outbox = f"{{outbox: broker, via: {{{relay}, timeout: 1s, backoff: {{base: 1s, cap: 4s}}}}}}"
+    [case] = study(
+        "name: s\ntick: 1ms\nseeds: 1\npolicies: [{name: c, attempts: 1, timeout: 1s}]\n"
+        f"defaults: {{jobs: 10, rate: 1/s, request_loss: 1%, receiver: {{steps: [{outbox}]}}, "
+        f"services: {{broker: {{processing: 5ms, {broker}}}}}}}"
+    ).cases
+    answer = checked_case(case.setting.world, case.policy).possibility("broker", LOST)
+    assert answer.possible is possible
 
 
 def test_an_undo_that_may_be_delivered_twice_is_sent_once_in_the_case_as_it_is_run():

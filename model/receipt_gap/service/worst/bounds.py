@@ -180,12 +180,8 @@ class WorstCase:
             for layer, call in zip(self.layers, self.calls, strict=True)
         )
         # An attempt whose answer is only slow can end the call while its retry is under way.
-        return bool(is_held) or meets_deadline or self._hears_a_break or self.may_miss_answer
-
-    @property
-    def may_miss_answer(self) -> bool:
-        """Whether a layer can time out or send again before an answer that is not lost is back."""
-        return self._may_move_on(spare=self.longest_delay)
+        may_miss_answer = self._may_move_on(spare=self.longest_delay)
+        return bool(is_held) or meets_deadline or self._hears_a_break or may_miss_answer
 
     @property
     def _hears_a_break(self) -> bool:

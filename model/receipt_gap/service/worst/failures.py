@@ -9,16 +9,20 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from math import inf
+from typing import Any
 
 from receipt_gap.lab.systems import NO_REPEATS, Handler, Route, System
+from receipt_gap.service.distributions import constant
 from receipt_gap.service.graph import effect_of
-from receipt_gap.service.receivers import FIRST_SERVICE, Service, Step
+from receipt_gap.service.receivers import ENDINGS, FIRST_SERVICE, LOSSES, Service, Step
 from receipt_gap.service.senders import KINDS_OF_UNAVAILABLE, Layer, Stack
 from receipt_gap.service.spec import ServiceWorld
 from receipt_gap.service.worst.bounds import Bound, limit, longest, start_of
+from receipt_gap.service.worst.copies import map_layers, map_services, map_steps
 
 _SILENCE = "silence"  # no answer at all, until some layer's clock makes it a timeout
 _BEGUN = "/begun"  # stands among the effects of a handler that has started, and may hold a claim
+_NEEDS_NO_LUCK = ("name", "effect", "design", "lease", "cancels", "crashes", "error_answer")
 
 
 @dataclass
@@ -40,7 +44,9 @@ class Failures:
         # By caller and callee: the effects that a retry can follow. The policy is the caller "".
         self._retried: dict[tuple[str, str], set[str]] = defaultdict(set)
         self._failing_calls: set[tuple[str, str]] = set()
-        # Those that can see a call fail although it had an effect, or that go on after a failure.
+        self.calls_that_miss: set[tuple[str, str]] = set()  # one of their effects may never happen
+        self._calls_that_hang: set[tuple[str, str]] = set()
+        # Those whose call can fail although it had an effect, or that undo it or go on after it.
         self._misled_callers: set[str] = set()
         # Whether one job's request can overtake another's.
         self.may_reorder = not world.job_interval or any(map(_varies, world.every_service))
@@ -68,7 +74,11 @@ class Failures:
         return system._replace(entry=self._narrow_route("", system.entry), handlers=handlers)
 
     def _narrow_route(self, caller: str, route: Route) -> Route:
-        retried = self._retried[caller, route.callee]
+        link = caller, route.callee
+        needed = {"outbox-gives-up": self.calls_that_miss, "outbox-hangs": self._calls_that_hang}
+        if route.why_undelivered in needed and link not in needed[route.why_undelivered]:
+            route = replace(route, why_undelivered=None)
+        retried = self._retried[link]
         if retried - {_BEGUN}:
             return route
         early_repeats = route.early_repeats if retried else NO_REPEATS
@@ -162,7 +172,8 @@ class Failures:
             for each, call in awaited:
                 for answer, done in call.failures.items():
                     self._failing_calls.add((service.name, str(each.call)))
-                    if done - {_BEGUN} or each.on_failure == "continue" or step.parallel:
+                    goes_on = each.on_failure == "continue" or step.parallel
+                    if done - {_BEGUN} or each.undo or goes_on:
                         self._misled_callers.add(service.name)
                     if answer == _SILENCE or each.on_failure == "throw":
                         passed_on = _SILENCE if answer == _SILENCE else service.error_answer
@@ -201,7 +212,44 @@ class Failures:
                 _give_up(call, layer.deadline, service)
             if "timeout" in failures and layer.timeout_answer != "timeout":
                 failures[layer.timeout_answer] |= failures["timeout"]
+        if call.missing - {_BEGUN}:
+            self.calls_that_miss.add((caller, callee))
+            if _SILENCE in failures:
+                self._calls_that_hang.add((caller, callee))
         return call
+
+
+def at_luckiest(world: ServiceWorld, stack: Stack) -> tuple[ServiceWorld, Stack]:
+    """Return a copy with only the faults that are certain, and with each time at its shortest.
+
+    A call that can still miss an effect there is not sure to get through, however often it retries.
+    """
+
+    def certain(part: Service | Step, *names: str) -> dict[str, Any]:
+        is_certain = sum(getattr(part, name) or 0 for name in names) == 1
+        return {name: getattr(part, name) if is_certain else 0 for name in names}
+
+    def lucky_step(step: Step) -> Step:
+        work = step.work and constant(step.work.shortest)
+        return replace(step, work=work, **certain(step, "error", "crash"))
+
+    def lucky_service(service: Service) -> Service:
+        fields = {name: getattr(service, name) for name in _NEEDS_NO_LUCK}
+        for name in (*LOSSES, "unavailable", "connection_breaks"):
+            fields |= certain(service, name)
+        return Service(
+            **fields,
+            **certain(service, *ENDINGS),
+            steps=map_steps(service, lucky_step).steps,
+            processing=service.processing and constant(service.processing.shortest),
+            delay=constant(service.delay.shortest),
+        )
+
+    def lucky_layer(layer: Layer) -> Layer:
+        key = "per-operation" if layer.key == "per-entity" else layer.key
+        return replace(layer, key=key, delivers_twice=False, second_call=None)
+
+    return map_layers(map_services(world, lucky_service), stack, lucky_layer)
 
 
 def _steps_of(service: Service) -> Iterator[tuple[Step, int]]:

@@ -23,11 +23,12 @@ from receipt_gap.lab.systems import (
     SystemThreat,
 )
 from receipt_gap.service.graph import Link, effect_of, graph_of
-from receipt_gap.service.receivers import FIRST_SERVICE, Hop, Receiver, Service, Step, every_step
+from receipt_gap.service.receivers import FIRST_SERVICE, Hop, Receiver, Service, Step
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import MAX_JOBS, ServiceWorld, every_layer
 from receipt_gap.service.worst import unstated
 from receipt_gap.service.worst.bounds import Bound, WorstCase, limit, longest, multiply
+from receipt_gap.service.worst.failures import Failures, at_luckiest
 
 _ROUNDS = 2  # of a batch: one item before another is all that can matter
 _CHECKED_AS = {"missed": ["lost_work", "stuck"]}  # any other harm of a run has the same name
@@ -397,56 +398,20 @@ class WorstSystem:
         return Route(callee, key, frozenset(repeats), frozenset(early_repeats), loss, is_late)
 
     def _why_undelivered(self, outbox: _BoundedLink) -> Consequence | None:
-        """Return how the faults that the study states can keep an outbox from ever delivering."""
-        callee, relay = outbox.link.callee, outbox.link.stack.layers[0]
+        """Return why an outbox's relay may never get a request through, if it may not."""
+        link, bounds, _ = outbox
+        relay = link.stack.layers[0]
         can_stop = relay.attempts or relay.deadline or self.world.horizon or shares_anything(relay)
-        if can_stop or not relay.retries_all_of(callee.failures):
-            return "outbox-gives-up" if self._attempt_can_fail(outbox) else None
-        return "outbox-is-blocked" if self._can_fail_for_good(callee) else None
+        if can_stop or not relay.retries_all_of(link.callee.failures):
+            return "outbox-gives-up"
+        assert link.caller
+        if (link.caller.name, link.callee.name) in self._at_luckiest.calls_that_miss:
+            return "outbox-always-fails"
+        return "outbox-hangs" if bounds.calls[0].may_hang else None
 
-    def _attempt_can_fail(self, bounded: _BoundedLink) -> bool:
-        """Whether anything that the study states can make one of the link's attempts fail."""
-        link, bounds, _ = bounded
-        service = link.callee
-        is_awaited = link.step and link.step.call
-        ways = (
-            service.request_loss or service.ack_loss or service.connection_breaks,
-            service.unavailable or service.disturbances or service.may_crash,
-            service.queue is not None or service.max_wait or service.rate_limit,
-            # An answer that comes too late stops a handler, but costs an outbox nothing.
-            bounds.may_overlap or (is_awaited and bounds.may_miss_answer),
-            any(layer.deadline or shares_anything(layer) for layer in link.stack.layers),
-        )
-        return any(ways) or self._can_throw(service)
-
-    def _can_throw(self, service: Service) -> bool:
-        """Whether anything that the study states can end a service's handler with an error."""
-        ways = (
-            service.error_before_effect or service.error_after_effect,
-            any(step.error for step in every_step(service.steps)),
-            service.cancels or service.throws_early,
-            service.design and service.design.fencing == "yes" and self._can_lose_claim(service),
-        )
-        return any(ways) or any(map(self._attempt_can_fail, self._out_of[service.name]))
-
-    def _can_lose_claim(self, service: Service) -> bool:
-        """Whether a reset or another request can take the claim of a worker that still runs."""
-        may_lapse = any(bounded.bounds.may_lapse for bounded in self._into[service.name])
-        is_deleted = service.design is not None and service.design.on_error == "release-any"
-        may_overlap = self.reaches[service.name].may_overlap
-        return bool(service.reset_at) or (may_overlap and (may_lapse or is_deleted))
-
-    def _can_fail_for_good(self, service: Service) -> bool:
-        """Whether a stored error or a dead claim, here or further on, can fail every retry."""
-        design = service.design
-        if design and design.transaction == "none":
-            keeps_claim = design.reserve == "yes" and design.recovery == "none"
-            stores_error = design.on_error == "store" and service.retention is None
-            keeps_error = stores_error or (keeps_claim and design.on_error == "keep")
-            if (keeps_claim and service.may_crash) or (keeps_error and self._can_throw(service)):
-                return True
-        callees = {step.call for step in service.calls if step.call}
-        return any(self._can_fail_for_good(self._graph.services[name]) for name in callees)
+    @cached_property
+    def _at_luckiest(self) -> Failures:
+        return Failures(*at_luckiest(self.world, self.stack))
 
 
 def _second_call_has_new_key(stack: Stack) -> bool:
