@@ -333,19 +333,20 @@ _NO_SERVICE_FAULTS = {
     **dict.fromkeys(("pause", "slowdown", "request_outage", "ack_outage")),
     **dict.fromkeys(("workers", "queue", "max_wait")),
     "drop_abandoned": False,
-    "cancels": False,
     "zero_losses": LOSSES,
     "lease": 10**11,
 }
 _NO_LAYER_FAULTS = {
     **dict.fromkeys(("deadline", "hedge", "heartbeat", "second_call")),
-    **dict.fromkeys(("quota", "retry_budget", "throttling", "breaker")),
     "delivers_twice": False,
 }
 
 
 def _without_faults(world, stack):
-    """State every chance as 0, lift every limit, and let each layer outwait all that it calls."""
+    """State every chance as 0, lift every limit, and let each layer outwait all that it calls.
+
+    What only responds to a fault stays, such as a breaker, a quota or `cancels`.
+    """
 
     def patient(stack, levels_below):
         layers = []
@@ -382,7 +383,6 @@ def _service_faults(draw, service):
         {"reset_at": draw.time(1, 100)},
         {"retention": draw.time(1, 20)},
         {"lease": draw.time(1, 8)},
-        {"cancels": True},
         {"rate_limit": RateLimit(Fraction(draw.time(10, 90)), 1)},
         workers,
         workers | {"queue": draw.randint(0, 2)},
@@ -394,13 +394,11 @@ def _layer_faults(draw, world):
     """Return the fields of each way in which a layer could give up early, or send again."""
     is_keyed = world.is_graph or world.receiver.design  # or a study could not give a key
     return [
-        *[{"timeout": draw.time(1, 15)}] * 3,
+        {"timeout": draw.time(1, 15)},
         {"deadline": draw.time(1, 30)},
         {"hedge": draw.time(1, 15)},
         {"heartbeat": Heartbeat(draw.time(1, 4), draw.time(2, 8))},
         {"delivers_twice": True, "second_call": SecondCall(_THIRD, draw.times(10))},
-        {"breaker": Breaker(Fraction(1, 2), 2, draw.time(5, 60), 1)},
-        {"quota": Quota(2, 2, 1)},
         {"key": "per-entity" if world.entities and is_keyed else "none"},
     ]
 

@@ -97,3 +97,11 @@ def test_an_outbox_that_retries_for_ever_can_be_blocked_for_ever(cli, mailer, ba
 def test_retrying_for_ever_does_not_help_if_no_attempt_can_succeed(cli, mailer, is_lost):
     steps = losses(cli, FOREVER, mailer)
     assert "is sure to get through" in steps if is_lost else not steps
+
+
+@pytest.mark.parametrize("calls", [1, 2])
+def test_the_calls_of_one_attempt_can_use_up_a_rate_limit_every_time(cli, calls):
+    call = "{call: bank, via: {attempts: 1, timeout: 5s, key: per-call}}"
+    mailer = f"design: unique-row, steps: [{{repeat: {calls}, steps: [{call}]}}, {{effect: mail}}]"
+    bank = f"{UNIQUE_ROW}, rate_limit: {{rate: 1/min, burst: 1}}"
+    assert ("is sure to get through" in losses(cli, FOREVER, mailer, bank)) == (calls == 2)

@@ -189,6 +189,22 @@ policies:
     assert checked_case(world, stack).possibility("charge", LOST).possible is Possible.YES
 
 
+@pytest.mark.parametrize(("cancels", "possible"), [("yes", True), ("no", False)])
+def test_a_hedge_that_is_told_of_success_cancels_the_only_work(cancels, possible):
+    receiver = f"{{design: seen-set, processing: 20ms, cancels: {cancels}}}"
+    missed = answers(receiver, "key: per-operation, hedge: 5ms", "retention: 1h")[
+        "effect", "missed"
+    ]
+    assert (missed.possible is Possible.YES) == possible
+
+
+def test_a_deadline_alone_can_open_a_breaker_so_that_a_job_is_never_sent():
+    breaker = "breaker: {failures: 1, of: 2, open: 1min, trials: 1}"
+    for deadline, possible in (("10ms", Possible.YES), ("50ms", Possible.IF_UNSTATED)):
+        missed = answers(NO_FAULTS, f"deadline: {deadline}, {breaker}")["effect", "missed"]
+        assert missed.possible is possible
+
+
 @pytest.mark.parametrize(
     ("relay", "broker", "possible"),
     [

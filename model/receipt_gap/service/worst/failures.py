@@ -5,7 +5,7 @@ loses only the messages that its study says. This module follows each fault that
 the service where it strikes out to the sender. Where it is unsure, it allows the failure.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from math import inf
@@ -13,7 +13,7 @@ from typing import Any
 
 from receipt_gap.lab.systems import NO_REPEATS, Handler, Route, System
 from receipt_gap.service.distributions import constant
-from receipt_gap.service.graph import effect_of
+from receipt_gap.service.graph import effect_of, graph_of
 from receipt_gap.service.receivers import ENDINGS, FIRST_SERVICE, LOSSES, Service, Step
 from receipt_gap.service.senders import KINDS_OF_UNAVAILABLE, Layer, Stack
 from receipt_gap.service.spec import ServiceWorld
@@ -23,6 +23,7 @@ from receipt_gap.service.worst.copies import map_layers, map_services, map_steps
 _SILENCE = "silence"  # no answer at all, until some layer's clock makes it a timeout
 _BEGUN = "/begun"  # stands among the effects of a handler that has started, and may hold a claim
 _NEEDS_NO_LUCK = ("name", "effect", "design", "lease", "cancels", "crashes", "error_answer")
+_CAPACITIES = ("rate_limit", "workers", "queue", "max_wait")
 
 
 @dataclass
@@ -224,6 +225,7 @@ def at_luckiest(world: ServiceWorld, stack: Stack) -> tuple[ServiceWorld, Stack]
 
     A call that can still miss an effect there is not sure to get through, however often it retries.
     """
+    requests = _most_requests_of_one_attempt(world)
 
     def certain(part: Service | Step, *names: str) -> dict[str, Any]:
         is_certain = sum(getattr(part, name) or 0 for name in names) == 1
@@ -234,7 +236,9 @@ def at_luckiest(world: ServiceWorld, stack: Stack) -> tuple[ServiceWorld, Stack]
         return replace(step, work=work, **certain(step, "error", "crash"))
 
     def lucky_service(service: Service) -> Service:
-        fields = {name: getattr(service, name) for name in _NEEDS_NO_LUCK}
+        # The requests of one attempt can use up a capacity, even if no other job is about.
+        kept = _NEEDS_NO_LUCK + (_CAPACITIES if requests[service.name] > 1 else ())
+        fields = {name: getattr(service, name) for name in kept}
         for name in (*LOSSES, "unavailable", "connection_breaks"):
             fields |= certain(service, name)
         return Service(
@@ -250,6 +254,19 @@ def at_luckiest(world: ServiceWorld, stack: Stack) -> tuple[ServiceWorld, Stack]
         return replace(layer, key=key, delivers_twice=False, second_call=None)
 
     return map_layers(map_services(world, lucky_service), stack, lucky_layer)
+
+
+def _most_requests_of_one_attempt(world: ServiceWorld) -> Counter[str]:
+    """Return how many requests one attempt of any outbox can bring to each service."""
+    graph, most = graph_of(world), Counter[str]()
+    for name in {step.outbox for each in world.every_service for step in each.calls if step.outbox}:
+        requests = Counter([name])
+        for caller in world.every_service:
+            for placed in graph.steps[caller.name]:
+                if placed.step.call:
+                    requests[placed.step.call] += requests[caller.name]
+        most |= requests
+    return most
 
 
 def _steps_of(service: Service) -> Iterator[tuple[Step, int]]:
@@ -331,7 +348,11 @@ def _time_out(call: Outcomes, layer: Layer, service: Service) -> None:
         _give_up(call, layer.timeout, service)
         if layer.accepts_late_acks or layer.timeout_from == "taken":
             call.longest += longest_answer
-    if failures and layer.breaker:
+    hedges = layer.hedge is not None and layer.hedge <= call.longest
+    if hedges and service.cancels and (service.design or service.steps):
+        # A hedge may be told of success before the work is done, which cancels that work.
+        call.missing |= call.effects
+    if layer.breaker and (failures or (layer.deadline and layer.deadline <= call.longest)):
         failures.setdefault("refused", set())
         call.missing |= call.effects
 
