@@ -143,8 +143,8 @@ _HAPPENINGS: dict[Happening | Consequence, str] = {
     "outbox-gives-up": "the outbox of {service} gives up on {name}, after success was answered",
     "outbox-always-fails": "{service} answers success, and no attempt of its outbox to {name} is "
     "sure to get through, even with the best luck that the stated chances and times allow",
-    "outbox-hangs": "{service} answers success, and its outbox, which has no timeout, waits for "
-    "ever on a lost request to {name}",
+    "outbox-hangs": "{service} answers success, and its outbox to {name} waits for ever on a lost "
+    "request, since it or a call further on has no timeout",
     "outbox-is-blocked": "{service} answers success, and every retry of its outbox to {name} "
     "fails on a stored error or on a claim that nothing releases",
     "key-is-used": "at {service}, an earlier job of the same entity completes the shared key",

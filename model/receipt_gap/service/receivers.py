@@ -325,7 +325,7 @@ class Receiver(Checked):
         Custom(Part(Design), "a name, or `{like: NAME, SWITCH: VALUE}`", parts=SWITCHES),
         None,
         "what it does with a key: a [lab design](lab.md)",
-        absent="required if a policy has a key",
+        absent="no keys are kept. Without `steps`, it is required if a policy has a key",
     )
     lease: Ticks | None = declared(
         Duration(1), None, "how long until a claim lapses", absent="required with a recovery"

@@ -105,3 +105,10 @@ def test_the_calls_of_one_attempt_can_use_up_a_rate_limit_every_time(cli, calls)
     mailer = f"design: unique-row, steps: [{{repeat: {calls}, steps: [{call}]}}, {{effect: mail}}]"
     bank = f"{UNIQUE_ROW}, rate_limit: {{rate: 1/min, burst: 1}}"
     assert ("is sure to get through" in losses(cli, FOREVER, mailer, bank)) == (calls == 2)
+
+
+@pytest.mark.parametrize("timeout", ["", "timeout: 5s, "])
+def test_a_handler_that_waits_for_ever_keeps_its_claim_from_every_retry(cli, timeout):
+    call = f"{{call: bank, via: {{attempts: 1, {timeout}key: per-operation}}}}"
+    steps = losses(cli, FOREVER, f"design: unique-row, steps: [{call}, {{effect: mail}}]")
+    assert not steps if timeout else "has no timeout" in steps

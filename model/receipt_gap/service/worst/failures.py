@@ -47,6 +47,7 @@ class Failures:
         self._failing_calls: set[tuple[str, str]] = set()
         self.calls_that_miss: set[tuple[str, str]] = set()  # one of their effects may never happen
         self._calls_that_hang: set[tuple[str, str]] = set()
+        self._hanging_handlers: set[str] = set()  # they, or one that they call, can wait for ever
         # Those whose call can fail although it had an effect, or that undo it or go on after it.
         self._misled_callers: set[str] = set()
         # Whether one job's request can overtake another's.
@@ -213,10 +214,17 @@ class Failures:
                 _give_up(call, layer.deadline, service)
             if "timeout" in failures and layer.timeout_answer != "timeout":
                 failures[layer.timeout_answer] |= failures["timeout"]
+        may_hang = _SILENCE in failures or callee in self._hanging_handlers
         if call.missing - {_BEGUN}:
             self.calls_that_miss.add((caller, callee))
-            if _SILENCE in failures:
+            if may_hang:
                 self._calls_that_hang.add((caller, callee))
+        if (
+            may_hang
+            and caller
+            and any(step.call == callee for step in self._services[caller].calls)
+        ):
+            self._hanging_handlers.add(caller)
         return call
 
 

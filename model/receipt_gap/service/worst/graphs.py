@@ -399,7 +399,7 @@ class WorstSystem:
 
     def _why_undelivered(self, outbox: _BoundedLink) -> Consequence | None:
         """Return why an outbox's relay may never get a request through, if it may not."""
-        link, bounds, _ = outbox
+        link = outbox.link
         relay = link.stack.layers[0]
         can_stop = relay.attempts or relay.deadline or self.world.horizon or shares_anything(relay)
         if can_stop or not relay.retries_all_of(link.callee.failures):
@@ -407,7 +407,16 @@ class WorstSystem:
         assert link.caller
         if (link.caller.name, link.callee.name) in self._at_luckiest.calls_that_miss:
             return "outbox-always-fails"
-        return "outbox-hangs" if bounds.calls[0].may_hang else None
+        return "outbox-hangs" if self._may_hang(outbox) else None
+
+    def _may_hang(self, bounded: _BoundedLink) -> bool:
+        """Whether a call can wait for ever, or can leave a handler further on doing so.
+
+        Such a handler keeps its claim and its worker, which can block every retry.
+        """
+        further = self._out_of[bounded.link.callee.name]
+        awaited = (each for each in further if each.link.step and each.link.step.call)
+        return bounded.bounds.calls[0].may_hang or any(map(self._may_hang, awaited))
 
     @cached_property
     def _at_luckiest(self) -> Failures:
