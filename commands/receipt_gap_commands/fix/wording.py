@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from math import inf
 from pathlib import Path
 
-from receipt_gap.service.graph import effect_of
-from receipt_gap.service.receivers import Service, every_step
+from receipt_gap.service.graph import effects_of
 from receipt_gap_commands.fix.advice import Elsewhere
 from receipt_gap_commands.fix.answer import Answer, Fix, Status, WorstJob
 from receipt_gap_commands.fix.changes import Change, Changes
@@ -264,21 +263,16 @@ def _remaining(observed: Observed, possible: PossibleHarms, says_why: bool = Tru
     return text
 
 
-def _effects_of(service: Service) -> list[str]:
-    of_steps = [step.effect for step in every_step(service.steps) if step.effect]
-    return of_steps if service.steps else [effect_of(service)]
-
-
 def _keyless_effects(observed: Observed) -> list[str]:
     """Return the effects of the services that keep no keys. The instant receiver keeps them."""
     first, *others = observed.case.setting.services
     services = others if first.is_one_instant else [first, *others]
-    return [effect for each in services if not each.design for effect in _effects_of(each)]
+    return [effect for each in services if not each.design for effect in effects_of(each)]
 
 
 def _elsewhere_text(today: Observed, elsewhere: Elsewhere) -> str:
     """Say what only a change in another service would do."""
-    owners = {effect: s.name for s in today.case.setting.services for effect in _effects_of(s)}
+    owners = {effect: s.name for s in today.case.setting.services for effect in effects_of(s)}
     ended = defaultdict[str, list[str]](list)
     for effect, harm in elsewhere.ended_harms:
         is_one_of_several = len(elsewhere.services) > 1 and owners[effect] in elsewhere.services

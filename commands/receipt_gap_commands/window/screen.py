@@ -6,6 +6,7 @@ from itertools import groupby
 
 from receipt_gap.lab.search import WORST_FIRST, Verdict, worst_of
 from receipt_gap_commands.window.answers import VERDICT_WORDS, Answer
+from receipt_gap_workflow.present.edges import magnitude
 from receipt_gap_workflow.study.analyses import analysis_of
 from receipt_gap_workflow.text import SCREEN_LINES, counted, listed, wrapped
 
@@ -98,6 +99,8 @@ def _changes_along(key: str, answers: Sequence[Answer]) -> list[str]:
         along[f"{' '.join([setting.name, *others])}, {policy.name}"].append(answer)
     rows = []
     for name, line in along.items():
+        # A range of values means little unless they are in order. Words keep their written order.
+        line.sort(key=lambda answer: magnitude(key, answer.case.setting.swept[key]) or 0)
         stretches = []
         for verdict, alike in groupby(line, key=lambda answer: answer.verdict):
             values = [str(answer.case.setting.swept[key]) for answer in alike]

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from receipt_gap.service.receivers import FIRST_SERVICE, Service, Step
+from receipt_gap.service.receivers import FIRST_SERVICE, Service, Step, every_step
 from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import ServiceWorld
 
@@ -67,6 +67,13 @@ class Link(NamedTuple):
 def effect_of(service: Service) -> str:
     """Return the name of the one effect of a service that has no `steps`."""
     return service.effect or ("effect" if service.name == FIRST_SERVICE else service.name)
+
+
+def effects_of(service: Service) -> list[str]:
+    """Return the distinct names of a service's own effects, apart from those of its calls."""
+    if not service.steps:
+        return [effect_of(service)]
+    return list(dict.fromkeys(step.effect for step in every_step(service.steps) if step.effect))
 
 
 class Graph:

@@ -38,6 +38,11 @@ def test_a_sweep_leads_with_where_each_policy_stops_being_safe(cli):
     assert text.count(" unsafe: retries can outlive the key") == 1
 
 
+def test_a_range_of_values_is_in_order_however_the_sweep_lists_them(cli):
+    study = WIDE_SWEEP.partition("sweep:")[0] + "sweep: {retention: [24h, 1h, 1s, 12h, forever]}"
+    assert "steady, by retention: unsafe at 1s, safe from 1h to " in cli("window", write(study)).out
+
+
 def test_verbose_has_every_case(cli):
     text = cli("window", EXAMPLES / "key-window.yaml", "--verbose").out
     assert text.count("leaves at") == 5 and "Any request or answer may be lost" in text

@@ -61,13 +61,13 @@ def _finest_numeric_key(study: Study) -> str | None:
     sizes = {}
     for key in study.settings[0].swept:
         values = {setting.swept[key] for setting in study.settings}
-        if len(values) > 1 and all(_magnitude(key, value) is not None for value in values):
+        if len(values) > 1 and all(magnitude(key, value) is not None for value in values):
             sizes[key] = len(values)
     return max(sizes, key=sizes.__getitem__, default=None)
 
 
 @lru_cache(maxsize=1024)
-def _magnitude(key: str, value: Swept) -> Fraction | float | None:
+def magnitude(key: str, value: Swept) -> Fraction | float | None:
     """Return a number by which to sort a swept value, or None if it is not a quantity."""
     if shown_value(key, value) in ("forever", "never", "unlimited", "none"):
         return inf
@@ -81,7 +81,7 @@ def _magnitude(key: str, value: Swept) -> Fraction | float | None:
 
 
 def _edge(name: str, key: str, cases: Sequence[JudgedCase]) -> Edge:
-    in_order = sorted(cases, key=lambda case: _magnitude(key, case.setting.swept[key]) or 0)
+    in_order = sorted(cases, key=lambda case: magnitude(key, case.setting.swept[key]) or 0)
     stretches = [
         (verdict, [shown_value(key, case.setting.swept[key]) for case in alike])
         for verdict, alike in groupby(in_order, key=attrgetter("verdict"))

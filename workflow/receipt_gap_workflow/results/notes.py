@@ -35,14 +35,15 @@ _DOUBTS = {
     "cases-disagree": "{}",
 }
 _COLLAPSE_SIGNS = {
-    "collapsed": "some runs collapse; add capacity or retry less",
-    "saturated": "its workers are saturated, so longer runs may do worse; add workers",
-    "collapsed-under-stress": "it is close to collapse; add capacity or retry less",
+    "collapsed": "some runs collapse, so the interval allows for a run that harms every job",
+    "saturated": "its workers are saturated, so longer runs may do worse",
+    "collapsed-under-stress": "a stress run collapsed, so the interval allows for a run that "
+    "harms every job",
 }
 
 
 def doubt_text(doubt: "Doubt") -> str:
-    """Say why a limit is undecided, and what the user can do about it."""
+    """Say why a limit is undecided, and what the study would have to state to decide it."""
     if doubt.kind == "near-collapse":
         return _COLLAPSE_SIGNS[doubt.subject]
     keys = listed([f"`{key}`" for key in doubt.keys])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from receipt_gap.service.graph import Link, effect_of, graph_of
+from receipt_gap.service.graph import Link, effects_of, graph_of
 from receipt_gap.service.receivers import Service, every_step
 from receipt_gap_workflow.harms import DUPLICATE, STALE
 from receipt_gap_workflow.present import wording
@@ -65,8 +65,7 @@ def _box(service: Service, links: Sequence[Link], load: Load, harms: Harms) -> _
         if step.parallel:
             notes.append(f"calls {listed([str(each.call) for each in step.parallel])} in parallel")
     lines += [(note, "note") for note in dict.fromkeys(notes)]
-    named = dict.fromkeys(step.effect for step in every_step(service.steps) if step.effect)
-    effects = sorted(named if service.steps else [effect_of(service)], key=lambda e: not harms[e])
+    effects = sorted(effects_of(service), key=lambda effect: not harms[effect])
     for effect in effects[:_MOST_EFFECTS]:
         # Naming the harms keeps this from reading as a verdict on the whole job.
         repeat = STALE if effect in service.overwrites else DUPLICATE
