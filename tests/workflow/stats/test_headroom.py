@@ -86,7 +86,7 @@ def test_a_system_close_to_collapse_keeps_the_wide_bound_and_says_why(changes, s
     advice = wording.to_decide(summary.require)
     assert (
         reason in advice
-        and advice.endswith(" seeds")
+        and advice.endswith(" seeds would decide")
         and "every job" in wording.near_collapse(sign)
     )
 

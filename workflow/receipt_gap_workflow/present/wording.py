@@ -244,7 +244,7 @@ def to_decide(*cases: CaseVerdict) -> str:
     counts = [case.seeds_to_decide for case in cases if case.seeds_to_decide]
     seeds = _about_seeds(*counts) if counts else ""
     if doubt := cases[0].doubt:
-        return doubt_text(doubt) + (f", or run {seeds}" if seeds else "")
+        return doubt_text(doubt) + (f"; {seeds} would decide" if seeds else "")
     if seeds:
         return f"{seeds} would decide"
     return "too near the limit to decide; change the limit or the design"

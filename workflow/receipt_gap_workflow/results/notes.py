@@ -35,10 +35,9 @@ _DOUBTS = {
     "cases-disagree": "{}",
 }
 _COLLAPSE_SIGNS = {
-    "collapsed": "some runs collapse, so the interval allows for a run that harms every job",
+    "collapsed": "some runs collapse",
     "saturated": "its workers are saturated, so longer runs may do worse",
-    "collapsed-under-stress": "a stress run collapsed, so the interval allows for a run that "
-    "harms every job",
+    "collapsed-under-stress": "it is close to collapse",
 }
 
 
