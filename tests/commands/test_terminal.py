@@ -59,6 +59,7 @@ def test_every_example_fits_one_screen(path):
     assert_fits_one_screen(run_jobs(few_seeds).said)
 
 
+@pytest.mark.slow
 def test_a_sweep_with_long_names_and_many_effects_fits_and_leads_with_each_policys_edge():
     steps = ", ".join(f"{{effect: {'long-' * 5}{n}, error: 2%}}" for n in range(8))
     policies = [f"{{name: {'policy-' * 4}{n}, attempts: {n}, timeout: 1s}}" for n in (1, 2, 3)]

@@ -163,6 +163,7 @@ def test_a_head_cannot_hide_a_worse_harm_behind_one_seed(diff):
     assert diff(base, edited(base, "count: 200", "count: 1", "loss: 1%", "loss: 2%")).code == 1
 
 
+@pytest.mark.slow
 def test_a_sweep_fits_on_a_screen_and_json_has_every_case(diff):
     head = edited(SWEEP, "40%", "60%")
     done = diff(SWEEP, head)

@@ -51,6 +51,7 @@ def test_a_row_for_each_threat_comes_first(cli):
     assert (threats["overlap"], threats["error"]) == ({}, {"duplicate": counterexample})
 
 
+@pytest.mark.slow
 def test_fixes_say_what_to_build_and_each_passes_the_check(cli):
     against = ("--against", "crash,error")
     assert "pass the key on to the provider" in cli("lab", "fix", "redis-lock", *against).out

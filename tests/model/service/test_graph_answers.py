@@ -158,6 +158,7 @@ ORDERS = (
 )
 
 
+@pytest.mark.slow
 def test_a_study_of_services_is_explained_replayed_loaded_and_audited(cli):
     ran = run_jobs(ORDERS)
     assert (

@@ -96,6 +96,7 @@ def edge_of(text):
     return [line.strip() for line in run_jobs(text).said.splitlines() if ", by " in line]
 
 
+@pytest.mark.slow
 def test_nine_sends_a_job_recover_only_below_a_ninth_of_the_load():
     [edge] = edge_of(
         f"name: t\ntick: 1ms\nseeds: {{first: 9001, count: 6}}\ntrajectories: none\n"
@@ -138,6 +139,7 @@ def test_the_replay_gives_each_case_its_own_verdict_after_a_spreadsheet_has_sort
             assert [case.verdict for case in stored_cases(wanted, ran.plan.study)] == expected
 
 
+@pytest.mark.slow
 def test_an_edge_that_changes_twice():
     ran = run_jobs(
         f"{HEAD}defaults: {{jobs: 200, rate: 1/s, request_loss: 30%, "
@@ -148,6 +150,7 @@ def test_an_edge_that_changes_twice():
     assert words in ran.said and words in (ran.out / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_the_figures_fit_the_question():
     world = f"duration: 1min, rate: 20/s, {STALL}"
     said = run_jobs(text(world, "attempts: 1, timeout: 1s")).said

@@ -91,6 +91,7 @@ def test_no_send_or_answer_in_a_backlog_is_later_than_its_worst_case():
         assert all(ticks.max() - ticks.min() <= worst.calls[0].last_send), number
 
 
+@pytest.mark.slow
 def test_a_killed_sidekiq_worker_loses_its_job():
     ran = run_jobs(
         text_of(

@@ -214,6 +214,7 @@ def test_sharding_changes_nothing():
     assert stored.best_case.policies[0].histograms["duplicates"] == {0: 3}
 
 
+@pytest.mark.slow
 def test_every_output_says_what_is_only_a_bound(cli):
     written = text().replace("timeout: 3s, ", "") + "sweep: {timeout: [200ms, 3s, 10s]}\n"
     written += "settings: {measured: {}, guessed: {receiver: {processing: 100ms}}}\n"
