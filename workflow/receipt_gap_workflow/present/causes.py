@@ -9,7 +9,7 @@ from receipt_gap.service.engine.causes import FAULTS, GAPS
 from receipt_gap.service.graph import AFTER_EFFECT, BEFORE_EFFECT
 from receipt_gap_workflow.harms import HARMS, Harm
 from receipt_gap_workflow.stats.summary import CauseSummary
-from receipt_gap_workflow.study.settings import ServiceCase
+from receipt_gap_workflow.study.settings import with_services
 from receipt_gap_workflow.study.study import Study
 from receipt_gap_workflow.text import first_few, listed
 
@@ -118,10 +118,9 @@ def cause_words(*rows: CauseSummary) -> str:
 def unused_key_notes(study: Study) -> list[str]:
     """Warn if a policy sends a key to a graph of services in which none would look at it."""
     has_unused_key = any(
-        isinstance(case, ServiceCase)
-        and case.policy.key_depth is not None
+        any(service.steps for service in case.setting.services)
         and not any(service.design for service in case.setting.services)
-        and case.setting.world.is_graph
+        and with_services(case).policy.key_depth is not None
         for case in study.cases
     )
     note = "A key stops no repeat where no service has a `design`, such as `design: unique-row`."
