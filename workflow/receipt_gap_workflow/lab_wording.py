@@ -142,7 +142,7 @@ _HAPPENINGS: dict[Happening | Consequence, str] = {
     "retries-call": "{service} retries its call of {name}",
     "outbox-gives-up": "the outbox of {service} gives up on {name}, after success was answered",
     "outbox-always-fails": "{service} answers success, and no attempt of its outbox to {name} is "
-    "sure to get through, even with the best luck that the stated chances and times allow",
+    "sure to get through, even in the best case that the stated chances and times allow",
     "outbox-hangs": "{service} answers success, and its outbox to {name} waits for ever on a lost "
     "request, since it or a call further on has no timeout",
     "outbox-is-blocked": "{service} answers success, and every retry of its outbox to {name} "

@@ -53,7 +53,7 @@ def fix_study(options: Namespace) -> int:
 
 def _chosen_case(study: Study, setting_name: str | None, policy_name: str | None) -> ServiceCase:
     refusal = "`fix` needs a study in real time; add a `tick`, such as `tick: 1ms`"
-    with_services(next(study.cases), refusal)
+    with_services(next(study.cases), refusal)  # before asking the user to choose a case in vain
     setting, names = one_setting(study, setting_name), study.policy_names
     if not policy_name and len(names) > 1:
         raise InputError(f"--policy: choose one of {len(names)}; {suggest('', names)}")

@@ -104,7 +104,9 @@ def _changes_along(key: str, answers: Sequence[Answer]) -> list[str]:
         stretches = []
         for verdict, alike in groupby(line, key=lambda answer: answer.verdict):
             values = [str(answer.case.setting.swept[key]) for answer in alike]
-            where = f"from {values[0]} to {values[-1]}" if values[2:] else f"at {listed(values)}"
+            where = (
+                f"from {values[0]} to {values[-1]}" if len(values) > 2 else f"at {listed(values)}"
+            )
             stretches.append(f"{_word(verdict)} {where}")
         if len(stretches) > 1:
             rows.append(f"{name}, by {key}: {', '.join(stretches)}")

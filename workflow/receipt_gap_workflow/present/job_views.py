@@ -93,10 +93,10 @@ class _PublishedView(JobView):
         for event in model.history(replace(case.setting.world, seed=seed), case.policy):
             if job is not None and event.job not in (job, None):
                 continue
-            send = (
-                "" if event.attempt is None else f" job {event.job} (attempt {event.attempt + 1})"
-            )
-            by_tick[event.tick].append(event.type + send)
+            words = event.type
+            if event.attempt is not None:
+                words += f" job {event.job} (attempt {event.attempt + 1})"
+            by_tick[event.tick].append(words)
         yield case.policy.name
         unit = "" if tick else "tick "
         for moment, events in by_tick.items():

@@ -42,7 +42,7 @@ _COLLAPSE_SIGNS = {
 
 
 def doubt_text(doubt: "Doubt") -> str:
-    """Say why a limit is undecided, and what the study would have to state to decide it."""
+    """Say why a limit is undecided and, if a change to the study would decide it, which."""
     if doubt.kind == "near-collapse":
         return _COLLAPSE_SIGNS[doubt.subject]
     keys = listed([f"`{key}`" for key in doubt.keys])

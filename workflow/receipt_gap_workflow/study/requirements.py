@@ -128,12 +128,10 @@ def with_tolerated(node: Node, settings: Sequence[ServiceSetting]) -> list[Servi
     examples = {id(setting.world): setting for setting in settings}
     effects = dict.fromkeys(effect for each in examples.values() for effect in each.effects)
     tolerated = _read_tolerated(node, list(effects))
-    worlds = {
-        key: replace(
-            each.world, tolerated=tuple(pair for pair in tolerated if pair[0] in each.effects)
-        )
-        for key, each in examples.items()
-    }
+    worlds = {}
+    for world_id, setting in examples.items():
+        its_pairs = tuple((effect, harm) for effect, harm in tolerated if effect in setting.effects)
+        worlds[world_id] = replace(setting.world, tolerated=its_pairs)
     return [replace(setting, world=worlds[id(setting.world)]) for setting in settings]
 
 

@@ -22,7 +22,8 @@ from receipt_gap.service.worst.copies import map_layers, map_services, map_steps
 
 _SILENCE = "silence"  # no answer at all, until some layer's clock makes it a timeout
 _BEGUN = "/begun"  # stands among the effects of a handler that has started, and may hold a claim
-_NEEDS_NO_LUCK = ("name", "effect", "design", "lease", "cancels", "crashes", "error_answer")
+# The fields of a service that no random draw affects, and which its best case therefore keeps.
+_DETERMINISTIC = ("name", "effect", "design", "lease", "cancels", "crashes", "error_answer")
 _CAPACITIES = ("rate_limit", "workers", "queue", "max_wait")
 
 
@@ -45,9 +46,11 @@ class Failures:
         # By caller and callee: the effects that a retry can follow. The policy is the caller "".
         self._retried: dict[tuple[str, str], set[str]] = defaultdict(set)
         self._failing_calls: set[tuple[str, str]] = set()
-        self.calls_that_miss: set[tuple[str, str]] = set()  # one of their effects may never happen
-        self._calls_that_hang: set[tuple[str, str]] = set()
-        self._hanging_handlers: set[str] = set()  # they, or one that they call, can wait for ever
+        # The calls after which one of their effects may never have happened.
+        self.calls_that_miss: set[tuple[str, str]] = set()
+        self._calls_that_hang: set[tuple[str, str]] = set()  # those of them that may never end
+        # The services whose handler can wait for ever, on its own call or on one further on.
+        self._hanging_handlers: set[str] = set()
         # Those whose call can fail although it had an effect, or that undo it or go on after it.
         self._misled_callers: set[str] = set()
         # Whether one job's request can overtake another's.
@@ -219,16 +222,14 @@ class Failures:
             self.calls_that_miss.add((caller, callee))
             if may_hang:
                 self._calls_that_hang.add((caller, callee))
-        if (
-            may_hang
-            and caller
-            and any(step.call == callee for step in self._services[caller].calls)
-        ):
+        steps_of_caller = self._services[caller].calls if caller else ()
+        is_awaited = any(step.call == callee for step in steps_of_caller)  # an outbox is not
+        if may_hang and is_awaited:
             self._hanging_handlers.add(caller)
         return call
 
 
-def at_luckiest(world: ServiceWorld, stack: Stack) -> tuple[ServiceWorld, Stack]:
+def at_best(world: ServiceWorld, stack: Stack) -> tuple[ServiceWorld, Stack]:
     """Return a copy with only the faults that are certain, and with each time at its shortest.
 
     A call that can still miss an effect there is not sure to get through, however often it retries.
@@ -239,29 +240,29 @@ def at_luckiest(world: ServiceWorld, stack: Stack) -> tuple[ServiceWorld, Stack]
         is_certain = sum(getattr(part, name) or 0 for name in names) == 1
         return {name: getattr(part, name) if is_certain else 0 for name in names}
 
-    def lucky_step(step: Step) -> Step:
+    def best_step(step: Step) -> Step:
         work = step.work and constant(step.work.shortest)
         return replace(step, work=work, **certain(step, "error", "crash"))
 
-    def lucky_service(service: Service) -> Service:
+    def best_service(service: Service) -> Service:
         # The requests of one attempt can use up a capacity, even if no other job is about.
-        kept = _NEEDS_NO_LUCK + (_CAPACITIES if requests[service.name] > 1 else ())
+        kept = _DETERMINISTIC + (_CAPACITIES if requests[service.name] > 1 else ())
         fields = {name: getattr(service, name) for name in kept}
         for name in (*LOSSES, "unavailable", "connection_breaks"):
             fields |= certain(service, name)
         return Service(
             **fields,
             **certain(service, *ENDINGS),
-            steps=map_steps(service, lucky_step).steps,
+            steps=map_steps(service, best_step).steps,
             processing=service.processing and constant(service.processing.shortest),
             delay=constant(service.delay.shortest),
         )
 
-    def lucky_layer(layer: Layer) -> Layer:
+    def best_layer(layer: Layer) -> Layer:
         key = "per-operation" if layer.key == "per-entity" else layer.key
         return replace(layer, key=key, delivers_twice=False, second_call=None)
 
-    return map_layers(map_services(world, lucky_service), stack, lucky_layer)
+    return map_layers(map_services(world, best_service), stack, best_layer)
 
 
 def _most_requests_of_one_attempt(world: ServiceWorld) -> Counter[str]:

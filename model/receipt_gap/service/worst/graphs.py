@@ -28,7 +28,7 @@ from receipt_gap.service.senders import Stack
 from receipt_gap.service.spec import MAX_JOBS, ServiceWorld, every_layer
 from receipt_gap.service.worst import unstated
 from receipt_gap.service.worst.bounds import Bound, WorstCase, limit, longest, multiply
-from receipt_gap.service.worst.failures import Failures, at_luckiest
+from receipt_gap.service.worst.failures import Failures, at_best
 
 _ROUNDS = 2  # of a batch: one item before another is all that can matter
 _CHECKED_AS = {"missed": ["lost_work", "stuck"]}  # any other harm of a run has the same name
@@ -392,35 +392,37 @@ class WorstSystem:
             repeats.add("new")
         if not link.caller and "new-key" in (self.faults.against or ()):
             repeats.add("new")
-        loss = self._why_undelivered(bounded) if link.step and link.step.outbox else None
+        why_undelivered = self._why_undelivered(bounded) if link.step and link.step.outbox else None
         key, callee = link.stack.key, link.callee.name
         is_late = bounds.may_land_late or self.faults.against is not None
-        return Route(callee, key, frozenset(repeats), frozenset(early_repeats), loss, is_late)
+        return Route(
+            callee, key, frozenset(repeats), frozenset(early_repeats), why_undelivered, is_late
+        )
 
     def _why_undelivered(self, outbox: _BoundedLink) -> Consequence | None:
-        """Return why an outbox's relay may never get a request through, if it may not."""
+        """Return why an outbox's relay may never get a request through, or None if it will."""
         link = outbox.link
         relay = link.stack.layers[0]
         can_stop = relay.attempts or relay.deadline or self.world.horizon or shares_anything(relay)
         if can_stop or not relay.retries_all_of(link.callee.failures):
             return "outbox-gives-up"
         assert link.caller
-        if (link.caller.name, link.callee.name) in self._at_luckiest.calls_that_miss:
+        if (link.caller.name, link.callee.name) in self._at_best.calls_that_miss:
             return "outbox-always-fails"
         return "outbox-hangs" if self._may_hang(outbox) else None
 
     def _may_hang(self, bounded: _BoundedLink) -> bool:
-        """Whether a call can wait for ever, or can leave a handler further on doing so.
+        """Whether this call, or a call that its handlers make in turn, can wait for ever.
 
-        Such a handler keeps its claim and its worker, which can block every retry.
+        A handler that waits keeps its claim and its worker, which can block every retry.
         """
         further = self._out_of[bounded.link.callee.name]
         awaited = (each for each in further if each.link.step and each.link.step.call)
         return bounded.bounds.calls[0].may_hang or any(map(self._may_hang, awaited))
 
     @cached_property
-    def _at_luckiest(self) -> Failures:
-        return Failures(*at_luckiest(self.world, self.stack))
+    def _at_best(self) -> Failures:
+        return Failures(*at_best(self.world, self.stack))
 
 
 def _second_call_has_new_key(stack: Stack) -> bool:
